@@ -1,0 +1,29 @@
+// Points on the monotonic clock by which something must have happened.
+#pragma once
+
+#include <algorithm>
+#include <chrono>
+#include <climits>
+
+namespace mayfly {
+
+using Clock = std::chrono::steady_clock;
+using Deadline = Clock::time_point;
+using Duration = std::chrono::milliseconds;
+
+inline constexpr Deadline no_deadline = Deadline::max();
+
+inline Deadline after(Duration duration) { return Clock::now() + duration; }
+
+inline Duration since(Clock::time_point start) {
+  return std::chrono::duration_cast<Duration>(Clock::now() - start);
+}
+
+// The time left, as poll() and epoll_wait() take it.
+inline int poll_timeout(Deadline deadline) {
+  if (deadline == no_deadline) return -1;
+  const auto left = std::chrono::ceil<Duration>(deadline - Clock::now()).count();
+  return static_cast<int>(std::clamp<Duration::rep>(left, 0, INT_MAX));
+}
+
+}  // namespace mayfly

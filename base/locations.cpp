@@ -1,0 +1,39 @@
+#include "base/locations.h"
+
+#include "base/files.h"
+#include "base/process.h"
+
+namespace mayfly {
+namespace {
+
+Result<std::string> open_folder(const std::string& path) {
+  TRY(make_directories(path));
+  return real_path(path);
+}
+
+Result<std::string> xdg_folder(const std::string& variable, const std::string& under_home) {
+  if (const auto set = environment_variable(variable); set && set->starts_with('/')) return *set + "/mayfly";
+  const auto home = environment_variable("HOME");
+  if (!home) return with_hint(fail("no folder for Mayfly's state: HOME is not set"), "set MAYFLY_HOME");
+  return fmt::format("{}/{}/mayfly", *home, under_home);
+}
+
+}  // namespace
+
+Result<Install> Install::find() {
+  const std::string folder = parent_path(TRY(real_path("/proc/self/exe")));
+  const std::string above = parent_path(folder);
+  return Install{folder.ends_with("/lib/mayfly") ? parent_path(above) : above};
+}
+
+Result<Home> Home::open() {
+  const auto chosen = environment_variable("MAYFLY_HOME");
+  Home home;
+  home.data = TRY(open_folder(chosen ? *chosen : TRY(xdg_folder("XDG_STATE_HOME", ".local/state"))));
+  home.cache =
+      TRY(open_folder(chosen ? home.data + "/cache" : TRY(xdg_folder("XDG_CACHE_HOME", ".cache")) + "/run"));
+  home.run = TRY(open_folder(environment_variable("MAYFLY_RUN_DIR").value_or(home.data + "/run")));
+  return home;
+}
+
+}  // namespace mayfly

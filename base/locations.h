@@ -1,0 +1,29 @@
+// Where Mayfly's installed files and its state are.
+#pragma once
+
+#include <string>
+
+#include "base/result.h"
+
+namespace mayfly {
+
+// The installed files, found relative to the running program.
+struct Install {
+  static Result<Install> find();
+
+  std::string program(const std::string& name) const { return prefix + "/bin/" + name; }
+  std::string file(const std::string& name) const { return prefix + "/lib/mayfly/" + name; }
+
+  std::string prefix;
+};
+
+// State: everything under $MAYFLY_HOME, or else in the XDG folders. Each folder has mode 0700.
+struct Home {
+  static Result<Home> open();
+
+  std::string data;   // images, logs, and changes kept after a conflict
+  std::string cache;  // templates, packed mounts and scratch disks: safe to delete at any time
+  std::string run;    // live sandboxes' jails and sockets; $MAYFLY_RUN_DIR moves it alone
+};
+
+}  // namespace mayfly

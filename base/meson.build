@@ -1,0 +1,34 @@
+configure_file(output: 'version.h', configuration: {'MAYFLY_VERSION': '"' + meson.project_version() + '"'})
+
+base_headers = declare_dependency(
+  include_directories: include_directories('..'),
+  dependencies: [
+    dependency('nlohmann_json'),
+    dependency('fmt').partial_dependency(compile_args: false),
+    cpp.find_library('http_parser', static: link_statically),
+    threads,
+  ])
+
+base = declare_dependency(
+  link_with: static_library('base',
+    'event_loop.cpp',
+    'fd.cpp',
+    'files.cpp',
+    'fmt_instances.cpp',
+    'json.cpp',
+    'locations.cpp',
+    'process.cpp',
+    'random.cpp',
+    'result.cpp',
+    'store.cpp',
+    'text.cpp',
+    'units.cpp',
+    'unix_socket.cpp',
+    dependencies: base_headers),
+  dependencies: base_headers)
+
+# Apart from the rest, so that the VMM and the agent link no OpenSSL.
+libcrypto = dependency('libcrypto', static: link_statically)
+sha256 = declare_dependency(
+  link_with: static_library('sha256', 'sha256.cpp', dependencies: [base, libcrypto]),
+  dependencies: [base, libcrypto])

@@ -1,0 +1,26 @@
+// The EVP interface would load providers and a config file at every start, and link megabytes.
+#define OPENSSL_SUPPRESS_DEPRECATED
+
+#include "base/sha256.h"
+
+#include "base/text.h"
+
+namespace mayfly {
+
+Sha256::Sha256() { SHA256_Init(&context_); }
+
+void Sha256::update(std::string_view bytes) { SHA256_Update(&context_, bytes.data(), bytes.size()); }
+
+std::string Sha256::finish() {
+  std::string digest(SHA256_DIGEST_LENGTH, '\0');
+  SHA256_Final(reinterpret_cast<unsigned char*>(digest.data()), &context_);
+  return to_hex(digest);
+}
+
+std::string sha256(std::string_view bytes) {
+  Sha256 hash;
+  hash.update(bytes);
+  return hash.finish();
+}
+
+}  // namespace mayfly

@@ -1,0 +1,48 @@
+project('mayfly', 'cpp',
+  version: '0.1.0',
+  license: 'Apache-2.0',
+  meson_version: '>=1.0',
+  default_options: [
+    'cpp_std=gnu++20', 'optimization=2', 'debug=false', 'warning_level=2', 'werror=true',
+    'b_pie=true', 'default_library=static', 'libdir=lib',
+  ])
+
+cpp = meson.get_compiler('cpp')
+add_project_arguments(
+  '-Wshadow', '-Wconversion', '-Wno-sign-conversion', '-Wno-missing-field-initializers',
+  '-D_FORTIFY_SOURCE=2', '-D_GLIBCXX_ASSERTIONS', '-fstack-protector-strong', '-fstack-clash-protection',
+  '-ffunction-sections', '-fdata-sections',
+  # g++ 12 sees overlapping copies in plain std::string concatenation (its bug 105329).
+  cpp.get_id() == 'gcc' ? ['-Wno-restrict'] : [],
+  language: 'cpp')
+add_project_link_arguments('-Wl,-z,relro,-z,now', '-Wl,--gc-sections', language: 'cpp')
+
+# A static program starts faster and needs no files in a jail. Sanitizers need the dynamic linker.
+link_statically = get_option('b_sanitize') == 'none'
+static_link_args = link_statically ? ['-static-pie'] : []
+private_dir = get_option('libdir') / 'mayfly'
+
+threads = dependency('threads')
+seccomp = dependency('libseccomp', static: link_statically)
+
+subdir('base')
+
+subdir('snapshot')
+
+subdir('devices')
+
+subdir('vmm')
+
+subdir('jailer')
+
+subdir('rootfs')
+
+subdir('agent')
+
+subdir('proxy')
+
+subdir('sandbox')
+
+subdir('cli')
+
+subdir('tests/unit')

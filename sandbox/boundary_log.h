@@ -1,0 +1,43 @@
+// The boundary log: one JSON line for each thing that crosses between a sandbox and its host.
+#pragma once
+
+#include <memory>
+#include <mutex>
+#include <string>
+
+#include "base/fd.h"
+#include "base/json.h"
+
+namespace mayfly {
+
+inline constexpr int log_format_version = 1;
+
+// Any thread may write. Every write is of whole lines, so a killed run leaves a valid log.
+class BoundaryLog {
+ public:
+  // Appends to the file if it exists.
+  static Result<std::unique_ptr<BoundaryLog>> open(const std::string& path, std::string sandbox);
+
+  // Writes `fields`, a JSON object, behind `time`, `sandbox` and `event`. Returns the line.
+  std::string record(std::string_view event, const Json& fields);
+
+  // Many records of one event, cheaply: each line of `lines` is a JSON object with at least one field.
+  void record_lines(std::string_view event, std::string_view lines);
+
+  // Fails once a record could not be written.
+  Result<> status() const;
+
+  const std::string& path() const { return path_; }
+
+ private:
+  std::string line_start(std::string_view event) const;
+  void append(std::string_view lines);
+
+  std::string path_;
+  std::string sandbox_;
+  Fd file_;
+  mutable std::mutex mutex_;
+  Result<> status_;
+};
+
+}  // namespace mayfly

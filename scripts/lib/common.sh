@@ -1,0 +1,87 @@
+# shellcheck shell=bash
+# Shared by the scripts: messages, the content-keyed cache and Debian packages.
+
+checkout=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
+export checkout
+cache=${XDG_CACHE_HOME:-$HOME/.cache}/mayfly
+
+say() { printf 'mayfly: %s\n' "$*" >&2; }
+
+die() {
+  say "$@"
+  exit 125
+}
+
+# cached NAME BUILDER INPUT...
+# Prints the folder that BUILDER filled for these input files, running it first if need be.
+# BUILDER gets an empty output folder and an empty scratch folder. Its output goes to stderr.
+cached() {
+  local name=$1 builder=$2 entry
+  shift 2
+  entry=$cache/$name-$(cat "$@" | sha256sum | cut -c1-16)
+  if [ ! -d "$entry" ]; then
+    mkdir -p "$cache"
+    (
+      flock 9
+      [ ! -d "$entry" ] || exit 0
+      work=$cache/$name.work
+      rm -rf "$work"
+      mkdir -p "$work/out" "$work/scratch"
+      trap 'rm -rf "$work"' EXIT
+      "$builder" "$work/out" "$work/scratch"
+      mv "$work/out" "$entry"
+    ) 9>"$cache/$name.lock" >&2 </dev/null
+  fi
+  printf '%s\n' "$entry"
+}
+
+as_root() {
+  if [ "$(id -u)" = 0 ]; then
+    "$@"
+  elif command -v sudo >/dev/null; then
+    sudo "$@"
+  else
+    die "run this as root, then try again: $*"
+  fi
+}
+
+# Fetches the package lists if this machine has none, or none that know PACKAGE.
+know_package() {
+  apt-cache policy "$1" 2>/dev/null | grep -q '^ *[0-9]\+ \+[a-z+]\+:' || as_root apt-get update -qq >&2
+}
+
+# Unpacks a Debian package into a folder without installing it.
+unpack_package() {
+  local package=$1 folder=$2
+  know_package "$package"
+  mkdir -p "$folder"
+  (
+    cd "$folder" || exit
+    fetch=(apt-get -qq -o "APT::Sandbox::User=$(id -un)" download "$package")
+    "${fetch[@]}" || { as_root apt-get update -qq && "${fetch[@]}"; }
+    dpkg-deb -f ./*.deb Version >version
+    dpkg-deb -x ./*.deb .
+    rm ./*.deb
+  )
+}
+
+install_packages() {
+  local missing=() package installed
+  command -v apt-get >/dev/null || die "set-up needs apt: run it on Debian 12, or in a debian:12 container"
+  installed=$(dpkg-query -W -f '${db:Status-Status} ${Package}\n' "$@" 2>/dev/null || true)
+  for package in "$@"; do
+    grep -qxF "installed $package" <<<"$installed" || missing+=("$package")
+  done
+  [ ${#missing[@]} -gt 0 ] || return 0
+  say "installing ${missing[*]}"
+  as_root apt-get update -qq >&2 </dev/null
+  as_root env DEBIAN_FRONTEND=noninteractive \
+    apt-get install -y -qq --no-install-recommends "${missing[@]}" >&2 </dev/null
+}
+
+# Installs the packages named in a file, where # starts a comment.
+install_listed_packages() {
+  local packages
+  read -r -d '' -a packages < <(sed 's/#.*//' "$1") || true
+  install_packages "${packages[@]}"
+}
