@@ -1,0 +1,12 @@
+// Finds what a task changed in a writable mount, and sends it to the host.
+#pragma once
+
+#include "base/result.h"
+
+namespace mayfly::agent {
+
+// Takes the overlay (without submounts), its read-only lower layer and its upper layer, all as folders.
+// Needs root, writes nothing to disk, and visits only what the upper layer says may have changed.
+Result<> stream_changes(int merged_dir, int lower_dir, int upper_dir, int socket);
+
+}  // namespace mayfly::agent

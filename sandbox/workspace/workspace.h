@@ -1,0 +1,102 @@
+// A sandbox's working set: host files packed into disks on the way in, and changes applied on the way out.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "base/fd.h"
+#include "base/locations.h"
+#include "base/units.h"
+#include "sandbox/boundary_log.h"
+
+namespace mayfly {
+
+inline constexpr std::size_t max_mounts = 8;
+inline constexpr std::uint64_t default_workspace_cache_bytes = 10 * GiB;
+
+struct MountSpec {
+  std::string host;
+  std::string guest;
+  bool writable = false;
+};
+
+// HOST:GUEST[:ro|:rw]. HOST may be relative.
+Result<MountSpec> parse_mount(std::string_view text);
+
+struct WorkspaceSpec {
+  std::vector<MountSpec> mounts;
+  std::vector<std::string> exclude;
+  std::vector<std::string> include;
+  bool discard = false;
+  std::string changes_to;
+  std::uint64_t max_bytes = 2 * GiB;  // the most that one write-back may bring out, over all mounts
+};
+
+// An EROFS image in which everything belongs to root.
+struct MountDisk {
+  Fd file;
+  std::string guest_path;
+  bool writable = false;
+  bool single_file = false;  // the root holds one entry, named "file"
+};
+
+enum class Writeback { complete, conflict, lost };  // from best to worst
+
+struct WritebackReport {
+  Writeback outcome = Writeback::complete;
+  std::vector<std::string> notes;  // lines for stderr, not yet escaped
+};
+
+class Workspace {
+ public:
+  // Connects to the agent, which then streams the changes to this one of disks().
+  using OpenStream = std::function<Result<Fd>(std::size_t disk)>;
+
+  // Checks the mounts and packs those that the cache lacks.
+  static Result<std::unique_ptr<Workspace>> prepare(const WorkspaceSpec& spec, const Home& home,
+                                                    const std::string& sandbox_id);
+  ~Workspace();
+
+  void log_inputs(BoundaryLog& log) const;
+
+  // In the order to mount them: a folder comes before what is mounted inside it.
+  const std::vector<MountDisk>& disks() const;
+
+  // NAME=VALUE for the task. The caller's own variables should win over these.
+  std::vector<std::string> environment() const;
+
+  // What was withheld on the way in, as lines for stderr.
+  std::vector<std::string> notes() const;
+
+  // May be called again: each call applies what changed since the last. The deadline bounds the
+  // streams. Opens none if nothing is writable or the changes are to be discarded.
+  WritebackReport write_back(const OpenStream& open_stream, Deadline deadline, BoundaryLog& log);
+
+ private:
+  struct State;
+  explicit Workspace(std::unique_ptr<State> state);
+
+  std::unique_ptr<State> state_;
+};
+
+struct HostPath {
+  std::string path;
+  bool writable = false;
+};
+
+// What an emulated host must be given, beside Home's folders, to prepare the same workspace.
+struct WorkspaceNeeds {
+  std::vector<HostPath> folders;
+  std::vector<std::string> environment;
+};
+
+// Makes prepare()'s refusals, and creates missing writable folders.
+Result<WorkspaceNeeds> workspace_needs(const WorkspaceSpec& spec, const Home& home);
+
+// Shrinks the cache of packed mounts and sweeps up after crashed write-backs. Returns the bytes freed.
+std::uint64_t trim_workspace_cache(const Home& home, std::uint64_t max_bytes);
+
+}  // namespace mayfly
