@@ -1,0 +1,13 @@
+// Sends what a task made of its root, for `mayfly image build`. The format is in rootfs/root_records.h.
+#pragma once
+
+#include "base/result.h"
+
+namespace mayfly::agent {
+
+// `root_dir` is the merged overlay with no submounts, over an EROFS image; `upper_dir` is its upper folder
+// (redirect_dir and index on, metacopy off). Nothing may change either meanwhile. What only a layer
+// between the two holds stays out of the new image. The stream marks its own end.
+Result<> stream_root(int root_dir, int upper_dir, int socket);
+
+}  // namespace mayfly::agent
