@@ -1,0 +1,35 @@
+// Runs a command on an emulated Linux host that has a working /dev/kvm. See docs/emulation.md.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "base/result.h"
+#include "base/units.h"
+
+namespace mayfly::emulator {
+
+// An existing folder or file, which appears inside at the same path. Shares may nest or repeat.
+// Whatever lies in a writable share is writable.
+struct Share {
+  std::string path;
+  bool writable;
+};
+
+struct Job {
+  std::vector<std::string> command;
+  std::vector<std::string> env;  // NAME=VALUE: the whole environment
+  std::string directory;         // exists inside even if it is not shared
+  std::vector<Share> shares;
+  bool network = false;
+  bool stdin_open = true;
+  bool terminal = false;
+  unsigned cpus = 1;
+  std::uint64_t memory = 4 * GiB;
+};
+
+// Relays this process's standard streams and signals, and returns the command's status as a shell gives it.
+Result<int> run(const Job& job);
+
+}  // namespace mayfly::emulator
