@@ -1,0 +1,31 @@
+// Who the jailed program is, and giving up everything else.
+#pragma once
+
+#include <sys/types.h>
+
+#include "base/result.h"
+#include "jailer/options.h"
+
+namespace mayfly::jailer {
+
+struct Identity {
+  uid_t uid;
+  gid_t gid;
+  bool from_root;  // otherwise these are the caller's ids, and a user namespace lends the privileges
+};
+
+// "auto" adds the program's pid to this. It is above shadow's subordinate ids and systemd's container range.
+inline constexpr uid_t auto_id_base = 0x7000'0000;
+
+// `pid` is the program's, on the host: no two live jails have the same.
+Result<Identity> choose_identity(const Options& options, uid_t caller_uid, gid_t caller_gid, pid_t pid);
+
+// Gives an ordinary user the right to build a jail: joins `user_namespace`, or makes one if it is -1.
+Result<> borrow_privileges(int user_namespace);
+
+Result<> limit_resources(const Options& options);
+
+// Root joins `user_namespace`, unless it is -1, only now: inside, it could not have changed its ids.
+Result<> drop_privileges(const Identity& identity, int user_namespace);
+
+}  // namespace mayfly::jailer

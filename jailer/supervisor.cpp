@@ -1,0 +1,125 @@
+#include "jailer/supervisor.h"
+
+#include <linux/sched.h>
+#include <poll.h>
+#include <sys/signalfd.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <array>
+#include <csignal>
+#include <cstdlib>
+
+#include "base/files.h"
+#include "base/process.h"
+#include "base/text.h"
+
+namespace mayfly::jailer {
+namespace {
+
+constexpr int signal_status_base = 128;
+
+// Bytes written to a lifeline mean nothing: only its closing counts.
+pollfd watch_lifeline(int lifeline) { return {.fd = lifeline, .events = POLLRDHUP}; }
+
+Result<> wait_for_any(std::span<pollfd> watched) {
+  TRY(check(TEMP_FAILURE_RETRY(::poll(watched.data(), watched.size(), -1)), "cannot wait"));
+  return {};
+}
+
+// Whether the process catches, blocks or ignores the signal. If not, the kernel drops it for a PID 1.
+bool has_plan_for(pid_t pid, int signal) {
+  const std::string status = read_file(fmt::format("/proc/{}/status", pid)).value_or("");
+  for (const auto line : split_lines(status)) {
+    if (!line.starts_with("SigCgt:") && !line.starts_with("SigBlk:") && !line.starts_with("SigIgn:"))
+      continue;
+    const std::string mask(line.substr(line.find(':') + 1));
+    if ((std::strtoull(mask.c_str(), nullptr, 16) >> (signal - 1) & 1) != 0) return true;
+  }
+  return false;
+}
+
+}  // namespace
+
+Result<Fd> hold_signals() {
+  // If this were ignored, the kernel would discard the program's status.
+  ::signal(SIGCHLD, SIG_DFL);
+  ::signal(SIGPIPE, SIG_IGN);
+  sigset_t held;
+  sigemptyset(&held);
+  for (const int number : {SIGINT, SIGTERM, SIGQUIT}) sigaddset(&held, number);
+  struct sigaction hang_up {};
+  ::sigaction(SIGHUP, nullptr, &hang_up);
+  if (hang_up.sa_handler != SIG_IGN) sigaddset(&held, SIGHUP);  // unless under nohup
+  ::sigprocmask(SIG_BLOCK, &held, nullptr);
+  return own(::signalfd(-1, &held, SFD_CLOEXEC), "cannot watch for signals");
+}
+
+// Being born in the cgroup is quicker than moving there, which waits for an RCU grace period.
+Result<Child> Child::fork_into(int cgroup) {
+  int pidfd = -1;
+  clone_args arguments{.flags = CLONE_NEWPID | CLONE_NEWNS | CLONE_PIDFD,
+                       .pidfd = reinterpret_cast<std::uintptr_t>(&pidfd),
+                       .exit_signal = SIGCHLD};
+  if (cgroup >= 0) {
+    arguments.flags |= CLONE_INTO_CGROUP;
+    arguments.cgroup = cgroup;
+  }
+  Child child;
+  child.pid_ = static_cast<pid_t>(
+      TRY(check(::syscall(SYS_clone3, &arguments, sizeof arguments),
+                "cannot start a process in new namespaces{}", cgroup >= 0 ? " and the jail's cgroup" : "")));
+  child.pidfd_.reset(pidfd);
+  return child;
+}
+
+Child::~Child() {
+  if (pid_ == 0) return;
+  ::kill(pid_, SIGKILL);
+  (void)reap();
+}
+
+Result<> Child::await_exec(int channel, int lifeline) const {
+  std::array watched{pollfd{.fd = channel, .events = POLLIN}, watch_lifeline(lifeline)};
+  TRY(wait_for_any(watched));
+  if (watched[0].revents == 0) return {};
+  std::array<char, 8192> said{};
+  const std::size_t size = TRY(read_some(channel, said));
+  if (size > 0) return fail("{}", std::string_view(said.data(), size));
+  return {};
+}
+
+Result<int> Child::supervise(int signals, int lifeline) {
+  std::array watched{pollfd{.fd = pidfd_.get(), .events = POLLIN}, watch_lifeline(lifeline),
+                     pollfd{.fd = signals, .events = POLLIN}};
+  int fatal_signal = 0;
+  while (fatal_signal == 0) {
+    TRY(wait_for_any(watched));
+    if (watched[0].revents != 0) return reap();
+    if (watched[1].revents != 0) {
+      fatal_signal = SIGKILL;
+      continue;
+    }
+    signalfd_siginfo received{};
+    TRY(read_exact(signals, {reinterpret_cast<char*>(&received), sizeof received}));
+    const int number = static_cast<int>(received.ssi_signo);
+    if (has_plan_for(pid_, number)) {
+      ::kill(pid_, number);
+    } else {
+      fatal_signal = number;
+    }
+  }
+  ::kill(pid_, SIGKILL);
+  const int status = TRY(reap());
+  return status == signal_status_base + SIGKILL ? signal_status_base + fatal_signal : status;
+}
+
+Result<int> Child::reap() {
+  const pid_t pid = std::exchange(pid_, 0);
+  int status = 0;
+  TRY(check(TEMP_FAILURE_RETRY(::waitpid(pid, &status, 0)), "cannot wait for the program"));
+  return shell_status(status);
+}
+
+}  // namespace mayfly::jailer
