@@ -1,0 +1,286 @@
+// The disk is laid out in the order of the calls. Blocks of file data alternate with blocks of inodes, which
+// also hold the small files; the folders come last, but for the root's inode, whose number must be small.
+#include "rootfs/erofs_writer.h"
+
+#include <sys/sysmacros.h>
+
+#include <algorithm>
+#include <unordered_map>
+#include <vector>
+
+#include "base/units.h"
+#include "rootfs/erofs_format.h"
+#include "rootfs/sparse_output.h"
+
+namespace mayfly::rootfs {
+namespace {
+
+using erofs::block_size;
+using erofs::bytes_of;
+using erofs::round_up;
+using Node = FileTree::Node;
+
+constexpr std::uint64_t root_offset = erofs::super_block_offset + sizeof(erofs::SuperBlock);
+constexpr std::uint64_t first_free_offset = 2 * block_size;
+static_assert(root_offset + sizeof(erofs::Inode) + max_xattr_bytes <= first_free_offset);
+
+// Inline data may not cross a block's end. Past half a block it would save little, and spread the inodes.
+constexpr std::uint64_t max_inline_record = block_size / 2;
+static_assert(root_offset + max_inline_record <= block_size);
+
+// An overlay keeps hard links together only over a filesystem that it can tell apart by UUID.
+constexpr std::array<char, 16> disk_uuid{"mayfly-erofs-v1"};
+
+// An inode and its extended attributes, before they have a place.
+struct Record {
+  std::uint64_t header_size() const { return sizeof inode + xattrs.size(); }
+  bool is_inline() const { return inode.size > 0 && header_size() + inode.size <= max_inline_record; }
+  std::uint64_t size() const { return header_size() + (is_inline() ? inode.size : 0); }
+
+  erofs::Inode inode{.mode = S_IFDIR | 0755, .links = 1};
+  std::string xattrs;
+};
+
+struct Placement {
+  std::uint64_t inode = 0;
+  std::uint32_t record_size = 0;
+  std::uint32_t first_block = 0;
+  std::uint32_t blocks = 0;
+  std::uint32_t links = 0;  // counted by finish()
+};
+
+Result<Record> make_record(const Attributes& attributes, std::uint32_t type) {
+  const bool valid_nsec = attributes.mtime.tv_nsec >= 0 && attributes.mtime.tv_nsec < 1'000'000'000;
+  Record record{.xattrs = TRY(erofs::encode_xattrs(attributes.xattrs))};
+  record.inode.xattr_count = erofs::xattr_count(record.xattrs.size());
+  record.inode.mode = static_cast<std::uint16_t>(type | (attributes.mode & 07777));
+  record.inode.uid = attributes.uid;
+  record.inode.gid = attributes.gid;
+  record.inode.mtime = attributes.mtime.tv_sec;
+  record.inode.mtime_nsec = valid_nsec ? static_cast<std::uint32_t>(attributes.mtime.tv_nsec) : 0;
+  return record;
+}
+
+ErofsWriter::Source source_of(std::string_view bytes) {
+  return [bytes](std::span<char> buffer) mutable -> Result<> {
+    bytes.remove_prefix(bytes.copy(buffer.data(), buffer.size()));
+    return {};
+  };
+}
+
+}  // namespace
+
+class ErofsWriter::Disk {
+ public:
+  explicit Disk(int output) : output_(output) {}
+
+  FileTree& tree() { return tree_; }
+
+  Result<> add_directory(std::string_view path, Record record) {
+    TRY(tree_.charge(record.xattrs.size()));
+    const Node* node = TRY(tree_.add(path, S_IFDIR));
+    folders_[node] = std::move(record);
+    return {};
+  }
+
+  Result<> add(std::string_view path, Record record, const Source& source, std::string_view target = {}) {
+    const Node* node = TRY(tree_.add(path, record.inode.mode & S_IFMT, target));
+    TRY(place(*node, record));
+    TRY(write_header(*node, record));
+    if (record.is_inline()) {
+      std::array<char, max_inline_record> data;
+      TRY(source(std::span(data).first(record.inode.size)));
+      return output_.write_at(data_offset(*node, record), {data.data(), record.inode.size});
+    }
+    for (std::uint64_t done = 0; done < record.inode.size;) {
+      const auto buffer = TRY(output_.buffer_at(data_offset(*node, record) + done, record.inode.size - done));
+      TRY(source(buffer));
+      done += buffer.size();
+    }
+    return {};
+  }
+
+  Result<std::uint64_t> finish() {
+    TRY(place_folders(tree_.root(), tree_.root()));
+    TRY(write_folders(tree_.root(), tree_.root()));
+    TRY(write_link_counts());
+    TRY(write_super_block());
+    TRY(output_.finish(end_));
+    TRY(erase_unlinked());
+    return end_;
+  }
+
+ private:
+  Placement& placement(const Node& node) {
+    if (node.index >= placements_.size()) placements_.resize(node.index + 1);
+    return placements_[node.index];
+  }
+
+  std::uint64_t nid(const Node& node) { return placement(node).inode / erofs::slot_size; }
+
+  std::uint64_t data_offset(const Node& node, const Record& record) {
+    const Placement& at = placement(node);
+    return record.is_inline() ? at.inode + record.header_size() : at.first_block * block_size;
+  }
+
+  Result<std::uint64_t> take_blocks(std::uint64_t bytes) {
+    if (bytes > erofs::max_disk_bytes - end_) {
+      return fail("a disk holds at most {}", format_size(erofs::max_disk_bytes));
+    }
+    return std::exchange(end_, end_ + round_up(bytes, block_size));
+  }
+
+  Result<std::uint64_t> take_slots(std::uint64_t bytes) {
+    if (next_slot_ + bytes > round_up(next_slot_, block_size)) next_slot_ = TRY(take_blocks(bytes));
+    return std::exchange(next_slot_, next_slot_ + round_up(bytes, erofs::slot_size));
+  }
+
+  Result<> place(const Node& node, const Record& record) {
+    if (record.inode.size > erofs::max_disk_bytes) return fail("it is too large for a disk");
+    Placement& at = placement(node);
+    at.inode = node.index == 0 ? root_offset : TRY(take_slots(record.size()));
+    at.record_size = static_cast<std::uint32_t>(record.size());
+    if (record.is_inline() || record.inode.size == 0) return {};
+    const std::uint64_t start = TRY(take_blocks(record.inode.size));
+    at.first_block = static_cast<std::uint32_t>(start / block_size);
+    at.blocks = static_cast<std::uint32_t>((end_ - start) / block_size);
+    return {};
+  }
+
+  Result<> write_header(const Node& node, Record& record) {
+    const Placement& at = placement(node);
+    record.inode.format = record.is_inline() ? erofs::inline_format : erofs::plain_format;
+    record.inode.number = static_cast<std::uint32_t>(nid(node));
+    if (at.blocks > 0) record.inode.block_or_device = at.first_block;
+    TRY(output_.write_at(at.inode, bytes_of(record.inode)));
+    return output_.write_at(at.inode + sizeof record.inode, record.xattrs);
+  }
+
+  std::string listing(const Node& folder, const Node& parent) {
+    std::vector<erofs::DirectoryEntry> entries;
+    entries.reserve(folder.children.size() + 2);
+    for (const auto& [name, entry] : folder.children) {
+      entries.push_back({name, nid(*entry.node), entry.node->type});
+    }
+    for (const auto& [name, node] : {std::pair(".", &folder), std::pair("..", &parent)}) {
+      const auto at =
+          std::ranges::lower_bound(entries, std::string_view(name), {}, &erofs::DirectoryEntry::name);
+      entries.insert(at, {name, nid(*node), S_IFDIR});
+    }
+    return erofs::encode_directory(entries);
+  }
+
+  // A listing's size does not depend on the inode numbers in it, which are not all known yet.
+  Result<> place_folders(const Node& folder, const Node& parent) {
+    Record& record = folders_[&folder];
+    record.inode.size = listing(folder, parent).size();
+    record.inode.links = 2;
+    TRY(place(folder, record));
+    placement(folder).links = 1;
+    for (const auto& [name, entry] : folder.children) {
+      if (entry.node->is_directory()) {
+        ++record.inode.links;
+        TRY(place_folders(*entry.node, folder));
+      } else {
+        ++placement(*entry.node).links;
+      }
+    }
+    return {};
+  }
+
+  Result<> write_folders(const Node& folder, const Node& parent) {
+    Record& record = folders_[&folder];
+    TRY(write_header(folder, record));
+    TRY(output_.write_at(data_offset(folder, record), listing(folder, parent)));
+    for (const auto& [name, entry] : folder.children) {
+      if (entry.node->is_directory()) TRY(write_folders(*entry.node, folder));
+    }
+    return {};
+  }
+
+  Result<> write_link_counts() {
+    for (const Placement& at : placements_) {
+      if (at.links > 1) TRY(output_.write_at(at.inode + offsetof(erofs::Inode, links), bytes_of(at.links)));
+    }
+    return {};
+  }
+
+  Result<> write_super_block() {
+    const erofs::SuperBlock super{
+        .magic = erofs::magic,
+        .block_bits = erofs::block_bits,
+        .root_nid = root_offset / erofs::slot_size,
+        .inodes = static_cast<std::uint64_t>(
+            std::ranges::count_if(placements_, [](const Placement& at) { return at.links > 0; })),
+        .blocks = static_cast<std::uint32_t>(end_ / block_size),
+        .uuid = disk_uuid,
+    };
+    return output_.write_at(erofs::super_block_offset, bytes_of(super));
+  }
+
+  // The guest can read the raw disk, so a file that a later layer deleted must really be gone.
+  Result<> erase_unlinked() {
+    for (const Placement& at : placements_) {
+      if (at.links > 0) continue;
+      TRY(output_.erase(at.inode, at.record_size));
+      TRY(output_.erase(at.first_block * block_size, at.blocks * block_size));
+    }
+    return {};
+  }
+
+  SparseOutput output_;
+  FileTree tree_;
+  std::deque<Placement> placements_;  // by node index
+  std::unordered_map<const Node*, Record> folders_;
+  std::uint64_t end_ = first_free_offset;
+  std::uint64_t next_slot_ = 0;  // in the newest block of inodes
+};
+
+ErofsWriter::ErofsWriter(int output) : disk_(std::make_unique<Disk>(output)) {}
+
+ErofsWriter::~ErofsWriter() = default;
+
+Result<> ErofsWriter::add_directory(std::string_view path, const Attributes& attributes) {
+  return disk_->add_directory(path, TRY(make_record(attributes, S_IFDIR)));
+}
+
+Result<> ErofsWriter::add_file(std::string_view path, const Attributes& attributes, std::uint64_t size,
+                               const Source& source) {
+  Record record = TRY(make_record(attributes, S_IFREG));
+  record.inode.size = size;
+  return disk_->add(path, std::move(record), source);
+}
+
+Result<> ErofsWriter::add_file(std::string_view path, const Attributes& attributes,
+                               std::string_view content) {
+  return add_file(path, attributes, content.size(), source_of(content));
+}
+
+Result<> ErofsWriter::add_symlink(std::string_view path, const Attributes& attributes,
+                                  std::string_view target) {
+  Record record = TRY(make_record(attributes, S_IFLNK));
+  record.inode.mode = S_IFLNK | 0777;
+  record.inode.size = target.size();
+  return disk_->add(path, std::move(record), source_of(target), target);
+}
+
+Result<> ErofsWriter::add_hard_link(std::string_view path, std::string_view existing) {
+  return tree().link(path, existing);
+}
+
+Result<> ErofsWriter::add_special(std::string_view path, const Attributes& attributes, mode_t type,
+                                  dev_t device) {
+  const bool is_device = type == S_IFCHR || type == S_IFBLK;
+  if (!is_device && type != S_IFIFO && type != S_IFSOCK) return fail("unknown file type {:o}", type);
+  // Numbers that Linux can use, 12 bits and 20, are encoded alike in a dev_t and on the disk.
+  if (is_device && device > UINT32_MAX) return fail("no device is {}:{}", major(device), minor(device));
+  Record record = TRY(make_record(attributes, type));
+  record.inode.block_or_device = is_device ? static_cast<std::uint32_t>(device) : 0;
+  return disk_->add(path, std::move(record), {});
+}
+
+FileTree& ErofsWriter::tree() { return disk_->tree(); }
+
+Result<std::uint64_t> ErofsWriter::finish() { return disk_->finish(); }
+
+}  // namespace mayfly::rootfs
