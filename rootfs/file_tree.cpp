@@ -63,8 +63,12 @@ Result<> FileTree::link(std::string_view path, std::string_view existing) {
   const Node* node = find(existing);
   if (node == nullptr) return fail("the hard link's target '{}' does not exist", existing);
   if (node->is_directory()) return fail("the hard link's target '{}' is a folder", existing);
+  return link(path, *node);
+}
+
+Result<> FileTree::link(std::string_view path, const Node& existing) {
   Entry* entry = TRY(make_entry(path));
-  entry->node = &nodes_[node->index];
+  entry->node = &nodes_[existing.index];
   return {};
 }
 

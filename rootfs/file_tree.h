@@ -59,6 +59,7 @@ class FileTree {
   // is the same node, with its children.
   Result<const Node*> add(std::string_view path, std::uint32_t type, std::string_view target = {});
   Result<> link(std::string_view path, std::string_view existing);
+  Result<> link(std::string_view path, const Node& existing);  // not a folder
 
   // Counts text that the tree's owner keeps beside it against max_tree_text_bytes.
   Result<> charge(std::size_t bytes);

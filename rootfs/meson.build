@@ -6,3 +6,37 @@ erofs_writer = declare_dependency(
     'sparse_output.cpp',
     dependencies: base),
   dependencies: base)
+
+image_store = declare_dependency(
+  link_with: static_library('image_store', 'image.cpp', 'image_store.cpp', dependencies: base),
+  dependencies: base)
+
+# The guest's end of `mayfly image build`, for the agent.
+root_stream = declare_dependency(
+  link_with: static_library('root_stream', '../agent/root_stream.cpp', dependencies: erofs_writer),
+  dependencies: erofs_writer)
+
+image_import_dependencies = [erofs_writer, image_store, sha256, dependency('libarchive'), dependency('zlib')]
+image_import = declare_dependency(
+  link_with: static_library('image_import',
+    'import/bundle.cpp',
+    'import/catalog.cpp',
+    'import/commit.cpp',
+    'import/decompress.cpp',
+    'import/erofs_reader.cpp',
+    'import/import.cpp',
+    'import/layer.cpp',
+    'import/manifest.cpp',
+    'import/naming.cpp',
+    'import/new_image.cpp',
+    'import/progress.cpp',
+    'import/pull.cpp',
+    'import/stream.cpp',
+    'import/tar_reader.cpp',
+    dependencies: image_import_dependencies),
+  dependencies: image_import_dependencies)
+
+# Its one file is nearly all CLI11, which is slow to optimise and runs once.
+executable('mayfly-image', 'import/main.cpp',
+  dependencies: image_import, override_options: ['optimization=0'],
+  install: true, install_dir: private_dir)

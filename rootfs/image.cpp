@@ -1,0 +1,65 @@
+#include "rootfs/image.h"
+
+#include "base/files.h"
+#include "base/text.h"
+#include "rootfs/image_store.h"
+
+namespace mayfly::rootfs {
+namespace {
+
+constexpr std::size_t min_id_digits = 12;
+
+Result<Image> open_stored(const ImageStore& store, const std::string& name, const std::string& id) {
+  auto image = open_image_folder(store.folder_of(id), name);
+  if (image) return image;
+  // An import may have taken the name, and removed the old content, since the id was read.
+  if (const auto now = store.id_of(name); now && *now != id) return open_stored(store, name, *now);
+  if (image.error().hint.empty()) image.error().hint = "import or pull the image again";
+  return in_context(fmt::format("cannot use the image '{}'", name), image.error());
+}
+
+Result<Image> open_installed(const Install& install) {
+  auto image = open_image_folder(default_image_folder(install), default_image_name);
+  if (image) return image;
+  return with_hint(in_context("cannot use the default image", image.error()),
+                   "run scripts/setup to install it, or choose another with --image");
+}
+
+Result<Image> open_by_id(const ImageStore& store, const Install& install, const std::string& ref) {
+  std::vector<std::string> names = store.names();
+  for (const auto& name : names) {
+    if (const auto id = store.id_of(name); id && abbreviates(ref, *id)) return open_stored(store, name, *id);
+  }
+  if (auto installed = open_installed(install); installed && abbreviates(ref, installed->id))
+    return installed;
+  names.emplace_back(default_image_name);
+  return unknown_image(ref, names);
+}
+
+}  // namespace
+
+std::string default_image_folder(const Install& install) { return install.file("default-image"); }
+
+bool abbreviates(std::string_view ref, std::string_view id) {
+  if (ref.starts_with("sha256:")) ref.remove_prefix(ref.find(':') + 1);
+  return ref.size() >= min_id_digits && id.starts_with(ref);
+}
+
+Failure unknown_image(const std::string& ref, const std::vector<std::string>& known) {
+  return with_hint(
+      fail("there is no image named '{}'; the nearest is '{}'", ref, nearest(ref, known)),
+      fmt::format("get it with `mayfly image pull {0}` or `mayfly image import --name {0} FILE`", ref));
+}
+
+Result<Image> open_image(const Home& home, const Install& install, const std::string& ref) {
+  const ImageStore store(home);
+  const std::string name = TRY(canonical_name(ref));
+  const auto id = store.id_of(name);
+  if (id) return open_stored(store, name, *id);
+  if (id.error().code != ENOENT) return Failure(id.error());
+  return name == default_image_name ? open_installed(install) : open_by_id(store, install, ref);
+}
+
+std::uint64_t collect_garbage(const Home& home) { return ImageStore(home).collect_garbage(); }
+
+}  // namespace mayfly::rootfs

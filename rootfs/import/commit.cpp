@@ -1,0 +1,187 @@
+#include "rootfs/import/commit.h"
+
+#include "base/text.h"
+#include "rootfs/import/erofs_reader.h"
+#include "rootfs/import/progress.h"
+#include "rootfs/root_records.h"
+
+namespace mayfly::rootfs {
+namespace {
+
+using BaseFile = std::optional<ErofsReader::File>;
+
+constexpr std::size_t max_path_bytes = max_depth * (max_name_bytes + 1);
+
+// A record, checked.
+struct Change {
+  RootRecord record;
+  std::string name;
+  std::string text;
+  Attributes attributes;
+};
+
+bool is_plain_name(std::string_view name) {
+  return !name.empty() && name != "." && name != ".." && name.find('/') == std::string::npos;
+}
+
+Result<> fill_from(const Stream& stream, std::span<char> buffer) {
+  if (TRY(read_fully(stream, buffer)) < buffer.size()) return fail("the guest's stream ended early");
+  return {};
+}
+
+Result<std::string> read_text(const Stream& stream, std::size_t size, std::size_t limit) {
+  if (size > limit) return fail("the guest sent a field of {} bytes, where {} is the most", size, limit);
+  std::string text(size, '\0');
+  TRY(fill_from(stream, text));
+  return text;
+}
+
+Result<Change> read_change(const Stream& stream) {
+  RootRecord record;
+  TRY(fill_from(stream, erofs::buffer_of(record)));
+  Change change{.record = record};
+  change.name = TRY(read_text(stream, record.name_size, max_name_bytes));
+  change.text = TRY(read_text(stream, record.text_size, max_path_bytes));
+  const std::string xattrs = TRY(read_text(stream, record.xattrs_size, max_xattr_bytes));
+  change.attributes = {.mode = record.mode,
+                       .uid = record.uid,
+                       .gid = record.gid,
+                       .mtime = {record.mtime, record.mtime_nsec},
+                       .xattrs = TRY(erofs::decode_xattrs(xattrs))};
+  const bool has_data =
+      (record.kind == RootKind::file || record.kind == RootKind::alias) && S_ISREG(record.mode);
+  if (record.data_size > 0 && !has_data) return fail("the guest sent data for what is not a file");
+  return change;
+}
+
+class Merge {
+ public:
+  Merge(int base_disk, const Stream& stream, ErofsWriter& writer, std::uint64_t max_bytes)
+      : base_(base_disk), stream_(stream), writer_(writer), budget_(max_bytes) {}
+
+  Result<> run() {
+    const std::string magic = TRY(read_text(stream_, root_stream_magic.size(), root_stream_magic.size()));
+    if (magic != root_stream_magic) return fail("the guest sent no root stream");
+    const Change root = TRY(read_change(stream_));
+    if (root.record.kind != RootKind::folder) return fail("the guest's stream does not start at the root");
+    TRY(writer_.add_directory("", root.attributes));
+    folders_.push_back({"", TRY(base_.root())});
+    for (std::size_t count = 0; !folders_.empty(); ++count) {
+      if (count > 2 * max_entries) return fail("there are more than {} files", max_entries);
+      const Change change = TRY(read_change(stream_));
+      if (change.record.kind == RootKind::end) {
+        folders_.pop_back();
+        continue;
+      }
+      const std::string path = folders_.back().path + "/" + change.name;
+      if (auto applied = apply(change, path); !applied)
+        return in_context(path.substr(0, 200), applied.error());
+    }
+    return {};
+  }
+
+ private:
+  struct Folder {
+    std::string path;
+    BaseFile base;  // where its unchanged entries come from
+  };
+
+  Result<> apply(const Change& change, const std::string& path) {
+    if (!is_plain_name(change.name)) return fail("the guest sent a bad name");
+    if (folders_.size() > max_depth) return fail("folders nest deeper than {} levels", max_depth);
+    BaseFile old = TRY(find_in_base(change.name));
+    switch (change.record.kind) {
+      case RootKind::folder:
+        if (!change.text.empty()) old = TRY(find_in_base(change.text));
+        folders_.push_back({path, std::move(old)});
+        return writer_.add_directory(path, change.attributes);
+      case RootKind::base_folder: folders_.push_back({path, old}); return keep(old, path);
+      case RootKind::base_file: return keep(old, path);
+      case RootKind::file: return add(change, path);
+      case RootKind::alias:
+        if (old && old->links > 1 && static_cast<std::uint32_t>(old->nid) == change.record.number) {
+          return add(change, path);
+        }
+        TRY(discard(change.record.data_size));
+        return keep(old, path);
+      case RootKind::hard_link: return writer_.add_hard_link(path, change.text);
+      default: return fail("the guest sent an unknown kind of record");
+    }
+  }
+
+  // An overlay's redirect is a name in the same folder, or a path from the root.
+  Result<BaseFile> find_in_base(std::string_view path) {
+    BaseFile file = (path.starts_with('/') ? folders_.front() : folders_.back()).base;
+    const auto names = split(path, '/');
+    if (names.size() > max_depth + 1) return fail("folders nest deeper than {} levels", max_depth);
+    for (const std::string_view name : names) {
+      if (file && !name.empty()) file = TRY(base_.find(*file, name));
+    }
+    return file;
+  }
+
+  // A base file's data is written once however often it is named, so the stream cannot multiply it.
+  Result<> keep(const BaseFile& old, const std::string& path) {
+    if (!old) return {};
+    if (old->type == S_IFDIR) return writer_.add_directory(path, old->attributes);
+    if (const auto found = kept_.find(old->nid); found != kept_.end()) {
+      return writer_.tree().link(path, *found->second);
+    }
+    TRY(copy(*old, path));
+    kept_[old->nid] = writer_.tree().find(path);
+    return {};
+  }
+
+  Result<> copy(const ErofsReader::File& old, const std::string& path) {
+    if (old.type == S_IFLNK) return writer_.add_symlink(path, old.attributes, TRY(base_.read_all(old)));
+    if (old.type == S_IFREG) return add_file(path, old.attributes, old.size, base_.read(old));
+    return writer_.add_special(path, old.attributes, old.type, old.device);
+  }
+
+  Result<> add(const Change& change, const std::string& path) {
+    const RootRecord& record = change.record;
+    TRY(budget_.spend(sizeof(erofs::Inode) + record.text_size + record.xattrs_size));
+    TRY(budget_.spend(record.data_size));
+    if (S_ISLNK(record.mode)) return writer_.add_symlink(path, change.attributes, change.text);
+    if (S_ISREG(record.mode)) return add_file(path, change.attributes, record.data_size, stream_);
+    return writer_.add_special(path, change.attributes, record.mode & S_IFMT, record.device);
+  }
+
+  Result<> add_file(const std::string& path, const Attributes& attributes, std::uint64_t size,
+                    const Stream& data) {
+    return writer_.add_file(path, attributes, size,
+                            [&](std::span<char> buffer) { return fill_from(data, buffer); });
+  }
+
+  Result<> discard(std::uint64_t size) {
+    TRY(budget_.spend(size));
+    for (; size > 0; size -= std::min(size, stream_chunk)) {
+      TRY(read_text(stream_, std::min(size, stream_chunk), stream_chunk));
+    }
+    return {};
+  }
+
+  ErofsReader base_;
+  const Stream& stream_;
+  ErofsWriter& writer_;
+  Budget budget_;
+  std::vector<Folder> folders_;
+  std::unordered_map<std::uint64_t, const FileTree::Node*> kept_;  // by the base's inode number
+};
+
+}  // namespace
+
+Result<> commit_image(const ImageStore& store, const Image& base, Stream changes,
+                      const ImageOptions& options) {
+  const Draft draft = TRY(store.make_draft());
+  const Filler fill = [&](ErofsWriter& writer) {
+    Progress progress("saving the changes", 0, options.quiet);
+    const Stream stream = progress.track(std::move(changes));
+    return Merge(base.disk.get(), stream, writer, options.max_bytes).run();
+  };
+  const auto id = write_image(draft.path(), base.config, fill, options.quiet);
+  if (!id) return in_context(fmt::format("cannot save the image '{}'", options.name), id.error());
+  return store.publish(draft.path(), *id, {options.name});
+}
+
+}  // namespace mayfly::rootfs

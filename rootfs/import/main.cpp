@@ -1,0 +1,138 @@
+// mayfly-image, which `mayfly image` runs. It is a program of its own so that `mayfly` links no libarchive.
+#include <unistd.h>
+
+#include <CLI/CLI.hpp>
+
+#include "base/text.h"
+#include "rootfs/import/catalog.h"
+#include "rootfs/import/commit.h"
+#include "rootfs/import/pull.h"
+
+namespace mayfly::rootfs {
+namespace {
+
+constexpr auto program = "mayfly image";
+constexpr int failure_status = 125;
+
+struct Arguments {
+  std::string command;
+  std::string source;
+  std::string folder;
+  std::vector<std::string> refs;
+  std::optional<std::string> name;
+  std::optional<std::string> max_bytes;
+  bool quiet = false;
+  bool insecure = false;
+  bool json = false;
+};
+
+void add_image_options(CLI::App& command, Arguments& arguments) {
+  command.add_option("--name", arguments.name, "The name to store it under")->type_name("NAME");
+  command.add_option("--max-bytes", arguments.max_bytes, "Refuse more data than this (default 64G)")
+      ->type_name("SIZE");
+  command.add_flag("-q,--quiet", arguments.quiet, "Show no progress");
+}
+
+void describe(CLI::App& app, Arguments& arguments) {
+  auto* import = app.add_subcommand("import", "Import a `docker save` archive, an OCI layout or a root tar");
+  import->add_option("FILE", arguments.source, "A file or folder, or - for standard input")->required();
+  add_image_options(*import, arguments);
+
+  auto* pull = app.add_subcommand("pull", "Fetch an image from a registry");
+  pull->add_option("REF", arguments.source, "Such as python:3.12-slim or ghcr.io/OWNER/NAME:TAG")->required();
+  add_image_options(*pull, arguments);
+  pull->add_flag("--insecure", arguments.insecure, "Allow plain HTTP and unverified certificates");
+
+  // `mayfly` runs this one itself; it is here for the help.
+  app.add_subcommand("build", "Run a command, and save what it made of the root as a new image")
+      ->allow_extras();
+
+  app.add_subcommand("ls", "List the images")
+      ->alias("list")
+      ->add_flag("--json", arguments.json, "Print JSON");
+  app.add_subcommand("rm", "Remove images")
+      ->add_option("NAME", arguments.refs, "A name or an id")
+      ->required();
+
+  auto* commit = app.add_subcommand("commit", "Store the root stream on standard input")->group("");
+  commit->add_option("--from", arguments.source, "The image that the guest ran")->required();
+  add_image_options(*commit, arguments);
+  commit->get_option("--name")->required();
+
+  // For scripts/setup.
+  app.add_subcommand("format", "Print the version of the image format")->group("");
+  auto* make_default =
+      app.add_subcommand("make-default", "Make the default image from a root tar")->group("");
+  make_default->add_option("TAR", arguments.source)->required();
+  make_default->add_option("FOLDER", arguments.folder)->required();
+}
+
+Result<ImageOptions> options_from(const Arguments& arguments) {
+  ImageOptions options{.quiet = arguments.quiet};
+  if (arguments.name) options.name = TRY(canonical_name(*arguments.name));
+  if (arguments.max_bytes) {
+    const auto size = parse_size(*arguments.max_bytes);
+    if (!size) return in_context("--max-bytes", size.error());
+    options.max_bytes = *size;
+  }
+  return options;
+}
+
+Result<Names> change_store(const Home& home, const Install& install, const Arguments& arguments) {
+  const ImageStore store(home);
+  const ImageOptions options = TRY(options_from(arguments));
+  if (arguments.command == "import") return import_image(store, arguments.source, options);
+  if (arguments.command == "pull") return pull_image(store, arguments.source, options, arguments.insecure);
+  if (arguments.command == "rm") return remove_images(store, arguments.refs);
+  if (arguments.command == "build") return fail("only `mayfly image build` can run a task");
+  TRY(commit_image(store, TRY(open_image(home, install, arguments.source)), read_pipe(STDIN_FILENO),
+                   options));
+  return Names();  // standard output is the task's
+}
+
+Result<> run(const Arguments& arguments) {
+  if (arguments.command == "format") return write_all(STDOUT_FILENO, fmt::format("{}\n", image_format));
+  if (arguments.command == "make-default") return make_default_image(arguments.source, arguments.folder);
+  const Home home = TRY(Home::open());
+  const Install install = TRY(Install::find());
+  if (arguments.command == "ls") return write_all(STDOUT_FILENO, list_images(home, install, arguments.json));
+  collect_garbage(home);  // makes room, if an import was interrupted
+  const Names names = TRY(change_store(home, install, arguments));
+  collect_garbage(home);
+  return write_all(STDOUT_FILENO, names.empty() ? "" : join(names, "\n") + "\n");
+}
+
+Error usage_error(CLI::App& app, const CLI::ParseError& error) {
+  const auto chosen = app.get_subcommands();
+  if (!chosen.empty())
+    return {error.what(), fmt::format("see `{} {} --help`", program, chosen[0]->get_name())};
+  const std::vector<std::string> commands{"import", "pull", "build", "ls", "rm"};
+  const std::vector<std::string> words = app.remaining();
+  const std::string hint = "the commands are " + join(commands, ", ");
+  if (words.empty()) return {"a command is needed", hint};
+  return {fmt::format("unknown command '{}'; the nearest is '{}'", words[0], nearest(words[0], commands)),
+          hint};
+}
+
+}  // namespace
+}  // namespace mayfly::rootfs
+
+int main(int argc, char** argv) {
+  using namespace mayfly::rootfs;
+  CLI::App app("Manage the images that sandboxes start from.", program);
+  Arguments arguments;
+  describe(app, arguments);
+  app.require_subcommand(1);
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::Success& help) {
+    return app.exit(help);
+  } catch (const CLI::ParseError& error) {
+    mayfly::report(program, usage_error(app, error));
+    return failure_status;
+  }
+  arguments.command = app.get_subcommands().front()->get_name();
+  const auto done = run(arguments);
+  if (!done) mayfly::report(program, done.error());
+  return done ? 0 : failure_status;
+}

@@ -1,0 +1,38 @@
+#include "rootfs/import/new_image.h"
+
+#include <unistd.h>
+
+#include "base/files.h"
+#include "base/sha256.h"
+#include "rootfs/import/progress.h"
+
+namespace mayfly::rootfs {
+namespace {
+
+// The store's folders keep other users out; a jailed VMM, under a uid of its own, must read the disk.
+constexpr mode_t file_mode = 0444;
+
+}  // namespace
+
+Result<std::string> write_image(const std::string& folder, const ImageConfig& config, const Filler& fill,
+                                bool quiet) {
+  const Fd disk = TRY(open_file(folder + "/" + disk_file, O_RDWR | O_CREAT | O_EXCL));
+  ErofsWriter writer(disk.get());
+  TRY(fill(writer));
+  const std::uint64_t size = TRY(writer.finish());
+  // The disk goes to storage while it is hashed.
+  ::sync_file_range(disk.get(), 0, 0, SYNC_FILE_RANGE_WRITE);
+
+  Sha256 hash;
+  hash.update(encode_config(config) + "\n");
+  Progress progress("storing", size, quiet);
+  TRY(drain(hashed(progress.track(read_range(disk.get(), 0, size)), hash)));
+  std::string id = hash.finish();
+
+  TRY(check(::fchmod(disk.get(), file_mode), "cannot set the disk's mode"));
+  TRY(check(::fdatasync(disk.get()), "cannot flush the disk"));
+  TRY(replace_file(folder + "/" + record_file, encode_record(id, config), file_mode));
+  return id;
+}
+
+}  // namespace mayfly::rootfs

@@ -1,0 +1,71 @@
+#include "rootfs/import/stream.h"
+
+#include <unistd.h>
+
+#include <vector>
+
+#include "base/fd.h"
+#include "base/units.h"
+
+namespace mayfly::rootfs {
+
+Stream read_pipe(int fd) {
+  return [fd](std::span<char> buffer) { return read_some(fd, buffer); };
+}
+
+Stream read_range(int fd, std::uint64_t offset, std::uint64_t size) {
+  return [fd, offset, size](std::span<char> buffer) mutable -> Result<std::size_t> {
+    const std::size_t wanted = std::min(size, buffer.size());
+    if (wanted == 0) return 0;
+    const auto count =
+        TRY(check(::pread(fd, buffer.data(), wanted, static_cast<off_t>(offset)), "cannot read"));
+    if (count == 0) return fail("the file is cut short");
+    offset += count;
+    size -= count;
+    return count;
+  };
+}
+
+Stream observe(Stream stream, std::function<Result<>(std::string_view)> observer) {
+  return [stream = std::move(stream),
+          observer = std::move(observer)](std::span<char> buffer) -> Result<std::size_t> {
+    const std::size_t count = TRY(stream(buffer));
+    TRY(observer({buffer.data(), count}));
+    return count;
+  };
+}
+
+Stream hashed(Stream stream, Sha256& hash) {
+  return observe(std::move(stream), [&hash](std::string_view bytes) -> Result<> {
+    hash.update(bytes);
+    return {};
+  });
+}
+
+Result<std::size_t> read_fully(const Stream& stream, std::span<char> buffer) {
+  std::size_t filled = 0;
+  while (filled < buffer.size()) {
+    const std::size_t count = TRY(stream(buffer.subspan(filled)));
+    if (count == 0) break;
+    filled += count;
+  }
+  return filled;
+}
+
+Result<> drain(const Stream& stream) {
+  std::vector<char> buffer(stream_chunk);
+  for (;;) {
+    if (TRY(stream(buffer)) == 0) return {};
+  }
+}
+
+Result<> Budget::spend(std::uint64_t bytes) {
+  if (bytes > limit_ - spent_) {
+    return with_hint(fail("the image's data comes to more than {}", format_size(limit_)),
+                     "if it really is that large, raise --max-bytes");
+  }
+  spent_ += bytes;
+  return {};
+}
+
+}  // namespace mayfly::rootfs

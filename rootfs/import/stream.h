@@ -1,0 +1,42 @@
+// Streams of bytes that are read once, from front to back, and the stages that they pass through.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <span>
+#include <string>
+
+#include "base/result.h"
+#include "base/sha256.h"
+
+namespace mayfly::rootfs {
+
+// Reads some bytes; 0 means the end.
+using Stream = std::function<Result<std::size_t>(std::span<char> buffer)>;
+
+inline constexpr std::size_t stream_chunk = std::size_t{128} << 10;
+
+// The descriptor must outlive the stream.
+Stream read_pipe(int fd);
+Stream read_range(int fd, std::uint64_t offset, std::uint64_t size);
+
+// Shows the observer each piece that passes. If it fails, so does the stream.
+Stream observe(Stream stream, std::function<Result<>(std::string_view)> observer);
+Stream hashed(Stream stream, Sha256& hash);
+
+// Reads until the buffer is full or the stream ends.
+Result<std::size_t> read_fully(const Stream& stream, std::span<char> buffer);
+Result<> drain(const Stream& stream);
+
+// A bound on the bytes that an input may expand to.
+class Budget {
+ public:
+  explicit Budget(std::uint64_t limit) : limit_(limit) {}
+  Result<> spend(std::uint64_t bytes);
+
+ private:
+  std::uint64_t limit_;
+  std::uint64_t spent_ = 0;
+};
+
+}  // namespace mayfly::rootfs
