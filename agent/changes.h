@@ -7,6 +7,7 @@ namespace mayfly::agent {
 
 // Takes the overlay (without submounts), its read-only lower layer and its upper layer, all as folders.
 // Needs root, writes nothing to disk, and visits only what the upper layer says may have changed.
+// Given -1 for the upper layer, it visits and sends everything.
 Result<> stream_changes(int merged_dir, int lower_dir, int upper_dir, int socket);
 
 }  // namespace mayfly::agent

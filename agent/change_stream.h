@@ -1,0 +1,44 @@
+// The wire format in which a guest tells the host what differs from a mount's disk.
+//
+// The stream is `change_stream_magic`, then records, the last of them `end` or `failed`. A record is a
+// header, its path and its text. A `file` goes on with chunks, each a 32-bit length and that many bytes,
+// up to an empty one. No path comes twice, and a folder's record comes before any beneath it.
+// Every stream tells all changes since the disk was mounted. Numbers are little-endian.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string_view>
+
+namespace mayfly::agent {
+
+inline constexpr std::string_view change_stream_magic = "mayfly changes 1";
+
+inline constexpr std::size_t max_change_path_bytes = 4095;
+inline constexpr std::size_t max_change_depth = 128;
+
+// In place of a chunk's length: the guest could not read the file, and the stream has failed.
+inline constexpr std::uint32_t unreadable_chunk = UINT32_MAX;
+
+enum class ChangeKind : std::uint16_t {
+  directory = 1,
+  file,
+  symlink,    // the text is its target
+  hard_link,  // the text is the path of an earlier file
+  special,    // a device, socket or FIFO
+  removed,    // with everything beneath it
+  end,
+  failed,  // the text says why
+};
+
+struct ChangeHeader {
+  ChangeKind kind;
+  std::uint16_t mode;
+  std::uint16_t path_bytes;  // the path is relative to the mount, and never empty
+  std::uint16_t text_bytes;
+  std::int64_t mtime_seconds;
+  std::int64_t mtime_nanoseconds;
+};
+static_assert(sizeof(ChangeHeader) == 24);
+
+}  // namespace mayfly::agent

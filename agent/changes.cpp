@@ -1,0 +1,240 @@
+#include "agent/changes.h"
+
+#include <sys/stat.h>
+#include <sys/xattr.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <map>
+#include <optional>
+#include <set>
+
+#include "agent/change_stream.h"
+#include "base/files.h"
+#include "base/units.h"
+#include "base/unix_socket.h"
+
+namespace mayfly::agent {
+namespace {
+
+using Status = struct stat;
+
+constexpr std::size_t chunk_bytes = 256 * KiB;
+constexpr int folder_flags = O_RDONLY | O_DIRECTORY | O_NOFOLLOW;
+
+class ChangeWriter {
+ public:
+  explicit ChangeWriter(int socket) : socket_(socket), pending_(change_stream_magic) {}
+
+  Result<> record(ChangeKind kind, std::string_view path, const Status& status = {},
+                  std::string_view text = {}) {
+    put(ChangeHeader{kind, static_cast<std::uint16_t>(status.st_mode & 07777),
+                     static_cast<std::uint16_t>(path.size()), static_cast<std::uint16_t>(text.size()),
+                     status.st_mtim.tv_sec, status.st_mtim.tv_nsec});
+    pending_.append(path).append(text);
+    return flush_if_full();
+  }
+
+  // Stops at `size`, so that a task that is still appending cannot hold the stream open.
+  Result<> content(int file, std::uint64_t size) {
+    while (size > 0) {
+      chunk_.resize(std::min<std::uint64_t>(size, chunk_bytes));
+      const auto count = read_some(file, chunk_);
+      if (!count) {
+        put(unreadable_chunk);
+        return Failure(count.error());
+      }
+      if (*count == 0) break;
+      put(static_cast<std::uint32_t>(*count));
+      pending_.append(chunk_, 0, *count);
+      size -= *count;
+      TRY(flush_if_full());
+    }
+    put(std::uint32_t{0});
+    return {};
+  }
+
+  Result<> flush() {
+    auto sent = send_all(socket_, pending_);
+    pending_.clear();
+    return sent;
+  }
+
+ private:
+  template <typename T>
+  void put(const T& value) {
+    pending_.append(reinterpret_cast<const char*>(&value), sizeof value);
+  }
+
+  Result<> flush_if_full() { return pending_.size() < chunk_bytes ? Result<>() : flush(); }
+
+  int socket_;
+  std::string pending_;
+  std::string chunk_;
+};
+
+// One folder in each layer; -1 where the layer has none that counts.
+struct Layers {
+  int merged;
+  int lower;
+  int upper;
+};
+
+Result<std::optional<Status>> look(int folder, const std::string& name) {
+  if (folder < 0) return std::nullopt;
+  Status status{};
+  if (::fstatat(folder, name.c_str(), &status, AT_SYMLINK_NOFOLLOW) == 0) return status;
+  if (errno == ENOENT) return std::nullopt;
+  return fail_errno("cannot examine {}", name);
+}
+
+// Invalid if there is no such folder.
+Result<Fd> enter(int folder, const std::string& name) {
+  if (folder < 0) return Fd();
+  auto opened = open_at(folder, name, folder_flags);
+  if (opened) return opened;
+  const int code = opened.error().code;
+  return code == ENOENT || code == ENOTDIR || code == ELOOP ? Fd() : std::move(opened);
+}
+
+// Whether the overlay fills this upper folder from the lower folder of the same path. One that was
+// renamed or made anew has one of these marks (Documentation/filesystems/overlayfs.rst).
+bool merges_in_place(int upper) {
+  const auto lacks = [&](const char* mark) {
+    return ::fgetxattr(upper, mark, nullptr, 0) < 0 && errno == ENODATA;
+  };
+  return lacks("trusted.overlay.opaque") && lacks("trusted.overlay.redirect");
+}
+
+Result<std::vector<std::string>> names_to_visit(const Layers& layers) {
+  if (layers.upper >= 0) return list_directory(".", layers.upper);
+  auto names = TRY(list_directory(".", layers.merged));
+  if (layers.lower < 0) return names;
+  const auto lower = TRY(list_directory(".", layers.lower));
+  std::vector<std::string> both;
+  std::set_union(names.begin(), names.end(), lower.begin(), lower.end(), std::back_inserter(both));
+  return both;
+}
+
+class Scanner {
+ public:
+  explicit Scanner(ChangeWriter& out) : out_(out) {}
+
+  Result<> scan(const Layers& root) {
+    TRY(visit_folder(root, ""));
+    if (root.upper < 0 || linked_inodes_.empty()) return {};
+    return visit_other_names(root.merged, root.lower, "");
+  }
+
+ private:
+  Result<> visit_folder(const Layers& layers, const std::string& prefix) {
+    const auto names = TRY(names_to_visit(layers));
+    for (const auto& name : names) TRY(visit(layers, name, prefix + name));
+    return {};
+  }
+
+  Result<> visit(const Layers& layers, const std::string& name, const std::string& path) {
+    if (path.size() > max_change_path_bytes ||
+        static_cast<std::size_t>(std::count(path.begin(), path.end(), '/')) >= max_change_depth) {
+      return fail("a path is over {} bytes long or {} folders deep: {:.100}...", max_change_path_bytes,
+                  max_change_depth, path);
+    }
+    const auto now = TRY(look(layers.merged, name));
+    const auto before = TRY(look(layers.lower, name));
+    if (before) visited_.insert(path);
+    const bool stays_a_folder = before && now && S_ISDIR(before->st_mode) && S_ISDIR(now->st_mode);
+    if (before && !stays_a_folder) TRY(note_links(layers.lower, name, *before));
+    if (!now) return before ? out_.record(ChangeKind::removed, path) : Result<>();
+    if (!S_ISDIR(now->st_mode)) return send_leaf(layers.merged, name, path, *now);
+
+    const Fd merged = TRY(enter(layers.merged, name));
+    if (!merged) return {};
+    const Fd lower = TRY(enter(layers.lower, name));
+    Fd upper = TRY(enter(layers.upper, name));
+    if (!lower || (upper && !merges_in_place(upper.get()))) upper.reset();
+    if (upper) partly_visited_.insert(path);
+    TRY(out_.record(ChangeKind::directory, path, *now));
+    return visit_folder({merged.get(), lower.get(), upper.get()}, path + "/");
+  }
+
+  Result<> send_leaf(int folder, const std::string& name, const std::string& path, const Status& status) {
+    if (S_ISLNK(status.st_mode)) {
+      std::string target(max_change_path_bytes, '\0');
+      target.resize(TRY(
+          check(::readlinkat(folder, name.c_str(), target.data(), target.size()), "cannot read {}", path)));
+      return out_.record(ChangeKind::symlink, path, status, target);
+    }
+    if (!S_ISREG(status.st_mode)) return out_.record(ChangeKind::special, path, status);
+    const auto file = open_at(folder, name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK);
+    if (!file) return file.error().code == ENOENT ? Result<>() : Failure(file.error());
+    Status opened{};
+    TRY(check(::fstat(file->get(), &opened), "cannot examine {}", path));
+    if (opened.st_nlink > 1) {
+      const auto [first, is_first] = first_names_.try_emplace({opened.st_dev, opened.st_ino}, path);
+      if (!is_first) return out_.record(ChangeKind::hard_link, path, opened, first->second);
+    }
+    TRY(out_.record(ChangeKind::file, path, opened));
+    return out_.content(file->get(), opened.st_size);
+  }
+
+  // A write through one name of a lower file shows through all its names, but only that one enters the
+  // upper layer, and the task may have removed or moved it since.
+  Result<> note_links(int lower, const std::string& name, const Status& status) {
+    if (S_ISREG(status.st_mode) && status.st_nlink > 1) linked_inodes_.insert(status.st_ino);
+    if (!S_ISDIR(status.st_mode)) return {};
+    const Fd folder = TRY(open_at(lower, name, folder_flags));
+    const auto names = TRY(list_directory(".", folder.get()));
+    for (const auto& inner : names) {
+      if (const auto found = TRY(look(folder.get(), inner))) TRY(note_links(folder.get(), inner, *found));
+    }
+    return {};
+  }
+
+  // The one walk of the whole lower layer, made only if a file with several names was touched.
+  Result<> visit_other_names(int merged, int lower, const std::string& prefix) {
+    const auto names = TRY(list_directory(".", lower));
+    for (const auto& name : names) {
+      const std::string path = prefix + name;
+      const bool visited = visited_.contains(path);
+      if (visited && !partly_visited_.contains(path)) continue;
+      const auto before = TRY(look(lower, name));
+      if (!before || !(S_ISDIR(before->st_mode) || linked_inodes_.contains(before->st_ino))) continue;
+      const auto now = TRY(look(merged, name));
+      if (!now || (now->st_mode & S_IFMT) != (before->st_mode & S_IFMT)) continue;
+      if (S_ISDIR(now->st_mode)) {
+        if (!visited) unsent_folders_.emplace_back(path, *now);
+        const Fd merged_folder = TRY(open_at(merged, name, folder_flags));
+        const Fd lower_folder = TRY(open_at(lower, name, folder_flags));
+        TRY(visit_other_names(merged_folder.get(), lower_folder.get(), path + "/"));
+        if (!visited && !unsent_folders_.empty()) unsent_folders_.pop_back();
+        continue;
+      }
+      for (const auto& [folder, status] : unsent_folders_) {
+        TRY(out_.record(ChangeKind::directory, folder, status));
+      }
+      unsent_folders_.clear();
+      TRY(send_leaf(merged, name, path, *now));
+    }
+    return {};
+  }
+
+  ChangeWriter& out_;
+  std::map<std::pair<dev_t, ino_t>, std::string> first_names_;
+  std::set<ino_t> linked_inodes_;         // in the lower layer
+  std::set<std::string> visited_;         // paths that the lower layer has
+  std::set<std::string> partly_visited_;  // folders of which only the upper layer's names were visited
+  std::vector<std::pair<std::string, Status>> unsent_folders_;
+};
+
+}  // namespace
+
+Result<> stream_changes(int merged_dir, int lower_dir, int upper_dir, int socket) {
+  ChangeWriter out(socket);
+  auto scanned = Scanner(out).scan({merged_dir, lower_dir, upper_dir});
+  TRY(scanned ? out.record(ChangeKind::end, "")
+              : out.record(ChangeKind::failed, "", {}, scanned.error().message.substr(0, 1024)));
+  TRY(out.flush());
+  return scanned;
+}
+
+}  // namespace mayfly::agent
