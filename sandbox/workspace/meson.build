@@ -1,0 +1,31 @@
+workspace_dependencies = [boundary_log, erofs_writer, sha256]
+workspace = declare_dependency(
+  link_with: static_library('workspace',
+    'changes.cpp',
+    'conflicts.cpp',
+    'credentials.cpp',
+    'filter.cpp',
+    'git_config.cpp',
+    'git_guard.cpp',
+    'git_index.cpp',
+    'git_layout.cpp',
+    'git_view.cpp',
+    'guards.cpp',
+    'manifest.cpp',
+    'mounts.cpp',
+    'pack.cpp',
+    'pack_cache.cpp',
+    'paths.cpp',
+    'placer.cpp',
+    'records.cpp',
+    'set_aside.cpp',
+    'staging.cpp',
+    'survey.cpp',
+    'transaction.cpp',
+    'workspace.cpp',
+    'write_back.cpp',
+    dependencies: workspace_dependencies),
+  dependencies: workspace_dependencies)
+
+executable('prepare-mount', '../../bench/prepare_mount.cpp',
+  dependencies: workspace, link_args: static_link_args, build_by_default: false)

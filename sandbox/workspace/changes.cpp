@@ -1,0 +1,59 @@
+#include "sandbox/workspace/changes.h"
+
+namespace mayfly::workspace {
+
+const Node* Baseline::find(std::string_view path) const {
+  const auto found = tree_.find(path);
+  return found == tree_.end() ? nullptr : &found->second;
+}
+
+void Baseline::remove_beneath(const std::string& folder, Changes& changes) const {
+  const std::string prefix = folder + "/";
+  for (auto it = tree_.lower_bound(prefix); it != tree_.end() && it->first.starts_with(prefix); ++it) {
+    changes[it->first].before = it->second;
+  }
+}
+
+Changes Baseline::compare(const Received& received) const {
+  Changes changes;
+  std::set<std::string_view> changed_content;
+  for (const auto& [path, arrival] : received.present) {
+    const Node* known = find(path);
+    if (known == nullptr || !known->same(arrival.node)) changed_content.insert(arrival.content);
+  }
+  for (const auto& [path, arrival] : received.present) {
+    const auto& [node, content] = arrival;
+    const Node* known = find(path);
+    const bool same = known != nullptr && known->same(node);
+    if (same && (content.empty() || !changed_content.contains(content))) continue;
+    Change& change = changes[path] = {.after = node, .content = content};
+    if (known == nullptr) continue;
+    change.before = *known;
+    change.incidental = same || (node.is_directory() && known->same_but_for_time(node));
+    if (!node.is_directory()) remove_beneath(path, changes);
+  }
+  for (const auto& path : received.removed) {
+    if (const Node* known = find(path)) changes[path].before = *known;
+    remove_beneath(path, changes);
+  }
+  // The guest's disk never had these, so their removal shows only as their absence from a whole stream.
+  for (const auto& path : created_) {
+    if (received.status && !received.present.contains(path)) changes[path].before = *find(path);
+  }
+  return changes;
+}
+
+void Baseline::advance(const Changes& changes) {
+  for (const auto& [path, change] : changes) {
+    if (!change.goes_ahead()) continue;
+    if (change.after) {
+      tree_[path] = *change.after;
+      if (!change.before) created_.insert(path);
+    } else {
+      tree_.erase(path);
+      created_.erase(path);
+    }
+  }
+}
+
+}  // namespace mayfly::workspace

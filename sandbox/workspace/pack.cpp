@@ -1,0 +1,159 @@
+#include "sandbox/workspace/pack.h"
+
+#include <algorithm>
+
+#include "base/sha256.h"
+#include "rootfs/erofs_writer.h"
+#include "sandbox/workspace/credentials.h"
+#include "sandbox/workspace/git_config.h"
+#include "sandbox/workspace/git_index.h"
+#include "sandbox/workspace/paths.h"
+
+namespace mayfly::workspace {
+namespace {
+
+Failure changed_meanwhile(std::string_view path) {
+  return Failure(Error{.message = fmt::format("{} keeps changing while it is read", path),
+                       .hint = "stop what writes to it, or leave it out with --exclude",
+                       .code = EAGAIN});
+}
+
+Result<> read_part(int file, std::span<char> buffer, std::string_view path) {
+  const auto read = read_exact(file, buffer);
+  if (read) return {};
+  return read.error().code == EPIPE ? changed_meanwhile(path) : in_context(path, read.error());
+}
+
+rootfs::Attributes attributes_of(mode_t mode, timespec mtime) {
+  return {.mode = mode & 07777, .mtime = mtime};
+}
+
+class Packer {
+ public:
+  Packer(const Mount& mount, int root, const GitContext& git, int disk)
+      : mount_(mount), root_(root), writer_(disk), git_(mount, git, manifest_) {}
+
+  Result<Manifest> run(const Survey& survey) {
+    manifest_.withheld = survey.withheld;
+    manifest_.nodes.reserve(survey.entries.size());
+    for (const SurveyEntry& entry : survey.entries) {
+      if (entry.role != GitRole::index) TRY(add(entry));
+    }
+    for (const MountPoint& point : mount_.nested) TRY(add_mount_point(point));
+    for (const SurveyEntry& entry : survey.entries) {
+      if (entry.role == GitRole::index) TRY(add(entry));
+    }
+    TRY(writer_.finish());
+    return std::move(manifest_);
+  }
+
+ private:
+  Result<> add(const SurveyEntry& entry) {
+    if (entry.role == GitRole::folder || entry.role == GitRole::hook_link) git_.note(entry);
+    if (S_ISREG(entry.mode)) return add_file(entry);
+    const auto attributes = attributes_of(entry.mode, entry.mtime);
+    if (S_ISDIR(entry.mode)) {
+      const Node node{Kind::directory, safe_mode(Kind::directory, entry.mode), entry.mtime};
+      if (!entry.path.empty()) manifest_.nodes.emplace_back(entry.path, node);
+      return writer_.add_directory(entry.path, attributes);
+    }
+    const auto target = link_beneath(root_, entry.path);
+    if (!target) return changed_meanwhile(entry.path);
+    manifest_.nodes.emplace_back(entry.path, symlink_node(*target, entry.mtime));
+    return writer_.add_symlink(entry.path, attributes, *target);
+  }
+
+  Result<> add_file(const SurveyEntry& entry) {
+    const auto file = open_beneath(root_, entry.path, O_RDONLY | O_NONBLOCK | O_NOCTTY);
+    if (!file) {
+      const int code = file.error().code;
+      if (code == EACCES || code == EPERM) return withhold(entry, Reason::unreadable);
+      return code == ENOENT ? Result<>() : Failure(file.error());
+    }
+    Status status{};
+    TRY(check(::fstat(file->get(), &status), "cannot examine {}", entry.path));
+    if (!S_ISREG(status.st_mode)) return changed_meanwhile(entry.path);
+    if (entry.role != GitRole::none) return add_git_file(entry, file->get(), status);
+
+    start_.resize(std::min<std::size_t>(status.st_size, key_search_bytes));
+    TRY(read_part(file->get(), start_, entry.path));
+    if (!entry.included && is_private_key(name_of(entry.path), start_))
+      return withhold(entry, Reason::credential);
+    if (status.st_nlink > 1) {
+      const auto [first, is_first] =
+          linked_.try_emplace({status.st_dev, status.st_ino}, manifest_.nodes.size());
+      if (!is_first) {
+        auto [first_path, node] = manifest_.nodes[first->second];
+        manifest_.nodes.emplace_back(entry.path, std::move(node));
+        return writer_.add_hard_link(entry.path, first_path);
+      }
+    }
+    return copy_content(entry, file->get(), status);
+  }
+
+  // The file has been read as far as start_ goes.
+  Result<> copy_content(const SurveyEntry& entry, int file, const Status& status) {
+    Sha256 hash;
+    std::string_view start = start_;
+    const auto source = [&](std::span<char> buffer) -> Result<> {
+      const std::size_t known = start.copy(buffer.data(), buffer.size());
+      start.remove_prefix(known);
+      TRY(read_part(file, buffer.subspan(known), entry.path));
+      hash.update({buffer.data(), buffer.size()});
+      return {};
+    };
+    TRY(writer_.add_file(mount_.single_file ? single_file_name : entry.path,
+                         attributes_of(status.st_mode, status.st_mtim), status.st_size, source));
+    add_node(entry, status, status.st_size, hash.finish());
+    return {};
+  }
+
+  Result<> add_git_file(const SurveyEntry& entry, int file, const Status& status) {
+    const bool is_index = entry.role == GitRole::index;
+    auto original = read_to_end(file, is_index ? max_git_index_bytes : max_git_config_bytes);
+    if (!original) return in_context(entry.path, original.error());
+    const std::string content = git_.rewrite(entry, *std::move(original));
+    add_node(entry, status, content.size(), sha256(content));
+    if (is_index) manifest_.nodes.back().second.staged_digest = staged_digest(content);
+    return writer_.add_file(entry.path, attributes_of(status.st_mode, status.st_mtim), content);
+  }
+
+  void add_node(const SurveyEntry& entry, const Status& status, std::uint64_t size, std::string hash) {
+    manifest_.nodes.emplace_back(entry.path, Node{Kind::file, safe_mode(Kind::file, status.st_mode),
+                                                  status.st_mtim, size, std::move(hash)});
+  }
+
+  // The host need not have it, so it is on the disk but not among the manifest's nodes.
+  Result<> add_mount_point(const MountPoint& point) {
+    for (auto above = folder_of(point.path); !above.empty(); above = folder_of(above)) {
+      const auto* node = writer_.tree().find(above);
+      if (node != nullptr && !node->is_directory()) {
+        return fail("{} must be a folder, to hold the mount at {}", above, mount_.guest_path(point.path));
+      }
+    }
+    manifest_.withheld[point.path] = {Reason::mount_point};
+    return point.is_file ? writer_.add_file(point.path, {}, "") : writer_.add_directory(point.path, {});
+  }
+
+  Result<> withhold(const SurveyEntry& entry, Reason reason) {
+    manifest_.withheld[entry.path] = {reason};
+    return {};
+  }
+
+  const Mount& mount_;
+  int root_;
+  rootfs::ErofsWriter writer_;
+  Manifest manifest_;
+  GitView git_;
+  std::map<std::pair<dev_t, ino_t>, std::size_t> linked_;  // → the first name's place in the nodes
+  std::string start_;
+};
+
+}  // namespace
+
+Result<Manifest> pack_mount(const Mount& mount, int root, const Survey& survey, const GitContext& git,
+                            int disk) {
+  return Packer(mount, root, git, disk).run(survey);
+}
+
+}  // namespace mayfly::workspace

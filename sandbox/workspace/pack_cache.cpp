@@ -1,0 +1,152 @@
+#include "sandbox/workspace/pack_cache.h"
+
+#include <algorithm>
+#include <thread>
+
+#include "base/files.h"
+#include "base/random.h"
+#include "base/sha256.h"
+#include "base/store.h"
+#include "base/text.h"
+#include "base/version.h"
+#include "sandbox/workspace/pack.h"
+#include "sandbox/workspace/paths.h"
+
+namespace mayfly::workspace {
+namespace {
+
+// Raise it with any change to what a disk or a manifest holds for the same files.
+constexpr int pack_format = 1;
+
+constexpr int max_attempts = 4;
+constexpr auto longest_wait = std::chrono::milliseconds(25);
+
+std::string cache_folder(const Home& home) { return home.cache + "/mounts"; }
+
+class KeyHash {
+ public:
+  KeyHash& operator<<(std::string_view text) {
+    hash_.update(fmt::format("{}:{}", text.size(), text));
+    return *this;
+  }
+  std::string finish() { return hash_.finish().substr(0, 32); }
+
+ private:
+  Sha256 hash_;
+};
+
+// Names the mount, as it is asked for. Entries that share this are versions of one another.
+std::string mount_key(const Mount& mount, const WorkspaceSpec& spec, const Survey& survey,
+                      const GitContext& git) {
+  KeyHash key;
+  key << fmt::format("{} {} {}", pack_format, MAYFLY_VERSION, mount.included) << mount.host << mount.guest;
+  for (const auto& glob : spec.exclude) key << "exclude" << glob;
+  for (const auto& glob : spec.include) key << "include" << glob;
+  for (const auto& point : mount.nested) key << (point.is_file ? "file" : "folder") << point.path;
+  if (!survey.has_git) return key.finish();
+  key << git.caller.name << git.caller.email << git.caller.hooks_path;
+  for (const Mount& other : git.mounts) key << "mount" << other.host << other.guest;
+  for (const auto& [git_dir, paths] : git.missing) {
+    if (!is_within(git_dir, mount.host)) continue;
+    for (const auto& path : paths) key << "missing" << git_dir << path;
+  }
+  return key.finish();
+}
+
+class PackCache {
+ public:
+  PackCache(const WorkspaceSpec& spec, const Home& home)
+      : spec_(spec), folder_(cache_folder(home)), store_(folder_, default_workspace_cache_bytes) {}
+
+  Result<> fill(PackedMount& packed, GitContext& git) const {
+    for (int attempt = 1;; ++attempt) {
+      auto filled = try_to_fill(packed, git);
+      if (filled || filled.error().code != EAGAIN || attempt == max_attempts) return filled;
+    }
+  }
+
+ private:
+  Result<> try_to_fill(PackedMount& packed, GitContext& git) const {
+    const Mount& mount = packed.mount;
+    const Survey survey = TRY(survey_mount(mount, packed.root.get(), packed.filter));
+    packed.has_git = survey.has_git;
+    git.caller = survey.has_git && mount.writable ? git_caller(mount.root()) : GitCaller();
+    const std::string family = mount_key(mount, spec_, survey, git) + "-";
+
+    // Content that is read before its times have settled may not be what those times come to stand for.
+    const bool reusable = survey.settled_at <= std::chrono::system_clock::now() + longest_wait;
+    const std::string key = family + (reusable ? survey.digest.substr(0, 32) : random_hex(16));
+    std::optional<Manifest> built;
+    const Fd entry = TRY(store_.find_or_build(key, [&](const std::string& folder) -> Result<> {
+      drop_versions(family);
+      if (reusable) std::this_thread::sleep_until(survey.settled_at);
+      const Fd disk = TRY(open_file(folder + "/disk", O_RDWR | O_CREAT | O_EXCL, 0644));
+      built = TRY(pack_mount(mount, packed.root.get(), survey, git, disk.get()));
+      return write_file(folder + "/manifest", encode_manifest(*built));
+    }));
+    auto loaded = load(entry.get(), std::move(built), packed);
+    if (!loaded || !reusable) store_.drop(key);
+    // Another process dropped the entry as we opened it, or it is damaged.
+    if (!loaded) loaded.error().code = EAGAIN;
+    return loaded;
+  }
+
+  static Result<> load(int entry, std::optional<Manifest> built, PackedMount& packed) {
+    packed.disk = TRY(open_at(entry, "disk", O_RDONLY));
+    packed.manifest =
+        built ? *std::move(built) : TRY(decode_manifest(TRY(read_beneath(entry, "manifest", 2 * GiB))));
+    return {};
+  }
+
+  // A source never returns to an earlier state, so its old disks would only push others out.
+  void drop_versions(const std::string& family) const {
+    for (const auto& key : list_directory(folder_).value_or(std::vector<std::string>())) {
+      if (key.starts_with(family)) store_.drop(key);
+    }
+  }
+
+  const WorkspaceSpec& spec_;
+  std::string folder_;
+  Store store_;
+};
+
+Result<> check_single_file(const PackedMount& packed) {
+  if (!packed.mount.single_file || !packed.manifest.nodes.empty()) return {};
+  const auto& withheld = packed.manifest.withheld;
+  if (withheld.empty() || withheld.begin()->second.reason != Reason::credential)
+    return fail("cannot read it");
+  return with_hint(fail("it is a private key"), fmt::format("pass --include {} if the task should have it",
+                                                            shell_quote(withheld.begin()->first)));
+}
+
+}  // namespace
+
+Result<std::vector<PackedMount>> pack_mounts(const std::vector<Mount>& mounts, const WorkspaceSpec& spec,
+                                             const Home& home) {
+  std::vector<PackedMount> all;
+  for (const Mount& mount : mounts) {
+    const int access = mount.single_file ? O_PATH : O_RDONLY;
+    all.push_back({mount, Filter(mount, spec.exclude, spec.include),
+                   TRY(open_file(mount.root(), access | O_DIRECTORY))});
+  }
+  // An index must know what its work tree lacks, so a checkout goes before the mount with its repository.
+  std::vector<PackedMount*> order;
+  for (PackedMount& packed : all) {
+    order.insert(linked_repository(packed.mount.host) ? order.begin() : order.end(), &packed);
+  }
+  const PackCache cache(spec, home);
+  GitContext git{mounts};
+  for (PackedMount* packed : order) {
+    auto filled = cache.fill(*packed, git);
+    if (filled) filled = check_single_file(*packed);
+    if (!filled) return in_context("cannot mount " + packed->mount.host, filled.error());
+    add_missing_files(packed->manifest, git.missing);
+  }
+  return all;
+}
+
+std::uint64_t trim_packed_mounts(const Home& home, std::uint64_t max_bytes) {
+  return Store(cache_folder(home), max_bytes).trim();
+}
+
+}  // namespace mayfly::workspace

@@ -1,0 +1,25 @@
+// Packed mounts, kept for as long as their sources stay the same.
+#pragma once
+
+#include "sandbox/workspace/filter.h"
+#include "sandbox/workspace/manifest.h"
+#include "sandbox/workspace/mounts.h"
+
+namespace mayfly::workspace {
+
+struct PackedMount {
+  Mount mount;
+  Filter filter;
+  Fd root;  // the mount's root() on the host
+  Fd disk;
+  Manifest manifest;
+  bool has_git = false;
+};
+
+// In the order given.
+Result<std::vector<PackedMount>> pack_mounts(const std::vector<Mount>& mounts, const WorkspaceSpec& spec,
+                                             const Home& home);
+
+std::uint64_t trim_packed_mounts(const Home& home, std::uint64_t max_bytes);
+
+}  // namespace mayfly::workspace

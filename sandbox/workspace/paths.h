@@ -1,0 +1,44 @@
+// Paths inside a mount, and opening them without ever leaving it.
+#pragma once
+
+#include <sys/stat.h>
+
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "base/fd.h"
+
+namespace mayfly::workspace {
+
+using Status = struct stat;
+
+// A relative path has no empty, "." or ".." component, and the mount's root is "".
+std::string_view folder_of(std::string_view path);
+std::string_view name_of(std::string_view path);
+std::string join_path(std::string_view folder, std::string_view path);
+
+// What follows `folder` in `path`, if `path` is that folder or lies under it.
+std::optional<std::string_view> path_under(std::string_view path, std::string_view folder);
+
+// The normal absolute path that `path` names from the absolute `folder`, going by the text alone.
+std::string resolve_text(std::string_view folder, std::string_view path);
+
+// The same, but with the host's symlinks resolved as far as the path exists.
+std::string resolve_on_host(std::string_view folder, std::string_view path);
+
+// These follow no symlink, in any component.
+Result<Fd> open_beneath(int root, std::string_view path, int flags);
+Result<Fd> open_parent(int root, std::string_view path);
+Result<Status> status_beneath(int root, std::string_view path);
+Result<std::string> link_beneath(int root, std::string_view path);
+Result<std::string> read_beneath(int root, std::string_view path, std::size_t limit);
+
+// Whether another machine keeps the files, so that its clock stamps them and locks may not reach it.
+bool is_remote(int fd);
+
+// Removes the folders in `folder` whose names start with `prefix` and whose owners died.
+// Returns the bytes freed.
+std::uint64_t sweep_abandoned(const std::string& folder, std::string_view prefix);
+
+}  // namespace mayfly::workspace

@@ -1,0 +1,62 @@
+#include "sandbox/workspace/placer.h"
+
+#include <sys/sendfile.h>
+#include <unistd.h>
+
+#include <array>
+
+namespace mayfly::workspace {
+namespace {
+
+Result<> copy_file(int from, Fd to) {
+  while (TRY(check(TEMP_FAILURE_RETRY(::sendfile(to.get(), from, nullptr, GiB)), "cannot write")) > 0)
+    continue;
+  TRY(check(::close(to.release()), "cannot write"));
+  return {};
+}
+
+}  // namespace
+
+Result<> set_time(int folder, const std::string& name, timespec mtime) {
+  const std::array<timespec, 2> times = {timespec{.tv_nsec = UTIME_OMIT}, mtime};
+  TRY(check(::utimensat(folder, name.c_str(), times.data(), AT_SYMLINK_NOFOLLOW), "cannot set the time"));
+  return {};
+}
+
+Result<> Placer::place(const Change& change, const std::string& path) {
+  const Fd folder = TRY(open_parent(root_, path));
+  const std::string name(name_of(path));
+  const Node& node = *change.after;
+  if (node.kind == Kind::symlink) {
+    TRY(check(::symlinkat(node.target.c_str(), folder.get(), name.c_str()), "cannot create the symlink"));
+    // Not every filesystem keeps a symlink's time.
+    (void)set_time(folder.get(), name, node.mtime);
+    return {};
+  }
+  TRY(place_content(change, path, folder.get(), name));
+  // Nor does every one keep modes: FAT refuses to.
+  if (::fchmodat(folder.get(), name.c_str(), node.mode, 0) != 0 && errno != EPERM && errno != EOPNOTSUPP) {
+    return fail_errno("cannot set the mode");
+  }
+  return set_time(folder.get(), name, node.mtime);
+}
+
+Result<> Placer::place_content(const Change& change, const std::string& path, int folder,
+                               const std::string& name) {
+  if (::linkat(staging_, change.content.c_str(), folder, name.c_str(), 0) == 0) return {};
+  const auto [first, is_first] = copies_.try_emplace(change.content, path);
+  if (!is_first) {
+    // Copying again would let a guest multiply its data past the disk limit.
+    const Fd first_folder = TRY(open_parent(root_, first->second));
+    TRY(check(
+        ::linkat(first_folder.get(), std::string(name_of(first->second)).c_str(), folder, name.c_str(), 0),
+        "cannot create the hard link"));
+    return {};
+  }
+  const Fd from = TRY(open_at(staging_, change.content, O_RDONLY));
+  auto copied = copy_file(from.get(), TRY(open_at(folder, name, O_WRONLY | O_CREAT | O_EXCL)));
+  if (!copied) ::unlinkat(folder, name.c_str(), 0);
+  return copied;
+}
+
+}  // namespace mayfly::workspace

@@ -1,0 +1,145 @@
+#include "sandbox/workspace/records.h"
+
+#include <algorithm>
+#include <array>
+
+#include "base/text.h"
+
+namespace mayfly::workspace {
+namespace {
+
+// Builds records of one event by hand, since a mount may need a million.
+class Records {
+ public:
+  Records(BoundaryLog& log, std::string_view event) : log_(log), event_(event) {}
+  Records(const Records&) = delete;
+  Records& operator=(const Records&) = delete;
+  ~Records() { flush(); }
+
+  Records& start(std::string_view path) {
+    if (lines_.size() >= 64 * KiB) flush();
+    lines_ += lines_.empty() ? "{\"path\":" : "}\n{\"path\":";
+    quote(path);
+    // JSON cannot hold every name that a filesystem can.
+    return is_utf8(path) ? *this : text("path_hex", to_hex(path));
+  }
+
+  // Omits an empty one.
+  Records& text(std::string_view key, std::string_view value) {
+    if (value.empty()) return *this;
+    lines_.append(",\"").append(key).append("\":");
+    quote(value);
+    return *this;
+  }
+
+  Records& kind(Kind kind) {
+    static constexpr std::array<std::string_view, 4> names = {"directory", "", "symlink", "special"};
+    return text("type", names.at(static_cast<std::size_t>(kind)));
+  }
+
+  Records& content(const Node& node) {
+    kind(node.kind).text("target", node.target);
+    if (!node.sha256.empty()) lines_.append(",\"size\":").append(std::to_string(node.size));
+    return text("sha256", node.sha256);
+  }
+
+  Records& change(const Change& change) {
+    if (!change.after) return text("change", "deleted").kind(change.before->kind);
+    return text("change", change.before ? "modified" : "added").content(*change.after);
+  }
+
+ private:
+  void quote(std::string_view value) {
+    const auto is_plain = [](char c) { return c >= ' ' && c <= '~' && c != '"' && c != '\\'; };
+    if (std::all_of(value.begin(), value.end(), is_plain)) {
+      lines_.append("\"").append(value).append("\"");
+    } else {
+      lines_ += quote_json(value);
+    }
+  }
+
+  void flush() {
+    if (!lines_.empty()) log_.record_lines(event_, lines_.append("}\n"));
+    lines_.clear();
+  }
+
+  BoundaryLog& log_;
+  std::string_view event_;
+  std::string lines_;
+};
+
+using PathsByReason = std::map<Reason, std::vector<std::string>>;
+
+std::vector<std::string> summarize(const PathsByReason& withheld, std::string_view from) {
+  std::vector<std::string> notes;
+  for (const auto& [reason, paths] : withheld) {
+    const ReasonText text = describe(reason);
+    if (text.phrase.empty()) continue;
+    notes.push_back(fmt::format("withheld {} from the {}: {}{}", text.phrase, from, name_some(paths),
+                                text.can_include ? " (--include lets one through)" : ""));
+  }
+  return notes;
+}
+
+// A folder that comes or goes with entries in it is told of by their records.
+bool is_implied(const Changes& changes, const std::string& path, const Change& change) {
+  if (change.incidental) return true;
+  if ((change.before && change.after) || !(change.after ? change.after : change.before)->is_directory()) {
+    return false;
+  }
+  const auto next = changes.lower_bound(path + "/");
+  return next != changes.end() && next->first.starts_with(path + "/") && !next->second.held_with_folder;
+}
+
+}  // namespace
+
+std::string name_some(const std::vector<std::string>& paths) {
+  const std::size_t named = std::min<std::size_t>(paths.size(), 4);
+  const std::string names = join(std::span(paths).first(named), ", ");
+  return named == paths.size() ? names : fmt::format("{} and {} more", names, paths.size() - named);
+}
+
+void log_packed(BoundaryLog& log, const Mount& mount, const Manifest& manifest) {
+  Records withheld(log, "file_withheld");
+  Records entered(log, "file_in");
+  for (const auto& [path, node] : manifest.nodes) {
+    if (!node.is_directory()) entered.start(mount.guest_path(path)).content(node);
+  }
+  for (const auto& [path, why] : manifest.withheld) {
+    if (why.reason == Reason::mount_point) continue;
+    withheld.start(mount.guest_path(path)).text("direction", "in").text("reason", describe(why.reason).name);
+  }
+}
+
+std::vector<std::string> summarize_packed(const Mount& mount, const Manifest& manifest) {
+  PathsByReason withheld;
+  for (const auto& [path, why] : manifest.withheld) {
+    if (why.reason != Reason::excluded) withheld[why.reason].push_back(mount.guest_path(path));
+  }
+  return summarize(withheld, "task");
+}
+
+std::vector<std::string> OutputRecorder::record(BoundaryLog& log, const Mount& mount, const Changes& changes,
+                                                const Places& places) {
+  Records withheld(log, "file_withheld");
+  Records left(log, "file_out");
+  PathsByReason summary;
+  for (const auto& [path, change] : changes) {
+    if (change.held_with_folder || change.held == Reason::mount_point || is_implied(changes, path, change))
+      continue;
+    const std::string in_guest = mount.guest_path(path);
+    if (change.goes_ahead()) left.start(in_guest).change(change).text("kept_in", places.review);
+    const Reason reason = change.goes_ahead() && change.made_plain ? Reason::git_config : change.held;
+    if (reason == Reason::none) continue;
+    const std::string version = change.after ? change.after->sha256 : "deleted";
+    if (!told_.insert(fmt::format("{} {} {}", describe(reason).name, version, path)).second) continue;
+    withheld.start(in_guest).text("direction", "out").text("reason", describe(reason).name);
+    if (!change.goes_ahead()) withheld.change(change);
+    if (reason == Reason::conflict || reason == Reason::lost) withheld.text("kept_in", places.kept);
+    // `git init` makes a dozen of these, and git never runs them.
+    if (reason != Reason::git_hook || !path.ends_with(".sample")) summary[reason].push_back(in_guest);
+  }
+  return summarize(summary, "host");
+}
+
+}  // namespace mayfly::workspace

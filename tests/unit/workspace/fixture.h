@@ -1,0 +1,57 @@
+// A host folder, its workspace, and a stand-in for the guest: the disks unpacked into plain folders.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "sandbox/workspace/workspace.h"
+#include "tests/unit/checks.h"
+
+namespace mayfly {
+
+using Lines = std::vector<std::string>;
+
+class Fixture {
+ public:
+  // Mounts an empty folder, `source`, writable at /work.
+  Fixture();
+
+  // Each runs a script with `sh -e` and returns its output: in `source`, or in what the guest sees of a disk.
+  std::string host(const std::string& script) const;
+  std::string guest(const std::string& script, std::size_t disk = 0) const;
+
+  Result<> try_start();
+  void start() { must(try_start()); }
+
+  // Runs the real scanner on the stand-in.
+  WritebackReport write_back();
+  WritebackReport write_back_stream(const std::string& stream, Deadline deadline = no_deadline);
+
+  // For each record of this event since start(), its path and these fields, with spaces between; sorted.
+  Lines logged(const std::string& event, const Lines& fields = {}) const;
+
+  // Every entry under a folder, with its type, mode and content.
+  std::string listing(const std::string& path) const;
+
+  TempFolder folder;
+  std::string source = folder / "source";
+  std::string kept = folder / "home/kept/box";
+  Home home{folder / "home", folder / "home/cache", folder / "home/run"};
+  WorkspaceSpec spec;
+  std::unique_ptr<Workspace> workspace;
+
+ private:
+  std::string layer(const std::string& name, std::size_t disk) const;
+
+  std::unique_ptr<BoundaryLog> log_;
+};
+
+bool mentions(const Lines& notes, std::string_view words);
+
+}  // namespace mayfly
+
+template <>
+struct doctest::StringMaker<mayfly::Lines> {
+  static String convert(const mayfly::Lines& lines);
+};

@@ -1,0 +1,150 @@
+// Streams that no honest agent sends.
+#include <random>
+
+#include "agent/change_stream.h"
+#include "sandbox/workspace/staging.h"
+#include "tests/unit/workspace/fixture.h"
+
+namespace mayfly {
+namespace {
+
+using agent::ChangeKind;
+
+template <typename T>
+std::string bytes_of(const T& value) {
+  return {reinterpret_cast<const char*>(&value), sizeof value};
+}
+
+std::string record(ChangeKind kind, const std::string& path, const std::string& text = "",
+                   std::int64_t nanoseconds = 0) {
+  return bytes_of(agent::ChangeHeader{kind, 0755, static_cast<std::uint16_t>(path.size()),
+                                      static_cast<std::uint16_t>(text.size()), 1, nanoseconds}) +
+         path + text;
+}
+
+std::string file(const std::string& path, const std::string& content = "guest") {
+  return record(ChangeKind::file, path) + bytes_of(static_cast<std::uint32_t>(content.size())) + content +
+         bytes_of(std::uint32_t{0});
+}
+
+std::string stream(const std::string& records) {
+  return std::string(agent::change_stream_magic) + records + record(ChangeKind::end, "");
+}
+
+struct Victim : Fixture {
+  Victim() {
+    host("mkdir ../outside; echo old | tee first ../outside/f; ln -s ../outside link");
+    spec.max_bytes = MiB;
+    start();
+  }
+  std::string everything() const { return listing(source) + listing(folder / "outside"); }
+};
+
+TEST_CASE("a malformed stream changes nothing, not even what came before the fault") {
+  Victim f;
+  const std::string before = f.everything();
+  std::string deep;
+  std::string too_deep;
+  for (std::size_t i = 0; i <= agent::max_change_depth; ++i) {
+    too_deep += record(ChangeKind::directory, deep += i == 0 ? "d" : "/d");
+  }
+  const std::vector<std::pair<std::string, std::string>> faults = {
+      {file("../outside/f"), "not plain and relative"},
+      {file(f.folder / "outside/f"), "not plain and relative"},
+      {record(ChangeKind::directory, "d") + file("d/../../outside/f"), "not plain and relative"},
+      {file(std::string("a\0b", 3)), "not plain and relative"},
+      {file(std::string(256, 'n')), "not plain and relative"},
+      {record(ChangeKind::removed, ""), "not plain and relative"},
+      {record(ChangeKind::removed, "."), "not plain and relative"},
+      {too_deep, "not plain and relative"},
+      {file("link/f"), "not in a folder"},
+      {record(ChangeKind::removed, "link/f"), "not in a folder"},
+      {record(ChangeKind::symlink, "s", ".") + file("s/f"), "not in a folder"},
+      {record(ChangeKind::directory, "d") + record(ChangeKind::symlink, "d", "."), "twice"},
+      {record(ChangeKind::hard_link, "h", "../outside/f"), "hard link to no file"},
+      {record(ChangeKind::symlink, "s", ""), "impossible symlink"},
+      {record(ChangeKind::directory, "d", "", (1 << 30) - 1), "impossible time"},
+      {record(static_cast<ChangeKind>(99), "x"), "unknown kind"},
+      {file("big", std::string(MiB, 'x')), "disk limit"},
+      {record(ChangeKind::file, "huge") + bytes_of(std::uint32_t{1} << 31), "disk limit"},
+      {record(ChangeKind::failed, "", "its disk broke"), "its disk broke"},
+  };
+  for (const auto& [records, words] : faults) {
+    const auto report = f.write_back_stream(stream(file("first") + records));
+    CHECK(report.outcome == Writeback::lost);
+    CHECK(mentions(report.notes, words));
+  }
+  CHECK(mentions(f.write_back_stream("mayfly changes 2").notes, "unknown format"));
+  CHECK(mentions(f.write_back_stream(stream(file("first")), Clock::now()).notes, "timed out"));
+  CHECK(f.everything() == before);
+  CHECK(f.logged("file_out").empty());
+  CHECK(must(read_file(f.kept + "/work/first")) == "guest");
+}
+
+TEST_CASE("a stream that is cut anywhere changes nothing") {
+  Victim f;
+  const std::string before = f.everything();
+  const std::string whole = stream(file("first") + record(ChangeKind::removed, "link"));
+  for (std::size_t size = 0; size < whole.size(); ++size) {
+    CHECK(f.write_back_stream(whole.substr(0, size)).outcome == Writeback::lost);
+  }
+  CHECK(f.everything() == before);
+  CHECK(f.write_back_stream(whole).outcome == Writeback::complete);
+  CHECK(f.host("ls; cat first") == "first\nguest");
+}
+
+TEST_CASE("a symlink that is claimed to be a folder is replaced, not followed") {
+  Victim f;
+  CHECK(f.write_back_stream(stream(record(ChangeKind::directory, "link") + file("link/f"))).outcome ==
+        Writeback::complete);
+  CHECK(f.host("cat ../outside/f link/f") == "old\nguest");
+}
+
+TEST_CASE("entries count against the limits, however small") {
+  Victim f;
+  std::string many;
+  for (int i = 0; i < 300; ++i) many += file(std::to_string(i));
+  CHECK(mentions(f.write_back_stream(stream(many)).notes, "disk limit"));
+
+  must(write_file(f.folder / "stream", stream(many)));
+  const auto staging = must(workspace::Staging::create(f.home, "box"));
+  workspace::Allowance allowance{.max_bytes = GiB, .max_entries = 10};
+  const Fd input = must(open_file(f.folder / "stream", O_RDONLY));
+  const auto received = workspace::receive_changes(input.get(), no_deadline, {}, *staging, allowance);
+  CHECK(fails_with(received.status, "over 10 entries"));
+  CHECK(received.present.size() == 10);
+}
+
+TEST_CASE("no well-formed stream reaches outside the mount or plants git's files") {
+  Victim f;
+  const std::string outside = f.listing(f.folder / "outside");
+  std::mt19937 random(3);
+  const auto pick = [&](const Lines& words) { return words[random() % words.size()]; };
+  const std::function<std::string(const std::string&, int)> tree = [&](const std::string& prefix, int depth) {
+    std::string records;
+    for (const char* name : {"link", "f", ".git", "hooks", "commondir"}) {
+      const std::string path = prefix + name;
+      switch (random() % 6) {
+        case 0: records += file(path); break;
+        case 1: records += record(ChangeKind::removed, path); break;
+        case 2:
+          records += record(ChangeKind::symlink, path,
+                            pick({".", "..", "../..", "link", "f/..", "../outside", "../link"}));
+          break;
+        case 3: break;
+        default:
+          records += record(ChangeKind::directory, path) + (depth < 2 ? tree(path + "/", depth + 1) : "");
+      }
+    }
+    return records;
+  };
+  for (int round = 0; round < 60; ++round) {
+    CHECK(f.write_back_stream(stream(tree("", 0))).outcome != Writeback::lost);
+    CHECK(f.host(R"(find . ! -type d \( -path '*/.git/hooks*' -o -name .git -o -name commondir \))").empty());
+    CHECK(f.host("find . -type l ! -path ./link -exec realpath -mq {} + | grep -v ^$PWD || true").empty());
+  }
+  CHECK(f.listing(f.folder / "outside") == outside);
+}
+
+}  // namespace
+}  // namespace mayfly
