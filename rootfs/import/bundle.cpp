@@ -27,6 +27,10 @@ Result<Bundle> Bundle::of_tar(const Blob& tar) {
   std::size_t count = 0;
   while (const auto entry = TRY(reader.next())) {
     if (++count > max_members) {
+      const auto blob = members.lower_bound("blobs/sha256/");
+      if (blob != members.end() && blob->first.starts_with("blobs/sha256/")) {
+        return fail("the archive has more than {} files", max_members);
+      }
       members.clear();
       break;
     }

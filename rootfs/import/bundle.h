@@ -22,7 +22,7 @@ class Bundle {
  public:
   static Bundle of_folder(Fd folder);
 
-  // A tar with more members than an image archive would have is taken for an empty bundle.
+  // A root tar may have more members than an image archive would; it then gives an empty bundle.
   static Result<Bundle> of_tar(const Blob& tar);
 
   // Only regular files, and no symlink leads out of the bundle.

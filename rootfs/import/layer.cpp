@@ -114,7 +114,10 @@ Result<std::string> resolve_parents(const FileTree& tree, std::string_view path)
 
 Result<> apply_layer(TarReader& tar, ErofsWriter& writer, Budget& budget) {
   writer.tree().next_layer();
+  std::size_t count = 0;
   while (const auto entry = TRY(tar.next())) {
+    // The tree counts what is added, but not whiteouts.
+    if (++count > max_entries) return fail("the tar has more than {} entries", max_entries);
     if (auto applied = apply_entry(*entry, tar, writer, budget); !applied) {
       return in_context(entry->path.substr(0, 200), applied.error());
     }

@@ -60,7 +60,10 @@ Result<> fetch(const std::string& ref, const Draft& draft, const ImageOptions& o
 
 bool is_loopback_registry(std::string_view ref) {
   if (ref.find('/') == std::string::npos) return false;
-  const std::string host(ref.substr(0, ref.find_first_of(":/")));
+  const auto parts = split(ref.substr(0, ref.find('/')), ':');
+  if (parts.empty() || parts.size() > 2 || (parts.size() == 2 && !parse_number<std::uint16_t>(parts[1])))
+    return false;
+  const std::string host(parts[0]);
   in_addr address{};
   return host == "localhost" ||
          (::inet_pton(AF_INET, host.c_str(), &address) == 1 && ntohl(address.s_addr) >> 24 == IN_LOOPBACKNET);
