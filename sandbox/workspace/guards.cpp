@@ -8,12 +8,10 @@
 #include "sandbox/workspace/git_config.h"
 #include "sandbox/workspace/git_guard.h"
 #include "sandbox/workspace/git_index.h"
+#include "sandbox/workspace/link_guard.h"
 
 namespace mayfly::workspace {
 namespace {
-
-// The components that following one symlink may take, those of further symlinks included.
-constexpr int max_link_steps = 256;
 
 // Far more than a new repository's config or a rebase's plan needs.
 constexpr std::size_t max_guest_text_bytes = 256 * KiB;
@@ -32,7 +30,8 @@ class Guard {
       : in_(inputs),
         root_(inputs.packed.root.get()),
         staging_(staging),
-        git_(inputs.packed.mount, root_, inputs.baseline, inputs.received) {
+        git_(inputs.packed.mount, root_, inputs.baseline, inputs.received),
+        links_(inputs.packed, inputs.baseline, inputs.received) {
     const std::string root = inputs.packed.mount.root();
     for (const auto& [host_path, reason] : inputs.trusted_by_git) {
       if (const auto path = path_under(host_path, root)) trusted_.emplace(*path, reason);
@@ -43,6 +42,10 @@ class Guard {
     Result<> status;
     for (auto it = changes.begin(); it != changes.end();) {
       auto& [path, change] = *it;
+      if (!retarget(path, change)) {
+        it = changes.erase(it);
+        continue;
+      }
       change.git_dir = git_.outermost(path);
       const auto folder = changes.find(folder_of(path));
       // What is in a folder cannot arrive without the folder.
@@ -61,14 +64,19 @@ class Guard {
   }
 
  private:
+  // Returns whether there is still a change.
+  bool retarget(const std::string& path, Change& change) const {
+    if (!change.after || change.after->kind != Kind::symlink) return true;
+    change.after = symlink_node(links_.host_target(path, change.after->target), change.after->mtime);
+    return !change.before || !change.before->same(*change.after);
+  }
+
   Reason judge(const std::string& path, const Change& change) {
     if (const Reason reason = judge_name(path, change); reason != Reason::none) return reason;
     if (change.after && change.after->kind == Kind::special) return Reason::special_file;
     if (change.after && change.after->kind == Kind::symlink) {
-      int steps = 0;
-      const auto end = follow(std::string(folder_of(path)), change.after->target, steps);
-      if (!end) return Reason::symlink_outside;
-      if (*end == withheld_marker) return Reason::withheld_in;
+      if (const Reason reason = links_.judge(path, change.after->target); reason != Reason::none)
+        return reason;
     }
     for (const GitRuling& ruling : {git_.judge(path, change), judge_trusted(path, change)}) {
       if (ruling.reason != Reason::none && !included(path, ruling.guarded)) return ruling.reason;
@@ -120,50 +128,6 @@ class Guard {
     return false;
   }
 
-  static constexpr std::string_view withheld_marker = "/";
-
-  // Where the target leads once the changes are in; nothing if that may be outside the mount. A ".."
-  // after a name counts as outside, since a later run could make that name a symlink.
-  std::optional<std::string> follow(std::string at, std::string_view target, int& steps) const {
-    if (target.starts_with('/')) return std::nullopt;
-    bool descended = false;
-    for (const auto name : split(target, '/')) {
-      if (++steps > max_link_steps) return std::nullopt;
-      if (name.empty() || name == ".") continue;
-      if (name == "..") {
-        if (descended || at.empty()) return std::nullopt;
-        at.resize(folder_of(at).size());
-        continue;
-      }
-      descended = true;
-      std::string next = join_path(at, name);
-      if (was_withheld(next)) return std::string(withheld_marker);
-      if (const auto link = link_at(next)) {
-        auto end = follow(at, *link, steps);
-        if (!end || *end == withheld_marker) return end;
-        next = *std::move(end);
-      }
-      at = std::move(next);
-    }
-    return at;
-  }
-
-  bool was_withheld(std::string_view path) const {
-    const auto found = in_.packed.manifest.withheld.find(path);
-    if (found == in_.packed.manifest.withheld.end()) return false;
-    return found->second.reason == Reason::credential || found->second.reason == Reason::mayfly_state;
-  }
-
-  std::optional<std::string> link_at(const std::string& path) const {
-    if (const auto sent = in_.received.present.find(path); sent != in_.received.present.end()) {
-      const Node& node = sent->second.node;
-      if (node.kind == Kind::symlink) return node.target;
-      if (in_.baseline.find(path) != nullptr) return std::nullopt;
-    }
-    auto target = link_beneath(root_, path);
-    return target ? std::optional(*std::move(target)) : std::nullopt;
-  }
-
   // Returns whether there is still a change.
   Result<bool> restage(const std::string& path, Change& change) {
     if (change.content.empty() || change.held_with_folder || !git_.is_git_dir(folder_of(path))) return true;
@@ -208,6 +172,7 @@ class Guard {
   int root_;
   Staging& staging_;
   GitGuard git_;
+  LinkGuard links_;
   std::map<std::string, Reason> trusted_;
 };
 

@@ -11,6 +11,7 @@ workspace = declare_dependency(
     'git_layout.cpp',
     'git_view.cpp',
     'guards.cpp',
+    'link_guard.cpp',
     'manifest.cpp',
     'mounts.cpp',
     'pack.cpp',

@@ -132,6 +132,20 @@ TEST_CASE("setuid bits, special files and symlinks that lead out do not come bac
               "/work/peek withheld_in", "/work/trick symlink_outside", "/work/via-old symlink_outside"});
 }
 
+TEST_CASE("a symlink to a guest path in the mount leads to the same file on the host") {
+  Fixture f;
+  f.start();
+  f.guest(
+      "mkdir -p a/b; ln -s /work/a/f a/b/near; ln -s /work a/top; ln -s /work/a/b a/b/here; ln -s a/top/a "
+      "chain;"
+      "ln -s /work/../etc up; ln -s /work//etc double; ln -s /workshop beside");
+  f.write_back();
+  CHECK(f.host("readlink a/b/near a/top a/b/here chain; ls") == "../f\n..\n.\na/top/a\na\nchain\n");
+  const Lines logged = f.logged("file_out");
+  CHECK(f.write_back().outcome == Writeback::complete);
+  CHECK(f.logged("file_out") == logged);
+}
+
 TEST_CASE("what was withheld on the way in is never overwritten or removed") {
   Fixture f;
   f.host(
