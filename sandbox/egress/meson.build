@@ -1,0 +1,3 @@
+egress = declare_dependency(
+  link_with: static_library('egress', 'checks.cpp', 'egress.cpp', dependencies: [boundary_log, proxy_settings]),
+  dependencies: [boundary_log, proxy_settings])

@@ -1,0 +1,32 @@
+// What a caller asks of the proxy, as typed, and the link that every guest gets.
+#pragma once
+
+#include <string>
+#include <vector>
+
+namespace mayfly {
+
+struct SecretSpec {
+  std::string name;
+  std::vector<std::string> hosts;
+  std::string value;
+};
+
+struct EgressSpec {
+  std::vector<std::string> allow_hosts;
+  std::vector<std::string> allow_private;
+  std::vector<std::string> ca_files;
+  std::string upstream_proxy;
+  std::string synthetic_range;  // empty for the default
+  std::vector<SecretSpec> secrets;
+};
+
+// The same in every sandbox, so that a template's guest needs no new address. RFC 7335 sets these
+// addresses aside for links inside one machine, so no network that a guest may want has them.
+inline constexpr const char* guest_mac = "06:00:c0:00:00:02";
+inline constexpr const char* gateway_mac = "06:00:c0:00:00:01";
+inline constexpr const char* guest_address = "192.0.0.2";
+inline constexpr const char* gateway_address = "192.0.0.1";
+inline constexpr int link_prefix = 30;
+
+}  // namespace mayfly

@@ -1,0 +1,61 @@
+// A sandbox's way out: its tap, and the proxy behind it.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <thread>
+#include <vector>
+
+#include "base/locations.h"
+#include "base/process.h"
+#include "proxy/spec.h"  // SecretSpec, EgressSpec, guest_mac
+#include "sandbox/boundary_log.h"
+
+namespace mayfly {
+
+// NAME@HOST[,HOST]. The caller fills in the value.
+Result<SecretSpec> parse_secret(std::string_view text);
+
+// Pure; errors name the flag and value. Each secret needs its value, and its hosts must be allowed.
+Result<> validate(const EgressSpec& spec);
+
+// Whether one --allow-host value allows everything that another does. False if either is malformed.
+bool rule_covers(std::string_view ceiling, std::string_view asked);
+
+struct GuestNetwork {
+  std::string address;
+  int prefix = 0;
+  std::string gateway;
+  std::string nameserver;
+  // PEM roots for the guest to trust: the sandbox's own CA if it has secrets, and those of --ca-file.
+  std::string ca_certificate;
+  std::vector<std::string> environment;  // NAME=placeholder
+};
+
+class Egress {
+ public:
+  struct Summary {
+    std::vector<std::string> notes;  // for stderr: denials with the flag that allows them; why the proxy died
+    std::uint64_t denials = 0;
+    bool failed = false;
+  };
+
+  // A thread of its own writes the proxy's records to the log, which must outlive this.
+  static Result<std::unique_ptr<Egress>> start(const EgressSpec& spec, const Install& install,
+                                               BoundaryLog& log);
+
+  // IFF_TAP | IFF_NO_PI | IFF_VNET_HDR, non-blocking and up.
+  int tap() const { return tap_.get(); }
+  const GuestNetwork& guest() const { return guest_; }
+
+  // Stops the proxy once it has logged its open connections. The destructor does so too.
+  Summary finish();
+
+ private:
+  Fd tap_;
+  GuestNetwork guest_;
+};
+
+}  // namespace mayfly
