@@ -116,7 +116,7 @@ Result<int> run_jailed(const Options& options) {
 
   const uid_t uid = ::geteuid();
   const gid_t gid = ::getegid();
-  const Fd signals = TRY(hold_signals());
+  const Signals signals = TRY(hold_signals());
   const Fd null_device = TRY(open_if_named(options.daemonize ? "/dev/null" : "", O_RDWR));
   Root root = TRY(Root::create(options));
   Cgroup cgroup = TRY(Cgroup::create(options));
@@ -140,7 +140,7 @@ Result<int> run_jailed(const Options& options) {
   // If the child has failed already, its own message is the one to give.
   (void)send_all(ours.get(), {reinterpret_cast<const char*>(&identity), sizeof identity});
   TRY(child.await_exec(ours.get(), lifeline.get()));
-  if (!options.daemonize) return child.supervise(signals.get(), lifeline.get());
+  if (!options.daemonize) return child.supervise(signals, lifeline.get());
   child.keep();
   cgroup.keep();
   root.keep();

@@ -2,7 +2,6 @@
 
 #include <linux/sched.h>
 #include <poll.h>
-#include <sys/signalfd.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -42,18 +41,10 @@ bool has_plan_for(pid_t pid, int signal) {
 
 }  // namespace
 
-Result<Fd> hold_signals() {
+Result<Signals> hold_signals() {
   // If this were ignored, the kernel would discard the program's status.
   ::signal(SIGCHLD, SIG_DFL);
-  ::signal(SIGPIPE, SIG_IGN);
-  sigset_t held;
-  sigemptyset(&held);
-  for (const int number : {SIGINT, SIGTERM, SIGQUIT}) sigaddset(&held, number);
-  struct sigaction hang_up {};
-  ::sigaction(SIGHUP, nullptr, &hang_up);
-  if (hang_up.sa_handler != SIG_IGN) sigaddset(&held, SIGHUP);  // unless under nohup
-  ::sigprocmask(SIG_BLOCK, &held, nullptr);
-  return own(::signalfd(-1, &held, SFD_CLOEXEC), "cannot watch for signals");
+  return Signals::hold({SIGINT, SIGTERM, SIGQUIT, SIGHUP});
 }
 
 // Being born in the cgroup is quicker than moving there, which waits for an RCU grace period.
@@ -90,9 +81,9 @@ Result<> Child::await_exec(int channel, int lifeline) const {
   return {};
 }
 
-Result<int> Child::supervise(int signals, int lifeline) {
+Result<int> Child::supervise(const Signals& signals, int lifeline) {
   std::array watched{pollfd{.fd = pidfd_.get(), .events = POLLIN}, watch_lifeline(lifeline),
-                     pollfd{.fd = signals, .events = POLLIN}};
+                     pollfd{.fd = signals.fd(), .events = POLLIN}};
   int fatal_signal = 0;
   while (fatal_signal == 0) {
     TRY(wait_for_any(watched));
@@ -101,9 +92,9 @@ Result<int> Child::supervise(int signals, int lifeline) {
       fatal_signal = SIGKILL;
       continue;
     }
-    signalfd_siginfo received{};
-    TRY(read_exact(signals, {reinterpret_cast<char*>(&received), sizeof received}));
-    const int number = static_cast<int>(received.ssi_signo);
+    const auto received = signals.take();
+    if (!received) continue;
+    const int number = static_cast<int>(received->ssi_signo);
     if (has_plan_for(pid_, number)) {
       ::kill(pid_, number);
     } else {

@@ -3,12 +3,12 @@
 
 #include <sys/types.h>
 
-#include "base/fd.h"
+#include "base/signals.h"
 
 namespace mayfly::jailer {
 
-// Blocks the signals that are passed on, so that none cuts the clean-up short, and returns their signalfd.
-Result<Fd> hold_signals();
+// Holds the signals that are passed on, so that none cuts the clean-up short.
+Result<Signals> hold_signals();
 
 // Owns the jailed process: the destructor kills and reaps it.
 class Child {
@@ -26,7 +26,7 @@ class Child {
   Result<> await_exec(int channel, int lifeline) const;
 
   // Passes signals on until it ends or the lifeline closes, and returns its status as a shell gives it.
-  Result<int> supervise(int signals, int lifeline);
+  Result<int> supervise(const Signals& signals, int lifeline);
 
   void keep() { pid_ = 0; }
 
