@@ -11,7 +11,7 @@
 namespace mayfly::emulator {
 
 // An existing folder or file, which appears inside at the same path. Shares may nest or repeat.
-// Whatever lies in a writable share is writable.
+// The innermost share decides whether a path is writable; of one path given twice, the writable wins.
 struct Share {
   std::string path;
   bool writable;
@@ -31,5 +31,8 @@ struct Job {
 
 // Relays this process's standard streams and signals, and returns the command's status as a shell gives it.
 Result<int> run(const Job& job);
+
+// Whether QEMU and the boot files are there; if so, a few words on how a machine would start.
+Result<std::string> check_installed();
 
 }  // namespace mayfly::emulator

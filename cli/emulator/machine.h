@@ -1,0 +1,47 @@
+// The QEMU process that is the emulated host.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "base/locations.h"
+#include "base/process.h"
+#include "cli/emulator/emulator.h"
+#include "cli/emulator/link.h"
+#include "cli/emulator/order.h"
+
+namespace mayfly::emulator {
+
+inline const std::string qemu_name = "qemu-system-x86_64";
+inline const std::string own_program = "mayfly-emulator";
+inline constexpr Duration boot_patience = std::chrono::minutes(5);
+
+// Owns QEMU, which also dies with the thread that started it.
+class Machine {
+ public:
+  struct Setup {
+    const Install& install;
+    const Job& job;  // only for its CPUs, memory and network
+    const std::vector<Mount>& mounts;
+    int saved_state = -1;  // resume from this file instead of booting
+    int monitor = -1;      // a socket on which to speak QMP
+  };
+
+  static Result<Machine> start(const Setup& setup);
+
+  // Differs between two machines unless one can resume what the other saved.
+  static Result<std::string> fingerprint(const Setup& setup);
+
+  Ports take_ports() { return std::move(ports_); }
+
+  // The message, with the last lines from QEMU and the console as its hint.
+  Failure failure(std::string message) const;
+
+ private:
+  Fd log_;
+  Ports ports_;
+  Process qemu_;
+};
+
+}  // namespace mayfly::emulator
