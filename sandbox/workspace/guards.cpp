@@ -116,7 +116,7 @@ class Guard {
   bool runs_commands(std::string_view path, const Change& change) const {
     if (!change.git_dir || change.content.empty() || to_lower(name_of(path)) != "git-rebase-todo")
       return false;
-    const auto plan = read_beneath(staging_.folder(), change.content, max_guest_text_bytes);
+    const auto plan = read_staged(change, max_guest_text_bytes);
     return !plan || plans_a_command(*plan);
   }
 
@@ -137,8 +137,9 @@ class Guard {
         git_.judge(path, change).guarded != path || judge_trusted(path, change).reason != Reason::none;
     if (name_of(path) != "config" || change.held != Reason::git_config || !is_new || in_guarded_place)
       return true;
-    const auto config =
-        parse_git_config(read_beneath(staging_.folder(), change.content, max_guest_text_bytes).value_or(""));
+    const auto text = read_staged(change, max_guest_text_bytes);
+    if (!text && text.error().code == EFBIG) return true;
+    const GitConfig config = parse_git_config(TRY(text));
     const GitConfig plain = plain_git_config(config);
     change.held = Reason::none;
     change.made_plain = plain != config;
@@ -148,7 +149,7 @@ class Guard {
 
   // The marks that hid withheld files from the guest's git must not hide them from the host's.
   Result<bool> restage_index(const std::string& path, Change& change) {
-    auto index = read_beneath(staging_.folder(), change.content, max_git_index_bytes);
+    auto index = read_staged(change, max_git_index_bytes);
     if (!index) return in_context(path, index.error());
     change.after->staged_digest = staged_digest(*index);
     if (change.before && change.before->staged_digest == change.after->staged_digest) return false;
@@ -159,7 +160,16 @@ class Guard {
     return true;
   }
 
+  // Hard links cost nothing to send, so each name that is read, and perhaps rewritten, pays in full.
+  Result<std::string> read_staged(const Change& change, std::size_t limit) const {
+    if (in_.received.linked.contains(change.content))
+      TRY(staging_.allowance().count_bytes(change.after->size));
+    return read_beneath(staging_.folder(), change.content, limit);
+  }
+
   Result<> replace_content(Change& change, std::string_view content) {
+    if (content.size() > change.after->size)
+      TRY(staging_.allowance().count_bytes(content.size() - change.after->size));
     auto [name, file] = TRY(staging_.add());
     TRY(write_all(file.get(), content));
     change.content = name;

@@ -77,12 +77,11 @@ Failure malformed(std::string_view what, std::string_view path) {
 
 class Receiver {
  public:
-  Receiver(StreamReader reader, const Mount& mount, Staging& staging, Allowance& allowance,
-           Received& received)
+  Receiver(StreamReader reader, const Mount& mount, Staging& staging, Received& received)
       : reader_(std::move(reader)),
         mount_(mount),
         staging_(staging),
-        allowance_(allowance),
+        allowance_(staging.allowance()),
         received_(received) {}
 
   Result<> run() {
@@ -96,7 +95,7 @@ class Receiver {
       if (header.kind == ChangeKind::end) return {};
       if (header.kind == ChangeKind::failed)
         return fail("the guest could not send its changes: {:.1024}", text);
-      TRY(count_entry(path.size() + text.size()));
+      TRY(allowance_.count_entry(path.size() + text.size()));
       if (mount_.single_file) {
         if (path != single_file_name || header.kind != ChangeKind::file)
           return malformed("a stray entry", path);
@@ -131,15 +130,19 @@ class Receiver {
     switch (header.kind) {
       case ChangeKind::special: return Arrival{node(Kind::special)};
       case ChangeKind::file: return receive_file(node(Kind::file));
-      case ChangeKind::directory: TRY(count_bytes(block_bytes)); return Arrival{node(Kind::directory)};
+      case ChangeKind::directory:
+        TRY(allowance_.count_bytes(block_bytes));
+        return Arrival{node(Kind::directory)};
       case ChangeKind::symlink:
         if (!is_link_text(text)) return malformed("an impossible symlink", path);
-        TRY(count_bytes(text.size()));
+        TRY(allowance_.count_bytes(text.size()));
         return Arrival{symlink_node(text, mtime)};
       case ChangeKind::hard_link: {
         const auto first = received_.present.find(text);
-        if (first != received_.present.end() && first->second.node.kind == Kind::file) return first->second;
-        return malformed("a hard link to no file that it sent", path);
+        if (first == received_.present.end() || first->second.node.kind != Kind::file)
+          return malformed("a hard link to no file that it sent", path);
+        received_.linked.insert(first->second.content);
+        return first->second;
       }
       default: return malformed("an unknown kind of entry", path);
     }
@@ -150,7 +153,7 @@ class Receiver {
     Sha256 hash;
     while (std::uint32_t left = TRY(reader_.value<std::uint32_t>())) {
       if (left == agent::unreadable_chunk) return fail("the guest could not read one of its files");
-      TRY(count_bytes(left));
+      TRY(allowance_.count_bytes(left));
       node.size += left;
       while (left > 0) {
         const std::string_view bytes = TRY(reader_.some(left));
@@ -162,25 +165,9 @@ class Receiver {
     }
     // A network filesystem may report a full disk only now.
     TRY(check(::close(file.release()), "staging: cannot write"));
-    TRY(count_bytes(-node.size % block_bytes));
+    TRY(allowance_.count_bytes(-node.size % block_bytes));
     node.sha256 = hash.finish();
     return Arrival{std::move(node), name};
-  }
-
-  Result<> count_entry(std::size_t name_bytes) {
-    allowance_.name_bytes += name_bytes;
-    if (++allowance_.entries > allowance_.max_entries)
-      return fail("over {} entries changed", allowance_.max_entries);
-    if (allowance_.name_bytes <= max_change_name_bytes) return {};
-    return fail("the changed paths' names come to over {}", format_size(max_change_name_bytes));
-  }
-
-  Result<> count_bytes(std::uint64_t bytes) {
-    if (bytes > allowance_.max_bytes - allowance_.bytes) {
-      return fail("the changes come to more than the disk limit of {}", format_size(allowance_.max_bytes));
-    }
-    allowance_.bytes += bytes;
-    return {};
   }
 
   StreamReader reader_;
@@ -192,8 +179,10 @@ class Receiver {
 
 }  // namespace
 
-Result<std::unique_ptr<Staging>> Staging::create(const Home& home, const std::string& sandbox_id) {
+Result<std::unique_ptr<Staging>> Staging::create(const Home& home, const std::string& sandbox_id,
+                                                 std::uint64_t max_bytes) {
   auto staging = std::make_unique<Staging>();
+  staging->allowance_.max_bytes = max_bytes;
   staging->path_ = fmt::format("{}/{}-{}", staging_folder(home), sandbox_id, random_hex(4));
   staging->folder_ = TRY(make_locked_directory(staging->path_));
   return staging;
@@ -212,10 +201,23 @@ Result<Staging::NewFile> Staging::add() {
   return NewFile{std::move(name), *std::move(file)};
 }
 
-Received receive_changes(int stream, Deadline deadline, const Mount& mount, Staging& staging,
-                         Allowance& allowance) {
+Result<> Allowance::count_entry(std::size_t text_bytes) {
+  name_bytes += text_bytes;
+  if (++entries > max_entries) return fail("over {} entries changed", max_entries);
+  if (name_bytes <= max_change_name_bytes) return {};
+  return fail("the changed paths' names come to over {}", format_size(max_change_name_bytes));
+}
+
+Result<> Allowance::count_bytes(std::uint64_t count) {
+  if (count > max_bytes - bytes)
+    return fail("the changes come to more than the disk limit of {}", format_size(max_bytes));
+  bytes += count;
+  return {};
+}
+
+Received receive_changes(int stream, Deadline deadline, const Mount& mount, Staging& staging) {
   Received received;
-  received.status = Receiver(StreamReader(stream, deadline), mount, staging, allowance, received).run();
+  received.status = Receiver(StreamReader(stream, deadline), mount, staging, received).run();
   return received;
 }
 

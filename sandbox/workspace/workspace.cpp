@@ -100,18 +100,16 @@ std::vector<std::string> Workspace::notes() const {
 WritebackReport Workspace::write_back(const OpenStream& open_stream, Deadline deadline, BoundaryLog& log) {
   const auto is_writable = [](const MountDisk& disk) { return disk.writable; };
   if (state_->spec.discard || std::none_of(disks().begin(), disks().end(), is_writable)) return {};
-  const auto staging = Staging::create(state_->home, state_->sandbox_id);
+  const auto staging = Staging::create(state_->home, state_->sandbox_id, state_->spec.max_bytes);
   if (!staging) return {Writeback::lost, {"cannot write back: " + staging.error().message}};
 
   // Every stream is taken first, so that the host's own work does not use up the deadline.
   std::map<std::size_t, Received> received;
-  Allowance allowance{.max_bytes = state_->spec.max_bytes};
   for (std::size_t disk = 0; disk < disks().size(); ++disk) {
     if (!disks()[disk].writable) continue;
     const auto stream = open_stream(disk);
-    received[disk] =
-        stream ? receive_changes(stream->get(), deadline, state_->mounts[disk].mount, **staging, allowance)
-               : Received{.status = Failure(stream.error())};
+    received[disk] = stream ? receive_changes(stream->get(), deadline, state_->mounts[disk].mount, **staging)
+                            : Received{.status = Failure(stream.error())};
   }
   WritebackReport report;
   state_->destination.rescue = unused_rescue_folder(state_->home, state_->sandbox_id);

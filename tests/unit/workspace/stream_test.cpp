@@ -107,12 +107,23 @@ TEST_CASE("entries count against the limits, however small") {
   CHECK(mentions(f.write_back_stream(stream(many)).notes, "disk limit"));
 
   must(write_file(f.folder / "stream", stream(many)));
-  const auto staging = must(workspace::Staging::create(f.home, "box"));
-  workspace::Allowance allowance{.max_bytes = GiB, .max_entries = 10};
+  const auto staging = must(workspace::Staging::create(f.home, "box", GiB));
+  staging->allowance().max_entries = 10;
   const Fd input = must(open_file(f.folder / "stream", O_RDONLY));
-  const auto received = workspace::receive_changes(input.get(), no_deadline, {}, *staging, allowance);
+  const auto received = workspace::receive_changes(input.get(), no_deadline, {}, *staging);
   CHECK(fails_with(received.status, "over 10 entries"));
   CHECK(received.present.size() == 10);
+}
+
+TEST_CASE("hard links do not multiply a file that the host rewrites") {
+  Victim f;
+  std::string records = file("seed", "[remote \"r\"]\nurl = https://" + std::string(200 * KiB, 'x'));
+  for (const std::string name : {"a", "b", "c", "d", "e", "f"}) {
+    records += record(ChangeKind::directory, name) + record(ChangeKind::directory, name + "/.git") +
+               record(ChangeKind::hard_link, name + "/.git/config", "seed");
+  }
+  CHECK(mentions(f.write_back_stream(stream(records)).notes, "disk limit"));
+  CHECK(f.host("ls") == "first\nlink\n");
 }
 
 TEST_CASE("no well-formed stream reaches outside the mount or plants git's files") {

@@ -239,7 +239,7 @@ TEST_CASE("a failure at the last step undoes all the others") {
   using namespace workspace;
   Fixture f;
   f.host("mkdir -m 750 dir; touch dir/f edit gone; chmod 644 dir/f edit gone");
-  const auto staging = must(Staging::create(f.home, "box"));
+  const auto staging = must(Staging::create(f.home, "box", MiB));
   const Node empty{.mode = 0644, .sha256 = sha256("")};
   const Node folder{.kind = Kind::directory, .mode = 0750};
   const auto file = [&] { return Arrival{{.mode = 0600, .sha256 = sha256("")}, must(staging->add()).name}; };
