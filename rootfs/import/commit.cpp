@@ -57,7 +57,7 @@ Result<Change> read_change(const Stream& stream) {
 class Merge {
  public:
   Merge(int base_disk, const Stream& stream, ErofsWriter& writer, std::uint64_t max_bytes)
-      : base_(base_disk), stream_(stream), writer_(writer), budget_(max_bytes) {}
+      : base_(base_disk), stream_(stream), writer_(writer), budget_(max_bytes, "--disk") {}
 
   Result<> run() {
     const std::string magic = TRY(read_text(stream_, root_stream_magic.size(), root_stream_magic.size()));

@@ -62,7 +62,7 @@ Result<> drain(const Stream& stream) {
 Result<> Budget::spend(std::uint64_t bytes) {
   if (bytes > limit_ - spent_) {
     return with_hint(fail("the image's data comes to more than {}", format_size(limit_)),
-                     "if it really is that large, raise --max-bytes");
+                     fmt::format("if it really is that large, raise {}", option_));
   }
   spent_ += bytes;
   return {};

@@ -31,11 +31,13 @@ Result<> drain(const Stream& stream);
 // A bound on the bytes that an input may expand to.
 class Budget {
  public:
-  explicit Budget(std::uint64_t limit) : limit_(limit) {}
+  // `option` is the one that raises the limit.
+  explicit Budget(std::uint64_t limit, const char* option = "--max-bytes") : limit_(limit), option_(option) {}
   Result<> spend(std::uint64_t bytes);
 
  private:
   std::uint64_t limit_;
+  const char* option_;
   std::uint64_t spent_ = 0;
 };
 

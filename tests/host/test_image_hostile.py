@@ -246,7 +246,7 @@ def test_bad_root_streams(images, base):
         "does not exist": root_stream(record(HARD_LINK, b"x", b"/../../etc/passwd")),
         "deeper than 256": root_stream(record(BASE_FOLDER, b"d") * 300),
         "more than 1 MiB": root_stream(record(FILE, b"x", size=(1 << 64) - 1)),
-        "raise --max-bytes": root_stream(*(record(FILE, b"%d" % i) for i in range(20_000))),
+        "raise --disk": root_stream(*(record(FILE, b"%d" % i) for i in range(20_000))),
     }.items():
         assert reason in images.refused(*COMMIT, "--max-bytes=1M", stdin=stream)
     for length in [*range(0, len(CHANGES), 37), len(CHANGES) - 56, len(CHANGES) - 1]:
