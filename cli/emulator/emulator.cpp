@@ -147,7 +147,7 @@ Result<int> run(const Job& job) {
     auto status = session.run(order, static_cast<bool>(saved));
     if (status || (status.error().code != EPIPE && status.error().code != ETIMEDOUT)) return status;
     if (session.started()) return machine.failure("the emulated host stopped before the command ended");
-    if (!saved) return machine.failure("the emulated host did not start");
+    if (!saved || !machine.qemu_failed()) return machine.failure("the emulated host did not start");
   }
 }
 

@@ -1,5 +1,6 @@
 #include "cli/emulator/link.h"
 
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -16,21 +17,28 @@ Failure peer_gone() { return Failure(Error{.message = "the connection has closed
 bool try_later() { return errno == EAGAIN || errno == EINTR; }
 
 // A terminal whose other side has closed gives EIO.
-bool other_side_closed() { return errno == EPIPE || errno == ECONNRESET || errno == EIO; }
+bool other_side_closed(int fd) {
+  struct stat status {};
+  if (errno == EIO) return ::fstat(fd, &status) == 0 && S_ISCHR(status.st_mode);
+  return errno == EPIPE || errno == ECONNRESET;
+}
 
 // Each returns false if the descriptor is finished.
 Result<bool> read_into(int fd, std::string& buffer) {
   std::array<char, chunk_size> chunk;
   const ssize_t count = ::read(fd, chunk.data(), chunk.size());
   if (count > 0) buffer.append(chunk.data(), count);
-  if (count >= 0 || try_later() || other_side_closed()) return count > 0 || (count < 0 && try_later());
+  if (count >= 0) return count > 0;
+  if (try_later()) return true;
+  if (other_side_closed(fd)) return false;
   return fail_errno("cannot read the command's input");
 }
 
 Result<bool> write_from(int fd, std::string& buffer, std::size_t most = chunk_size) {
   const ssize_t count = ::write(fd, buffer.data(), std::min(buffer.size(), most));
   if (count > 0) buffer.erase(0, count);
-  if (count >= 0 || try_later() || other_side_closed()) return count >= 0 || try_later();
+  if (count >= 0 || try_later()) return true;
+  if (other_side_closed(fd)) return false;
   return fail_errno("cannot write the command's output");
 }
 

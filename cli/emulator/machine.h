@@ -35,6 +35,9 @@ class Machine {
 
   Ports take_ports() { return std::move(ports_); }
 
+  // Once the ports have closed: whether QEMU gave up, as opposed to the emulated host ending itself.
+  bool qemu_failed() { return qemu_.wait(after(std::chrono::seconds(10))) != 0; }
+
   // The message, with the last lines from QEMU and the console as its hint.
   Failure failure(std::string message) const;
 
