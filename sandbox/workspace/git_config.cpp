@@ -113,8 +113,8 @@ class ConfigReader {
         quoted = !quoted;
       } else if (c != '\\') {
         value += c;
-      } else if ((c = next()) != '\n') {
-        const auto escape = std::string_view("ntb\\\"").find(c);
+      } else if (const char escaped = next(); escaped != '\n') {
+        const auto escape = std::string_view("ntb\\\"").find(escaped);
         if (escape == std::string_view::npos) return std::nullopt;
         value += "\n\t\b\\\""[escape];
       }
