@@ -1,8 +1,54 @@
-# What sandbox/ shares with the proxy: the options, and how to check them.
+# What sandbox/ shares with the proxy: the options, how to check them, and how to hand them over.
 proxy_settings = declare_dependency(
-  link_with: static_library('proxy_settings', 'address.cpp', 'rule.cpp', 'settings.cpp', dependencies: base),
+  link_with: static_library('proxy_settings',
+    'address.cpp',
+    'protocol.cpp',
+    'rule.cpp',
+    'settings.cpp',
+    dependencies: base),
   dependencies: [
     base,
     cpp.find_library('idn2', static: link_statically),
     cpp.find_library('unistring', static: link_statically),
   ])
+
+proxy_libraries = [
+  proxy_settings,
+  cpp.find_library('ldns', static: link_statically),
+  dependency('libssl', static: link_statically),
+  libcrypto,
+  seccomp,
+  # Beast 1.81 asserts on a last chunk that arrives in pieces, which it parses correctly all the same.
+  declare_dependency(compile_args: '-DBOOST_DISABLE_ASSERTS'),
+]
+
+proxy_core = declare_dependency(
+  link_with: static_library('proxy_core',
+    'certificates.cpp',
+    'confinement.cpp',
+    'dns.cpp',
+    'http_exchange.cpp',
+    'http_reader.cpp',
+    'journal.cpp',
+    'network.cpp',
+    'opening.cpp',
+    'packets.cpp',
+    'policy.cpp',
+    'relay.cpp',
+    'routes.cpp',
+    'secrets.cpp',
+    'stream.cpp',
+    'tls.cpp',
+    dependencies: proxy_libraries),
+  dependencies: proxy_libraries)
+
+# Only glibc is shared, because getaddrinfo() loads the host's name services.
+executable('mayfly-proxy',
+  'connection.cpp',
+  'dialer.cpp',
+  'main.cpp',
+  'server.cpp',
+  'waiting.cpp',
+  dependencies: proxy_core,
+  link_args: link_statically ? ['-static-libstdc++', '-static-libgcc'] : [],
+  install: true)

@@ -1,11 +1,161 @@
 #include "sandbox/egress/egress.h"
 
-namespace mayfly {
+#include <poll.h>
+#include <sys/socket.h>
+#include <unistd.h>
 
-Result<std::unique_ptr<Egress>> Egress::start(const EgressSpec&, const Install&, BoundaryLog&) {
-  return fail("this build has no mayfly-proxy, so --allow-host cannot work");
+#include <array>
+#include <cstring>
+#include <nlohmann/json.hpp>
+
+#include "base/text.h"
+#include "base/units.h"
+#include "base/unix_socket.h"
+#include "proxy/protocol.h"
+
+namespace mayfly {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr Duration start_timeout = 60s;
+constexpr Duration stop_timeout = 20s;
+constexpr std::size_t max_record = 64 * KiB;
+
+// Only what steers the resolver and the trusted roots: the rest may hold other secrets.
+std::vector<std::string> proxy_environment() {
+  std::vector<std::string> environment;
+  for (const char* name : {"SSL_CERT_FILE", "SSL_CERT_DIR", "RES_OPTIONS", "LOCALDOMAIN"}) {
+    if (const auto value = environment_variable(name))
+      environment.push_back(fmt::format("{}={}", name, *value));
+  }
+  return environment;
 }
 
-Egress::Summary Egress::finish() { return {}; }
+// A signal meant for the caller's own threads must not land on this one.
+template <typename Work>
+std::thread start_without_signals(Work work) {
+  sigset_t all;
+  sigset_t before;
+  sigfillset(&all);
+  ::pthread_sigmask(SIG_SETMASK, &all, &before);
+  std::thread thread(work);
+  ::pthread_sigmask(SIG_SETMASK, &before, nullptr);
+  return thread;
+}
+
+}  // namespace
+
+Result<std::unique_ptr<Egress>> Egress::start(const EgressSpec& spec, const Install& install,
+                                              BoundaryLog& log) {
+  auto egress = std::make_unique<Egress>(log);
+  TRY(egress->launch(spec, install));
+  egress->pump_ = start_without_signals([self = egress.get()] { self->pump(); });
+  return egress;
+}
+
+Result<> Egress::launch(const EgressSpec& spec, const Install& install) {
+  TRY(validate(spec));
+  {
+    auto [ours, theirs] = TRY(make_socket_pair());
+    Pipe errors = TRY(make_pipe());
+    TRY(set_nonblocking(errors.write_end.get()));
+    proxy_ = TRY(Process::spawn({.argv = {install.program("mayfly-proxy")},
+                                 .fds = {theirs.get(), -1, errors.write_end.get()},
+                                 .env = proxy_environment(),
+                                 .new_session = true}));
+    socket_ = std::move(ours);
+    last_words_ = std::move(errors.read_end);
+  }
+  const auto sent = send_all(socket_.get(), proxy::format_spec(spec), {}, after(start_timeout));
+  const auto line = read_ready_line();
+  if (!sent || !line) return fail("the proxy did not start: {}", cause_of_death());
+  proxy::Ready ready = TRY(proxy::parse_ready(*line));
+  if (!tap_) return fail("the proxy sent no tap");
+  guest_ = {.address = guest_address,
+            .prefix = link_prefix,
+            .gateway = gateway_address,
+            .nameserver = gateway_address,
+            .ca_certificate = std::move(ready.ca_certificate),
+            .environment = std::move(ready.environment)};
+  confinement_ = std::move(ready.confinement);
+  return {};
+}
+
+// No record can follow the line before the guest has the tap.
+Result<std::string> Egress::read_ready_line() {
+  const Deadline deadline = after(start_timeout);
+  std::string line;
+  std::vector<Fd> fds;
+  std::array<char, 16 * KiB> buffer;
+  while (!line.ends_with('\n')) {
+    TRY(wait_for(socket_.get(), POLLIN, deadline));
+    const std::size_t count = TRY(receive_with_fds(socket_.get(), buffer, fds));
+    if (count == 0 || line.size() > proxy::max_line) return fail("no answer");
+    line.append(buffer.data(), count);
+  }
+  if (!fds.empty()) tap_ = std::move(fds.front());
+  return line;
+}
+
+// The proxy faces the guest, so it may write only its own kinds of record, and not their time or sandbox.
+void Egress::take_record(std::string_view line) {
+  auto record = parse_json(line);
+  if (!record || !record->is_object()) return;
+  JsonObject fields(*record);
+  const std::string event = fields.text("event").value_or("");
+  if (event == "finished") {
+    finished_ = true;
+    const std::uint64_t unrecorded = fields.integer("unrecorded_denials").value_or(0);
+    if (unrecorded == 0) return;
+    tally_.add_unrecorded(unrecorded);
+    log_.record("connect",
+                {{"host", "*"}, {"decision", "deny"}, {"rule", "default-deny"}, {"unrecorded", unrecorded}});
+  } else if (event == "dns" || event == "connect" || event == "secret_use") {
+    for (const char* key : {"time", "sandbox", "event"}) record->erase(key);
+    log_.record(event, *record);
+    tally_.add(event, *record);
+  }
+}
+
+// Nothing may leave without a record, so a log that fails takes the network down.
+void Egress::pump() {
+  std::string unread;
+  std::array<char, 16 * KiB> buffer;
+  while (!finished_ && unread.size() <= max_record && log_.status()) {
+    const std::size_t count = read_some(socket_.get(), buffer).value_or(0);
+    if (count == 0) break;
+    unread.append(buffer.data(), count);
+    const std::size_t whole = unread.rfind('\n') + 1;
+    for (const auto line : split_lines(std::string_view(unread).substr(0, whole))) take_record(line);
+    unread.erase(0, whole);
+  }
+  ::shutdown(socket_.get(), SHUT_RDWR);
+}
+
+std::string Egress::cause_of_death() {
+  if (const auto logged = log_.status(); !logged) return logged.error().message;
+  const auto status = proxy_.wait(after(1s));
+  if (!status) return "it stopped answering";
+  std::string cause = *status > 128 ? fmt::format("it was killed by signal {} ({})", *status - 128,
+                                                  ::strsignal(*status - 128))
+                                    : fmt::format("it ended with status {}", *status);
+  const std::string said = read_to_end(last_words_.get(), max_record, after(1s)).value_or("");
+  if (!trim(said).empty()) cause += ": " + printable(trim(said).substr(0, 500));
+  return cause;
+}
+
+Egress::Summary Egress::finish() {
+  if (!pump_.joinable()) return summary_;
+  // The socket hangs up once the proxy has said its last, and the pump still reads what is queued.
+  ::shutdown(socket_.get(), SHUT_WR);
+  if (!wait_for(socket_.get(), POLLHUP, after(stop_timeout))) ::shutdown(socket_.get(), SHUT_RDWR);
+  pump_.join();
+  summary_ = {.notes = tally_.notes(), .denials = tally_.denials(), .failed = !finished_};
+  if (!finished_)
+    summary_.notes.push_back("the sandbox lost its network when the proxy died: " + cause_of_death());
+  tap_.reset();
+  return summary_;
+}
 
 }  // namespace mayfly

@@ -12,6 +12,7 @@
 #include "base/process.h"
 #include "proxy/spec.h"  // SecretSpec, EgressSpec, guest_mac
 #include "sandbox/boundary_log.h"
+#include "sandbox/egress/tally.h"
 
 namespace mayfly {
 
@@ -46,16 +47,42 @@ class Egress {
   static Result<std::unique_ptr<Egress>> start(const EgressSpec& spec, const Install& install,
                                                BoundaryLog& log);
 
+  explicit Egress(BoundaryLog& log) : log_(log) {}
+  Egress(const Egress&) = delete;
+  Egress& operator=(const Egress&) = delete;
+  ~Egress() { finish(); }
+
   // IFF_TAP | IFF_NO_PI | IFF_VNET_HDR, non-blocking and up.
   int tap() const { return tap_.get(); }
   const GuestNetwork& guest() const { return guest_; }
+
+  // The layers that confine the proxy, such as "seccomp" and "landlock".
+  const std::vector<std::string>& confinement() const { return confinement_; }
 
   // Stops the proxy once it has logged its open connections. The destructor does so too.
   Summary finish();
 
  private:
+  Result<> launch(const EgressSpec& spec, const Install& install);
+  Result<std::string> read_ready_line();
+  void pump();
+  void take_record(std::string_view line);
+  std::string cause_of_death();
+
+  BoundaryLog& log_;
+  Process proxy_;
+  Fd socket_;
+  Fd last_words_;  // the proxy's stderr
   Fd tap_;
   GuestNetwork guest_;
+  std::vector<std::string> confinement_;
+  std::thread pump_;
+
+  // These are the pump's until it is joined.
+  EgressTally tally_;
+  bool finished_ = false;
+
+  Summary summary_;
 };
 
 }  // namespace mayfly

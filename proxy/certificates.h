@@ -1,0 +1,42 @@
+// The sandbox's own certificate authority, and the roots that --ca-file names.
+#pragma once
+
+#include <openssl/x509.h>
+
+#include <string>
+#include <vector>
+
+#include "base/result.h"
+#include "proxy/owned.h"
+
+namespace mayfly::proxy {
+
+using Certificate = Owned<X509, X509_free>;
+using Key = Owned<EVP_PKEY, EVP_PKEY_free>;
+
+// The message, with OpenSSL's reason for its last error.
+Failure fail_openssl(std::string_view message);
+
+// PEM, or one certificate in DER. Anything else in the file, such as a key, is left behind.
+Result<std::vector<Certificate>> read_certificates(const std::string& path);
+
+std::string to_pem(const Certificate& certificate);
+
+Result<Key> make_key();
+
+// Its key is never written anywhere, and ends with the proxy.
+class CertificateAuthority {
+ public:
+  static Result<CertificateAuthority> create();
+
+  const Certificate& certificate() const { return certificate_; }
+
+  // A server's certificate for a canonical name or address.
+  Result<Certificate> issue(const std::string& host, const Key& key) const;
+
+ private:
+  Key key_;
+  Certificate certificate_;
+};
+
+}  // namespace mayfly::proxy

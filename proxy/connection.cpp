@@ -1,0 +1,222 @@
+#include "proxy/connection.h"
+
+#include <algorithm>
+
+#include "base/text.h"
+#include "base/units.h"
+#include "proxy/opening.h"
+#include "proxy/relay.h"
+
+namespace mayfly::proxy {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr Duration handshake_timeout = 30s;
+constexpr Duration idle_timeout = 1h;
+constexpr Duration half_closed_timeout = 5min;
+constexpr Duration last_words_timeout = 5s;
+
+Task<Result<>> shake_hands(Stream& stream, Result<TlsSession> session) {
+  if (!session) co_return Failure(session.error());
+  stream.start_tls(std::move(*session));
+  for (const Deadline deadline = after(handshake_timeout);;) {
+    const Progress progress = stream.handshake();
+    if (progress.failed) co_return stream.handshake_failure();
+    if (progress.wait == 0) co_return Result<>();
+    if (!co_await ready(stream.fd(), progress.wait, deadline)) {
+      co_return fail("the TLS handshake took over {}", format_duration(handshake_timeout));
+    }
+  }
+}
+
+class Connection {
+ public:
+  Connection(Services services, Fd socket, Record& record)
+      : services_(services), record_(record), destination_(record.destination), guest_(std::move(socket)) {}
+
+  Task<Result<>> run();
+  Task<> close();
+
+ private:
+  bool is_named() const { return !Address::parse(destination_.host); }
+  bool has_secret() const;
+  Progress read_opening();
+  Task<Protocol> await_protocol();
+  Task<Result<>> dial(bool tunnel);
+  Result<> check_server_name(const ClientHello& hello) const;
+  Task<Result<>> serve_tls();
+  Task<Result<>> serve_http(bool verified);
+  Task<Result<>> relay(HttpExchange* exchange);
+
+  Services services_;
+  Record& record_;
+  const Authority& destination_;
+  Stream guest_;
+  Stream server_;
+  std::string opening_;   // read from the guest before the relay starts
+  std::size_t sent_ = 0;  // of the opening
+  bool ended_cleanly_ = false;
+};
+
+bool Connection::has_secret() const {
+  return std::ranges::any_of(services_.settings.secrets,
+                             [&](const Secret& secret) { return secret.applies_to(destination_); });
+}
+
+Progress Connection::read_opening() {
+  std::array<char, 4 * KiB> buffer;
+  const Progress progress = guest_.read(buffer);
+  opening_.append(buffer.data(), progress.bytes);
+  return progress;
+}
+
+// Returns `undecided` if the guest left, or said too little in time.
+Task<Protocol> Connection::await_protocol() {
+  const bool web = is_web_port(destination_.port);
+  const Deadline deadline = after(web ? handshake_timeout : idle_timeout);
+  for (;;) {
+    const Progress progress = read_opening();
+    if (progress.bytes > 0) {
+      const Protocol protocol = recognise(opening_, destination_.port);
+      if (protocol == Protocol::undecided) continue;
+      if (protocol != Protocol::part_line) co_return protocol;
+      if (!co_await send_all(server_, std::string_view(opening_).substr(sent_), deadline)) break;
+      record_.bytes_out = sent_ = opening_.size();
+      continue;
+    }
+    // In TLS and HTTP the server never speaks first, and no client ends before its first line does.
+    char byte = 0;
+    if (!web && (progress.wait == 0 || server_.peek(std::span(&byte, 1)).wait == 0))
+      co_return Protocol::other;
+    if (progress.wait == 0) break;
+    const std::array waits{pollfd{guest_.fd(), POLLIN}, pollfd{server_.fd(), POLLIN}};
+    if (!co_await ready(waits, deadline)) break;
+  }
+  co_return Protocol::undecided;
+}
+
+Task<Result<>> Connection::dial(bool tunnel) {
+  if (server_.is_open()) co_return Result<>();
+  co_return co_await services_.dialer.dial(server_, record_, tunnel);
+}
+
+// A rule for an address allows every name that is served there. Clients of databases and the like
+// often send no name at all.
+Result<> Connection::check_server_name(const ClientHello& hello) const {
+  if (!is_named() || to_lower(hello.server_name) == destination_.host ||
+      to_lower(hello.server_name) == destination_.host + ".") {
+    return {};
+  }
+  if (!hello.server_name.empty()) {
+    return deny(
+        fmt::format("its TLS hello is for another host, '{}'", printable(hello.server_name.substr(0, 260))));
+  }
+  if (is_web_port(destination_.port)) return deny("its TLS hello names no host");
+  return {};
+}
+
+Task<Result<>> Connection::serve_tls() {
+  const Deadline deadline = after(handshake_timeout);
+  auto hello = services_.tls.read_hello(opening_);
+  while (hello && !*hello) {
+    const Progress progress = read_opening();
+    if (progress.bytes > 0) {
+      hello = services_.tls.read_hello(opening_);
+      continue;
+    }
+    if (progress.wait == 0) co_return deny("its TLS hello is cut short");
+    if (!co_await ready(guest_.fd(), POLLIN, deadline)) co_return deny("its TLS hello took too long");
+  }
+  if (!hello) co_return Failure(hello.error());
+  CO_TRY(check_server_name(**hello));
+  CO_TRY(co_await dial(true));
+
+  const std::string& name = (*hello)->server_name;
+  const bool names_agree = name.empty() ? !is_named() : canonical_host(name) == destination_.host;
+  if (!has_secret() || !names_agree || !(*hello)->may_speak_http) co_return co_await relay(nullptr);
+  CO_TRY(co_await shake_hands(server_, services_.tls.connect(server_.fd(), destination_.host)));
+  CO_TRY(co_await shake_hands(guest_, services_.tls.accept(guest_.fd(), destination_.host, opening_)));
+  opening_.clear();
+  co_return co_await serve_http(true);
+}
+
+Task<Result<>> Connection::serve_http(bool verified) {
+  const auto& proxy = services_.settings.upstream_proxy;
+  // Company proxies seldom allow CONNECT to port 80.
+  const bool forwarded = proxy && !verified && destination_.port == 80;
+  HttpExchange::Options options;
+  options.destination = destination_;
+  options.secrets = services_.settings.secrets;
+  options.verified = verified;
+  options.forward_proxy = forwarded ? &*proxy : nullptr;
+  options.on_secret = [this](const Secret& secret, const Result<>& decision) -> Result<> {
+    TRY(services_.journal.has_room());
+    services_.journal.secret_use(secret.name, destination_.host, decision);
+    return {};
+  };
+  HttpExchange exchange(std::move(options));
+
+  CO_TRY(co_await dial(!forwarded));
+  const Result<> outcome = co_await relay(&exchange);
+  if (!outcome && is_denial(outcome.error())) {
+    const std::string refusal = exchange.refusal(outcome.error());
+    if (!refusal.empty()) ended_cleanly_ = co_await send_all(guest_, refusal, after(last_words_timeout));
+    if (ended_cleanly_) guest_.close_write();
+  }
+  co_return outcome;
+}
+
+Task<Result<>> Connection::relay(HttpExchange* exchange) {
+  Relay relay(guest_, server_, exchange, record_);
+  CO_TRY(relay.start_with(opening_, sent_));
+  std::string().swap(opening_);
+  for (;;) {
+    const auto state = relay.advance();
+    if (!state) co_return Failure(state.error());
+    if (*state == Relay::State::busy) {
+      co_await yield();
+    } else if (*state == Relay::State::waiting) {
+      const Duration patience = relay.half_closed() ? half_closed_timeout : idle_timeout;
+      const auto waits = relay.waits();
+      if (!co_await ready(waits, after(patience))) co_return fail("idle for {}", format_duration(patience));
+    } else {
+      ended_cleanly_ = *state == Relay::State::finished;
+      co_return Result<>();
+    }
+  }
+}
+
+Task<Result<>> Connection::run() {
+  // Elsewhere than on the web's ports, the server may be the first to speak.
+  if (!is_web_port(destination_.port)) {
+    CO_TRY(co_await dial(true));
+  }
+  const bool forwarded = services_.settings.upstream_proxy && destination_.port == 80;
+  Protocol protocol = Protocol::other;
+  if (is_named() || has_secret() || forwarded) protocol = co_await await_protocol();
+  if (protocol == Protocol::undecided) co_return Result<>();
+  if (protocol == Protocol::tls) co_return co_await serve_tls();
+  if (protocol == Protocol::http && (is_named() || forwarded)) co_return co_await serve_http(false);
+  CO_TRY(co_await dial(true));
+  co_return co_await relay(nullptr);
+}
+
+// A reset throws away what is still queued, such as the reply that explains it, so that goes first.
+Task<> Connection::close() {
+  if (ended_cleanly_ && record_.outcome) co_return;
+  const Deadline deadline = after(last_words_timeout);
+  while ((guest_.has_unsent() || server_.has_unsent()) && Clock::now() < deadline) co_await sleep_for(5ms);
+  if (!ended_cleanly_) guest_.reset_on_close();
+  server_.reset_on_close();
+}
+
+}  // namespace
+
+Task<> serve_connection(Services services, Fd socket, Record& record) {
+  Connection connection(services, std::move(socket), record);
+  record.outcome = co_await connection.run();
+  co_await connection.close();
+}
+
+}  // namespace mayfly::proxy

@@ -1,0 +1,193 @@
+#include "proxy/dialer.h"
+
+#include <netdb.h>
+#include <netinet/tcp.h>
+
+#include <algorithm>
+
+#include "base/units.h"
+#include "proxy/http_exchange.h"
+
+namespace mayfly::proxy {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr Duration lookup_timeout = 5s;
+constexpr Duration lookup_lifetime = 10s;
+constexpr Duration connect_timeout = 10s;
+constexpr Duration attempt_delay = 250ms;  // RFC 8305, section 5
+constexpr std::size_t max_addresses = 32;
+
+Result<std::vector<Address>> ask_host_resolver(const std::string& name) {
+  const addrinfo hints{.ai_family = AF_UNSPEC, .ai_socktype = SOCK_STREAM};
+  addrinfo* first = nullptr;
+  const int status = ::getaddrinfo(name.c_str(), nullptr, &hints, &first);
+  if (status != 0) return fail("the host cannot resolve {}: {}", name, ::gai_strerror(status));
+  const Owned<addrinfo, freeaddrinfo> owner(first);
+  std::vector<Address> addresses;
+  for (const addrinfo* next = first; next != nullptr && addresses.size() < max_addresses;
+       next = next->ai_next) {
+    addresses.push_back(Address::from_socket(next->ai_addr));
+  }
+  return addresses;
+}
+
+Result<Fd> start_connecting(const Address& address, std::uint16_t port) {
+  const sockaddr_storage peer = address.with_port(port);
+  Fd socket = TRY(own(::socket(peer.ss_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0), "no socket"));
+  const int on = 1;
+  ::setsockopt(socket.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
+  if (::connect(socket.get(), reinterpret_cast<const sockaddr*>(&peer), sizeof peer) != 0 &&
+      errno != EINPROGRESS) {
+    return fail_errno("no connection");
+  }
+  return socket;
+}
+
+// Attempts on a host's addresses, which overlap so that a dead one costs little time.
+struct Race {
+  void start(const Address& address, std::uint16_t port) {
+    auto socket = start_connecting(address, port);
+    if (!socket) {
+      error = socket.error().code;
+      return;
+    }
+    waits.push_back({.fd = socket->get(), .events = POLLOUT});
+    runners.emplace_back(std::move(*socket), address);
+  }
+
+  // Drops the attempts that have failed.
+  std::optional<std::pair<Fd, Address>> winner() {
+    ::poll(waits.data(), waits.size(), 0);
+    for (std::size_t at = 0; at < waits.size();) {
+      if (waits[at].revents == 0) {
+        ++at;
+        continue;
+      }
+      socklen_t size = sizeof error;
+      if (::getsockopt(waits[at].fd, SOL_SOCKET, SO_ERROR, &error, &size) == 0 && error == 0) {
+        return std::move(runners[at]);
+      }
+      waits.erase(waits.begin() + static_cast<long>(at));
+      runners.erase(runners.begin() + static_cast<long>(at));
+    }
+    return std::nullopt;
+  }
+
+  std::vector<pollfd> waits;
+  std::vector<std::pair<Fd, Address>> runners;
+  int error = ETIMEDOUT;
+};
+
+Task<Result<>> connect_any(const std::vector<Address>& addresses, std::uint16_t port, Stream& server,
+                           Record& record) {
+  const Deadline deadline = after(connect_timeout);
+  Race race;
+  for (auto next = addresses.begin(); Clock::now() < deadline;) {
+    if (next != addresses.end()) race.start(*next++, port);
+    if (auto won = race.winner()) {
+      server = Stream(std::move(won->first));
+      record.address = won->second.text();
+      co_return Result<>();
+    }
+    const bool more = next != addresses.end();
+    if (race.waits.empty() && !more) co_return fail("cannot connect: {}", errno_text(race.error));
+    if (!race.waits.empty()) co_await ready(race.waits, more ? after(attempt_delay) : deadline);
+  }
+  co_return fail("no answer within {}", format_duration(connect_timeout));
+}
+
+// The reply is read a byte at a time, because the server's own first bytes may follow it at once.
+Task<Result<>> open_tunnel(Stream& server, const Authority& destination, const UpstreamProxy& proxy) {
+  HttpHead request;
+  request.method = "CONNECT";
+  request.target = destination.text();
+  request.fields = proxy_authorization(proxy);
+  request.fields.insert(request.fields.begin(), HttpField{"Host", request.target});
+  const std::string text = request.text();
+  const Deadline deadline = after(connect_timeout);
+  HttpReader reply(HttpReader::Kind::responses);
+  for (bool open = co_await send_all(server, text, deadline); open;) {
+    const auto event = reply.next();
+    if (!event) co_return in_context("not a valid HTTP reply", event.error());
+    const int status = *event == HttpReader::Event::head ? reply.head().status : 0;
+    if (status / 100 == 2) co_return Result<>();
+    if (status > 200) co_return fail("it answered {} {}", status, reply.head().reason.substr(0, 100));
+    if (*event != HttpReader::Event::need_more) continue;
+    char byte = 0;
+    open = co_await receive_all(server, std::span(&byte, 1), deadline);
+    reply.feed(std::string_view(&byte, 1));
+  }
+  co_return fail("it gave no answer to CONNECT");
+}
+
+}  // namespace
+
+// Connections to one name share a lookup for a short while. Each vets the answer anew.
+struct Dialer::Lookup {
+  Deadline expiry = after(lookup_lifetime);
+  Completion completion;
+  Result<Addresses> addresses;  // the other thread's until completion
+};
+
+Task<Result<Dialer::Addresses>> Dialer::resolve(const std::string& host) {
+  if (const auto literal = Address::parse(host)) co_return Addresses(1, *literal);
+  std::shared_ptr<Lookup> lookup = lookups_[host];
+  if (!lookup || lookup->expiry < Clock::now()) {
+    lookup = lookups_[host] = std::make_shared<Lookup>();
+    lookup->completion.complete_after([lookup, name = host] {
+      // Behind a resolver that hangs, the queue would otherwise outlast everyone who waits on it.
+      lookup->addresses = Clock::now() < lookup->expiry ? ask_host_resolver(name) : fail("too many lookups");
+    });
+  }
+  if (!co_await lookup->completion.wait(lookup->expiry - lookup_lifetime + lookup_timeout)) {
+    co_return fail("the host cannot resolve {} within {}", host, format_duration(lookup_timeout));
+  }
+  // A client's retry gets a fresh try. With an upstream proxy, failing is the usual case.
+  if (!lookup->addresses && !settings_.upstream_proxy) lookups_.erase(host);
+  co_return lookup->addresses;
+}
+
+// An upstream proxy picks the address itself, so there a single bad one denies the host.
+Result<Dialer::Addresses> Dialer::vet(const Addresses& addresses, Record& record) {
+  Addresses allowed;
+  Result<> refusal;
+  for (const Address& address : addresses) {
+    auto verdict = policy_.check_address(address, record.destination.port, TRY(routes_.is_own(address)));
+    if (verdict) {
+      allowed.push_back(address);
+    } else if (refusal) {
+      refusal = std::move(verdict);
+      record.address = address.text();
+    }
+  }
+  if (!refusal && (allowed.empty() || settings_.upstream_proxy)) return Failure(refusal.error());
+  if (!allowed.empty()) record.address = allowed.front().text();
+  return allowed;
+}
+
+Task<Result<>> Dialer::dial_proxy(Stream& server, Record& record, bool tunnel) {
+  const UpstreamProxy& proxy = *settings_.upstream_proxy;
+  const auto addresses = co_await resolve(proxy.server.host);
+  if (!addresses) co_return Failure(addresses.error());
+  CO_TRY(co_await connect_any(*addresses, proxy.server.port, server, record));
+  if (!tunnel) co_return Result<>();
+  co_return co_await open_tunnel(server, record.destination, proxy);
+}
+
+Task<Result<>> Dialer::dial(Stream& server, Record& record, bool tunnel) {
+  auto addresses = co_await resolve(record.destination.host);
+  // In many company networks only the proxy can resolve outside names.
+  if (!addresses && settings_.upstream_proxy) addresses = Addresses();
+  if (addresses) addresses = vet(*addresses, record);
+  if (!addresses) co_return Failure(addresses.error());
+  if (!settings_.upstream_proxy)
+    co_return co_await connect_any(*addresses, record.destination.port, server, record);
+
+  const auto dialled = co_await dial_proxy(server, record, tunnel);
+  if (!dialled) co_return in_context("the upstream proxy", dialled.error());
+  co_return dialled;
+}
+
+}  // namespace mayfly::proxy

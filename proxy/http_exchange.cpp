@@ -1,0 +1,227 @@
+#include "proxy/http_exchange.h"
+
+#include <algorithm>
+
+#include "base/text.h"
+#include "base/units.h"
+#include "proxy/decision.h"
+
+namespace mayfly::proxy {
+namespace {
+
+using Event = HttpReader::Event;
+
+constexpr std::size_t max_unanswered = 1024;
+constexpr int switching_protocols = 101;
+
+std::vector<const Secret*> usable_secrets(const HttpExchange::Options& options) {
+  std::vector<const Secret*> usable;
+  for (const Secret& secret : options.secrets) {
+    if (options.verified && secret.applies_to(options.destination)) usable.push_back(&secret);
+  }
+  return usable;
+}
+
+std::string framed(const HttpHead& head, std::string bytes) {
+  if (!head.chunked || bytes.empty()) return bytes;
+  return fmt::format("{:x}\r\n{}\r\n", bytes.size(), bytes);
+}
+
+std::string last_chunk(const HttpHead& head) {
+  return head.chunked ? "0\r\n" + format_fields(head.trailers) : "";
+}
+
+// RFC 9112, section 6. Beast has refused a length beside chunks, and lengths that differ.
+Result<> check_framing(const HttpHead& head) {
+  const auto lengths = head.values("content-length");
+  const auto codings = head.values("transfer-encoding");
+  const bool length_plain = lengths.empty() || parse_number<std::uint64_t>(lengths[0]);
+  const bool coding_plain = codings.empty() || (to_lower(codings[0]) == "chunked" && head.minor_version == 1);
+  if (lengths.size() + codings.size() > 1 || !length_plain || !coding_plain) {
+    return deny("the request's length is ambiguous");
+  }
+  return {};
+}
+
+Result<> check_authority(std::string_view text, const Authority& destination) {
+  const auto named = Authority::split(text);
+  const bool ascii = std::ranges::all_of(text, [](unsigned char c) { return c < 0x80; });
+  if (ascii && named && canonical_host(named->host) == destination.host &&
+      (named->port == 0 || named->port == destination.port)) {
+    return {};
+  }
+  return deny(fmt::format("the request is for another host, '{}'", printable(text.substr(0, 260))));
+}
+
+// A server believes an absolute URL before the Host field, so both must name the destination.
+Result<> check_host(const HttpHead& head, const Authority& destination) {
+  const auto hosts = head.values("host");
+  if (hosts.size() > 1 || (hosts.empty() && head.minor_version == 1)) {
+    return deny("the request needs exactly one Host field");
+  }
+  if (!hosts.empty()) TRY(check_authority(hosts[0], destination));
+  if (head.target.starts_with('/') || head.target == "*") return {};
+  const std::string url = to_lower(head.target);
+  if (!url.starts_with("http://") && !url.starts_with("https://"))
+    return deny("the request's target is no URL");
+  const std::size_t start = url.find("//") + 2;
+  return check_authority(url.substr(start, url.find_first_of("/?", start) - start), destination);
+}
+
+Result<> check_trailers(const HttpHead& head) {
+  for (const auto& field : head.trailers) {
+    if (field.is("host") || field.is("transfer-encoding")) return deny("the request has a forbidden trailer");
+  }
+  return {};
+}
+
+// The proxy cannot follow HTTP/2, so such an offer is dropped and the server stays with HTTP/1.1.
+bool keep_upgrade(HttpHead& head) {
+  std::erase_if(head.fields, [](const HttpField& field) {
+    const std::string offer = field.is("upgrade") ? to_lower(field.value) : "";
+    return offer.find("h2") != std::string::npos || offer.find("tls/") != std::string::npos;
+  });
+  return !head.values("upgrade").empty();
+}
+
+void address_to_proxy(HttpHead& head, const Authority& destination, const UpstreamProxy& proxy) {
+  if (head.target == "*") head.target.clear();
+  if (head.target.empty() || head.target[0] == '/') head.target = "http://" + destination.host + head.target;
+  std::erase_if(head.fields, [](const HttpField& field) { return field.is("proxy-authorization"); });
+  for (auto& field : proxy_authorization(proxy)) head.fields.push_back(std::move(field));
+}
+
+}  // namespace
+
+std::vector<HttpField> proxy_authorization(const UpstreamProxy& proxy) {
+  if (proxy.credentials.empty()) return {};
+  return {{"Proxy-Authorization", "Basic " + to_base64(proxy.credentials)}};
+}
+
+HttpExchange::HttpExchange(Options options)
+    : options_(std::move(options)), scrubber_(usable_secrets(options_)) {}
+
+Result<> HttpExchange::apply_secrets(HttpHead& head) const {
+  for (const Secret& secret : options_.secrets) {
+    if (!mentions(head, secret)) continue;
+    if (!secret.applies_to(options_.destination)) {
+      TRY(options_.on_secret(secret, deny("it is not meant for this host")));
+    } else if (!options_.verified) {
+      TRY(options_.on_secret(secret, deny("the request is not over TLS")));
+    } else if (const auto done = substitute(head, secret); !done) {
+      return deny("the request is too large: " + done.error().message);
+    } else {
+      TRY(options_.on_secret(secret, {}));
+    }
+  }
+  return {};
+}
+
+Result<> HttpExchange::pass_request_head(HttpHead& head) {
+  const std::string method = to_lower(head.method);
+  if (method == "connect") return deny("CONNECT would reach another host");
+  // These send the request back, credentials and all.
+  const bool has_credentials = options_.verified || options_.forward_proxy != nullptr;
+  if (has_credentials && (method == "trace" || method == "track")) return deny("TRACE would echo a secret");
+  if (options_.verified && head.values("host").empty()) return deny("the request has no Host field");
+  if (unanswered_.size() == max_unanswered) return deny("too many requests await their answers");
+  TRY(check_framing(head));
+  TRY(check_host(head, options_.destination));
+  upgrade_asked_ = keep_upgrade(head);
+  TRY(apply_secrets(head));
+  if (options_.forward_proxy != nullptr)
+    address_to_proxy(head, options_.destination, *options_.forward_proxy);
+  unanswered_.push_back(head.method == "HEAD");
+  return {};
+}
+
+Result<std::string> HttpExchange::from_guest(std::string_view bytes) {
+  if (upgraded_) return std::string(bytes);
+  requests_.feed(bytes);
+  for (std::string out;;) {
+    // Until the server answers, nobody knows whether these bytes are HTTP (RFC 6455, section 4.1).
+    if (upgrade_sent_ && !requests_.unread().empty()) return deny("data came before the upgrade's answer");
+    const auto event = requests_.next();
+    if (!event) return deny("not a valid HTTP request: " + event.error().message);
+    HttpHead& head = requests_.head();
+    switch (*event) {
+      case Event::need_more: return out;
+      case Event::head:
+        TRY(pass_request_head(head));
+        out += head.text();
+        break;
+      case Event::body: out += framed(head, std::string(requests_.body())); break;
+      case Event::end:
+        TRY(check_trailers(head));
+        out += last_chunk(head);
+        upgrade_sent_ = upgrade_asked_;
+        break;
+    }
+  }
+}
+
+Result<> HttpExchange::pass_response_head(HttpHead& head) {
+  in_response_ = true;
+  if (head.status == switching_protocols) {
+    if (!upgrade_sent_ || unanswered_.size() != 1) return fail("the server switched protocols unasked");
+    upgraded_ = true;
+  } else if (head.status >= 200 && !unanswered_.empty()) {
+    if (unanswered_.front()) responses_.skip_body();
+    unanswered_.pop_front();
+    if (unanswered_.empty()) upgrade_asked_ = upgrade_sent_ = false;
+  }
+  return {};
+}
+
+std::string HttpExchange::end_response(HttpHead& head) {
+  in_response_ = false;
+  std::string trailers = last_chunk(head);
+  scrubber_.scrub(trailers);
+  return framed(head, scrubber_.flush()) + trailers;
+}
+
+Result<std::string> HttpExchange::from_server(std::string_view bytes) {
+  std::string out;
+  const auto append_scrubbed = [&](std::string text) {
+    scrubber_.scrub(text);
+    out += text;
+  };
+  if (upgraded_) {
+    append_scrubbed(std::string(bytes));
+    return out;
+  }
+  responses_.feed(bytes);
+  while (!upgraded_) {
+    const auto event = responses_.next();
+    if (!event) return in_context("not a valid HTTP reply", event.error());
+    HttpHead& head = responses_.head();
+    switch (*event) {
+      case Event::need_more: return out;
+      case Event::head:
+        TRY(pass_response_head(head));
+        append_scrubbed(head.text());
+        break;
+      case Event::body: out += framed(head, scrubber_.pass(responses_.body())); break;
+      case Event::end: out += end_response(head); break;
+    }
+  }
+  append_scrubbed(std::string(responses_.unread()));
+  return out;
+}
+
+std::string HttpExchange::server_ended() { return framed(responses_.head(), scrubber_.flush()); }
+
+std::string HttpExchange::refusal(const Error& denial) const {
+  if (in_response_ || !unanswered_.empty()) return "";
+  const std::string body =
+      fmt::format("mayfly: denied {}: {}\n", options_.destination.text(), denial.message);
+  const HttpHead head{.status = 403,
+                      .reason = "Forbidden",
+                      .fields = {{"Content-Type", "text/plain; charset=utf-8"},
+                                 {"X-Content-Type-Options", "nosniff"},
+                                 {"Content-Length", std::to_string(body.size())},
+                                 {"Connection", "close"}}};
+  return head.text() + body;
+}
+
+}  // namespace mayfly::proxy

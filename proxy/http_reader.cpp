@@ -1,0 +1,145 @@
+#include "proxy/http_reader.h"
+
+#include <boost/beast/http/basic_parser.hpp>
+
+#include "base/units.h"
+
+namespace mayfly::proxy {
+
+struct HttpReader::Parser {
+  virtual ~Parser() = default;
+  virtual Result<std::size_t> parse(std::string_view bytes) = 0;
+
+  HttpHead head;
+  std::string_view body;
+  std::size_t head_size = 0;
+  bool head_read = false;
+  bool message_read = false;
+  bool end_reported = false;
+};
+
+namespace {
+
+namespace http = boost::beast::http;
+using boost::beast::error_code;
+using Text = boost::beast::string_view;
+
+constexpr std::size_t max_fields = 1000;
+
+// Beast stops after the head and after each piece of a body, so one parse() makes at most one event.
+template <bool IsRequest>
+class BeastParser final : public HttpReader::Parser, private http::basic_parser<IsRequest> {
+ public:
+  BeastParser() {
+    this->header_limit(HttpReader::max_head);
+    this->body_limit(boost::none);
+  }
+
+  Result<std::size_t> parse(std::string_view bytes) override {
+    error_code error;
+    const std::size_t used = this->put(boost::asio::const_buffer(bytes.data(), bytes.size()), error);
+    if (error && error != http::error::need_more) return fail("{}", error.message());
+    return used;
+  }
+
+ private:
+  void on_request_impl(http::verb, Text method, Text target, int version, error_code&) override {
+    head = {.method = method, .target = target, .minor_version = version % 10};
+  }
+  void on_response_impl(int status, Text reason, int version, error_code&) override {
+    head = {.status = status, .reason = reason, .minor_version = version % 10};
+  }
+  void on_field_impl(http::field, Text name, Text value, error_code& error) override {
+    auto& fields = head_read ? head.trailers : head.fields;
+    if (fields.size() == max_fields) error = http::error::header_limit;
+    fields.push_back({name, value});
+  }
+  void on_header_impl(error_code&) override {
+    head.chunked = this->chunked() && !this->is_done();
+    head_read = true;
+  }
+  std::size_t on_body_impl(Text bytes, error_code&) override {
+    body = {bytes.data(), bytes.size()};
+    return bytes.size();
+  }
+  std::size_t on_chunk_body_impl(std::uint64_t, Text bytes, error_code& error) override {
+    return on_body_impl(bytes, error);
+  }
+  void on_finish_impl(error_code&) override { message_read = true; }
+  void on_body_init_impl(const boost::optional<std::uint64_t>&, error_code&) override {}
+  void on_chunk_header_impl(std::uint64_t, Text, error_code&) override {}
+};
+
+std::unique_ptr<HttpReader::Parser> make_parser(HttpReader::Kind kind) {
+  if (kind == HttpReader::Kind::requests) return std::make_unique<BeastParser<true>>();
+  return std::make_unique<BeastParser<false>>();
+}
+
+}  // namespace
+
+bool HttpField::is(std::string_view lower_case_name) const {
+  return boost::beast::iequals(name, Text(lower_case_name.data(), lower_case_name.size()));
+}
+
+std::string format_fields(const std::vector<HttpField>& fields) {
+  std::string text;
+  for (const auto& [name, value] : fields) text.append(name).append(": ").append(value).append("\r\n");
+  return text + "\r\n";
+}
+
+std::vector<std::string_view> HttpHead::values(std::string_view lower_case_name) const {
+  std::vector<std::string_view> found;
+  for (const auto& field : fields) {
+    if (field.is(lower_case_name)) found.emplace_back(field.value);
+  }
+  return found;
+}
+
+std::string HttpHead::text() const {
+  const std::string start = method.empty()
+                                ? fmt::format("HTTP/1.{} {:03} {}\r\n", minor_version, status, reason)
+                                : fmt::format("{} {} HTTP/1.{}\r\n", method, target, minor_version);
+  return start + format_fields(fields);
+}
+
+HttpReader::HttpReader(Kind kind) : kind_(kind), parser_(make_parser(kind)) {}
+HttpReader::~HttpReader() = default;
+
+HttpHead& HttpReader::head() { return parser_->head; }
+std::string_view HttpReader::body() const { return parser_->body; }
+void HttpReader::feed(std::string_view bytes) { buffer_.append(bytes); }
+
+void HttpReader::skip_body() {
+  parser_->message_read = true;
+  parser_->head.chunked = false;
+}
+
+Result<HttpReader::Event> HttpReader::next() {
+  if (parser_->end_reported) parser_ = make_parser(kind_);
+  Parser& parser = *parser_;
+  parser.body = {};
+  while (!parser.message_read) {
+    const bool in_head = !parser.head_read;
+    // RFC 9112, section 2.2: empty lines may come before a message.
+    if (in_head && parser.head_size == 0)
+      used_ += std::min(unread().find_first_not_of("\r\n"), unread().size());
+    const std::size_t used = unread().empty() ? 0 : TRY(parser.parse(unread()));
+    used_ += used;
+    if (in_head) parser.head_size += used;
+    if ((in_head ? parser.head_size : 0) + (used == 0 ? unread().size() : 0) > max_head) {
+      return fail("a header is over {}", format_size(max_head));
+    }
+    if (in_head && parser.head_read) return Event::head;
+    if (!parser.body.empty()) return Event::body;
+    if (used == 0) {
+      // An idle connection keeps no buffer.
+      std::string(unread()).swap(buffer_);
+      used_ = 0;
+      return Event::need_more;
+    }
+  }
+  parser.end_reported = true;
+  return Event::end;
+}
+
+}  // namespace mayfly::proxy

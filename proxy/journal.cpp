@@ -1,0 +1,72 @@
+#include "proxy/journal.h"
+
+#include <sys/socket.h>
+
+#include "base/fd.h"
+#include "base/json.h"
+
+namespace mayfly::proxy {
+namespace {
+
+std::string quote_or_null(const std::string& text) { return text.empty() ? "null" : quote_json(text); }
+
+bool is_denied(const Result<>& outcome) { return !outcome && is_denial(outcome.error()); }
+
+std::string common_fields(const Record& record) {
+  return fmt::format(R"("host":{},"port":{},"address":{},"rule":{},"bytes_out":{},"bytes_in":{})",
+                     quote_json(record.destination.host), record.destination.port,
+                     quote_or_null(record.address),
+                     quote_json(is_denied(record.outcome) ? "default-deny" : record.rule), record.bytes_out,
+                     record.bytes_in);
+}
+
+std::string decision_fields(const Result<>& outcome) {
+  if (outcome) return R"("decision":"allow")";
+  const Error& error = outcome.error();
+  if (!is_denial(error)) return R"("decision":"allow","error":)" + quote_json(error.message);
+  return fmt::format(R"("decision":"deny","reason":{},"allow_with":{})", quote_json(error.message),
+                     quote_or_null(error.hint));
+}
+
+}  // namespace
+
+Result<> Journal::has_room() const {
+  if (allowed_ < limits_.allowed) return {};
+  return deny(fmt::format("the sandbox has used up its {} network records", limits_.allowed));
+}
+
+// An owner that is gone has closed the lifeline too, so a failed write needs no handling here.
+void Journal::write(const std::string& fields, const Result<>& outcome, bool carried_bytes) {
+  if (!is_denied(outcome) || carried_bytes) {
+    ++allowed_;
+  } else if (++denials_ > limits_.denials) {
+    return;
+  }
+  (void)write_all(owner_, fmt::format("{{{},{}}}\n", fields, decision_fields(outcome)));
+}
+
+// A lookup sends nothing out, so a full journal may let it pass unrecorded.
+void Journal::lookup(const Record& record) {
+  if (record.outcome && !has_room()) return;
+  write(fmt::format(R"("event":"dns","type":{},{})", quote_json(record.protocol), common_fields(record)),
+        record.outcome);
+}
+
+void Journal::connection(const Record& record) {
+  write(fmt::format(R"("event":"connect","protocol":{},{})", quote_json(record.protocol),
+                    common_fields(record)),
+        record.outcome, record.bytes_out + record.bytes_in > 0);
+}
+
+void Journal::secret_use(const std::string& name, const std::string& host, const Result<>& decision) {
+  write(fmt::format(R"("event":"secret_use","name":{},"host":{})", quote_json(name), quote_json(host)),
+        decision);
+}
+
+void Journal::finish() const {
+  const std::uint64_t unrecorded = denials_ - std::min(denials_, limits_.denials);
+  (void)write_all(owner_, fmt::format("{{\"event\":\"finished\",\"unrecorded_denials\":{}}}\n", unrecorded));
+  ::shutdown(owner_, SHUT_WR);
+}
+
+}  // namespace mayfly::proxy

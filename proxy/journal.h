@@ -1,0 +1,40 @@
+// The proxy's records, as JSON lines to its owner, in bounded number.
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "proxy/decision.h"
+
+namespace mayfly::proxy {
+
+class Journal {
+ public:
+  struct Limits {
+    std::uint64_t denials = 10'000;   // later ones are only counted
+    std::uint64_t allowed = 500'000;  // later connections and uses of secrets are denied
+  };
+
+  Journal(int owner, Limits limits) : owner_(owner), limits_(limits) {}
+
+  // A denial once the journal is full: nothing leaves the sandbox without a record.
+  Result<> has_room() const;
+
+  void lookup(const Record& record);
+  void connection(const Record& record);
+  void secret_use(const std::string& name, const std::string& host, const Result<>& decision);
+
+  // Says how many denials went unrecorded, and that nothing more will come.
+  void finish() const;
+
+ private:
+  // A connection that carried bytes before its denial is never among those only counted.
+  void write(const std::string& fields, const Result<>& outcome, bool carried_bytes = false);
+
+  int owner_;
+  Limits limits_;
+  std::uint64_t denials_ = 0;
+  std::uint64_t allowed_ = 0;
+};
+
+}  // namespace mayfly::proxy

@@ -1,0 +1,82 @@
+// mayfly-proxy: a sandbox's only way out, and the only holder of its secrets.
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <array>
+#include <csignal>
+
+#include "base/unix_socket.h"
+#include "base/version.h"
+#include "proxy/confinement.h"
+#include "proxy/protocol.h"
+#include "proxy/secrets.h"
+#include "proxy/server.h"
+
+namespace mayfly::proxy {
+namespace {
+
+constexpr int owner = STDIN_FILENO;
+constexpr std::size_t max_connections = 4096;
+constexpr std::size_t spare_descriptors = 128;
+
+constexpr std::string_view usage =
+    "mayfly-proxy is a sandbox's way to the network; `mayfly run --allow-host HOST` starts it.\n"
+    "It takes no options. Its standard input is a Unix socket, as docs/network.md describes.\n";
+
+Result<EgressSpec> read_spec() {
+  std::string line;
+  std::array<char, 16384> buffer;
+  while (!line.ends_with('\n')) {
+    const std::size_t count = TRY(read_some(owner, buffer));
+    if (count == 0 || line.size() > max_line) return fail("the proxy's settings are cut short or too long");
+    line.append(buffer.data(), count);
+  }
+  return parse_spec(line);
+}
+
+// Returns only if it cannot start.
+Result<> start() {
+  TRY(hide_memory());
+  TRY(set_nonblocking(owner));
+  const EgressSpec spec = TRY(read_spec());
+  Settings settings = TRY(Settings::parse(spec));
+  Policy policy(settings);
+  const std::size_t reserved = spare_descriptors + policy.ports().size();
+  const std::size_t descriptors = TRY(allow_descriptors(reserved + 2 * max_connections));
+  if (descriptors < reserved + 2)
+    return fail("the proxy may open only {} files; raise `ulimit -Hn`", descriptors);
+
+  Tls tls = TRY(Tls::create(spec.ca_files, !settings.secrets.empty()));
+  Ready ready{.ca_certificate = tls.guest_roots()};
+  for (Secret& secret : settings.secrets) {
+    secret.placeholder = make_placeholder();
+    ready.environment.push_back(secret.name + "=" + secret.placeholder);
+  }
+  Network network = TRY(Network::create(policy));
+  Routes host_routes = TRY(Routes::open());
+  ready.confinement = TRY(confine(Tls::root_paths()));
+
+  TRY(send_all(owner, format_ready(ready), std::array{network.tap.get()}));
+  network.tap.reset();
+  serve({settings, policy, std::move(network), std::move(host_routes), std::move(tls),
+         (descriptors - reserved) / 2, owner});
+}
+
+int run(std::span<char*> arguments) {
+  const std::string_view first = arguments.empty() ? "" : arguments[0];
+  if (first == "--version") return write_all(STDOUT_FILENO, "mayfly-proxy " MAYFLY_VERSION "\n") ? 0 : 1;
+  if (first == "--help" || first == "-h") return write_all(STDOUT_FILENO, usage) ? 0 : 1;
+  struct stat input {};
+  if (!arguments.empty() || ::fstat(owner, &input) != 0 || !S_ISSOCK(input.st_mode)) {
+    (void)write_all(STDERR_FILENO, usage);
+    return 2;
+  }
+  ::signal(SIGPIPE, SIG_IGN);
+  (void)send_all(owner, format_ready(Failure(start().error())));
+  return 1;
+}
+
+}  // namespace
+}  // namespace mayfly::proxy
+
+int main(int argc, char** argv) { return mayfly::proxy::run({argv + std::min(argc, 1), argv + argc}); }

@@ -1,0 +1,20 @@
+// Telling a connection's protocol from the first bytes that its client sends.
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+
+namespace mayfly::proxy {
+
+enum class Protocol {
+  undecided,  // hold the bytes, and wait for more
+  part_line,  // a request line, or the whole of a message that awaits its answer: send it on, and wait
+  tls,
+  http,
+  other,
+};
+
+// On ports 80 and 443, what is neither TLS nor SSH counts as HTTP, and must then parse as it.
+Protocol recognise(std::string_view first_bytes, std::uint16_t port);
+
+}  // namespace mayfly::proxy

@@ -1,0 +1,93 @@
+#include "proxy/policy.h"
+
+#include <algorithm>
+
+namespace mayfly::proxy {
+
+Policy::Policy(const Settings& settings)
+    : settings_(settings),
+      routes_{settings.synthetic_range},
+      next_address_(settings.synthetic_range.first.v4() + 1) {
+  for (const Rule& rule : settings.rules) {
+    if (rule.port == 0) ports_.insert({80, 443});
+    if (rule.port != 0) ports_.insert(rule.port);
+    if (rule.range && rule.range->first.is_v4() && !link_range().contains(*rule.range)) {
+      routes_.push_back(*rule.range);
+    }
+  }
+}
+
+Result<std::string> Policy::check_name(const std::string& name) const {
+  // The guest's bytes are shown in a flag only if they are a name as a user would type it.
+  if (canonical_host(name) != name || Address::parse(name)) return deny("not a host name");
+  for (const Rule& rule : settings_.rules) {
+    if (rule.matches_host(name)) return rule.text;
+  }
+  if (name.ends_with(".in-addr.arpa") || name.ends_with(".ip6.arpa")) return deny("a reverse lookup");
+  return deny("not an allowed host", "--allow-host " + name);
+}
+
+Result<std::string> Policy::check_destination(const Authority& destination) const {
+  const auto address = Address::parse(destination.host);
+  if (address && link_range().contains(*address)) return deny("the gateway serves only DNS");
+  bool host_allowed = false;
+  for (const Rule& rule : settings_.rules) {
+    if (!rule.matches_host(destination.host)) continue;
+    if (rule.matches_port(destination.port)) return rule.text;
+    host_allowed = true;
+  }
+  if (destination.port == 0) return deny("not a port");
+  return deny(host_allowed ? "not an allowed port" : "not an allowed address",
+              "--allow-host " + destination.text());
+}
+
+Result<> Policy::check_address(const Address& address, std::uint16_t port, bool own) const {
+  auto block = reserved_block(address);
+  if (!block && own) block = ReservedBlock{Range::only(address), "this machine's own"};
+  if (!block) return {};
+
+  const auto has_address = [&](const Range& range) { return range.contains(address); };
+  // 0.0.0.0/0 means the internet, so a rule opens a reserved address only from inside its block.
+  const auto opens = [&](const Rule& rule) {
+    return rule.range && has_address(*rule.range) && block->range.contains(*rule.range) &&
+           rule.matches_port(port);
+  };
+  if (std::ranges::any_of(settings_.private_ranges, has_address)) return {};
+  if (std::ranges::any_of(settings_.rules, opens)) return {};
+  return deny(fmt::format("its address, {}, is {}", address.text(), block->kind),
+              fmt::format("--allow-private {}/{}", address.text(), Range::only(address).prefix()));
+}
+
+Result<Address> Policy::synthetic_address(const std::string& name) {
+  if (const auto known = addresses_.find(name); known != addresses_.end()) return known->second;
+  const Range& pool = settings_.synthetic_range;
+  if (names_.size() >= max_names) return deny(fmt::format("the sandbox has used {} names", max_names));
+  // The last address is left out: it may be the broadcast address.
+  while (next_address_ != UINT32_MAX && pool.contains(Address::from_v4(next_address_ + 1))) {
+    const Address address = Address::from_v4(next_address_);
+    const auto real = std::ranges::find_if(
+        routes_, [&](const Range& route) { return route.bits > pool.bits && route.contains(address); });
+    if (real != routes_.end()) {
+      next_address_ = real->first.v4() + ((1U << (128 - real->bits)) - 1);
+      if (next_address_ != UINT32_MAX) ++next_address_;
+      continue;
+    }
+    ++next_address_;
+    names_.emplace(address, name);
+    return addresses_[name] = address;
+  }
+  return deny(fmt::format("every address of --synthetic-range {} is taken", pool.text()));
+}
+
+std::string Policy::host_at(const Address& address) const {
+  const auto named = names_.find(address);
+  return named == names_.end() ? address.text() : named->second;
+}
+
+bool Policy::reaches_listener(const Address& address, std::uint16_t port) const {
+  if (!ports_.contains(port)) return false;
+  if (link_range().contains(address)) return address == Address::parse(gateway_address);
+  return std::ranges::any_of(routes_, [&](const Range& route) { return route.contains(address); });
+}
+
+}  // namespace mayfly::proxy

@@ -1,0 +1,49 @@
+// Every decision on names and addresses. It makes no system call.
+#pragma once
+
+#include <map>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "proxy/decision.h"
+#include "proxy/settings.h"
+
+namespace mayfly::proxy {
+
+inline constexpr std::uint16_t dns_port = 53;
+
+class Policy {
+ public:
+  static constexpr std::size_t max_names = 16384;
+
+  explicit Policy(const Settings& settings);
+
+  // These return the rule that allows it, or a denial.
+  Result<std::string> check_name(const std::string& name) const;
+  Result<std::string> check_destination(const Authority& destination) const;
+
+  // Whether the proxy may dial what an allowed host resolved to. `own`: the address is this machine's.
+  Result<> check_address(const Address& address, std::uint16_t port, bool own) const;
+
+  // The address that stands for an allowed name in the guest. It is never given to another name.
+  Result<Address> synthetic_address(const std::string& name);
+
+  // The name that the guest means by this address; or else the address itself.
+  std::string host_at(const Address& address) const;
+
+  // The namespace hands the proxy TCP connections to these ranges on these ports, and no others.
+  const std::vector<Range>& routes() const { return routes_; }
+  const std::set<std::uint16_t>& ports() const { return ports_; }
+  bool reaches_listener(const Address& address, std::uint16_t port) const;
+
+ private:
+  const Settings& settings_;
+  std::vector<Range> routes_;
+  std::set<std::uint16_t> ports_{dns_port};
+  std::map<std::string, Address> addresses_;
+  std::map<Address, std::string> names_;
+  std::uint32_t next_address_;
+};
+
+}  // namespace mayfly::proxy

@@ -1,0 +1,142 @@
+#include "proxy/secrets.h"
+
+#include <openssl/evp.h>
+
+#include <algorithm>
+#include <cstring>
+
+#include "base/json.h"
+#include "base/random.h"
+#include "base/text.h"
+
+namespace mayfly::proxy {
+namespace {
+
+constexpr auto npos = std::string_view::npos;
+constexpr std::string_view basic_scheme = "basic ";
+constexpr std::size_t max_uses = 16;
+
+std::optional<std::string> from_base64(std::string text) {
+  text.erase(text.find_last_not_of('=') + 1);
+  const std::size_t size = text.size() * 3 / 4;
+  text.append((4 - text.size() % 4) % 4, '=');
+  std::string bytes(text.size(), '\0');
+  const int decoded =
+      ::EVP_DecodeBlock(reinterpret_cast<unsigned char*>(bytes.data()),
+                        reinterpret_cast<const unsigned char*>(text.data()), static_cast<int>(text.size()));
+  if (decoded < 0) return std::nullopt;
+  bytes.resize(size);
+  return bytes;
+}
+
+std::optional<std::string> basic_credentials(const HttpField& field) {
+  const std::string_view value = field.value;
+  if (!field.is("authorization") || to_lower(value.substr(0, basic_scheme.size())) != basic_scheme) {
+    return std::nullopt;
+  }
+  return from_base64(std::string(trim(value.substr(basic_scheme.size()))));
+}
+
+// Returns whether it replaced any.
+Result<bool> replace_in(std::string& text, const Secret& secret, std::size_t& uses) {
+  const std::size_t before = uses;
+  for (std::size_t at = 0; (at = text.find(secret.placeholder, at)) != npos; at += secret.value.size()) {
+    if (++uses > max_uses) return fail("it uses {} more than {} times", secret.name, max_uses);
+    text.replace(at, secret.placeholder.size(), secret.value);
+  }
+  return uses > before;
+}
+
+// The characters of a longer text's base64 that depend on the value alone, where it starts at `offset`.
+std::string base64_core(const std::string& value, std::size_t offset) {
+  const std::size_t first = (offset * 8 + 5) / 6;
+  const std::size_t last = (offset + value.size()) * 8 / 6;
+  return to_base64(std::string(offset, '\0') + value).substr(first, last - first);
+}
+
+std::string percent_encoded(std::string_view value) {
+  std::string encoded;
+  for (const char c : value) {
+    const auto byte = static_cast<unsigned char>(c);
+    const bool plain = std::isalnum(byte) != 0 || std::string_view("-._~").find(c) != npos;
+    encoded += plain ? std::string(1, c) : fmt::format("%{:02X}", byte);
+  }
+  return encoded;
+}
+
+}  // namespace
+
+std::string make_placeholder() { return "mayfly-placeholder-" + random_hex(16); }
+
+std::string to_base64(std::string_view bytes) {
+  std::string text(bytes.size() / 3 * 4 + 5, '\0');
+  text.resize(::EVP_EncodeBlock(reinterpret_cast<unsigned char*>(text.data()),
+                                reinterpret_cast<const unsigned char*>(bytes.data()),
+                                static_cast<int>(bytes.size())));
+  return text;
+}
+
+bool mentions(const HttpHead& request, const Secret& secret) {
+  return std::ranges::any_of(request.fields, [&](const HttpField& field) {
+    return field.value.find(secret.placeholder) != npos ||
+           basic_credentials(field).value_or("").find(secret.placeholder) != npos;
+  });
+}
+
+Result<> substitute(HttpHead& request, const Secret& secret) {
+  std::size_t uses = 0;
+  for (HttpField& field : request.fields) {
+    if (field.is("host")) continue;
+    auto credentials = basic_credentials(field);
+    if (credentials && TRY(replace_in(*credentials, secret, uses))) {
+      field.value = field.value.substr(0, basic_scheme.size()) + to_base64(*credentials);
+    } else {
+      TRY(replace_in(field.value, secret, uses));
+    }
+  }
+  return {};
+}
+
+Scrubber::Scrubber(std::span<const Secret* const> secrets) {
+  for (const Secret* secret : secrets) {
+    const std::string& value = secret->value;
+    if (value.size() < min_length) continue;
+    const std::string json = quote_json(value);
+    patterns_.insert(patterns_.end(), {value, json.substr(1, json.size() - 2), percent_encoded(value),
+                                       base64_core(value, 0), base64_core(value, 1), base64_core(value, 2)});
+  }
+  // Longest first: masking a value that is part of another would hide the rest of that one from the search.
+  std::ranges::sort(patterns_, [](const std::string& a, const std::string& b) {
+    return a.size() != b.size() ? a.size() > b.size() : a < b;
+  });
+  patterns_.erase(std::unique(patterns_.begin(), patterns_.end()), patterns_.end());
+  if (!patterns_.empty()) longest_ = patterns_.front().size();
+}
+
+void Scrubber::scrub(std::string& text) const {
+  for (const std::string& pattern : patterns_) {
+    char* at = text.data();
+    char* const end = at + text.size();
+    while ((at = static_cast<char*>(::memmem(at, end - at, pattern.data(), pattern.size()))) != nullptr) {
+      at = std::fill_n(at, pattern.size(), '*');
+    }
+  }
+}
+
+// How much is held must not depend on whether the tail matches a value, or a guest that makes the
+// server repeat its guesses could learn the value byte by byte. No value spans a line break, so
+// events and other line-wise streams are never delayed.
+std::string Scrubber::pass(std::string_view bytes) {
+  std::string text = flush().append(bytes);
+  if (patterns_.empty()) return text;
+  scrub(text);
+  std::size_t safe = text.size() - std::min(text.size(), longest_ - 1);
+  if (const auto line_end = std::string_view(text).substr(safe).find_last_of("\r\n"); line_end != npos) {
+    safe += line_end + 1;
+  }
+  held_ = text.substr(safe);
+  text.resize(safe);
+  return text;
+}
+
+}  // namespace mayfly::proxy

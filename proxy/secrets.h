@@ -1,0 +1,42 @@
+// Putting secrets into requests, and taking their echoes out of replies.
+#pragma once
+
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "proxy/http_reader.h"
+#include "proxy/settings.h"
+
+namespace mayfly::proxy {
+
+std::string make_placeholder();
+std::string to_base64(std::string_view bytes);
+
+// Both look in the values of fields, and inside Basic credentials.
+bool mentions(const HttpHead& request, const Secret& secret);
+Result<> substitute(HttpHead& request, const Secret& secret);
+
+// Overwrites values with as many asterisks, so a message's framing stays true. It knows a value as it
+// is, in base64, percent-encoded and JSON-escaped.
+class Scrubber {
+ public:
+  // Shorter values would turn up in downloads by chance.
+  static constexpr std::size_t min_length = 6;
+
+  explicit Scrubber(std::span<const Secret* const> secrets);
+
+  void scrub(std::string& text) const;
+
+  // For a stream: returns what is safe to send, and holds back a tail that may begin a value.
+  std::string pass(std::string_view bytes);
+  std::string flush() { return std::exchange(held_, {}); }
+
+ private:
+  std::vector<std::string> patterns_;
+  std::size_t longest_ = 0;
+  std::string held_;
+};
+
+}  // namespace mayfly::proxy

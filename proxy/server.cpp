@@ -1,0 +1,201 @@
+#include "proxy/server.h"
+
+#include <netinet/in.h>
+#include <unistd.h>
+
+#include <list>
+
+#include "proxy/connection.h"
+#include "proxy/dns.h"
+#include "proxy/packets.h"
+
+namespace mayfly::proxy {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr int batch = 64;
+constexpr std::size_t max_query = 1232;
+constexpr Duration query_timeout = 5s;
+
+// A task's last bytes may still be on their way when it ends.
+constexpr Duration stopping_grace = 100ms;
+
+class Server {
+ public:
+  explicit Server(ServerParts parts)
+      : parts_(std::move(parts)),
+        journal_(parts_.owner, {}),
+        dialer_(parts_.settings, parts_.policy, std::move(parts_.host_routes)) {}
+
+  Task<> run();
+
+ private:
+  // Each handles one thing that waits on its socket, and returns false if there was none.
+  using Handler = bool (Server::*)(int socket);
+  bool answer_datagram(int socket);
+  bool refuse_packet(int socket);
+  bool accept_connection(int socket);
+
+  Task<> attend(int socket, Handler handler);
+  Task<> answer_stream(Fd socket);
+  Task<> carry(Fd socket, std::list<Record>::iterator record);
+  Result<std::string> admit(const Authority& destination) const;
+  bool is_name_server(const Address& address, std::uint16_t port) const {
+    return address == gateway_ && port == dns_port;
+  }
+
+  ServerParts parts_;
+  Journal journal_;
+  Dialer dialer_;
+  std::list<Record> open_;
+  std::size_t name_streams_ = 0;
+  const Address gateway_ = *Address::parse(gateway_address);
+};
+
+bool Server::answer_datagram(int socket) {
+  std::array<char, max_query> query;
+  sockaddr_in peer{};
+  socklen_t size = sizeof peer;
+  const ssize_t count =
+      ::recvfrom(socket, query.data(), query.size(), 0, reinterpret_cast<sockaddr*>(&peer), &size);
+  if (count < 0) return false;
+  if (const auto answer = answer_query({query.data(), static_cast<std::size_t>(count)}, parts_.policy)) {
+    journal_.lookup(answer->record);
+    ::sendto(socket, answer->message.data(), answer->message.size(), 0, reinterpret_cast<sockaddr*>(&peer),
+             size);
+  }
+  return true;
+}
+
+// RFC 1035, section 4.2.2: over TCP, each message follows its length.
+Task<> Server::answer_stream(Fd socket) {
+  Stream stream(std::move(socket));
+  for (std::uint16_t length = 0;; co_await yield()) {
+    const Deadline deadline = after(query_timeout);
+    const std::span<char> length_bytes(reinterpret_cast<char*>(&length), sizeof length);
+    if (!co_await receive_all(stream, length_bytes, deadline)) break;
+    if (ntohs(length) > max_query) break;
+    std::string query(ntohs(length), '\0');
+    if (!co_await receive_all(stream, query, deadline)) break;
+    const auto answer = answer_query(query, parts_.policy);
+    if (!answer) break;
+    journal_.lookup(answer->record);
+    length = htons(static_cast<std::uint16_t>(answer->message.size()));
+    const std::string reply = std::string(length_bytes.data(), length_bytes.size()) + answer->message;
+    if (!co_await send_all(stream, reply, deadline)) break;
+  }
+  --name_streams_;
+}
+
+bool Server::refuse_packet(int socket) {
+  std::array<char, 128> packet;
+  const ssize_t count = ::recv(socket, packet.data(), packet.size(), 0);
+  if (count < 0) return false;
+  const auto attempt = read_attempt({packet.data(), static_cast<std::size_t>(count)});
+  if (!attempt || is_name_server(attempt->address, attempt->port)) return true;
+  const bool tcp = attempt->protocol == "tcp";
+  if (tcp && parts_.policy.reaches_listener(attempt->address, attempt->port)) return true;
+
+  Record record{.destination = {parts_.policy.host_at(attempt->address), attempt->port},
+                .protocol = attempt->protocol,
+                .address = attempt->address.text(),
+                .outcome = deny("only TCP can leave the sandbox")};
+  if (const auto rule = parts_.policy.check_destination(record.destination); tcp && !rule) {
+    record.outcome = Failure(rule.error());
+  }
+  journal_.connection(record);
+  if (!attempt->refusal.empty()) {
+    const sockaddr_storage guest = Address::parse(guest_address)->with_port(0);
+    ::sendto(parts_.network.refuser.get(), attempt->refusal.data(), attempt->refusal.size(), 0,
+             reinterpret_cast<const sockaddr*>(&guest), sizeof guest);
+  }
+  return true;
+}
+
+Result<std::string> Server::admit(const Authority& destination) const {
+  if (open_.size() + name_streams_ >= parts_.max_connections) {
+    return deny(fmt::format("the sandbox already has {} connections open", parts_.max_connections));
+  }
+  TRY(journal_.has_room());
+  return parts_.policy.check_destination(destination);
+}
+
+bool Server::accept_connection(int socket) {
+  Fd accepted(::accept4(socket, nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
+  if (!accepted) return errno == ECONNABORTED;
+  // The guest's destination is routed to us, so it is this socket's own address.
+  sockaddr_in local{};
+  socklen_t size = sizeof local;
+  if (::getsockname(accepted.get(), reinterpret_cast<sockaddr*>(&local), &size) != 0) return true;
+  const Address address = Address::from_v4(ntohl(local.sin_addr.s_addr));
+  const std::uint16_t port = ntohs(local.sin_port);
+  if (is_name_server(address, port) && open_.size() + name_streams_ < parts_.max_connections) {
+    ++name_streams_;
+    spawn(answer_stream(std::move(accepted)));
+    return true;
+  }
+
+  Record record{.destination = {parts_.policy.host_at(address), port}, .protocol = "tcp"};
+  if (record.destination.host == address.text()) record.address = address.text();
+  if (auto rule = admit(record.destination)) {
+    record.rule = std::move(*rule);
+    spawn(carry(std::move(accepted), open_.insert(open_.end(), std::move(record))));
+  } else {
+    record.outcome = Failure(rule.error());
+    journal_.connection(record);
+    Stream(std::move(accepted)).reset_on_close();
+  }
+  return true;
+}
+
+Task<> Server::carry(Fd socket, std::list<Record>::iterator record) {
+  const Services services{parts_.settings, dialer_, parts_.tls, journal_};
+  co_await serve_connection(services, std::move(socket), *record);
+  journal_.connection(*record);
+  open_.erase(record);
+}
+
+Task<> Server::attend(int socket, Handler handler) {
+  for (;;) {
+    co_await ready(socket, POLLIN, no_deadline);
+    int handled = 0;
+    while (handled < batch && (this->*handler)(socket)) ++handled;
+    // With no descriptor to spare, a listener stays readable and gives nothing.
+    if (handled == 0) co_await sleep_for(10ms);
+  }
+}
+
+Task<> Server::run() {
+  const Network& network = parts_.network;
+  std::vector<std::pair<int, Handler>> sources;
+  sources.emplace_back(network.name_server.get(), &Server::answer_datagram);
+  sources.emplace_back(network.watcher.get(), &Server::refuse_packet);
+  for (const Fd& listener : network.listeners)
+    sources.emplace_back(listener.get(), &Server::accept_connection);
+  for (const auto& [socket, handler] : sources) spawn(attend(socket, handler));
+
+  for (char byte = 0; ::read(parts_.owner, &byte, 1) < 0 && errno == EAGAIN;) {
+    co_await ready(parts_.owner, POLLIN, no_deadline);
+  }
+
+  const Deadline deadline = after(stopping_grace);
+  for (const auto& [socket, handler] : sources) {
+    while ((this->*handler)(socket) && Clock::now() < deadline) continue;
+  }
+  while (!open_.empty() && Clock::now() < deadline) co_await sleep_for(1ms);
+  for (const Record& record : open_) journal_.connection(record);
+  journal_.finish();
+  // A thread may be stuck in the host's resolver, so nothing is unwound.
+  ::_exit(0);
+}
+
+}  // namespace
+
+void serve(ServerParts parts) {
+  Server server(std::move(parts));
+  run_tasks(server.run());
+  std::abort();
+}
+
+}  // namespace mayfly::proxy

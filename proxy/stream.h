@@ -1,0 +1,52 @@
+// A non-blocking TCP socket, with or without TLS. Nothing here waits.
+#pragma once
+
+#include <span>
+#include <string_view>
+
+#include "base/fd.h"
+#include "proxy/tls.h"
+
+namespace mayfly::proxy {
+
+// With no bytes, no wait and no failure, a read has met the end and anything else is complete.
+struct Progress {
+  std::size_t bytes = 0;
+  short wait = 0;  // POLLIN or POLLOUT: call again after it
+  bool failed = false;
+};
+
+class Stream {
+ public:
+  Stream() = default;
+  explicit Stream(Fd socket) : socket_(std::move(socket)) {}
+
+  int fd() const { return socket_.get(); }
+  bool is_open() const { return static_cast<bool>(socket_); }
+
+  void start_tls(TlsSession session) { tls_ = std::move(session); }
+  Progress handshake();
+  Failure handshake_failure() const;
+
+  Progress read(std::span<char> buffer);
+  Progress write(std::string_view bytes);
+  Progress close_write();
+
+  // Without TLS only: reading in two steps, so that what cannot be passed on stays in the kernel.
+  Progress peek(std::span<char> buffer) const;
+  void discard(std::span<char> peeked) const;
+
+  // Whether the peer has yet to acknowledge bytes, and still may.
+  bool has_unsent() const;
+
+  // Makes closing send a reset, so that the peer does not take a failure for the end.
+  void reset_on_close() const;
+
+ private:
+  Progress tls_progress(int result) const;
+
+  Fd socket_;
+  TlsSession tls_;
+};
+
+}  // namespace mayfly::proxy

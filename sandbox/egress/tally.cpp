@@ -1,0 +1,76 @@
+#include "sandbox/egress/tally.h"
+
+#include <algorithm>
+
+#include "base/text.h"
+#include "proxy/presets.h"
+
+namespace mayfly {
+namespace {
+
+std::string destination(JsonObject& record) {
+  const std::string protocol = record.text("protocol").value_or("tcp");
+  const std::uint64_t port = record.integer("port").value_or(0);
+  return fmt::format("{}{}{}", record.text("host").value_or(""), port == 0 ? "" : fmt::format(":{}", port),
+                     protocol == "tcp" ? "" : " (" + protocol + ")");
+}
+
+// One host of a registry is seldom enough, so its preset is offered too.
+std::string with_preset(const std::string& flag) {
+  for (const auto& preset : proxy::presets) {
+    for (const auto host : split(preset.hosts, ' ')) {
+      if (flag == fmt::format("--allow-host {}", host))
+        return fmt::format("{} or --allow-host {}", flag, preset.name);
+    }
+  }
+  return flag;
+}
+
+}  // namespace
+
+void EgressTally::add(std::string_view event, const Json& record) {
+  JsonObject fields(record);
+  const std::string host = fields.text("host").value_or("");
+  const std::string reason = fields.text("reason").value_or("");
+  std::string what;
+  if (fields.text("decision") != "deny") {
+    const auto error = fields.text("error");
+    if (!error) return;
+    what = fmt::format("the connection to {} failed: {}", destination(fields), *error);
+  } else if (event == "secret_use") {
+    ++denials_;
+    what =
+        fmt::format("{} got only the placeholder of {}: {}", host, fields.text("name").value_or(""), reason);
+  } else {
+    ++denials_;
+    what = fmt::format("denied {}: {}", event == "dns" ? host : destination(fields), reason);
+  }
+
+  if (const auto known = std::ranges::find(notes_, what, &Note::what); known != notes_.end()) {
+    // A client asks for a name's IPv4 and IPv6 addresses at once, and that is one attempt.
+    if (fields.text("type") != "AAAA") ++known->count;
+  } else if (notes_.size() < max_notes) {
+    notes_.push_back({what, fields.text("allow_with").value_or(""), fields.text("type") == "AAAA" ? 0U : 1U});
+  } else {
+    ++left_out_;
+  }
+}
+
+void EgressTally::add_unrecorded(std::uint64_t denials) {
+  denials_ += denials;
+  left_out_ += denials;
+}
+
+std::vector<std::string> EgressTally::notes() const {
+  std::vector<std::string> lines;
+  for (const auto& [what, flag, count] : notes_) {
+    std::string line = what;
+    if (count > 1) line += fmt::format(" ({} times)", count);
+    if (!flag.empty()) line += "; allow it with " + with_preset(flag);
+    lines.push_back(printable(line));
+  }
+  if (left_out_ > 0) lines.push_back(fmt::format("and {} more denials or failures; see the log", left_out_));
+  return lines;
+}
+
+}  // namespace mayfly

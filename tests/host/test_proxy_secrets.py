@@ -1,0 +1,157 @@
+"""Secrets reach their host over verified TLS, and go nowhere else."""
+
+import base64
+import gzip
+import hashlib
+import json
+import random
+import subprocess
+import urllib.parse
+
+import pytest
+from support.egress import TOKEN, basic, sandbox, world  # noqa: F401
+
+# ruff: noqa: F811
+
+
+@pytest.fixture
+def guest(world, sandbox):
+    hosts = ["api.test", "git.test", "misnamed.test", "203.0.113.20"]
+    secrets = [("TOKEN", hosts, TOKEN), ("OTHER", ["a.wild.test"], "another-value")]
+    rules = [*hosts, "api.test:8443", "api.test:9443", "other.test", "a.wild.test"]
+    return sandbox(*rules, secrets=secrets, ca_files=[world.ca_file])
+
+
+def authorizations(world):
+    return [seen["headers"].get("Authorization") for seen in world.seen("http")]
+
+
+def test_the_value_replaces_the_placeholder_on_every_request(world, guest):
+    placeholder = guest.env["TOKEN"]
+    urls = ["https://api.test/1", "https://api.test/2", "https://api.test:8443/", "https://203.0.113.20/"]
+    assert guest.curl("-H", f"Authorization: Bearer {placeholder}", *urls).stdout == "ok\n" * 4
+    assert guest.curl("-I", "-u", f"agent:{placeholder}", *urls[:2]).stdout.count("200 OK") == 2
+    guest.proxy.finish()
+
+    assert authorizations(world) == [f"Bearer {TOKEN}"] * 4 + [basic("agent", TOKEN)] * 2
+    assert len(world.seen("tcp")) == 4
+    assert len(guest.proxy.find("secret_use", name="TOKEN", host="api.test", decision="allow")) == 5
+    assert TOKEN not in json.dumps([guest.proxy.ready, guest.proxy.records])
+
+
+def test_other_hosts_and_plain_http_get_only_the_placeholder(world, guest):
+    field = f"Bearer {guest.env['TOKEN']}"
+    urls = ["http://api.test/", "https://other.test/", "https://a.wild.test/"]
+    assert guest.curl("-H", f"Authorization: {field}", *urls).stdout == "ok\n" * 3
+    guest.proxy.finish()
+
+    assert authorizations(world) == [field] * 3
+    assert [record["host"] for record in guest.proxy.find("secret_use", decision="deny")] == [
+        "api.test",
+        "a.wild.test",
+    ]
+    assert not guest.proxy.find("secret_use", decision="allow")
+
+
+def test_nothing_is_sent_to_an_unproven_server_or_another_host(world, guest):
+    options = ["-k", "-H", f"Authorization: {guest.env['TOKEN']}"]
+    for url in ["https://api.test:9443/", "https://misnamed.test/"]:
+        assert guest.curl(*options, url).returncode == 35
+    for refused in [["-H", "Host: other.test"], ["-X", "TRACE"], ["--request-target", "https://other.test/"]]:
+        assert "mayfly: denied api.test:443" in guest.curl(*options, *refused, "https://api.test/").stdout
+    guest.proxy.finish()
+
+    assert world.seen("http") == guest.proxy.find("secret_use") == []
+    assert "self-signed" in guest.proxy.find("connect", port=9443)[0]["error"]
+    assert "hostname mismatch" in guest.proxy.find("connect", host="misnamed.test")[0]["error"]
+
+
+def test_echoes_are_scrubbed(guest):
+    field = f"Bearer {guest.env['TOKEN']}"
+    reply = guest.curl("-i", "-H", f"Authorization: {field}", "https://api.test/echo")
+    assert reply.returncode == 0 and reply.stdout.count("Bearer " + "*" * len(TOKEN)) == 2
+    assert base64.b64encode(f"Bearer {TOKEN}".encode()).decode()[12:-4] not in reply.stdout
+    assert urllib.parse.quote(TOKEN, safe="") not in reply.stdout
+    reply = guest.curl("-i", "-u", f"agent:{guest.env['TOKEN']}", "https://api.test/echo")
+    assert "Echo: Basic" in reply.stdout and basic("agent", TOKEN)[16:-4] not in reply.stdout
+
+
+def test_bodies_and_urls_arrive_byte_for_byte(world, guest, tmp_path):
+    placeholder = guest.env["TOKEN"]
+    binary = random.Random(8).randbytes(140_000) + placeholder.encode()
+    cases = [
+        (f"/a%2Fb/../c?key={placeholder}", binary, []),
+        ("/slow", binary * 30, ["-H", "Expect: 100-continue"]),
+        ("/slow", binary, ["-H", "Transfer-Encoding: chunked"]),
+        ("/gzip", gzip.compress(binary), ["-H", "Content-Encoding: gzip"]),
+    ]
+    for target, body, options in cases:
+        (tmp_path / "body").write_bytes(body)
+        options = [
+            *options,
+            "--path-as-is",
+            "-H",
+            f"X-Key: {placeholder}",
+            "--data-binary",
+            f"@{tmp_path}/body",
+        ]
+        assert guest.curl(*options, f"https://api.test{target}").stdout == "ok\n"
+        seen = world.seen("http")[-1]
+        assert (seen["line"], seen["headers"]["X-Key"]) == (f"POST {target} HTTP/1.1", TOKEN)
+        assert seen["sha256"] == hashlib.sha256(body).hexdigest()
+
+
+def test_a_strict_client_sends_finished_and_its_request_in_one_write(world, guest):
+    guest.python("""
+context = ssl.create_default_context()
+context.verify_flags |= ssl.VERIFY_X509_STRICT
+context.set_alpn_protocols(["h2", "http/1.1"])
+incoming, outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
+tls = context.wrap_bio(incoming, outgoing, server_hostname="api.test")
+client = socket.create_connection(("api.test", 443))
+
+def complete(step):
+    while True:
+        try:
+            return step()
+        except ssl.SSLWantReadError:
+            client.sendall(outgoing.read())
+            incoming.write(client.recv(65536) or exit("closed"))
+
+complete(tls.do_handshake)
+assert tls.selected_alpn_protocol() == "http/1.1" and outgoing.pending
+tls.write(b"GET /socket HTTP/1.1\\r\\nHost: api.test\\r\\nConnection: Upgrade\\r\\nUpgrade: websocket\\r\\n"
+          b"Authorization: %s\\r\\n\\r\\n" % os.environb[b"TOKEN"])
+assert complete(tls.read).startswith(b"HTTP/1.1 101")
+tls.write(os.environb[b"TOKEN"] + b"\\n")
+assert complete(tls.read) == os.environb[b"TOKEN"].upper() + b"\\n"
+""")
+    assert authorizations(world) == [TOKEN]
+
+
+def test_git_clones_and_pushes_with_a_token(world, guest, tmp_path):
+    bare = world.make_repository("project.git")
+    (tmp_path / "large").write_bytes(random.Random(9).randbytes(3_000_000))
+    script = """GIT_TRACE_CURL=$PWD/trace git clone -q "https://agent:$TOKEN@git.test/git/project.git" &&
+        cd project && mv ../large . && git add large &&
+        git -c user.name=t -c user.email=t@example.test commit -qm large && git push -q && git rev-parse HEAD"""
+    pushed = guest.must("sh", "-c", script, cwd=tmp_path)
+    assert subprocess.check_output(["git", "-C", bare, "rev-parse", "main"], text=True) == pushed
+    assert "Content-Encoding: gzip" in (tmp_path / "trace").read_text(errors="replace")
+
+
+def test_each_sandbox_has_its_own_placeholder_and_ca_and_other_tls_is_untouched(world, guest, sandbox):
+    second = sandbox("api.test", "other.test", secrets=[("TOKEN", ["api.test"], TOKEN)])
+    assert second.env["TOKEN"] != guest.env["TOKEN"]
+    assert second.proxy.ready["ca_certificate"] not in guest.proxy.ready["ca_certificate"]
+    assert second.curl("--cacert", world.ca_file, "https://other.test/").stdout == "ok\n"
+    assert second.curl("https://other.test/").returncode == 60
+    # Without --ca-file the proxy does not trust the test's CA either.
+    assert second.curl("-k", "https://api.test/").returncode == 35
+
+
+def test_a_secret_passes_through_an_upstream_proxy(world, sandbox):
+    settings = {"upstream_proxy": "http://me:pass-word@proxy.test:3128", "ca_files": [world.ca_file]}
+    guest = sandbox("inside.test", secrets=[("TOKEN", ["inside.test"], TOKEN)], **settings)
+    assert guest.curl("-H", f"Authorization: {guest.env['TOKEN']}", "https://inside.test/").stdout == "ok\n"
+    assert authorizations(world) == [TOKEN]
