@@ -15,6 +15,7 @@ base = declare_dependency(
     'fd.cpp',
     'files.cpp',
     'fmt_instances.cpp',
+    'http_server.cpp',
     'json.cpp',
     'locations.cpp',
     'process.cpp',

@@ -1,0 +1,27 @@
+vmm = declare_dependency(
+  link_with: static_library('vmm',
+    'acpi.cpp',
+    'aml.cpp',
+    'api.cpp',
+    'backings.cpp',
+    'board.cpp',
+    'boot.cpp',
+    'config.cpp',
+    'console.cpp',
+    'guest_cpuid.cpp',
+    'instance.cpp',
+    'kvm.cpp',
+    'load_request.cpp',
+    'log.cpp',
+    'msrs.cpp',
+    'options.cpp',
+    'read_json.cpp',
+    'seccomp.cpp',
+    'threads.cpp',
+    'vcpu.cpp',
+    'vm.cpp',
+    'vm_state.cpp',
+    dependencies: [base, devices, snapshot]),
+  dependencies: [base, devices, snapshot])
+
+executable('mayfly-vmm', 'main.cpp', dependencies: vmm, link_args: static_link_args, install: true)

@@ -4,7 +4,6 @@
 
 #include <fcntl.h>
 #include <linux/if_tun.h>
-#include <linux/kvm.h>
 #include <sched.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
@@ -17,6 +16,8 @@
 #include <cstdint>
 #include <iterator>
 #include <span>
+
+#include "vmm/kvm_uapi.h"
 
 namespace mayfly::vmm {
 
@@ -126,14 +127,31 @@ inline constexpr Syscall running_syscalls[] = {
 static_assert(std::size(running_syscalls) <= 35);
 
 inline constexpr ArgumentRule startup_ioctls[] = {
-    equals(1, KVM_GET_API_VERSION),    equals(1, KVM_CHECK_EXTENSION), equals(1, KVM_GET_SUPPORTED_CPUID),
-    equals(1, KVM_GET_VCPU_MMAP_SIZE), equals(1, KVM_CREATE_VM),       equals(1, KVM_SET_USER_MEMORY_REGION),
-    equals(1, KVM_SET_TSS_ADDR),       equals(1, KVM_CREATE_IRQCHIP),  equals(1, KVM_SET_IRQCHIP),
-    equals(1, KVM_SET_CLOCK),          equals(1, KVM_IRQFD),           equals(1, KVM_CREATE_VCPU),
-    equals(1, KVM_SET_CPUID2),         equals(1, KVM_SET_TSC_KHZ),     equals(1, KVM_SET_MP_STATE),
-    equals(1, KVM_SET_REGS),           equals(1, KVM_SET_SREGS),       equals(1, KVM_SET_XSAVE),
-    equals(1, KVM_SET_XCRS),           equals(1, KVM_SET_DEBUGREGS),   equals(1, KVM_SET_LAPIC),
-    equals(1, KVM_SET_MSRS),           equals(1, KVM_SET_VCPU_EVENTS), equals(1, TCGETS),
+    equals(1, KVM_GET_API_VERSION),
+    equals(1, KVM_CHECK_EXTENSION),
+    equals(1, KVM_GET_SUPPORTED_CPUID),
+    equals(1, KVM_GET_VCPU_MMAP_SIZE),
+    equals(1, KVM_CREATE_VM),
+    equals(1, KVM_ENABLE_CAP),
+    equals(1, KVM_SET_USER_MEMORY_REGION),
+    equals(1, KVM_SET_TSS_ADDR),
+    equals(1, KVM_CREATE_IRQCHIP),
+    equals(1, KVM_SET_IRQCHIP),
+    equals(1, KVM_SET_CLOCK),
+    equals(1, KVM_IRQFD),
+    equals(1, KVM_CREATE_VCPU),
+    equals(1, KVM_SET_CPUID2),
+    equals(1, KVM_SET_TSC_KHZ),
+    equals(1, KVM_SET_MP_STATE),
+    equals(1, KVM_SET_REGS),
+    equals(1, KVM_SET_SREGS),
+    equals(1, KVM_SET_XSAVE),
+    equals(1, KVM_SET_XCRS),
+    equals(1, KVM_SET_DEBUGREGS),
+    equals(1, KVM_SET_LAPIC),
+    equals(1, KVM_SET_MSRS),
+    equals(1, KVM_SET_VCPU_EVENTS),
+    equals(1, TCGETS),
 };
 inline constexpr ArgumentRule threads_only[] = {{0, CLONE_THREAD, CLONE_THREAD}};
 inline constexpr ArgumentRule startup_prctls[] = {equals(0, PR_SET_NAME), equals(0, PR_SET_NO_NEW_PRIVS)};

@@ -1,0 +1,109 @@
+#include "devices/block.h"
+
+#include <linux/virtio_blk.h>
+#include <linux/virtio_ids.h>
+#include <unistd.h>
+
+#include "base/units.h"
+
+namespace mayfly::devices {
+namespace {
+
+constexpr std::uint64_t sector_size = 512;
+constexpr std::uint32_t max_segment_size = 256 * KiB;
+constexpr std::uint32_t max_segments = max_queue_size - 2;  // the header and the status take one each
+constexpr std::uint64_t max_request_size = std::uint64_t{max_segment_size} * max_segments;
+
+std::uint8_t status_of(bool succeeded) { return succeeded ? VIRTIO_BLK_S_OK : VIRTIO_BLK_S_IOERR; }
+
+// The status is the chain's last writable byte.
+char* split_off_status(Buffers& writable) {
+  if (writable.size() == 0) return nullptr;
+  const iovec last = writable.pieces().back();
+  writable.truncate(writable.size() - 1);
+  return static_cast<char*>(last.iov_base) + last.iov_len - 1;
+}
+
+}  // namespace
+
+VirtioDevice::Identity Block::identity() const {
+  std::uint64_t features = 1U << VIRTIO_BLK_F_SIZE_MAX | 1U << VIRTIO_BLK_F_SEG_MAX;
+  if (options_.read_only) features |= 1U << VIRTIO_BLK_F_RO;
+  if (options_.offers_flush) features |= 1U << VIRTIO_BLK_F_FLUSH;
+  return {.type = VIRTIO_ID_BLOCK, .features = features, .queue_count = 1};
+}
+
+std::string Block::config_space() const {
+  const struct {
+    std::uint64_t capacity;
+    std::uint32_t size_max;
+    std::uint32_t seg_max;
+  } config{disk_.size / sector_size, max_segment_size, max_segments};
+  return std::string(bytes_of(config));
+}
+
+Result<> Block::flush() const {
+  if (options_.read_only || !disk_.file) return {};
+  TRY(check(::fdatasync(disk_.file.get()), "cannot flush the drive {}", options_.id));
+  return {};
+}
+
+bool Block::serve(std::span<Virtqueue> queues, std::uint64_t /*features*/) {
+  Virtqueue& queue = queues[0];
+  std::uint64_t bytes = 0;
+  for (int count = 0; count < max_queue_size && bytes < 4 * MiB; ++count) {
+    Chain* chain = queue.pop();
+    if (chain == nullptr) return false;
+    char* status = split_off_status(chain->writable);
+    if (status == nullptr) {
+      queue.mark_broken();
+      return false;
+    }
+    const std::size_t room = chain->writable.size();
+    bytes += room + chain->readable.size();
+    const std::uint8_t outcome = execute(*chain);
+    if (outcome != VIRTIO_BLK_S_OK) ++counters_.failures;
+    *status = static_cast<char>(outcome);
+    queue.push(*chain, room - chain->writable.size() + 1);
+  }
+  return true;
+}
+
+std::uint8_t Block::execute(Chain& chain) {
+  const auto header = chain.readable.take<virtio_blk_outhdr>();
+  if (!header) return VIRTIO_BLK_S_IOERR;
+  switch (header->type) {
+    case VIRTIO_BLK_T_IN:
+      return status_of(chain.readable.size() == 0 &&
+                       transfer(Direction::to_guest, header->sector, chain.writable));
+    case VIRTIO_BLK_T_OUT:
+      return status_of(!options_.read_only && chain.writable.size() == 0 &&
+                       transfer(Direction::from_guest, header->sector, chain.readable));
+    case VIRTIO_BLK_T_FLUSH: return status_of(flush().has_value());
+    case VIRTIO_BLK_T_GET_ID: {
+      std::string id = options_.id;
+      id.resize(VIRTIO_BLK_ID_BYTES);
+      return status_of(chain.writable.write(id) == id.size());
+    }
+    default: return VIRTIO_BLK_S_UNSUPP;
+  }
+}
+
+bool Block::transfer(Direction direction, std::uint64_t sector, Buffers& data) {
+  const std::uint64_t capacity = disk_.size / sector_size;
+  if (data.size() % sector_size != 0 || data.size() > max_request_size) return false;
+  if (sector > capacity || data.size() / sector_size > capacity - sector) return false;
+
+  const bool reading = direction == Direction::to_guest;
+  for (auto offset = static_cast<off_t>(sector * sector_size); data.size() > 0;) {
+    const auto pieces = data.pieces();
+    const ssize_t count = TEMP_FAILURE_RETRY((reading ? ::preadv : ::pwritev)(
+        disk_.file.get(), pieces.data(), static_cast<int>(pieces.size()), offset));
+    if (count <= 0) return false;
+    (reading ? counters_.received_bytes : counters_.sent_bytes) += data.skip(count);
+    offset += count;
+  }
+  return true;
+}
+
+}  // namespace mayfly::devices

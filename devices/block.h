@@ -1,0 +1,42 @@
+// virtio-blk on a file (virtio 1.2, section 5.2). Requests are served whole and in order, so none is
+// ever in flight between two calls of serve().
+#pragma once
+
+#include "devices/virtio_device.h"
+
+namespace mayfly::devices {
+
+// A drive with no file is empty.
+struct Disk {
+  Fd file;
+  std::uint64_t size = 0;
+};
+
+class Block final : public VirtioDevice {
+ public:
+  struct Options {
+    std::string id;
+    bool read_only = false;
+    bool offers_flush = false;
+  };
+
+  Block(Options options, Disk disk) : options_(std::move(options)), disk_(std::move(disk)) {}
+
+  void replace_disk(Disk disk) { disk_ = std::move(disk); }
+  Result<> flush() const;
+
+  Identity identity() const override;
+  std::string config_space() const override;
+  bool serve(std::span<Virtqueue> queues, std::uint64_t features) override;
+
+ private:
+  enum class Direction { to_guest, from_guest };
+
+  std::uint8_t execute(Chain& chain);
+  bool transfer(Direction direction, std::uint64_t sector, Buffers& data);
+
+  Options options_;
+  Disk disk_;
+};
+
+}  // namespace mayfly::devices

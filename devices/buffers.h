@@ -1,0 +1,48 @@
+// Checked pieces of guest memory, used as one run of bytes however the driver split it.
+#pragma once
+
+#include <sys/uio.h>
+
+#include <optional>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "base/bytes.h"
+
+namespace mayfly::devices {
+
+class Buffers {
+ public:
+  void clear();
+  void append(std::span<char> piece);
+
+  // What has not been consumed yet.
+  std::size_t size() const { return size_; }
+  std::span<iovec> pieces() { return std::span(pieces_).subspan(first_); }
+
+  // These consume from the front, as much as there is, and return how much that was.
+  std::size_t read(std::span<char> into);
+  std::size_t write(std::string_view bytes);
+  std::size_t skip(std::size_t count);
+
+  // Keeps at most the first `size` bytes.
+  void truncate(std::size_t size);
+
+  // A copy that the guest cannot change; empty if too little is left.
+  template <typename T>
+  std::optional<T> take() {
+    T value{};
+    if (read(writable_bytes_of(value)) != sizeof value) return std::nullopt;
+    return value;
+  }
+
+ private:
+  std::span<char> consume_piece(std::size_t most);
+
+  std::vector<iovec> pieces_;  // none is empty from first_ on
+  std::size_t first_ = 0;
+  std::size_t size_ = 0;
+};
+
+}  // namespace mayfly::devices

@@ -1,0 +1,30 @@
+#include "devices/rng.h"
+
+#include <linux/virtio_ids.h>
+
+#include "base/random.h"
+
+namespace mayfly::devices {
+namespace {
+
+constexpr std::size_t max_request_size = 4096;
+
+}  // namespace
+
+VirtioDevice::Identity Rng::identity() const {
+  return {.type = VIRTIO_ID_RNG, .features = 0, .queue_count = 1};
+}
+
+bool Rng::serve(std::span<Virtqueue> queues, std::uint64_t /*features*/) {
+  for (int count = 0; count < max_queue_size; ++count) {
+    Chain* chain = queues[0].pop();
+    if (chain == nullptr) return false;
+    const std::size_t size =
+        chain->writable.write(random_bytes(std::min(chain->writable.size(), max_request_size)));
+    counters_.received_bytes += size;
+    queues[0].push(*chain, size);
+  }
+  return true;
+}
+
+}  // namespace mayfly::devices

@@ -1,0 +1,59 @@
+// What a virtio device does, apart from its transport.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <span>
+#include <string>
+
+#include "base/event_loop.h"
+#include "devices/virtqueue.h"
+
+namespace mayfly::devices {
+
+// Directions are the guest's: it receives what it reads from a drive.
+struct Counters {
+  std::uint64_t received_bytes = 0;
+  std::uint64_t sent_bytes = 0;
+  std::uint64_t failures = 0;  // failed requests, dropped frames, refused packets and broken queues
+};
+
+// The transport holds its lock around every call. serve() and stop() come only on the thread that
+// runs the event loop, so they and the device's own handlers may use it.
+class VirtioDevice {
+ public:
+  struct Identity {
+    std::uint32_t type;
+    std::uint64_t features;  // beside those that every device has
+    std::size_t queue_count;
+  };
+
+  VirtioDevice() = default;
+  VirtioDevice(const VirtioDevice&) = delete;
+  VirtioDevice& operator=(const VirtioDevice&) = delete;
+  virtual ~VirtioDevice() = default;
+
+  virtual Identity identity() const = 0;
+  virtual std::string config_space() const { return {}; }
+
+  // Does a bounded amount of work, so that no guest can hold the thread. Returns whether more is left.
+  virtual bool serve(std::span<Virtqueue> queues, std::uint64_t features) = 0;
+
+  // The driver is gone: forget it, and wait for nothing.
+  virtual void stop() {}
+
+  // What a snapshot needs beside the queues. restore() is not called if that is nothing.
+  virtual std::string save() const { return {}; }
+  virtual bool restore(std::string_view /*saved*/) { return false; }
+
+  const Counters& counters() const { return counters_; }
+
+ protected:
+  friend class VirtioMmio;
+
+  EventLoop* loop_ = nullptr;
+  std::function<void()> serve_now_;  // for the device's own handlers; may destroy their watches
+  Counters counters_;
+};
+
+}  // namespace mayfly::devices

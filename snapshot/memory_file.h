@@ -1,0 +1,36 @@
+// Guest RAM as a mapping, and as a sparse file that holds it byte for byte, without the MMIO hole.
+#pragma once
+
+#include <span>
+#include <utility>
+
+#include "base/result.h"
+
+namespace mayfly::snapshot {
+
+class Mapping {
+ public:
+  // Neither of these touches or reserves a page, so neither takes longer for a larger guest.
+  static Result<Mapping> zeroed(std::size_t size);
+  static Result<Mapping> copy_on_write(int file, std::size_t size);
+
+  static Result<Mapping> shared(int file, std::size_t size);
+
+  Mapping() = default;
+  Mapping(Mapping&& other) noexcept { *this = std::move(other); }
+  Mapping& operator=(Mapping&& other) noexcept;
+  ~Mapping();
+
+  std::span<char> bytes() const { return bytes_; }
+
+ private:
+  static Result<Mapping> map(int file, std::size_t size, int flags);
+
+  std::span<char> whole_;
+  std::span<char> bytes_;
+};
+
+// Into an empty file. Pages of zeros become holes.
+Result<> write_memory_file(int file, std::span<const char> ram);
+
+}  // namespace mayfly::snapshot

@@ -1,0 +1,182 @@
+#include "vmm/board.h"
+
+#include "base/random.h"
+#include "devices/rng.h"
+#include "devices/vsock.h"
+#include "vmm/layout.h"
+#include "vmm/syscalls.h"
+
+namespace mayfly::vmm {
+namespace {
+
+constexpr std::uint8_t panicked = 1;  // the one pvpanic event that we offer
+constexpr std::uint8_t power_off = 1 << 5 | layout::sleep_type_off << 2;  // ACPI 6.5, section 4.8.3.7
+
+bool is_serial(std::uint16_t port) {
+  return port >= layout::serial_port && port < layout::serial_port + devices::Serial::register_count;
+}
+
+std::optional<Ending> ending_if_failed(const Result<>& result) {
+  if (result) return std::nullopt;
+  return Ending{exit_failure, result.error().message};
+}
+
+}  // namespace
+
+Result<std::unique_ptr<Board>> Board::create(const Kvm& kvm, devices::GuestMemory memory,
+                                             const VmConfig& config, Backings& backings) {
+  auto board = std::make_unique<Board>(kvm, memory);
+  board->console_ = TRY(Console::create());
+  TRY(kvm.connect_interrupt(board->console_->interrupt_event(), layout::serial_irq));
+  board->generation_interrupt_ = TRY(make_event());
+  TRY(kvm.connect_interrupt(board->generation_interrupt_.get(), layout::generation_irq));
+  TRY(board->add_devices(config, backings));
+  return board;
+}
+
+Result<> Board::add_devices(const VmConfig& config, Backings& backings) {
+  for (const Drive& drive : config.drives) {
+    // Writing and flushing can take long, so each writable drive has a thread. The rest share one.
+    EventLoop* loop =
+        TRY(loop_of(drive.is_read_only ? "disks" : fmt::format("disk{}", slots_.size()), disk_thread));
+    auto block = std::make_unique<devices::Block>(
+        devices::Block::Options{
+            .id = drive.id, .read_only = drive.is_read_only, .offers_flush = drive.writeback},
+        std::move(backings.disks[drive.id]));
+    blocks_.push_back(block.get());
+    TRY(add("block_" + drive.id, std::move(block), loop, drive.path != no_backing));
+  }
+  if (config.device_count() == config.drives.size()) return {};
+
+  EventLoop* loop = TRY(loop_of("io", io_thread));
+  for (const Interface& interface : config.interfaces) {
+    auto net = std::make_unique<devices::Net>(interface.options, std::move(backings.taps[interface.id]));
+    nets_.push_back(net.get());
+    TRY(add("net_" + interface.id, std::move(net), loop, interface.host_dev_name != no_backing));
+  }
+  if (config.vsock) {
+    const std::string& path = config.vsock->uds_path;
+    auto vsock = std::make_unique<devices::Vsock>(config.vsock->guest_cid, std::move(backings.vsock.socket),
+                                                  path.starts_with(descriptor_prefix) ? "" : path);
+    TRY(add("vsock", std::move(vsock), loop, true));
+  }
+  if (config.entropy) TRY(add("entropy", std::make_unique<devices::Rng>(), loop, true));
+  return {};
+}
+
+Result<EventLoop*> Board::loop_of(const std::string& worker, unsigned kind) {
+  const auto found = std::ranges::find(workers_, worker, &Worker::name);
+  if (found != workers_.end()) return found->loop.get();
+  Worker& added = workers_.emplace_back(Worker{worker, kind});
+  added.loop = TRY(EventLoop::create());
+  added.wake = TRY(make_event());
+  added.watch = TRY(added.loop->watch(added.wake.get(), EPOLLIN | EPOLLET, [](std::uint32_t) {}));
+  return added.loop.get();
+}
+
+Result<> Board::add(std::string name, std::unique_ptr<devices::VirtioDevice> device, EventLoop* loop,
+                    bool is_backed) {
+  const std::size_t slot = slots_.size();
+  auto transport = TRY(devices::VirtioMmio::create(std::move(device), memory_, *loop));
+  TRY(kvm_.connect_interrupt(transport->interrupt_event(), layout::virtio_irq(slot)));
+  slots_.push_back({std::move(name), std::move(transport)});
+  return is_backed ? connect_doorbell(slot) : Result<>();
+}
+
+// Each doorbell waits for an SRCU grace period. So a device has one for all its queues, and none while
+// it has no backing: until then its rare notifications come through write_memory().
+Result<> Board::connect_doorbell(std::size_t slot) {
+  if (slots_[slot].has_doorbell) return {};
+  TRY(kvm_.connect_doorbell(slots_[slot].transport->notify_event(),
+                            layout::virtio_address(slot) + devices::queue_notify_offset));
+  slots_[slot].has_doorbell = true;
+  return {};
+}
+
+std::vector<Threads::Work> Board::work() {
+  std::vector<Threads::Work> all{
+      {"console", console_thread, [this] { return ending_if_failed(console_->step()); }}};
+  for (Worker& worker : workers_) {
+    all.push_back({worker.name, worker.kind, [&worker] { return ending_if_failed(worker.loop->run_once()); },
+                   [&worker](pid_t) { signal_event(worker.wake.get()); }});
+  }
+  return all;
+}
+
+std::uint8_t Board::read_port(std::uint16_t port) {
+  if (is_serial(port)) return console_->serial().read(port - layout::serial_port);
+  if (port == layout::panic_port) return panicked;
+  // A rebooting guest waits for the i8042 to be idle.
+  return port == layout::reset_port || port == layout::sleep_port ? 0 : 0xff;
+}
+
+std::optional<Ending> Board::write_port(std::uint16_t port, std::uint8_t value) {
+  if (is_serial(port)) console_->serial().write(port - layout::serial_port, value);
+  if (port == layout::reset_port && value == layout::reset_command) return Ending{};
+  if (port == layout::sleep_port && value == power_off) return Ending{};
+  if (port == layout::panic_port && (value & panicked) != 0)
+    return Ending{exit_guest_panic, "the guest's kernel panicked"};
+  return std::nullopt;
+}
+
+devices::VirtioMmio* Board::transport_at(std::uint64_t address) {
+  const std::uint64_t slot = (address - layout::virtio_base) / layout::virtio_size;
+  return slot < slots_.size() ? slots_[slot].transport.get() : nullptr;
+}
+
+void Board::read_memory(std::uint64_t address, std::span<char> data) {
+  if (auto* transport = transport_at(address)) return transport->read(address % layout::virtio_size, data);
+  std::ranges::fill(data, '\xff');
+}
+
+void Board::write_memory(std::uint64_t address, std::string_view data) {
+  if (auto* transport = transport_at(address)) transport->write(address % layout::virtio_size, data);
+}
+
+Result<> Board::replace_disk(std::size_t drive, devices::Disk disk) {
+  if (disk.file) TRY(connect_doorbell(drive));
+  slots_[drive].transport->reconfigure([&] { blocks_[drive]->replace_disk(std::move(disk)); });
+  return {};
+}
+
+Result<> Board::plug_tap(std::size_t interface, Fd tap) {
+  const std::size_t slot = blocks_.size() + interface;
+  if (tap) TRY(connect_doorbell(slot));
+  slots_[slot].transport->reconfigure([&] { nets_[interface]->plug(std::move(tap)); });
+  return {};
+}
+
+void Board::start_generation(bool announce) {
+  random_bytes(layout::id_size).copy(&memory_.low()[layout::generation_id], layout::id_size);
+  if (announce) signal_event(generation_interrupt_.get());
+}
+
+Result<BoardState> Board::save() {
+  for (const devices::Block* block : blocks_) TRY(block->flush());
+  BoardState state{.serial = console_->serial().save()};
+  for (const Slot& slot : slots_) state.virtio.push_back(slot.transport->save());
+  return state;
+}
+
+Result<> Board::restore(const BoardState& state) {
+  if (state.virtio.size() != slots_.size())
+    return fail("the saved devices do not match the saved configuration");
+  if (!console_->serial().restore(state.serial)) return fail("the saved serial port is not valid");
+  for (std::size_t slot = 0; slot < slots_.size(); ++slot) {
+    const auto restored = slots_[slot].transport->restore(state.virtio[slot]);
+    if (!restored) return in_context(slots_[slot].name, restored.error());
+  }
+  return {};
+}
+
+std::string Board::metrics() {
+  std::string members = fmt::format(R"("uart":{{"dropped_bytes":{}}})", console_->serial().dropped_output());
+  for (const Slot& slot : slots_) {
+    const devices::Counters counters = slot.transport->counters();
+    members += fmt::format(R"(,"{}":{{"received_bytes":{},"sent_bytes":{},"failures":{}}})", slot.name,
+                           counters.received_bytes, counters.sent_bytes, counters.failures);
+  }
+  return members;
+}
+
+}  // namespace mayfly::vmm

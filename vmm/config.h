@@ -1,0 +1,102 @@
+// A VM's configuration, and its JSON in Firecracker's format. Nothing here touches a file.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/json.h"
+#include "devices/net.h"
+
+namespace mayfly::vmm {
+
+inline constexpr unsigned max_vcpus = 32;
+
+// As a backing: an empty drive, or a network interface with its cable out.
+inline constexpr std::string_view no_backing = "none:";
+
+// "fd:N" is a descriptor that came with the request.
+inline constexpr std::string_view descriptor_prefix = "fd:";
+
+struct MachineConfig {
+  unsigned vcpu_count = 1;
+  std::uint64_t mem_size_mib = 128;
+  bool smt = false;
+  bool transparent_huge_pages = false;
+
+  std::uint64_t memory_size() const { return mem_size_mib << 20; }
+};
+
+struct BootSource {
+  std::string kernel_image_path;
+  std::optional<std::string> initrd_path;
+  std::optional<std::string> boot_args;
+};
+
+struct Drive {
+  std::string id;
+  std::string path;
+  bool is_root_device = false;
+  bool is_read_only = false;
+  bool writeback = false;
+  std::optional<std::string> partuuid;
+};
+
+struct Interface {
+  std::string id;
+  std::string host_dev_name;
+  devices::Net::Options options;
+};
+
+struct VsockConfig {
+  std::uint32_t guest_cid = 0;
+  std::string uds_path;
+};
+
+struct VmConfig {
+  // These replace the one with the same id.
+  void set_drive(const Drive& drive);
+  void set_interface(const Interface& interface);
+
+  // The position in `drives` or `interfaces`.
+  Result<std::size_t> find_drive(const std::string& id) const;
+  Result<std::size_t> find_interface(const std::string& id) const;
+
+  std::size_t device_count() const;
+
+  // The rules that span devices.
+  Result<> check() const;
+
+  MachineConfig machine;
+  std::optional<BootSource> boot_source;
+  std::vector<Drive> drives;  // as the guest finds them: the root device first
+  std::vector<Interface> interfaces;
+  std::optional<VsockConfig> vsock;
+  bool entropy = false;
+};
+
+// Each refuses, by name, a field that is unknown or that cannot be honoured.
+// With `base`, every field of the machine is optional.
+Result<MachineConfig> parse_machine(JsonObject fields, const std::optional<MachineConfig>& base = {});
+Result<BootSource> parse_boot_source(JsonObject fields);
+Result<Drive> parse_drive(JsonObject fields);
+Result<Interface> parse_interface(JsonObject fields);
+Result<VsockConfig> parse_vsock(JsonObject fields);
+Result<> parse_entropy(JsonObject fields);
+
+// A configuration file, or what GET /vm/config gives. Sections that `fields` knows already are let be.
+Result<VmConfig> parse_vm_config(JsonObject fields);
+
+std::string to_json(const MachineConfig& machine);
+std::string to_json(const VmConfig& config);
+
+// For fields that Firecracker has and we lack: each accepts only the value that asks for nothing.
+void refuse_if_present(JsonObject& fields, const std::string& key);
+void refuse_if_true(JsonObject& fields, const std::string& key);
+void refuse_rate_limiter(JsonObject& fields, const std::string& key);
+
+// The field's position in `supported`; 0 if it is missing.
+std::size_t choice(JsonObject& fields, const std::string& key, const std::vector<std::string>& supported);
+
+}  // namespace mayfly::vmm

@@ -1,0 +1,249 @@
+#include "vmm/instance.h"
+
+#include "base/version.h"
+#include "snapshot/state_file.h"
+#include "vmm/load_request.h"
+
+namespace mayfly::vmm {
+namespace {
+
+// How long a slow reader of the console may delay the end of the process.
+constexpr Duration console_patience = std::chrono::seconds(2);
+
+Result<> check_same_id(std::string_view field, const std::string& in_body, const std::string& in_path) {
+  if (in_body == in_path) return {};
+  return fail("{}: '{}' is not the '{}' of the path", field, in_body, in_path);
+}
+
+// A tap or a socket that we hold cannot be opened a second time.
+bool names_same_backing(const std::string& old_name, const std::string& new_name) {
+  return old_name == new_name && !new_name.starts_with(descriptor_prefix);
+}
+
+Result<VmState> read_state_file(const devices::Disk& file) {
+  if (file.size > snapshot::max_state_file_size)
+    return fail("snapshot_path: it is too large to be a state file");
+  std::string bytes(file.size, '\0');
+  auto state = read_at(file.file.get(), 0, bytes).and_then([&bytes] { return decode_state(bytes); });
+  if (!state) return in_context("snapshot_path", state.error());
+  return state;
+}
+
+}  // namespace
+
+std::string Instance::describe() const {
+  const char* state = !vm_ ? "Not started" : vm_->is_paused() ? "Paused" : "Running";
+  return fmt::format(R"({{"app_name":"mayfly-vmm","id":{},"state":"{}","vmm_version":"{}"}})",
+                     quote_json(id_), state, MAYFLY_VERSION);
+}
+
+Result<VmConfig> Instance::changed(const std::function<void(VmConfig&)>& change) const {
+  VmConfig config = config_;
+  change(config);
+  TRY(config.check());
+  return config;
+}
+
+void Instance::commit(VmConfig config) {
+  config_ = std::move(config);
+  is_configured_ = true;
+}
+
+Result<> Instance::put_boot_source(Request& request) {
+  const BootSource source = TRY(parse_boot_source(request.body));
+  TRY(request.opener.boot_source(source, backings_));
+  commit(TRY(changed([&](VmConfig& config) { config.boot_source = source; })));
+  return {};
+}
+
+Result<> Instance::put_machine(Request& request) {
+  const MachineConfig machine = TRY(parse_machine(request.body));
+  commit(TRY(changed([&](VmConfig& config) { config.machine = machine; })));
+  return {};
+}
+
+Result<> Instance::patch_machine(Request& request) {
+  const MachineConfig machine = TRY(parse_machine(request.body, config_.machine));
+  commit(TRY(changed([&](VmConfig& config) { config.machine = machine; })));
+  return {};
+}
+
+Result<> Instance::put_drive(Request& request) {
+  const Drive drive = TRY(parse_drive(request.body));
+  TRY(check_same_id("drive_id", drive.id, request.id));
+  VmConfig next = TRY(changed([&](VmConfig& config) { config.set_drive(drive); }));
+  backings_.disks[drive.id] = TRY(request.opener.drive(drive));
+  commit(std::move(next));
+  return {};
+}
+
+Result<> Instance::put_interface(Request& request) {
+  const Interface interface = TRY(parse_interface(request.body));
+  TRY(check_same_id("iface_id", interface.id, request.id));
+  VmConfig next = TRY(changed([&](VmConfig& config) { config.set_interface(interface); }));
+  const auto old = config_.find_interface(interface.id);
+  if (!old || !names_same_backing(config_.interfaces[*old].host_dev_name, interface.host_dev_name)) {
+    backings_.taps[interface.id] = TRY(request.opener.tap(interface.host_dev_name));
+  }
+  commit(std::move(next));
+  return {};
+}
+
+Result<> Instance::put_vsock(Request& request) {
+  const VsockConfig vsock = TRY(parse_vsock(request.body));
+  VmConfig next = TRY(changed([&](VmConfig& config) { config.vsock = vsock; }));
+  if (!config_.vsock || !names_same_backing(config_.vsock->uds_path, vsock.uds_path)) {
+    backings_.vsock = TRY(request.opener.vsock_listener(vsock.uds_path));
+  }
+  commit(std::move(next));
+  return {};
+}
+
+Result<> Instance::put_entropy(Request& request) {
+  TRY(parse_entropy(request.body));
+  commit(TRY(changed([](VmConfig& config) { config.entropy = true; })));
+  return {};
+}
+
+Result<> Instance::put_logger(Request& request) { return log_.configure(request.body, request.opener); }
+
+Result<> Instance::put_metrics(Request& request) {
+  request.body.require({"metrics_path"});
+  const auto path = request.body.text("metrics_path");
+  TRY(request.body.finish());
+  metrics_ = TRY(request.opener.sink("metrics_path", *path));
+  return {};
+}
+
+Result<> Instance::boot_from_file(const Json& file) {
+  JsonObject sections(file);
+  const Json* logger = sections.find("logger");
+  const Json* metrics = sections.find("metrics");
+  sections.require({"boot-source"});
+  commit(TRY(parse_vm_config(sections)));
+  Opener opener;
+  if (logger != nullptr) TRY(log_.configure(JsonObject(*logger, "logger"), opener));
+  if (metrics != nullptr) {
+    Request request{JsonObject(*metrics, "metrics"), opener};
+    TRY(put_metrics(request));
+  }
+  backings_ = TRY(opener.everything(config_));
+  return boot();
+}
+
+Result<> Instance::act(Request& request) {
+  request.body.require({"action_type"});
+  const bool is_start = choice(request.body, "action_type", {"InstanceStart", "FlushMetrics"}) == 0;
+  TRY(request.body.finish());
+  if (is_start) return boot();
+  if (!metrics_) return fail("there is nowhere to flush metrics to: PUT /metrics first");
+  flush_metrics();
+  return {};
+}
+
+Result<> Instance::boot() {
+  if (vm_) return fail("the VM has started already");
+  if (!config_.boot_source) return fail("there is no kernel to start: PUT /boot-source first");
+  Backings copies = TRY(backings_.duplicate());  // a start that fails can be tried again
+  auto vm = TRY(Vm::boot(config_, copies));
+  backings_ = {.vsock = {.file = std::move(backings_.vsock.file)}};
+  TRY(start(std::move(vm)));
+  vm_->resume();
+  log_.write(Log::Level::info, "vm", "booted");
+  return {};
+}
+
+Result<> Instance::start(std::unique_ptr<Vm> vm) {
+  vm_ = std::move(vm);
+  auto started = vm_->start(ending_, use_seccomp_);
+  if (!started) ending_.set({exit_failure, started.error().message});
+  return started;
+}
+
+Result<> Instance::load_snapshot(Request& request) {
+  if (is_configured_)
+    return fail("a snapshot can be loaded only before anything but the logger and metrics is set");
+  const LoadRequest load = TRY(parse_load_request(request.body));
+  VmState state = TRY(read_state_file(TRY(request.opener.disk("snapshot_path", load.snapshot_path))));
+  TRY(apply_overrides(load, state.config));
+  const devices::Disk memory_file = TRY(request.opener.disk("the memory file", load.memory_path));
+  Backings backings = TRY(request.opener.everything(state.config));
+  auto vm = TRY(Vm::restore(state, memory_file, backings, load.advance_clock));
+  backings_ = std::move(backings);
+  commit(std::move(state.config));
+  TRY(start(std::move(vm)));
+  if (load.resume) vm_->resume();
+  log_.write(Log::Level::info, "vm", "restored");
+  return {};
+}
+
+Result<> Instance::patch_drive(Request& request) {
+  request.body.require({"drive_id"});
+  const auto id = request.body.text("drive_id");
+  const auto path = request.body.text("path_on_host");
+  refuse_rate_limiter(request.body, "rate_limiter");
+  TRY(request.body.finish());
+  TRY(check_same_id("drive_id", *id, request.id));
+  const std::size_t position = TRY(config_.find_drive(*id));
+  if (!path) return {};
+  Drive drive = config_.drives[position];
+  drive.path = *path;
+  TRY(vm_->board().replace_disk(position, TRY(request.opener.drive(drive))));
+  config_.drives[position] = drive;
+  return {};
+}
+
+Result<> Instance::patch_interface(Request& request) {
+  request.body.require({"iface_id"});
+  const auto id = request.body.text("iface_id");
+  const auto name = request.body.text("host_dev_name");
+  refuse_rate_limiter(request.body, "rx_rate_limiter");
+  refuse_rate_limiter(request.body, "tx_rate_limiter");
+  TRY(request.body.finish());
+  TRY(check_same_id("iface_id", *id, request.id));
+  const std::size_t position = TRY(config_.find_interface(*id));
+  if (!name || names_same_backing(config_.interfaces[position].host_dev_name, *name)) return {};
+  TRY(vm_->board().plug_tap(position, TRY(request.opener.tap(*name))));
+  config_.interfaces[position].host_dev_name = *name;
+  return {};
+}
+
+Result<> Instance::patch_vm(Request& request) {
+  request.body.require({"state"});
+  const bool is_pause = choice(request.body, "state", {"Paused", "Resumed"}) == 0;
+  TRY(request.body.finish());
+  is_pause ? vm_->pause() : vm_->resume();
+  log_.write(Log::Level::info, "vm", is_pause ? "paused" : "resumed");
+  return {};
+}
+
+Result<> Instance::create_snapshot(Request& request) {
+  request.body.require({"snapshot_path", "mem_file_path"});
+  const auto state_path = request.body.text("snapshot_path");
+  const auto memory_path = request.body.text("mem_file_path");
+  choice(request.body, "snapshot_type", {"Full"});
+  TRY(request.body.finish());
+  if (*state_path == *memory_path) return fail("snapshot_path and mem_file_path must differ");
+  if (!vm_->is_paused()) return fail("the VM is running: pause it first, with PATCH /vm");
+  if (ending_.get()) return fail("the guest has ended");
+  auto state_file = TRY(request.opener.output("snapshot_path", *state_path));
+  auto memory_file = TRY(request.opener.output("mem_file_path", *memory_path));
+  TRY(vm_->save(config_, std::move(state_file), std::move(memory_file)));
+  log_.write(Log::Level::info, "vm", "saved");
+  return {};
+}
+
+void Instance::flush_metrics() {
+  const auto now = std::chrono::duration_cast<Duration>(std::chrono::system_clock::now().time_since_epoch());
+  write_line(metrics_,
+             fmt::format(R"({{"utc_timestamp_ms":{}{}}})", now.count(), vm_ ? "," + vm_->metrics() : ""));
+}
+
+void Instance::finish(const Ending& ending) {
+  if (vm_) vm_->board().console().drain(after(console_patience));
+  if (metrics_) flush_metrics();
+  log_.write(ending.status == 0 ? Log::Level::info : Log::Level::error, "vm",
+             ending.status == 0 ? "the guest rebooted or powered off" : ending.message);
+}
+
+}  // namespace mayfly::vmm

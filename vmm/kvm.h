@@ -1,0 +1,68 @@
+// A KVM virtual machine: its memory slots, interrupt controllers and clock.
+// The reference is Linux's Documentation/virt/kvm/api.rst.
+#pragma once
+
+#include <sys/ioctl.h>
+
+#include <array>
+
+#include "base/fd.h"
+#include "devices/guest_memory.h"
+#include "vmm/guest_cpuid.h"
+
+// An ioctl's result, or an error that names the request.
+#define KVM_CALL(fd, request, argument) \
+  ::mayfly::check(::ioctl((fd).get(), request, argument), #request " failed")
+
+namespace mayfly::vmm {
+
+// kvm_cpuid2 and kvm_msrs, with room for their entries.
+template <typename Entry, std::size_t capacity>
+struct KvmList {
+  std::uint32_t count = capacity;
+  std::uint32_t padding = 0;
+  std::array<Entry, capacity> entries{};
+};
+
+// Snapshots store these bytes.
+struct ChipsetState {
+  std::array<kvm_irqchip, 3> interrupt_controllers{};  // two PICs and the IOAPIC
+  std::uint64_t clock_ns = 0;
+  std::uint64_t host_time_ns = 0;  // since 1970, when the clock was read
+};
+
+class Kvm {
+ public:
+  static Result<Kvm> create(const devices::GuestMemory& memory);
+
+  const Fd& vm() const { return vm_; }
+  std::size_t vcpu_mapping_size() const { return vcpu_mapping_size_; }
+
+  // Zero where the kernel has only the fixed-size kvm_xsave.
+  std::size_t xsave2_size() const { return xsave2_size_; }
+
+  Result<Cpuid> supported_cpuid() const;
+  Result<std::vector<std::uint32_t>> supported_msrs() const;
+
+  // Without leaving the kernel: an eventfd raises an interrupt, and a guest's write rings an eventfd.
+  Result<> connect_interrupt(int event, std::uint32_t line) const;
+  Result<> connect_doorbell(int event, std::uint64_t address) const;
+
+  // The guest is told of no PIC, so it never masks one itself.
+  Result<> mask_pics() const;
+
+  Result<ChipsetState> save() const;
+
+  // With `advance_clock`, the guest's clock gains the time that has passed on the host's.
+  Result<> restore(const ChipsetState& state, bool advance_clock) const;
+
+ private:
+  Result<> add_memory(std::uint32_t slot, std::uint64_t address, std::span<char> ram) const;
+
+  Fd system_;
+  Fd vm_;
+  std::size_t vcpu_mapping_size_ = 0;
+  std::size_t xsave2_size_ = 0;
+};
+
+}  // namespace mayfly::vmm

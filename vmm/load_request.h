@@ -1,0 +1,25 @@
+// The body of PUT /snapshot/load, and how it points a saved VM at other backings.
+#pragma once
+
+#include <map>
+
+#include "vmm/config.h"
+
+namespace mayfly::vmm {
+
+struct LoadRequest {
+  std::string snapshot_path;
+  std::string memory_path;
+  bool resume = false;
+  bool advance_clock = false;
+  std::map<std::string, std::string> drive_paths;  // by id
+  std::map<std::string, std::string> tap_names;
+  std::optional<std::string> vsock_path;
+};
+
+Result<LoadRequest> parse_load_request(JsonObject fields);
+
+// Fails if an override names no device, or if a backing that was a descriptor has no override.
+Result<> apply_overrides(const LoadRequest& request, VmConfig& config);
+
+}  // namespace mayfly::vmm

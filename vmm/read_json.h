@@ -1,0 +1,14 @@
+// Parses JSON for code that is spared the library's large header.
+#pragma once
+
+#include <functional>
+#include <string_view>
+
+#include "base/json.h"
+
+namespace mayfly::vmm {
+
+// The value lives for the length of the call.
+Result<> read_json(std::string_view text, const std::function<Result<>(const Json&)>& use);
+
+}  // namespace mayfly::vmm

@@ -1,0 +1,133 @@
+#include "vmm/vm.h"
+
+#include <unistd.h>
+
+#include "base/random.h"
+#include "vmm/boot.h"
+#include "vmm/layout.h"
+#include "vmm/syscalls.h"
+
+namespace mayfly::vmm {
+namespace {
+
+Topology topology_of(const MachineConfig& machine) { return {machine.vcpu_count, machine.smt}; }
+
+// Only advice, so a kernel that cannot take it is no error.
+void advise(std::span<char> ram, const MachineConfig& machine) {
+  ::madvise(ram.data(), ram.size(), MADV_DONTDUMP);
+  if (machine.transparent_huge_pages) ::madvise(ram.data(), ram.size(), MADV_HUGEPAGE);
+}
+
+}  // namespace
+
+std::span<char> Vm::stamp() const { return ram_.bytes().subspan(layout::snapshot_stamp, layout::id_size); }
+
+Result<std::unique_ptr<Vm>> Vm::boot(const VmConfig& config, Backings& backings) {
+  auto vm = std::make_unique<Vm>();
+  vm->ram_ = TRY(snapshot::Mapping::zeroed(config.machine.memory_size()));
+  advise(vm->ram_.bytes(), config.machine);
+  const std::uint64_t entry = TRY(load_linux(vm->memory(), config, backings));
+
+  vm->kvm_ = TRY(Kvm::create(vm->memory()));
+  TRY(vm->kvm_.mask_pics());
+  const Cpuid supported = TRY(vm->kvm_.supported_cpuid());
+  for (unsigned index = 0; index < config.machine.vcpu_count; ++index) {
+    Vcpu vcpu =
+        TRY(Vcpu::create(vm->kvm_, index, guest_cpuid(supported, topology_of(config.machine), index)));
+    TRY(vcpu.prepare_boot(index == 0 ? std::optional(entry) : std::nullopt));
+    vm->vcpus_.push_back(std::move(vcpu));
+  }
+  vm->board_ = TRY(Board::create(vm->kvm_, vm->memory(), config, backings));
+  vm->board_->start_generation(false);
+  return vm;
+}
+
+Result<std::unique_ptr<Vm>> Vm::restore(const VmState& state, const devices::Disk& memory_file,
+                                        Backings& backings, bool advance_clock) {
+  const MachineConfig& machine = state.config.machine;
+  if (memory_file.size != machine.memory_size()) {
+    return fail("the memory file is truncated or not this snapshot's: it has {} bytes, and the guest has {}",
+                memory_file.size, machine.memory_size());
+  }
+  auto vm = std::make_unique<Vm>();
+  vm->ram_ = TRY(snapshot::Mapping::copy_on_write(memory_file.file.get(), machine.memory_size()));
+  advise(vm->ram_.bytes(), machine);
+  if (!std::ranges::equal(vm->stamp(), state.stamp))
+    return fail("the memory file belongs to another snapshot");
+
+  vm->kvm_ = TRY(Kvm::create(vm->memory()));
+  const Cpuid offered = guest_cpuid(TRY(vm->kvm_.supported_cpuid()), topology_of(machine), 0);
+  for (unsigned index = 0; const VcpuState& saved : state.vcpus) {
+    TRY(check_cpu_features(saved.cpuid, offered));
+    vm->vcpus_.push_back(TRY(Vcpu::create(vm->kvm_, index++, saved.cpuid)));
+  }
+  vm->board_ = TRY(Board::create(vm->kvm_, vm->memory(), state.config, backings));
+
+  // Creating a vCPU sets its TSC, so all exist before any is restored. Devices come last: they interrupt.
+  for (std::size_t index = 0; index < state.vcpus.size(); ++index)
+    TRY(vm->vcpus_[index].restore(state.vcpus[index]));
+  TRY(vm->kvm_.restore(state.chipset, advance_clock));
+  TRY(vm->board_->restore(state.board));
+  vm->board_->start_generation(true);
+  return vm;
+}
+
+Result<> Vm::start(EndingSlot& ending, bool use_seccomp) {
+  std::signal(kick_signal, [](int) {});  // its arrival alone ends KVM_RUN
+  make_terminal_raw();
+
+  std::vector<Threads::Work> work = board_->work();
+  const pid_t process = ::getpid();
+  for (unsigned index = 0; Vcpu & vcpu : vcpus_) {
+    work.push_back({fmt::format("vcpu{}", index++), vcpu_thread, [this, &vcpu] { return vcpu.run(*board_); },
+                    [process, &vcpu](pid_t thread) {
+                      vcpu.set_interrupted(true);
+                      ::tgkill(process, thread, kick_signal);
+                    }});
+  }
+  return threads_.emplace(ending, use_seccomp).start(std::move(work));
+}
+
+void Vm::pause() {
+  if (is_paused()) return;
+  threads_->pause();
+  for (const Vcpu& vcpu : vcpus_) vcpu.announce_pause();
+}
+
+void Vm::resume() {
+  for (const Vcpu& vcpu : vcpus_) vcpu.set_interrupted(false);
+  threads_->resume();
+}
+
+Result<VmState> Vm::capture(const VmConfig& config) {
+  VmState state{.config = config, .stamp = random_bytes(layout::id_size)};
+  state.config.boot_source.reset();
+  std::ranges::copy(state.stamp, stamp().begin());
+  state.board = TRY(board_->save());
+  const auto msr_indexes = msrs_to_save(TRY(kvm_.supported_msrs()));
+  for (const Vcpu& vcpu : vcpus_) state.vcpus.push_back(TRY(vcpu.save(msr_indexes)));
+  state.chipset = TRY(kvm_.save());
+  return state;
+}
+
+Result<> Vm::save(const VmConfig& config, snapshot::OutputFile state_file, snapshot::OutputFile memory_file) {
+  const std::string state = encode_state(TRY(capture(config)));
+  if (const auto written = snapshot::write_memory_file(memory_file.get(), ram_.bytes()); !written) {
+    return in_context("mem_file_path", written.error());
+  }
+  if (const auto written = write_all_at(state_file.get(), state, 0); !written) {
+    return in_context("snapshot_path", written.error());
+  }
+  TRY(memory_file.flush());
+  TRY(state_file.flush());
+  TRY(memory_file.publish());
+  return state_file.publish();
+}
+
+std::string Vm::metrics() {
+  std::uint64_t exits = 0;
+  for (const Vcpu& vcpu : vcpus_) exits += vcpu.exit_count();
+  return fmt::format(R"("vcpu":{{"exits":{}}},{})", exits, board_->metrics());
+}
+
+}  // namespace mayfly::vmm

@@ -1,0 +1,44 @@
+// One virtual machine, from boot or from a snapshot. Only the main thread uses it.
+#pragma once
+
+#include "vmm/vm_state.h"
+
+namespace mayfly::vmm {
+
+class Vm {
+ public:
+  // Both build the VM without starting a thread, so a failure leaves nothing behind.
+  // They take the devices' backings, and leave the vsock's file to the caller.
+  static Result<std::unique_ptr<Vm>> boot(const VmConfig& config, Backings& backings);
+  static Result<std::unique_ptr<Vm>> restore(const VmState& state, const devices::Disk& memory_file,
+                                             Backings& backings, bool advance_clock);
+
+  // Starts the threads and narrows their filters, leaving the VM paused.
+  // From here on the VM must last as long as the process, even if this fails.
+  Result<> start(EndingSlot& ending, bool use_seccomp);
+
+  void pause();
+  void resume();
+  bool is_paused() const { return threads_->is_paused(); }
+
+  // While paused.
+  Result<> save(const VmConfig& config, snapshot::OutputFile state_file, snapshot::OutputFile memory_file);
+
+  Board& board() { return *board_; }
+
+  // Members of a JSON object.
+  std::string metrics();
+
+ private:
+  devices::GuestMemory memory() const { return devices::GuestMemory(ram_.bytes()); }
+  std::span<char> stamp() const;
+  Result<VmState> capture(const VmConfig& config);
+
+  snapshot::Mapping ram_;
+  Kvm kvm_;
+  std::vector<Vcpu> vcpus_;
+  std::unique_ptr<Board> board_;
+  std::optional<Threads> threads_;
+};
+
+}  // namespace mayfly::vmm
