@@ -30,8 +30,9 @@ Result<Home> Home::open() {
   const auto chosen = environment_variable("MAYFLY_HOME");
   Home home;
   home.data = TRY(open_folder(chosen ? *chosen : TRY(xdg_folder("XDG_STATE_HOME", ".local/state"))));
-  home.cache =
-      TRY(open_folder(chosen ? home.data + "/cache" : TRY(xdg_folder("XDG_CACHE_HOME", ".cache")) + "/run"));
+  auto cache = environment_variable("MAYFLY_CACHE_DIR");
+  if (!cache) cache = chosen ? home.data + "/cache" : TRY(xdg_folder("XDG_CACHE_HOME", ".cache")) + "/stores";
+  home.cache = TRY(open_folder(*cache));
   home.run = TRY(open_folder(environment_variable("MAYFLY_RUN_DIR").value_or(home.data + "/run")));
   return home;
 }

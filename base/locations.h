@@ -22,7 +22,7 @@ struct Home {
   static Result<Home> open();
 
   std::string data;   // images, logs, and changes kept after a conflict
-  std::string cache;  // templates, packed mounts and scratch disks: safe to delete at any time
+  std::string cache;  // templates and packed mounts, safe to delete; $MAYFLY_CACHE_DIR moves it alone
   std::string run;    // live sandboxes' jails and sockets; $MAYFLY_RUN_DIR moves it alone
 };
 

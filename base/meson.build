@@ -16,6 +16,7 @@ base = declare_dependency(
     'files.cpp',
     'fmt_instances.cpp',
     'http_server.cpp',
+    'http_client.cpp',
     'json.cpp',
     'locations.cpp',
     'process.cpp',

@@ -44,6 +44,15 @@ std::optional<double> milliseconds_per(std::string_view unit) {
 
 }  // namespace
 
+std::optional<std::uint64_t> keyed_number(std::string_view text, std::string_view key) {
+  for (const auto line : split_lines(text)) {
+    if (line.starts_with(key) && line.substr(key.size()).starts_with(' ')) {
+      return parse_number<std::uint64_t>(split(trim(line.substr(key.size())), ' ').front());
+    }
+  }
+  return std::nullopt;
+}
+
 Result<std::uint64_t> parse_size(std::string_view text) {
   const std::string lower = to_lower(trim(text));
   std::string_view rest = lower;

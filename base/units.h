@@ -25,6 +25,9 @@ std::optional<T> parse_number(std::string_view text) {
   return value;
 }
 
+// The number after `key` at the start of a line, as in /proc/meminfo and cgroup files.
+std::optional<std::uint64_t> keyed_number(std::string_view text, std::string_view key);
+
 // "512M", "512mb", "0.5GiB". Every unit is binary; a bare number is bytes.
 Result<std::uint64_t> parse_size(std::string_view text);
 

@@ -5,3 +5,22 @@ boundary_log = declare_dependency(
 subdir('workspace')
 
 subdir('egress')
+
+sandbox_dependencies = [agent_protocol, boundary_log, egress, image_store, sha256, workspace]
+sandbox = declare_dependency(
+  link_with: static_library('sandbox',
+    'console.cpp',
+    'execution.cpp',
+    'file_transfer.cpp',
+    'host.cpp',
+    'leftovers.cpp',
+    'machine.cpp',
+    'policy.cpp',
+    'records.cpp',
+    'sandbox.cpp',
+    'scratch.cpp',
+    'spec.cpp',
+    'task_request.cpp',
+    'templates.cpp',
+    dependencies: sandbox_dependencies),
+  dependencies: sandbox_dependencies)

@@ -85,3 +85,8 @@ install_listed_packages() {
   read -r -d '' -a packages < <(sed 's/#.*//' "$1") || true
   install_packages "${packages[@]}"
 }
+
+# A KVM with no hardware behind it opens, but cannot run Linux.
+has_hardware_kvm() { grep -qwE 'vmx|svm' /proc/cpuinfo && [ -c /dev/kvm ]; }
+
+kvm_is_usable() { has_hardware_kvm && [ -r /dev/kvm ] && [ -w /dev/kvm ]; }

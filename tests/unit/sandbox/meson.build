@@ -1,0 +1,4 @@
+executable('sandbox_tests',
+  'execution_test.cpp',
+  'spec_test.cpp',
+  dependencies: [doctest, sandbox], override_options: unit_options)

@@ -1,0 +1,94 @@
+#include "agent/cgroups.h"
+
+#include <poll.h>
+#include <sys/stat.h>
+#include <sys/statvfs.h>
+#include <unistd.h>
+
+#include <atomic>
+
+#include "agent/mounting.h"
+#include "base/files.h"
+#include "base/text.h"
+#include "base/units.h"
+
+namespace mayfly::agent {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr std::uint64_t agent_reserve = 8 * MiB;
+
+// ext4 refuses a write while it still has a few blocks in hand.
+constexpr std::uint64_t full_disk_slack = 512 * KiB;
+
+Result<> set(int cgroup, const std::string& file, std::string_view value) {
+  const Fd control = TRY(open_at(cgroup, file, O_WRONLY));
+  return write_all(control.get(), value);
+}
+
+// Reading also rearms the file's POLLPRI.
+std::uint64_t read_counter(const Fd& file, std::string_view key) {
+  std::array<char, 512> text{};
+  if (::pread(file.get(), text.data(), text.size() - 1, 0) < 0) return 0;
+  return keyed_number(text.data(), key).value_or(0);
+}
+
+bool disk_is_full() {
+  struct statvfs disk {};
+  return ::statvfs("/", &disk) == 0 && (disk.f_bavail * disk.f_frsize < full_disk_slack || disk.f_ffree == 0);
+}
+
+}  // namespace
+
+Result<Fd> make_tasks_cgroup() {
+  TRY(mount_new("cgroup2", "cgroup", "/cgroup"));
+  TRY(write_file("/cgroup/cgroup.subtree_control", "+memory +pids"));
+  TRY(make_directories("/cgroup/tasks"));
+  return open_file("/cgroup/tasks", O_RDONLY | O_DIRECTORY);
+}
+
+Result<> limit_tasks(int tasks, std::uint64_t max_pids) {
+  const std::string meminfo = TRY(read_file("/proc/meminfo"));
+  const std::uint64_t available = keyed_number(meminfo, "MemAvailable:").value_or(0) * KiB;
+  if (available <= agent_reserve) return fail("the guest's kernel left no memory for the task");
+  TRY(set(tasks, "memory.max", std::to_string(available - agent_reserve)));
+  return set(tasks, "pids.max", std::to_string(max_pids));
+}
+
+Result<> empty_cgroup(int cgroup) {
+  const Fd events = TRY(open_at(cgroup, "cgroup.events", O_RDONLY));
+  while (read_counter(events, "populated") != 0) {
+    TRY(set(cgroup, "cgroup.kill", "1"));
+    (void)wait_for(events.get(), POLLPRI, after(100ms));
+  }
+  return {};
+}
+
+CommandCgroup::CommandCgroup(int tasks) : tasks_(tasks) {
+  static std::atomic<std::uint64_t> count = 0;
+  name_ = std::to_string(++count);
+  ::mkdirat(tasks, name_.c_str(), 0755);
+  folder_.reset(::openat(tasks, name_.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+}
+
+CommandCgroup::~CommandCgroup() { ::unlinkat(tasks_, name_.c_str(), AT_REMOVEDIR); }
+
+LimitWatch::LimitWatch(int tasks)
+    : memory_(::openat(tasks, "memory.events", O_RDONLY | O_CLOEXEC)),
+      pids_(::openat(tasks, "pids.events", O_RDONLY | O_CLOEXEC)),
+      kills_before_(read_counter(memory_, "oom_kill")),
+      refusals_before_(read_counter(pids_, "max")) {}
+
+std::vector<Limit> LimitWatch::new_hits() {
+  std::vector<Limit> hits;
+  const auto note = [&](Limit limit, bool hit) {
+    if (hit && !std::exchange(reported_[static_cast<std::size_t>(limit)], true)) hits.push_back(limit);
+  };
+  note(Limit::memory, read_counter(memory_, "oom_kill") > kills_before_);
+  note(Limit::pids, read_counter(pids_, "max") > refusals_before_);
+  note(Limit::disk, disk_is_full());
+  return hits;
+}
+
+}  // namespace mayfly::agent

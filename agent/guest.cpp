@@ -1,0 +1,135 @@
+#include "agent/guest.h"
+
+#include <linux/random.h>
+#include <sched.h>
+#include <sys/ioctl.h>
+#include <sys/mount.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "agent/cgroups.h"
+#include "agent/changes.h"
+#include "agent/local_layer.h"
+#include "agent/mounting.h"
+#include "agent/network.h"
+#include "agent/relay.h"
+#include "agent/root_stream.h"
+#include "agent/transfer.h"
+#include "base/files.h"
+
+namespace mayfly::agent {
+namespace {
+
+Result<> mount_kernel_filesystems() {
+  constexpr unsigned long inert = MS_NOSUID | MS_NODEV | MS_NOEXEC;
+  TRY(mount_new("proc", "proc", "/proc", inert));
+  TRY(mount_new("sysfs", "sysfs", "/sys", inert));
+  TRY(mount_new("devtmpfs", "dev", "/dev", MS_NOSUID));
+  TRY(mount_new("devpts", "devpts", "/dev/pts", MS_NOSUID | MS_NOEXEC, "gid=5,mode=620,ptmxmode=666"));
+  for (const auto& [link, target] : {std::pair("/dev/fd", "/proc/self/fd"),
+                                     {"/dev/stdin", "fd/0"},
+                                     {"/dev/stdout", "fd/1"},
+                                     {"/dev/stderr", "fd/2"}}) {
+    TRY(check(::symlink(target, link), "cannot create {}", link));
+  }
+  return {};
+}
+
+// A task that hogs memory or forks without end must not keep the agent from reporting it.
+Result<> outrank_tasks() {
+  TRY(check(::setpriority(PRIO_PROCESS, 0, -20), "cannot raise the agent's priority"));
+  return write_file("/proc/self/oom_score_adj", "-1000");
+}
+
+// Clones of a template start with one random state. This parts them before anything reads it.
+Result<> reseed(const std::string& seed) {
+  struct {
+    int bits = 256;
+    int size = 32;
+    std::array<char, 32> bytes{};
+  } entropy;
+  if (seed.copy(entropy.bytes.data(), entropy.bytes.size()) < entropy.bytes.size())
+    return fail("the seed is short");
+  const Fd random = TRY(open_file("/dev/urandom", O_WRONLY));
+  TRY(check(::ioctl(random.get(), RNDADDENTROPY, &entropy), "cannot add entropy"));
+  TRY(check(::ioctl(random.get(), RNDRESEEDCRNG), "cannot reseed the kernel"));
+  return {};
+}
+
+Result<> take_identity(const Claim& claim) {
+  const timespec now{claim.clock_ns / 1'000'000'000, claim.clock_ns % 1'000'000'000};
+  TRY(check(::clock_settime(CLOCK_REALTIME, &now), "cannot set the clock"));
+  TRY(reseed(claim.seed));
+  TRY(check(::sethostname(claim.host_name.data(), claim.host_name.size()), "cannot set the host name"));
+  return {};
+}
+
+}  // namespace
+
+Result<> Guest::become_ready() {
+  ::umask(0);
+  TRY(mount_kernel_filesystems());
+  TRY(outrank_tasks());
+  const rlimit open_files{65536, 1048576};
+  TRY(check(::setrlimit(RLIMIT_NOFILE, &open_files), "cannot raise the limit on open files"));
+  TRY(mount_drive(image_drive, "erofs", image_folder, MS_RDONLY));
+  TRY(bring_up_loopback());
+  tasks_ = TRY(make_tasks_cgroup());
+  return {};
+}
+
+Result<> Guest::claim(const Claim& claim) {
+  TRY(take_identity(claim));
+  user_ = TRY(resolve_user(claim.user, read_from_image("/etc/passwd"), read_from_image("/etc/group")));
+  if (!claim.network.address.empty()) TRY(bring_up_ethernet(claim.network));
+  // The disk starts as zeroes and is thrown away, so it needs neither clearing nor flushing.
+  TRY(mount_drive(scratch_drive, "ext4", scratch_folder, MS_NOATIME,
+                  "noinit_itable,nobarrier,noblock_validity,no_prefetch_block_bitmaps"));
+  root_ = TRY(enter_root(claim, user_));
+  TRY(limit_tasks(tasks_.get(), claim.max_pids));
+  claimed_ = true;
+  return {};
+}
+
+// The mount namespace is this thread's alone and goes with it. The image's pages stay in memory.
+Result<> Guest::prewarm(int socket, const Exec& exec) const {
+  TRY(check(::unshare(CLONE_FS | CLONE_NEWNS), "cannot create a mount namespace"));
+  TRY(mount_new("tmpfs", "scratch", scratch_folder));
+  TRY(enter_root(Claim{.host_name = "mayfly"}, User{}));
+  return run_and_relay(socket, exec, User{}, tasks_.get());
+}
+
+Result<> Guest::serve_claimed(int socket, const Frame& request) const {
+  switch (request.kind) {
+    case Kind::exec: return run_and_relay(socket, TRY(decode<Exec>(request.payload)), user_, tasks_.get());
+    case Kind::get_file: return send_file(socket, request.payload);
+    case Kind::put_file: return receive_file(socket, TRY(decode<PutFile>(request.payload)), user_);
+    case Kind::root: return stream_root(root_.image.merged.get(), root_.image.upper.get(), socket);
+    case Kind::stop_tasks: TRY(empty_cgroup(tasks_.get())); return send_frame(socket, Kind::done);
+    case Kind::changes: {
+      const auto slot = TRY(decode<std::size_t>(request.payload));
+      if (slot >= root_.mounts.size()) return fail("there is no mount {}", slot);
+      const Overlay& overlay = root_.mounts[slot];
+      return stream_changes(overlay.merged.get(), overlay.lower.get(), overlay.upper.get(), socket);
+    }
+    default: return fail("the host sent a request out of turn");
+  }
+}
+
+Result<> Guest::serve(int socket) {
+  const Frame request = TRY(FrameReader(max_request_size).read(socket));
+  auto served = [&]() -> Result<> {
+    if (claimed_) return serve_claimed(socket, request);
+    if (request.kind == Kind::prewarm) return prewarm(socket, TRY(decode<Exec>(request.payload)));
+    if (request.kind != Kind::claim) return fail("the sandbox is not claimed");
+    TRY(claim(TRY(decode<Claim>(request.payload))));
+    return send_frame(socket, Kind::done);
+  }();
+  // An unframed stream has no place for a failure, so it goes to the console.
+  if (served || request.kind == Kind::changes || request.kind == Kind::root) return served;
+  const Error& error = served.error();
+  return send_frame(socket, Kind::failure, encode(Fault{error.message.substr(0, 4096), error.code}));
+}
+
+}  // namespace mayfly::agent

@@ -1,0 +1,32 @@
+// The guest's two phases, and the requests that the host may make in each.
+//
+// Ready: only the image is mounted, and nothing of any task is here. A template is saved at this point.
+// Claimed: the guest has one sandbox's clock, identity, disks and network.
+#pragma once
+
+#include <atomic>
+
+#include "agent/protocol.h"
+#include "agent/root.h"
+
+namespace mayfly::agent {
+
+class Guest {
+ public:
+  Result<> become_ready();
+
+  // Serves one connection. Many threads may call this at once.
+  Result<> serve(int socket);
+
+ private:
+  Result<> claim(const Claim& claim);
+  Result<> prewarm(int socket, const Exec& exec) const;
+  Result<> serve_claimed(int socket, const Frame& request) const;
+
+  Fd tasks_;
+  std::atomic<bool> claimed_ = false;
+  User user_;
+  Root root_;
+};
+
+}  // namespace mayfly::agent

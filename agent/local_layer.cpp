@@ -1,0 +1,110 @@
+#include "agent/local_layer.h"
+
+#include <linux/openat2.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <array>
+#include <climits>
+
+#include "agent/mounting.h"
+#include "base/files.h"
+#include "base/random.h"
+#include "base/units.h"
+
+namespace mayfly::agent {
+namespace {
+
+Fd open_in_image(const std::string& path, int flags) {
+  const Fd image(::open(image_folder.c_str(), O_PATH | O_CLOEXEC));
+  const open_how how{.flags = static_cast<std::uint64_t>(flags | O_CLOEXEC), .resolve = RESOLVE_IN_ROOT};
+  return Fd(static_cast<int>(::syscall(SYS_openat2, image.get(), path.c_str(), &how, sizeof how)));
+}
+
+// The path without the image's symlinks, which a folder of ours would hide. The root is "".
+std::string resolve(const std::string& path) {
+  if (path == "/" || !path.starts_with('/')) return "";
+  const Fd found = open_in_image(path, O_PATH);
+  std::array<char, PATH_MAX> real{};
+  if (found &&
+      ::readlink(fmt::format("/proc/self/fd/{}", found.get()).c_str(), real.data(), real.size() - 1) > 0) {
+    return real.data() + image_folder.size();
+  }
+  return resolve(parent_path(path)) + "/" + file_name(path);
+}
+
+// The topmost layer decides how a folder looks, so ours copies the image's.
+Result<> mirror_folder(const std::string& resolved, mode_t mode) {
+  if (resolved.size() <= 1) return {};
+  const std::string local = local_folder + resolved;
+  if (exists(local)) return {};
+  TRY(mirror_folder(parent_path(resolved), 0755));
+  struct stat original {};
+  if (::lstat((image_folder + resolved).c_str(), &original) == 0 && S_ISDIR(original.st_mode)) {
+    mode = original.st_mode & 07777;
+  }
+  TRY(check(::mkdir(local.c_str(), mode), "cannot create {}", resolved));
+  TRY(check(::chown(local.c_str(), original.st_uid, original.st_gid), "cannot give {} its owner", resolved));
+  return {};
+}
+
+Result<> add_folder(const std::string& path, mode_t mode = 0755) {
+  if (open_in_image(path, O_PATH | O_DIRECTORY)) return {};
+  return mirror_folder(resolve(path), mode);
+}
+
+Result<> add_file(const std::string& path, std::string_view content) {
+  const std::string folder = resolve(parent_path(path));
+  TRY(mirror_folder(folder, 0755));
+  return write_file(fmt::format("{}{}/{}", local_folder, folder, file_name(path)), content, 0644);
+}
+
+Result<> add_certificate(const std::string& certificate) {
+  std::string roots;
+  for (const char* path : {"/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt",
+                           "/etc/ssl/ca-bundle.pem", "/etc/ssl/cert.pem"}) {
+    const std::string bundle = read_from_image(path);
+    if (bundle.empty()) continue;
+    TRY(add_file(path, fmt::format("{}\n{}", bundle, certificate)));
+    if (roots.empty()) roots = bundle + "\n";
+  }
+  return add_file(ca_bundle_path, roots + certificate);
+}
+
+}  // namespace
+
+std::string read_from_image(const std::string& path) {
+  const Fd file = open_in_image(path, O_RDONLY | O_NONBLOCK);
+  struct stat status {};
+  if (!file || ::fstat(file.get(), &status) != 0 || !S_ISREG(status.st_mode)) return "";
+  return read_to_end(file.get(), 16 * MiB).value_or("");
+}
+
+Result<> build_local_layer(const Claim& claim) {
+  TRY(mount_new("tmpfs", "local", local_folder, 0, "mode=755"));
+  for (const char* path : {"/dev", "/proc", "/sys"}) TRY(add_folder(path));
+  TRY(add_folder("/tmp", 01777));
+
+  TRY(add_file("/etc/hostname", claim.host_name + "\n"));
+  TRY(add_file("/etc/machine-id", random_hex(16) + "\n"));
+  TRY(add_file(
+      "/etc/hosts",
+      fmt::format("127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost\n127.0.1.1\t{}\n", claim.host_name)));
+  const Network& network = claim.network;
+  TRY(add_file("/etc/resolv.conf", network.address.empty() ? "" : "nameserver " + network.nameserver + "\n"));
+  if (!network.ca_certificate.empty()) TRY(add_certificate(network.ca_certificate));
+
+  for (const Mount& mount : claim.mounts) {
+    if (!mount.single_file) {
+      TRY(add_folder(mount.path));
+    } else if (open_in_image(mount.path, O_PATH | O_DIRECTORY)) {
+      return fail("cannot mount a file at {}: the image has a folder there", mount.path);
+    } else {
+      TRY(add_file(mount.path, ""));
+    }
+  }
+  return {};
+}
+
+}  // namespace mayfly::agent

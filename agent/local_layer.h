@@ -1,0 +1,18 @@
+// The overlay layer between the image and the task's own writes. It holds what belongs to this one
+// sandbox (mount points, its name, its resolver), so that none of it ends up in a built image.
+#pragma once
+
+#include <string>
+
+#include "agent/protocol.h"
+
+namespace mayfly::agent {
+
+inline const std::string local_folder = "/local";
+
+Result<> build_local_layer(const Claim& claim);
+
+// A file of the image, with symlinks resolved inside the image; empty if it has none.
+std::string read_from_image(const std::string& path);
+
+}  // namespace mayfly::agent

@@ -1,0 +1,11 @@
+// The guest's network interfaces.
+#pragma once
+
+#include "agent/protocol.h"
+
+namespace mayfly::agent {
+
+Result<> bring_up_loopback();
+Result<> bring_up_ethernet(const Network& network);
+
+}  // namespace mayfly::agent

@@ -1,0 +1,161 @@
+// What the host and the guest's agent say to each other over vsock.
+//
+// The host opens one connection for each request. Both ends come from the same build, since a
+// template is keyed by its agent, so the protocol has no version. The host trusts nothing it reads.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "agent/wire.h"
+#include "base/fd.h"
+
+namespace mayfly::agent {
+
+inline constexpr std::uint32_t vsock_port = 1024;
+
+// On the console, once the agent listens.
+inline constexpr std::string_view ready_line = "mayfly-agent: ready";
+
+// The drives, in the order of the guest's /dev/vd* names.
+inline constexpr std::size_t image_drive = 0;
+inline constexpr std::size_t scratch_drive = 1;
+inline constexpr std::size_t first_mount_drive = 2;
+inline constexpr std::size_t mount_slots = 8;
+
+// A bundle of the image's certificate authorities and the sandbox's own.
+inline constexpr const char* ca_bundle_path = "/etc/mayfly/ca-bundle.pem";
+
+inline constexpr std::size_t max_request_size = std::size_t{4} << 20;
+inline constexpr std::size_t max_chunk_size = std::size_t{60} << 10;  // of every other frame
+
+// Input that the host may send ahead of `input_taken`. The agent can thus always read on, and a
+// signal is never stuck behind input that the task ignores.
+inline constexpr std::size_t input_window = std::size_t{256} << 10;
+
+enum class Kind : std::uint32_t {
+  // Requests, and what follows each.
+  claim = 1,   // Claim; `done` or `failure`
+  exec,        // Exec; the frames below until `exit` or `failure`
+  prewarm,     // the same, before a claim, in a root that is thrown away
+  stop_tasks,  // empty; `done` once no process of any task is left
+  changes,     // a mount's index; its change stream, unframed
+  root,        // empty; the changed root, unframed
+  get_file,    // a path; `output` until `done` or `failure`
+  put_file,    // PutFile, then `input` until `input_end`; `done` or `failure`
+
+  // From the host.
+  input,
+  input_end,
+  resize,  // WindowSize
+  signal,  // its number, for the task's process group
+  kill,    // ends every process of this exec, as closing the connection does
+
+  // From the guest.
+  output,
+  errors,
+  input_taken,  // a byte count
+  limit,        // Limit
+  exit,         // Exit
+  done,
+  failure,  // Fault
+};
+
+struct Frame {
+  Kind kind;
+  std::string payload;
+};
+
+std::string make_frame(Kind kind, std::string_view payload = {});
+Result<> send_frame(int socket, Kind kind, std::string_view payload = {}, Deadline deadline = no_deadline);
+
+// Reads no byte past the frame, and keeps a partial one across a time-out.
+class FrameReader {
+ public:
+  explicit FrameReader(std::size_t max_size = max_chunk_size) : max_size_(max_size) {}
+  Result<Frame> read(int socket, Deadline deadline = no_deadline);
+
+ private:
+  Result<> fill(int socket, std::string& buffer, Deadline deadline);
+
+  std::size_t max_size_;
+  std::string header_ = std::string(8, '\0');
+  std::string payload_;
+  std::size_t filled_ = 0;
+  bool in_payload_ = false;
+};
+
+struct Mount {
+  std::string path;
+  bool writable = false;
+  bool single_file = false;
+  void fields(auto& visit) { visit(path, writable, single_file); }
+};
+
+struct Network {
+  std::string address;  // empty for no network
+  int prefix = 0;
+  std::string gateway;
+  std::string nameserver;
+  std::string ca_certificate;
+  void fields(auto& visit) { visit(address, prefix, gateway, nameserver, ca_certificate); }
+};
+
+struct Claim {
+  std::int64_t clock_ns = 0;
+  std::string seed;
+  std::string host_name;
+  std::string user;  // as `docker run -u` takes it
+  std::uint64_t max_pids = 0;
+  std::vector<Mount> mounts;
+  Network network;
+  void fields(auto& visit) { visit(clock_ns, seed, host_name, user, max_pids, mounts, network); }
+};
+
+struct WindowSize {
+  std::uint16_t rows = 24;
+  std::uint16_t columns = 80;
+  void fields(auto& visit) { visit(rows, columns); }
+};
+
+struct Exec {
+  std::vector<std::string> argv;
+  std::vector<std::string> env;
+  std::string directory;
+  bool input = false;
+  bool terminal = false;
+  WindowSize window;
+  bool keep_children = false;  // whether background processes outlive the command
+  void fields(auto& visit) { visit(argv, env, directory, input, terminal, window, keep_children); }
+};
+
+struct PutFile {
+  std::string path;
+  std::uint32_t mode = 0644;
+  void fields(auto& visit) { visit(path, mode); }
+};
+
+enum class Limit : std::uint32_t { memory, disk, pids };
+
+struct Exit {
+  std::uint8_t status = 0;  // as a shell gives it
+  bool signalled = false;
+  std::string complaint;  // why the command could not be run, with status 126 or 127
+  void fields(auto& visit) { visit(status, signalled, complaint); }
+};
+
+struct Fault {
+  std::string message;
+  int code = 0;
+  void fields(auto& visit) { visit(message, code); }
+};
+
+// The error in a `failure` frame; for any other, that it came out of turn.
+Failure unexpected(const Frame& frame);
+
+// Sends a request and waits for `done`.
+Result<> ask(int socket, Kind kind, std::string_view payload, Deadline deadline);
+
+}  // namespace mayfly::agent

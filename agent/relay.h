@@ -1,0 +1,12 @@
+// Runs one command and relays its input, output and end over a connection.
+#pragma once
+
+#include "agent/protocol.h"
+#include "agent/users.h"
+
+namespace mayfly::agent {
+
+// `tasks` is the cgroup of all tasks. If the host hangs up, the command is killed.
+Result<> run_and_relay(int socket, const Exec& exec, const User& user, int tasks);
+
+}  // namespace mayfly::agent

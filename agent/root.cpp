@@ -1,0 +1,134 @@
+#include "agent/root.h"
+
+#include <linux/sched.h>
+#include <sys/mount.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <array>
+#include <csignal>
+
+#include "agent/local_layer.h"
+#include "agent/mounting.h"
+#include "base/files.h"
+
+namespace mayfly::agent {
+namespace {
+
+const std::string new_root = "/root";
+
+// Mounts are packed as root's, so that one cached disk serves every user. Seen through this
+// namespace's mapping, they are the task's.
+Result<Fd> make_owner_mapping(const User& user) {
+  clone_args arguments{.flags = CLONE_NEWUSER, .exit_signal = SIGCHLD};
+  const auto pid = static_cast<pid_t>(
+      TRY(check(::syscall(SYS_clone3, &arguments, sizeof arguments), "cannot create a user namespace")));
+  while (pid == 0) ::pause();
+  auto mapping = [&]() -> Result<Fd> {
+    TRY(write_file(fmt::format("/proc/{}/uid_map", pid), fmt::format("0 {} 1", user.uid)));
+    TRY(write_file(fmt::format("/proc/{}/gid_map", pid), fmt::format("0 {} 1", user.gid)));
+    return open_file(fmt::format("/proc/{}/ns/user", pid), O_RDONLY);
+  }();
+  ::kill(pid, SIGKILL);
+  ::waitpid(pid, nullptr, 0);
+  return mapping;
+}
+
+Result<> map_owner(const std::string& path, int mapping) {
+  const Fd mount = TRY(clone_mount(path));
+  mount_attr attributes{.attr_set = MOUNT_ATTR_IDMAP, .userns_fd = static_cast<std::uint64_t>(mapping)};
+  TRY(check(::mount_setattr(mount.get(), "", AT_EMPTY_PATH, &attributes, sizeof attributes),
+            "cannot give a mount to the task's user"));
+  return attach_mount(mount.get(), path);
+}
+
+// `layers` are the lower folders, topmost first, and `base` the one whose root the overlay's resembles.
+Result<Overlay> mount_overlay(const std::string& name, const std::string& layers, const std::string& base,
+                              const std::string& target) {
+  const std::string upper = fmt::format("{}/{}", scratch_folder, name);
+  Overlay overlay;
+  overlay.lower = TRY(open_file(base, O_RDONLY | O_DIRECTORY));
+  struct stat status {};
+  TRY(check(::fstat(overlay.lower.get(), &status), "cannot inspect {}", base));
+  TRY(make_directories(upper, status.st_mode & 07777));
+  TRY(make_directories(upper + ".work"));
+  overlay.upper = TRY(open_file(upper, O_RDONLY | O_DIRECTORY));
+  TRY(check(::fchown(overlay.upper.get(), status.st_uid, status.st_gid), "cannot give {} its owner", upper));
+  TRY(check(::fchmod(overlay.upper.get(), status.st_mode & 07777), "cannot give {} its mode", upper));
+  ::futimens(overlay.upper.get(), std::array{status.st_atim, status.st_mtim}.data());
+
+  // Without redirect_dir a folder cannot be renamed; without index, hard links split on a write.
+  TRY(mount_new(
+      "overlay", "overlay", target, MS_NOATIME,
+      fmt::format("lowerdir={0},upperdir={1},workdir={1}.work,redirect_dir=on,index=on,metacopy=off,"
+                  "xino=on,volatile",
+                  layers, upper)));
+  overlay.mount = TRY(clone_mount(target));
+  overlay.merged = TRY(open_at(overlay.mount.get(), ".", O_RDONLY | O_DIRECTORY));
+  return overlay;
+}
+
+// Returns the mount, detached: its place is looked up only inside the new root.
+Result<Fd> prepare_mount(const Mount& mount, const Fd& mapping, Root& root) {
+  const std::size_t slot = root.mounts.size();
+  std::string folder = fmt::format("/mount{}", slot);
+  TRY(mount_drive(first_mount_drive + slot, "erofs", folder, MS_RDONLY));
+  if (mapping) TRY(map_owner(folder, mapping.get()));
+  root.mounts.emplace_back();
+  if (mount.writable) {
+    root.mounts.back() = TRY(mount_overlay(file_name(folder), folder, folder, folder + ".merged"));
+    folder += ".merged";
+  }
+  return clone_mount(mount.single_file ? folder + "/file" : folder);
+}
+
+Result<> place_mount(const Mount& mount, int detached) {
+  // The local layer has the mount point, unless it lies in another mount.
+  if (!exists(mount.path)) {
+    TRY(make_directories(mount.single_file ? parent_path(mount.path) : mount.path, 0755));
+    if (mount.single_file) TRY(write_file(mount.path, ""));
+  }
+  return attach_mount(detached, mount.path);
+}
+
+// A plain chroot would stop tasks from creating user namespaces.
+Result<> switch_root() {
+  TRY(check(::chdir(new_root.c_str()), "cannot enter the new root"));
+  TRY(check(::mount(".", "/", nullptr, MS_MOVE, nullptr), "cannot move the new root"));
+  TRY(check(::chroot("."), "cannot change the root"));
+  return {};
+}
+
+}  // namespace
+
+Result<Root> enter_root(const Claim& claim, const User& user) {
+  TRY(build_local_layer(claim));
+  Root root;
+  root.image = TRY(mount_overlay("root", local_folder + ":" + image_folder, image_folder, new_root));
+
+  Fd mapping;
+  if (!claim.mounts.empty() && (user.uid != 0 || user.gid != 0)) mapping = TRY(make_owner_mapping(user));
+  std::vector<Fd> detached;
+  detached.reserve(claim.mounts.size());
+  for (const Mount& mount : claim.mounts) detached.push_back(TRY(prepare_mount(mount, mapping, root)));
+
+  // The kernel's boot id is fixed once read, which a template's may have been.
+  TRY(write_file("/boot_id", TRY(read_file("/proc/sys/kernel/random/uuid")), 0444));
+  const Fd boot_id = TRY(clone_mount("/boot_id"));
+  const Fd dev = TRY(clone_mount("/dev", AT_RECURSIVE));
+  const Fd proc = TRY(clone_mount("/proc"));
+  const Fd sys = TRY(clone_mount("/sys"));
+
+  TRY(switch_root());
+  TRY(attach_mount(dev.get(), "/dev"));
+  TRY(attach_mount(proc.get(), "/proc"));
+  TRY(attach_mount(sys.get(), "/sys"));
+  TRY(attach_mount(boot_id.get(), "/proc/sys/kernel/random/boot_id"));
+  TRY(mount_new("tmpfs", "shm", "/dev/shm", MS_NOSUID | MS_NODEV));
+  for (std::size_t i = 0; i < detached.size(); ++i) TRY(place_mount(claim.mounts[i], detached[i].get()));
+  return root;
+}
+
+}  // namespace mayfly::agent

@@ -1,0 +1,29 @@
+// The filesystem that tasks see: the image under an overlay, with the working set mounted in it.
+#pragma once
+
+#include <vector>
+
+#include "agent/protocol.h"
+#include "agent/users.h"
+
+namespace mayfly::agent {
+
+inline const std::string scratch_folder = "/scratch";
+
+// An overlay's folders, which stay in reach through these descriptors once the root has changed.
+struct Overlay {
+  Fd mount;   // a copy without what is mounted on top
+  Fd merged;  // its root
+  Fd lower;
+  Fd upper;
+};
+
+struct Root {
+  Overlay image;
+  std::vector<Overlay> mounts;  // with no descriptors for a read-only one
+};
+
+// Builds the root on what is mounted at scratch_folder, and moves the caller into it.
+Result<Root> enter_root(const Claim& claim, const User& user);
+
+}  // namespace mayfly::agent

@@ -1,0 +1,14 @@
+// Single files in and out of a running sandbox.
+#pragma once
+
+#include "agent/protocol.h"
+#include "agent/users.h"
+
+namespace mayfly::agent {
+
+Result<> send_file(int socket, const std::string& path);
+
+// The file, and any folder made for it, belong to the user.
+Result<> receive_file(int socket, const PutFile& request, const User& user);
+
+}  // namespace mayfly::agent

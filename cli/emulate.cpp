@@ -1,0 +1,111 @@
+// `mayfly emulate` and `run --emulate`: what the emulated host is given to see.
+
+#include <unistd.h>
+
+#include "base/files.h"
+#include "base/process.h"
+#include "cli/commands.h"
+#include "cli/emulator/emulator.h"
+#include "cli/run.h"
+#include "sandbox/task_request.h"
+
+namespace mayfly::cli {
+namespace {
+
+Words whole_environment() {
+  Words env;
+  for (char** entry = environ; *entry != nullptr; ++entry) env.emplace_back(*entry);
+  return env;
+}
+
+Result<emulator::Share> parse_share(const std::string& text) {
+  const bool has_mode = text.ends_with(":ro") || text.ends_with(":rw");
+  return emulator::Share{TRY(real_path(text.substr(0, text.size() - (has_mode ? 3 : 0)))),
+                         text.ends_with(":rw")};
+}
+
+// Symlinks on the way to a file may lie in folders that are not shared, so paths go in resolved.
+Result<> resolve_paths(RunPlan& plan, emulator::Job& job) {
+  for (auto& [setting, value, origin] : plan.assignments) {
+    const std::string_view key = setting->key;
+    if (key == "mounts") {
+      const MountSpec mount = TRY(parse_mount(value));
+      value = fmt::format("{}:{}:{}", TRY(real_path(mount.host)), mount.guest, mount.writable ? "rw" : "ro");
+    } else if (key == "ca_files") {
+      value = TRY(real_path(value));
+      job.shares.push_back({value, false});
+    } else if (key == "changes_to") {
+      value = real_path(value).value_or(value);
+    }
+  }
+  return {};
+}
+
+// Returns the path to use inside, where the standard streams have the same names.
+Result<std::string> share_output_file(const std::string& path, emulator::Job& job) {
+  if (path.empty() || path == "/dev/stdout" || path == "/dev/stderr" || path == "/dev/null") return path;
+  TRY(open_file(path, O_WRONLY | O_CREAT | O_APPEND));
+  job.shares.push_back({TRY(real_path(path)), true});
+  return job.shares.back().path;
+}
+
+}  // namespace
+
+Result<int> run_emulated(const RunPlan& original) {
+  const Spec& spec = original.spec;
+  const Home home = TRY(Home::open());
+  const Install install = TRY(Install::find());
+  TRY(full_command(spec, TRY(rootfs::open_image(home, install, spec.image)).config, original.command));
+  const WorkspaceNeeds needs = TRY(workspace_needs(spec.workspace, home));
+
+  emulator::Job job{
+      .env = whole_environment(),
+      .directory = TRY(real_path(".")),
+      .shares = {{home.data, true}, {home.cache, true}},
+      .network = !spec.egress.allow_hosts.empty(),
+      .stdin_open = original.options.interactive,
+      .terminal = original.options.terminal && ::isatty(STDOUT_FILENO) != 0,
+      // The scratch disk lives in the emulated host's memory, which is claimed only as it is used.
+      .memory = GiB + spec.limits.memory + spec.limits.disk};
+  for (const auto& [path, writable] : needs.folders) job.shares.push_back({path, writable});
+  for (const auto& entry : needs.environment) set_variable(job.env, entry);
+  set_variable(job.env, "MAYFLY_HOME=" + home.data);
+  set_variable(job.env, "MAYFLY_CACHE_DIR=" + home.cache);
+
+  RunOptions options = original.options;
+  RunPlan plan{original.lead, options, original.assignments, spec, original.command};
+  TRY(resolve_paths(plan, job));
+  options.result = TRY(share_output_file(options.result, job));
+  plan.assignments.push_back({&setting_for("log"), TRY(share_output_file(spec.log, job))});
+  job.command = plan.as_words();
+  job.command.insert(job.command.begin(), install.program("mayfly"));
+  return emulator::run(job);
+}
+
+Result<int> emulate_command(const Words& words) {
+  Arguments arguments(
+      "mayfly emulate [OPTIONS] -- COMMAND...",
+      "Run a command as root on an emulated Linux host that has a working /dev/kvm. It gets your\n"
+      "variables, the system's programs read-only, and the current folder writable.\n"
+      "This is for development and for CI without KVM. It is not the security boundary that\n"
+      "hardware gives.",
+      "  mayfly emulate -- mayfly doctor\n"
+      "  mayfly emulate --share ~/data -- ./several-runs.sh\n");
+  emulator::Job job{.env = whole_environment(), .directory = TRY(real_path("."))};
+  Words shares;
+  std::string memory = "4G";
+  arguments.options("--share", "PATH[:ro|:rw]", shares, "Show this too, read-only unless :rw");
+  arguments.flag("--network", job.network, "Give it an uplink (default: only loopback)");
+  arguments.option("--memory", "SIZE", memory, "Its memory (default: 4G)");
+  arguments.flag("-t,--tty", job.terminal, "Give the command a terminal");
+  job.command = TRY(arguments.parse_command(words));
+  if (job.command.empty()) return with_hint(fail("no command was given"), "put one after --");
+  const auto size = parse_size(memory);
+  if (!size) return in_context("--memory", size.error());
+  job.memory = *size;
+  if (job.directory != "/") job.shares.push_back({job.directory, true});
+  for (const auto& text : shares) job.shares.push_back(TRY(parse_share(text)));
+  return emulator::run(job);
+}
+
+}  // namespace mayfly::cli

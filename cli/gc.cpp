@@ -1,0 +1,68 @@
+// `mayfly gc`.
+
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cstdio>
+
+#include "cli/commands.h"
+#include "cli/log_reader.h"
+#include "sandbox/scratch.h"
+#include "sandbox/templates.h"
+
+namespace mayfly::cli {
+namespace {
+
+constexpr std::uint64_t max_log_bytes = GiB;
+
+// Keeps the newest logs that are young enough and fit, and those of live sandboxes. Returns how many went.
+std::size_t trim_logs(const Home& home, Duration max_age, std::uint64_t& freed) {
+  const auto oldest = std::chrono::system_clock::now() - max_age;
+  const Words paths = stored_logs(home);
+  std::uint64_t kept = 0;
+  std::size_t removed = 0;
+  for (auto path = paths.rbegin(); path != paths.rend(); ++path) {
+    struct stat status {};
+    if (::stat(path->c_str(), &status) != 0) continue;
+    kept += status.st_size;
+    const bool wanted =
+        kept <= max_log_bytes && std::chrono::system_clock::from_time_t(status.st_mtime) > oldest;
+    if (wanted || is_alive(home, id_of_log(*path)) || ::unlink(path->c_str()) != 0) continue;
+    freed += status.st_size;
+    ++removed;
+  }
+  return removed;
+}
+
+}  // namespace
+
+Result<int> gc_command(const Words& words) {
+  Arguments arguments("mayfly gc [OPTIONS]",
+                      "Remove old logs, images with no name and what crashes left, and trim the caches.\n"
+                      "Running sandboxes are not disturbed.");
+  bool json = false;
+  bool all = false;
+  std::string older_than = "30d";
+  arguments.option("--older-than", "DURATION", older_than, "The age at which a log goes (default: 30d)");
+  arguments.flag("--all", all, "Empty the caches of templates and packed mounts");
+  arguments.flag("--json", json, "Report as JSON");
+  TRY(arguments.parse(words, 0));
+  const auto max_age = parse_duration(older_than);
+  if (!max_age) return in_context("--older-than", max_age.error());
+
+  const Home home = TRY(Home::open());
+  const std::size_t swept = sweep_leftovers(home, find_cgroup_parent());
+  std::uint64_t freed =
+      rootfs::collect_garbage(home) + trim_workspace_cache(home, all ? 0 : default_workspace_cache_bytes);
+  for (const Store& store : {template_store(home), scratch_store(home)})
+    freed += all ? store.trim(0) : store.trim();
+  const std::size_t logs = trim_logs(home, *max_age, freed);
+  std::puts((json ? fmt::format(R"({{"freed_bytes":{},"logs_removed":{},"sandboxes_swept":{}}})", freed, logs,
+                                swept)
+                  : fmt::format("Freed {}; removed {} logs; swept up after {} sandboxes.", format_size(freed),
+                                logs, swept))
+                .c_str());
+  return 0;
+}
+
+}  // namespace mayfly::cli

@@ -1,0 +1,65 @@
+// `mayfly image`. Building needs a sandbox. The rest is mayfly-image's, which keeps libarchive and
+// its many libraries out of every `mayfly run`.
+
+#include <unistd.h>
+
+#include "cli/commands.h"
+#include "cli/run.h"
+
+namespace mayfly::cli {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr auto commit_patience = 30min;
+
+Result<> commit(Sandbox& sandbox, const Install& install, const std::string& name) {
+  const Fd stream = TRY(sandbox.open_root_stream());
+  Process process = TRY(Process::spawn({
+      .argv = {install.file("mayfly-image"), "commit", "--from=" + sandbox.spec().image, "--name=" + name,
+               fmt::format("--max-bytes={}", sandbox.spec().limits.disk)},
+      .fds = {stream.get(), STDERR_FILENO, STDERR_FILENO},
+  }));
+  if (process.wait(after(commit_patience)) != 0) return fail("the image {} was not saved", name);
+  sandbox.log().record_lines(
+      "file_out", fmt::format(R"({{"path":"/","change":"modified","image":{}}})", quote_json(name)));
+  return {};
+}
+
+Result<int> build(const Words& words, const Install& install) {
+  Arguments arguments(
+      "mayfly image build --name NAME [--from REF] [RUN OPTIONS] -- COMMAND...",
+      "Run a command in a sandbox and, if it succeeds, save what it made of the root as an image.\n"
+      "Mounts are not saved.",
+      "  mayfly image build --name data --allow-host @pypi -- pip install pandas matplotlib\n");
+  std::string from;
+  std::string name;
+  arguments.option("--name", "NAME", name, "The new image's name");
+  arguments.option("--from", "REF", from, "The image to start from (default: default)");
+  RunOptions options;
+  options.declare(arguments);
+  Words command = TRY(arguments.parse_command(words));
+  if (name.empty()) return fail("--name is required");
+  if (command.empty()) return with_hint(fail("no command was given"), "put one after --");
+
+  // As with a Dockerfile's RUN, the image's entrypoint has no say.
+  auto assignments = TRY(options.settings.assignments());
+  assignments.insert(assignments.begin(), {&setting_for("entrypoint"), "", "--entrypoint"});
+  if (!from.empty()) assignments.push_back({&setting_for("image"), from, "--from"});
+  RunPlan plan = TRY(RunPlan::make({"image", "build", "--name=" + name}, options, std::move(assignments),
+                                   std::move(command)));
+  if (options.emulate) return run_emulated(plan);
+  return run_here(std::move(plan), [&](Sandbox& sandbox) { return commit(sandbox, install, name); });
+}
+
+}  // namespace
+
+Result<int> image_command(const Words& words) {
+  const Install install = TRY(Install::find());
+  if (!words.empty() && words[0] == "build") return build({words.begin() + 1, words.end()}, install);
+  Words argv = words;
+  argv.insert(argv.begin(), install.file("mayfly-image"));
+  return exec(argv);
+}
+
+}  // namespace mayfly::cli

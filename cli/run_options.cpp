@@ -1,0 +1,96 @@
+#include "cli/run_options.h"
+
+#include <algorithm>
+
+#include "base/files.h"
+#include "sandbox/policy.h"
+
+namespace mayfly::cli {
+namespace {
+
+std::string mount_place(const Assignment& assignment) {
+  if (assignment.setting != &setting_for("mounts")) return "";
+  return parse_mount(assignment.value).value_or(MountSpec{}).guest;
+}
+
+}  // namespace
+
+void SettingOptions::declare(Arguments& arguments) {
+  for (const Setting& setting : mayfly::settings()) {
+    const std::string names =
+        setting.letter != 0 ? fmt::format("-{},{}", setting.letter, setting.flag) : setting.flag;
+    if (setting.arity == Setting::Arity::flag) {
+      arguments.flag(names, flags_[&setting], setting.help);
+    } else {
+      arguments.options(names, setting.value_name, values_[&setting], setting.help);
+    }
+  }
+  arguments.options("--env-file", "FILE", env_files_, "Read variables from lines of NAME=VALUE");
+  arguments.option("--policy", "FILE", policy_, "Read these settings from JSON; flags win");
+}
+
+Result<std::vector<Assignment>> SettingOptions::assignments() const {
+  std::vector<Assignment> all;
+  if (!policy_.empty()) all = TRY(read_policy_file(policy_));
+  std::vector<Assignment> given;
+  for (const auto& path : env_files_) {
+    const auto variables = TRY(read_env_file(path));
+    given.insert(given.end(), variables.begin(), variables.end());
+  }
+  for (const auto& [setting, values] : values_) {
+    for (const auto& value : values) given.push_back({setting, value, setting->flag});
+  }
+  for (const auto& [setting, set] : flags_) {
+    if (set) given.push_back({setting, "true", setting->flag});
+  }
+  // A flag's mount replaces the policy's at the same place.
+  for (const Assignment& assignment : given) {
+    const std::string place = mount_place(assignment);
+    if (!place.empty())
+      std::erase_if(all, [&](const Assignment& other) { return mount_place(other) == place; });
+  }
+  all.insert(all.end(), given.begin(), given.end());
+  return all;
+}
+
+void RunOptions::declare(Arguments& arguments) {
+  arguments.flag("-i,--interactive", interactive, "Pass standard input on (default: closed)");
+  arguments.flag("-t,--tty", terminal, "Give the task a terminal");
+  settings.declare(arguments);
+  arguments.option("--result", "FILE", result, "Write the log's end record here");
+  arguments.flag("--timings", timings, "Show the phases of the start on stderr");
+  arguments.flag("--emulate", emulate, "Run on an emulated KVM host: slow, and no hardware boundary");
+}
+
+Result<RunPlan> RunPlan::make(Words lead, const RunOptions& options, std::vector<Assignment> assignments,
+                              Words command) {
+  Spec spec = TRY(make_spec(assignments));
+  TRY(take_from_environment(spec));
+  // A slip of the finger is reported before anything about the machine is.
+  for (const MountSpec& mount : spec.workspace.mounts) {
+    if (!mount.writable) TRY(real_path(mount.host));
+  }
+  return RunPlan{std::move(lead), options, std::move(assignments), std::move(spec), std::move(command)};
+}
+
+Words RunPlan::as_words() const {
+  Words words = lead;
+  for (const auto& [setting, value, origin] : assignments) {
+    if (setting->arity == Setting::Arity::flag) {
+      if (value == "true") words.emplace_back(setting->flag);
+    } else if (value.empty()) {
+      words.insert(words.end(), {setting->flag, value});
+    } else {
+      words.push_back(fmt::format("{}={}", setting->flag, value));
+    }
+  }
+  if (options.interactive) words.emplace_back("--interactive");
+  if (options.terminal) words.emplace_back("--tty");
+  if (options.timings) words.emplace_back("--timings");
+  if (!options.result.empty()) words.push_back("--result=" + options.result);
+  words.emplace_back("--");
+  words.insert(words.end(), command.begin(), command.end());
+  return words;
+}
+
+}  // namespace mayfly::cli

@@ -1,0 +1,53 @@
+// The options that describe a sandbox, for every command that starts one.
+#pragma once
+
+#include <map>
+
+#include "cli/arguments.h"
+#include "sandbox/spec.h"
+
+namespace mayfly::cli {
+
+// The sandbox's settings, from flags, env files and a policy file.
+class SettingOptions {
+ public:
+  void declare(Arguments& arguments);
+
+  // After parsing: the policy's, then the env files', then the flags', so that the last wins.
+  Result<std::vector<Assignment>> assignments() const;
+
+ private:
+  std::map<const Setting*, Words> values_;
+  std::map<const Setting*, bool> flags_;
+  std::string policy_;
+  Words env_files_;
+};
+
+struct RunOptions {
+  void declare(Arguments& arguments);
+
+  SettingOptions settings;
+  bool interactive = false;
+  bool terminal = false;
+  bool timings = false;
+  bool emulate = false;
+  std::string result;
+};
+
+// A run, fully read and checked.
+struct RunPlan {
+  static Result<RunPlan> make(Words lead, const RunOptions& options, std::vector<Assignment> assignments,
+                              Words command);
+
+  // The words that ask for this run again, without --emulate. Policy and env files are spelt out as
+  // flags, since a pipe cannot be read twice.
+  Words as_words() const;
+
+  Words lead;  // the command's name and its own options
+  const RunOptions& options;
+  std::vector<Assignment> assignments;
+  Spec spec;
+  Words command;
+};
+
+}  // namespace mayfly::cli

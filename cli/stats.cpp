@@ -1,0 +1,127 @@
+// `mayfly stats`: figures over many boundary logs.
+
+#include <algorithm>
+#include <cstdio>
+#include <map>
+#include <nlohmann/json.hpp>
+
+#include "base/text.h"
+#include "base/units.h"
+#include "cli/commands.h"
+#include "cli/log_reader.h"
+
+namespace mayfly::cli {
+namespace {
+
+using Counts = std::map<std::string, std::uint64_t>;
+
+struct Totals {
+  void add(const Json& record) {
+    const std::string event = field_text(record, "event");
+    if (event == "start") {
+      ++runs;
+      const Json names = record.value("secrets", Json::array());
+      if (!names.empty()) ++runs_with_secrets;
+      for (const Json& name : names) ++secrets[name.is_string() ? name.get<std::string>() : dump_json(name)];
+    } else if (event == "end") {
+      lifetimes.push_back(std::min<std::uint64_t>(field_count(record, "lifetime_ms"), INT64_MAX / 2));
+      ++reasons[field_text(record, "reason")];
+    } else if (event == "limit") {
+      ++limit_hits[field_text(record, "limit")];
+    } else if ((event == "dns" || event == "connect") && field_text(record, "decision") == "deny") {
+      ++denied[destination_of(record)];
+    }
+  }
+
+  std::uint64_t runs = 0;
+  std::uint64_t runs_with_secrets = 0;
+  std::vector<std::uint64_t> lifetimes;
+  Counts reasons, limit_hits, secrets, denied;
+};
+
+struct Lifetimes {
+  std::uint64_t median, p95, longest;
+};
+
+// The 95th percentile is by nearest rank.
+std::optional<Lifetimes> summarise(std::vector<std::uint64_t> values) {
+  if (values.empty()) return std::nullopt;
+  std::sort(values.begin(), values.end());
+  const std::size_t count = values.size();
+  return Lifetimes{(values[(count - 1) / 2] + values[count / 2]) / 2, values[(count * 95 + 99) / 100 - 1],
+                   values.back()};
+}
+
+double share_of(const Totals& totals, std::uint64_t total) {
+  return static_cast<double>(totals.runs) / static_cast<double>(total);
+}
+
+std::string as_json(const Totals& totals, std::optional<std::uint64_t> total) {
+  Json report{{"runs", totals.runs},
+              {"total", total ? Json(*total) : Json()},
+              {"share", total ? Json(share_of(totals, *total)) : Json()},
+              {"lifetime_ms", nullptr},
+              {"reasons", totals.reasons},
+              {"limit_hits", totals.limit_hits},
+              {"runs_with_secrets", totals.runs_with_secrets},
+              {"secrets", totals.secrets},
+              {"denied", totals.denied}};
+  if (const auto lifetimes = summarise(totals.lifetimes)) {
+    report["lifetime_ms"] = {
+        {"median", lifetimes->median}, {"p95", lifetimes->p95}, {"longest", lifetimes->longest}};
+  }
+  return dump_json(report, 2);
+}
+
+std::string most_frequent(const Counts& counts) {
+  constexpr std::size_t shown = 10;
+  std::vector<std::pair<std::string, std::uint64_t>> sorted(counts.begin(), counts.end());
+  std::stable_sort(sorted.begin(), sorted.end(),
+                   [](const auto& a, const auto& b) { return a.second > b.second; });
+  Words parts;
+  for (std::size_t i = 0; i < std::min(shown, sorted.size()); ++i) {
+    parts.push_back(fmt::format("{} ({})", printable(sorted[i].first), sorted[i].second));
+  }
+  if (sorted.size() > shown) parts.push_back(fmt::format("and {} more", sorted.size() - shown));
+  return parts.empty() ? "none" : join(parts, ", ");
+}
+
+std::string as_text(const Totals& totals, std::optional<std::uint64_t> total) {
+  std::string text = fmt::format("Runs        {}", totals.runs);
+  if (total) text += fmt::format(" of {} executions ({:.1f}%)", *total, 100 * share_of(totals, *total));
+  if (const auto lifetimes = summarise(totals.lifetimes)) {
+    text +=
+        fmt::format("\nLifetime    median {}, 95th percentile {}, longest {}",
+                    format_duration(Duration(lifetimes->median)), format_duration(Duration(lifetimes->p95)),
+                    format_duration(Duration(lifetimes->longest)));
+  }
+  return text + fmt::format("\nEnded by    {}\nLimit hits  {}\nSecrets     in {} runs: {}\nDenied      {}",
+                            most_frequent(totals.reasons), most_frequent(totals.limit_hits),
+                            totals.runs_with_secrets, most_frequent(totals.secrets),
+                            most_frequent(totals.denied));
+}
+
+}  // namespace
+
+Result<int> stats_command(const Words& words) {
+  Arguments arguments("mayfly stats [OPTIONS] [FILE...]",
+                      "Sum up boundary logs; by default all in the state folder.");
+  bool json = false;
+  std::string total_text;
+  arguments.flag("--json", json, "Report as JSON");
+  arguments.option("--total", "N", total_text, "All the executions there were, to show the sandboxed share");
+  Words paths = TRY(arguments.parse(words, SIZE_MAX));
+  const auto total = parse_number<std::uint64_t>(total_text);
+  if (!total_text.empty() && total.value_or(0) == 0)
+    return fail("--total: '{}' is not a whole number above 0", total_text);
+  if (paths.empty()) paths = stored_logs(TRY(Home::open()));
+
+  Totals totals;
+  for (const auto& path : paths) TRY(read_log(path, true, [&](const Json& record) { totals.add(record); }));
+  if (total && *total < totals.runs)
+    return fail("--total {} is less than the {} runs in the logs", *total, totals.runs);
+  std::puts((json ? as_json : as_text)(totals, total).c_str());
+  return 0;
+}
+
+}  // namespace mayfly::cli

@@ -1,0 +1,85 @@
+#include "cli/streams.h"
+
+#include <poll.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <climits>
+#include <csignal>
+
+#include "base/terminal.h"
+#include "base/text.h"
+
+namespace mayfly::cli {
+
+void tell_user(const std::string& line) {
+  using namespace std::chrono_literals;
+  // The task may have filled a pipe that no one reads, and its deadline must still hold.
+  if (!wait_for(STDERR_FILENO, POLLOUT, after(2s))) return;
+  termios modes{};
+  const bool needs_return = ::tcgetattr(STDERR_FILENO, &modes) == 0 && (modes.c_oflag & OPOST) == 0;
+  (void)write_all(STDERR_FILENO, fmt::format("mayfly: {}{}\n", printable(line), needs_return ? "\r" : ""));
+}
+
+agent::WindowSize guest_window() {
+  const winsize size = window_size();
+  return {size.ws_row, size.ws_col};
+}
+
+// O_NONBLOCK on the descriptors that we were given would reach every process that shares them.
+OutputWriter::OutputWriter() {
+  int fd = STDOUT_FILENO;
+  for (Target& target : targets_) {
+    struct stat status {};
+    ::fstat(fd, &status);
+    if (S_ISFIFO(status.st_mode)) {
+      target.reopened.reset(
+          ::open(fmt::format("/proc/self/fd/{}", fd).c_str(), O_WRONLY | O_NONBLOCK | O_CLOEXEC));
+    }
+    const bool may_stall = S_ISFIFO(status.st_mode) || S_ISSOCK(status.st_mode) || ::isatty(fd) != 0;
+    if (may_stall && !target.reopened) target.safe_size = PIPE_BUF;
+    target.fd = target.reopened ? target.reopened.get() : fd;
+    ++fd;
+  }
+}
+
+Result<> OutputWriter::write(Stream stream, std::string_view bytes, const Patience& patience) {
+  const Target& target = targets_[stream == Stream::output ? 0 : 1];
+  while (!bytes.empty()) {
+    std::array<pollfd, 2> fds{{{target.fd, POLLOUT}, {patience.cancelled, POLLIN}}};
+    TEMP_FAILURE_RETRY(::poll(fds.data(), fds.size(), poll_timeout(patience.deadline)));
+    if (fds[0].revents == 0) return Failure(Error{.message = "the reader has stalled", .code = ETIMEDOUT});
+    const ssize_t count = ::write(target.fd, bytes.data(), std::min(bytes.size(), target.safe_size));
+    if (count < 0 && errno != EAGAIN && errno != EINTR) {
+      const Failure failure =
+          fail_errno("cannot write the task's {}", stream == Stream::output ? "stdout" : "stderr");
+      if (failure.value().code != EPIPE) status_ = failure;
+      return failure;
+    }
+    bytes.remove_prefix(std::max<ssize_t>(count, 0));
+  }
+  return {};
+}
+
+void forward_input(std::function<Result<>(std::string_view)> send, std::function<void()> end) {
+  std::thread([send = std::move(send), end = std::move(end)] {
+    std::string chunk(agent::max_chunk_size, '\0');
+    while (const std::size_t count = read_some(STDIN_FILENO, chunk).value_or(0)) {
+      if (!send({chunk.data(), count})) return;
+    }
+    end();
+  }).detach();
+}
+
+SignalListener::SignalListener(const Signals& signals, std::function<void(int)> handler)
+    : stop_(make_event().value_or(Fd())), thread_([this, &signals, handler = std::move(handler)] {
+        std::array<pollfd, 2> fds{{{signals.fd(), POLLIN}, {stop_.get(), POLLIN}}};
+        while (stop_ && fds[1].revents == 0) {
+          ::poll(fds.data(), fds.size(), -1);
+          while (const auto signal = signals.take()) handler(static_cast<int>(signal->ssi_signo));
+        }
+      }) {}
+
+SignalListener::~SignalListener() { signal_event(stop_.get()); }
+
+}  // namespace mayfly::cli

@@ -1,0 +1,52 @@
+// This process's standard streams, terminal and signals, joined to a command in a sandbox.
+#pragma once
+
+#include <array>
+#include <functional>
+#include <optional>
+#include <thread>
+
+#include "base/signals.h"
+#include "sandbox/execution.h"
+
+namespace mayfly::cli {
+
+// Prints "mayfly: LINE" on stderr, escaped.
+void tell_user(const std::string& line);
+
+agent::WindowSize guest_window();
+
+// Writes a task's output to stdout and stderr, without waiting for a stalled reader past the deadline.
+class OutputWriter {
+ public:
+  OutputWriter();
+  Result<> write(Stream stream, std::string_view bytes, const Patience& patience);
+
+  // Fails if output was lost for a reason other than its reader leaving, such as a full disk.
+  Result<> status() const { return status_; }
+
+ private:
+  struct Target {
+    int fd = -1;
+    Fd reopened;
+    std::size_t safe_size = SIZE_MAX;  // what a write after POLLOUT takes without blocking
+  };
+  std::array<Target, 2> targets_;
+  Result<> status_;
+};
+
+// Copies stdin on a thread that is never joined, since the caller may leave stdin open for ever.
+void forward_input(std::function<Result<>(std::string_view)> send, std::function<void()> end);
+
+// Calls the handler, on a thread, with each signal that is held before or during its life.
+class SignalListener {
+ public:
+  SignalListener(const Signals& signals, std::function<void(int)> handler);
+  ~SignalListener();
+
+ private:
+  Fd stop_;
+  std::jthread thread_;
+};
+
+}  // namespace mayfly::cli

@@ -1,0 +1,78 @@
+// The host's side of one command in a guest. The agent may lie: every wait here has a deadline, and
+// nothing it sends is kept.
+#pragma once
+
+#include <atomic>
+#include <condition_variable>
+#include <functional>
+#include <memory>
+#include <mutex>
+
+#include "agent/protocol.h"
+
+namespace mayfly {
+
+enum class Reason { exit, signal, timeout, memory, cancelled, error };
+const char* name_of(Reason reason);
+
+inline constexpr int timeout_status = 124;
+inline constexpr int failure_status = 125;
+
+struct Outcome {
+  Reason reason = Reason::exit;
+  int exit_code = 0;
+  std::string complaint;  // why the command could not be run; the guest's words
+};
+
+enum class Stream { output, errors };
+
+// How long a sink may wait for its reader: until the deadline, or until the event is readable.
+struct Patience {
+  Deadline deadline;
+  int cancelled;
+};
+
+// Fails with ETIMEDOUT once its patience is out. Any other failure cancels the command.
+using OutputSink = std::function<Result<>(Stream stream, std::string_view bytes, const Patience& patience)>;
+
+// One thread calls wait(). Any other may feed, steer and cancel the command meanwhile.
+class Execution {
+ public:
+  static Result<std::shared_ptr<Execution>> start(Fd channel, agent::Kind kind, const agent::Exec& request,
+                                                  Deadline deadline);
+
+  // Passes output on until the command ends. Fails if the guest dies or breaks the protocol.
+  Result<Outcome> wait(const OutputSink& sink, const std::function<void(agent::Limit)>& on_limit);
+
+  // Waits while the task is not reading. Fails once the command has ended.
+  Result<> send_input(std::string_view bytes);
+  void end_input();
+  void resize(agent::WindowSize window);
+
+  // Sends the task this signal and, two seconds later, kills it. It counts as ended by the signal.
+  void cancel(int signal);
+
+  const std::vector<std::string>& command() const { return command_; }
+
+ private:
+  struct Progress;
+
+  Result<> send(agent::Kind kind, std::string_view payload = {});
+  Result<Outcome> pump(const OutputSink& sink, const std::function<void(agent::Limit)>& on_limit);
+  Result<agent::Frame> next_frame(Progress& progress);
+  void deliver(const agent::Frame& frame, const OutputSink& sink, Progress& progress);
+  bool escalate(Progress& progress);
+
+  std::vector<std::string> command_;
+  Fd channel_;
+  Fd cancelled_;
+  std::atomic<int> cancel_signal_ = 0;
+  Deadline deadline_;
+  std::timed_mutex send_mutex_;
+  std::mutex window_mutex_;
+  std::condition_variable window_opened_;
+  std::size_t input_in_flight_ = 0;
+  bool ended_ = false;
+};
+
+}  // namespace mayfly

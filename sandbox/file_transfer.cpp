@@ -1,0 +1,71 @@
+// The part of Sandbox that moves single files in and out.
+
+#include "base/sha256.h"
+#include "sandbox/sandbox.h"
+
+namespace mayfly {
+namespace {
+
+using agent::Kind;
+
+// Counts and hashes what crosses, for the log.
+struct Tally {
+  void add(std::string_view bytes) {
+    size += bytes.size();
+    hash.update(bytes);
+  }
+
+  void record(BoundaryLog& log, std::string_view event, const std::string& path, std::string_view more = "") {
+    log.record_lines(event, fmt::format(R"({{"path":{},{}"size":{},"sha256":"{}"}})", quote_json(path), more,
+                                        size, hash.finish()));
+  }
+
+  std::uint64_t size = 0;
+  Sha256 hash;
+};
+
+}  // namespace
+
+Result<> Sandbox::get_file(const std::string& path, const std::function<Result<>(std::string_view)>& take) {
+  const Fd channel = TRY(open_request(Kind::get_file, path, deadline_));
+  agent::FrameReader reader;
+  Tally tally;
+  const auto copied = [&]() -> Result<> {
+    for (;;) {
+      const agent::Frame frame = TRY(reader.read(channel.get(), deadline_));
+      if (frame.kind == Kind::done) return {};
+      if (frame.kind != Kind::output) return agent::unexpected(frame);
+      if (tally.size + frame.payload.size() > spec_.limits.disk) {
+        return Failure(Error{.message = path + " is larger than the sandbox's disk", .code = EFBIG});
+      }
+      tally.add(frame.payload);
+      TRY(take(frame.payload));
+    }
+  }();
+  if (copied || tally.size > 0) tally.record(*log_, "file_out", path, R"("change":"added",)");
+  return copied;
+}
+
+Result<> Sandbox::put_file(const agent::PutFile& file, const std::function<Result<std::string>()>& next) {
+  const Fd channel = TRY(open_request(Kind::put_file, agent::encode(file), deadline_));
+  Tally tally;
+  const auto copied = [&]() -> Result<> {
+    Result<> sent;
+    for (std::string bytes; sent && !(bytes = TRY(next())).empty();) {
+      tally.add(bytes);
+      for (std::size_t at = 0; sent && at < bytes.size(); at += agent::max_chunk_size) {
+        sent =
+            agent::send_frame(channel.get(), Kind::input, bytes.substr(at, agent::max_chunk_size), deadline_);
+      }
+    }
+    // An agent that hung up has said why.
+    if (sent) (void)agent::send_frame(channel.get(), Kind::input_end, {}, deadline_);
+    const agent::Frame answer = TRY(agent::FrameReader().read(channel.get(), deadline_));
+    if (answer.kind != Kind::done) return agent::unexpected(answer);
+    return sent;
+  }();
+  if (copied || tally.size > 0) tally.record(*log_, "file_in", file.path);
+  return copied;
+}
+
+}  // namespace mayfly

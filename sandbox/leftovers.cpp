@@ -1,0 +1,59 @@
+#include "sandbox/leftovers.h"
+
+#include <unistd.h>
+
+#include <charconv>
+
+#include "base/files.h"
+#include "base/random.h"
+#include "sandbox/host.h"
+
+namespace mayfly {
+namespace {
+
+constexpr std::string_view jail_prefix = "mayfly-";
+
+// Each id is one byte of an empty file, which its owner locks. So even SIGKILL leaves no mark behind.
+struct flock lock_for(const std::string& id) {
+  struct flock range {
+    .l_type = F_WRLCK, .l_whence = SEEK_SET, .l_len = 1
+  };
+  std::from_chars(id.data(), id.data() + id.size(), range.l_start, 16);
+  return range;
+}
+
+Result<Fd> open_lock_file(const Home& home) { return open_file(home.run + "/.alive", O_RDWR | O_CREAT); }
+
+}  // namespace
+
+Result<LiveId> LiveId::create(const Home& home) {
+  LiveId live{random_hex(6), TRY(open_lock_file(home))};
+  const struct flock range = lock_for(live.id);
+  TRY(check(::fcntl(live.lock.get(), F_OFD_SETLK, &range), "cannot take a lock in {}", home.run));
+  return live;
+}
+
+std::string jail_name(const std::string& id) { return std::string(jail_prefix) + id; }
+
+bool is_alive(const Home& home, const std::string& id) {
+  const auto file = open_lock_file(home);
+  struct flock range = lock_for(id);
+  return !file || ::fcntl(file->get(), F_OFD_GETLK, &range) != 0 || range.l_type != F_UNLCK;
+}
+
+std::size_t sweep_leftovers(const Home& home, const Result<std::string>& cgroup_parent) {
+  const std::string jails = home.run + "/mayfly-vmm";
+  std::size_t swept = 0;
+  for (const auto& name : list_directory(jails).value_or(std::vector<std::string>())) {
+    if (!name.starts_with(jail_prefix) || is_alive(home, name.substr(jail_prefix.size()))) continue;
+    // The jail's folder is the only record of the cgroup, so it goes last.
+    if (cgroup_parent && ::rmdir(fmt::format("{}{}/{}", cgroup_mount, *cgroup_parent, name).c_str()) != 0 &&
+        errno == EBUSY) {
+      continue;
+    }
+    if (remove_tree(fmt::format("{}/{}", jails, name))) ++swept;
+  }
+  return swept;
+}
+
+}  // namespace mayfly

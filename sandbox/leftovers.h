@@ -1,0 +1,27 @@
+// Which sandboxes are alive, and sweeping up after those whose owner and jailer were both killed.
+#pragma once
+
+#include <string>
+
+#include "base/fd.h"
+#include "base/locations.h"
+
+namespace mayfly {
+
+// A sandbox's id, which counts as alive while the descriptor is open.
+struct LiveId {
+  static Result<LiveId> create(const Home& home);
+
+  std::string id;
+  Fd lock;
+};
+
+// The name of a sandbox's jail and of its cgroup.
+std::string jail_name(const std::string& id);
+
+bool is_alive(const Home& home, const std::string& id);
+
+// Returns how many sandboxes it cleared away.
+std::size_t sweep_leftovers(const Home& home, const Result<std::string>& cgroup_parent);
+
+}  // namespace mayfly

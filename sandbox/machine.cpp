@@ -1,0 +1,166 @@
+#include "sandbox/machine.h"
+
+#include <poll.h>
+#include <unistd.h>
+
+#include <array>
+#include <cmath>
+
+#include "agent/protocol.h"
+#include "base/files.h"
+#include "base/random.h"
+#include "base/text.h"
+#include "base/units.h"
+#include "base/unix_socket.h"
+
+namespace mayfly {
+namespace {
+
+using namespace std::chrono_literals;
+
+// The descriptors that the jailer starts with, after its standard three.
+constexpr int lifeline_fd = 3;
+constexpr int api_fd = 4;
+
+std::string cpu_quota(double cpus) { return fmt::format("{} 100000", std::lround(cpus * 100000)); }
+
+std::vector<std::string> jailer_command(const Host& host, const std::string& id, const HostLimits& limits) {
+  std::vector<std::string> words{host.install.program("mayfly-jailer"), "--sealed"};
+  const auto add = [&](const char* flag, std::string value) {
+    words.insert(words.end(), {flag, std::move(value)});
+  };
+  add("--id", jail_name(id));
+  add("--exec-file", host.install.program("mayfly-vmm"));
+  add("--uid", "auto");
+  add("--gid", "auto");
+  add("--chroot-base-dir", host.home.run);
+  add("--lifeline-fd", std::to_string(lifeline_fd));
+  add("--keep-fd", std::to_string(api_fd));
+  if (host.cgroup_parent) {
+    add("--parent-cgroup", *host.cgroup_parent);
+    add("--cgroup", fmt::format("memory.max={}", limits.memory));
+    add("--cgroup", "pids.max=64");  // a thread for each of 32 vCPUs, for devices, and KVM's own
+    if (host.limits_cpu) add("--cgroup", "cpu.max=" + cpu_quota(limits.cpus));
+  }
+  words.insert(words.end(), {"--", "--api-sock", fmt::format("fd:{}", api_fd)});
+  return words;
+}
+
+}  // namespace
+
+Result<HiddenSocket> HiddenSocket::create(const Home& home) {
+  const std::string path = fmt::format("{}/.socket-{}", home.run, random_hex(6));
+  Fd listener = TRY(listen_unix(path));
+  auto handle = open_file(path, O_PATH);
+  ::unlink(path.c_str());
+  return HiddenSocket{std::move(listener), TRY(std::move(handle))};
+}
+
+Result<Fd> HiddenSocket::connect() const {
+  return connect_unix(fmt::format("/proc/self/fd/{}", handle.get()));
+}
+
+Result<std::unique_ptr<Machine>> Machine::launch(const Host& host, LiveId id, const HostLimits& limits) {
+  auto machine = std::make_unique<Machine>();
+  machine->id_ = std::move(id);
+  if (host.cgroup_parent) {
+    machine->cgroup_ = fmt::format("{}{}/{}", cgroup_mount, *host.cgroup_parent, jail_name(machine->id()));
+  }
+  machine->limits_cpu_ = host.limits_cpu;
+  machine->api_ = TRY(HiddenSocket::create(host.home));
+  machine->vsock_ = TRY(HiddenSocket::create(host.home));
+  Pipe lifeline = TRY(make_pipe());
+  Pipe console = TRY(make_pipe());
+  Pipe complaints = TRY(make_pipe());
+  const Fd api_listener = std::move(machine->api_.listener);
+  machine->jailer_ = TRY(Process::spawn({
+      .argv = jailer_command(host, machine->id(), limits),
+      .fds = {-1, console.write_end.get(), complaints.write_end.get(), lifeline.read_end.get(),
+              api_listener.get()},
+      .env = std::vector<std::string>(),
+      .new_session = true,
+  }));
+  machine->lifeline_ = std::move(lifeline.write_end);
+  machine->complaints_ = std::move(complaints.read_end);
+  machine->console_ = std::make_unique<Console>(std::move(console.read_end));
+  return machine;
+}
+
+Machine::~Machine() {
+  kill();
+  (void)jailer_.wait(after(60s));
+}
+
+void Machine::kill() {
+  const std::lock_guard lock(mutex_);
+  lifeline_.reset();
+}
+
+Result<> Machine::call(const HttpCall& call, Duration patience) {
+  const auto reply = [&]() -> Result<HttpReply> {
+    const Fd socket = TRY(api_.connect());
+    return http_exchange(socket.get(), call, 4 * KiB, after(patience));
+  }();
+  if (!reply) return explain(in_context("the VMM's " + call.target, reply.error()).value());
+  if (reply->status / 100 != 2) return fail("the VMM refused {}: {}", call.target, reply->body);
+  return {};
+}
+
+Result<> Machine::wait_for_agent() {
+  constexpr auto patience = 5min;
+  if (console_->wait_until_ready(after(patience))) return {};
+  return explain({"the guest did not boot within " + format_duration(patience), console_->last_lines(12)});
+}
+
+Result<Fd> Machine::connect_to_agent(Deadline deadline) {
+  Fd socket = TRY(vsock_.connect());
+  TRY(send_all(socket.get(), fmt::format("CONNECT {}\n", agent::vsock_port), {}, deadline));
+  // The agent never speaks first, so nothing follows the VMM's line.
+  std::string line;
+  while (!line.ends_with('\n') && line.size() < 32) {
+    std::array<char, 32> chunk;
+    const std::size_t count = TRY(read_some(socket.get(), chunk, deadline));
+    if (count == 0) break;
+    line.append(chunk.data(), count);
+  }
+  if (!line.starts_with("OK "))
+    return Failure(Error{.message = "the guest's agent does not answer", .code = EPIPE});
+  return socket;
+}
+
+Result<> Machine::set_limits(const HostLimits& limits) {
+  if (!has_cgroup()) return {};
+  if (limits_cpu_) TRY(write_file(cgroup_ + "/cpu.max", cpu_quota(limits.cpus)));
+  return write_file(cgroup_ + "/memory.max", std::to_string(limits.memory));
+}
+
+HostUsage Machine::usage() const {
+  if (!has_cgroup()) return {};
+  const auto read = [&](const char* file) {
+    return read_file(fmt::format("{}/{}", cgroup_, file)).value_or("");
+  };
+  const std::string cpu = read("cpu.stat");
+  HostUsage usage{.peak_memory = parse_number<std::uint64_t>(trim(read("memory.peak"))),
+                  .throttled = keyed_number(cpu, "nr_throttled").value_or(0) > 0};
+  if (const auto microseconds = keyed_number(cpu, "usage_usec")) usage.cpu_ms = *microseconds / 1000;
+  return usage;
+}
+
+Failure Machine::explain(const Error& symptom) {
+  // A socket closes a moment before the process that held it is gone.
+  const bool hung_up = symptom.code == EPIPE || symptom.code == ECONNRESET || symptom.code == ECONNREFUSED;
+  if (!wait_for(exit_event(), POLLIN, after(hung_up ? 10s : 100ms))) return Failure(symptom);
+  console_->wait_until_closed(after(1s));
+  const std::lock_guard lock(mutex_);
+  const int status = jailer_.wait().value_or(125);
+  complaint_ += read_to_end(complaints_.get(), MiB, after(1s)).value_or("").substr(0, 1024);
+  std::string cause(trim(complaint_));
+  if (cause.empty() && status == 0) cause = "the guest shut down or rebooted";
+  if (cause.empty() && status == 128 + SIGKILL)
+    cause = "the VMM was killed, perhaps because the host is short of memory";
+  if (cause.empty()) cause = fmt::format("the VMM ended with status {}", status);
+  const std::string lines = console_->last_lines(12);
+  return with_hint(fail("the VM ended early: {}", cause), lines.empty() ? "" : "its console said:\n" + lines);
+}
+
+}  // namespace mayfly

@@ -1,0 +1,91 @@
+#include "sandbox/policy.h"
+
+#include <nlohmann/json.hpp>
+
+#include "base/files.h"
+#include "base/text.h"
+
+namespace mayfly {
+namespace {
+
+// Strings as they are, and numbers and booleans as JSON spells them.
+std::optional<std::string> scalar_text(const Json& value) {
+  if (value.is_number() || value.is_boolean()) return dump_json(value);
+  const auto* text = value.get_ptr<const std::string*>();
+  if (text == nullptr || text->find('\0') != std::string::npos) return std::nullopt;
+  return *text;
+}
+
+std::vector<std::string> read_variables(JsonObject& policy, const Json& variables) {
+  std::vector<std::string> entries;
+  for (const auto& [name, value] : variables.get_ref<const Json::object_t&>()) {
+    const auto text = scalar_text(value);
+    if (name.find_first_of(std::string_view("=\0", 2)) != std::string::npos) {
+      policy.refuse("env", fmt::format("'{}' is not a variable's name", name));
+    } else if (!text && !value.is_null()) {
+      policy.refuse("env." + name, "expected a string, or null to copy the caller's value");
+    }
+    entries.push_back(text ? fmt::format("{}={}", name, *text) : name);
+  }
+  return entries;
+}
+
+std::vector<std::string> read_values(JsonObject& policy, const Setting& setting) {
+  const std::string key = setting.key;
+  const Json* value = policy.find(key);
+  if (value == nullptr) return {};
+  if (setting.arity == Setting::Arity::flag) return {policy.boolean(key).value_or(false) ? "true" : "false"};
+  if (key == "env" && value->is_object()) return read_variables(policy, *value);
+  if (setting.arity == Setting::Arity::many && value->is_array()) return policy.texts(key);
+  if (const auto text = scalar_text(*value); text && !value->is_boolean()) return {*text};
+  policy.refuse(key, fmt::format("expected {} of the form {}",
+                                 setting.arity == Setting::Arity::many ? "an array of strings" : "a value",
+                                 setting.value_name));
+  return {};
+}
+
+Result<std::string> read_text_file(const std::string& path) {
+  return decode_text_file(TRY(read_file(path, MiB)));
+}
+
+}  // namespace
+
+std::vector<Assignment> read_policy(JsonObject& policy, const std::string& origin) {
+  if (const auto version = policy.integer("version", 1); version > policy_format_version) {
+    policy.refuse("version", fmt::format("{} is newer than this Mayfly reads", *version));
+  }
+  std::vector<Assignment> assignments;
+  for (const Setting& setting : settings()) {
+    for (auto& value : read_values(policy, setting)) {
+      assignments.push_back({&setting, std::move(value), origin + setting.key});
+    }
+  }
+  return assignments;
+}
+
+Result<std::vector<Assignment>> read_policy_file(const std::string& path) {
+  const auto value = parse_json(TRY(read_text_file(path)));
+  if (!value) return in_context(path, value.error());
+  JsonObject policy(*value);
+  auto assignments = read_policy(policy, "policy " + path + ": ");
+  if (const auto read = policy.finish(); !read) return in_context(path, read.error());
+  return assignments;
+}
+
+Result<std::vector<Assignment>> read_env_file(const std::string& path) {
+  const std::string text = TRY(read_text_file(path));
+  if (text.find('\0') != std::string::npos) return fail("{} is not text: it holds a NUL byte", path);
+  std::vector<Assignment> assignments;
+  std::size_t number = 0;
+  for (auto line : split_lines(text)) {
+    ++number;
+    if (trim(line).empty() || trim(line).starts_with('#')) continue;
+    if (trim(line).starts_with("export ")) line.remove_prefix(line.find("export ") + 7);
+    line.remove_prefix(line.find_first_not_of(" \t"));
+    if (line.find('=') == std::string_view::npos) line = trim(line);
+    assignments.push_back({&setting_for("env"), std::string(line), fmt::format("{}, line {}", path, number)});
+  }
+  return assignments;
+}
+
+}  // namespace mayfly

@@ -1,0 +1,22 @@
+// Policy files and env files, read as assignments to settings.
+#pragma once
+
+#include <vector>
+
+#include "base/json.h"
+#include "sandbox/spec.h"
+
+namespace mayfly {
+
+inline constexpr int policy_format_version = 1;
+
+// Reads the settings' keys. Faults stay in `policy`, so that a caller can read keys of its own
+// before it calls finish(). `origin` goes in front of each key in later errors.
+std::vector<Assignment> read_policy(JsonObject& policy, const std::string& origin);
+
+Result<std::vector<Assignment>> read_policy_file(const std::string& path);
+
+// Lines of NAME=VALUE or NAME, as `docker run --env-file` takes them.
+Result<std::vector<Assignment>> read_env_file(const std::string& path);
+
+}  // namespace mayfly

@@ -1,0 +1,118 @@
+#include "sandbox/records.h"
+
+#include <unistd.h>
+
+#include <array>
+#include <ctime>
+#include <nlohmann/json.hpp>
+
+#include "base/files.h"
+
+namespace mayfly {
+namespace {
+
+template <typename T>
+Json or_null(const std::optional<T>& value) {
+  return value ? Json(*value) : Json();
+}
+
+std::vector<std::string> names_of(const std::vector<std::string>& variables) {
+  std::vector<std::string> names;
+  names.reserve(variables.size());
+  for (const auto& entry : variables) names.push_back(variable_name(entry));
+  return names;
+}
+
+// The jailer fails rather than leave out a layer, so a running VM has all that it was asked for.
+std::vector<std::string> confinement(const Host& host) {
+  std::vector<std::string> layers{environment_variable("MAYFLY_EMULATED") ? "emulated_kvm" : "kvm",
+                                  "namespaces",
+                                  "chroot",
+                                  ::geteuid() == 0 ? "own_uid" : "user_namespace",
+                                  "no_capabilities",
+                                  "no_new_privs",
+                                  "rlimits",
+                                  "seccomp"};
+  if (host.cgroup_parent) layers.emplace_back("cgroup");
+  if (host.limits_cpu) layers.emplace_back("cgroup_cpu");
+  return layers;
+}
+
+Json describe(const Limits& limits) {
+  return {{"cpus", limits.cpus},
+          {"memory", limits.memory},
+          {"disk", limits.disk},
+          {"pids", limits.pids},
+          {"timeout_ms", limits.timeout.count()},
+          {"max_output", or_null(limits.output)}};
+}
+
+}  // namespace
+
+void record_start(BoundaryLog& log, const StartFacts& facts) {
+  const Spec& spec = facts.spec;
+  Json mounts = Json::array();
+  for (const MountSpec& mount : spec.workspace.mounts) {
+    mounts.push_back({{"host", real_path(mount.host).value_or(mount.host)},
+                      {"guest", mount.guest},
+                      {"mode", mount.writable ? "rw" : "ro"}});
+  }
+  const auto plain = names_of(spec.plain_secrets);
+  auto secrets = plain;
+  for (const SecretSpec& secret : spec.egress.secrets) secrets.push_back(secret.name);
+  log.record("start", {{"version", log_format_version},
+                       {"command", facts.command},
+                       {"image", facts.image.name},
+                       {"image_id", facts.image.id},
+                       {"limits", describe(spec.limits)},
+                       {"mounts", mounts},
+                       {"allow_hosts", spec.egress.allow_hosts},
+                       {"secrets", secrets},
+                       {"secrets_plain", plain},
+                       {"env", names_of(spec.env)},
+                       {"confinement", confinement(facts.host)},
+                       {"started_from", facts.started_from}});
+  for (const auto& name : plain)
+    log.record("secret_use", {{"name", name}, {"host", "*"}, {"decision", "plain"}});
+}
+
+void record_exec(BoundaryLog& log, const std::vector<std::string>& command, int exit_code) {
+  log.record("exec", {{"command", command}, {"exit_code", exit_code}});
+}
+
+void record_limit(BoundaryLog& log, std::string_view limit, std::string_view reported_by) {
+  log.record("limit", {{"limit", limit}, {"reported_by", reported_by}});
+}
+
+std::string record_end(BoundaryLog& log, const EndFacts& facts) {
+  Json fields{{"reason", name_of(facts.outcome.reason)},
+              {"exit_code", facts.outcome.exit_code},
+              {"lifetime_ms", facts.lifetime.count()},
+              {"usage",
+               {{"cpu_ms", or_null(facts.host.cpu_ms)},
+                {"memory_peak_bytes", or_null(facts.host.peak_memory)},
+                {"disk_bytes", facts.disk_bytes},
+                {"output_bytes", facts.output_bytes}}},
+              {"writeback", name_of(facts.writeback)}};
+  if (!facts.error.empty()) fields["error"] = facts.error;
+  return log.record("end", fields);
+}
+
+const char* name_of(Writeback writeback) {
+  constexpr std::array names{"complete", "conflict", "lost"};
+  return names.at(static_cast<std::size_t>(writeback));
+}
+
+std::string logs_folder(const Home& home) { return home.data + "/logs"; }
+
+Result<std::string> default_log_path(const Home& home, const std::string& id) {
+  TRY(make_directories(logs_folder(home)));
+  timespec now{};
+  ::clock_gettime(CLOCK_REALTIME, &now);
+  tm utc{};
+  std::array<char, 32> stamp{};
+  std::strftime(stamp.data(), stamp.size(), "%Y%m%dT%H%M%S", ::gmtime_r(&now.tv_sec, &utc));
+  return fmt::format("{}/{}.{:03}Z-{}.jsonl", logs_folder(home), stamp.data(), now.tv_nsec / 1'000'000, id);
+}
+
+}  // namespace mayfly

@@ -1,0 +1,46 @@
+// The fields of the boundary log's `start`, `exec`, `limit` and `end` records.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "rootfs/image.h"
+#include "sandbox/boundary_log.h"
+#include "sandbox/execution.h"
+#include "sandbox/machine.h"
+#include "sandbox/spec.h"
+
+namespace mayfly {
+
+struct StartFacts {
+  const Spec& spec;
+  const Host& host;
+  const rootfs::Image& image;
+  const std::vector<std::string>& command;
+  const std::string& started_from;
+};
+
+struct EndFacts {
+  Outcome outcome;
+  std::string error;
+  Duration lifetime;
+  HostUsage host;
+  std::uint64_t disk_bytes = 0;
+  std::uint64_t output_bytes = 0;
+  Writeback writeback = Writeback::complete;
+};
+
+void record_start(BoundaryLog& log, const StartFacts& facts);
+void record_exec(BoundaryLog& log, const std::vector<std::string>& command, int exit_code);
+void record_limit(BoundaryLog& log, std::string_view limit, std::string_view reported_by);
+
+// Returns the line.
+std::string record_end(BoundaryLog& log, const EndFacts& facts);
+
+const char* name_of(Writeback writeback);
+
+// Where a log goes unless the caller names a file. The names sort by time.
+std::string logs_folder(const Home& home);
+Result<std::string> default_log_path(const Home& home, const std::string& id);
+
+}  // namespace mayfly

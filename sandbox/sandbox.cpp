@@ -1,0 +1,246 @@
+#include "sandbox/sandbox.h"
+
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/random.h"
+#include "sandbox/scratch.h"
+#include "sandbox/task_request.h"
+
+namespace mayfly {
+namespace {
+
+using namespace std::chrono_literals;
+using agent::Kind;
+
+constexpr auto claim_patience = 2min;
+constexpr auto stop_patience = 10s;
+
+bool is_fraction(double cpus) { return cpus != std::ceil(cpus); }
+
+// How long the guest may take to hand over its changes.
+Duration writeback_grace(const Limits& limits) { return 60s + Duration(60s) * limits.disk / GiB; }
+
+Result<> fill_drive(Machine& machine, const std::string& id, int file) {
+  return machine.call(
+      {"PATCH", "/drives/" + id, fmt::format(R"({{"drive_id":"{}","path_on_host":"fd:0"}})", id), {file}});
+}
+
+}  // namespace
+
+Result<std::vector<std::string>> check_enforceable(const Host& host, const Spec& spec) {
+  if (is_fraction(spec.limits.cpus) && !host.limits_cpu) {
+    const Error why = host.cgroup_parent
+                          ? Error{"this cgroup has no cpu controller", "delegate it with Delegate=cpu"}
+                          : host.cgroup_parent.error();
+    return with_hint(fail("--cpus {} cannot be enforced: {}", spec.limits.cpus, why.message),
+                     "ask for whole CPUs, or " + why.hint);
+  }
+  if (host.cgroup_parent) return std::vector<std::string>();
+  return std::vector{fmt::format("warning: {}, so only the VM's own size bounds its CPU, memory and disk",
+                                 host.cgroup_parent.error().message)};
+}
+
+Result<std::unique_ptr<Sandbox>> Sandbox::create(const Host& host, const rootfs::Image& image, Parts parts) {
+  auto sandbox = std::make_unique<Sandbox>();
+  Sandbox& self = *sandbox;
+  self.machine_ = std::move(parts.vm.machine);
+  self.id_ = self.machine_->id();
+  self.spec_ = std::move(parts.spec);
+  self.notify_ = std::move(parts.notify);
+  self.workspace_ = std::move(parts.workspace);
+  self.started_ = Clock::now();
+  const Spec& spec = self.spec_;
+  self.workdir_ = !spec.workdir.empty() ? spec.workdir : image.config.working_dir;
+  self.user_ = !spec.user.empty() ? spec.user : image.config.user;
+  self.claim_channel_ = std::move(parts.vm.channel);
+  self.env_ = base_environment(image.config);
+
+  self.log_ = TRY(
+      BoundaryLog::open(spec.log.empty() ? TRY(default_log_path(host.home, self.id_)) : spec.log, self.id_));
+  record_start(*self.log_, {spec, host, image, parts.command, parts.vm.started_from});
+  self.workspace_->log_inputs(*self.log_);
+  TRY(self.log_->status());
+  for (const auto& note : self.workspace_->notes()) self.notify_(note);
+  return sandbox;
+}
+
+Result<agent::Network> Sandbox::attach_network(const Host& host) {
+  if (spec_.egress.allow_hosts.empty()) return agent::Network{};
+  egress_ = TRY(Egress::start(spec_.egress, host.install, *log_));
+  for (SecretSpec& secret : spec_.egress.secrets) secret.value.clear();
+  TRY(machine_->call({"PATCH",
+                      "/network-interfaces/eth0",
+                      R"({"iface_id":"eth0","host_dev_name":"fd:0"})",
+                      {egress_->tap()}}));
+  const GuestNetwork& guest = egress_->guest();
+  for (const auto& entry : guest.environment) set_variable(env_, entry);
+  if (!guest.ca_certificate.empty()) {
+    for (const auto& entry : trust_environment()) set_variable(env_, entry);
+  }
+  return agent::Network{guest.address, guest.prefix, guest.gateway, guest.nameserver, guest.ca_certificate};
+}
+
+Result<> Sandbox::claim(const Host& host) {
+  const Fd channel = std::move(claim_channel_);
+  const Limits& limits = spec_.limits;
+  agent::Claim claim{.seed = random_bytes(32), .host_name = id_, .user = user_, .max_pids = limits.pids};
+  scratch_ = TRY(make_scratch_disk(host.home, limits.disk));
+  TRY(fill_drive(*machine_, "scratch", scratch_.get()));
+  for (const MountDisk& disk : workspace_->disks()) {
+    TRY(fill_drive(*machine_, fmt::format("mount{}", claim.mounts.size()), disk.file.get()));
+    claim.mounts.push_back({disk.guest_path, disk.writable, disk.single_file});
+  }
+  claim.network = TRY(attach_network(host));
+
+  set_variable(env_, "HOSTNAME=" + id_);
+  for (const auto& layer : {workspace_->environment(), spec_.env, spec_.plain_secrets}) {
+    for (const auto& entry : layer) set_variable(env_, entry);
+  }
+
+  claim.clock_ns = std::chrono::nanoseconds(std::chrono::system_clock::now().time_since_epoch()).count();
+  if (auto claimed = agent::ask(channel.get(), Kind::claim, agent::encode(claim), after(claim_patience));
+      !claimed) {
+    return machine_->explain(claimed.error());
+  }
+  // Only now, so that a small share of a CPU does not slow the start.
+  const std::uint64_t disk_in_memory = scratch_is_in_memory(host.home) ? limits.disk : 0;
+  TRY(machine_->set_limits({limits.cpus, host_memory_for(Shape::of(spec_)) + disk_in_memory}));
+  claimed_ = true;
+  deadline_ = after(limits.timeout);
+  return {};
+}
+
+Result<Fd> Sandbox::open_request(Kind kind, std::string_view payload, Deadline deadline) {
+  Fd channel = TRY(machine_->connect_to_agent(deadline));
+  TRY(agent::send_frame(channel.get(), kind, payload, deadline));
+  return channel;
+}
+
+Result<std::shared_ptr<Execution>> Sandbox::start(const ExecRequest& request) {
+  TRY(log_->status());
+  agent::Exec exec{.argv = request.argv,
+                   .directory = !request.workdir.empty() ? request.workdir
+                                : workdir_.empty()       ? "/"
+                                                         : workdir_,
+                   .input = request.input,
+                   .terminal = request.terminal.has_value(),
+                   .window = request.terminal.value_or(agent::WindowSize{}),
+                   .keep_children = request.keep_children};
+  if (exec.terminal) exec.env = {"TERM=xterm"};
+  for (const auto& layer : {env_, request.env}) {
+    for (const auto& entry : layer) set_variable(exec.env, entry);
+  }
+  const Deadline deadline = request.timeout ? std::min(deadline_, after(*request.timeout)) : deadline_;
+  auto channel = machine_->connect_to_agent(std::min(deadline_, after(claim_patience)) + stop_patience);
+  if (!channel) return machine_->explain(channel.error());
+  return Execution::start(std::move(*channel), Kind::exec, exec, deadline);
+}
+
+void Sandbox::hit(const std::string& limit, std::string_view reported_by, const std::string& line) {
+  if (const std::lock_guard lock(hits_mutex_); !hits_.insert(limit).second) return;
+  record_limit(*log_, limit, reported_by);
+  notify_(line);
+}
+
+void Sandbox::guest_hit(agent::Limit limit) {
+  const Limits& limits = spec_.limits;
+  if (limit == agent::Limit::memory) {
+    hit("memory", "guest",
+        fmt::format("the task ran out of memory ({}) and a process was killed; raise --memory",
+                    format_size(limits.memory)));
+  } else if (limit == agent::Limit::disk) {
+    hit("disk", "guest",
+        fmt::format("the task filled its disk ({}); raise --disk", format_size(limits.disk)));
+  } else {
+    hit("pids", "guest",
+        fmt::format("the task reached its limit of {} processes; raise --pids", limits.pids));
+  }
+}
+
+Result<Outcome> Sandbox::wait(Execution& execution, const OutputSink& sink) {
+  const std::uint64_t cap = spec_.limits.output.value_or(UINT64_MAX);
+  bool over_cap = false;
+  const auto capped = [&](Stream stream, std::string_view bytes, const Patience& patience) -> Result<> {
+    const std::uint64_t room = cap - std::min(cap, output_bytes_.fetch_add(bytes.size()));
+    TRY(sink(stream, bytes.substr(0, room), patience));
+    over_cap = bytes.size() > room;
+    if (over_cap) return fail("too much output");
+    return {};
+  };
+  auto outcome = execution.wait(capped, [&](agent::Limit limit) { guest_hit(limit); });
+  if (!outcome) outcome = machine_->explain(outcome.error());
+  if (over_cap) {
+    hit("output", "host",
+        fmt::format("the task wrote over {} and was killed; raise --max-output", format_size(cap)));
+    if (outcome) outcome->reason = Reason::signal;
+  }
+  if (outcome && outcome->reason == Reason::timeout && Clock::now() < deadline_)
+    record_limit(*log_, "timeout", "host");
+  record_exec(*log_, execution.command(), outcome ? outcome->exit_code : failure_status);
+  return outcome;
+}
+
+// A guest that will not stop its tasks still has its changes asked for, within the same grace.
+void Sandbox::stop_tasks() {
+  const Deadline deadline = after(stop_patience);
+  if (const auto channel = machine_->connect_to_agent(deadline)) {
+    (void)agent::ask(channel->get(), Kind::stop_tasks, {}, deadline);
+  }
+}
+
+WritebackReport Sandbox::sync() {
+  const std::lock_guard lock(sync_mutex_);
+  const Deadline deadline = after(writeback_grace(spec_.limits));
+  auto report = workspace_->write_back(
+      [&](std::size_t disk) { return open_request(Kind::changes, agent::encode(disk), deadline); }, deadline,
+      *log_);
+  worst_writeback_ = std::max(worst_writeback_, report.outcome);
+  return report;
+}
+
+Result<Fd> Sandbox::open_root_stream() { return open_request(Kind::root, {}, after(claim_patience)); }
+
+Ending Sandbox::finish(const Result<Outcome>& outcome) {
+  EndFacts facts{.outcome = outcome.value_or(Outcome{Reason::error, failure_status})};
+  if (!outcome) facts.error = outcome.error().message;
+  const Limits& limits = spec_.limits;
+  if (facts.outcome.reason == Reason::timeout) {
+    hit("timeout", "host",
+        fmt::format("the task ran out of time ({}); raise --timeout", format_duration(limits.timeout)));
+  }
+  facts.host = machine_->usage();
+  if (is_fraction(limits.cpus) && facts.host.throttled) {
+    hit("cpu", "host", fmt::format("the task was slowed to {} CPUs; raise --cpus", limits.cpus));
+  }
+
+  // The network goes first: a guest that is out of time gets the grace for write-back and nothing else.
+  if (egress_) {
+    for (const auto& note : egress_->finish().notes) notify_(note);
+  }
+  const auto& disks = workspace_->disks();
+  if (claimed_ &&
+      std::any_of(disks.begin(), disks.end(), [](const MountDisk& disk) { return disk.writable; })) {
+    if (!spec_.workspace.discard) stop_tasks();
+    for (const auto& note : sync().notes) notify_(note);
+  }
+  struct stat scratch {};
+  if (::fstat(scratch_.get(), &scratch) == 0) facts.disk_bytes = scratch.st_blocks * 512;
+  machine_->kill();
+  scratch_.reset();
+
+  facts.writeback = worst_writeback_;
+  if (facts.writeback != Writeback::complete) facts.outcome.exit_code = failure_status;
+  facts.output_bytes = std::min(output_bytes_.load(), limits.output.value_or(UINT64_MAX));
+  facts.lifetime = since(started_);
+  Ending ending{facts.outcome, facts.writeback, record_end(*log_, facts)};
+  if (const auto logged = log_->status(); !logged) {
+    notify_(logged.error().message);
+    ending.outcome.exit_code = failure_status;
+  }
+  return ending;
+}
+
+}  // namespace mayfly

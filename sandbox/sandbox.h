@@ -1,0 +1,109 @@
+// A sandbox's life: a ready VM is claimed for one task, runs its commands, gives its changes back and
+// is destroyed. The CLI and the pool both drive this.
+#pragma once
+
+#include <atomic>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <set>
+
+#include "sandbox/execution.h"
+#include "sandbox/records.h"
+#include "sandbox/templates.h"
+
+namespace mayfly {
+
+// One command, on top of the sandbox's own settings.
+struct ExecRequest {
+  std::vector<std::string> argv;
+  std::vector<std::string> env;
+  std::string workdir;
+  bool input = false;
+  std::optional<agent::WindowSize> terminal;
+  bool keep_children = false;
+  std::optional<Duration> timeout;  // the sandbox's deadline holds anyway
+};
+
+struct Ending {
+  Outcome outcome;  // its exit code is 125 if work was lost or the log is incomplete
+  Writeback writeback = Writeback::complete;
+  std::string record;  // the log's last line
+};
+
+// Refuses what this host cannot enforce. Returns warnings about what it enforces less tightly.
+Result<std::vector<std::string>> check_enforceable(const Host& host, const Spec& spec);
+
+// Many threads may run commands and move files at once. finish() comes after all have returned.
+class Sandbox {
+ public:
+  struct Parts {
+    Spec spec;
+    ReadyMachine vm;
+    std::unique_ptr<Workspace> workspace;  // prepared under the VM's id
+    std::vector<std::string> command;      // for the log
+    Notify notify;
+  };
+
+  // Starts the log. From here on, finish() ends it.
+  static Result<std::unique_ptr<Sandbox>> create(const Host& host, const rootfs::Image& image, Parts parts);
+
+  // Gives the VM its disks, network and identity, and starts the clock.
+  Result<> claim(const Host& host);
+
+  const std::string& id() const { return id_; }
+  const Spec& spec() const { return spec_; }
+  const std::string& log_path() const { return log_->path(); }
+  Deadline deadline() const { return deadline_; }
+  Machine& machine() { return *machine_; }
+
+  Result<std::shared_ptr<Execution>> start(const ExecRequest& request);
+
+  // Waits for a started command, enforcing --max-output and logging limits as they are hit.
+  Result<Outcome> wait(Execution& execution, const OutputSink& sink);
+
+  // Each logs the file with its hash. `next` returns nothing at the end.
+  Result<> get_file(const std::string& path, const std::function<Result<>(std::string_view)>& take);
+  Result<> put_file(const agent::PutFile& file, const std::function<Result<std::string>()>& next);
+
+  // Writes the changes to :rw mounts back now.
+  WritebackReport sync();
+
+  // A connection on which the agent streams the changed root, for building an image.
+  Result<Fd> open_root_stream();
+
+  // Stops the tasks, writes back, kills the VM and ends the log. Call it once.
+  Ending finish(const Result<Outcome>& outcome);
+
+  BoundaryLog& log() { return *log_; }
+
+ private:
+  Result<agent::Network> attach_network(const Host& host);
+  Result<Fd> open_request(agent::Kind kind, std::string_view payload, Deadline deadline);
+  void hit(const std::string& limit, std::string_view reported_by, const std::string& line);
+  void guest_hit(agent::Limit limit);
+  void stop_tasks();
+
+  std::string id_;
+  Spec spec_;
+  Notify notify_;
+  std::vector<std::string> env_;
+  std::string workdir_;
+  std::string user_;
+  Clock::time_point started_;
+  Deadline deadline_;
+  std::unique_ptr<BoundaryLog> log_;
+  std::unique_ptr<Workspace> workspace_;
+  std::unique_ptr<Egress> egress_;
+  Fd scratch_;
+  std::unique_ptr<Machine> machine_;
+  Fd claim_channel_;
+  bool claimed_ = false;
+  std::atomic<std::uint64_t> output_bytes_ = 0;
+  std::mutex hits_mutex_;
+  std::set<std::string> hits_;
+  std::mutex sync_mutex_;
+  Writeback worst_writeback_ = Writeback::complete;
+};
+
+}  // namespace mayfly

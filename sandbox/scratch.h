@@ -1,0 +1,18 @@
+// The throw-away disk that takes all of a guest's writes.
+#pragma once
+
+#include "base/fd.h"
+#include "base/locations.h"
+#include "base/store.h"
+
+namespace mayfly {
+
+// A sparse ext4 image in a file that has no name, so it is gone when its last user is.
+Result<Fd> make_scratch_disk(const Home& home, std::uint64_t size);
+
+// Whether such a disk is held in memory, and so counts against the VM's cgroup.
+bool scratch_is_in_memory(const Home& home);
+
+Store scratch_store(const Home& home);
+
+}  // namespace mayfly

@@ -1,0 +1,198 @@
+#include "sandbox/spec.h"
+
+#include <algorithm>
+#include <array>
+#include <cstdlib>
+
+#include "base/process.h"
+#include "base/text.h"
+
+namespace mayfly {
+namespace {
+
+using Value = const std::string&;
+using enum Setting::Arity;
+
+template <typename T, typename U>
+Result<> store(T& field, U&& value) {
+  field = std::forward<U>(value);
+  return {};
+}
+
+template <typename T>
+Result<> append(std::vector<T>& list, T value) {
+  list.push_back(std::move(value));
+  return {};
+}
+
+Result<> store_size(std::uint64_t& field, Value text, std::uint64_t least, std::uint64_t most) {
+  const std::uint64_t size = TRY(parse_size(text));
+  if (size < least || size > most) {
+    return fail("'{}' is {}, but it must be from {} to {}", text, format_size(size), format_size(least),
+                format_size(most));
+  }
+  return store(field, (size + MiB - 1) / MiB * MiB);
+}
+
+Result<> store_cpus(Spec& spec, Value text) {
+  const auto cpus = parse_number<double>(trim(text));
+  if (!cpus || !(*cpus >= 0.01 && *cpus <= 32)) return fail("'{}' is not a number from 0.01 to 32", text);
+  return store(spec.limits.cpus, *cpus);
+}
+
+Result<> store_pids(Spec& spec, Value text) {
+  const auto pids = parse_number<std::uint64_t>(trim(text));
+  if (!pids || *pids < 1 || *pids > 30000) return fail("'{}' is not a whole number from 1 to 30000", text);
+  return store(spec.limits.pids, *pids);
+}
+
+Result<> store_timeout(Spec& spec, Value text) {
+  spec.limits.timeout = TRY(parse_duration(text));
+  if (spec.limits.timeout.count() == 0) return fail("every sandbox has a time limit, so it cannot be 0");
+  return {};
+}
+
+Result<> store_workdir(Spec& spec, Value path) {
+  if (!path.starts_with('/')) return fail("'{}' is not an absolute path in the guest", path);
+  return store(spec.workdir, path);
+}
+
+Result<> add_mount(Spec& spec, Value text) { return append(spec.workspace.mounts, TRY(parse_mount(text))); }
+
+Result<> add_variable(std::vector<std::string>& env, Value entry) {
+  const std::string name = variable_name(entry);
+  if (name.empty() || name.find_first_of(" \t\r\n") != std::string::npos) {
+    return fail("'{}' is not a variable's name", name);
+  }
+  if (entry.size() >= 128 * KiB) return fail("{} is over Linux's limit of 128 KiB for one variable", name);
+  set_variable(env, entry);
+  return {};
+}
+
+Result<> add_plain_secret(Spec& spec, Value name) {
+  if (name.find('=') != std::string::npos)
+    return fail("give only the name; the value comes from your environment");
+  return add_variable(spec.plain_secrets, name);
+}
+
+// clang-format off
+constexpr std::array<Setting, 26> all_settings{{
+  {"image", "--image", 0, one, "REF", "An imported image (default: default)",
+   [](Spec& s, Value v) { return store(s.image, v); }},
+  {"mounts", "--volume", 'v', many, "HOST:GUEST[:ro|:rw]", "A file or folder of the working set, read-only unless :rw",
+   add_mount},
+  {"exclude", "--exclude", 0, many, "GLOB", "Leave these out of mounts",
+   [](Spec& s, Value v) { return append(s.workspace.exclude, v); }},
+  {"include", "--include", 0, many, "GLOB", "Let these withheld files through",
+   [](Spec& s, Value v) { return append(s.workspace.include, v); }},
+  {"discard", "--discard", 0, flag, "", "Drop the changes to :rw mounts",
+   [](Spec& s, Value v) { return store(s.workspace.discard, v == "true"); }},
+  {"changes_to", "--changes-to", 0, one, "DIR", "Put the changes to :rw mounts here, and leave the source alone",
+   [](Spec& s, Value v) { return store(s.workspace.changes_to, v); }},
+  {"workdir", "--workdir", 'w', one, "DIR", "The task's working folder", store_workdir},
+  {"env", "--env", 'e', many, "NAME[=VALUE]", "Set a variable; with no value, copy yours",
+   [](Spec& s, Value v) { return add_variable(s.env, v); }},
+  {"user", "--user", 'u', one, "USER[:GROUP]", "Run as this user (default: the image's, or root)",
+   [](Spec& s, Value v) { return store(s.user, v); }},
+  {"entrypoint", "--entrypoint", 0, one, "PROGRAM", "Replace the image's entrypoint",
+   [](Spec& s, Value v) { return store(s.entrypoint, v); }},
+  {"allow_hosts", "--allow-host", 0, many, "HOST[:PORT]", "Allow a name, *.wildcard, address or @preset",
+   [](Spec& s, Value v) { return append(s.egress.allow_hosts, v); }},
+  {"allow_private", "--allow-private", 0, many, "CIDR", "Let allowed names resolve into this private range",
+   [](Spec& s, Value v) { return append(s.egress.allow_private, v); }},
+  {"ca_files", "--ca-file", 0, many, "FILE", "Extra roots to trust upstream",
+   [](Spec& s, Value v) { return append(s.egress.ca_files, v); }},
+  {"upstream_proxy", "--upstream-proxy", 0, one, "URL", "Reach allowed hosts through this HTTP proxy",
+   [](Spec& s, Value v) { return store(s.egress.upstream_proxy, v); }},
+  {"synthetic_range", "--synthetic-range", 0, one, "CIDR", "The addresses that allowed names get in the guest",
+   [](Spec& s, Value v) { return store(s.egress.synthetic_range, v); }},
+  {"secrets", "--secret", 0, many, "NAME@HOST[,HOST]", "Use your variable NAME at HOST; the guest sees a placeholder",
+   [](Spec& s, Value v) -> Result<> { return append(s.egress.secrets, TRY(parse_secret(v))); }},
+  {"secrets_plain", "--secret-plain", 0, many, "NAME", "Give the task the real value of your variable NAME",
+   add_plain_secret},
+  {"cpus", "--cpus", 0, one, "N", "CPUs, such as 2 or 0.5 (default: 1)", store_cpus},
+  {"memory", "--memory", 'm', one, "SIZE", "Guest memory (default: 512M)",
+   [](Spec& s, Value v) { return store_size(s.limits.memory, v, 64 * MiB, 512 * GiB); }},
+  {"disk", "--disk", 0, one, "SIZE", "Room for all that the task writes (default: 2G)",
+   [](Spec& s, Value v) { return store_size(s.limits.disk, v, 8 * MiB, 1024 * GiB); }},
+  {"pids", "--pids", 0, one, "N", "Processes and threads (default: 512)", store_pids},
+  {"timeout", "--timeout", 0, one, "DURATION", "Wall-clock limit (default: 10m)", store_timeout},
+  {"max_output", "--max-output", 0, one, "SIZE", "End the task past this much stdout plus stderr",
+   [](Spec& s, Value v) -> Result<> { return store(s.limits.output, TRY(parse_size(v))); }},
+  {"cold", "--cold", 0, flag, "", "Boot instead of restoring a template",
+   [](Spec& s, Value v) { return store(s.cold, v == "true"); }},
+  {"prewarm", "--prewarm", 0, one, "CMD", "Run this shell command once, before the template is saved",
+   [](Spec& s, Value v) { return store(s.prewarm, v); }},
+  {"log", "--log", 0, one, "FILE", "Append the boundary log here (default: a file in the state folder)",
+   [](Spec& s, Value v) { return store(s.log, v); }},
+}};
+// clang-format on
+
+// A variable that is also a secret would carry the real value into the guest.
+Result<> check_secrets_apart(const Spec& spec) {
+  for (const SecretSpec& secret : spec.egress.secrets) {
+    for (const auto* list : {&spec.env, &spec.plain_secrets}) {
+      const auto same = [&](Value entry) { return variable_name(entry) == secret.name; };
+      if (std::any_of(list->begin(), list->end(), same)) {
+        return fail("{} is a --secret, so it cannot also be passed to the task in the clear", secret.name);
+      }
+    }
+  }
+  return {};
+}
+
+Result<std::string> secret_value(const std::string& name) {
+  if (auto value = environment_variable(name)) return *value;
+  return with_hint(fail("the secret {} has no value", name),
+                   fmt::format("export {} before running mayfly", name));
+}
+
+}  // namespace
+
+std::span<const Setting> settings() { return all_settings; }
+
+const Setting& setting_for(std::string_view key) {
+  return *std::find_if(all_settings.begin(), all_settings.end(),
+                       [&](const Setting& s) { return s.key == key; });
+}
+
+Result<Spec> make_spec(std::span<const Assignment> assignments) {
+  constexpr std::size_t max_assignments = 4096;
+  if (assignments.size() > max_assignments) return fail("there are more than {} settings", max_assignments);
+  Spec spec;
+  for (const auto& [setting, value, origin] : assignments) {
+    if (auto applied = setting->apply(spec, value); !applied) return in_context(origin, applied.error());
+  }
+  spec.workspace.max_bytes = spec.limits.disk;
+  if (spec.workspace.discard && !spec.workspace.changes_to.empty()) {
+    return fail("--discard and --changes-to exclude each other");
+  }
+  if (spec.cold && !spec.prewarm.empty())
+    return fail("--prewarm warms a template, which --cold does not use");
+  TRY(check_secrets_apart(spec));
+  return spec;
+}
+
+Result<> take_from_environment(Spec& spec) {
+  for (std::string& entry : std::exchange(spec.env, {})) {
+    const bool only_named = entry.find('=') == std::string::npos;
+    const char* value = only_named ? std::getenv(entry.c_str()) : nullptr;
+    if (value != nullptr) entry.append("=").append(value);
+    if (!only_named || value != nullptr) spec.env.push_back(std::move(entry));
+  }
+  for (SecretSpec& secret : spec.egress.secrets) secret.value = TRY(secret_value(secret.name));
+  for (std::string& entry : spec.plain_secrets) entry += "=" + TRY(secret_value(entry));
+  return validate(spec.egress);
+}
+
+std::string variable_name(std::string_view entry) { return std::string(entry.substr(0, entry.find('='))); }
+
+void set_variable(std::vector<std::string>& env, const std::string& entry) {
+  const std::string name = variable_name(entry);
+  std::erase_if(env, [&](Value other) {
+    return other.starts_with(name) && (other.size() == name.size() || other[name.size()] == '=');
+  });
+  env.push_back(entry);
+}
+
+}  // namespace mayfly

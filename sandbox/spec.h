@@ -1,0 +1,74 @@
+// What a sandbox is asked to be, and the settings that say it in flags and in policy files.
+#pragma once
+
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "base/units.h"
+#include "sandbox/egress/egress.h"
+#include "sandbox/workspace/workspace.h"
+
+namespace mayfly {
+
+struct Limits {
+  double cpus = 1;
+  std::uint64_t memory = 512 * MiB;
+  std::uint64_t disk = 2 * GiB;
+  std::uint64_t pids = 512;
+  Duration timeout = std::chrono::minutes(10);
+  std::optional<std::uint64_t> output;
+};
+
+struct Spec {
+  std::string image = "default";
+  std::optional<std::string> entrypoint;
+  std::string workdir;
+  std::string user;
+  std::vector<std::string> env;            // NAME=VALUE, or just NAME until take_from_environment()
+  std::vector<std::string> plain_secrets;  // likewise
+  WorkspaceSpec workspace;
+  EgressSpec egress;
+  Limits limits;
+  bool cold = false;
+  std::string prewarm;
+  std::string log;
+};
+
+struct Setting {
+  enum class Arity { flag, one, many };
+
+  const char* key;   // in a policy file
+  const char* flag;  // on a command line
+  char letter;       // its short flag, or 0
+  Arity arity;
+  const char* value_name;
+  const char* help;
+  Result<> (*apply)(Spec& spec, const std::string& value);  // a flag's value is "true" or "false"
+};
+
+std::span<const Setting> settings();
+const Setting& setting_for(std::string_view key);
+
+// One value for one setting. A later one replaces an earlier, or for a list adds to it.
+struct Assignment {
+  const Setting* setting;
+  std::string value;
+  std::string origin;  // names it in errors: the flag, or the file and key
+};
+
+// Applies the assignments in order, and checks them together.
+Result<Spec> make_spec(std::span<const Assignment> assignments);
+
+// Fills in the values of secrets, and of variables that were only named, from this process's environment.
+// Then checks the egress settings, which need the values.
+Result<> take_from_environment(Spec& spec);
+
+// The NAME of NAME=VALUE.
+std::string variable_name(std::string_view entry);
+
+// Adds NAME=VALUE, in place of any earlier entry of that name.
+void set_variable(std::vector<std::string>& env, const std::string& entry);
+
+}  // namespace mayfly

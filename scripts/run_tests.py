@@ -1,0 +1,95 @@
+"""Runs the test suites for scripts/test, side by side, and adds up their results."""
+
+import os
+import re
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+CHECKOUT = Path(__file__).resolve().parent.parent
+CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "mayfly"
+PYTEST = ["/usr/bin/python3", "-B", "-m", "pytest", "-q", "--tb=short", "--durations=5"]
+JOBS = int(os.environ.get("MAYFLY_JOBS") or min(os.cpu_count() or 1, 4))
+SUITE_SECONDS = 3000
+
+
+@dataclass
+class Suite:
+    name: str
+    command: list[str]
+    folder: Path = CHECKOUT
+
+
+def count(output: str) -> tuple[int, int]:
+    """Reads doctest's or pytest's closing line. A skipped test counts as failed."""
+    if found := re.search(r"test cases: *\d+ \| *(\d+) passed \| *(\d+) failed", output):
+        return int(found[1]), int(found[2])
+    closing = re.findall(r"^\d+ \w+.* in [\d.]+s.*$", output, re.MULTILINE)
+    numbers = {word: int(n) for n, word in re.findall(r"(\d+) (\w+)", closing[-1] if closing else "")}
+    return numbers.get("passed", 0), sum(numbers.get(w, 0) for w in ("failed", "error", "errors", "skipped"))
+
+
+def run(suite: Suite) -> tuple[int, int]:
+    result = subprocess.run(
+        ["timeout", str(SUITE_SECONDS), *suite.command],
+        cwd=suite.folder,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+    )
+    output = result.stdout.decode(errors="replace")
+    passed, failed = count(output)
+    nothing_selected = 5
+    if result.returncode not in (0, nothing_selected):
+        failed = max(failed, 1)
+    shown = "" if suite.name.endswith("_tests") and not failed else output
+    print(f"== {suite.name}: {passed} ok, {failed} not ok\n{shown}", end="", flush=True)
+    return passed, failed
+
+
+def vm_suites(pytest: list[str], emulate: bool, scratch: Path) -> Iterator[Suite]:
+    if not emulate:
+        yield Suite("tests with VMs", pytest if os.geteuid() == 0 else ["sudo", "-E", *pytest])
+        return
+    # An emulated host has one CPU, so several share the work; tests/conftest.py deals it out.
+    mayfly = str(CHECKOUT / ".local/bin/mayfly")
+    emulator = [mayfly, "emulate", f"--share={CHECKOUT}", f"--share={CACHE}", "--"]
+    inside = ["env", "-C", str(CHECKOUT), f"MAYFLY_TEST_CLAIMS={scratch}", *pytest]
+    for number in range(JOBS):
+        yield Suite(f"tests with VMs, on emulated host {number + 1}", emulator + inside, scratch)
+
+
+def suites(words: list[str], scratch: Path) -> Iterator[Suite]:
+    named = [word for word in words if word.startswith("tests/")]
+    options = [word for word in words if word not in [*named, "--emulate", "--direct", "--slow"]]
+    paths = named or ["tests/unit", "tests/host", "tests/vm"]
+    if "--slow" in words:
+        paths.append("tests/slow")
+
+    def under(*folders: str) -> list[str]:
+        return [path for path in paths if path.startswith(folders)]
+
+    for path in under("tests/unit"):
+        for program in sorted((CHECKOUT / "build" / path).rglob("*_tests")):
+            yield Suite(program.name, [str(program)])
+    if host := under("tests/host"):
+        yield Suite("tests without VMs", [*PYTEST, *host, *options])
+    if vm := under("tests/vm", "tests/slow"):
+        yield from vm_suites([*PYTEST, *vm, *options], "--emulate" in words, scratch)
+
+
+def main(words: list[str]) -> int:
+    with tempfile.TemporaryDirectory(prefix="mayfly-tests-") as scratch, ThreadPoolExecutor(JOBS) as pool:
+        results = list(pool.map(run, suites(words, Path(scratch))))
+    passed = sum(result[0] for result in results)
+    failed = sum(result[1] for result in results)
+    print(f"{passed} passed, {failed} failed")
+    return 0 if passed and not failed else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))

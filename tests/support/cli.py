@@ -1,0 +1,120 @@
+"""The `mayfly` command as tests use it. Import the `mayfly` fixture, which gives each test its own state."""
+
+import atexit
+import functools
+import json
+import os
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from support import BIN, PATIENCE, PREFIX
+
+ORDINARY_USER = 4242
+CGROUPS = Path("/sys/fs/cgroup")
+
+
+@functools.cache
+def shared_cache():
+    """One cache for all tests, so that a template is built once."""
+    folder = tempfile.mkdtemp(prefix="mayfly-cache-")
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    return folder
+
+
+class Mayfly:
+    def __init__(self, folder):
+        self.home = folder / "mayfly-home"
+        self.cwd = folder / "work"
+        self.cwd.mkdir()
+        self.wrapper = []
+        self.program = BIN / "mayfly"
+        self.env = {
+            "PATH": "/usr/sbin:/usr/bin:/sbin:/bin",
+            "HOME": str(folder / "user"),
+            "MAYFLY_HOME": str(self.home),
+            "MAYFLY_CACHE_DIR": shared_cache(),
+        }
+        (folder / "user").mkdir()
+
+    def start(self, *words, env=None, **options):
+        """Starts `mayfly WORDS` in self.cwd, with pipes for its output unless told otherwise."""
+        streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        return subprocess.Popen(
+            [*self.wrapper, self.program, *map(os.fspath, words)],
+            env=self.env | (env or {}),
+            **{"cwd": self.cwd, **streams, **options},
+        )
+
+    def __call__(self, *words, status=0, input=None, text=True, timeout=PATIENCE, **options):
+        """Runs `mayfly WORDS` to its end and checks the status, unless that is None."""
+        if input is not None:
+            options["stdin"] = subprocess.PIPE
+        with self.start(*words, text=text, **options) as process:
+            try:
+                stdout, stderr = process.communicate(input, timeout)
+            finally:
+                process.kill()
+        assert status in (None, process.returncode), (
+            f"status {process.returncode}: {stderr}\n{stdout!r:.2000}"
+        )
+        return subprocess.CompletedProcess(words, process.returncode, stdout, stderr)
+
+    def sh(self, script, *flags, **options):
+        """`mayfly run FLAGS -- sh -c SCRIPT`."""
+        return self("run", *flags, "--", "sh", "-c", script, **options)
+
+    def records(self, event=None):
+        """The latest run's boundary log, or its records of one event."""
+        log = max((self.home / "logs").iterdir())
+        records = [json.loads(line) for line in log.read_text().splitlines()]
+        return [record for record in records if event in (None, record["event"])]
+
+    def leftovers(self):
+        """Every jail, socket, disk, cgroup and process that this state folder's sandboxes still have."""
+        run = self.home / "run"
+        found = [path for path in run.rglob("*") if path not in (run / ".alive", run / "mayfly-vmm")]
+        ids = [log.stem.split("-")[-1] for log in self.home.glob("logs/*")]
+        found += [path for id in ids for path in CGROUPS.rglob(f"mayfly-{id}")]
+        return found + [pid for id in ids for pid in processes_naming(f"mayfly-{id}")]
+
+
+def processes_naming(word):
+    """The pids whose command line holds this word."""
+    pids = []
+    for pid in filter(str.isdigit, os.listdir("/proc")):
+        try:
+            if word.encode() in Path(f"/proc/{pid}/cmdline").read_bytes().split(b"\0"):
+                pids.append(int(pid))
+        except OSError:
+            pass
+    return pids
+
+
+@pytest.fixture
+def mayfly(tmp_path):
+    return Mayfly(tmp_path)
+
+
+@pytest.fixture
+def mayfly_as_user():
+    """The same for an ordinary user who may open /dev/kvm and has no cgroup."""
+    folder = Path(tempfile.mkdtemp(prefix="mayfly-user-"))
+    cli = Mayfly(folder)
+    del cli.env["MAYFLY_CACHE_DIR"]
+    # The checkout may lie in a folder that only root can enter.
+    (folder / "prefix").mkdir()
+    subprocess.run(["chown", "-R", f"{ORDINARY_USER}:{ORDINARY_USER}", folder], check=True)
+    subprocess.run(["mount", "--rbind", PREFIX, folder / "prefix"], check=True)
+    cli.program = folder / "prefix/bin/mayfly"
+    kvm = os.stat("/dev/kvm")
+    os.chmod("/dev/kvm", kvm.st_mode | 0o060)
+    ids = [f"--reuid={ORDINARY_USER}", f"--regid={ORDINARY_USER}", f"--groups={kvm.st_gid}"]
+    cli.wrapper = ["setpriv", *ids]
+    yield cli
+    os.chmod("/dev/kvm", kvm.st_mode)
+    subprocess.run(["umount", "--recursive", "--lazy", folder / "prefix"], check=True)
+    shutil.rmtree(folder)
