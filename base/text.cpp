@@ -166,7 +166,7 @@ std::optional<std::string> from_hex(std::string_view hex) {
   std::string bytes;
   for (; !hex.empty(); hex.remove_prefix(2)) {
     std::uint8_t byte = 0;
-    if (std::from_chars(hex.data(), hex.data() + 2, byte, 16).ptr != hex.data() + 2) return std::nullopt;
+    if (std::from_chars(hex.begin(), hex.begin() + 2, byte, 16).ptr != hex.begin() + 2) return std::nullopt;
     bytes += static_cast<char>(byte);
   }
   return bytes;

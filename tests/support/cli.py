@@ -73,6 +73,14 @@ class Mayfly:
         records = [json.loads(line) for line in log.read_text().splitlines()]
         return [record for record in records if event in (None, record["event"])]
 
+    @property
+    def cache(self):
+        return Path(self.env.get("MAYFLY_CACHE_DIR") or self.home / "cache")
+
+    def vmm_pid(self):
+        """The latest run's VMM."""
+        return int((CGROUPS / f"mayfly-{self.records()[0]['sandbox']}/cgroup.procs").read_text())
+
     def leftovers(self):
         """Every jail, socket, disk, cgroup and process that this state folder's sandboxes still have."""
         run = self.home / "run"
@@ -92,6 +100,12 @@ def processes_naming(word):
         except OSError:
             pass
     return pids
+
+
+def peak_memory(pid):
+    """In bytes; 0 for a child that has ended."""
+    _, found, rest = Path(f"/proc/{pid}/status").read_text().partition("VmHWM:")
+    return int(rest.split()[0]) * 1024 if found else 0
 
 
 @pytest.fixture

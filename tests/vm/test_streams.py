@@ -15,11 +15,7 @@ from pathlib import Path
 
 import pytest
 from support import PATIENCE, wait_until
-from support.cli import mayfly, processes_naming
-
-
-def peak_memory(pid):
-    return int(Path(f"/proc/{pid}/status").read_text().split("VmHWM:")[1].split()[0]) * 1024
+from support.cli import mayfly, peak_memory, processes_naming
 
 
 def test_100_mb_on_both_streams_reach_a_slow_reader_whole(mayfly):
