@@ -198,7 +198,7 @@ class Vmm:
 
     def wait_for_console(self, text):
         wait_until(lambda: text in self.console() or self.process.poll() is not None, text)
-        assert text in self.console(), self.wait()
+        assert text in self.console(), f"{self.wait()}\n{self.console()}"
 
     def dial(self, port):
         stream = connect(self.vsock_path)
