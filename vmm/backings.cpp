@@ -24,10 +24,24 @@ Result<T> about(std::string_view field, Result<T> result) {
   return result;
 }
 
-Result<devices::Disk> measure(Fd file, const std::string& name) {
+Result<struct stat> inspect(const Fd& file, const std::string& name) {
   struct stat status {};
   // glibc's fstat() uses newfstatat, which could also look at any path.
   TRY(check(::syscall(SYS_fstat, file.get(), &status), "cannot inspect {}", name));
+  return status;
+}
+
+// A rename would replace a device or a socket. On a folder it would fail, but only after the
+// snapshot's other file had replaced a good one.
+Result<snapshot::OutputFile> draft_for(const std::string& path) {
+  if (const auto old = open_file(path, O_PATH); old && !S_ISREG(TRY(inspect(*old, path)).st_mode)) {
+    return fail("{} is in the way, and is not a regular file", path);
+  }
+  return snapshot::OutputFile::draft(path);
+}
+
+Result<devices::Disk> measure(Fd file, const std::string& name) {
+  const struct stat status = TRY(inspect(file, name));
   std::uint64_t size = status.st_size;
   if (S_ISBLK(status.st_mode)) {
     TRY(check(::ioctl(file.get(), BLKGETSIZE64, &size), "cannot measure {}", name));
@@ -137,7 +151,7 @@ Result<Listener> Opener::vsock_listener(const std::string& name) {
 }
 
 Result<snapshot::OutputFile> Opener::output(std::string_view field, const std::string& name) {
-  if (!name.starts_with(descriptor_prefix)) return about(field, snapshot::OutputFile::draft(name));
+  if (!name.starts_with(descriptor_prefix)) return about(field, draft_for(name));
   devices::Disk passed = TRY(about(field, measure(TRY(about(field, file(name, O_WRONLY))), name)));
   if (passed.size != 0) return fail("{}: {} is not empty", field, name);
   return snapshot::OutputFile(std::move(passed.file));

@@ -92,7 +92,7 @@ inline constexpr Syscall running_syscalls[] = {
      running_ioctls},
     {SYS_futex, "futex", "locks, and parking for a pause"},
     {SYS_write, "write", "raise interrupts and wake threads; console, log and errors"},
-    {SYS_read, "read", "eventfds, the tap and the console", any_thread & ~vcpu_thread},
+    {SYS_read, "read", "the tap and the console", io_thread | console_thread},
     {SYS_epoll_wait, "epoll_wait", "wait for work", any_thread & ~vcpu_thread},
     {SYS_epoll_ctl, "epoll_ctl", "choose what to wait for", api_thread | io_thread | console_thread},
     {SYS_preadv, "preadv", "read a drive into guest memory", disk_thread},

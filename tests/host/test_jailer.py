@@ -11,14 +11,13 @@ from pathlib import Path
 
 import pytest
 from support import PATIENCE, wait_until
-from support.jailer import AUTO_ID_BASE, caller, has_ended, process_status  # noqa: F401
-
-# ruff: noqa: F811
+from support.jailer import AUTO_ID_BASE, caller, has_ended, process_status
 
 # x86-64 system calls.
 WRITE, CLOSE, MMAP, MPROTECT, IOCTL, GETPID, SOCKET, CLONE, FORK, EXECVE = 1, 3, 9, 10, 16, 39, 41, 56, 57, 59
 KILL, PTRACE, SETUID, PRCTL, CHROOT, MOUNT, EXIT_GROUP, TGKILL = 62, 101, 105, 157, 161, 165, 231, 234
 OPENAT, UNSHARE, EXECVEAT, IO_URING_SETUP, CLONE3 = 257, 272, 322, 425, 435
+RENAME, UNLINK, FCNTL, PIDFD_OPEN, OPEN_BY_HANDLE = 82, 87, 72, 434, 304
 AT_FDCWD = -100
 CREATE = os.O_WRONLY | os.O_CREAT
 
@@ -82,12 +81,14 @@ def test_nothing_outside_can_be_opened_signalled_or_connected_to(caller, layout)
         jail = caller.start(*layout)
         for path in (secret, f"/../../..{secret}", "../../../../secret", "/proc/self"):
             assert open_inside(jail, path) == -errno.ENOENT
+            assert jail.order(UNLINK, path) < 0 and jail.order(RENAME, path, "/stolen") < 0
         assert jail.order("connect", caller.folder / "socket") == -errno.ENOENT
         assert jail.order("connect", f"@{caller.folder}") == -errno.ECONNREFUSED
-    assert jail.order(TGKILL, bystander.pid, bystander.pid, int(signal.SIGUSR1)) == -errno.ESRCH
+    for pid in (bystander.pid, jail.supervisor.pid):
+        assert jail.order(TGKILL, pid, pid, int(signal.SIGUSR1)) == -errno.ESRCH
     assert open_inside(jail, "/prisoner", os.O_WRONLY) < 0
     assert open_inside(jail, "/dev/new", CREATE) == -errno.EROFS
-    assert bystander.poll() is None
+    assert (bystander.poll(), secret.read_text()) == (None, "x")
 
 
 VIOLATIONS = {
@@ -105,6 +106,9 @@ VIOLATIONS = {
     "the same behind high bits": (PRCTL, 1 << 32 | 1, 0),
     "typing into a terminal": (IOCTL, 0, 0x5412, "x"),
     "kill": (KILL, 1, 0),
+    "a signal by way of a descriptor's owner": (FCNTL, 0, 8, 1),
+    "a process by descriptor": (PIDFD_OPEN, 1, 0),
+    "a file by its handle": (OPEN_BY_HANDLE, 0, 0, 0),
     "ptrace": (PTRACE, 0),
     "setuid": (SETUID, 0),
     "mount": (MOUNT, "none", "/", "tmpfs", 0, 0),

@@ -1,11 +1,15 @@
 """Drives mayfly-vmm through its API, and builds the guests that it boots."""
 
+import ctypes
+import fcntl
 import functools
 import http.client
 import json
 import os
+import select
 import shutil
 import socket
+import struct
 import subprocess
 import tempfile
 from pathlib import Path
@@ -16,6 +20,14 @@ from support import BIN, BUILD, CHECKOUT, PATIENCE, PRIVATE, wait_until
 
 BOOT_ARGS = "console=ttyS0 quiet pci=off"
 SHELL_PORT, ECHO_PORT, CHURN_PORT = 1000, 1001, 1002
+FUTEX, EPOLL_WAIT = 202, 232
+
+libc = ctypes.CDLL(None, use_errno=True)
+
+
+def checked(result):
+    assert result >= 0, os.strerror(ctypes.get_errno())
+    return result
 
 
 @functools.cache
@@ -56,6 +68,34 @@ def initramfs(modules=()):
     return archive
 
 
+def make_disk(path, content=b"", size=1 << 20):
+    path.write_bytes(content)
+    os.truncate(path, max(size, len(content)))
+    return path
+
+
+class SlowDisk:
+    """Every read of the file waits until release(): fanotify asks for a permission that never comes."""
+
+    def __init__(self, path):
+        class_content, mark_add, access_permission, at_cwd = 4, 1, 0x20000, -100
+        self.group = checked(libc.fanotify_init(class_content | 1, os.O_RDONLY))  # 1 is close-on-exec
+        checked(libc.fanotify_mark(self.group, mark_add, ctypes.c_uint64(access_permission), at_cwd, bytes(path)))
+
+    def wait_for_a_read(self):
+        assert select.select([self.group], [], [], PATIENCE)[0]
+
+    def release(self):
+        os.close(self.group)
+
+
+def open_tap(name):
+    tunsetiff, tap_with_header = 0x400454CA, 0x5002
+    tap = open("/dev/net/tun", "r+b", buffering=0)
+    fcntl.ioctl(tap, tunsetiff, struct.pack("16sH22x", name.encode(), tap_with_header))
+    return tap
+
+
 def listen(path):
     Path(path).unlink(missing_ok=True)
     listener = socket.socket(socket.AF_UNIX)
@@ -84,35 +124,16 @@ def read_response(client):
     return response.status, json.loads(body) if body else None
 
 
-class Vmm:
-    """One VMM process. In a jail that holds only /dev/kvm, every file must go in as a descriptor."""
+class Api:
+    """One connection to a VMM's API."""
 
-    def __init__(self, folder, *arguments, jailed=False, **streams):
-        self.folder = folder
-        self.vsock_path = folder / "vsock"
-        self.console_path = folder / "console"
-        self.observe = None  # called with each request and its answer
-        with listen(folder / "api") as listener, self.console_path.open("wb") as console:
-            fd = listener.fileno()
-            command = [local(BIN / "mayfly-vmm")]
-            if jailed:
-                command = [local(BIN / "mayfly-jailer"), "--exec-file", *command, "--id", "test", "--sealed"]
-                command += ["--uid", "auto", "--gid", "auto", "--chroot-base-dir", folder]
-                command += ["--keep-fd", str(fd), "--"]
-            streams = {"stdin": subprocess.DEVNULL, "stdout": console, "stderr": subprocess.PIPE} | streams
-            self.process = subprocess.Popen(
-                [*command, "--api-sock", f"fd:{fd}", *arguments], pass_fds=[fd], cwd=folder, **streams
-            )
-        self.jailed = jailed
-        self.api = connect(folder / "api")
+    def __init__(self, path):
+        self.api = connect(path)
 
-    @property
-    def pid(self):
-        if self.jailed:
-            return int((self.folder / "mayfly-vmm/test/root/mayfly-vmm.pid").read_text())
-        return self.process.pid
+    def last_words(self):
+        return ""
 
-    def request(self, method, path, body=None):
+    def send(self, method, path, body=None):
         """An open file or a socket anywhere in the body is passed as a descriptor, and closed."""
         files = []
 
@@ -127,13 +148,13 @@ class Vmm:
         socket.send_fds(self.api, [message.encode()], [file.fileno() for file in files])
         for file in files:
             file.close()
+
+    def request(self, method, path, body=None):
+        self.send(method, path, body)
         try:
-            status, answer = read_response(self.api)
+            return read_response(self.api)
         except ConnectionError:
-            pytest.fail(f"the VMM ended during {method} {path}: {self.wait()}\n{self.console()}")
-        if self.observe:
-            self.observe(method, path, json.loads(text) if text else None, status, answer)
-        return status, answer
+            pytest.fail(f"the VMM ended during {method} {path}: {self.last_words()}")
 
     def get(self, path):
         status, answer = self.request("GET", path)
@@ -152,6 +173,37 @@ class Vmm:
         status, answer = self.request(method, path, body)
         assert status == 400
         return answer["fault_message"]
+
+
+class Vmm(Api):
+    """One VMM process. In a jail that holds only /dev/kvm, every file must go in as a descriptor."""
+
+    def __init__(self, folder, *arguments, jailed=False, **streams):
+        self.folder = folder
+        self.vsock_path = folder / "vsock"
+        self.console_path = folder / "console"
+        with listen(folder / "api") as listener, self.console_path.open("wb") as console:
+            fd = listener.fileno()
+            command = [local(BIN / "mayfly-vmm")]
+            if jailed:
+                command = [local(BIN / "mayfly-jailer"), "--exec-file", *command, "--id", "test", "--sealed"]
+                command += ["--uid", "auto", "--gid", "auto", "--chroot-base-dir", folder]
+                command += ["--keep-fd", str(fd), "--"]
+            streams = {"stdin": subprocess.DEVNULL, "stdout": console, "stderr": subprocess.PIPE} | streams
+            self.process = subprocess.Popen(
+                [*command, "--api-sock", f"fd:{fd}", *arguments], pass_fds=[fd], cwd=folder, **streams
+            )
+        self.jailed = jailed
+        super().__init__(folder / "api")
+
+    def last_words(self):
+        return f"{self.wait()}\n{self.console()}"
+
+    @property
+    def pid(self):
+        if self.jailed:
+            return int((self.folder / "mayfly-vmm/test/root/mayfly-vmm.pid").read_text())
+        return self.process.pid
 
     def add_drive(self, name, backing, **more):
         self.put(
@@ -198,7 +250,7 @@ class Vmm:
 
     def wait_for_console(self, text):
         wait_until(lambda: text in self.console() or self.process.poll() is not None, text)
-        assert text in self.console(), f"{self.wait()}\n{self.console()}"
+        assert text in self.console(), self.last_words()
 
     def dial(self, port):
         stream = connect(self.vsock_path)
@@ -228,11 +280,26 @@ class Vmm:
             status["Name"].strip(): {key: value.strip() for key, value in status.items()} for status in found
         }
 
+    def waits_in(self, thread, call):
+        """Whether the thread sleeps in the system call of this number."""
+        task = Path(f"/proc/{self.pid}/task", self.threads()[thread]["Pid"])
+        return (task / "syscall").read_text().split()[0] == str(call)
+
     def stop(self):
         self.api.close()
         if self.process.poll() is None:
             self.process.terminate()
             self.wait()
+
+
+@pytest.fixture
+def private_network():
+    """Puts the test, and what it starts, in a network namespace with no uplink."""
+    clone_newnet = 0x4000_0000
+    with open("/proc/thread-self/ns/net") as before:
+        checked(libc.unshare(clone_newnet))
+        yield
+        checked(libc.setns(before.fileno(), clone_newnet))
 
 
 @pytest.fixture

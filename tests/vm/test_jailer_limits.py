@@ -7,9 +7,7 @@ from pathlib import Path
 
 import pytest
 from support import wait_until
-from support.jailer import caller  # noqa: F401
-
-# ruff: noqa: F811
+from support.jailer import caller
 
 MOUNT = Path("/sys/fs/cgroup")
 IOCTL, OPENAT, AT_FDCWD, KVM_GET_API_VERSION = 16, 257, -100, 0xAE00

@@ -1,5 +1,5 @@
 // The init of the VMM's test guests, beside busybox. It serves these vsock ports, and says READY
-// on the console. Given arguments, it runs them instead.
+// on the console. Given arguments, it runs them instead. SIGUSR1 ends it, and so panics the kernel.
 //
 //   1000  runs one line with sh, which has the connection as its standard streams
 //   1001  echoes until the host half-closes, then says how many bytes there were
@@ -153,6 +153,7 @@ void load_modules() {
   serve(1000, run_line, true);
   serve(1001, echo, true);
   serve(1002, report_churn, false);
+  signal(SIGUSR1, [](int) { _exit(1); });
   dprintf(STDOUT_FILENO, "READY\n");
   for (;;) pause();
 }
