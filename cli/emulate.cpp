@@ -69,6 +69,7 @@ Result<int> run_emulated(const RunPlan& original) {
       .memory = GiB + spec.limits.memory + spec.limits.disk};
   for (const auto& [path, writable] : needs.folders) job.shares.push_back({path, writable});
   for (const auto& entry : needs.environment) set_variable(job.env, entry);
+  if (job.network) set_variable(job.env, TRY(outer_addresses_entry()));
   set_variable(job.env, "MAYFLY_HOME=" + home.data);
   set_variable(job.env, "MAYFLY_CACHE_DIR=" + home.cache);
 

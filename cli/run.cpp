@@ -66,6 +66,7 @@ Result<int> run_here(RunPlan plan, const AfterTask& after_task) {
   for (const auto& warning : warnings) tell_user(warning);
   timings.mark("check host");
 
+  auto egress = TRY(Egress::launch(plan.spec.egress, host.install));
   LiveId id = TRY(LiveId::create(host.home));
   auto workspace = TRY(Workspace::prepare(plan.spec.workspace, host.home, id.id));
   const Fd result =
@@ -77,7 +78,8 @@ Result<int> run_here(RunPlan plan, const AfterTask& after_task) {
   // Until here a signal just ends the process, and the lifeline the VM. From here the log gets its end.
   const Signals signals = TRY(Signals::hold({SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGWINCH}));
   const auto sandbox = TRY(Sandbox::create(
-      host, image, {std::move(plan.spec), std::move(vm), std::move(workspace), argv, tell_user}));
+      host, image,
+      {std::move(plan.spec), std::move(vm), std::move(workspace), argv, tell_user, std::move(egress)}));
   std::optional<SignalListener> listener;
   const auto outcome = [&]() -> Result<Outcome> {
     TRY(sandbox->claim(host));

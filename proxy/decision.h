@@ -27,6 +27,7 @@ struct Record {
   Result<> outcome;
   std::uint64_t bytes_out = 0;
   std::uint64_t bytes_in = 0;
+  std::uint64_t id = 0;  // of a connection that the journal has announced
 };
 
 }  // namespace mayfly::proxy

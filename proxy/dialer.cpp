@@ -22,7 +22,10 @@ constexpr std::size_t max_addresses = 32;
 Result<std::vector<Address>> ask_host_resolver(const std::string& name) {
   const addrinfo hints{.ai_family = AF_UNSPEC, .ai_socktype = SOCK_STREAM};
   addrinfo* first = nullptr;
+  errno = 0;
   const int status = ::getaddrinfo(name.c_str(), nullptr, &hints, &first);
+  if (status != 0 && (errno == EMFILE || errno == ENFILE))
+    return fail_errno("the host cannot resolve {}", name);
   if (status != 0) return fail("the host cannot resolve {}: {}", name, ::gai_strerror(status));
   const Owned<addrinfo, freeaddrinfo> owner(first);
   std::vector<Address> addresses;
@@ -47,8 +50,8 @@ Result<Fd> start_connecting(const Address& address, std::uint16_t port) {
 
 // Attempts on a host's addresses, which overlap so that a dead one costs little time.
 struct Race {
-  void start(const Address& address, std::uint16_t port) {
-    auto socket = start_connecting(address, port);
+  void start(const Policy& policy, const Address& address, std::uint16_t port) {
+    auto socket = start_connecting(policy.way_to(address), port);
     if (!socket) {
       error = socket.error().code;
       return;
@@ -80,12 +83,12 @@ struct Race {
   int error = ETIMEDOUT;
 };
 
-Task<Result<>> connect_any(const std::vector<Address>& addresses, std::uint16_t port, Stream& server,
-                           Record& record) {
+Task<Result<>> connect_any(const Policy& policy, const std::vector<Address>& addresses, std::uint16_t port,
+                           Stream& server, Record& record) {
   const Deadline deadline = after(connect_timeout);
   Race race;
   for (auto next = addresses.begin(); Clock::now() < deadline;) {
-    if (next != addresses.end()) race.start(*next++, port);
+    if (next != addresses.end()) race.start(policy, *next++, port);
     if (auto won = race.winner()) {
       server = Stream(std::move(won->first));
       record.address = won->second.text();
@@ -171,7 +174,7 @@ Task<Result<>> Dialer::dial_proxy(Stream& server, Record& record, bool tunnel) {
   const UpstreamProxy& proxy = *settings_.upstream_proxy;
   const auto addresses = co_await resolve(proxy.server.host);
   if (!addresses) co_return Failure(addresses.error());
-  CO_TRY(co_await connect_any(*addresses, proxy.server.port, server, record));
+  CO_TRY(co_await connect_any(policy_, *addresses, proxy.server.port, server, record));
   if (!tunnel) co_return Result<>();
   co_return co_await open_tunnel(server, record.destination, proxy);
 }
@@ -183,7 +186,7 @@ Task<Result<>> Dialer::dial(Stream& server, Record& record, bool tunnel) {
   if (addresses) addresses = vet(*addresses, record);
   if (!addresses) co_return Failure(addresses.error());
   if (!settings_.upstream_proxy)
-    co_return co_await connect_any(*addresses, record.destination.port, server, record);
+    co_return co_await connect_any(policy_, *addresses, record.destination.port, server, record);
 
   const auto dialled = co_await dial_proxy(server, record, tunnel);
   if (!dialled) co_return in_context("the upstream proxy", dialled.error());

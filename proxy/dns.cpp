@@ -46,10 +46,18 @@ void add_address(ldns_pkt* reply, const ldns_rr* question, const Address& addres
   ldns_pkt_push_rr(reply, LDNS_SECTION_ANSWER, answer);
 }
 
+// RFC 2782. apt asks for _http._tcp.HOST before HOST, and that is no attempt on another host.
+std::string host_of_service(std::string name) {
+  while (name.starts_with('_') && name.find('.') != std::string::npos) name.erase(0, name.find('.') + 1);
+  return name;
+}
+
 // Any type but A gets an empty answer, which makes a client fall back to IPv4 at once.
 Result<> decide(ldns_pkt* reply, const ldns_rr* question, Policy& policy, Record& record) {
   ldns_pkt_set_rcode(reply, LDNS_RCODE_NXDOMAIN);
-  record.rule = TRY(policy.check_name(record.destination.host));
+  const bool for_service = ldns_rr_get_type(question) == LDNS_RR_TYPE_SRV;
+  const std::string& name = record.destination.host;
+  record.rule = TRY(policy.check_name(for_service ? host_of_service(name) : name));
   if (ldns_rr_get_type(question) == LDNS_RR_TYPE_A && ldns_rr_get_class(question) == LDNS_RR_CLASS_IN) {
     const Address address = TRY(policy.synthetic_address(record.destination.host));
     add_address(reply, question, address);

@@ -20,6 +20,11 @@ std::string common_fields(const Record& record) {
                      record.bytes_in);
 }
 
+std::string connection_fields(const Record& record) {
+  return fmt::format(R"("id":{},"protocol":{},{})", record.id, quote_json(record.protocol),
+                     common_fields(record));
+}
+
 std::string decision_fields(const Result<>& outcome) {
   if (outcome) return R"("decision":"allow")";
   const Error& error = outcome.error();
@@ -36,13 +41,14 @@ Result<> Journal::has_room() const {
 }
 
 // An owner that is gone has closed the lifeline too, so a failed write needs no handling here.
-void Journal::write(const std::string& fields, const Result<>& outcome, bool carried_bytes) {
+bool Journal::write(const std::string& fields, const Result<>& outcome, bool carried_bytes) {
   if (!is_denied(outcome) || carried_bytes) {
     ++allowed_;
   } else if (++denials_ > limits_.denials) {
-    return;
+    return false;
   }
   (void)write_all(owner_, fmt::format("{{{},{}}}\n", fields, decision_fields(outcome)));
+  return true;
 }
 
 // A lookup sends nothing out, so a full journal may let it pass unrecorded.
@@ -52,10 +58,17 @@ void Journal::lookup(const Record& record) {
         record.outcome);
 }
 
+void Journal::announce(Record& record) {
+  record.id = ++announced_;
+  (void)write_all(
+      owner_, fmt::format(R"({{"event":"open",{},"decision":"allow"}}{})", connection_fields(record), '\n'));
+}
+
 void Journal::connection(const Record& record) {
-  write(fmt::format(R"("event":"connect","protocol":{},{})", quote_json(record.protocol),
-                    common_fields(record)),
-        record.outcome, record.bytes_out + record.bytes_in > 0);
+  const bool written = write(R"("event":"connect",)" + connection_fields(record), record.outcome,
+                             record.bytes_out + record.bytes_in > 0);
+  if (!written && record.id != 0)
+    (void)write_all(owner_, fmt::format("{{\"event\":\"dropped\",\"id\":{}}}\n", record.id));
 }
 
 void Journal::secret_use(const std::string& name, const std::string& host, const Result<>& decision) {

@@ -21,6 +21,10 @@ class Journal {
   Result<> has_room() const;
 
   void lookup(const Record& record);
+
+  // Tells the owner of a connection before it is dialled, so that it has a record even if the proxy is
+  // killed.
+  void announce(Record& record);
   void connection(const Record& record);
   void secret_use(const std::string& name, const std::string& host, const Result<>& decision);
 
@@ -29,12 +33,14 @@ class Journal {
 
  private:
   // A connection that carried bytes before its denial is never among those only counted.
-  void write(const std::string& fields, const Result<>& outcome, bool carried_bytes = false);
+  // Returns whether it was written.
+  bool write(const std::string& fields, const Result<>& outcome, bool carried_bytes = false);
 
   int owner_;
   Limits limits_;
   std::uint64_t denials_ = 0;
   std::uint64_t allowed_ = 0;
+  std::uint64_t announced_ = 0;
 };
 
 }  // namespace mayfly::proxy

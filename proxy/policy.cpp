@@ -1,8 +1,16 @@
 #include "proxy/policy.h"
 
+#include <netinet/in.h>
+
 #include <algorithm>
 
 namespace mayfly::proxy {
+namespace {
+
+// QEMU's user-mode network turns this address into the real host's 127.0.0.1.
+constexpr std::uint32_t outer_loopback = 0x0a000202;
+
+}  // namespace
 
 Policy::Policy(const Settings& settings)
     : settings_(settings),
@@ -42,20 +50,32 @@ Result<std::string> Policy::check_destination(const Authority& destination) cons
 }
 
 Result<> Policy::check_address(const Address& address, std::uint16_t port, bool own) const {
-  auto block = reserved_block(address);
-  if (!block && own) block = ReservedBlock{Range::only(address), "this machine's own"};
-  if (!block) return {};
-
   const auto has_address = [&](const Range& range) { return range.contains(address); };
+  auto block = reserved_block(address);
+  if (!block && (own || std::ranges::any_of(settings_.outer_addresses, has_address)))
+    block = ReservedBlock{Range::only(address), "this machine's own"};
+  if (!block) return {};
+  // Whoever opens 10.0.0.0/8 does not mean the loopback.
+  const bool in_disguise = !settings_.outer_addresses.empty() && address == Address::from_v4(outer_loopback);
+  if (in_disguise) block = ReservedBlock{Range::only(address), "the real host's loopback"};
+
+  const auto lets_in = [&](const Range& range) {
+    return has_address(range) && (!in_disguise || block->range.contains(range));
+  };
   // 0.0.0.0/0 means the internet, so a rule opens a reserved address only from inside its block.
   const auto opens = [&](const Rule& rule) {
     return rule.range && has_address(*rule.range) && block->range.contains(*rule.range) &&
            rule.matches_port(port);
   };
-  if (std::ranges::any_of(settings_.private_ranges, has_address)) return {};
+  if (std::ranges::any_of(settings_.private_ranges, lets_in)) return {};
   if (std::ranges::any_of(settings_.rules, opens)) return {};
   return deny(fmt::format("its address, {}, is {}", address.text(), block->kind),
               fmt::format("--allow-private {}/{}", address.text(), Range::only(address).prefix()));
+}
+
+Address Policy::way_to(const Address& address) const {
+  const bool leads_out = !settings_.outer_addresses.empty() && address == Address::from_v4(INADDR_LOOPBACK);
+  return leads_out ? Address::from_v4(outer_loopback) : address;
 }
 
 Result<Address> Policy::synthetic_address(const std::string& name) {

@@ -16,7 +16,11 @@ std::array<char, 256 * KiB> scratch;
 }  // namespace
 
 Relay::Relay(Stream& guest, Stream& server, HttpExchange* exchange, Record& record)
-    : exchange_(exchange), out_{guest, server, record.bytes_out}, in_{server, guest, record.bytes_in} {}
+    : exchange_(exchange), out_{guest, server, record.bytes_out}, in_{server, guest, record.bytes_in} {
+  // If the proxy is killed, half a stream must not pass for the whole.
+  guest.reset_on_close();
+  server.reset_on_close();
+}
 
 Result<> Relay::start_with(std::string_view opening, std::size_t sent) {
   // The exchange drops empty lines before a request, and writes the request line as it came.

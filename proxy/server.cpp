@@ -1,6 +1,7 @@
 #include "proxy/server.h"
 
 #include <netinet/in.h>
+#include <sys/eventfd.h>
 #include <unistd.h>
 
 #include <list>
@@ -50,6 +51,7 @@ class Server {
   Dialer dialer_;
   std::list<Record> open_;
   std::size_t name_streams_ = 0;
+  Fd spare_{::eventfd(0, EFD_CLOEXEC)};  // given up to refuse a connection that would otherwise hang
   const Address gateway_ = *Address::parse(gateway_address);
 };
 
@@ -122,15 +124,25 @@ Result<std::string> Server::admit(const Authority& destination) const {
 }
 
 bool Server::accept_connection(int socket) {
-  Fd accepted(::accept4(socket, nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
-  if (!accepted) return errno == ECONNABORTED;
+  const auto accept = [socket] { return ::accept4(socket, nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC); };
+  Fd accepted(accept());
+  const bool starved = !accepted && (errno == EMFILE || errno == ENFILE);
+  if (starved) {
+    spare_.reset();
+    accepted.reset(accept());
+  }
+  if (!accepted) {
+    const bool more = errno == ECONNABORTED;
+    if (!spare_) spare_.reset(::eventfd(0, EFD_CLOEXEC));
+    return more;
+  }
   // The guest's destination is routed to us, so it is this socket's own address.
   sockaddr_in local{};
   socklen_t size = sizeof local;
   if (::getsockname(accepted.get(), reinterpret_cast<sockaddr*>(&local), &size) != 0) return true;
   const Address address = Address::from_v4(ntohl(local.sin_addr.s_addr));
   const std::uint16_t port = ntohs(local.sin_port);
-  if (is_name_server(address, port) && open_.size() + name_streams_ < parts_.max_connections) {
+  if (!starved && is_name_server(address, port) && open_.size() + name_streams_ < parts_.max_connections) {
     ++name_streams_;
     spawn(answer_stream(std::move(accepted)));
     return true;
@@ -138,8 +150,9 @@ bool Server::accept_connection(int socket) {
 
   Record record{.destination = {parts_.policy.host_at(address), port}, .protocol = "tcp"};
   if (record.destination.host == address.text()) record.address = address.text();
-  if (auto rule = admit(record.destination)) {
+  if (auto rule = starved ? deny("the proxy has run out of file descriptors") : admit(record.destination)) {
     record.rule = std::move(*rule);
+    journal_.announce(record);
     spawn(carry(std::move(accepted), open_.insert(open_.end(), std::move(record))));
   } else {
     record.outcome = Failure(rule.error());

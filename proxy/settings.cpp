@@ -163,6 +163,9 @@ Result<Settings> Settings::parse(const EgressSpec& spec) {
   const std::string_view range =
       spec.synthetic_range.empty() ? default_synthetic_range : spec.synthetic_range;
   settings.synthetic_range = TRY(for_flag("--synthetic-range", range, parse_synthetic_range(range)));
+  for (const auto& value : spec.outer_addresses) {
+    settings.outer_addresses.push_back(TRY(for_flag(outer_addresses_variable, value, Range::parse(value))));
+  }
   settings.secrets = TRY(parse_secrets(spec.secrets, settings.rules));
   return settings;
 }

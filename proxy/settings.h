@@ -34,6 +34,7 @@ struct Settings {
   std::optional<UpstreamProxy> upstream_proxy;
   Range synthetic_range;
   std::vector<Secret> secrets;
+  std::vector<Range> outer_addresses;
 };
 
 // Checks the name and the hosts alone.

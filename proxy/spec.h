@@ -19,7 +19,12 @@ struct EgressSpec {
   std::string upstream_proxy;
   std::string synthetic_range;  // empty for the default
   std::vector<SecretSpec> secrets;
+  // Under `run --emulate`, the real host's addresses. It then counts as this machine.
+  std::vector<std::string> outer_addresses;
 };
+
+// Carries outer_addresses into the emulated host, separated by commas.
+inline constexpr const char* outer_addresses_variable = "MAYFLY_OUTER_ADDRESSES";
 
 // The same in every sandbox, so that a template's guest needs no new address. RFC 7335 sets these
 // addresses aside for links inside one machine, so no network that a guest may want has them.

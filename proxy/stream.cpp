@@ -14,6 +14,11 @@ Progress socket_progress(ssize_t result, short wait) {
   return {.failed = true};
 }
 
+void set_abortive(int socket, bool on) {
+  const linger no_time{.l_onoff = on ? 1 : 0, .l_linger = 0};
+  ::setsockopt(socket, SOL_SOCKET, SO_LINGER, &no_time, sizeof no_time);
+}
+
 }  // namespace
 
 // SSL_get_error() reads the thread's error queue, so each call on a session clears that first.
@@ -63,6 +68,7 @@ Progress Stream::close_write() {
     const int result = ::SSL_shutdown(tls_.get());
     if (result < 0 && tls_progress(result).wait == POLLOUT) return {.wait = POLLOUT};
   }
+  set_abortive(fd(), false);
   ::shutdown(fd(), SHUT_WR);
   return {};
 }
@@ -80,9 +86,6 @@ bool Stream::has_unsent() const {
   return is_open() && ::ioctl(fd(), TIOCOUTQ, &bytes) == 0 && bytes > 0 && ::poll(&state, 1, 0) == 0;
 }
 
-void Stream::reset_on_close() const {
-  const linger at_once{.l_onoff = 1, .l_linger = 0};
-  ::setsockopt(fd(), SOL_SOCKET, SO_LINGER, &at_once, sizeof at_once);
-}
+void Stream::reset_on_close() const { set_abortive(fd(), true); }
 
 }  // namespace mayfly::proxy

@@ -40,6 +40,7 @@ class Stream {
   bool has_unsent() const;
 
   // Makes closing send a reset, so that the peer does not take a failure for the end.
+  // close_write() undoes it.
   void reset_on_close() const;
 
  private:

@@ -130,7 +130,10 @@ Result<SSL_CTX*> Tls::client_context() {
   ::X509_STORE_set_flags(store, X509_V_FLAG_PARTIAL_CHAIN);
   for (const auto& root : extra_roots_) ::X509_STORE_add_cert(store, root.get());
   ::SSL_CTX_set_default_verify_dir(context.get());
+  errno = 0;
   if (!folder_has_roots()) ::SSL_CTX_set_default_verify_file(context.get());
+  // A context without its roots must not be kept.
+  if (errno == EMFILE || errno == ENFILE) return fail_errno("cannot read the trusted roots");
   client_ = std::move(context);
   return client_.get();
 }

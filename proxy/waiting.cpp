@@ -1,21 +1,21 @@
 #include "proxy/waiting.h"
 
+#include <sys/timerfd.h>
+
 #include <boost/asio/co_spawn.hpp>
 #include <boost/asio/io_context.hpp>
 #include <boost/asio/posix/stream_descriptor.hpp>
 #include <boost/asio/post.hpp>
-#include <boost/asio/redirect_error.hpp>
-#include <boost/asio/steady_timer.hpp>
 #include <boost/asio/thread_pool.hpp>
 #include <boost/asio/use_awaitable.hpp>
 #include <list>
+#include <map>
 
 namespace mayfly::proxy {
 namespace {
 
 namespace asio = boost::asio;
 using Descriptor = asio::posix::stream_descriptor;
-using Timer = std::shared_ptr<asio::steady_timer>;
 
 constexpr std::size_t blocking_threads = 8;
 
@@ -24,17 +24,68 @@ asio::io_context& loop() {
   return context;
 }
 
-// Cancelling the timer is what wakes its task.
-Task<> expiry(asio::steady_timer& timer) {
-  boost::system::error_code cancelled;
-  co_await timer.async_wait(asio::redirect_error(asio::use_awaitable, cancelled));
+// A task in one wait. Whatever wakes it first counts.
+struct Sleeper {
+  void wake() {
+    if (resume) std::exchange(resume, nullptr)();
+  }
+
+  std::function<void()> resume;
+};
+
+// Every deadline, on one timerfd that is off while there is none. Asio's own timers, once used, would
+// wake the process every five minutes for ever.
+class Alarm {
+ public:
+  Alarm() : timer_(loop(), ::timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK | TFD_CLOEXEC)) { listen(); }
+
+  Task<> sleep(Sleeper& sleeper, Deadline deadline) {
+    const auto place = sleepers_.emplace(deadline, &sleeper);
+    set();
+    const auto park = [&sleeper](auto handler) {
+      sleeper.resume = [parked = std::make_shared<decltype(handler)>(std::move(handler))] {
+        asio::post(loop(), std::move(*parked));
+      };
+    };
+    co_await asio::async_initiate<decltype(asio::use_awaitable), void()>(park, asio::use_awaitable);
+    sleepers_.erase(place);
+    set();
+  }
+
+ private:
+  void listen() {
+    timer_.async_read_some(asio::buffer(&rings_, sizeof rings_), [this](const auto&, std::size_t) {
+      set_for_ = Deadline::min();  // each that wakes sets it anew
+      const auto due = sleepers_.upper_bound(Clock::now());
+      for (auto next = sleepers_.begin(); next != due; ++next) next->second->wake();
+      listen();
+    });
+  }
+
+  void set() {
+    const Deadline first = sleepers_.empty() ? no_deadline : sleepers_.begin()->first;
+    if (std::exchange(set_for_, first) == first) return;
+    const auto ns = first == no_deadline ? 0 : std::chrono::nanoseconds(first.time_since_epoch()).count();
+    const itimerspec when{.it_value = {ns / std::nano::den, ns % std::nano::den}};
+    ::timerfd_settime(timer_.native_handle(), TFD_TIMER_ABSTIME, &when, nullptr);
+  }
+
+  Descriptor timer_;
+  std::multimap<Deadline, Sleeper*> sleepers_;
+  Deadline set_for_ = no_deadline;
+  std::uint64_t rings_ = 0;
+};
+
+Alarm& alarm() {
+  static Alarm only;
+  return only;
 }
 
 // Lends a descriptor to Asio for one wait.
 class Watch {
  public:
-  Watch(const pollfd& wait, const Timer& timer) : descriptor_(loop(), wait.fd) {
-    const auto wake = [timer](const boost::system::error_code&) { timer->cancel(); };
+  Watch(const pollfd& wait, const std::shared_ptr<Sleeper>& sleeper) : descriptor_(loop(), wait.fd) {
+    const auto wake = [sleeper](const boost::system::error_code&) { sleeper->wake(); };
     if ((wait.events & POLLIN) != 0) descriptor_.async_wait(Descriptor::wait_read, wake);
     if ((wait.events & POLLOUT) != 0) descriptor_.async_wait(Descriptor::wait_write, wake);
   }
@@ -61,12 +112,12 @@ void run_tasks(Task<> first) {
 }
 
 Task<bool> ready(std::span<const pollfd> waits, Deadline deadline) {
-  const auto timer = std::make_shared<asio::steady_timer>(loop(), deadline);
+  const auto sleeper = std::make_shared<Sleeper>();
   std::list<Watch> watches;
   for (const pollfd& wait : waits) {
-    if (wait.fd >= 0 && wait.events != 0) watches.emplace_back(wait, timer);
+    if (wait.fd >= 0 && wait.events != 0) watches.emplace_back(wait, sleeper);
   }
-  co_await expiry(*timer);
+  co_await alarm().sleep(*sleeper, deadline);
   co_return Clock::now() < deadline;
 }
 
@@ -81,7 +132,7 @@ Task<> sleep_for(Duration duration) { co_await ready(-1, 0, after(duration)); }
 
 struct Completion::State {
   bool complete = false;
-  std::list<asio::steady_timer*> waiters;
+  std::list<Sleeper> waiters;
 };
 
 Completion::Completion() : state_(std::make_shared<State>()) {}
@@ -92,7 +143,7 @@ void Completion::complete_after(std::function<void()> work) {
     work();
     asio::post(loop(), [state] {
       state->complete = true;
-      for (auto* waiter : state->waiters) waiter->cancel();
+      for (Sleeper& waiter : state->waiters) waiter.wake();
     });
   });
 }
@@ -100,9 +151,8 @@ void Completion::complete_after(std::function<void()> work) {
 Task<bool> Completion::wait(Deadline deadline) const {
   const auto state = state_;
   if (state->complete) co_return true;
-  asio::steady_timer timer(loop(), deadline);
-  const auto place = state->waiters.insert(state->waiters.end(), &timer);
-  co_await expiry(timer);
+  const auto place = state->waiters.emplace(state->waiters.end());
+  co_await alarm().sleep(*place, deadline);
   state->waiters.erase(place);
   co_return state->complete;
 }

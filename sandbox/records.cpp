@@ -24,7 +24,7 @@ std::vector<std::string> names_of(const std::vector<std::string>& variables) {
 }
 
 // The jailer fails rather than leave out a layer, so a running VM has all that it was asked for.
-std::vector<std::string> confinement(const Host& host) {
+std::vector<std::string> confinement(const Host& host, const Egress* egress) {
   std::vector<std::string> layers{environment_variable("MAYFLY_EMULATED") ? "emulated_kvm" : "kvm",
                                   "namespaces",
                                   "chroot",
@@ -35,6 +35,9 @@ std::vector<std::string> confinement(const Host& host) {
                                   "seccomp"};
   if (host.cgroup_parent) layers.emplace_back("cgroup");
   if (host.limits_cpu) layers.emplace_back("cgroup_cpu");
+  if (egress != nullptr) {
+    for (const auto& layer : egress->confinement()) layers.push_back("proxy_" + layer);
+  }
   return layers;
 }
 
@@ -70,7 +73,7 @@ void record_start(BoundaryLog& log, const StartFacts& facts) {
                        {"secrets", secrets},
                        {"secrets_plain", plain},
                        {"env", names_of(spec.env)},
-                       {"confinement", confinement(facts.host)},
+                       {"confinement", confinement(facts.host, facts.egress)},
                        {"started_from", facts.started_from}});
   for (const auto& name : plain)
     log.record("secret_use", {{"name", name}, {"host", "*"}, {"decision", "plain"}});

@@ -18,6 +18,7 @@ struct StartFacts {
   const rootfs::Image& image;
   const std::vector<std::string>& command;
   const std::string& started_from;
+  const Egress* egress = nullptr;
 };
 
 struct EndFacts {

@@ -57,20 +57,22 @@ Result<std::unique_ptr<Sandbox>> Sandbox::create(const Host& host, const rootfs:
   self.user_ = !spec.user.empty() ? spec.user : image.config.user;
   self.claim_channel_ = std::move(parts.vm.channel);
   self.env_ = base_environment(image.config);
+  self.egress_ = parts.egress ? std::move(parts.egress) : TRY(Egress::launch(spec.egress, host.install));
+  if (self.egress_) TRY(self.egress_->await_ready());
+  for (SecretSpec& secret : self.spec_.egress.secrets) secret.value.clear();
 
   self.log_ = TRY(
       BoundaryLog::open(spec.log.empty() ? TRY(default_log_path(host.home, self.id_)) : spec.log, self.id_));
-  record_start(*self.log_, {spec, host, image, parts.command, parts.vm.started_from});
+  record_start(*self.log_, {spec, host, image, parts.command, parts.vm.started_from, self.egress_.get()});
+  if (self.egress_) self.egress_->log_to(*self.log_);
   self.workspace_->log_inputs(*self.log_);
   TRY(self.log_->status());
   for (const auto& note : self.workspace_->notes()) self.notify_(note);
   return sandbox;
 }
 
-Result<agent::Network> Sandbox::attach_network(const Host& host) {
-  if (spec_.egress.allow_hosts.empty()) return agent::Network{};
-  egress_ = TRY(Egress::start(spec_.egress, host.install, *log_));
-  for (SecretSpec& secret : spec_.egress.secrets) secret.value.clear();
+Result<agent::Network> Sandbox::attach_network() {
+  if (!egress_) return agent::Network{};
   TRY(machine_->call({"PATCH",
                       "/network-interfaces/eth0",
                       R"({"iface_id":"eth0","host_dev_name":"fd:0"})",
@@ -93,7 +95,7 @@ Result<> Sandbox::claim(const Host& host) {
     TRY(fill_drive(*machine_, fmt::format("mount{}", claim.mounts.size()), disk.file.get()));
     claim.mounts.push_back({disk.guest_path, disk.writable, disk.single_file});
   }
-  claim.network = TRY(attach_network(host));
+  claim.network = TRY(attach_network());
 
   set_variable(env_, "HOSTNAME=" + id_);
   for (const auto& layer : {workspace_->environment(), spec_.env, spec_.plain_secrets}) {
@@ -218,7 +220,9 @@ Ending Sandbox::finish(const Result<Outcome>& outcome) {
 
   // The network goes first: a guest that is out of time gets the grace for write-back and nothing else.
   if (egress_) {
-    for (const auto& note : egress_->finish().notes) notify_(note);
+    const Egress::Summary summary = egress_->finish();
+    for (const auto& note : summary.notes) notify_(note);
+    if (facts.error.empty()) facts.error = summary.failure;
   }
   const auto& disks = workspace_->disks();
   if (claimed_ &&

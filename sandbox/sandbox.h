@@ -43,6 +43,7 @@ class Sandbox {
     std::unique_ptr<Workspace> workspace;  // prepared under the VM's id
     std::vector<std::string> command;      // for the log
     Notify notify;
+    std::unique_ptr<Egress> egress;  // launched early to save time, or else by create()
   };
 
   // Starts the log. From here on, finish() ends it.
@@ -78,7 +79,7 @@ class Sandbox {
   BoundaryLog& log() { return *log_; }
 
  private:
-  Result<agent::Network> attach_network(const Host& host);
+  Result<agent::Network> attach_network();
   Result<Fd> open_request(agent::Kind kind, std::string_view payload, Deadline deadline);
   void hit(const std::string& limit, std::string_view reported_by, const std::string& line);
   void guest_hit(agent::Limit limit);

@@ -1,5 +1,6 @@
 #include "sandbox/egress/egress.h"
 
+#include <ifaddrs.h>
 #include <poll.h>
 #include <sys/socket.h>
 #include <unistd.h>
@@ -11,6 +12,8 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "base/unix_socket.h"
+#include "proxy/address.h"
+#include "proxy/owned.h"
 #include "proxy/protocol.h"
 
 namespace mayfly {
@@ -21,6 +24,7 @@ using namespace std::chrono_literals;
 constexpr Duration start_timeout = 60s;
 constexpr Duration stop_timeout = 20s;
 constexpr std::size_t max_record = 64 * KiB;
+constexpr std::size_t max_open = 4096;
 
 // Only what steers the resolver and the trusted roots: the rest may hold other secrets.
 std::vector<std::string> proxy_environment() {
@@ -46,30 +50,53 @@ std::thread start_without_signals(Work work) {
 
 }  // namespace
 
-Result<std::unique_ptr<Egress>> Egress::start(const EgressSpec& spec, const Install& install,
-                                              BoundaryLog& log) {
-  auto egress = std::make_unique<Egress>(log);
-  TRY(egress->launch(spec, install));
-  egress->pump_ = start_without_signals([self = egress.get()] { self->pump(); });
-  return egress;
+Result<std::string> outer_addresses_entry() {
+  ifaddrs* first = nullptr;
+  TRY(check(::getifaddrs(&first), "cannot list this machine's addresses"));
+  const proxy::Owned<ifaddrs, freeifaddrs> owner(first);
+  std::string entry = fmt::format("{}=127.0.0.1", outer_addresses_variable);
+  for (const ifaddrs* next = first; next != nullptr; next = next->ifa_next) {
+    // The emulated host has no IPv6.
+    if (next->ifa_addr != nullptr && next->ifa_addr->sa_family == AF_INET)
+      entry += "," + proxy::Address::from_socket(next->ifa_addr).text();
+  }
+  return entry;
 }
 
-Result<> Egress::launch(const EgressSpec& spec, const Install& install) {
-  TRY(validate(spec));
+Result<std::unique_ptr<Egress>> Egress::launch(const EgressSpec& spec, const Install& install) {
+  if (spec.allow_hosts.empty()) return nullptr;
+  EgressSpec whole = spec;
+  if (const auto outer = environment_variable(outer_addresses_variable)) {
+    for (const auto address : split(*outer, ',')) whole.outer_addresses.emplace_back(address);
+  }
+  auto egress = std::make_unique<Egress>();
   {
     auto [ours, theirs] = TRY(make_socket_pair());
     Pipe errors = TRY(make_pipe());
     TRY(set_nonblocking(errors.write_end.get()));
-    proxy_ = TRY(Process::spawn({.argv = {install.program("mayfly-proxy")},
-                                 .fds = {theirs.get(), -1, errors.write_end.get()},
-                                 .env = proxy_environment(),
-                                 .new_session = true}));
-    socket_ = std::move(ours);
-    last_words_ = std::move(errors.read_end);
+    egress->proxy_ = TRY(Process::spawn({.argv = {install.program("mayfly-proxy")},
+                                         .fds = {theirs.get(), -1, errors.write_end.get()},
+                                         .env = proxy_environment(),
+                                         .new_session = true}));
+    egress->socket_ = std::move(ours);
+    egress->last_words_ = std::move(errors.read_end);
   }
-  const auto sent = send_all(socket_.get(), proxy::format_spec(spec), {}, after(start_timeout));
+  // If this fails, await_ready() finds out why.
+  (void)send_all(egress->socket_.get(), proxy::format_spec(whole), {}, after(start_timeout));
+  return egress;
+}
+
+void Egress::log_to(BoundaryLog& log) {
+  log_ = &log;
+  pump_ = start_without_signals([this] { pump(); });
+}
+
+Result<> Egress::await_ready() {
   const auto line = read_ready_line();
-  if (!sent || !line) return fail("the proxy did not start: {}", cause_of_death());
+  if (!line) {
+    const bool our_fault = line.error().code == 0;
+    return fail("the proxy did not start: {}", our_fault ? line.error().message : cause_of_death());
+  }
   proxy::Ready ready = TRY(proxy::parse_ready(*line));
   if (!tap_) return fail("the proxy sent no tap");
   guest_ = {.address = guest_address,
@@ -91,7 +118,8 @@ Result<std::string> Egress::read_ready_line() {
   while (!line.ends_with('\n')) {
     TRY(wait_for(socket_.get(), POLLIN, deadline));
     const std::size_t count = TRY(receive_with_fds(socket_.get(), buffer, fds));
-    if (count == 0 || line.size() > proxy::max_line) return fail("no answer");
+    if (count == 0) return Failure(Error{.code = EPIPE});
+    if (line.size() > proxy::max_line) return fail("its answer is over {}", format_size(proxy::max_line));
     line.append(buffer.data(), count);
   }
   if (!fds.empty()) tap_ = std::move(fds.front());
@@ -104,17 +132,31 @@ void Egress::take_record(std::string_view line) {
   if (!record || !record->is_object()) return;
   JsonObject fields(*record);
   const std::string event = fields.text("event").value_or("");
-  if (event == "finished") {
+  const std::uint64_t id = fields.integer("id").value_or(0);
+  open_.erase(id);
+  if (event == "open" && open_.size() < max_open) {
+    open_.emplace(id, line);
+  } else if (event == "finished") {
     finished_ = true;
     const std::uint64_t unrecorded = fields.integer("unrecorded_denials").value_or(0);
     if (unrecorded == 0) return;
     tally_.add_unrecorded(unrecorded);
-    log_.record("connect",
-                {{"host", "*"}, {"decision", "deny"}, {"rule", "default-deny"}, {"unrecorded", unrecorded}});
+    log_->record("connect",
+                 {{"host", "*"}, {"decision", "deny"}, {"rule", "default-deny"}, {"unrecorded", unrecorded}});
   } else if (event == "dns" || event == "connect" || event == "secret_use") {
-    for (const char* key : {"time", "sandbox", "event"}) record->erase(key);
-    log_.record(event, *record);
+    for (const char* key : {"time", "sandbox", "event", "id"}) record->erase(key);
+    log_->record(event, *record);
     tally_.add(event, *record);
+  }
+}
+
+// Their byte counts died with the proxy.
+void Egress::log_cut_connections() {
+  for (const auto& [id, line] : std::exchange(open_, {})) {
+    Json record = parse_json(line).value_or(Json::object());
+    record.update(
+        {{"event", "connect"}, {"bytes_out", nullptr}, {"bytes_in", nullptr}, {"error", "the proxy died"}});
+    take_record(dump_json(record));
   }
 }
 
@@ -122,7 +164,7 @@ void Egress::take_record(std::string_view line) {
 void Egress::pump() {
   std::string unread;
   std::array<char, 16 * KiB> buffer;
-  while (!finished_ && unread.size() <= max_record && log_.status()) {
+  while (!finished_ && unread.size() <= max_record && log_->status()) {
     const std::size_t count = read_some(socket_.get(), buffer).value_or(0);
     if (count == 0) break;
     unread.append(buffer.data(), count);
@@ -131,10 +173,12 @@ void Egress::pump() {
     unread.erase(0, whole);
   }
   ::shutdown(socket_.get(), SHUT_RDWR);
+  log_cut_connections();
 }
 
 std::string Egress::cause_of_death() {
-  if (const auto logged = log_.status(); !logged) return logged.error().message;
+  if (const auto logged = log_ != nullptr ? log_->status() : Result<>(); !logged)
+    return logged.error().message;
   const auto status = proxy_.wait(after(1s));
   if (!status) return "it stopped answering";
   std::string cause = *status > 128 ? fmt::format("it was killed by signal {} ({})", *status - 128,
@@ -151,9 +195,11 @@ Egress::Summary Egress::finish() {
   ::shutdown(socket_.get(), SHUT_WR);
   if (!wait_for(socket_.get(), POLLHUP, after(stop_timeout))) ::shutdown(socket_.get(), SHUT_RDWR);
   pump_.join();
-  summary_ = {.notes = tally_.notes(), .denials = tally_.denials(), .failed = !finished_};
-  if (!finished_)
-    summary_.notes.push_back("the sandbox lost its network when the proxy died: " + cause_of_death());
+  summary_.notes = tally_.notes();
+  if (!finished_) {
+    summary_.failure = "the sandbox lost its network when the proxy died: " + cause_of_death();
+    summary_.notes.push_back(summary_.failure);
+  }
   tap_.reset();
   return summary_;
 }

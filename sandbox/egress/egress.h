@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -25,6 +26,9 @@ Result<> validate(const EgressSpec& spec);
 // Whether one --allow-host value allows everything that another does. False if either is malformed.
 bool rule_covers(std::string_view ceiling, std::string_view asked);
 
+// The variable that tells a proxy on an emulated host which addresses are this machine's.
+Result<std::string> outer_addresses_entry();
+
 struct GuestNetwork {
   std::string address;
   int prefix = 0;
@@ -38,16 +42,21 @@ struct GuestNetwork {
 class Egress {
  public:
   struct Summary {
-    std::vector<std::string> notes;  // for stderr: denials with the flag that allows them; why the proxy died
-    std::uint64_t denials = 0;
-    bool failed = false;
+    std::vector<std::string> notes;  // for stderr: denials with the flag that allows them, and the failure
+    std::string failure;             // why the proxy died, if it did
   };
 
-  // A thread of its own writes the proxy's records to the log, which must outlive this.
-  static Result<std::unique_ptr<Egress>> start(const EgressSpec& spec, const Install& install,
-                                               BoundaryLog& log);
+  // Returns at once, so the proxy makes its keys and its namespace while the caller starts the VM.
+  // Null if no host is allowed.
+  static Result<std::unique_ptr<Egress>> launch(const EgressSpec& spec, const Install& install);
 
-  explicit Egress(BoundaryLog& log) : log_(log) {}
+  // The accessors below need this first.
+  Result<> await_ready();
+
+  // A thread of its own writes the proxy's records to the log, which must outlive this.
+  void log_to(BoundaryLog& log);
+
+  Egress() = default;
   Egress(const Egress&) = delete;
   Egress& operator=(const Egress&) = delete;
   ~Egress() { finish(); }
@@ -63,13 +72,13 @@ class Egress {
   Summary finish();
 
  private:
-  Result<> launch(const EgressSpec& spec, const Install& install);
   Result<std::string> read_ready_line();
   void pump();
   void take_record(std::string_view line);
+  void log_cut_connections();
   std::string cause_of_death();
 
-  BoundaryLog& log_;
+  BoundaryLog* log_ = nullptr;
   Process proxy_;
   Fd socket_;
   Fd last_words_;  // the proxy's stderr
@@ -80,6 +89,7 @@ class Egress {
 
   // These are the pump's until it is joined.
   EgressTally tally_;
+  std::map<std::uint64_t, std::string> open_;  // the lines that announced connections, by id
   bool finished_ = false;
 
   Summary summary_;

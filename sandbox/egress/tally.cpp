@@ -38,11 +38,9 @@ void EgressTally::add(std::string_view event, const Json& record) {
     if (!error) return;
     what = fmt::format("the connection to {} failed: {}", destination(fields), *error);
   } else if (event == "secret_use") {
-    ++denials_;
     what =
         fmt::format("{} got only the placeholder of {}: {}", host, fields.text("name").value_or(""), reason);
   } else {
-    ++denials_;
     what = fmt::format("denied {}: {}", event == "dns" ? host : destination(fields), reason);
   }
 
@@ -54,11 +52,6 @@ void EgressTally::add(std::string_view event, const Json& record) {
   } else {
     ++left_out_;
   }
-}
-
-void EgressTally::add_unrecorded(std::uint64_t denials) {
-  denials_ += denials;
-  left_out_ += denials;
 }
 
 std::vector<std::string> EgressTally::notes() const {

@@ -14,9 +14,7 @@ class EgressTally {
   static constexpr std::size_t max_notes = 20;
 
   void add(std::string_view event, const Json& record);
-  void add_unrecorded(std::uint64_t denials);
-
-  std::uint64_t denials() const { return denials_; }
+  void add_unrecorded(std::uint64_t denials) { left_out_ += denials; }
 
   // One line for each different denial or failure, in the order in which they first came.
   std::vector<std::string> notes() const;
@@ -30,7 +28,6 @@ class EgressTally {
 
   std::vector<Note> notes_;
   std::uint64_t left_out_ = 0;
-  std::uint64_t denials_ = 0;
 };
 
 }  // namespace mayfly

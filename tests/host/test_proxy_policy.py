@@ -7,9 +7,7 @@ import sys
 from pathlib import Path
 
 from support import wait_until
-from support.egress import Proxy, sandbox, world  # noqa: F401
-
-# ruff: noqa: F811
+from support.egress import Proxy, sandbox, world
 
 
 def test_allowed_hosts_work_and_are_logged_with_byte_counts(world, sandbox):
@@ -235,13 +233,10 @@ def test_an_upstream_proxy_carries_everything(world, sandbox):
 
 
 def test_the_proxy_is_confined_and_leaves_the_host_as_it_was(world, sandbox):
-    def host_state():
-        return world.host.must("sh", "-c", "ip -o link | cut -d: -f2; ip -4 route show table all; ss -Hlntuw")
-
-    before = host_state()
+    before = world.network_state()
     guest = sandbox("api.test")
     assert guest.curl("https://api.test/").stdout == "ok\n"
-    assert host_state() == before
+    assert world.network_state() == before
 
     process = Path(f"/proc/{guest.proxy.process.pid}")
     for task in (process / "task").iterdir():

@@ -9,9 +9,7 @@ import subprocess
 import urllib.parse
 
 import pytest
-from support.egress import TOKEN, basic, sandbox, world  # noqa: F401
-
-# ruff: noqa: F811
+from support.egress import TOKEN, basic, sandbox, world
 
 
 @pytest.fixture

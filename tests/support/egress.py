@@ -39,20 +39,27 @@ HOSTS = """\
 fd00:9::20 privatesix.test
 2001:db8::99 flaky.test
 203.0.113.20 flaky.test
+10.9.0.20 wiki.corp.example
 """
-CERTIFIED = "files git api other a.wild private six inside".split()
+# nginx stands in for these too, so that presets and examples run as they are written.
+REGISTRIES = "pypi.org files.pythonhosted.org registry.npmjs.org deb.debian.org github.com api.github.com"
+HOSTS += f"203.0.113.10 {REGISTRIES}\n"
+CERTIFIED = [f"{name}.test" for name in "files git api other a.wild private six inside".split()]
+CERTIFIED += ["wiki.corp.example", *REGISTRIES.split()]
 
 NGINX = """\
 daemon off; master_process off; user root; pid nginx.pid; error_log error.log;
 events {{ worker_connections 4096; }}
 http {{
+  types {{ text/html html; application/json json; }} default_type application/octet-stream;
   access_log off; sendfile on; client_max_body_size 0;
   client_body_temp_path .; fastcgi_temp_path .; proxy_temp_path .; scgi_temp_path .; uwsgi_temp_path .;
   server {{
     listen 203.0.113.10:80 backlog=4096; listen 203.0.113.10:443 ssl backlog=4096;
     ssl_certificate server.pem; ssl_certificate_key server.key;
     root www; index index.html index.json; autoindex on;
-    location /private/ {{ if ($http_authorization != "Bearer {token}") {{ return 401; }} }}
+    location /members/ {{ auth_basic members; auth_basic_user_file passwords; }}
+    location ~ ^/(private/|user$) {{ if ($http_authorization != "Bearer {token}") {{ return 401; }} }}
     location ~ ^/git(/.*) {{
       auth_basic git; auth_basic_user_file passwords;
       fastcgi_pass 127.0.0.1:9000;
@@ -108,6 +115,21 @@ def start_and_await(stack, argv, **options):
     return process
 
 
+def make_certificates(folder):
+    """ca.pem signs server.pem. stranger.pem has the same names, and signs itself."""
+
+    def make(name, *options):
+        argv = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2".split()
+        argv += ["-subj", f"/CN=test {name}", "-keyout", f"{name}.key", "-out", f"{name}.pem", *options]
+        subprocess.run(argv, cwd=folder, check=True, capture_output=True)
+
+    names = "subjectAltName=IP:203.0.113.20," + ",".join(f"DNS:{name}" for name in CERTIFIED)
+    signed = ["-CA", "ca.pem", "-CAkey", "ca.key"]
+    make("ca", "-addext", "keyUsage=keyCertSign")
+    make("server", "-addext", names, "-addext", "basicConstraints=CA:FALSE", *signed)
+    make("stranger", "-addext", names)
+
+
 class World:
     def __init__(self, stack, folder):
         self.folder = folder
@@ -119,7 +141,7 @@ class World:
         known_inside = HOSTS + "203.0.113.20 inside.test\n"
         self.internet = Namespace(stack, self.resolver("internet", known_inside, "203.0.113.20"), self.host)
         self.connect()
-        self.make_certificates()
+        make_certificates(folder)
         self.start_servers(stack)
 
     def write(self, name, text):
@@ -149,27 +171,6 @@ class World:
         configure(self.host, f"link add wire type veth peer name wire netns {self.internet.pid}", 1)
         configure(self.internet, "addr add 203.0.113.10/24 dev wire", 20)
 
-    def make_certificates(self):
-        def make(name, *options):
-            argv = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2".split()
-            argv += ["-subj", f"/CN=test {name}", "-keyout", f"{name}.key", "-out", f"{name}.pem", *options]
-            subprocess.run(argv, cwd=self.folder, check=True, capture_output=True)
-
-        names = "subjectAltName=IP:203.0.113.20," + ",".join(f"DNS:{name}.test" for name in CERTIFIED)
-        make("ca", "-addext", "keyUsage=keyCertSign")
-        make(
-            "server",
-            "-addext",
-            names,
-            "-addext",
-            "basicConstraints=CA:FALSE",
-            "-CA",
-            "ca.pem",
-            "-CAkey",
-            "ca.key",
-        )
-        make("stranger", "-addext", names)
-
     def start_servers(self, stack):
         self.write("passwords", f"agent:{{PLAIN}}{TOKEN}\n")
         nginx = self.write("nginx.conf", NGINX.format(folder=self.folder, token=TOKEN))
@@ -189,6 +190,10 @@ class World:
         """What has reached the recording servers since forget()."""
         records = map(json.loads, (self.folder / "seen").read_text().splitlines())
         return [record for record in records if record["kind"] == kind]
+
+    def network_state(self):
+        """The host's links, routes and listeners."""
+        return self.host.must("sh", "-c", "ip -o link | cut -d: -f2; ip -4 route show table all; ss -Hlntuw")
 
     def forget(self):
         self.write("seen", "")

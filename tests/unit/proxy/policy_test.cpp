@@ -79,6 +79,20 @@ TEST_CASE("a rule opens its addresses on its ports, and --allow-private opens no
   CHECK(!open.policy.check_destination({"127.0.0.1", 80}));
 }
 
+TEST_CASE("from an emulated host, the real one is this machine") {
+  const std::vector<std::string> outer{"127.0.0.1", "203.0.113.1"};
+  const Fixture wide(
+      {.allow_hosts = {"10.0.0.0/8"}, .allow_private = {"10.0.0.0/8"}, .outer_addresses = outer});
+  CHECK(wide.may_dial("10.0.3.2"));
+  CHECK(wide.may_dial("203.0.113.2"));
+  for (const char* address : {"10.0.2.2", "127.0.0.1", "203.0.113.1"}) CHECK(!wide.may_dial(address));
+  CHECK(Fixture({.allow_hosts = {"10.0.2.2"}, .outer_addresses = outer}).may_dial("10.0.2.2"));
+
+  const Address loopback = *Address::parse("127.0.0.1");
+  CHECK(wide.policy.way_to(loopback).text() == "10.0.2.2");
+  CHECK(Fixture({.allow_hosts = {"a"}}).policy.way_to(loopback) == loopback);
+}
+
 TEST_CASE("synthetic addresses are stable, avoid real ones, and run out safely") {
   Fixture small({.allow_hosts = {"*.test", "192.0.2.2/31"}, .synthetic_range = "192.0.2.0/28"});
   CHECK(must(small.policy.synthetic_address("a.test")).text() == "192.0.2.1");
@@ -86,6 +100,13 @@ TEST_CASE("synthetic addresses are stable, avoid real ones, and run out safely")
   for (int n = 0; n < 10; ++n) must(small.policy.synthetic_address(fmt::format("n{}.test", n)));
   CHECK(fails_with(small.policy.synthetic_address("last.test"), "is taken"));
   CHECK(small.policy.host_at(must(small.policy.synthetic_address("a.test"))) == "a.test");
+}
+
+TEST_CASE("a sandbox gets only so many names") {
+  Fixture many({.allow_hosts = {"*.test"}});
+  for (std::size_t n = 0; n < Policy::max_names; ++n)
+    must(many.policy.synthetic_address(fmt::format("n{}.test", n)));
+  CHECK(fails_with(many.policy.synthetic_address("last.test"), "has used 16384 names"));
 }
 
 TEST_CASE("lookups are answered from policy") {
@@ -100,6 +121,9 @@ TEST_CASE("lookups are answered from policy") {
     CHECK(code(empty) == 0);
     CHECK(empty.message.at(7) == 0);
   }
+  Fixture exact({.allow_hosts = {"a.test"}});
+  CHECK(answer_query(query_for("\5_http\4_tcp\1a\4test", '\x21'), exact.policy).value().record.outcome);
+  CHECK(!answer_query(query_for("\5_http\4_tcp\1a\4test"), exact.policy).value().record.outcome);
   CHECK(ask(query_for("\4test")).record.outcome.error().hint == "--allow-host test");
   for (const std::string& odd :
        {"\6a.test"s, "\3a\0b\4test"s, "\4$(x)\4test"s, "\1*\4test"s, "\003127\0011"s, ""s}) {

@@ -85,6 +85,16 @@ TEST_CASE("the other options are checked, and no error shows a password or a val
   CHECK(parse_secret("TOKEN=hunter2@host").error().message.find("hunter2") == std::string::npos);
 }
 
+TEST_CASE("counts and sizes have limits") {
+  EgressSpec ports;
+  for (int port = 1; port <= 257; ++port) ports.allow_hosts.push_back(fmt::format("a:{}", port));
+  CHECK(fails_with(validate(ports), "at most 256 different ports"));
+  CHECK(fails_with(validate({.allow_private = std::vector<std::string>(4097, "::1")}), "at most 4096"));
+  CHECK(fails_with(validate({.secrets = std::vector<SecretSpec>(65)}), "at most 64 secrets"));
+  CHECK(fails_with(validate({.secrets = {{"T", ports.allow_hosts, "v"}}}), "at most 256 hosts"));
+  CHECK(fails_with(validate({.secrets = {{"T", {"a"}, std::string(16385, 'v')}}}), "its value is over 16"));
+}
+
 TEST_CASE("a ceiling covers only what it would allow itself") {
   CHECK(rule_covers("*.example.com", "a.b.example.com:443"));
   CHECK(rule_covers("*.example.com", "*.b.example.com"));

@@ -1,0 +1,79 @@
+"""The proxy when it is killed, starved of descriptors, or left alone."""
+
+import contextlib
+import random
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+from support import wait_until
+from support.egress import TOKEN, Guest, Proxy, sandbox, world
+
+ENDLESS_ECHO = """
+import socket
+client = socket.create_connection(("api.test", 7001))
+try:
+    while client.send(b"\\0" * 100) and client.recv(999):
+        print(flush=True)
+except ConnectionError:
+    print("reset")
+"""
+
+
+def test_a_killed_proxy_resets_its_connections_and_has_announced_them(sandbox):
+    dice = random.Random(1)
+    for _ in range(10):
+        guest = sandbox("api.test:7001")
+        client = guest.start(sys.executable, "-Sc", ENDLESS_ECHO, stdout=subprocess.PIPE)
+        for _ in range(dice.randint(1, 200)):
+            assert client.stdout.readline() == b"\n"
+        guest.proxy.process.kill()
+        assert client.stdout.read().strip() == b"reset"
+        guest.proxy.reader.join()
+        assert guest.proxy.find("open", host="api.test", port=7001) and not guest.proxy.find("connect")
+
+
+def test_too_few_descriptors_stop_the_start_with_a_reason(world):
+    with contextlib.ExitStack() as stack:
+        proxy = Proxy(world, stack, ["api.test"], launcher=["prlimit", "--nofile=64"])
+        assert proxy.ready["error"] == "the proxy may open only 64 files; raise `ulimit -Hn`"
+
+
+def test_running_out_of_descriptors_fails_connections_at_once_and_passes(world):
+    """Descriptors that it inherits leave the proxy fewer than it counts on."""
+    hoard = "import os, sys\nwhile (fd := os.dup(2)) < 170: os.set_inheritable(fd, True)\nos.execv(sys.argv[1], sys.argv[1:])"
+    for spare in (0, 1):
+        launcher = ["prlimit", f"--nofile={200 + spare}", sys.executable, "-Sc", hoard]
+        with contextlib.ExitStack() as stack:
+            secrets = [("TOKEN", ["api.test:443"], TOKEN)]
+            rules = ["api.test", "api.test:7002"]
+            guest = Guest(world, stack, Proxy(world, stack, rules, secrets, [world.ca_file], launcher))
+            guest.python("""
+held, refused = [], 0
+while refused < 20:
+    try:
+        client = socket.create_connection(("api.test", 7002))
+        assert client.recv(99)
+        held.append(client)
+    except ConnectionResetError:
+        refused += 1
+""")
+            proxy = guest.proxy
+            wait_until(lambda p=proxy: len(p.find("connect", rule="api.test:7002")) == len(p.find("open")), "the ends")
+            assert guest.curl("-H", f"Authorization: {guest.env['TOKEN']}", "https://api.test/").stdout == "ok\n"
+            proxy.finish()
+        causes = [record.get("reason") or record.get("error") for record in proxy.find("connect")]
+        assert len([cause for cause in causes if re.search("file descriptors|open files", cause or "")]) == 20
+
+
+def test_an_idle_proxy_has_no_timer_running(world, sandbox):
+    guest = sandbox("api.test", secrets=[("TOKEN", ["api.test"], TOKEN)], ca_files=[world.ca_file])
+    assert guest.curl("https://api.test/", "http://api.test/").stdout == "ok\nok\n"
+    process = Path(f"/proc/{guest.proxy.process.pid}")
+
+    def timers():
+        return re.findall(r"it_value: (.*)", "".join(path.read_text() for path in (process / "fdinfo").iterdir()))
+
+    wait_until(lambda: len(guest.proxy.find("connect")) == 2, "the connections to end")
+    wait_until(lambda: set(timers()) == {"(0, 0)"}, "the timers to stop")
