@@ -8,6 +8,7 @@ and the server on the proxy's loopback.
 import contextlib
 import ctypes
 import fcntl
+import functools
 import json
 import os
 import resource
@@ -25,7 +26,7 @@ from pathlib import Path
 PREFIX = Path(os.environ.get("MAYFLY_PREFIX") or Path(__file__).resolve().parent.parent / ".local")
 HOST = "bench.test"
 PLAIN, TLS, SOCAT = 7000, 7443, 7001
-DOWNLOAD = 1 << 30
+DOWNLOAD = 256 << 20
 RAW_DOWNLOAD = b"\0download"
 HTTP_DOWNLOAD = b"GET /download HTTP/1.1\r\nHost: bench.test\r\n\r\n"
 HTTP_SHORT = b"GET / HTTP/1.1\r\nHost: bench.test\r\n\r\n"
@@ -54,6 +55,7 @@ def serve(listener: socket.socket, tls: ssl.SSLContext | None) -> None:
 @contextlib.contextmanager
 def server(port: int, tls: ssl.SSLContext | None = None) -> Iterator[None]:
     with socket.create_server(("127.0.0.1", port), backlog=4096) as listener:
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         if (pid := os.fork()) == 0:
             serve(listener, tls)
     try:
@@ -71,6 +73,7 @@ class Proxy:
             "ca_files_hex": [bytes(folder / "server.pem").hex()] * roots,
             "secrets": [{"name": "KEY", "hosts": [f"{HOST}:{TLS}"], "value_hex": "61" * 20}] * secret,
         }
+        self.socats: list[subprocess.Popen[bytes]] = []
         self.owner, theirs = socket.socketpair()
         self.owner.sendall(json.dumps(settings).encode() + b"\n")
         began = time.perf_counter()
@@ -93,6 +96,17 @@ class Proxy:
         self.process.wait()
         os.close(self.namespace)
 
+    def cpu_seconds(self) -> float:
+        tasks = Path(f"/proc/{self.process.pid}/task").iterdir()
+        return sum(int((task / "schedstat").read_text().split()[0]) for task in tasks) / 1e9
+
+    def relay_cpu_seconds(self) -> float:
+        """So far, of the proxy and of every socat."""
+        while self.socats:
+            self.socats.pop().wait()
+        children = resource.getrusage(resource.RUSAGE_CHILDREN)
+        return self.cpu_seconds() + children.ru_utime + children.ru_stime
+
     def peak_mib(self) -> float:
         return int(Path(f"/proc/{self.process.pid}/status").read_text().split("VmHWM:")[1].split()[0]) / 1024
 
@@ -109,7 +123,7 @@ class Proxy:
             client = self.connect(SOCAT)
             with listener.accept()[0] as accepted:
                 argv = ["socat", *options, "FD:0", f"TCP:127.0.0.1:{PLAIN}"]
-                subprocess.Popen(argv, stdin=accepted, stderr=subprocess.DEVNULL)
+                self.socats.append(subprocess.Popen(argv, stdin=accepted, stderr=subprocess.DEVNULL))
         return client
 
     def new_socket(self, kind: socket.SocketKind = socket.SOCK_STREAM) -> socket.socket:
@@ -160,25 +174,32 @@ def medians(rounds: int, trials: dict[str, Callable[[], float]]) -> dict[str, fl
 
 
 def show(what: str, figure: str, target: str = "", met: bool = True) -> None:
-    print(f"{what:<52}{figure:>12}  {target and ('meets ' if met else 'MISSES ') + target}".rstrip())
+    print(f"{what:<52}{figure:>15}  {target and ('meets ' if met else 'MISSES ') + target}".rstrip())
 
 
 def throughput(proxy: Proxy) -> None:
-    rates = medians(
-        5,
-        {
-            "socat": lambda: mib_per_second(proxy.connect_through_socat, RAW_DOWNLOAD),
-            "socat -b 262144": lambda: mib_per_second(
-                lambda: proxy.connect_through_socat("-b262144"), RAW_DOWNLOAD
-            ),
-            "proxy, relayed": lambda: mib_per_second(proxy.connect, RAW_DOWNLOAD),
-            "proxy, plain HTTP": lambda: mib_per_second(proxy.connect, HTTP_DOWNLOAD),
-        },
-    )
-    for name, rate in rates.items():
-        ratio = rate / rates["socat"]
-        target = f"0.9 of socat ({ratio:.2f})" if name.startswith("proxy") else ""
-        show(f"download: {name}", f"{rate:.0f} MiB/s", target, ratio >= 0.9)
+    """On a busy machine the relay's CPU time is the steadier figure, so both are shown."""
+    ways: dict[str, tuple[Connect, bytes]] = {
+        "socat": (proxy.connect_through_socat, RAW_DOWNLOAD),
+        "socat -b 262144": (lambda: proxy.connect_through_socat("-b262144"), RAW_DOWNLOAD),
+        "proxy, relayed": (proxy.connect, RAW_DOWNLOAD),
+        "proxy, plain HTTP": (proxy.connect, HTTP_DOWNLOAD),
+    }
+    costs: dict[str, list[float]] = {name: [] for name in ways}
+
+    def download(name: str) -> float:
+        before = proxy.relay_cpu_seconds()
+        rate = mib_per_second(*ways[name])
+        costs[name].append(proxy.relay_cpu_seconds() - before)
+        return rate
+
+    rates = medians(9, {name: functools.partial(download, name) for name in ways})
+    per_cpu = {name: (DOWNLOAD >> 20) / statistics.median(costs[name]) for name in ways}
+    for unit, figures in [("MiB/s", rates), ("MiB/CPU s", per_cpu)]:
+        for name, figure in figures.items():
+            ratio = figure / figures["socat"]
+            target = f"0.9 of socat ({ratio:.2f})" if name.startswith("proxy") else ""
+            show(f"download: {name}", f"{figure:.0f} {unit}", target, ratio >= 0.9)
 
 
 def latency(proxy: Proxy, tls: ssl.SSLContext) -> None:
@@ -186,6 +207,7 @@ def latency(proxy: Proxy, tls: ssl.SSLContext) -> None:
     with contextlib.suppress(ssl.SSLWantReadError):
         tls.wrap_bio(ssl.MemoryBIO(), outgoing, server_hostname=HOST).do_handshake()
     hello = outgoing.read()
+    before = proxy.cpu_seconds()
     times = medians(
         1000,
         {
@@ -199,6 +221,22 @@ def latency(proxy: Proxy, tls: ssl.SSLContext) -> None:
     direct = times.pop("direct")
     for name, taken in times.items():
         show(f"added to a connection: {name}", f"{taken - direct:.2f} ms", "1 ms", taken - direct < 1)
+    show("the proxy's CPU time for one of those", f"{(proxy.cpu_seconds() - before) / 2:.2f} ms")
+
+
+def latency_with_secret(proxy: Proxy, tls: ssl.SSLContext) -> None:
+    def over_tls(connect: Connect) -> Callable[[], float]:
+        def shake_hands() -> socket.socket:
+            client = connect()
+            client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            return tls.wrap_socket(client, server_hostname=HOST)
+
+        return lambda: round_trip_ms(shake_hands, HTTP_SHORT)
+
+    direct = over_tls(lambda: socket.create_connection(("127.0.0.1", TLS)))
+    times = medians(300, {"direct": direct, "proxy": over_tls(lambda: proxy.connect(TLS))})
+    added = times["proxy"] - times["direct"]
+    show("added to a connection: TLS with a secret", f"{added:.2f} ms", "1 ms", added < 1)
 
 
 def limit_buffers() -> None:
@@ -255,6 +293,8 @@ def measure(folder: Path) -> None:
         with contextlib.closing(Proxy(folder, secret=False)) as proxy:
             throughput(proxy)
             latency(proxy, client_tls)
+        with contextlib.closing(Proxy(folder, secret=True)) as proxy:
+            latency_with_secret(proxy, client_tls)
         limit_buffers()
         memory(folder, client_tls)
 
