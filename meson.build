@@ -45,4 +45,6 @@ subdir('sandbox')
 
 subdir('cli')
 
+subdir('pool')
+
 subdir('tests/unit')

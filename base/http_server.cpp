@@ -1,140 +1,21 @@
 #include "base/http_server.h"
 
-#include <http_parser.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <array>
 
-#include "base/text.h"
 #include "base/unix_socket.h"
 
 namespace mayfly {
 namespace {
-
-constexpr std::size_t max_head_size = 16 * 1024;
 
 ssize_t send_some(int socket, std::string_view bytes) {
   iovec piece{const_cast<char*>(bytes.data()), bytes.size()};
   const msghdr message{.msg_iov = &piece, .msg_iovlen = 1};
   return TEMP_FAILURE_RETRY(::sendmsg(socket, &message, MSG_NOSIGNAL | MSG_DONTWAIT));
 }
-
-// Builds requests from a stream, one at a time.
-class RequestParser {
- public:
-  explicit RequestParser(std::size_t max_body_size) : max_body_size_(max_body_size) {
-    http_parser_init(&parser_, HTTP_REQUEST);
-    parser_.data = this;
-  }
-  RequestParser(const RequestParser&) = delete;
-  RequestParser& operator=(const RequestParser&) = delete;
-
-  // Stops at the end of a request. Returns how much it used; an error's code is an HTTP status.
-  Result<std::size_t> feed(std::string_view bytes) {
-    const std::size_t used = http_parser_execute(&parser_, &settings(), bytes.data(), bytes.size());
-    const http_errno error = HTTP_PARSER_ERRNO(&parser_);
-    if (fault_) return Failure(*fault_);
-    if (error == HPE_OK || error == HPE_PAUSED) return used;
-    return Failure(
-        Error{.message = fmt::format("malformed HTTP: {}", http_errno_description(error)), .code = 400});
-  }
-
-  bool is_complete() const { return HTTP_PARSER_ERRNO(&parser_) == HPE_PAUSED; }
-  bool keeps_alive() const { return http_should_keep_alive(&parser_) != 0 && parser_.upgrade == 0; }
-  bool take_wish_to_continue() { return std::exchange(wishes_to_continue_, false); }
-
-  HttpRequest take_request() {
-    http_parser_pause(&parser_, 0);
-    head_size_ = 0;
-    return std::exchange(request, {});
-  }
-
-  HttpRequest request;
-
- private:
-  static RequestParser& of(http_parser* parser) { return *static_cast<RequestParser*>(parser->data); }
-
-  static const http_parser_settings& settings() {
-    using Text = const char*;
-    static const http_parser_settings callbacks{
-        .on_url =
-            [](http_parser* p, Text at, std::size_t n) {
-              return of(p).add(of(p).request.path, {at, n});
-            },
-        .on_header_field =
-            [](http_parser* p, Text at, std::size_t n) {
-              return of(p).add_name({at, n});
-            },
-        .on_header_value =
-            [](http_parser* p, Text at, std::size_t n) {
-              return of(p).add_value({at, n});
-            },
-        .on_headers_complete = [](http_parser* p) { return of(p).finish_head(); },
-        .on_body =
-            [](http_parser* p, Text at, std::size_t n) {
-              return of(p).add_body({at, n});
-            },
-        .on_message_complete =
-            [](http_parser* p) {
-              http_parser_pause(p, 1);
-              return 0;
-            },
-    };
-    return callbacks;
-  }
-
-  int refuse_size(std::string_view part, std::size_t limit) {
-    fault_ =
-        Error{.message = fmt::format("the request's {} is larger than {} bytes", part, limit), .code = 413};
-    return -1;
-  }
-
-  int add(std::string& text, std::string_view more) {
-    head_size_ += more.size();
-    if (head_size_ > max_head_size) return refuse_size("head", max_head_size);
-    text += more;
-    return 0;
-  }
-
-  int add_name(std::string_view more) {
-    if (!std::exchange(is_in_name_, true)) request.headers.emplace_back();
-    return add(request.headers.back().first, to_lower(more));
-  }
-
-  int add_value(std::string_view more) {
-    is_in_name_ = false;
-    return add(request.headers.back().second, more);
-  }
-
-  int finish_head() {
-    is_in_name_ = false;
-    request.method = http_method_str(static_cast<http_method>(parser_.method));
-    if (const auto mark = request.path.find('?'); mark != std::string::npos) {
-      request.query = request.path.substr(mark + 1);
-      request.path.resize(mark);
-    }
-    wishes_to_continue_ = std::ranges::any_of(request.headers, [](const auto& header) {
-      return header.first == "expect" && to_lower(header.second) == "100-continue";
-    });
-    const bool too_large = (parser_.flags & F_CONTENTLENGTH) != 0 && parser_.content_length > max_body_size_;
-    return too_large ? refuse_size("body", max_body_size_) : 0;
-  }
-
-  int add_body(std::string_view more) {
-    if (more.size() > max_body_size_ - request.body.size()) return refuse_size("body", max_body_size_);
-    request.body += more;
-    return 0;
-  }
-
-  http_parser parser_{};
-  std::size_t max_body_size_;
-  std::size_t head_size_ = 0;
-  bool is_in_name_ = false;
-  bool wishes_to_continue_ = false;
-  std::optional<Error> fault_;
-};
 
 }  // namespace
 
@@ -274,17 +155,6 @@ class HttpConnection : public std::enable_shared_from_this<HttpConnection> {
   bool wants_head_only_ = false;
   bool is_advancing_ = false;
 };
-
-std::string format_response(const HttpResponse& response, bool keep_alive) {
-  std::string text = fmt::format("HTTP/1.1 {} {}\r\nConnection: {}\r\n", response.status,
-                                 http_status_str(static_cast<http_status>(response.status)),
-                                 keep_alive ? "keep-alive" : "close");
-  if (response.status != 204) {
-    text += fmt::format("Content-Type: {}\r\nContent-Length: {}\r\n", response.content_type,
-                        response.body.size());
-  }
-  return text.append("\r\n").append(response.body);
-}
 
 void HttpReply::send(const HttpResponse& response) const {
   if (const auto connection = connection_.lock()) connection->reply(response);

@@ -8,26 +8,9 @@
 #include <vector>
 
 #include "base/event_loop.h"
+#include "base/http_message.h"
 
 namespace mayfly {
-
-struct HttpRequest {
-  std::string method;
-  std::string path;                                          // as sent, with no escape decoded
-  std::string query;                                         // after the question mark
-  std::vector<std::pair<std::string, std::string>> headers;  // names are in lower case
-  std::string body;
-  std::vector<Fd> fds;  // passed with SCM_RIGHTS
-};
-
-struct HttpResponse {
-  int status = 204;
-  std::string body;
-  std::string content_type = "application/json";
-};
-
-// Status line, headers and body.
-std::string format_response(const HttpResponse& response, bool keep_alive);
 
 class HttpConnection;
 

@@ -15,6 +15,7 @@ base = declare_dependency(
     'fd.cpp',
     'files.cpp',
     'fmt_instances.cpp',
+    'http_message.cpp',
     'http_server.cpp',
     'http_client.cpp',
     'json.cpp',
@@ -35,4 +36,7 @@ base = declare_dependency(
 libcrypto = dependency('libcrypto', static: link_statically)
 sha256 = declare_dependency(
   link_with: static_library('sha256', 'sha256.cpp', dependencies: [base, libcrypto]),
+  dependencies: [base, libcrypto])
+base64 = declare_dependency(
+  link_with: static_library('base64', 'base64.cpp', dependencies: [base, libcrypto]),
   dependencies: [base, libcrypto])

@@ -11,5 +11,14 @@ Result<int> emulate_command(const Words& words);
 Result<int> log_command(const Words& words);
 Result<int> stats_command(const Words& words);
 Result<int> gc_command(const Words& words);
+Result<int> mcp_command(const Words& words);
+
+// These need a pool.
+Result<int> create_command(const Words& words);
+Result<int> exec_command(const Words& words);
+Result<int> cp_command(const Words& words);
+Result<int> sync_command(const Words& words);
+Result<int> ls_command(const Words& words);
+Result<int> rm_command(const Words& words);
 
 }  // namespace mayfly::cli

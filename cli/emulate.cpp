@@ -55,7 +55,8 @@ Result<int> run_emulated(const RunPlan& original) {
   const Spec& spec = original.spec;
   const Home home = TRY(Home::open());
   const Install install = TRY(Install::find());
-  TRY(full_command(spec, TRY(rootfs::open_image(home, install, spec.image)).config, original.command));
+  const rootfs::Image image = TRY(rootfs::open_image(home, install, spec.image));
+  if (!original.is_server) TRY(full_command(spec, image.config, original.command));
   const WorkspaceNeeds needs = TRY(workspace_needs(spec.workspace, home));
 
   emulator::Job job{
@@ -63,7 +64,7 @@ Result<int> run_emulated(const RunPlan& original) {
       .directory = TRY(real_path(".")),
       .shares = {{home.data, true}, {home.cache, true}},
       .network = !spec.egress.allow_hosts.empty(),
-      .stdin_open = original.options.interactive,
+      .stdin_open = original.options.interactive || original.is_server,
       .terminal = original.options.terminal && ::isatty(STDOUT_FILENO) != 0,
       // The scratch disk lives in the emulated host's memory, which is claimed only as it is used.
       .memory = GiB + spec.limits.memory + spec.limits.disk};

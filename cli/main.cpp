@@ -1,16 +1,14 @@
 // mayfly: finds the command and reports its failure.
 
-#include <fcntl.h>
 #include <unistd.h>
 
 #include <array>
-#include <csignal>
 
 #include "base/text.h"
 #include "base/version.h"
 #include "cli/commands.h"
-#include "cli/delegation.h"
 #include "cli/doctor.h"
+#include "cli/program.h"
 #include "sandbox/execution.h"
 
 namespace mayfly::cli {
@@ -33,6 +31,13 @@ struct Subcommand {
 
 constexpr std::array subcommands{
     Subcommand{"run", run_command, "Run one command in a new microVM"},
+    Subcommand{"create", create_command, "Start a sandbox in a pool, to keep for several commands"},
+    Subcommand{"exec", exec_command, "Run a command in such a sandbox"},
+    Subcommand{"cp", cp_command, "Copy a file into it or out of it"},
+    Subcommand{"sync", sync_command, "Write its changes back now"},
+    Subcommand{"ls", ls_command, "List a pool's sandboxes"},
+    Subcommand{"rm", rm_command, "Write sandboxes' changes back and destroy them"},
+    Subcommand{"mcp", mcp_command, "Give an agent a sandbox through the Model Context Protocol"},
     Subcommand{"image", image_command, "Import, pull, build, list and remove images"},
     Subcommand{"log", log_command, "Show what crossed a sandbox's boundary"},
     Subcommand{"stats", stats_command, "Sum up past runs"},
@@ -67,24 +72,7 @@ Result<int> dispatch(const Words& words) {
   return fail("unknown command '{}'; the nearest known one is '{}'", name, nearest(name, names));
 }
 
-// Or the first file that we open would take a standard stream's place.
-void fill_closed_streams() {
-  for (Fd null(::open("/dev/null", O_RDWR)); null && null.get() <= STDERR_FILENO;) {
-    null.release();
-    null.reset(::open("/dev/null", O_RDWR));
-  }
-}
-
 }  // namespace
 }  // namespace mayfly::cli
 
-int main(int argc, char** argv) {
-  using namespace mayfly;
-  cli::fill_closed_streams();
-  std::signal(SIGPIPE, SIG_IGN);
-  std::signal(SIGXFSZ, SIG_IGN);
-  std::signal(SIGCHLD, SIG_DFL);
-  const auto status = cli::original_words({argv + 1, argv + argc}).and_then(cli::dispatch);
-  if (!status) report("mayfly", status.error());
-  return status.value_or(failure_status);
-}
+int main(int argc, char** argv) { return mayfly::cli::run_program("mayfly", {argv + 1, argv + argc}, mayfly::cli::dispatch); }

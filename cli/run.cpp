@@ -5,26 +5,12 @@
 #include "base/terminal.h"
 #include "cli/commands.h"
 #include "cli/delegation.h"
+#include "cli/remote/run.h"
 #include "cli/streams.h"
 #include "sandbox/task_request.h"
 
 namespace mayfly::cli {
 namespace {
-
-// Someone who signals this often would rather lose the changes than wait for them.
-constexpr int signals_to_abandon = 3;
-
-void print_timings(const Timings& timings) {
-  const auto print = [](std::string_view name, Clock::duration took) {
-    tell_user(fmt::format("{:18}{:9.1f} ms", name, std::chrono::duration<double, std::milli>(took).count()));
-  };
-  Clock::duration total{};
-  for (const auto& [name, took] : timings.phases) {
-    print(name, took);
-    total += took;
-  }
-  print("total", total);
-}
 
 Result<Outcome> run_task(Sandbox& sandbox, const RunOptions& options,
                          const std::shared_ptr<Execution>& execution) {
@@ -115,9 +101,12 @@ Result<int> run_command(const Words& words) {
       "  mayfly run -v report.pdf:/in.pdf -- pdftotext /in.pdf -\n");
   RunOptions options;
   options.declare(arguments);
+  PoolClient pool;
+  pool.declare(arguments);
   Words command = TRY(arguments.parse_command(words));
   RunPlan plan =
       TRY(RunPlan::make({"run"}, options, TRY(options.settings.assignments()), std::move(command)));
+  if (TRY(pool.is_chosen(options.emulate))) return run_in_pool(pool, plan);
   return options.emulate ? run_emulated(plan) : run_here(std::move(plan));
 }
 

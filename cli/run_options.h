@@ -48,6 +48,7 @@ struct RunPlan {
   std::vector<Assignment> assignments;
   Spec spec;
   Words command;
+  bool is_server = false;  // it has no command, and reads standard input itself
 };
 
 }  // namespace mayfly::cli

@@ -21,6 +21,18 @@ void tell_user(const std::string& line) {
   (void)write_all(STDERR_FILENO, fmt::format("mayfly: {}{}\n", printable(line), needs_return ? "\r" : ""));
 }
 
+void print_timings(const Timings& timings) {
+  const auto print = [](std::string_view name, Clock::duration took) {
+    tell_user(fmt::format("{:18}{:9.1f} ms", name, std::chrono::duration<double, std::milli>(took).count()));
+  };
+  Clock::duration total{};
+  for (const auto& [name, took] : timings.phases) {
+    print(name, took);
+    total += took;
+  }
+  print("total", total);
+}
+
 agent::WindowSize guest_window() {
   const winsize size = window_size();
   return {size.ws_row, size.ws_col};

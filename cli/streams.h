@@ -8,11 +8,17 @@
 
 #include "base/signals.h"
 #include "sandbox/execution.h"
+#include "sandbox/timings.h"
 
 namespace mayfly::cli {
 
+// Someone who signals this often would rather lose the changes than wait for them.
+inline constexpr int signals_to_abandon = 3;
+
 // Prints "mayfly: LINE" on stderr, escaped.
 void tell_user(const std::string& line);
+
+void print_timings(const Timings& timings);
 
 agent::WindowSize guest_window();
 

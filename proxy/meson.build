@@ -16,7 +16,7 @@ proxy_libraries = [
   proxy_settings,
   cpp.find_library('ldns', static: link_statically),
   dependency('libssl', static: link_statically),
-  libcrypto,
+  base64,
   seccomp,
   # Beast 1.81 asserts on a last chunk that arrives in pieces, which it parses correctly all the same.
   declare_dependency(compile_args: '-DBOOST_DISABLE_ASSERTS'),

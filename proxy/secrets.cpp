@@ -1,10 +1,9 @@
 #include "proxy/secrets.h"
 
-#include <openssl/evp.h>
-
 #include <algorithm>
 #include <cstring>
 
+#include "base/base64.h"
 #include "base/json.h"
 #include "base/random.h"
 #include "base/text.h"
@@ -16,25 +15,12 @@ constexpr auto npos = std::string_view::npos;
 constexpr std::string_view basic_scheme = "basic ";
 constexpr std::size_t max_uses = 16;
 
-std::optional<std::string> from_base64(std::string text) {
-  text.erase(text.find_last_not_of('=') + 1);
-  const std::size_t size = text.size() * 3 / 4;
-  text.append((4 - text.size() % 4) % 4, '=');
-  std::string bytes(text.size(), '\0');
-  const int decoded =
-      ::EVP_DecodeBlock(reinterpret_cast<unsigned char*>(bytes.data()),
-                        reinterpret_cast<const unsigned char*>(text.data()), static_cast<int>(text.size()));
-  if (decoded < 0) return std::nullopt;
-  bytes.resize(size);
-  return bytes;
-}
-
 std::optional<std::string> basic_credentials(const HttpField& field) {
   const std::string_view value = field.value;
   if (!field.is("authorization") || to_lower(value.substr(0, basic_scheme.size())) != basic_scheme) {
     return std::nullopt;
   }
-  return from_base64(std::string(trim(value.substr(basic_scheme.size()))));
+  return from_base64(value.substr(basic_scheme.size()));
 }
 
 // Returns whether it replaced any.
@@ -67,14 +53,6 @@ std::string percent_encoded(std::string_view value) {
 }  // namespace
 
 std::string make_placeholder() { return "mayfly-placeholder-" + random_hex(16); }
-
-std::string to_base64(std::string_view bytes) {
-  std::string text(bytes.size() / 3 * 4 + 5, '\0');
-  text.resize(::EVP_EncodeBlock(reinterpret_cast<unsigned char*>(text.data()),
-                                reinterpret_cast<const unsigned char*>(bytes.data()),
-                                static_cast<int>(bytes.size())));
-  return text;
-}
 
 bool mentions(const HttpHead& request, const Secret& secret) {
   return std::ranges::any_of(request.fields, [&](const HttpField& field) {

@@ -12,7 +12,6 @@
 namespace mayfly::proxy {
 
 std::string make_placeholder();
-std::string to_base64(std::string_view bytes);
 
 // Both look in the values of fields, and inside Basic credentials.
 bool mentions(const HttpHead& request, const Secret& secret);

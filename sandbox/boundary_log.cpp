@@ -38,6 +38,7 @@ std::string BoundaryLog::record(std::string_view event, const Json& fields) {
   const std::string object = dump_json(fields);
   std::string line = line_start(event) + (object == "{}" ? "" : ",") + object.substr(1) + "\n";
   append(line);
+  if (observer_) observer_(event, fields);
   return line;
 }
 

@@ -1,6 +1,7 @@
 // The boundary log: one JSON line for each thing that crosses between a sandbox and its host.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <mutex>
 #include <string>
@@ -24,6 +25,10 @@ class BoundaryLog {
   // Many records of one event, cheaply: each line of `lines` is a JSON object with at least one field.
   void record_lines(std::string_view event, std::string_view lines);
 
+  // Told of each later record(), on its caller's thread. Set it before other threads write.
+  using Observer = std::function<void(std::string_view event, const Json& fields)>;
+  void observe(Observer observer) { observer_ = std::move(observer); }
+
   // Fails once a record could not be written.
   Result<> status() const;
 
@@ -36,6 +41,7 @@ class BoundaryLog {
   std::string path_;
   std::string sandbox_;
   Fd file_;
+  Observer observer_;
   mutable std::mutex mutex_;
   Result<> status_;
 };

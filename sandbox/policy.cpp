@@ -44,6 +44,11 @@ std::vector<std::string> read_values(JsonObject& policy, const Setting& setting)
   return {};
 }
 
+void read_setting(JsonObject& object, const Setting& setting, const std::string& origin,
+                  std::vector<Assignment>& assignments) {
+  for (auto& value : read_values(object, setting)) assignments.push_back({&setting, std::move(value), origin});
+}
+
 Result<std::string> read_text_file(const std::string& path) {
   return decode_text_file(TRY(read_file(path, MiB)));
 }
@@ -55,11 +60,13 @@ std::vector<Assignment> read_policy(JsonObject& policy, const std::string& origi
     policy.refuse("version", fmt::format("{} is newer than this Mayfly reads", *version));
   }
   std::vector<Assignment> assignments;
-  for (const Setting& setting : settings()) {
-    for (auto& value : read_values(policy, setting)) {
-      assignments.push_back({&setting, std::move(value), origin + setting.key});
-    }
-  }
+  for (const Setting& setting : settings()) read_setting(policy, setting, origin + setting.key, assignments);
+  return assignments;
+}
+
+std::vector<Assignment> read_settings(JsonObject& object, std::initializer_list<const char*> keys) {
+  std::vector<Assignment> assignments;
+  for (const char* key : keys) read_setting(object, setting_for(key), object.name_of(key), assignments);
   return assignments;
 }
 

@@ -14,6 +14,9 @@ inline constexpr int policy_format_version = 1;
 // before it calls finish(). `origin` goes in front of each key in later errors.
 std::vector<Assignment> read_policy(JsonObject& policy, const std::string& origin);
 
+// The same for a few of the settings.
+std::vector<Assignment> read_settings(JsonObject& object, std::initializer_list<const char*> keys);
+
 Result<std::vector<Assignment>> read_policy_file(const std::string& path);
 
 // Lines of NAME=VALUE or NAME, as `docker run --env-file` takes them.

@@ -41,7 +41,9 @@ std::vector<std::string> confinement(const Host& host, const Egress* egress) {
   return layers;
 }
 
-Json describe(const Limits& limits) {
+}  // namespace
+
+Json describe_limits(const Limits& limits) {
   return {{"cpus", limits.cpus},
           {"memory", limits.memory},
           {"disk", limits.disk},
@@ -49,8 +51,6 @@ Json describe(const Limits& limits) {
           {"timeout_ms", limits.timeout.count()},
           {"max_output", or_null(limits.output)}};
 }
-
-}  // namespace
 
 void record_start(BoundaryLog& log, const StartFacts& facts) {
   const Spec& spec = facts.spec;
@@ -67,7 +67,7 @@ void record_start(BoundaryLog& log, const StartFacts& facts) {
                        {"command", facts.command},
                        {"image", facts.image.name},
                        {"image_id", facts.image.id},
-                       {"limits", describe(spec.limits)},
+                       {"limits", describe_limits(spec.limits)},
                        {"mounts", mounts},
                        {"allow_hosts", spec.egress.allow_hosts},
                        {"secrets", secrets},

@@ -31,6 +31,8 @@ struct EndFacts {
   Writeback writeback = Writeback::complete;
 };
 
+Json describe_limits(const Limits& limits);
+
 void record_start(BoundaryLog& log, const StartFacts& facts);
 void record_exec(BoundaryLog& log, const std::vector<std::string>& command, int exit_code);
 void record_limit(BoundaryLog& log, std::string_view limit, std::string_view reported_by);

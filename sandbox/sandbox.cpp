@@ -205,7 +205,7 @@ WritebackReport Sandbox::sync() {
 
 Result<Fd> Sandbox::open_root_stream() { return open_request(Kind::root, {}, after(claim_patience)); }
 
-Ending Sandbox::finish(const Result<Outcome>& outcome) {
+Ending Sandbox::finish(const Result<Outcome>& outcome, Teardown teardown) {
   EndFacts facts{.outcome = outcome.value_or(Outcome{Reason::error, failure_status})};
   if (!outcome) facts.error = outcome.error().message;
   const Limits& limits = spec_.limits;
@@ -232,7 +232,7 @@ Ending Sandbox::finish(const Result<Outcome>& outcome) {
   }
   struct stat scratch {};
   if (::fstat(scratch_.get(), &scratch) == 0) facts.disk_bytes = scratch.st_blocks * 512;
-  machine_->kill();
+  if (teardown == Teardown::now) machine_->kill();
   scratch_.reset();
 
   facts.writeback = worst_writeback_;

@@ -74,7 +74,9 @@ class Sandbox {
   Result<Fd> open_root_stream();
 
   // Stops the tasks, writes back, kills the VM and ends the log. Call it once.
-  Ending finish(const Result<Outcome>& outcome);
+  // Teardown::later leaves the kill to the destructor, so that it takes no CPU from an answer.
+  enum class Teardown { now, later };
+  Ending finish(const Result<Outcome>& outcome, Teardown teardown = Teardown::now);
 
   BoundaryLog& log() { return *log_; }
 

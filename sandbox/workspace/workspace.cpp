@@ -12,17 +12,6 @@ namespace {
 
 using namespace workspace;
 
-// These overrule git's config, on the host as in the guest.
-std::vector<std::string> git_identity_variables() {
-  std::vector<std::string> variables;
-  for (const char* name :
-       {"GIT_AUTHOR_NAME", "GIT_AUTHOR_EMAIL", "GIT_COMMITTER_NAME", "GIT_COMMITTER_EMAIL"}) {
-    if (const auto value = environment_variable(name))
-      variables.push_back(fmt::format("{}={}", name, *value));
-  }
-  return variables;
-}
-
 // Empty if the changes are not for review.
 Result<std::string> make_review_folder(const WorkspaceSpec& spec) {
   if (spec.changes_to.empty()) return "";
@@ -48,6 +37,16 @@ void append(std::vector<std::string>& lines, const std::vector<std::string>& mor
 }
 
 }  // namespace
+
+std::vector<std::string> git_identity_variables() {
+  std::vector<std::string> variables;
+  for (const char* name :
+       {"GIT_AUTHOR_NAME", "GIT_AUTHOR_EMAIL", "GIT_COMMITTER_NAME", "GIT_COMMITTER_EMAIL"}) {
+    if (const auto value = environment_variable(name))
+      variables.push_back(fmt::format("{}={}", name, *value));
+  }
+  return variables;
+}
 
 struct Workspace::State {
   WorkspaceSpec spec;

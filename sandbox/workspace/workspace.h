@@ -82,6 +82,9 @@ class Workspace {
   std::unique_ptr<State> state_;
 };
 
+// This process's GIT_AUTHOR_NAME and the like, which overrule git's config on the host as in the guest.
+std::vector<std::string> git_identity_variables();
+
 struct HostPath {
   std::string path;
   bool writable = false;

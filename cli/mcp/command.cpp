@@ -1,0 +1,78 @@
+// `mayfly mcp`: its options, and the pool of its own that it starts if it is given none.
+
+#include <unistd.h>
+
+#include "cli/commands.h"
+#include "cli/mcp/server.h"
+#include "cli/run.h"
+#include "cli/streams.h"
+
+namespace mayfly::cli {
+namespace {
+
+// Its socket has no name. It outlives a killed owner just long enough to write the changes back.
+class OwnPool {
+ public:
+  Result<PoolClient> start(const Spec& spec) {
+    TRY(check_kvm());
+    const Install install = TRY(Install::find());
+    const Home home = TRY(Home::open());
+    TRY(rootfs::open_image(home, install, spec.image));
+    HiddenSocket socket = TRY(HiddenSocket::create(home));
+    Pipe lifeline = TRY(make_pipe());
+    process_ = TRY(Process::spawn({
+        .argv = {install.program("mayfly-pool"), "--warm=0", "--socket=fd:3", "--lifeline-fd=4"},
+        .fds = {-1, -1, STDERR_FILENO, socket.listener.get(), lifeline.read_end.get()},
+        .new_session = true,
+    }));
+    handle_ = std::move(socket.handle);
+    lifeline_ = std::move(lifeline.write_end);
+    return PoolClient(fmt::format("/proc/self/fd/{}", handle_.get()));
+  }
+
+  ~OwnPool() {
+    lifeline_.reset();
+    (void)process_.wait();
+  }
+
+ private:
+  Process process_;
+  Fd handle_;
+  Fd lifeline_;
+};
+
+}  // namespace
+
+Result<int> mcp_command(const Words& words) {
+  Arguments arguments("mayfly mcp [OPTIONS]",
+                      "Serve the Model Context Protocol on standard input and output, with tools to run commands\n"
+                      "and move files in one sandbox. These options are its policy, which no tool can change.\n"
+                      "The sandbox ends with the connection, and its changes are written back.",
+                      "  mayfly mcp -v ~/project:/work:rw -w /work --allow-host @pypi --timeout 2h\n");
+  RunOptions options;
+  PoolClient pool;
+  options.settings.declare(arguments);
+  pool.declare(arguments);
+  arguments.flag("--emulate", options.emulate, "Run on an emulated KVM host: slow, and no hardware boundary");
+  TRY(arguments.parse(words, 0));
+  RunPlan plan = TRY(RunPlan::make({"mcp"}, options, TRY(options.settings.assignments()), {}));
+  plan.is_server = true;
+  const bool has_pool = TRY(pool.is_chosen(options.emulate));
+  if (options.emulate) return run_emulated(plan);
+
+  const Signals signals = TRY(Signals::hold({SIGINT, SIGTERM, SIGHUP}));
+  OwnPool own;
+  if (has_pool) {
+    TRY(TRY(pool.open("GET", "/v1/sandboxes")).receive([](std::string_view) { return Result<>(); }));
+  } else {
+    pool = TRY(own.start(plan.spec));
+  }
+  Workbench bench(pool, plan);
+  TRY(serve_mcp(bench, signals));
+  Words notes;
+  const bool complete = bench.close(notes);
+  for (const auto& note : notes) tell_user(note);
+  return complete ? 0 : failure_status;
+}
+
+}  // namespace mayfly::cli

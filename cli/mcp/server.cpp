@@ -1,0 +1,194 @@
+// Tool calls run in order on one thread, so a command sees the file that was written before it. The main
+// thread goes on reading meanwhile, for pings and cancellations.
+
+#include "cli/mcp/server.h"
+
+#include <poll.h>
+#include <unistd.h>
+
+#include <array>
+#include <deque>
+#include <nlohmann/json.hpp>
+
+#include "base/lines.h"
+#include "base/text.h"
+#include "base/version.h"
+#include "cli/log_reader.h"
+#include "cli/mcp/tools.h"
+#include "cli/streams.h"
+
+namespace mayfly::cli {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr std::size_t max_message = 16 * MiB;
+constexpr std::size_t max_waiting_calls = 64;
+
+// For the calls of a client that closes its input behind them and still reads.
+constexpr auto parting_grace = 5s;
+
+// Newest first.
+constexpr std::array protocol_versions{"2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05"};
+
+enum class Fault { parse = -32700, request = -32600, method = -32601, params = -32602, busy = -32000 };
+
+struct QueuedCall {
+  Json id;
+  std::string tool;
+  Json arguments;
+};
+
+Json object_in(const Json& parent, const char* key) {
+  const Json* value = JsonObject(parent).find(key);
+  return value != nullptr ? *value : Json::object();
+}
+
+class Server {
+ public:
+  Server(Workbench& bench, const Signals& signals, Fd cancel, Fd finished)
+      : bench_(bench), signals_(signals), cancel_(std::move(cancel)), finished_(std::move(finished)) {}
+
+  void run() {
+    const std::jthread worker([this] { work(); });
+    const bool input_ended = read_messages();
+    close_queue(false);
+    if (input_ended) wait_while_wanted(finished_.get(), after(parting_grace));
+    close_queue(true);
+  }
+
+ private:
+  // False if a signal came, the reader of our output left or the time ran out first.
+  bool wait_while_wanted(int fd, Deadline deadline) const {
+    std::array<pollfd, 3> fds{{{fd, POLLIN}, {signals_.fd(), POLLIN}, {STDOUT_FILENO, 0}}};
+    TEMP_FAILURE_RETRY(::poll(fds.data(), fds.size(), poll_timeout(deadline)));
+    return fds[0].revents != 0 && fds[1].revents == 0 && fds[2].revents == 0;
+  }
+
+  bool read_messages() {
+    LineSplitter lines(max_message);
+    const auto take = [this](std::string_view line) {
+      if (!trim(line).empty()) take_message(line);
+      return Result<>();
+    };
+    for (std::string chunk(64 * KiB, '\0'); wait_while_wanted(STDIN_FILENO, no_deadline);) {
+      const std::size_t count = read_some(STDIN_FILENO, chunk).value_or(0);
+      if (!lines.feed(count == 0 ? "\n" : std::string_view(chunk.data(), count), take))
+        refuse(nullptr, Fault::request, "a message is over " + format_size(max_message));
+      if (count == 0) return true;
+    }
+    return false;
+  }
+
+  void take_message(std::string_view line) {
+    const auto message = parse_json(line);
+    if (!message) return refuse(nullptr, Fault::parse, message.error().message);
+    if (message->contains("result") || message->contains("error")) return;
+    const Json id = message->contains("id") ? (*message)["id"] : Json();
+    const bool has_id = id.is_string() || id.is_number();
+    const auto method = JsonObject(*message).text("method");
+    if (!method || (!has_id && message->contains("id")))
+      return refuse(has_id ? id : Json(), Fault::request, "expected one JSON-RPC request or notification");
+    const Json params = object_in(*message, "params");
+    if (has_id) return take_request(id, *method, params);
+    if (*method == "notifications/cancelled") cancel(object_in(params, "requestId"));
+  }
+
+  void take_request(const Json& id, const std::string& method, const Json& params) {
+    if (method == "initialize") return reply(id, introduce(field_text(params, "protocolVersion")));
+    if (method == "ping") return reply(id, Json::object());
+    if (method == "tools/list") return reply(id, {{"tools", list_tools()}});
+    if (method != "tools/call") return refuse(id, Fault::method, "there is no method " + method);
+    const std::string tool = field_text(params, "name");
+    if (!is_tool(tool)) return refuse(id, Fault::params, fmt::format("there is no tool '{}'", tool));
+    if (!enqueue({id, tool, object_in(params, "arguments")}))
+      refuse(id, Fault::busy, fmt::format("{} calls are waiting already", max_waiting_calls));
+  }
+
+  Json introduce(const std::string& asked) const {
+    const bool is_known = std::ranges::find(protocol_versions, asked) != protocol_versions.end();
+    return {{"protocolVersion", is_known ? asked : protocol_versions[0]},
+            {"capabilities", {{"tools", Json::object()}}},
+            {"serverInfo", {{"name", "mayfly"}, {"version", MAYFLY_VERSION}}},
+            {"instructions", describe_policy(bench_.spec())}};
+  }
+
+  bool enqueue(QueuedCall call) {
+    const std::lock_guard lock(mutex_);
+    if (queue_.size() == max_waiting_calls) return false;
+    queue_.push_back(std::move(call));
+    changed_.notify_all();
+    return true;
+  }
+
+  void cancel(const Json& id) {
+    const std::lock_guard lock(mutex_);
+    std::erase_if(queue_, [&](const QueuedCall& call) { return call.id == id; });
+    if (current_ == id) signal_event(cancel_.get());
+  }
+
+  void close_queue(bool cancel_all) {
+    const std::lock_guard lock(mutex_);
+    closed_ = true;
+    changed_.notify_all();
+    if (!cancel_all) return;
+    queue_.clear();
+    signal_event(cancel_.get());
+  }
+
+  std::optional<QueuedCall> next_call() {
+    std::unique_lock lock(mutex_);
+    changed_.wait(lock, [&] { return closed_ || !queue_.empty(); });
+    if (queue_.empty()) return std::nullopt;
+    QueuedCall call = std::move(queue_.front());
+    queue_.pop_front();
+    current_ = call.id;
+    clear_event(cancel_.get());
+    return call;
+  }
+
+  void work() {
+    while (const auto call = next_call()) {
+      const Json result = call_tool(bench_, call->tool, call->arguments, {no_deadline, cancel_.get()});
+      // A cancelled request gets no answer.
+      if (!wait_for(cancel_.get(), POLLIN, Clock::now())) reply(call->id, result);
+    }
+    signal_event(finished_.get());
+  }
+
+  void reply(const Json& id, const Json& result) { send(id, "result", result); }
+
+  void refuse(const Json& id, Fault fault, const std::string& message) {
+    send(id, "error", {{"code", static_cast<int>(fault)}, {"message", message}});
+  }
+
+  // A client that has stopped reading does not keep a signal waiting.
+  void send(const Json& id, const char* kind, const Json& value) {
+    const std::string line = dump_json({{"jsonrpc", "2.0"}, {"id", id}, {kind, value}}) + "\n";
+    const std::lock_guard lock(output_mutex_);
+    (void)output_.write(Stream::output, line, {no_deadline, signals_.fd()});
+  }
+
+  Workbench& bench_;
+  const Signals& signals_;
+  const Fd cancel_;
+  const Fd finished_;
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  std::deque<QueuedCall> queue_;
+  Json current_;
+  bool closed_ = false;
+  std::mutex output_mutex_;
+  OutputWriter output_;
+};
+
+}  // namespace
+
+Result<> serve_mcp(Workbench& bench, const Signals& signals) {
+  Fd cancel = TRY(make_event());
+  Fd finished = TRY(make_event());
+  Server(bench, signals, std::move(cancel), std::move(finished)).run();
+  return {};
+}
+
+}  // namespace mayfly::cli

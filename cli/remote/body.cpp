@@ -1,0 +1,63 @@
+#include "cli/remote/body.h"
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "base/base64.h"
+#include "base/files.h"
+
+namespace mayfly::cli {
+namespace {
+
+// A path such as /dev/stdin would mean another file to the pool.
+Result<std::string> path_for_pool(const std::string& path) {
+  if (path.empty()) return path;
+  if (auto real = real_path(path)) return real;
+  return absolute_path(path);
+}
+
+Result<std::string> value_for_pool(std::string_view key, const std::string& value) {
+  if (key == "changes_to" || key == "ca_files" || key == "log") return path_for_pool(value);
+  if (key != "mounts") return value;
+  const MountSpec mount = TRY(parse_mount(value));
+  return fmt::format("{}:{}:{}", TRY(path_for_pool(mount.host)), mount.guest, mount.writable ? "rw" : "ro");
+}
+
+Words variables_for_pool(const Spec& spec) {
+  const auto can_commit = [](const MountSpec& mount) { return mount.writable && exists(mount.host + "/.git"); };
+  Words env = std::ranges::any_of(spec.workspace.mounts, can_commit) ? git_identity_variables() : Words();
+  for (const auto& entry : spec.env) set_variable(env, entry);
+  return env;
+}
+
+void encode_strings(Json& value) {
+  if (value.is_string()) value = to_base64(value.get_ref<const std::string&>());
+  if (value.is_structured()) std::for_each(value.begin(), value.end(), encode_strings);
+}
+
+}  // namespace
+
+Result<Json> sandbox_body(const RunPlan& plan) {
+  Json body = Json::object();
+  for (const auto& [setting, value, origin] : plan.assignments) {
+    Json& field = body[setting->key];
+    if (setting->arity == Setting::Arity::flag) {
+      field = value == "true";
+    } else {
+      (setting->arity == Setting::Arity::many ? field.emplace_back() : field) = TRY(value_for_pool(setting->key, value));
+    }
+  }
+  body["env"] = variables_for_pool(plan.spec);
+  for (const SecretSpec& secret : plan.spec.egress.secrets) body["secret_values"][secret.name] = secret.value;
+  for (const auto& entry : plan.spec.plain_secrets)
+    body["secret_values"][variable_name(entry)] = entry.substr(entry.find('=') + 1);
+  return Result<Json>(tl::in_place, std::move(body));
+}
+
+std::string encode_body(Json body) {
+  encode_strings(body);
+  body["encoding"] = "base64";
+  return dump_json(body);
+}
+
+}  // namespace mayfly::cli

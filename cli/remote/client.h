@@ -1,0 +1,69 @@
+// Requests to a pool, each on a connection of its own.
+#pragma once
+
+#include <functional>
+#include <optional>
+
+#include "base/json.h"
+#include "cli/arguments.h"
+#include "sandbox/execution.h"
+
+namespace mayfly::cli {
+
+inline constexpr Patience endless{no_deadline, -1};
+
+class Exchange {
+ public:
+  using Take = std::function<Result<>(std::string_view)>;
+
+  explicit Exchange(Fd socket) : socket_(std::move(socket)) {}
+
+  // The next piece of a body that was left open. An empty one ends it.
+  Result<> send(std::string_view piece) const;
+
+  // Passes on the answer's body as it comes. A refusal's code is its HTTP status; a cancelled wait's is
+  // ECANCELED.
+  Result<> receive(const Take& take, const Patience& patience = endless);
+
+  // The same for one JSON value, which is null if there is no body.
+  Result<Json> receive_json(const Patience& patience = endless);
+
+  // The whole body of a refusal.
+  const std::string& refusal() const { return refusal_; }
+
+ private:
+  Fd socket_;
+  std::string refusal_;
+};
+
+class PoolClient {
+ public:
+  PoolClient();
+  explicit PoolClient(std::string path) : path_(std::move(path)) {}
+
+  void declare(Arguments& arguments);
+
+  // For commands that also work without a pool.
+  Result<bool> is_chosen(bool emulate) const;
+
+  // With no body given, it is left open.
+  Result<Exchange> open(std::string_view method, const std::string& target,
+                        std::optional<std::string_view> body = "") const;
+
+  Result<Json> call(std::string_view method, const std::string& target, std::string_view body = "",
+                    const Patience& patience = endless) const;
+
+ private:
+  std::string path_;
+};
+
+std::string sandbox_target(std::string_view id, std::string_view rest = "");
+std::string file_target(std::string_view id, std::string_view path, std::optional<unsigned> mode = {});
+
+// The lines in an answer that are meant for the user.
+Words notes_in(const Json& answer);
+
+// The `error` and `hint` of an answer, if it has them.
+std::optional<Error> error_in(const Json& answer);
+
+}  // namespace mayfly::cli

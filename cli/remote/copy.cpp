@@ -1,0 +1,97 @@
+// `mayfly cp`: one file into or out of a pool's sandbox.
+
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/files.h"
+#include "base/random.h"
+#include "base/units.h"
+#include "cli/commands.h"
+#include "cli/remote/client.h"
+
+namespace mayfly::cli {
+namespace {
+
+struct GuestFile {
+  std::string sandbox;
+  std::string path;
+};
+
+// As for scp, a colon after a slash is part of a host path.
+std::optional<GuestFile> parse_guest_file(const std::string& word) {
+  const auto mark = word.find_first_of(":/");
+  if (mark == std::string::npos || word[mark] != ':') return std::nullopt;
+  return GuestFile{word.substr(0, mark), word.substr(mark + 1)};
+}
+
+Result<> copy_in(const PoolClient& pool, const std::string& source, GuestFile target) {
+  const Fd file = TRY(source == "-" ? duplicate(STDIN_FILENO) : open_file(source, O_RDONLY));
+  struct stat status {};
+  TRY(check(::fstat(file.get(), &status), "cannot inspect {}", source));
+  if (S_ISDIR(status.st_mode)) {
+    return with_hint(fail("{} is a folder, and cp copies one file", source),
+                     "mount it with -v, or pipe tar through `mayfly exec -i`");
+  }
+  if (source != "-" && (target.path.empty() || target.path.ends_with('/'))) target.path += file_name(source);
+  const unsigned mode = S_ISREG(status.st_mode) ? status.st_mode & 0777 : 0644;
+  Exchange exchange = TRY(pool.open("PUT", file_target(target.sandbox, target.path, mode), std::nullopt));
+  for (std::string chunk(64 * KiB, '\0');;) {
+    const auto count = read_some(file.get(), chunk);
+    if (!count) return in_context(source, count.error());
+    // If the pool has stopped reading, its answer says why.
+    if (!exchange.send({chunk.data(), *count}) || *count == 0) break;
+  }
+  return exchange.receive([](std::string_view) { return Result<>(); });
+}
+
+Result<> download(const PoolClient& pool, const GuestFile& source, const Fd& file, const std::string& name) {
+  return TRY(pool.open("GET", file_target(source.sandbox, source.path))).receive([&](std::string_view bytes) {
+    const auto written = write_all(file.get(), bytes);
+    return written ? written : in_context(name, written.error());
+  });
+}
+
+Result<> copy_out(const PoolClient& pool, const GuestFile& source, std::string target) {
+  if (target == "-") return download(pool, source, TRY(duplicate(STDOUT_FILENO)), "standard output");
+  if (target.ends_with('/') || exists(target + "/.")) target += "/" + file_name(source.path);
+  struct stat old {};
+  const bool replaces = ::stat(target.c_str(), &old) == 0;
+  if (replaces && (!S_ISREG(old.st_mode) || target.starts_with("/dev/std")))
+    return download(pool, source, TRY(open_file(target, O_WRONLY | O_APPEND)), target);
+
+  // A copy that fails leaves the old file as it was.
+  const std::string place = TRY(replaces ? real_path(target) : absolute_path(target));
+  const std::string draft = fmt::format("{}/.mayfly-cp-{}", TRY(real_path(parent_path(place))), random_hex(6));
+  const Fd file = TRY(open_file(draft, O_WRONLY | O_CREAT | O_EXCL, 0666));
+  const auto copied = [&]() -> Result<> {
+    if (replaces) TRY(check(::fchmod(file.get(), old.st_mode & 0777), "cannot keep the mode of {}", target));
+    TRY(download(pool, source, file, target));
+    TRY(check(::rename(draft.c_str(), place.c_str()), "cannot write {}", target));
+    return {};
+  };
+  auto done = copied();
+  if (!done) ::unlink(draft.c_str());
+  return done;
+}
+
+}  // namespace
+
+Result<int> cp_command(const Words& words) {
+  Arguments arguments("mayfly cp [OPTIONS] FILE ID:PATH | ID:PATH FILE",
+                      "Copy one file into or out of a sandbox that `mayfly create` made, and log its hash.\n"
+                      "A FILE of - is standard input or output. A PATH that ends in / is a folder to copy into.",
+                      "  mayfly cp input.csv \"$id:/data/\"\n"
+                      "  mayfly cp \"$id:/tmp/chart.png\" .\n");
+  PoolClient pool;
+  pool.declare(arguments);
+  const Words places = TRY(arguments.parse(words, 2));
+  if (places.size() != 2) return fail("name a source and a destination");
+  const auto source = parse_guest_file(places[0]);
+  const auto target = parse_guest_file(places[1]);
+  if (source.has_value() == target.has_value())
+    return with_hint(fail("exactly one side must be ID:PATH"), "put ./ before a host file whose name has a colon");
+  TRY(source ? copy_out(pool, *source, places[1]) : copy_in(pool, places[0], *target));
+  return 0;
+}
+
+}  // namespace mayfly::cli

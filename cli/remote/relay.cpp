@@ -1,0 +1,140 @@
+#include "cli/remote/relay.h"
+
+#include <unistd.h>
+
+#include <nlohmann/json.hpp>
+
+#include "base/base64.h"
+#include "base/lines.h"
+#include "base/terminal.h"
+#include "cli/log_reader.h"
+#include "cli/remote/body.h"
+#include "cli/streams.h"
+
+namespace mayfly::cli {
+namespace {
+
+using namespace std::chrono_literals;
+
+Json describe_window() {
+  const agent::WindowSize window = guest_window();
+  return {{"rows", window.rows}, {"columns", window.columns}};
+}
+
+class Relay {
+ public:
+  Relay(const PoolClient& pool, const RelayOptions& options, Fd cancelled, Fd given_up)
+      : pool_(pool), options_(options), cancelled_(std::move(cancelled)), given_up_(std::move(given_up)) {}
+
+  Result<int> run(Exchange& exchange, Json& last) {
+    LineSplitter lines(16 * MiB);
+    const auto take_line = [&](std::string_view line) -> Result<> {
+      last = TRY(parse_json(line));
+      return take_event(last);
+    };
+    const auto received = exchange.receive([&](std::string_view bytes) { return lines.feed(bytes, take_line); },
+                                           {no_deadline, given_up_.get()});
+    if (!exchange.refusal().empty()) last = parse_json(exchange.refusal()).value_or(Json());
+    for (const auto& note : notes_in(last)) tell_user(note);
+    TRY(received);
+    if (auto error = error_in(last)) return Failure(*error);
+    TRY(writer_.status());
+    const auto status = JsonObject(last).integer("exit_code", 0, 255);
+    if (!status) return fail("the pool's answer has no exit code");
+    // The task may have ended well, with its output still on the way here.
+    return *status == 0 && lost_status_ ? *lost_status_ : static_cast<int>(*status);
+  }
+
+ private:
+  Result<> take_event(const Json& event) {
+    const std::string kind = field_text(event, "event");
+    if (kind == "start") return start(event);
+    if (kind == "note") tell_user(field_text(event, "text"));
+    if (kind == "stdout" || kind == "stderr") {
+      write(kind == "stdout" ? Stream::output : Stream::errors,
+            event.contains("text") ? field_text(event, "text") : from_base64(field_text(event, "base64")).value_or(""));
+    }
+    return {};
+  }
+
+  // Until here a signal just ends this process, which the pool takes as a cancellation.
+  Result<> start(const Json& event) {
+    sandbox_ = field_text(event, "sandbox");
+    command_ = "/v1/commands/" + field_text(event, "command_id");
+    deadline_ = after(Duration(field_count(event, "timeout_ms")));
+    signals_.emplace(TRY(Signals::hold({SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGWINCH})));
+    listener_.emplace(*signals_, [this](int signal) { pass_on(signal); });
+    if (!options_.interactive) return {};
+    if (options_.terminal) raw_.emplace(STDIN_FILENO);
+    auto opened = pool_.open("POST", command_ + "/stdin", std::nullopt);
+    if (!opened) return Failure(opened.error());
+    const auto input = std::make_shared<Exchange>(std::move(*opened));
+    forward_input([input](std::string_view bytes) { return input->send(bytes); }, [input] { (void)input->send(""); });
+    return {};
+  }
+
+  void write(Stream stream, std::string_view bytes) {
+    if (lost_status_) return;
+    const Patience patience = signal_ != 0 ? Patience{after(2s), -1} : Patience{deadline_, cancelled_.get()};
+    const auto written = writer_.write(stream, bytes, patience);
+    if (written) return;
+    if (written.error().code == ETIMEDOUT) {
+      lost_status_ = signal_ != 0 ? 128 + signal_ : timeout_status;
+      return;
+    }
+    const int signal = written.error().code == EPIPE ? SIGPIPE : SIGKILL;
+    lost_status_ = 128 + signal;
+    cancel(signal);
+  }
+
+  // A refusal means that the command has ended, which its own stream will say.
+  void steer(std::string_view method, const std::string& target, std::string_view body = "") const {
+    (void)pool_.call(method, target, body, {after(2s), -1});
+  }
+
+  void cancel(int signal) const { steer("POST", command_ + "/cancel", fmt::format(R"({{"signal":{}}})", signal)); }
+
+  void pass_on(int signal) {
+    if (signal == SIGWINCH) {
+      if (options_.terminal) steer("POST", command_ + "/resize", dump_json(describe_window()));
+    } else if (++stop_signals_ == 1) {
+      signal_ = signal;
+      signal_event(cancelled_.get());
+      cancel(signal);
+    } else if (stop_signals_ == signals_to_abandon && options_.owns_sandbox) {
+      steer("DELETE", sandbox_target(sandbox_, "?abandon=true"));
+    } else if (stop_signals_ >= signals_to_abandon) {
+      signal_event(given_up_.get());
+    }
+  }
+
+  const PoolClient& pool_;
+  const RelayOptions& options_;
+  const Fd cancelled_;
+  const Fd given_up_;
+  OutputWriter writer_;
+  std::string sandbox_;
+  std::string command_;
+  Deadline deadline_;
+  std::optional<int> lost_status_;  // set once output is being dropped
+  std::atomic<int> signal_ = 0;
+  int stop_signals_ = 0;
+  std::optional<Signals> signals_;
+  std::optional<RawTerminal> raw_;
+  std::optional<SignalListener> listener_;
+};
+
+}  // namespace
+
+Result<int> relay_command(const PoolClient& pool, const std::string& target, Json body, const RelayOptions& options,
+                          Json& last) {
+  body["stream"] = true;
+  body["stdin_open"] = options.interactive;
+  if (options.terminal) body["terminal"] = describe_window();
+  Exchange exchange = TRY(pool.open("POST", target, encode_body(std::move(body))));
+  Fd cancelled = TRY(make_event());
+  Fd given_up = TRY(make_event());
+  return Relay(pool, options, std::move(cancelled), std::move(given_up)).run(exchange, last);
+}
+
+}  // namespace mayfly::cli

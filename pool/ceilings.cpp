@@ -1,0 +1,157 @@
+#include "pool/ceilings.h"
+
+#include <sys/stat.h>
+
+#include <algorithm>
+
+#include "base/files.h"
+#include "pool/refusal.h"
+#include "proxy/address.h"
+#include "rootfs/image_store.h"
+#include "sandbox/workspace/mounts.h"
+#include "sandbox/workspace/paths.h"
+
+namespace mayfly::pool {
+namespace {
+
+struct Excess {
+  const char* key;
+  std::string ceiling;  // as a person reads it
+  std::string exact;    // as the setting takes it
+};
+
+std::vector<Excess> excesses(const Limits& asked, const Limits& most) {
+  std::vector<Excess> found;
+  const auto compare = [&](const char* key, auto value, auto ceiling, auto show) {
+    if (value > ceiling) found.push_back({key, show(ceiling), fmt::format("{}", ceiling)});
+  };
+  const auto plain = [](auto number) { return fmt::format("{}", number); };
+  compare("cpus", asked.cpus, most.cpus, plain);
+  compare("memory", asked.memory, most.memory, format_size);
+  compare("disk", asked.disk, most.disk, format_size);
+  compare("pids", asked.pids, most.pids, plain);
+  compare("max_output", asked.output.value_or(UINT64_MAX), most.output.value_or(UINT64_MAX), format_size);
+  if (asked.timeout > most.timeout)
+    found.push_back({"timeout", format_duration(most.timeout), fmt::format("{}ms", most.timeout.count())});
+  return found;
+}
+
+Failure forbid(std::string_view field, std::string_view what) {
+  return refuse(403, fmt::format("{}: this pool does not allow {}", field, what),
+                "the ceilings are in the pool's configuration");
+}
+
+Result<> check_image(const Ceilings& ceilings, const std::string& image) {
+  if (!ceilings.images) return {};
+  const std::string name = TRY(blame("image", rootfs::canonical_name(image)));
+  if (std::ranges::count(*ceilings.images, name) == 0) return forbid("image", image);
+  return {};
+}
+
+bool range_covers(std::string_view ceiling, std::string_view asked) {
+  const auto outer = proxy::Range::parse(ceiling);
+  const auto inner = proxy::Range::parse(asked);
+  return outer && inner && outer->contains(*inner);
+}
+
+Result<> check_covered(const char* field, const std::vector<std::string>& asked,
+                       const std::vector<std::string>& ceilings,
+                       bool (*covers)(std::string_view, std::string_view)) {
+  for (const auto& value : asked) {
+    if (std::ranges::none_of(ceilings, [&](const auto& ceiling) { return covers(ceiling, value); }))
+      return forbid(field, value);
+  }
+  return {};
+}
+
+Result<> check_egress(const Ceilings& ceilings, const EgressSpec& egress) {
+  if (!ceilings.allow_hosts) return {};
+  TRY(check_covered("allow_hosts", egress.allow_hosts, *ceilings.allow_hosts, rule_covers));
+  TRY(check_covered("allow_private", egress.allow_private, ceilings.allow_private, range_covers));
+  // The URL may hold a password, so it is not repeated.
+  if (!egress.upstream_proxy.empty() && egress.upstream_proxy != ceilings.upstream_proxy)
+    return forbid("upstream_proxy", "that proxy");
+  return {};
+}
+
+// A path that has no symlink left in it, whether or not it exists.
+Result<std::string> resolve(const char* field, const std::string& path) {
+  if (!path.starts_with('/')) return refuse(400, fmt::format("{}: '{}' is not an absolute path", field, path));
+  // The first pass may bring a symlink to light, as in missing/../link.
+  std::string resolved = workspace::resolve_on_host("/", workspace::resolve_on_host("/", path));
+  for (std::string part = resolved; part != "/"; part = parent_path(part)) {
+    struct stat status {};
+    if (::lstat(part.c_str(), &status) == 0 && S_ISLNK(status.st_mode))
+      return refuse(400, fmt::format("{}: {} is a symlink that leads nowhere", field, part));
+  }
+  return resolved;
+}
+
+Result<> check_path(const Ceilings& ceilings, const char* field, const HostPath& asked) {
+  if (asked.writable && !ceilings.own_file.empty() && is_within(ceilings.own_file, asked.path)) {
+    return refuse(403, fmt::format("{}: {} would let the sandbox change the pool's configuration", field, asked.path),
+                  "keep that file outside the folders that tasks write to");
+  }
+  const auto covers = [&](const HostPath& folder) {
+    return is_within(asked.path, folder.path) && (folder.writable || !asked.writable);
+  };
+  if (!ceilings.folders || std::ranges::any_of(*ceilings.folders, covers)) return {};
+  return forbid(field, fmt::format("{} {}", asked.writable ? "writing to" : "reading", asked.path));
+}
+
+Result<> confine(const Ceilings& ceilings, const char* field, std::string& path, bool writable) {
+  path = TRY(resolve(field, path));
+  return check_path(ceilings, field, {path, writable});
+}
+
+// Opening anything else could block, or reach the pool's own descriptors.
+Result<> check_plain_file(const char* field, const std::string& path) {
+  struct stat status {};
+  if (::stat(path.c_str(), &status) != 0 || S_ISREG(status.st_mode) || path == "/dev/null") return {};
+  return refuse(400, fmt::format("{}: {} is not a regular file", field, path));
+}
+
+Result<> check_paths(const Ceilings& ceilings, Spec& spec, const Home& home) {
+  WorkspaceSpec& workspace = spec.workspace;
+  const bool writes_back = !workspace.discard && workspace.changes_to.empty();
+  for (MountSpec& mount : workspace.mounts) TRY(confine(ceilings, "mounts", mount.host, mount.writable && writes_back));
+  if (!workspace.changes_to.empty()) TRY(confine(ceilings, "changes_to", workspace.changes_to, true));
+  for (std::string& file : spec.egress.ca_files) {
+    TRY(confine(ceilings, "ca_files", file, false));
+    TRY(blame("ca_files", real_path(file)));
+    TRY(check_plain_file("ca_files", file));
+  }
+  if (!spec.log.empty()) {
+    TRY(confine(ceilings, "log", spec.log, true));
+    TRY(check_plain_file("log", spec.log));
+  }
+  // Planning creates missing :rw folders, so those are judged first. It may add repositories of its own.
+  if (!ceilings.folders) return {};
+  for (const MountSpec& mount : workspace.mounts) {
+    if (mount.writable && !exists(mount.host)) TRY(check_path(ceilings, "mounts", {mount.host, true}));
+  }
+  const auto planned = TRY(blame("mounts", workspace::plan_mounts(workspace, home)));
+  for (const auto& mount : planned) TRY(check_path(ceilings, "mounts", {mount.host, mount.writable && writes_back}));
+  return {};
+}
+
+}  // namespace
+
+std::vector<Assignment> Ceilings::lowered_defaults() const {
+  std::vector<Assignment> assignments;
+  for (const Excess& excess : excesses(Limits{}, limits))
+    assignments.push_back({&setting_for(excess.key), excess.exact, excess.key});
+  return assignments;
+}
+
+Result<> Ceilings::enforce(Spec& spec, const Home& home) const {
+  if (const auto over = excesses(spec.limits, limits); !over.empty())
+    return forbid(over[0].key, "more than " + over[0].ceiling);
+  if (prewarms && !spec.prewarm.empty() && std::ranges::count(*prewarms, spec.prewarm) == 0)
+    return forbid("prewarm", "a command that it was not configured with");
+  TRY(check_image(*this, spec.image));
+  TRY(check_egress(*this, spec.egress));
+  return check_paths(*this, spec, home);
+}
+
+}  // namespace mayfly::pool

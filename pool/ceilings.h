@@ -1,0 +1,33 @@
+// What no request may go past.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "sandbox/spec.h"
+
+namespace mayfly::pool {
+
+// A list that is missing is no ceiling; an empty one allows nothing.
+struct Ceilings {
+  // Settings to put before a request's own, for the defaults that lie above a ceiling.
+  std::vector<Assignment> lowered_defaults() const;
+
+  // Refuses with 403, or with 400 what `run` would refuse too. Resolves the spec's host paths, so that
+  // the path that is used is the one that was checked.
+  Result<> enforce(Spec& spec, const Home& home) const;
+
+  Limits limits{.cpus = 1e9, .memory = UINT64_MAX, .disk = UINT64_MAX, .pids = UINT64_MAX, .timeout = Duration::max()};
+  std::optional<std::vector<std::string>> images;
+  std::optional<std::vector<HostPath>> folders;  // resolved
+  // These three hold together, if there is a list of hosts.
+  std::optional<std::vector<std::string>> allow_hosts;
+  std::vector<std::string> allow_private;
+  std::string upstream_proxy;
+  // A prewarm command runs outside any sandbox's lifetime, so under ceilings only the configured ones do.
+  std::optional<std::vector<std::string>> prewarms;
+  std::string own_file;  // the configuration, resolved, which a sandbox must not be able to rewrite
+};
+
+}  // namespace mayfly::pool

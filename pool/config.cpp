@@ -1,0 +1,122 @@
+#include "pool/config.h"
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "base/files.h"
+#include "base/text.h"
+#include "pool/requests.h"
+#include "proxy/address.h"
+#include "proxy/rule.h"
+#include "rootfs/image_store.h"
+#include "sandbox/policy.h"
+
+namespace mayfly::pool {
+namespace {
+
+std::optional<std::vector<std::string>> read_list(JsonObject& object, const std::string& key) {
+  return object.find(key) == nullptr ? std::nullopt : std::optional(object.texts(key));
+}
+
+Result<HostPath> parse_folder(const std::string& text) {
+  const bool writable = text.ends_with(":rw");
+  if (!text.starts_with('/')) return fail("'{}' is not an absolute path", text);
+  return HostPath{TRY(real_path(text.substr(0, text.size() - (writable || text.ends_with(":ro") ? 3 : 0)))), writable};
+}
+
+// Parses each text of a list, so that a bad ceiling is found now and not by a request.
+template <typename T>
+std::vector<T> parse_each(JsonObject& object, const std::string& key, auto parse) {
+  std::vector<T> values;
+  for (const auto& text : object.texts(key)) {
+    const Result<T> value = parse(text);
+    if (value) {
+      values.push_back(*value);
+    } else {
+      object.refuse(key, value.error().message);
+    }
+  }
+  return values;
+}
+
+Result<Ceilings> read_ceilings(const Json& value) {
+  JsonObject object(value, "ceilings");
+  Ceilings ceilings;
+  const auto limits = read_settings(object, {"cpus", "memory", "disk", "pids", "timeout", "max_output"});
+  if (object.find("images") != nullptr)
+    ceilings.images = parse_each<std::string>(object, "images", rootfs::canonical_name);
+  if (object.find("folders") != nullptr) ceilings.folders = parse_each<HostPath>(object, "folders", parse_folder);
+  parse_each<std::vector<proxy::Rule>>(object, "allow_hosts", proxy::parse_allow_host);
+  parse_each<proxy::Range>(object, "allow_private", proxy::Range::parse);
+  ceilings.allow_hosts = read_list(object, "allow_hosts");
+  ceilings.allow_private = object.texts("allow_private");
+  ceilings.upstream_proxy = object.text("upstream_proxy").value_or("");
+  for (const char* key : {"allow_private", "upstream_proxy"}) {
+    if (object.find(key) != nullptr && !ceilings.allow_hosts)
+      object.refuse(key, "this bounds nothing without allow_hosts beside it");
+  }
+  TRY(object.finish());
+
+  Spec most{.limits = ceilings.limits};
+  for (const auto& [setting, text, origin] : limits) {
+    if (auto applied = setting->apply(most, text); !applied) return in_context(origin, applied.error());
+  }
+  ceilings.limits = most.limits;
+  return ceilings;
+}
+
+Result<WarmSpec> read_warm(const Json& value, std::size_t index, const Ceilings& ceilings, std::size_t count) {
+  JsonObject object(value, fmt::format("warm[{}]", index));
+  auto assignments = ceilings.lowered_defaults();
+  std::ranges::move(read_settings(object, {"image", "cpus", "memory", "prewarm"}), std::back_inserter(assignments));
+  count = object.integer("count", 0, max_warm).value_or(count);
+  TRY(object.finish());
+  const Spec spec = TRY(make_spec(assignments));
+  return WarmSpec{spec.image, Shape::of(spec), count};
+}
+
+}  // namespace
+
+Result<Config> Config::parse(std::string_view text, std::size_t warm_count) {
+  const Json value = TRY(parse_json(decode_text_file(text)));
+  JsonObject object(value);
+  Config config;
+  if (const auto version = object.integer("version", 1); version > config_format_version)
+    return fail("version: {} is newer than this Mayfly reads", *version);
+  Capacity& capacity = config.capacity;
+  capacity.sandboxes = object.integer("max_sandboxes", 1, 4096).value_or(capacity.sandboxes);
+  capacity.memory = read_size(object, "max_memory").value_or(capacity.memory);
+  capacity.queue_timeout = read_duration(object, "queue_timeout").value_or(capacity.queue_timeout);
+  config.drain_timeout = read_duration(object, "drain_timeout").value_or(config.drain_timeout);
+  const Json* ceilings = object.find("ceilings");
+  const Json default_shape = Json::object();
+  const auto warm = object.find("warm") != nullptr ? object.array("warm") : std::vector{&default_shape};
+  TRY(object.finish());
+
+  if (ceilings != nullptr) config.ceilings = TRY(read_ceilings(*ceilings));
+  for (const Json* entry : warm)
+    config.warm.push_back(TRY(read_warm(*entry, config.warm.size(), config.ceilings, warm_count)));
+  if (ceilings != nullptr) {
+    auto& prewarms = config.ceilings.prewarms.emplace();
+    for (const WarmSpec& spec : config.warm) prewarms.push_back(spec.shape.prewarm);
+  }
+  return config;
+}
+
+Result<> Config::fit_descriptors(std::uint64_t limit) {
+  constexpr std::uint64_t per_warm_vm = 8;
+  constexpr std::uint64_t per_sandbox = 48;  // with eight mounts, a proxy and a write-back under way
+  constexpr std::uint64_t per_client = 4;
+  constexpr std::uint64_t share = per_sandbox + 4 * per_client;
+  std::uint64_t fixed = 32;
+  for (const WarmSpec& spec : warm) fixed += spec.count * per_warm_vm;
+  if (limit < fixed + share) {
+    return with_hint(fail("the limit of {} open files is too low: this pool needs {}", limit, fixed + share),
+                     "raise `ulimit -Hn`, or keep fewer VMs warm");
+  }
+  capacity.sandboxes = std::min(capacity.sandboxes, (limit - fixed) / share);
+  capacity.clients = std::min(capacity.clients, (limit - fixed - capacity.sandboxes * per_sandbox) / per_client);
+  return {};
+}
+
+}  // namespace mayfly::pool

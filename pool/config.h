@@ -1,0 +1,38 @@
+// The pool's configuration file.
+#pragma once
+
+#include "pool/ceilings.h"
+#include "sandbox/templates.h"
+
+namespace mayfly::pool {
+
+inline constexpr int config_format_version = 1;
+inline constexpr std::size_t max_warm = 1024;
+
+struct WarmSpec {
+  std::string image;
+  Shape shape;
+  std::size_t count = 0;
+};
+
+struct Capacity {
+  std::size_t sandboxes = 64;
+  std::uint64_t memory = UINT64_MAX;  // the sum of the guests' sizes
+  std::size_t clients = 4096;
+  Duration queue_timeout = std::chrono::seconds(5);
+};
+
+struct Config {
+  // `warm_count` is for the default image and shape, or for the file's entries that give no count.
+  static Result<Config> parse(std::string_view text, std::size_t warm_count);
+
+  // Lowers the capacity until a full pool still has the descriptors to write changes back.
+  Result<> fit_descriptors(std::uint64_t limit);
+
+  std::vector<WarmSpec> warm;
+  Capacity capacity;
+  Duration drain_timeout = std::chrono::seconds(10);
+  Ceilings ceilings;
+};
+
+}  // namespace mayfly::pool

@@ -1,0 +1,86 @@
+// Files in and out of a sandbox, and its log. All are streamed, so their size costs no memory.
+
+#include "base/files.h"
+#include "base/lines.h"
+#include "pool/refusal.h"
+#include "pool/requests.h"
+#include "pool/routes.h"
+
+namespace mayfly::pool {
+namespace {
+
+std::string guest_path(const Profile& profile, const std::string& path) {
+  if (path.starts_with('/')) return path;
+  return fmt::format("{}{}{}", profile.workdir, profile.workdir.ends_with('/') ? "" : "/", path);
+}
+
+// What the guest's filesystem refused is the request's fault, unless the VM itself is gone.
+Result<> judge(const Result<>& moved, Sandbox& sandbox) {
+  if (moved || moved.error().code >= 400) return moved;
+  const Error& error = moved.error();
+  if (error.code == ENOENT) return refuse(404, "path: " + error.message);
+  if (error.code == ENOSPC || error.code == EFBIG) return refuse(413, "path: " + error.message);
+  for (const int code : {EROFS, EACCES, EPERM, EISDIR, ENOTDIR, EEXIST, ELOOP, ENAMETOOLONG, ENXIO, ETXTBSY, EINVAL}) {
+    if (error.code == code) return refuse(400, "path: " + error.message);
+  }
+  return sandbox.machine().explain(error);
+}
+
+// Runs a transfer, which is cut off if the sandbox must end meanwhile.
+Result<> transfer(const Call& call, const std::function<Result<>(Sandbox&, const agent::PutFile&)>& move) {
+  const FileRequest file = TRY(parse_file_query(call.client.request().query));
+  const auto session = TRY(call.pool.find(call.id));
+  const Session::Use sandbox = TRY(session->use());
+  const std::stop_callback on_stop(session->stop_token(), [&] { call.client.break_off(); });
+  return judge(move(*sandbox, {guest_path(session->profile(), file.path), file.mode}), *sandbox);
+}
+
+}  // namespace
+
+Result<> get_file(const Call& call) {
+  Connection& client = call.client;
+  const auto start = [&] {
+    if (!client.is_streaming()) client.start_stream("application/octet-stream");
+  };
+  TRY(transfer(call, [&](Sandbox& sandbox, const agent::PutFile& file) {
+    return sandbox.get_file(file.path, [&](std::string_view bytes) {
+      start();
+      client.add(bytes);
+      return client.flush({sandbox.deadline(), -1});
+    });
+  }));
+  start();
+  client.end_stream(Clock::now());
+  return {};
+}
+
+Result<> put_file(const Call& call) {
+  TRY(transfer(call, [&](Sandbox& sandbox, const agent::PutFile& file) {
+    return sandbox.put_file(file, [&] { return call.client.read_piece(sandbox.deadline()); });
+  }));
+  call.client.answer({});
+  return {};
+}
+
+Result<> get_log(const Call& call) {
+  const auto file = open_file(TRY(call.pool.log_of(call.id)), O_RDONLY);
+  if (!file) return refuse(404, file.error().message);
+  // Several sandboxes may append to one file.
+  const std::string mark = fmt::format(R"("sandbox":"{}")", call.id);
+  LineSplitter lines(32 * MiB);
+  std::string chunk(64 * KiB, '\0');
+  call.client.start_stream("application/x-ndjson");
+  while (const std::size_t count = TRY(read_some(file->get(), chunk))) {
+    std::string own;
+    TRY(lines.feed({chunk.data(), count}, [&](std::string_view line) -> Result<> {
+      if (line.find(mark) != std::string_view::npos) own.append(line).append("\n");
+      return {};
+    }));
+    call.client.add(own);
+    TRY(call.client.flush({after(std::chrono::minutes(1)), -1}));
+  }
+  call.client.end_stream(Clock::now());
+  return {};
+}
+
+}  // namespace mayfly::pool

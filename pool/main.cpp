@@ -1,0 +1,145 @@
+// mayfly-pool: starts up, serves until it is told to stop, and drains.
+
+#include <malloc.h>
+#include <poll.h>
+#include <sys/resource.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#include <cstdlib>
+
+#include "base/files.h"
+#include "base/signals.h"
+#include "base/version.h"
+#include "cli/delegation.h"
+#include "cli/program.h"
+#include "pool/server.h"
+
+namespace mayfly::pool {
+namespace {
+
+using namespace std::chrono_literals;
+
+struct Options {
+  std::string socket;
+  std::string config;
+  std::size_t warm = 0;
+  int lifeline = -1;
+};
+
+Result<Options> parse_options(const cli::Words& words) {
+  cli::Arguments arguments("mayfly-pool --socket PATH [OPTIONS]",
+                           "Keep microVMs warm, and hand each to one task through an HTTP API on a Unix socket.\n"
+                           "SIGTERM lets commands finish, writes changes back and ends every sandbox.",
+                           "  mayfly-pool --socket $XDG_RUNTIME_DIR/mayfly.sock --warm 4 &\n"
+                           "  MAYFLY_POOL=$XDG_RUNTIME_DIR/mayfly.sock mayfly run -- uname -a\n");
+  Options options;
+  std::string warm = "2";
+  std::string lifeline = "-1";
+  bool version = false;
+  arguments.option("--socket", "PATH", options.socket, "Listen here; fd:N takes over a listening socket");
+  arguments.option("--warm", "N", warm, "VMs to keep waiting, of each configured shape (default: 2)");
+  arguments.option("--config", "FILE", options.config, "Shapes, capacity and ceilings, as JSON");
+  arguments.option("--lifeline-fd", "FD", lifeline, "Be silent, and end every sandbox when this pipe closes");
+  arguments.flag("--version", version, "Print the version");
+  TRY(arguments.parse(words, 0));
+  if (version) std::exit(write_all(STDOUT_FILENO, "mayfly-pool " MAYFLY_VERSION "\n") ? 0 : failure_status);
+  if (options.socket.empty()) return fail("--socket is required");
+  options.warm = parse_number<std::size_t>(warm).value_or(SIZE_MAX);
+  if (options.warm > max_warm) return fail("--warm: '{}' is not a whole number from 0 to {}", warm, max_warm);
+  options.lifeline = parse_number<int>(lifeline).value_or(INT_MAX);
+  if (options.lifeline != -1) TRY(check(::fcntl(options.lifeline, F_GETFD), "--lifeline-fd {}", lifeline));
+  return options;
+}
+
+Result<Config> load_config(const Options& options) {
+  if (options.config.empty()) return Config::parse("{}", options.warm);
+  auto config = Config::parse(TRY(read_file(options.config)), options.warm);
+  if (!config) return in_context(options.config, config.error());
+  if (const auto path = real_path(options.config)) config->ceilings.own_file = *path;
+  return config;
+}
+
+Result<> check_warm_images(const Config& config, const Host& host) {
+  for (const WarmSpec& warm : config.warm) {
+    if (warm.count > 0) TRY(rootfs::open_image(host.home, host.install, warm.image));
+  }
+  return {};
+}
+
+Result<> fit_descriptors(Config& config) {
+  rlimit files{};
+  ::getrlimit(RLIMIT_NOFILE, &files);
+  files.rlim_cur = files.rlim_max;
+  ::setrlimit(RLIMIT_NOFILE, &files);
+  const std::size_t wanted = config.capacity.sandboxes;
+  TRY(config.fit_descriptors(files.rlim_max));
+  if (config.capacity.sandboxes < wanted)
+    tell_operator(fmt::format("the limit of {} open files leaves room for {} sandboxes", files.rlim_max, config.capacity.sandboxes));
+  return {};
+}
+
+void prepare_process() {
+  // Threads come and go with requests, and each arena would keep its own free memory.
+  ::mallopt(M_ARENA_MAX, 2);
+  ::mallopt(M_MMAP_THRESHOLD, MiB);
+  // The one part of its environment that the library would pass on to a task.
+  for (const auto& entry : git_identity_variables()) ::unsetenv(variable_name(entry).c_str());
+}
+
+// sd_notify(3).
+void tell_systemd(std::string_view state) {
+  const auto path = environment_variable("NOTIFY_SOCKET");
+  sockaddr_un address{.sun_family = AF_UNIX};
+  if (!path) return;
+  const std::size_t size = path->copy(address.sun_path, sizeof address.sun_path);
+  if (path->starts_with('@')) address.sun_path[0] = '\0';
+  const Fd socket(::socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+  ::sendto(socket.get(), state.data(), state.size(), 0, reinterpret_cast<const sockaddr*>(&address),
+           static_cast<socklen_t>(offsetof(sockaddr_un, sun_path) + size));
+}
+
+// Clients are still taken during a drain, since they feed and cancel the commands that it waits for.
+void serve_until_drained(Pool& pool, const Listener& listener, const Signals& signals, int lifeline, int drained) {
+  Server server(pool);
+  bool draining = false;
+  bool accepting = true;
+  for (;;) {
+    std::array<pollfd, 4> fds{
+        {{accepting ? listener.fd() : -1, POLLIN}, {signals.fd(), POLLIN}, {draining ? -1 : lifeline, 0}, {drained, POLLIN}}};
+    ::poll(fds.data(), fds.size(), accepting ? -1 : 100);
+    accepting = server.accept_clients(listener.fd());
+    if (fds[3].revents != 0) break;
+    if (!signals.take() && fds[2].revents == 0) continue;
+    tell_systemd("STOPPING=1");
+    const bool hurry = std::exchange(draining, true) || fds[2].revents != 0;
+    pool.drain(after(hurry ? 0s : pool.config().drain_timeout), drained);
+  }
+  server.close(after(5s));
+  pool.close();
+}
+
+Result<int> run(const cli::Words& words) {
+  const Options options = TRY(parse_options(words));
+  Config config = TRY(load_config(options));
+  TRY(fit_descriptors(config));
+  Host host = TRY(Host::open());
+  if (!host.cgroup_parent && ::geteuid() != 0) TRY(cli::restart_with_cgroup(words));
+  TRY(check_warm_images(config, host));
+  prepare_process();
+
+  const Signals signals = TRY(Signals::hold({SIGTERM, SIGINT, SIGHUP}));
+  const Fd drained = TRY(make_event());
+  const Listener listener = TRY(Listener::open(options.socket));
+  Pool pool(std::move(host), std::move(config));
+  if (options.lifeline == -1) tell_operator("listening on " + options.socket);
+  tell_systemd("READY=1");
+  serve_until_drained(pool, listener, signals, options.lifeline, drained.get());
+  return 0;
+}
+
+}  // namespace
+}  // namespace mayfly::pool
+
+int main(int argc, char** argv) { return mayfly::cli::run_program("mayfly-pool", {argv + 1, argv + argc}, mayfly::pool::run); }

@@ -1,0 +1,23 @@
+pool = declare_dependency(
+  link_with: static_library('pool',
+    'admission.cpp',
+    'ceilings.cpp',
+    'command_routes.cpp',
+    'config.cpp',
+    'connection.cpp',
+    'file_routes.cpp',
+    'metrics.cpp',
+    'pool.cpp',
+    'requests.cpp',
+    'routes.cpp',
+    'sandbox_routes.cpp',
+    'server.cpp',
+    'session.cpp',
+    'stock.cpp',
+    dependencies: [base64, sandbox]),
+  dependencies: [base64, sandbox])
+
+executable('mayfly-pool', 'main.cpp',
+  dependencies: [pool, program], link_args: static_link_args, install: true)
+
+install_data('mayfly-pool.service', 'openapi.json', install_dir: get_option('datadir') / 'mayfly')

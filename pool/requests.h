@@ -1,0 +1,42 @@
+// The bodies and queries of requests, read and checked. Every fault is a 400 that names its field.
+#pragma once
+
+#include "base/json.h"
+#include "sandbox/sandbox.h"
+
+namespace mayfly::pool {
+
+struct CommandRequest {
+  ExecRequest exec;
+  std::optional<std::string> input;  // all of it; otherwise exec.input means that it comes later
+  bool stream = false;
+  std::uint64_t max_buffer = 4 * MiB;  // of each of stdout and stderr
+};
+
+struct RunRequest {
+  Spec spec;
+  CommandRequest command;
+};
+
+struct FileRequest {
+  std::string path;
+  std::uint32_t mode = 0644;
+};
+
+// `defaults` go before the request's own settings. Nothing comes from this process's environment.
+Result<Spec> parse_sandbox_request(std::string_view body, std::vector<Assignment> defaults);
+Result<RunRequest> parse_run_request(std::string_view body, std::vector<Assignment> defaults);
+Result<CommandRequest> parse_exec_request(std::string_view body);
+Result<int> parse_signal_request(std::string_view body);
+Result<agent::WindowSize> parse_resize_request(std::string_view body);
+
+Result<FileRequest> parse_file_query(std::string_view query);
+
+// A query that is empty, or else NAME=true or NAME=false.
+Result<bool> parse_switch_query(std::string_view query, const std::string& name);
+
+// A number, or a text with a unit. A fault stays in `object`.
+std::optional<std::uint64_t> read_size(JsonObject& object, const std::string& key);
+std::optional<Duration> read_duration(JsonObject& object, const std::string& key);
+
+}  // namespace mayfly::pool

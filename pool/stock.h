@@ -1,0 +1,66 @@
+// The VMs that are restored, jailed and waiting for a task, and the thread that replaces them.
+#pragma once
+
+#include <condition_variable>
+#include <deque>
+#include <list>
+#include <mutex>
+#include <set>
+#include <thread>
+
+#include "pool/config.h"
+
+namespace mayfly::pool {
+
+class Stock {
+ public:
+  struct Waiting {
+    ReadyMachine vm;
+    std::string image_id;
+    std::size_t shelf = 0;
+  };
+
+  Stock(const Host& host, const std::vector<WarmSpec>& specs, Notify notify);
+  ~Stock() { close(); }
+
+  // Empty on a miss. A prewarmed VM differs only in its caches, so it also serves a shape that asks for none.
+  std::optional<Waiting> take(const rootfs::Image& image, const Shape& shape);
+
+  // For a VM that was taken but never claimed, and so has seen nothing of any task.
+  void put_back(Waiting waiting);
+
+  // On a host with few CPUs, no refill begins while the token lives, or until it is a second old.
+  std::shared_ptr<void> pause_refill();
+
+  std::size_t size();
+
+  // Waits for a refill that is under way, and destroys every VM.
+  void close();
+
+ private:
+  struct Shelf {
+    WarmSpec spec;
+    std::size_t index = 0;
+    std::list<Waiting> waiting;
+    Deadline retry_at{};
+    Duration back_off{};
+  };
+
+  void refill();
+  Shelf* neediest(Deadline& next);
+  Result<Waiting> make(const Shelf& shelf) const;
+  void shelve(Waiting waiting);
+  void set_aside(Shelf& shelf, const rootfs::Image* current);
+
+  const Host& host_;
+  const Notify notify_;
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  std::deque<Shelf> shelves_;
+  std::list<Waiting> spoilt_;  // destroyed by the thread, since that takes a while
+  std::multiset<Deadline> pauses_;
+  bool closed_ = false;
+  std::jthread thread_;
+};
+
+}  // namespace mayfly::pool
