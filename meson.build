@@ -17,6 +17,19 @@ add_project_arguments(
   language: 'cpp')
 add_project_link_arguments('-Wl,-z,relro,-z,now', '-Wl,--gc-sections', language: 'cpp')
 
+# With libFuzzer's counters in the ASan build, the fuzzers and the unit tests share every object.
+if cpp.get_id() == 'clang' and get_option('b_sanitize') == 'address,undefined'
+  add_project_arguments(
+    '-fno-sanitize-recover=all', '-fsanitize=fuzzer-no-link', '-fno-sanitize-coverage=stack-depth',
+    '-fsanitize-coverage-ignorelist=../tests/fuzz/ignorelist.txt',
+    '-fsanitize-ignorelist=../tests/fuzz/ignorelist.txt',
+    language: 'cpp')
+endif
+if cpp.get_id() == 'clang' and get_option('b_sanitize') != 'none'
+  # scripts/lib/sanitized.sh makes it.
+  add_project_arguments('-include-pch', 'precompiled.pch', language: 'cpp')
+endif
+
 # A static program starts faster and needs no files in a jail. Sanitizers need the dynamic linker.
 link_statically = get_option('b_sanitize') == 'none'
 static_link_args = link_statically ? ['-static-pie'] : []
@@ -48,3 +61,5 @@ subdir('cli')
 subdir('pool')
 
 subdir('tests/unit')
+
+subdir('tests/fuzz')

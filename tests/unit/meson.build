@@ -20,3 +20,11 @@ subdir('workspace')
 subdir('proxy')
 
 subdir('sandbox')
+
+# The tests with threads, and no more code than they need, for scripts/sanitize to build with TSan.
+executable('threaded',
+  'base/files_test.cpp',
+  'devices/threads_test.cpp',
+  'sandbox/execution_test.cpp',
+  '../../sandbox/execution.cpp',
+  dependencies: [doctest, agent_protocol, fake_driver, sha256], build_by_default: false)

@@ -1,0 +1,63 @@
+# shellcheck shell=bash
+# Lists others' work in a package, with its licences and sources. Source common.sh first.
+
+# Reads "PACKAGE SOURCE VERSION" lines and writes a table.
+source_table() {
+  printf '\n| Debian package | Source |\n| --- | --- |\n'
+  awk '{ printf "| %s | https://snapshot.debian.org/package/%s/%s/ |\n", $1, $2, $3 }'
+}
+
+# write_third_party FOLDER SCRATCH
+# shellcheck disable=SC2154,SC2016  # common.sh sets $checkout
+write_third_party() {
+  local folder=$1 scratch=$2 kernel emulator root linked package
+  local format='${Package} ${source:Package} ${source:Version}\n'
+  kernel=$("$checkout/guest-kernel-config/build")
+  emulator=$("$checkout/cli/emulator/build")
+  root=$("$checkout/rootfs/default/build")
+  mapfile -t linked < <(sed 's/#.*//' "$checkout/scripts/packages" | grep -oE '[^ ]+-dev\b' |
+    grep -vxE 'doctest-dev|libelf-dev')
+  linked+=(libc6-dev "libstdc++-$(g++ -dumpversion)-dev")
+
+  mkdir -p "$folder/licences"
+  for package in "${linked[@]}" busybox-static; do
+    cp -L "/usr/share/doc/$package/copyright" "$folder/licences/$package"
+  done
+  cp -RL /usr/share/common-licenses "$folder/licences/common-licenses"
+  cp "$kernel/config" "$folder/guest-kernel.config"
+  tar -xf "$root/root.tar" -C "$scratch" --no-same-owner ./var/lib/dpkg/status
+
+  {
+    cat <<'END'
+# Others' work in this package
+
+Mayfly is under the Apache License 2.0 (`LICENSE`). All that follows is Debian's, with no change to its source.
+
+## Libraries in the programs
+
+`licences/` has the terms of each. Most are linked statically; to use another version of one, install it and
+build Mayfly from its source with `scripts/setup`.
+END
+    dpkg-query -W -f "$format" "${linked[@]}" | source_table
+    cat <<'END'
+
+## Kernels
+
+The guest's kernel is Linux, built with `guest-kernel.config`. The emulated host has Debian's build of Linux,
+and BusyBox. All are under the GPL, version 2 (`licences/common-licenses/GPL-2`).
+END
+    {
+      echo "linux-source-6.12 linux-6.12 $(cat "$kernel/version")"
+      echo "linux-image-$(cut -d' ' -f1 "$emulator/version")-unsigned linux-6.12" \
+        "$(grep -aoE -m1 'Debian 6\.[^ ]+' "$emulator/vmlinuz" | cut -d' ' -f2)"
+      dpkg-query -W -f "$format" busybox-static
+    } | source_table
+    cat <<'END'
+
+## The default image
+
+Each package's terms are in the image: `mayfly run -- cat /usr/share/doc/PACKAGE/copyright`.
+END
+    dpkg-query --admindir="$scratch/var/lib/dpkg" -W -f "$format" | source_table
+  } >"$folder/THIRD-PARTY.md"
+}

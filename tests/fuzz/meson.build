@@ -1,0 +1,16 @@
+# Only scripts/fuzz builds these, with clang. They are declared in every build so that clang-tidy sees them.
+fuzz_target = static_library('fuzz_target', 'guest.cpp', 'target.cpp',
+  dependencies: fake_driver, build_by_default: false)
+
+foreach name, code : {
+  'agent': sandbox,
+  'api': vmm,
+  'devices': fake_driver,
+  'proxy_http': proxy_core,
+  'proxy_policy': proxy_core,
+  'vm_files': [vmm, fake_driver],
+  'vsock': fake_driver,
+}
+  executable(name, name + '.cpp',
+    dependencies: code, link_with: fuzz_target, link_args: '-fsanitize=fuzzer', build_by_default: false)
+endforeach

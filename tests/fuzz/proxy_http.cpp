@@ -1,0 +1,99 @@
+// One connection through the proxy: its first bytes, then requests and replies, with secrets in play.
+#include "base/text.h"
+#include "proxy/http_exchange.h"
+#include "proxy/opening.h"
+#include "tests/fuzz/target.h"
+
+namespace mayfly::fuzz {
+namespace {
+
+using namespace proxy;
+
+enum Flag : std::uint8_t { verified = 1, forward_proxy = 2 };
+
+const Authority destination{"example.com", 443};
+
+const std::vector<Secret>& secrets() {
+  static const std::vector<Secret> all{
+      {"OURS", {Rule::parse("example.com").value()}, "our/secret", "<ours>"},
+      {"OTHER", {Rule::parse("example.org").value()}, "other-secret", "<other>"},
+  };
+  return all;
+}
+
+// Reads what the proxy sent, as the server would. It must parse, and be for no other host.
+void check_requests(std::string_view sent) {
+  HttpReader reader(HttpReader::Kind::requests);
+  reader.feed(sent);
+  for (;;) {
+    const auto event = reader.next();
+    EXPECT(event);
+    if (*event == HttpReader::Event::need_more) return;
+    const HttpHead& head = reader.head();
+    if (*event == HttpReader::Event::end && !head.values("upgrade").empty()) return;
+    if (*event != HttpReader::Event::head) continue;
+    EXPECT(head.values("content-length").size() + head.values("transfer-encoding").size() <= 1);
+    for (const std::string_view host : head.values("host")) EXPECT(to_lower(host).starts_with(destination.host));
+    for (const HttpField& field : head.fields) EXPECT(field.value.find_first_of("\r\n") == std::string::npos);
+  }
+}
+
+}  // namespace
+
+// After the flags, the parts come from the guest and the server in turn.
+void run(Input input) {
+  const std::uint8_t flags = input.byte();
+  const UpstreamProxy upstream{{"proxy.example", 3128}, "user:password"};
+  HttpExchange exchange({.destination = destination,
+                         .secrets = secrets(),
+                         .verified = (flags & verified) != 0,
+                         .forward_proxy = (flags & forward_proxy) != 0 ? &upstream : nullptr,
+                         .on_secret = [](const Secret&, const Result<>&) { return Result<>(); }});
+  std::string from_guest;
+  std::string to_server;
+  while (!input.empty()) {
+    const std::string_view bytes = input.part();
+    if (from_guest.empty() && !bytes.empty()) recognise(bytes, flags < 0x80 ? 443 : 8080);
+    from_guest += bytes;
+    const auto request = exchange.from_guest(bytes);
+    if (!request) {
+      exchange.refusal(request.error());
+      break;
+    }
+    to_server += *request;
+    if (!exchange.from_server(input.part())) break;
+  }
+  exchange.server_ended();
+  check_requests(to_server);
+
+  // A value that leaves where it may not can only be the guest's own guess.
+  for (const Secret& secret : secrets()) {
+    if ((flags & verified) != 0 && secret.applies_to(destination)) continue;
+    EXPECT(to_server.find(secret.value) == std::string::npos || from_guest.find(secret.value) != std::string::npos);
+  }
+}
+
+std::vector<std::string> seeds() {
+  const std::string host = " HTTP/1.1\r\nHost: example.com\r\n";
+  const std::string chunks = "Transfer-Encoding: chunked\r\n\r\n";
+  const std::vector<std::string> talks{
+      part("GET /a%2F" + host + "Authorization: Bearer <ours>\r\nX: <other>\r\n\r\n") +
+          part("HTTP/1.1 200 OK\r\nContent-Length: 12\r\n\r\nour/se") + part("") + "cret\r\n",
+      part("POST https://example.com:443/?q" + host + "Authorization: Basic " + to_base64("u:<ours>") + "\r\n" +
+           chunks + "3;x=y\r\nabc\r\n0\r") +
+          part("HTTP/1.1 100 Continue\r\n\r\n") + part("\nSum: 1\r\n\r\n") + "HTTP/1.1 200 OK\r\n" + chunks +
+          "2\r\nok\r\n0\r\nT: t\r\n\r\n",
+      part("\r\nHEAD /" + host + "\r\nPUT /" + host + "Content-Length: 2\r\nFolded: a\r\n b\r\n\r\nhi") +
+          "HTTP/1.1 200 OK\r\nContent-Length: 5\r\n\r\nHTTP/1.0 404 No\r\n\r\nuntil the end",
+      part("GET /" + host + "Connection: upgrade\r\nUpgrade: websocket\r\n\r\n") +
+          part("HTTP/1.1 101 Switching\r\nUpgrade: websocket\r\n\r\nframe") + part("frame") + "frame",
+      "OPTIONS *" + host + "Upgrade: h2c\r\nProxy-Authorization: x\r\n\r\nTRACE / HTTP/1.0\r\n\r\n",
+  };
+  std::vector<std::string> all{byte(0) + "SSH-2.0-client\r\n", byte(0x80) + "\x16\x03\x01\x01\x01\x01"};
+  for (const std::string& talk : talks) {
+    for (const Flag flag : {verified, forward_proxy}) all.push_back(pack(flag) + talk);
+  }
+  return all;
+}
+
+}  // namespace mayfly::fuzz
