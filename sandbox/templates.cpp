@@ -159,6 +159,12 @@ Result<Fd> find_template(const StartRequest& request, const Store& store, const 
   });
 }
 
+// The host's fault, not the template's.
+bool is_shortage(const Error& error) {
+  return error.code == EMFILE || error.code == ENFILE || error.code == ENOMEM || error.code == ENOSPC ||
+         error.code == EAGAIN;
+}
+
 Result<ReadyMachine> restore(const StartRequest& request, int entry, LiveId id) {
   auto machine = TRY(launch(request, std::move(id)));
   const Fd state = TRY(open_at(entry, "state", O_RDONLY));
@@ -199,7 +205,7 @@ Result<ReadyMachine> restore_machine(const StartRequest& request, LiveId id) {
   const std::string key = template_key(request);
   LiveId same_id{id.id, TRY(duplicate(id.lock.get()))};
   auto ready = restore(request, TRY(find_template(request, store, key)).get(), std::move(id));
-  if (ready) return ready;
+  if (ready || is_shortage(ready.error())) return ready;
 
   store.drop(key);
   const Fd rebuilt = TRY(find_template(request, store, key));

@@ -106,7 +106,7 @@ def liars_prefix(tmp_path_factory):
 @pytest.mark.parametrize(
     "lie, status, said",
     [
-        ("oversized", 125, "too large"),
+        ("oversized", 125, "is over 61440 bytes"),
         ("out-of-turn", 125, "out of turn"),
         ("escapes", 125, "\\x1b[2J\\x0amayfly: forged"),
         ("endless-output", 124, "ran out of time"),
@@ -114,15 +114,15 @@ def liars_prefix(tmp_path_factory):
         ("endless-console", 124, "ran out of time"),
         ("half-a-message", 124, "ran out of time"),
         ("endless-file", 125, "disk limit"),
-        ("climbs-out", 125, "malformed"),
-        ("through-a-symlink", 125, "malformed"),
+        ("climbs-out", 125, "stream of changes has"),
+        ("through-a-symlink", 125, "stream of changes has"),
     ],
 )
 def test_a_lying_agent_is_bounded_and_stopped(mayfly, liars_prefix, lie, status, said):
     mayfly.program = liars_prefix / "bin/mayfly"
     (mayfly.cwd / "w").mkdir()
     (mayfly.cwd / "w/kept").write_text("good")
-    in_changes = said in ("disk limit", "malformed")
+    in_changes = said in ("disk limit", "stream of changes has")
     flags = ["-v", "w:/w:rw"] if in_changes else ["--timeout", "1s" if status == 124 else "10m"]
     peak, deadline = 0, time.monotonic() + PATIENCE
     with mayfly.start("run", "-m", "128M", "--disk", "8M", *flags, lie, stdout=subprocess.DEVNULL) as task:

@@ -83,7 +83,7 @@ TEST_CASE("serial: output that nobody takes is dropped, and the guest never wait
 
 TEST_CASE("serial: a clone has every register, the FIFO and the pending interrupt") {
   Port port;
-  for (const std::uint8_t mode : {UART_LCR_DLAB, UART_LCR_WLEN7}) {
+  for (const std::uint8_t mode : std::array<std::uint8_t, 2>{UART_LCR_DLAB, UART_LCR_WLEN7}) {
     port.serial.write(UART_LCR, mode);
     for (const int offset : {UART_TX, UART_IER, UART_FCR, UART_MCR, UART_SCR}) {
       port.serial.write(static_cast<std::uint16_t>(offset), mode == UART_LCR_DLAB ? 9 : 3);

@@ -112,7 +112,7 @@ TEST_CASE("a malformed chain makes the device ask for a reset") {
 
 TEST_CASE("an available index that jumps, or goes back, makes the device ask for a reset") {
   Guest guest;
-  for (const std::uint16_t index : {max_queue_size + 1, 0xffff}) {
+  for (const std::uint16_t index : std::array<std::uint16_t, 2>{max_queue_size + 1, 0xffff}) {
     guest.start();
     guest.take_interrupt();
     guest.set_word(Driver::available_at(0) + 2, index);
@@ -155,7 +155,7 @@ TEST_CASE("with EVENT_IDX, no notification or interrupt is lost or added as the 
 TEST_CASE("without EVENT_IDX, the driver's flag holds interrupts back") {
   Guest guest;
   guest.start(~feature_event_index, 1);
-  for (const std::uint16_t no_interrupt : {0, 1, 0}) {
+  for (const std::uint16_t no_interrupt : std::array<std::uint16_t, 3>{0, 1, 0}) {
     guest.set_word(Driver::available_at(0), no_interrupt);
     CHECK(guest.request(0, {room(1)}));
     CHECK(guest.take_interrupt() == (no_interrupt ? 0 : VIRTIO_MMIO_INT_VRING));
