@@ -33,7 +33,9 @@ def test_an_emulated_run_uses_a_secret_at_the_real_hosts_loopback(mayfly, tmp_pa
         mayfly.wrapper = [*host.enter, "env", f"--chdir={mayfly.cwd}"]
         flags = ["--emulate", "--cold", "--allow-host=*.test", "--secret=TOKEN@api.test"]
         flags += ["--allow-private=127.0.0.1", "--allow-private=10.0.0.0/8", "--ca-file", tmp_path / "ca.pem"]
-        script = 'curl -s -H "Authorization: $TOKEN" https://own.test/ https://disguised.test/ https://api.test/'
+        script = (
+            'curl -s -H "Authorization: $TOKEN" https://own.test/ https://disguised.test/ https://api.test/'
+        )
         done = mayfly.sh(script, *flags, env={"TOKEN": TOKEN})
 
     assert done.stdout == "True\n"

@@ -60,8 +60,13 @@ while refused < 20:
         refused += 1
 """)
             proxy = guest.proxy
-            wait_until(lambda p=proxy: len(p.find("connect", rule="api.test:7002")) == len(p.find("open")), "the ends")
-            assert guest.curl("-H", f"Authorization: {guest.env['TOKEN']}", "https://api.test/").stdout == "ok\n"
+            wait_until(
+                lambda p=proxy: len(p.find("connect", rule="api.test:7002")) == len(p.find("open")),
+                "the ends",
+            )
+            assert (
+                guest.curl("-H", f"Authorization: {guest.env['TOKEN']}", "https://api.test/").stdout == "ok\n"
+            )
             proxy.finish()
         causes = [record.get("reason") or record.get("error") for record in proxy.find("connect")]
         assert len([cause for cause in causes if re.search("file descriptors|open files", cause or "")]) == 20
@@ -73,7 +78,9 @@ def test_an_idle_proxy_has_no_timer_running(world, sandbox):
     process = Path(f"/proc/{guest.proxy.process.pid}")
 
     def timers():
-        return re.findall(r"it_value: (.*)", "".join(path.read_text() for path in (process / "fdinfo").iterdir()))
+        return re.findall(
+            r"it_value: (.*)", "".join(path.read_text() for path in (process / "fdinfo").iterdir())
+        )
 
     wait_until(lambda: len(guest.proxy.find("connect")) == 2, "the connections to end")
     wait_until(lambda: set(timers()) == {"(0, 0)"}, "the timers to stop")

@@ -205,7 +205,9 @@ def test_a_configuration_that_cannot_work_is_refused(spawn, work):
         vmm.add_drive(f"d{number}", "none:")
     assert drive() == vsock("vsock") == "a VM has room for 18 devices"
     assert not (vmm.folder / "vsock").exists()
-    assert "only before anything" in vmm.refusal("PUT", "/snapshot/load", snapshot_path="a", mem_file_path="b")
+    assert "only before anything" in vmm.refusal(
+        "PUT", "/snapshot/load", snapshot_path="a", mem_file_path="b"
+    )
 
 
 def test_what_cannot_be_booted_is_refused_by_name(spawn, work):

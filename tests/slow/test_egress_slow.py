@@ -30,7 +30,9 @@ def test_an_image_built_with_pandas_and_matplotlib_plots_with_no_network(online,
     png = (online.cwd / "out/releases.png").read_bytes()
     assert png.startswith(b"\x89PNG") and struct.unpack(">II", png[16:24]) == (640, 480) and len(png) > 5000
     records = online.records()
-    assert records[0]["allow_hosts"] == [] and find(records, "file_out", path="/out/releases.png", size=len(png))
+    assert records[0]["allow_hosts"] == [] and find(
+        records, "file_out", path="/out/releases.png", size=len(png)
+    )
 
 
 def test_many_killed_proxies(online, world):

@@ -36,7 +36,9 @@ def publish_deb(world, folder, name):
     tree = world.write(f"{name}/DEBIAN/control", control).parent.parent
     world.write(f"{name}/usr/bin/{name}", f"#!/bin/sh\necho {name} is installed\n").chmod(0o755)
     deb = world.write(f"www/{folder}/{name}.deb", "")
-    subprocess.run(["dpkg-deb", "--root-owner-group", "-Zgzip", "-b", tree, deb], check=True, capture_output=True)
+    subprocess.run(
+        ["dpkg-deb", "--root-owner-group", "-Zgzip", "-b", tree, deb], check=True, capture_output=True
+    )
     content = deb.read_bytes()
     place = f"Filename: {deb.name}\nSize: {len(content)}\nSHA256: {hashlib.sha256(content).hexdigest()}\n"
     world.write(f"www/{folder}/Packages", control + place)

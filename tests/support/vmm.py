@@ -80,7 +80,9 @@ class SlowDisk:
     def __init__(self, path):
         class_content, mark_add, access_permission, at_cwd = 4, 1, 0x20000, -100
         self.group = checked(libc.fanotify_init(class_content | 1, os.O_RDONLY))  # 1 is close-on-exec
-        checked(libc.fanotify_mark(self.group, mark_add, ctypes.c_uint64(access_permission), at_cwd, bytes(path)))
+        checked(
+            libc.fanotify_mark(self.group, mark_add, ctypes.c_uint64(access_permission), at_cwd, bytes(path))
+        )
 
     def wait_for_a_read(self):
         assert select.select([self.group], [], [], PATIENCE)[0]

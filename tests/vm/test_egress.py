@@ -68,7 +68,17 @@ def test_npm_and_fetch_use_a_token(online, world):
     (online.cwd / "main.js").write_text("""require("leftpad")
         const headers = {Authorization: `Bearer ${process.env.TOKEN}`}
         fetch("https://api.test/", {headers}).then(reply => reply.text()).then(console.log)""")
-    flags = ["--image=node", "--cold", "-v", ".:/work:rw", "-w", "/work", "--include", ".npmrc", "--allow-host=@npm"]
+    flags = [
+        "--image=node",
+        "--cold",
+        "-v",
+        ".:/work:rw",
+        "-w",
+        "/work",
+        "--include",
+        ".npmrc",
+        "--allow-host=@npm",
+    ]
     flags += with_secret(world, "api.test")[:-1] + ["TOKEN@api.test,registry.npmjs.org"]
     done = online.sh("npm ci --no-audit --no-update-notifier >&2 && node main.js", *flags)
     assert done.stdout == "leftpad is installed\nok\n\n"
@@ -101,7 +111,9 @@ def test_urllib_moves_bytes_unchanged_and_downloads_run_in_parallel(online, worl
     blob = random.Random(1).randbytes(140_000)
     (world.www / "blob").write_bytes(blob)
     (world.www / "small").write_bytes(blob[:20000])
-    done = online("run", *with_secret(world, "api.test"), "--allow-host=files.test", "python3", "-c", URLLIB_CLIENT)
+    done = online(
+        "run", *with_secret(world, "api.test"), "--allow-host=files.test", "python3", "-c", URLLIB_CLIENT
+    )
 
     seen = world.seen("http")
     assert [each["line"].split()[1] for each in seen] == ["/a%2Fb", "/slow", "/plain"]
@@ -146,7 +158,9 @@ def test_no_secret_is_in_the_guests_memory_or_in_any_file(online, world):
     script = """curl -sS -u "agent:$TOKEN" https://api.test/echo --next -H "X-Key: $TOKEN" https://api.test/ \\
         --next -H "Authorization: $TOKEN" https://api.test/echo >/replies; sync; echo "$TOKEN"; read -r _"""
     flags = ["-i", "-m", "128M", "--disk=16M", *with_secret(world, "api.test"), "--secret-plain=CONTROL"]
-    with online.start("run", *flags, "sh", "-c", script, env={"CONTROL": control}, stdin=subprocess.PIPE) as run:
+    with online.start(
+        "run", *flags, "sh", "-c", script, env={"CONTROL": control}, stdin=subprocess.PIPE
+    ) as run:
         placeholder = run.stdout.readline().strip()
         sent = [each["headers"].get("Authorization") for each in world.seen("http")]
         assert sent == [basic("agent", TOKEN), None, TOKEN]
@@ -163,7 +177,9 @@ def test_no_secret_is_in_the_guests_memory_or_in_any_file(online, world):
 
     # A string may lie across two guest pages that are far apart, but then one of its halves does not.
     def is_in(places, text):
-        return any(half in place for half in (text[: len(text) // 2], text[len(text) // 2 :]) for place in places)
+        return any(
+            half in place for half in (text[: len(text) // 2], text[len(text) // 2 :]) for place in places
+        )
 
     assert sum(map(len, memory)) > 128 << 20
     assert is_in(memory, control.encode()) and is_in(memory, placeholder)

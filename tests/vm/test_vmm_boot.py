@@ -115,7 +115,9 @@ def test_debians_kernel_finds_its_devices_by_acpi_and_reseeds_after_a_restore(sp
     vmm.put("/entropy")
     initrd = initramfs(tuple(work / name for name in STOCK_MODULES))
     vmm.boot(image=PRIVATE / "emulator/vmlinuz", initrd=initrd, memory=192)
-    facts = "uname -r; cat /sys/class/net/eth0/address /sys/class/misc/hw_random/rng_current; head -1 /dev/vda"
+    facts = (
+        "uname -r; cat /sys/class/net/eth0/address /sys/class/misc/hw_random/rng_current; head -1 /dev/vda"
+    )
     assert vmm.run(facts).splitlines() == [tree.name, "06:00:00:00:00:2a", "virtio_rng.0", "from the host"]
     assert vmm.run("ls /sys/bus/platform/drivers/virtio-mmio | grep -c LNRO0005") == "4"
     assert vmm.run(COMPLAINTS) == ""
@@ -187,4 +189,6 @@ def listens(path):
 
 def test_the_manuals_walk_through(work):
     ran = subprocess.run(**example("vmm.md", work), capture_output=True)
-    assert (ran.returncode, ran.stdout, ran.stderr) == (0, b"still 42\n", b""), (work / "first.log").read_text()
+    assert (ran.returncode, ran.stdout, ran.stderr) == (0, b"still 42\n", b""), (
+        work / "first.log"
+    ).read_text()

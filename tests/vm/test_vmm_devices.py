@@ -172,7 +172,10 @@ def exchange_over_tcp(vmm):
 def test_the_network_carries_tcp_with_offloads_and_idles_without_buffers(guest, private_network, spawn):
     guest.patch("/network-interfaces/a", iface_id="a", host_dev_name=open_tap("first"))
     raise_tap("first")
-    assert guest.run("ip address add 10.9.0.2/24 dev eth0; ip link set eth0 up; cat /sys/class/net/eth0/mtu") == "1400"
+    assert (
+        guest.run("ip address add 10.9.0.2/24 dev eth0; ip link set eth0 up; cat /sys/class/net/eth0/mtu")
+        == "1400"
+    )
     exchange_over_tcp(guest)
     assert segments_for_the_guest("first")
     snapshot = guest.save("networked")

@@ -29,7 +29,9 @@ from support.vmm import (
 IOCTL, POLL, X86_64 = 16, 7, 0xC000003E
 NAMES = {
     int(number): name
-    for name, number in re.findall(r"__NR_(\w+) (\d+)", open("/usr/include/x86_64-linux-gnu/asm/unistd_64.h").read())
+    for name, number in re.findall(
+        r"__NR_(\w+) (\d+)", open("/usr/include/x86_64-linux-gnu/asm/unistd_64.h").read()
+    )
 }
 
 
@@ -55,7 +57,10 @@ def allowed_by(program):
         at, loaded, known = paths.pop()
         code, if_true, if_false, operand = program[at]
         if code == jump_if_equal:
-            paths += [(at + 1 + if_true, loaded, known | {loaded: operand}), (at + 1 + if_false, loaded, known)]
+            paths += [
+                (at + 1 + if_true, loaded, known | {loaded: operand}),
+                (at + 1 + if_false, loaded, known),
+            ]
         elif code in (load, mask):
             paths.append((at + 1, operand if code == load else loaded, known))
         elif (code, operand) == (leave, allow):
@@ -106,7 +111,16 @@ def test_each_jailed_thread_has_two_filters_and_together_they_allow_at_most_35_c
 
 
 # Which thread makes these is chance, so it is enough that one does.
-ANY_THREAD_MAY_NEED = {"brk", "mmap", "munmap", "futex", "write", "rt_sigreturn", "exit_group", "restart_syscall"}
+ANY_THREAD_MAY_NEED = {
+    "brk",
+    "mmap",
+    "munmap",
+    "futex",
+    "write",
+    "rt_sigreturn",
+    "exit_group",
+    "restart_syscall",
+}
 
 # The kernel makes the first, and the vDSO usually answers the second. A host has one of the two
 # requests for the XSAVE area.

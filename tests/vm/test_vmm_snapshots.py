@@ -89,7 +89,9 @@ def test_requests_in_flight_finish_after_a_restore(snapshot, spawn, work):
 
     clone = spawn()
     clone.load(vmm.save("in-flight"))
-    assert wait_until(lambda: clone.run("cat /digest 2>&-"), "the read") == f"{hashlib.md5(data).hexdigest()}  -"
+    assert (
+        wait_until(lambda: clone.run("cat /digest 2>&-"), "the read") == f"{hashlib.md5(data).hexdigest()}  -"
+    )
 
 
 def patched(snapshot, folder, at, replacement):

@@ -24,7 +24,8 @@ void defuse_marked_calls() {
                            BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EDOM),
                            BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW)};
   const sock_fprog filter{std::size(program), program};
-  if (::prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0 || ::prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter) < 0)
+  if (::prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0 ||
+      ::prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter) < 0)
     ::_exit(1);
 }
 
@@ -56,7 +57,8 @@ TEST_CASE("each kind of thread is killed for every call that is not listed for i
     const bool is_listed = call != std::end(running_syscalls);
     if (number == uretprobe || number == uprobe || (is_listed && !call->rules.empty())) continue;
     CAPTURE(number);
-    for (const unsigned kind : kinds) CHECK(kills(kind, number) == !(is_listed && (call->threads & kind) != 0));
+    for (const unsigned kind : kinds)
+      CHECK(kills(kind, number) == !(is_listed && (call->threads & kind) != 0));
   }
 }
 
