@@ -39,7 +39,8 @@ std::size_t trim_logs(const Home& home, Duration max_age, std::uint64_t& freed) 
 Result<int> gc_command(const Words& words) {
   Arguments arguments("mayfly gc [OPTIONS]",
                       "Remove old logs, images with no name and what crashes left, and trim the caches.\n"
-                      "Running sandboxes are not disturbed.");
+                      "Running sandboxes are not disturbed.",
+                      "  mayfly gc --older-than 7d\n");
   bool json = false;
   bool all = false;
   std::string older_than = "30d";

@@ -134,7 +134,9 @@ Result<std::string> find_log(const Home& home, const std::string& wanted) {
 
 Result<int> log_command(const Words& words) {
   Arguments arguments("mayfly log [OPTIONS] [ID|FILE]",
-                      "Show what crossed a sandbox's boundary; by default the latest one's.");
+                      "Show what crossed a sandbox's boundary; by default the latest one's.",
+                      "  mayfly log --list\n"
+                      "  mayfly log --json | jq -r .event\n");
   bool json = false;
   bool list = false;
   arguments.flag("--json", json, "Print the records as JSON Lines, or the list as JSON");

@@ -16,7 +16,8 @@ namespace {
 
 Result<int> doctor_command(const Words& words) {
   Arguments arguments("mayfly doctor [--json]",
-                      "Check that this machine can run sandboxes, and say how to fix it if not.");
+                      "Check that this machine can run sandboxes, and say how to fix it if not.",
+                      "  mayfly doctor --json | jq .can_run\n");
   bool json = false;
   arguments.flag("--json", json, "Report as JSON");
   TRY(arguments.parse(words, 0));
@@ -51,7 +52,11 @@ std::string help() {
       "Usage: mayfly COMMAND [OPTIONS]\n\nRun untrusted code in a microVM that lives for one task.\n\n";
   for (const Subcommand& command : subcommands)
     text += fmt::format("  {:9}{}\n", command.name, command.summary);
-  return text + "\n`mayfly COMMAND --help` lists a command's options.\n";
+  return text +
+         "\n`mayfly COMMAND --help` lists a command's options, and `mayfly --version` prints the version.\n"
+         "\nExamples:\n"
+         "  mayfly doctor\n"
+         "  mayfly run -v data:/data --timeout 30s -- python3 /data/report.py\n";
 }
 
 Result<int> dispatch(const Words& words) {

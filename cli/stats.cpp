@@ -105,7 +105,8 @@ std::string as_text(const Totals& totals, std::optional<std::uint64_t> total) {
 
 Result<int> stats_command(const Words& words) {
   Arguments arguments("mayfly stats [OPTIONS] [FILE...]",
-                      "Sum up boundary logs; by default all in the state folder.");
+                      "Sum up boundary logs; by default all in the state folder.",
+                      "  mayfly stats --json logs/*.jsonl\n");
   bool json = false;
   std::string total_text;
   arguments.flag("--json", json, "Report as JSON");

@@ -193,12 +193,15 @@ Result<Options> parse_options(std::span<const std::string> arguments) {
 
 std::string usage() {
   std::string text =
-      "Runs a program in a jail.\n\n"
-      "  mayfly-jailer --id ID --exec-file PATH --uid N --gid N [OPTIONS] [-- ARGUMENT...]\n\n";
+      "Usage: mayfly-jailer --id ID --exec-file PATH --uid N --gid N [OPTIONS] [-- ARGUMENT...]\n\n"
+      "Runs a program in a jail.\n\n";
   for (const Flag& flag : flags) {
     text += fmt::format("  {:<26}{}\n", fmt::format("{} {}", flag.name, flag.operand), flag.help);
   }
-  return text;
+  return text +
+         "\nExamples:\n"
+         "  mayfly-jailer --id vm1 --exec-file /usr/bin/mayfly-vmm --uid auto --gid auto \\\n"
+         "    --chroot-base-dir ~/jails --bind vmlinux:/vmlinux -- --api-sock /api.sock\n";
 }
 
 }  // namespace mayfly::jailer

@@ -20,8 +20,11 @@ constexpr std::size_t max_connections = 4096;
 constexpr std::size_t spare_descriptors = 128;
 
 constexpr std::string_view usage =
-    "mayfly-proxy is a sandbox's way to the network; `mayfly run --allow-host HOST` starts it.\n"
-    "It takes no options. Its standard input is a Unix socket, as docs/network.md describes.\n";
+    "Usage: mayfly-proxy [--version]\n\n"
+    "A sandbox's way to the network. `mayfly run --allow-host HOST` starts it.\n"
+    "Its standard input is a Unix socket, as docs/network.md describes.\n\n"
+    "Examples:\n"
+    "  mayfly run --allow-host @pypi -- pip download requests\n";
 
 Result<EgressSpec> read_spec() {
   std::string line;

@@ -17,6 +17,10 @@ The serial console is standard input and output.
 
 Exit status: 0 after a reboot or a power-off, 1 after an error, 2 for bad usage,
 3 after a guest panic, 128+N after signal N.
+
+Examples:
+  mayfly-vmm --no-api --config-file vm.json
+  mayfly-vmm --api-sock vm.sock
 )";
 
 Result<Options> parse_options(std::span<const char* const> arguments) {

@@ -5,6 +5,7 @@
 #include <sys/prctl.h>
 #include <unistd.h>
 
+#include "base/version.h"
 #include "cli/emulator/init.h"
 #include "cli/emulator/saved_state.h"
 
@@ -18,6 +19,8 @@ Result<> tie(const std::string& parent, const std::vector<std::string>& command)
 }
 
 Result<> dispatch(const std::vector<std::string>& words) {
+  if (words.size() == 2 && words[1] == "--version")
+    return write_all(STDOUT_FILENO, "mayfly-emulator " MAYFLY_VERSION "\n");
   if (words.size() == 2 && words[1] == "prepare") return save_default_machine(TRY(Install::find()));
   if (words.size() > 3 && words[1] == "tie") return tie(words[2], {words.begin() + 3, words.end()});
   if (::getpid() == 1 && words[0] == "/init") run_init();

@@ -4,6 +4,7 @@
 #include <CLI/CLI.hpp>
 
 #include "base/text.h"
+#include "base/version.h"
 #include "rootfs/import/catalog.h"
 #include "rootfs/import/commit.h"
 #include "rootfs/import/pull.h"
@@ -33,7 +34,14 @@ void add_image_options(CLI::App& command, Arguments& arguments) {
   command.add_flag("-q,--quiet", arguments.quiet, "Show no progress");
 }
 
+void add_examples(CLI::App& command, const std::vector<std::string>& examples) {
+  std::string text = "Examples:";
+  for (const std::string& words : examples) text += fmt::format("\n  {} {}", program, words);
+  command.footer(text);
+}
+
 void describe(CLI::App& app, Arguments& arguments) {
+  app.set_version_flag("--version", "mayfly-image " MAYFLY_VERSION, "Print the version");
   auto* import = app.add_subcommand("import", "Import a `docker save` archive, an OCI layout or a root tar");
   import->add_option("FILE", arguments.source, "A file or folder, or - for standard input")->required();
   add_image_options(*import, arguments);
@@ -65,6 +73,12 @@ void describe(CLI::App& app, Arguments& arguments) {
       app.add_subcommand("make-default", "Make the default image from a root tar")->group("");
   make_default->add_option("TAR", arguments.source)->required();
   make_default->add_option("FOLDER", arguments.folder)->required();
+
+  add_examples(app, {"pull python:3.12-slim", "ls"});
+  add_examples(*import, {"import --name app app.tar"});
+  add_examples(*pull, {"pull --name py python:3.12-slim"});
+  add_examples(*app.get_subcommand("ls"), {"ls --json"});
+  add_examples(*app.get_subcommand("rm"), {"rm python:3.12-slim"});
 }
 
 Result<ImageOptions> options_from(const Arguments& arguments) {

@@ -6,6 +6,7 @@ foreach name, code : {
   'agent': sandbox,
   'api': vmm,
   'devices': fake_driver,
+  'pool_api': pool,
   'proxy_http': proxy_core,
   'proxy_policy': proxy_core,
   'vm_files': [vmm, fake_driver],

@@ -1,13 +1,16 @@
 // One connection through the proxy: its first bytes, then requests and replies, with secrets in play.
+#include "base/base64.h"
 #include "base/text.h"
 #include "proxy/http_exchange.h"
 #include "proxy/opening.h"
+#include "proxy/tls.h"
 #include "tests/fuzz/target.h"
 
 namespace mayfly::fuzz {
 namespace {
 
 using namespace proxy;
+using namespace std::literals;
 
 enum Flag : std::uint8_t { verified = 1, forward_proxy = 2 };
 
@@ -38,6 +41,23 @@ void check_requests(std::string_view sent) {
   }
 }
 
+void read_opening(std::string_view bytes, std::uint16_t port) {
+  static Tls tls = Tls::create({}, false).value();
+  if (recognise(bytes, port) != Protocol::tls) return;
+  const auto hello = tls.read_hello(bytes);
+  EXPECT(!hello || !*hello || (*hello)->server_name.size() < bytes.size());
+}
+
+// RFC 8446, section 4.1.2, with a server name and an ALPN offer.
+std::string client_hello() {
+  const auto sized = [](const std::string& bytes) { return byte(0) + byte(static_cast<int>(bytes.size())) + bytes; };
+  const std::string extensions = "\0\0"s + sized(sized(byte(0) + sized(destination.host))) + "\0\x10"s +
+                                 sized(sized("\x08http/1.1"));
+  const std::string hello =
+      "\3\3" + std::string(32, 'r') + byte(0) + sized("\x13\1") + "\1\0"s + sized(extensions);
+  return "\x16\3\1" + sized("\1\0"s + sized(hello));
+}
+
 }  // namespace
 
 // After the flags, the parts come from the guest and the server in turn.
@@ -53,7 +73,7 @@ void run(Input input) {
   std::string to_server;
   while (!input.empty()) {
     const std::string_view bytes = input.part();
-    if (from_guest.empty() && !bytes.empty()) recognise(bytes, flags < 0x80 ? 443 : 8080);
+    if (from_guest.empty() && !bytes.empty()) read_opening(bytes, flags < 0x80 ? 443 : 8080);
     from_guest += bytes;
     const auto request = exchange.from_guest(bytes);
     if (!request) {
@@ -89,7 +109,7 @@ std::vector<std::string> seeds() {
           part("HTTP/1.1 101 Switching\r\nUpgrade: websocket\r\n\r\nframe") + part("frame") + "frame",
       "OPTIONS *" + host + "Upgrade: h2c\r\nProxy-Authorization: x\r\n\r\nTRACE / HTTP/1.0\r\n\r\n",
   };
-  std::vector<std::string> all{byte(0) + "SSH-2.0-client\r\n", byte(0x80) + "\x16\x03\x01\x01\x01\x01"};
+  std::vector<std::string> all{byte(0) + "SSH-2.0-client\r\n", byte(0x80) + client_hello()};
   for (const std::string& talk : talks) {
     for (const Flag flag : {verified, forward_proxy}) all.push_back(pack(flag) + talk);
   }
