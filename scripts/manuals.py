@@ -11,6 +11,7 @@ from pathlib import Path
 # Two spaces, or a sentence's capital, part an entry from its description.
 OPTION = re.compile(r" {2,6}(-.*?)(?:(?: {2,}| (?=[A-Z][a-z]))(\S.*))?")
 SUBCOMMAND = re.compile(r"  ([a-z][a-z-]*)(?:, [a-z]+)? +([A-Z].*)")
+OPERAND = re.compile(r"  ([A-Z]+) TEXT( \.\.\.)? REQUIRED +(.*)")
 HEADING = re.compile(r"([A-Z][a-z]+):")
 
 
@@ -39,6 +40,8 @@ def parse(words: list[str], text: str) -> Help:
             section = heading[1]
         elif section == "Examples":
             page.examples.append(line.removeprefix("  "))
+        elif section == "Positionals" and (operand := OPERAND.fullmatch(line)):
+            page.options[operand[1] + (operand[2] or "")] = operand[3]
         elif re.match(rf"(Usage:| ) +{words[0]}\b", line):
             page.usage.append(line.removeprefix("Usage:").strip())
         elif option := OPTION.fullmatch(line.rstrip()):
@@ -69,11 +72,12 @@ def roff(text: str) -> str:
 
 def man_page(page: Help, version: str) -> str:
     name = "-".join(page.words)
-    description = "\n".join(page.description).strip()
+    description = re.sub("\n\n+", "\n\n", "\n".join(page.description).strip())
     summary = re.split(r"[.:;](?:\s|$)", description)[0].replace("\n", " ")
-    lines = [f'.TH {name.upper()} 1 "" "{version}"', ".SH NAME", rf"{name} \- {roff(summary)}", ".SH SYNOPSIS"]
+    lines = [f'.TH {name.upper()} 1 "" "{version}"', ".nh", ".ad l"]
+    lines += [".SH NAME", rf"{name} \- {roff(summary)}", ".SH SYNOPSIS"]
     lines += [f"{roff(usage)}\n.br" for usage in page.usage]
-    lines += [".SH DESCRIPTION", *(roff(line) if line else ".PP" for line in re.sub("\n\n+", "\n\n", description).split("\n"))]
+    lines += [".SH DESCRIPTION", *(roff(line) if line else ".PP" for line in description.split("\n"))]
     for title, entries in ("COMMANDS", page.commands), ("OPTIONS", page.options):
         lines += [f".SH {title}"] if entries else []
         lines += [f".TP\n\\fB{roff(entry)}\\fR\n{roff(text.strip())}" for entry, text in entries.items()]

@@ -8,7 +8,12 @@ import pytest
 from support import BIN, BUILD, PRIVATE
 
 PROGRAMS = [*sorted(BIN.iterdir()), *sorted(PRIVATE.glob("mayfly-*")), BUILD / "agent/mayfly-agent"]
-FLAGS = {"-fstack-protector-strong", "-fstack-clash-protection", "-D_FORTIFY_SOURCE=2", "-D_GLIBCXX_ASSERTIONS"}
+FLAGS = {
+    "-fstack-protector-strong",
+    "-fstack-clash-protection",
+    "-D_FORTIFY_SOURCE=2",
+    "-D_GLIBCXX_ASSERTIONS",
+}
 
 
 def output_of(*command):

@@ -34,7 +34,9 @@ def test_a_man_page_has_every_word_of_the_help(share):
     for name, page in pages.items():
         program, *words = [name] if (BIN / name).exists() else name.split("-")
         shown = output_of("groff", "-k", "-man", "-ww", "-Tutf8", "-P-cbou", "-rLL=999n", page).split()
-        said = re.sub(r"(?m)^[A-Z][a-z]+:|, list\b", "", output_of(BIN / program, *words, "--help")).split()
+        said = re.sub(
+            r"(?m)^[A-Z][a-z]+:|(?<=ls), list|TEXT|REQUIRED", "", output_of(BIN / program, *words, "--help")
+        ).split()
         assert set(said) <= set(shown), name
 
 
@@ -52,6 +54,8 @@ def test_a_man_page_has_every_word_of_the_help(share):
     ],
 )
 def test_completion(share, line, offered):
-    script = """. "$1"; shift; COMP_WORDS=("$@") COMP_CWORD=$(($# - 1)); "_${1//-/_}"; echo "${COMPREPLY[@]}" """
+    script = (
+        """. "$1"; shift; COMP_WORDS=("$@") COMP_CWORD=$(($# - 1)); "_${1//-/_}"; echo "${COMPREPLY[@]}" """
+    )
     completions = share / "bash-completion/completions" / line.split()[0]
     assert output_of("bash", "-c", script, "bash", completions, *line.split()).split() == offered

@@ -230,8 +230,13 @@ TEST_CASE("vsock: 40 MB reach a slow reader intact, on credit that is never aske
       guest.send(data, block(sent));
       if (sent + size == total) guest.send(shutdown, "", stops_sending | stops_receiving);
     }
-    if (read_now(host, size) != block(taken)) FAIL("wrong bytes at " << taken);
-    guest.next();
+    // The socket wakes its writer only when it is nearly empty, so a block may come in parts.
+    std::string arrived;
+    for (int turn = 0; turn < 4 && arrived.size() < size; ++turn) {
+      arrived += read_now(host, size - arrived.size());
+      guest.next();
+    }
+    if (arrived != block(taken)) FAIL("wrong bytes at " << taken);
   }
   CHECK(read_now(host) == "<end>");
 }
