@@ -11,7 +11,8 @@ std::uint64_t available_host_memory() {
 }
 
 std::string Admission::obstacle(std::uint64_t memory) const {
-  if (sandboxes_ >= capacity_.sandboxes) return fmt::format("it has {} sandboxes (max_sandboxes)", sandboxes_);
+  if (sandboxes_ >= capacity_.sandboxes)
+    return fmt::format("it has {} sandboxes (max_sandboxes)", sandboxes_);
   if (memory > capacity_.memory - memory_) {
     return fmt::format("its sandboxes have {} of {} (max_memory)", format_size(memory_),
                        format_size(capacity_.memory));

@@ -76,7 +76,8 @@ Result<> check_egress(const Ceilings& ceilings, const EgressSpec& egress) {
 
 // A path that has no symlink left in it, whether or not it exists.
 Result<std::string> resolve(const char* field, const std::string& path) {
-  if (!path.starts_with('/')) return refuse(400, fmt::format("{}: '{}' is not an absolute path", field, path));
+  if (!path.starts_with('/'))
+    return refuse(400, fmt::format("{}: '{}' is not an absolute path", field, path));
   // The first pass may bring a symlink to light, as in missing/../link.
   std::string resolved = workspace::resolve_on_host("/", workspace::resolve_on_host("/", path));
   for (std::string part = resolved; part != "/"; part = parent_path(part)) {
@@ -89,8 +90,9 @@ Result<std::string> resolve(const char* field, const std::string& path) {
 
 Result<> check_path(const Ceilings& ceilings, const char* field, const HostPath& asked) {
   if (asked.writable && !ceilings.own_file.empty() && is_within(ceilings.own_file, asked.path)) {
-    return refuse(403, fmt::format("{}: {} would let the sandbox change the pool's configuration", field, asked.path),
-                  "keep that file outside the folders that tasks write to");
+    return refuse(
+        403, fmt::format("{}: {} would let the sandbox change the pool's configuration", field, asked.path),
+        "keep that file outside the folders that tasks write to");
   }
   const auto covers = [&](const HostPath& folder) {
     return is_within(asked.path, folder.path) && (folder.writable || !asked.writable);
@@ -114,7 +116,8 @@ Result<> check_plain_file(const char* field, const std::string& path) {
 Result<> check_paths(const Ceilings& ceilings, Spec& spec, const Home& home) {
   WorkspaceSpec& workspace = spec.workspace;
   const bool writes_back = !workspace.discard && workspace.changes_to.empty();
-  for (MountSpec& mount : workspace.mounts) TRY(confine(ceilings, "mounts", mount.host, mount.writable && writes_back));
+  for (MountSpec& mount : workspace.mounts)
+    TRY(confine(ceilings, "mounts", mount.host, mount.writable && writes_back));
   if (!workspace.changes_to.empty()) TRY(confine(ceilings, "changes_to", workspace.changes_to, true));
   for (std::string& file : spec.egress.ca_files) {
     TRY(confine(ceilings, "ca_files", file, false));
@@ -131,7 +134,8 @@ Result<> check_paths(const Ceilings& ceilings, Spec& spec, const Home& home) {
     if (mount.writable && !exists(mount.host)) TRY(check_path(ceilings, "mounts", {mount.host, true}));
   }
   const auto planned = TRY(blame("mounts", workspace::plan_mounts(workspace, home)));
-  for (const auto& mount : planned) TRY(check_path(ceilings, "mounts", {mount.host, mount.writable && writes_back}));
+  for (const auto& mount : planned)
+    TRY(check_path(ceilings, "mounts", {mount.host, mount.writable && writes_back}));
   return {};
 }
 
@@ -144,12 +148,16 @@ std::vector<Assignment> Ceilings::lowered_defaults() const {
   return assignments;
 }
 
-Result<> Ceilings::enforce(Spec& spec, const Home& home) const {
+Result<> Ceilings::check_machine(const Spec& spec) const {
   if (const auto over = excesses(spec.limits, limits); !over.empty())
     return forbid(over[0].key, "more than " + over[0].ceiling);
+  return check_image(*this, spec.image);
+}
+
+Result<> Ceilings::enforce(Spec& spec, const Home& home) const {
+  TRY(check_machine(spec));
   if (prewarms && !spec.prewarm.empty() && std::ranges::count(*prewarms, spec.prewarm) == 0)
     return forbid("prewarm", "a command that it was not configured with");
-  TRY(check_image(*this, spec.image));
   TRY(check_egress(*this, spec.egress));
   return check_paths(*this, spec, home);
 }

@@ -18,7 +18,11 @@ struct Ceilings {
   // the path that is used is the one that was checked.
   Result<> enforce(Spec& spec, const Home& home) const;
 
-  Limits limits{.cpus = 1e9, .memory = UINT64_MAX, .disk = UINT64_MAX, .pids = UINT64_MAX, .timeout = Duration::max()};
+  // The part of that which judges the limits and the image.
+  Result<> check_machine(const Spec& spec) const;
+
+  Limits limits{
+      .cpus = 1e9, .memory = UINT64_MAX, .disk = UINT64_MAX, .pids = UINT64_MAX, .timeout = Duration::max()};
   std::optional<std::vector<std::string>> images;
   std::optional<std::vector<HostPath>> folders;  // resolved
   // These three hold together, if there is a list of hosts.

@@ -19,7 +19,8 @@ constexpr std::array stream_names{"stdout", "stderr"};
 // A cut inside a character must not make a whole text count as binary.
 void drop_cut_character(std::string& bytes) {
   for (std::size_t cut = 0; cut <= std::min<std::size_t>(3, bytes.size()); ++cut) {
-    if (is_utf8(std::string_view(bytes).substr(0, bytes.size() - cut))) return bytes.resize(bytes.size() - cut);
+    if (is_utf8(std::string_view(bytes).substr(0, bytes.size() - cut)))
+      return bytes.resize(bytes.size() - cut);
   }
 }
 
@@ -53,12 +54,18 @@ class Answer {
     send_notes();
     // JSON spends six bytes on a NUL.
     const bool is_text = bytes.find('\0') == std::string_view::npos && is_utf8(bytes);
-    call_.client.add(is_text ? fmt::format(R"({{"event":"{}","text":{}}})" "\n", stream_names[index], quote_json(bytes))
-                             : fmt::format(R"({{"event":"{}","base64":"{}"}})" "\n", stream_names[index], to_base64(bytes)));
+    call_.client.add(is_text ? fmt::format(R"({{"event":"{}","text":{}}})"
+                                           "\n",
+                                           stream_names[index], quote_json(bytes))
+                             : fmt::format(R"({{"event":"{}","base64":"{}"}})"
+                                           "\n",
+                                           stream_names[index], to_base64(bytes)));
     return call_.client.flush(patience);
   }
 
-  void note(const std::vector<std::string>& lines) { notes_.insert(notes_.end(), lines.begin(), lines.end()); }
+  void note(const std::vector<std::string>& lines) {
+    notes_.insert(notes_.end(), lines.begin(), lines.end());
+  }
 
   void finish(const Outcome& outcome, const std::optional<Error>& error, Json body = Json::object()) {
     body["sandbox"] = session_.profile().id;
@@ -139,8 +146,10 @@ std::string explain_timeout(const Profile& profile, const ExecRequest& request) 
 
 }  // namespace
 
-std::shared_ptr<const RunningCommand> Commands::add(std::shared_ptr<Execution> execution, Deadline deadline, bool takes_input) {
-  const std::shared_ptr<RunningCommand> command(new RunningCommand{random_hex(12), std::move(execution), deadline, takes_input});
+std::shared_ptr<const RunningCommand> Commands::add(std::shared_ptr<Execution> execution, Deadline deadline,
+                                                    bool takes_input) {
+  const std::shared_ptr<RunningCommand> command(
+      new RunningCommand{random_hex(12), std::move(execution), deadline, takes_input});
   const std::lock_guard lock(mutex_);
   const auto entry = running_.emplace(command->id, command).first;
   return {command.get(), [this, entry](const RunningCommand*) {
@@ -159,7 +168,8 @@ Result<std::shared_ptr<RunningCommand>> Commands::find(const std::string& id) co
 Result<> run_once(const Call& call) {
   RunRequest request =
       TRY(parse_run_request(TRY(call.client.read_body()), call.pool.config().ceilings.lowered_defaults()));
-  Pool::Order order{std::move(request.spec), request.command.exec.argv, [&] { return call.client.has_hung_up(); }};
+  Pool::Order order{std::move(request.spec), request.command.exec.argv,
+                    [&] { return call.client.has_hung_up(); }};
   const Pool::Claimed claimed = TRY(call.pool.claim(order));
   if (!claimed.status) {
     answer_failed_claim(call, claimed);
@@ -167,17 +177,20 @@ Result<> run_once(const Call& call) {
   }
   Session& session = *claimed.session;
   request.command.exec.argv = *order.command;
-  const std::shared_ptr<void> end_anyway(nullptr, [&](void*) { session.ask_to_end(fail("the pool could not run the command")); });
+  const std::shared_ptr<void> end_anyway(
+      nullptr, [&](void*) { session.ask_to_end(fail("the pool could not run the command")); });
   Answer answer(call, request.command, session);
   const auto delay = session.delay_teardown();
   // If the sandbox is ending already, its end says why.
-  if (const auto sandbox = session.use()) session.conclude(execute(call, session, **sandbox, request.command, answer));
+  if (const auto sandbox = session.use())
+    session.conclude(execute(call, session, **sandbox, request.command, answer));
   order.timings.mark("task");
   const End end = session.wait_for_end();
   order.timings.mark("finish");
   answer.note(end.notes);
   answer.finish(end.ending.outcome, end.error,
-                {{"end", parse_json(end.ending.record).value_or(Json::object())}, {"timings", describe(order.timings)}});
+                {{"end", parse_json(end.ending.record).value_or(Json::object())},
+                 {"timings", describe(order.timings)}});
   // The client has read its answer once it hangs up or asks again.
   (void)wait_for(call.client.socket(), POLLIN, after(std::chrono::milliseconds(100)));
   return {};
@@ -190,7 +203,8 @@ Result<> exec_command(const Call& call) {
   Session::Use sandbox = TRY(session->use());
   const auto outcome = execute(call, *session, *sandbox, request, answer);
   sandbox.reset();
-  if (outcome && outcome->reason == Reason::timeout) answer.note({explain_timeout(session->profile(), request.exec)});
+  if (outcome && outcome->reason == Reason::timeout)
+    answer.note({explain_timeout(session->profile(), request.exec)});
   answer.finish(outcome.value_or(Outcome{Reason::error, failure_status}),
                 outcome ? std::nullopt : std::optional(outcome.error()));
   return {};

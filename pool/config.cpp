@@ -21,7 +21,8 @@ std::optional<std::vector<std::string>> read_list(JsonObject& object, const std:
 Result<HostPath> parse_folder(const std::string& text) {
   const bool writable = text.ends_with(":rw");
   if (!text.starts_with('/')) return fail("'{}' is not an absolute path", text);
-  return HostPath{TRY(real_path(text.substr(0, text.size() - (writable || text.ends_with(":ro") ? 3 : 0)))), writable};
+  return HostPath{TRY(real_path(text.substr(0, text.size() - (writable || text.ends_with(":ro") ? 3 : 0)))),
+                  writable};
 }
 
 // Parses each text of a list, so that a bad ceiling is found now and not by a request.
@@ -45,7 +46,8 @@ Result<Ceilings> read_ceilings(const Json& value) {
   const auto limits = read_settings(object, {"cpus", "memory", "disk", "pids", "timeout", "max_output"});
   if (object.find("images") != nullptr)
     ceilings.images = parse_each<std::string>(object, "images", rootfs::canonical_name);
-  if (object.find("folders") != nullptr) ceilings.folders = parse_each<HostPath>(object, "folders", parse_folder);
+  if (object.find("folders") != nullptr)
+    ceilings.folders = parse_each<HostPath>(object, "folders", parse_folder);
   parse_each<std::vector<proxy::Rule>>(object, "allow_hosts", proxy::parse_allow_host);
   parse_each<proxy::Range>(object, "allow_private", proxy::Range::parse);
   ceilings.allow_hosts = read_list(object, "allow_hosts");
@@ -65,13 +67,20 @@ Result<Ceilings> read_ceilings(const Json& value) {
   return ceilings;
 }
 
-Result<WarmSpec> read_warm(const Json& value, std::size_t index, const Ceilings& ceilings, std::size_t count) {
-  JsonObject object(value, fmt::format("warm[{}]", index));
+Result<WarmSpec> read_warm(const Json& value, std::size_t index, const Ceilings& ceilings,
+                           std::size_t count) {
+  const std::string where = fmt::format("warm[{}]", index);
+  JsonObject object(value, where);
   auto assignments = ceilings.lowered_defaults();
-  std::ranges::move(read_settings(object, {"image", "cpus", "memory", "prewarm"}), std::back_inserter(assignments));
+  std::ranges::move(read_settings(object, {"image", "cpus", "memory", "prewarm"}),
+                    std::back_inserter(assignments));
   count = object.integer("count", 0, max_warm).value_or(count);
   TRY(object.finish());
   const Spec spec = TRY(make_spec(assignments));
+  // No request could ever claim such a VM.
+  if (const auto allowed = ceilings.check_machine(spec); count > 0 && !allowed) {
+    return with_hint(in_context(where, allowed.error()), "list shapes within the ceilings under `warm`");
+  }
   return WarmSpec{spec.image, Shape::of(spec), count};
 }
 
@@ -115,7 +124,8 @@ Result<> Config::fit_descriptors(std::uint64_t limit) {
                      "raise `ulimit -Hn`, or keep fewer VMs warm");
   }
   capacity.sandboxes = std::min(capacity.sandboxes, (limit - fixed) / share);
-  capacity.clients = std::min(capacity.clients, (limit - fixed - capacity.sandboxes * per_sandbox) / per_client);
+  capacity.clients =
+      std::min(capacity.clients, (limit - fixed - capacity.sandboxes * per_sandbox) / per_client);
   return {};
 }
 

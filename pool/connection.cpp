@@ -29,7 +29,9 @@ std::string_view field_named_by(std::string_view message) {
     return message.substr(0, message.find('\''));
   }
   const auto end = message.find_first_not_of("abcdefghijklmnopqrstuvwxyz_0123456789");
-  return end != std::string_view::npos && (message[end] == ':' || message[end] == '.') ? message.substr(0, end) : "";
+  return end != std::string_view::npos && (message[end] == ':' || message[end] == '.')
+             ? message.substr(0, end)
+             : "";
 }
 
 }  // namespace
@@ -52,7 +54,8 @@ bool Connection::wait_for_request() {
   streaming_ = false;
   output_ = std::string();
   char first = 0;
-  return !input_.empty() || (wait_for(socket(), POLLIN, no_deadline) && ::recv(socket(), &first, 1, MSG_PEEK) > 0);
+  return !input_.empty() ||
+         (wait_for(socket(), POLLIN, no_deadline) && ::recv(socket(), &first, 1, MSG_PEEK) > 0);
 }
 
 Result<> Connection::parse_more(Deadline deadline) {
@@ -80,7 +83,9 @@ Result<std::string> Connection::read_piece(Deadline deadline) {
 }
 
 Result<std::string> Connection::read_body() {
-  const auto too_large = [] { return refuse(413, "the request's body is over " + format_size(max_json_size)); };
+  const auto too_large = [] {
+    return refuse(413, "the request's body is over " + format_size(max_json_size));
+  };
   for (const auto& [name, value] : request().headers) {
     if (name == "content-length" && parse_number<std::uint64_t>(value) > max_json_size) return too_large();
   }
@@ -102,8 +107,9 @@ void Connection::answer(const HttpResponse& response) {
 void Connection::start_stream(std::string_view content_type) {
   streaming_ = true;
   reusable_ = false;
-  output_ = fmt::format("HTTP/1.1 200 OK\r\nConnection: {}\r\nContent-Type: {}\r\nTransfer-Encoding: chunked\r\n\r\n",
-                        keeps_alive() ? "keep-alive" : "close", content_type);
+  output_ = fmt::format(
+      "HTTP/1.1 200 OK\r\nConnection: {}\r\nContent-Type: {}\r\nTransfer-Encoding: chunked\r\n\r\n",
+      keeps_alive() ? "keep-alive" : "close", content_type);
 }
 
 void Connection::add(std::string_view piece) {
@@ -136,7 +142,9 @@ void Connection::linger() {
   if (parser_.is_complete()) return;
   ::shutdown(socket(), SHUT_WR);
   input_.resize(read_size);
-  for (const Deadline deadline = after(client_patience); read_some(socket(), input_, deadline).value_or(0) > 0;) continue;
+  for (const Deadline deadline = after(client_patience);
+       read_some(socket(), input_, deadline).value_or(0) > 0;)
+    continue;
 }
 
 HangUpWatch::HangUpWatch(const Connection& connection, Fd stop, std::function<void()> on_hang_up)

@@ -20,7 +20,8 @@ Result<> judge(const Result<>& moved, Sandbox& sandbox) {
   const Error& error = moved.error();
   if (error.code == ENOENT) return refuse(404, "path: " + error.message);
   if (error.code == ENOSPC || error.code == EFBIG) return refuse(413, "path: " + error.message);
-  for (const int code : {EROFS, EACCES, EPERM, EISDIR, ENOTDIR, EEXIST, ELOOP, ENAMETOOLONG, ENXIO, ETXTBSY, EINVAL}) {
+  for (const int code :
+       {EROFS, EACCES, EPERM, EISDIR, ENOTDIR, EEXIST, ELOOP, ENAMETOOLONG, ENXIO, ETXTBSY, EINVAL}) {
     if (error.code == code) return refuse(400, "path: " + error.message);
   }
   return sandbox.machine().explain(error);

@@ -29,11 +29,12 @@ struct Options {
 };
 
 Result<Options> parse_options(const cli::Words& words) {
-  cli::Arguments arguments("mayfly-pool --socket PATH [OPTIONS]",
-                           "Keep microVMs warm, and hand each to one task through an HTTP API on a Unix socket.\n"
-                           "SIGTERM lets commands finish, writes changes back and ends every sandbox.",
-                           "  mayfly-pool --socket $XDG_RUNTIME_DIR/mayfly.sock --warm 4 &\n"
-                           "  MAYFLY_POOL=$XDG_RUNTIME_DIR/mayfly.sock mayfly run -- uname -a\n");
+  cli::Arguments arguments(
+      "mayfly-pool --socket PATH [OPTIONS]",
+      "Keep microVMs warm, and hand each to one task through an HTTP API on a Unix socket.\n"
+      "SIGTERM lets commands finish, writes changes back and ends every sandbox.",
+      "  mayfly-pool --socket $XDG_RUNTIME_DIR/mayfly.sock --warm 4 &\n"
+      "  MAYFLY_POOL=$XDG_RUNTIME_DIR/mayfly.sock mayfly run -- uname -a\n");
   Options options;
   std::string warm = "2";
   std::string lifeline = "-1";
@@ -76,7 +77,8 @@ Result<> fit_descriptors(Config& config) {
   const std::size_t wanted = config.capacity.sandboxes;
   TRY(config.fit_descriptors(files.rlim_max));
   if (config.capacity.sandboxes < wanted)
-    tell_operator(fmt::format("the limit of {} open files leaves room for {} sandboxes", files.rlim_max, config.capacity.sandboxes));
+    tell_operator(fmt::format("the limit of {} open files leaves room for {} sandboxes", files.rlim_max,
+                              config.capacity.sandboxes));
   return {};
 }
 
@@ -101,13 +103,16 @@ void tell_systemd(std::string_view state) {
 }
 
 // Clients are still taken during a drain, since they feed and cancel the commands that it waits for.
-void serve_until_drained(Pool& pool, const Listener& listener, const Signals& signals, int lifeline, int drained) {
+void serve_until_drained(Pool& pool, const Listener& listener, const Signals& signals, int lifeline,
+                         int drained) {
   Server server(pool);
   bool draining = false;
   bool accepting = true;
   for (;;) {
-    std::array<pollfd, 4> fds{
-        {{accepting ? listener.fd() : -1, POLLIN}, {signals.fd(), POLLIN}, {draining ? -1 : lifeline, 0}, {drained, POLLIN}}};
+    std::array<pollfd, 4> fds{{{accepting ? listener.fd() : -1, POLLIN},
+                               {signals.fd(), POLLIN},
+                               {draining ? -1 : lifeline, 0},
+                               {drained, POLLIN}}};
     ::poll(fds.data(), fds.size(), accepting ? -1 : 100);
     accepting = server.accept_clients(listener.fd());
     if (fds[3].revents != 0) break;
@@ -142,4 +147,6 @@ Result<int> run(const cli::Words& words) {
 }  // namespace
 }  // namespace mayfly::pool
 
-int main(int argc, char** argv) { return mayfly::cli::run_program("mayfly-pool", {argv + 1, argv + argc}, mayfly::pool::run); }
+int main(int argc, char** argv) {
+  return mayfly::cli::run_program("mayfly-pool", {argv + 1, argv + argc}, mayfly::pool::run);
+}

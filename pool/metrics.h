@@ -32,7 +32,8 @@ class Metrics {
   std::string text(const Gauges& now) const;
 
  private:
-  static constexpr std::array bounds{0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0, 60.0, 600.0, 3600.0};
+  static constexpr std::array bounds{0.005, 0.01, 0.025, 0.05, 0.1,   0.25,  0.5,
+                                     1.0,   2.5,  10.0,  60.0, 600.0, 3600.0};
 
   struct Histogram {
     void add(Clock::duration value);

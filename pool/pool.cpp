@@ -27,7 +27,9 @@ Profile profile_of(const Sandbox& sandbox, const rootfs::Image& image, const std
 // Only the guest can tell that its image has no such user or group.
 Result<> blame_user(const Result<>& claimed, const Spec& spec) {
   if (claimed || spec.user.empty()) return claimed;
-  const auto mentions = [&](const char* word) { return claimed.error().message.find(word) != std::string::npos; };
+  const auto mentions = [&](const char* word) {
+    return claimed.error().message.find(word) != std::string::npos;
+  };
   return mentions("user") || mentions("group") ? blame("user", claimed) : claimed;
 }
 
@@ -36,12 +38,15 @@ Result<> blame_user(const Result<>& claimed, const Spec& spec) {
 void tell_operator(const std::string& line) { report("mayfly-pool", {line}); }
 
 Pool::Pool(Host host, Config config)
-    : host_(std::move(host)), config_(std::move(config)), admission_(config_.capacity),
+    : host_(std::move(host)),
+      config_(std::move(config)),
+      admission_(config_.capacity),
       stock_(host_, config_.warm, tell_operator) {}
 
 Result<Sandbox::Parts> Pool::gather(Order& order, const rootfs::Image& image, const Notify& notify) {
   const Spec& spec = order.spec;
   const Shape shape = Shape::of(spec);
+  auto egress = TRY(Egress::launch(spec.egress, host_.install));
   auto warm = spec.cold ? std::nullopt : stock_.take(image, shape);
   LiveId id = warm ? LiveId{warm->vm.machine->id()} : TRY(LiveId::create(host_.home));
   auto workspace = blame("mounts", Workspace::prepare(spec.workspace, host_.home, id.id));
@@ -51,18 +56,24 @@ Result<Sandbox::Parts> Pool::gather(Order& order, const rootfs::Image& image, co
   }
   order.timings.mark("pack mounts");
   auto vm = warm ? Result<ReadyMachine>(std::move(warm->vm))
-                 : (spec.cold ? boot_machine : restore_machine)({host_, image, shape, notify, order.timings}, std::move(id));
+                 : (spec.cold ? boot_machine : restore_machine)({host_, image, shape, notify, order.timings},
+                                                                std::move(id));
   if (!vm && vm.error().message.starts_with("--prewarm")) vm = blame("prewarm", std::move(vm));
   if (!vm) return Failure(vm.error());
-  return Sandbox::Parts{std::move(order.spec), std::move(*vm), std::move(*workspace),
-                        order.command.value_or(std::vector<std::string>()), notify};
+  return Sandbox::Parts{std::move(order.spec),
+                        std::move(*vm),
+                        std::move(*workspace),
+                        order.command.value_or(std::vector<std::string>()),
+                        notify,
+                        std::move(egress)};
 }
 
 Result<Pool::Claimed> Pool::claim(Order& order) {
   const auto asked_at = Clock::now();
   TRY(config_.ceilings.enforce(order.spec, host_.home));
   const auto image = TRY(blame("image", rootfs::open_image(host_.home, host_.install, order.spec.image)));
-  if (order.command) order.command = TRY(blame("command", full_command(order.spec, image.config, *order.command)));
+  if (order.command)
+    order.command = TRY(blame("command", full_command(order.spec, image.config, *order.command)));
   const auto notes = std::make_shared<Notes>();
   const auto warnings = TRY(blame("cpus", check_enforceable(host_, order.spec)));
   for (const auto& warning : warnings) notes->add(warning);
@@ -77,22 +88,24 @@ Result<Pool::Claimed> Pool::claim(Order& order) {
   ++starting_;
   const std::shared_ptr<void> counted(this, [this](void*) { --starting_; });
 
-  const bool names_log = !order.spec.log.empty();
+  const std::string log = order.spec.log;
   auto parts = TRY(gather(order, image, [notes](const std::string& line) { notes->add(line); }));
   const std::string started_from = parts.vm.started_from;
   auto created = Sandbox::create(host_, image, std::move(parts));
-  auto sandbox = TRY(names_log ? blame("log", std::move(created)) : std::move(created));
+  const bool log_failed = !created && !log.empty() && created.error().message.find(log) != std::string::npos;
+  auto sandbox = TRY(log_failed ? blame("log", std::move(created)) : std::move(created));
   // A single run's denials are summed up at its end, which comes too late for a kept sandbox's client.
-  sandbox->log().observe([this, denials = order.command ? nullptr : notes](std::string_view event, const Json& fields) {
-    observe(event, fields, denials.get());
-  });
+  sandbox->log().observe(
+      [this, denials = order.command ? nullptr : notes](std::string_view event, const Json& fields) {
+        observe(event, fields, denials.get());
+      });
   const Result<> status = blame_user(sandbox->claim(host_), sandbox->spec());
   order.timings.mark("claim");
   metrics_.count_start(started_from, Clock::now() - asked_at);
 
   Profile profile = profile_of(*sandbox, image, started_from);
-  const auto session =
-      std::make_shared<Session>(std::move(sandbox), std::move(profile), notes, std::move(asked), std::move(ended));
+  const auto session = std::make_shared<Session>(std::move(sandbox), std::move(profile), notes,
+                                                 std::move(asked), std::move(ended));
   if (!status) session->ask_to_end(Failure(status.error()));
   adopt(session, std::move(slot), std::move(pause));
   return Claimed{session, status};
@@ -133,7 +146,8 @@ void Pool::retire(const Profile& profile, const End& end) {
   const std::lock_guard lock(mutex_);
   sessions_.erase(profile.id);
   if (departed_.size() == max_departed) departed_.pop_front();
-  departed_.push_back({profile.id, profile.log, fmt::format("reason: {}, write-back: {}", reason, writeback)});
+  departed_.push_back(
+      {profile.id, profile.log, fmt::format("reason: {}, write-back: {}", reason, writeback)});
 }
 
 Result<std::shared_ptr<Session>> Pool::find(const std::string& id) const {
@@ -168,8 +182,12 @@ Gauges Pool::gauges() {
   const auto live = sessions();
   // The rest of the slots belong to VMs that are being torn down.
   const std::size_t leaving = load.sandboxes - std::min(load.sandboxes, starting + live.size());
-  Gauges now{.sandboxes = {{"warm", stock_.size()}, {"queued", load.queued}, {"starting", starting}, {"running", 0},
-                           {"idle", 0}, {"ending", leaving}},
+  Gauges now{.sandboxes = {{"warm", stock_.size()},
+                           {"queued", load.queued},
+                           {"starting", starting},
+                           {"running", 0},
+                           {"idle", 0},
+                           {"ending", leaving}},
              .memory = load.memory};
   for (const auto& session : live) {
     ++now.sandboxes[session->state()];
@@ -179,6 +197,7 @@ Gauges Pool::gauges() {
 }
 
 void Pool::drain(Deadline patience, int drained_event) {
+  stock_.stop_refill();
   admission_.close([drained_event] { signal_event(drained_event); });
   const std::lock_guard lock(mutex_);
   drain_patience_ = patience;

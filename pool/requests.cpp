@@ -17,7 +17,8 @@ constexpr std::uint64_t largest_buffer = 64 * MiB;
 using Values = std::map<std::string, std::string>;
 
 template <typename T>
-std::optional<T> read_amount(JsonObject& object, const std::string& key, Result<T> (*parse)(std::string_view)) {
+std::optional<T> read_amount(JsonObject& object, const std::string& key,
+                             Result<T> (*parse)(std::string_view)) {
   const Json* field = object.find(key);
   if (field == nullptr) return std::nullopt;
   const auto amount = parse(field->is_number() ? dump_json(*field) : object.text(key).value_or(""));
@@ -56,7 +57,8 @@ auto read_body(std::string_view body, Read read) -> decltype(read(std::declval<J
 Result<agent::WindowSize> read_window(JsonObject& object) {
   agent::WindowSize window;
   window.rows = static_cast<std::uint16_t>(object.integer("rows", 1, UINT16_MAX).value_or(window.rows));
-  window.columns = static_cast<std::uint16_t>(object.integer("columns", 1, UINT16_MAX).value_or(window.columns));
+  window.columns =
+      static_cast<std::uint16_t>(object.integer("columns", 1, UINT16_MAX).value_or(window.columns));
   TRY(object.finish());
   return window;
 }
@@ -65,7 +67,8 @@ std::optional<std::string> read_input(JsonObject& object) {
   const Json* text = object.find("stdin");
   if (text != nullptr && !text->is_string()) object.refuse("stdin", "expected a string");
   const auto encoded = object.text("stdin_base64");
-  if (!encoded) return text != nullptr && text->is_string() ? std::optional(text->get<std::string>()) : std::nullopt;
+  if (!encoded)
+    return text != nullptr && text->is_string() ? std::optional(text->get<std::string>()) : std::nullopt;
   if (text != nullptr) object.refuse("stdin_base64", "this and stdin exclude each other");
   auto bytes = from_base64(*encoded);
   if (!bytes) object.refuse("stdin_base64", "this is not base64");
@@ -81,7 +84,8 @@ CommandRequest read_command(JsonObject& object) {
   request.exec.input = stays_open || request.input;
   request.max_buffer = read_size(object, "max_buffer").value_or(request.max_buffer);
   if (request.max_buffer > largest_buffer)
-    object.refuse("max_buffer", fmt::format("the most is {}; stream more than that", format_size(largest_buffer)));
+    object.refuse("max_buffer",
+                  fmt::format("the most is {}; stream more than that", format_size(largest_buffer)));
   if (const Json* terminal = object.find("terminal")) {
     JsonObject size(*terminal);
     const auto window = read_window(size);
@@ -90,7 +94,8 @@ CommandRequest read_command(JsonObject& object) {
   }
   std::size_t size = 0;
   for (const auto& word : request.exec.argv) size += word.size() + sizeof size;
-  if (size > agent::max_request_size) object.refuse("command", "it is over " + format_size(agent::max_request_size));
+  if (size > agent::max_request_size)
+    object.refuse("command", "it is over " + format_size(agent::max_request_size));
   return request;
 }
 
@@ -109,7 +114,8 @@ Result<> fill_secrets(Spec& spec, const Values& values) {
   Values unused = values;
   const auto take = [&](const std::string& name) -> Result<std::string> {
     const auto found = values.find(name);
-    if (found == values.end() || found->second.empty()) return fail("secret_values: the secret {} has no value", name);
+    if (found == values.end() || found->second.empty())
+      return fail("secret_values: the secret {} has no value", name);
     unused.erase(name);
     return found->second;
   };
@@ -175,7 +181,8 @@ Result<Values> parse_query(std::string_view query, const std::vector<std::string
     if (pair.empty()) continue;
     const std::string name = variable_name(pair);
     if (std::ranges::count(known, name) == 0)
-      return refuse(400, fmt::format("unknown parameter '{}'; the nearest known one is '{}'", name, nearest(name, known)));
+      return refuse(400, fmt::format("unknown parameter '{}'; the nearest known one is '{}'", name,
+                                     nearest(name, known)));
     const auto value = decode_component(pair.substr(std::min(name.size() + 1, pair.size())));
     if (!value) return refuse(400, name + ": a percent sign must start two hex digits, other than 00");
     if (!values.emplace(name, *value).second) return refuse(400, name + ": it is given twice");

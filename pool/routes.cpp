@@ -9,7 +9,8 @@ namespace mayfly::pool {
 namespace {
 
 Result<> get_metrics(const Call& call) {
-  call.client.answer({200, call.pool.metrics().text(call.pool.gauges()), "text/plain; version=0.0.4; charset=utf-8"});
+  call.client.answer(
+      {200, call.pool.metrics().text(call.pool.gauges()), "text/plain; version=0.0.4; charset=utf-8"});
   return {};
 }
 

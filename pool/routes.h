@@ -17,7 +17,8 @@ struct RunningCommand {
 class Commands {
  public:
   // It can be found for as long as the returned pointer lives.
-  std::shared_ptr<const RunningCommand> add(std::shared_ptr<Execution> execution, Deadline deadline, bool takes_input);
+  std::shared_ptr<const RunningCommand> add(std::shared_ptr<Execution> execution, Deadline deadline,
+                                            bool takes_input);
   Result<std::shared_ptr<RunningCommand>> find(const std::string& id) const;
 
  private:

@@ -42,16 +42,17 @@ Outcome deserted() { return {Reason::cancelled, 128 + SIGKILL}; }
 
 void answer_failed_claim(const Call& call, const Pool::Claimed& claimed) {
   const End end = claimed.session->wait_for_end();
-  const HttpResponse response = error_response(
-      claimed.status.error(), fmt::format(R"(,"notes":{},"end":{})", dump_json(end.notes), trim(end.ending.record)));
+  const HttpResponse response =
+      error_response(claimed.status.error(),
+                     fmt::format(R"(,"notes":{},"end":{})", dump_json(end.notes), trim(end.ending.record)));
   call.pool.metrics().count_refusal(response.status);
   call.client.answer(response);
 }
 
 Result<> create_sandbox(const Call& call) {
-  Pool::Order order{
-      .spec = TRY(parse_sandbox_request(TRY(call.client.read_body()), call.pool.config().ceilings.lowered_defaults())),
-      .is_unwanted = [&] { return call.client.has_hung_up(); }};
+  Pool::Order order{.spec = TRY(parse_sandbox_request(TRY(call.client.read_body()),
+                                                      call.pool.config().ceilings.lowered_defaults())),
+                    .is_unwanted = [&] { return call.client.has_hung_up(); }};
   const Pool::Claimed claimed = TRY(call.pool.claim(order));
   if (!claimed.status) {
     answer_failed_claim(call, claimed);
@@ -71,7 +72,9 @@ Result<> list_sandboxes(const Call& call) {
   return answer(call, 200, {{"sandboxes", all}});
 }
 
-Result<> inspect_sandbox(const Call& call) { return answer(call, 200, describe(*TRY(call.pool.find(call.id)))); }
+Result<> inspect_sandbox(const Call& call) {
+  return answer(call, 200, describe(*TRY(call.pool.find(call.id))));
+}
 
 Result<> destroy_sandbox(const Call& call) {
   const bool abandon = TRY(parse_switch_query(call.client.request().query, "abandon"));

@@ -21,7 +21,8 @@ Result<> clear_dead_socket(const std::string& path) {
 }
 
 void turn_away(int socket, int status, const std::string& why) {
-  (void)send_all(socket, format_response(error_response({.message = why, .code = status}), false), {}, Clock::now());
+  (void)send_all(socket, format_response(error_response({.message = why, .code = status}), false), {},
+                 Clock::now());
 }
 
 }  // namespace
@@ -55,14 +56,16 @@ Listener::~Listener() {
 }
 
 bool Server::accept_clients(int listener) {
-  while (Fd socket{::accept4(listener, nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK)}) admit(std::move(socket));
+  while (Fd socket{::accept4(listener, nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK)})
+    admit(std::move(socket));
   return errno == EAGAIN;
 }
 
 void Server::admit(Fd socket) {
   if (!peer_is_same_user(socket.get())) return turn_away(socket.get(), 403, "this pool is another user's");
   const std::lock_guard lock(mutex_);
-  if (clients_.size() >= pool_.config().capacity.clients) return turn_away(socket.get(), 503, "the pool has too many connections");
+  if (clients_.size() >= pool_.config().capacity.clients)
+    return turn_away(socket.get(), 503, "the pool has too many connections");
   const auto client = clients_.emplace(clients_.end(), std::move(socket));
   try {
     std::thread([this, client] {

@@ -35,8 +35,12 @@ std::vector<std::string> Notes::take() {
   return std::exchange(lines_, {});
 }
 
-Session::Session(std::unique_ptr<Sandbox> sandbox, Profile profile, std::shared_ptr<Notes> notes, Fd asked, Fd ended)
-    : sandbox_(std::move(sandbox)), profile_(std::move(profile)), notes_(std::move(notes)), asked_(std::move(asked)),
+Session::Session(std::unique_ptr<Sandbox> sandbox, Profile profile, std::shared_ptr<Notes> notes, Fd asked,
+                 Fd ended)
+    : sandbox_(std::move(sandbox)),
+      profile_(std::move(profile)),
+      notes_(std::move(notes)),
+      asked_(std::move(asked)),
       ended_(std::move(ended)) {}
 
 const char* Session::state() const {

@@ -50,7 +50,8 @@ class Session {
   using Use = std::shared_ptr<Sandbox>;
   enum class Purpose { task, write_back };
 
-  Session(std::unique_ptr<Sandbox> sandbox, Profile profile, std::shared_ptr<Notes> notes, Fd asked, Fd ended);
+  Session(std::unique_ptr<Sandbox> sandbox, Profile profile, std::shared_ptr<Notes> notes, Fd asked,
+          Fd ended);
 
   const Profile& profile() const { return profile_; }
   Notes& notes() { return *notes_; }

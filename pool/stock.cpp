@@ -23,7 +23,8 @@ Stock::Stock(const Host& host, const std::vector<WarmSpec>& specs, Notify notify
 void Stock::set_aside(Shelf& shelf, const rootfs::Image* current) {
   for (auto next = shelf.waiting.begin(); next != shelf.waiting.end();) {
     const auto entry = next++;
-    const bool outdated = current != nullptr && current->name == shelf.spec.image && current->id != entry->image_id;
+    const bool outdated =
+        current != nullptr && current->name == shelf.spec.image && current->id != entry->image_id;
     if (!outdated && !wait_for(entry->vm.machine->exit_event(), POLLIN, Clock::now())) continue;
     spoilt_.splice(spoilt_.end(), shelf.waiting, entry);
     changed_.notify_all();
@@ -81,13 +82,16 @@ std::size_t Stock::size() {
   return count;
 }
 
-void Stock::close() {
-  std::unique_lock lock(mutex_);
+void Stock::stop_refill() {
+  const std::lock_guard lock(mutex_);
   closed_ = true;
   changed_.notify_all();
-  lock.unlock();
+}
+
+void Stock::close() {
+  stop_refill();
   if (thread_.joinable()) thread_.join();
-  lock.lock();
+  const std::lock_guard lock(mutex_);
   for (Shelf& shelf : shelves_) spoilt_.splice(spoilt_.end(), shelf.waiting);
   for (const Waiting& entry : spoilt_) entry.vm.machine->kill();
   spoilt_.clear();
@@ -96,7 +100,8 @@ void Stock::close() {
 Result<Stock::Waiting> Stock::make(const Shelf& shelf) const try {
   const rootfs::Image image = TRY(rootfs::open_image(host_.home, host_.install, shelf.spec.image));
   Timings timings;
-  ReadyMachine vm = TRY(restore_machine({host_, image, shelf.spec.shape, notify_, timings}, TRY(LiveId::create(host_.home))));
+  ReadyMachine vm = TRY(
+      restore_machine({host_, image, shelf.spec.shape, notify_, timings}, TRY(LiveId::create(host_.home))));
   vm.started_from = "pool";
   return Waiting{std::move(vm), image.id, shelf.index};
 } catch (const std::system_error& error) {
@@ -134,7 +139,8 @@ void Stock::refill() {
       sweep_leftovers(host_.home, host_.cgroup_parent);
     }
     auto made = shelf == nullptr ? Result<Waiting>() : make(*shelf);
-    if (!made) notify_(fmt::format("cannot warm a sandbox of {}: {}", shelf->spec.image, made.error().message));
+    if (!made)
+      notify_(fmt::format("cannot warm a sandbox of {}: {}", shelf->spec.image, made.error().message));
     lock.lock();
     if (shelf == nullptr) continue;
     if (made) shelve(std::move(*made));

@@ -34,6 +34,9 @@ class Stock {
 
   std::size_t size();
 
+  // No further refill begins.
+  void stop_refill();
+
   // Waits for a refill that is under way, and destroys every VM.
   void close();
 

@@ -44,11 +44,12 @@ class OwnPool {
 }  // namespace
 
 Result<int> mcp_command(const Words& words) {
-  Arguments arguments("mayfly mcp [OPTIONS]",
-                      "Serve the Model Context Protocol on standard input and output, with tools to run commands\n"
-                      "and move files in one sandbox. These options are its policy, which no tool can change.\n"
-                      "The sandbox ends with the connection, and its changes are written back.",
-                      "  mayfly mcp -v ~/project:/work:rw -w /work --allow-host @pypi --timeout 2h\n");
+  Arguments arguments(
+      "mayfly mcp [OPTIONS]",
+      "Serve the Model Context Protocol on standard input and output, with tools to run commands\n"
+      "and move files in one sandbox. These options are its policy, which no tool can change.\n"
+      "The sandbox ends with the connection, and its changes are written back.",
+      "  mayfly mcp -v ~/project:/work:rw -w /work --allow-host @pypi --timeout 2h\n");
   RunOptions options;
   PoolClient pool;
   options.settings.declare(arguments);

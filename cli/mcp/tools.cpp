@@ -68,10 +68,12 @@ std::optional<std::string> read_bytes(JsonObject& arguments, const std::string& 
 
 Result<> run_command(ToolCall& call) {
   call.arguments.require({"command"});
-  Json body{{"command", {"/bin/sh", "-c", call.arguments.text("command").value_or("")}}, {"max_buffer", max_output}};
+  Json body{{"command", {"/bin/sh", "-c", call.arguments.text("command").value_or("")}},
+            {"max_buffer", max_output}};
   if (const auto input = read_bytes(call.arguments, "stdin")) body["stdin"] = *input;
   if (const auto workdir = call.arguments.text("workdir")) body["workdir"] = *workdir;
-  if (const auto seconds = call.arguments.number("timeout")) body["timeout"] = fmt::format("{:.3f}s", *seconds);
+  if (const auto seconds = call.arguments.number("timeout"))
+    body["timeout"] = fmt::format("{:.3f}s", *seconds);
   const std::string target = sandbox_target(TRY(call.sandbox()), "/exec");
   Json answer = TRY(call.bench.pool().call("POST", target, dump_json(body), call.patience));
   std::ranges::move(notes_in(answer), std::back_inserter(call.notes));
@@ -80,7 +82,8 @@ Result<> run_command(ToolCall& call) {
   std::string text = "exit code " + field_text(answer, "exit_code");
   for (const std::string stream : {"stdout", "stderr"}) {
     const std::string output = field_text(answer, stream.c_str());
-    const std::string cut = answer[stream + "_truncated"] == true ? " (cut at " + format_size(max_output) + ")" : "";
+    const std::string cut =
+        answer[stream + "_truncated"] == true ? " (cut at " + format_size(max_output) + ")" : "";
     if (!output.empty()) text += fmt::format("\n{}{}:\n{}", stream, cut, output);
   }
   call.say(text);
@@ -95,7 +98,8 @@ Json describe_binary(const std::string& bytes) {
     if (bytes.starts_with(magic)) return {{"type", "image"}, {"mimeType", type}, {"data", to_base64(bytes)}};
   }
   return {{"type", "resource"},
-          {"resource", {{"uri", "mayfly:file"}, {"mimeType", "application/octet-stream"}, {"blob", to_base64(bytes)}}}};
+          {"resource",
+           {{"uri", "mayfly:file"}, {"mimeType", "application/octet-stream"}, {"blob", to_base64(bytes)}}}};
 }
 
 Result<> read_file(ToolCall& call) {
@@ -104,7 +108,8 @@ Result<> read_file(ToolCall& call) {
   std::string bytes;
   const auto keep = [&](std::string_view more) -> Result<> {
     if (bytes.append(more).size() <= max_file) return {};
-    return with_hint(fail("{} is over {}", path, format_size(max_file)), "read a part of it with run_command");
+    return with_hint(fail("{} is over {}", path, format_size(max_file)),
+                     "read a part of it with run_command");
   };
   const std::string target = file_target(TRY(call.sandbox()), path);
   TRY(TRY(call.bench.pool().open("GET", target)).receive(keep, call.patience));
@@ -139,8 +144,10 @@ Result<> reset_sandbox(ToolCall& call) {
 using Tool = Result<> (*)(ToolCall&);
 
 Tool find_tool(std::string_view wanted) {
-  constexpr std::array<std::pair<std::string_view, Tool>, 4> tools{
-      {{"run_command", run_command}, {"read_file", read_file}, {"write_file", write_file}, {"reset_sandbox", reset_sandbox}}};
+  constexpr std::array<std::pair<std::string_view, Tool>, 4> tools{{{"run_command", run_command},
+                                                                    {"read_file", read_file},
+                                                                    {"write_file", write_file},
+                                                                    {"reset_sandbox", reset_sandbox}}};
   for (const auto& [name, tool] : tools) {
     if (name == wanted) return tool;
   }
@@ -152,13 +159,15 @@ Tool find_tool(std::string_view wanted) {
 std::string describe_policy(const Spec& spec) {
   const auto& hosts = spec.egress.allow_hosts;
   std::string text = fmt::format(
-      "These tools work in one Linux microVM of the image '{}'. It lives for at most {}, and is then replaced. {}",
+      "These tools work in one Linux microVM of the image '{}'. It lives for at most {}, and is then "
+      "replaced. {}",
       spec.image, format_duration(spec.limits.timeout),
       hosts.empty() ? "It has no network." : fmt::format("It can reach only {}.", join(hosts, ", ")));
   for (const MountSpec& mount : spec.workspace.mounts)
     text += fmt::format(" {} is a {} mount.", mount.guest, mount.writable ? "writable" : "read-only");
   for (const SecretSpec& secret : spec.egress.secrets)
-    text += fmt::format(" ${} holds a placeholder that works as the secret at {}.", secret.name, join(secret.hosts, ", "));
+    text += fmt::format(" ${} holds a placeholder that works as the secret at {}.", secret.name,
+                        join(secret.hosts, ", "));
   return text + " Only the user can change any of this.";
 }
 

@@ -14,7 +14,8 @@ Result<std::string> Workbench::sandbox(Words& notes, const Patience& patience) {
     if (known && field_text(*known, "state") != "ending") return id_;
     close(notes);
     notes.emplace_back(
-        "the last sandbox has ended, so this is a new one: processes, and files outside writable mounts, are gone");
+        "the last sandbox has ended, so this is a new one: processes, and files outside writable mounts, are "
+        "gone");
   }
   Json body = TRY(sandbox_body(plan_));
   // A review folder holds one sandbox's changes.

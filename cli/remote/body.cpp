@@ -24,7 +24,9 @@ Result<std::string> value_for_pool(std::string_view key, const std::string& valu
 }
 
 Words variables_for_pool(const Spec& spec) {
-  const auto can_commit = [](const MountSpec& mount) { return mount.writable && exists(mount.host + "/.git"); };
+  const auto can_commit = [](const MountSpec& mount) {
+    return mount.writable && exists(mount.host + "/.git");
+  };
   Words env = std::ranges::any_of(spec.workspace.mounts, can_commit) ? git_identity_variables() : Words();
   for (const auto& entry : spec.env) set_variable(env, entry);
   return env;
@@ -44,7 +46,8 @@ Result<Json> sandbox_body(const RunPlan& plan) {
     if (setting->arity == Setting::Arity::flag) {
       field = value == "true";
     } else {
-      (setting->arity == Setting::Arity::many ? field.emplace_back() : field) = TRY(value_for_pool(setting->key, value));
+      (setting->arity == Setting::Arity::many ? field.emplace_back() : field) =
+          TRY(value_for_pool(setting->key, value));
     }
   }
   body["env"] = variables_for_pool(plan.spec);

@@ -41,7 +41,8 @@ Result<std::size_t> read_patiently(int socket, std::span<char> buffer, const Pat
   if (fds[0].revents == 0 || fds[1].revents != 0)
     return Failure(Error{.message = "gave up waiting for the pool", .code = ECANCELED});
   if (const std::size_t count = read_some(socket, buffer).value_or(0)) return count;
-  return with_hint(fail("the pool hung up before it had answered"), "it may have been killed; its stderr may say more");
+  return with_hint(fail("the pool hung up before it had answered"),
+                   "it may have been killed; its stderr may say more");
 }
 
 }  // namespace
@@ -68,7 +69,8 @@ Result<> Exchange::receive(const Take& take, const Patience& patience) {
   http_parser_init(&parser, HTTP_RESPONSE);
   parser.data = &reply;
   for (std::array<char, 64 * KiB> chunk; !reply.complete;) {
-    http_parser_execute(&parser, &callbacks, chunk.data(), TRY(read_patiently(socket_.get(), chunk, patience)));
+    http_parser_execute(&parser, &callbacks, chunk.data(),
+                        TRY(read_patiently(socket_.get(), chunk, patience)));
     if (parser.http_errno != HPE_OK) return fail("the pool's answer is not HTTP");
     if (parser.status_code / 100 == 2 && !reply.body.empty()) TRY(take(std::exchange(reply.body, {})));
   }
@@ -103,15 +105,18 @@ Result<bool> PoolClient::is_chosen(bool emulate) const {
 
 Result<Exchange> PoolClient::open(std::string_view method, const std::string& target,
                                   std::optional<std::string_view> body) const {
-  const std::string start_one = "start one with `mayfly-pool --socket PATH`, and name it with --pool or MAYFLY_POOL";
+  const std::string start_one =
+      "start one with `mayfly-pool --socket PATH`, and name it with --pool or MAYFLY_POOL";
   if (path_.empty()) return with_hint(fail("this command needs a pool"), start_one);
   auto socket = connect_unix(path_);
   if (!socket) return with_hint(in_context("the pool", socket.error()), start_one);
   // A request may carry secrets.
   if (!peer_is_same_user(socket->get())) return fail("the pool at {} is another user's", path_);
-  const std::string framing = body ? fmt::format("Content-Length: {}", body->size()) : "Transfer-Encoding: chunked";
+  const std::string framing =
+      body ? fmt::format("Content-Length: {}", body->size()) : "Transfer-Encoding: chunked";
   // A pool that hangs up early has said why.
-  (void)send_all(socket->get(), fmt::format("{} {} HTTP/1.1\r\nHost: localhost\r\n{}\r\n\r\n{}", method, target, framing, body.value_or("")));
+  (void)send_all(socket->get(), fmt::format("{} {} HTTP/1.1\r\nHost: localhost\r\n{}\r\n\r\n{}", method,
+                                            target, framing, body.value_or("")));
   return Exchange(std::move(*socket));
 }
 
@@ -125,7 +130,8 @@ std::string sandbox_target(std::string_view id, std::string_view rest) {
 }
 
 std::string file_target(std::string_view id, std::string_view path, std::optional<unsigned> mode) {
-  return sandbox_target(id, "/files?path=" + percent_encode(path) + (mode ? fmt::format("&mode={:o}", *mode) : ""));
+  return sandbox_target(
+      id, "/files?path=" + percent_encode(path) + (mode ? fmt::format("&mode={:o}", *mode) : ""));
 }
 
 Words notes_in(const Json& answer) { return JsonObject(answer).texts("notes"); }

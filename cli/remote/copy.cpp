@@ -61,7 +61,8 @@ Result<> copy_out(const PoolClient& pool, const GuestFile& source, std::string t
 
   // A copy that fails leaves the old file as it was.
   const std::string place = TRY(replaces ? real_path(target) : absolute_path(target));
-  const std::string draft = fmt::format("{}/.mayfly-cp-{}", TRY(real_path(parent_path(place))), random_hex(6));
+  const std::string draft =
+      fmt::format("{}/.mayfly-cp-{}", TRY(real_path(parent_path(place))), random_hex(6));
   const Fd file = TRY(open_file(draft, O_WRONLY | O_CREAT | O_EXCL, 0666));
   const auto copied = [&]() -> Result<> {
     if (replaces) TRY(check(::fchmod(file.get(), old.st_mode & 0777), "cannot keep the mode of {}", target));
@@ -77,11 +78,12 @@ Result<> copy_out(const PoolClient& pool, const GuestFile& source, std::string t
 }  // namespace
 
 Result<int> cp_command(const Words& words) {
-  Arguments arguments("mayfly cp [OPTIONS] FILE ID:PATH | ID:PATH FILE",
-                      "Copy one file into or out of a sandbox that `mayfly create` made, and log its hash.\n"
-                      "A FILE of - is standard input or output. A PATH that ends in / is a folder to copy into.",
-                      "  mayfly cp input.csv \"$id:/data/\"\n"
-                      "  mayfly cp \"$id:/tmp/chart.png\" .\n");
+  Arguments arguments(
+      "mayfly cp [OPTIONS] FILE ID:PATH | ID:PATH FILE",
+      "Copy one file into or out of a sandbox that `mayfly create` made, and log its hash.\n"
+      "A FILE of - is standard input or output. A PATH that ends in / is a folder to copy into.",
+      "  mayfly cp input.csv \"$id:/data/\"\n"
+      "  mayfly cp \"$id:/tmp/chart.png\" .\n");
   PoolClient pool;
   pool.declare(arguments);
   const Words places = TRY(arguments.parse(words, 2));
@@ -89,7 +91,8 @@ Result<int> cp_command(const Words& words) {
   const auto source = parse_guest_file(places[0]);
   const auto target = parse_guest_file(places[1]);
   if (source.has_value() == target.has_value())
-    return with_hint(fail("exactly one side must be ID:PATH"), "put ./ before a host file whose name has a colon");
+    return with_hint(fail("exactly one side must be ID:PATH"),
+                     "put ./ before a host file whose name has a colon");
   TRY(source ? copy_out(pool, *source, places[1]) : copy_in(pool, places[0], *target));
   return 0;
 }

@@ -32,8 +32,8 @@ class Relay {
       last = TRY(parse_json(line));
       return take_event(last);
     };
-    const auto received = exchange.receive([&](std::string_view bytes) { return lines.feed(bytes, take_line); },
-                                           {no_deadline, given_up_.get()});
+    const auto received = exchange.receive(
+        [&](std::string_view bytes) { return lines.feed(bytes, take_line); }, {no_deadline, given_up_.get()});
     if (!exchange.refusal().empty()) last = parse_json(exchange.refusal()).value_or(Json());
     for (const auto& note : notes_in(last)) tell_user(note);
     TRY(received);
@@ -52,7 +52,8 @@ class Relay {
     if (kind == "note") tell_user(field_text(event, "text"));
     if (kind == "stdout" || kind == "stderr") {
       write(kind == "stdout" ? Stream::output : Stream::errors,
-            event.contains("text") ? field_text(event, "text") : from_base64(field_text(event, "base64")).value_or(""));
+            event.contains("text") ? field_text(event, "text")
+                                   : from_base64(field_text(event, "base64")).value_or(""));
     }
     return {};
   }
@@ -69,7 +70,8 @@ class Relay {
     auto opened = pool_.open("POST", command_ + "/stdin", std::nullopt);
     if (!opened) return Failure(opened.error());
     const auto input = std::make_shared<Exchange>(std::move(*opened));
-    forward_input([input](std::string_view bytes) { return input->send(bytes); }, [input] { (void)input->send(""); });
+    forward_input([input](std::string_view bytes) { return input->send(bytes); },
+                  [input] { (void)input->send(""); });
     return {};
   }
 
@@ -92,7 +94,9 @@ class Relay {
     (void)pool_.call(method, target, body, {after(2s), -1});
   }
 
-  void cancel(int signal) const { steer("POST", command_ + "/cancel", fmt::format(R"({{"signal":{}}})", signal)); }
+  void cancel(int signal) const {
+    steer("POST", command_ + "/cancel", fmt::format(R"({{"signal":{}}})", signal));
+  }
 
   void pass_on(int signal) {
     if (signal == SIGWINCH) {
@@ -126,8 +130,8 @@ class Relay {
 
 }  // namespace
 
-Result<int> relay_command(const PoolClient& pool, const std::string& target, Json body, const RelayOptions& options,
-                          Json& last) {
+Result<int> relay_command(const PoolClient& pool, const std::string& target, Json body,
+                          const RelayOptions& options, Json& last) {
   body["stream"] = true;
   body["stdin_open"] = options.interactive;
   if (options.terminal) body["terminal"] = describe_window();

@@ -13,7 +13,7 @@ struct RelayOptions {
 
 // Sends `body` to a route that runs a command, and returns the command's status. `last` gets the pool's
 // last word, an `exit` event or a refusal, even if this fails.
-Result<int> relay_command(const PoolClient& pool, const std::string& target, Json body, const RelayOptions& options,
-                          Json& last);
+Result<int> relay_command(const PoolClient& pool, const std::string& target, Json body,
+                          const RelayOptions& options, Json& last);
 
 }  // namespace mayfly::cli

@@ -45,7 +45,8 @@ void print_pool_timings(const Json& last, Clock::duration total) {
 
 Result<Json> exec_body(const Words& env_files, const Words& variables) {
   std::vector<Assignment> assignments;
-  for (const auto& path : env_files) std::ranges::move(TRY(read_env_file(path)), std::back_inserter(assignments));
+  for (const auto& path : env_files)
+    std::ranges::move(TRY(read_env_file(path)), std::back_inserter(assignments));
   for (const auto& entry : variables) assignments.push_back({&setting_for("env"), entry, "--env"});
   Spec spec = TRY(make_spec(assignments));
   TRY(take_from_environment(spec));
@@ -61,10 +62,12 @@ Result<int> run_in_pool(const PoolClient& pool, const RunPlan& plan) {
   body["command"] = plan.command;
   const Fd log = is_stream(plan.spec.log) ? TRY(open_file(plan.spec.log, O_WRONLY | O_APPEND)) : Fd();
   if (log) body.erase("log");
-  const Fd result = options.result.empty() ? Fd() : TRY(open_file(options.result, O_WRONLY | O_CREAT | O_TRUNC, 0666));
+  const Fd result =
+      options.result.empty() ? Fd() : TRY(open_file(options.result, O_WRONLY | O_CREAT | O_TRUNC, 0666));
 
   Json last;
-  auto status = relay_command(pool, "/v1/run", std::move(body), {options.interactive, options.terminal, true}, last);
+  auto status =
+      relay_command(pool, "/v1/run", std::move(body), {options.interactive, options.terminal, true}, last);
   const Json* end = JsonObject(last).find("end");
   if (end == nullptr) return status;
   if (options.timings) print_pool_timings(last, Clock::now() - started);
@@ -76,11 +79,12 @@ Result<int> run_in_pool(const PoolClient& pool, const RunPlan& plan) {
 }
 
 Result<int> exec_command(const Words& words) {
-  Arguments arguments("mayfly exec [OPTIONS] ID -- COMMAND...",
-                      "Run a command in a sandbox that `mayfly create` made. The status is as for `mayfly run`.\n"
-                      "Files and background processes stay for the next command.",
-                      "  mayfly exec \"$id\" -- pip install -e .\n"
-                      "  mayfly exec --timeout 5m -w /work \"$id\" -- pytest\n");
+  Arguments arguments(
+      "mayfly exec [OPTIONS] ID -- COMMAND...",
+      "Run a command in a sandbox that `mayfly create` made. The status is as for `mayfly run`.\n"
+      "Files and background processes stay for the next command.",
+      "  mayfly exec \"$id\" -- pip install -e .\n"
+      "  mayfly exec --timeout 5m -w /work \"$id\" -- pytest\n");
   RelayOptions options;
   Words variables;
   Words env_files;
@@ -92,7 +96,8 @@ Result<int> exec_command(const Words& words) {
   arguments.option("-w,--workdir", "DIR", workdir, "The working folder (default: the sandbox's)");
   arguments.options("-e,--env", "NAME[=VALUE]", variables, "Set a variable; with no value, copy yours");
   arguments.options("--env-file", "FILE", env_files, "Read variables from lines of NAME=VALUE");
-  arguments.option("--timeout", "DURATION", timeout, "For this command (default: the sandbox's remaining life)");
+  arguments.option("--timeout", "DURATION", timeout,
+                   "For this command (default: the sandbox's remaining life)");
   pool.declare(arguments);
 
   // Options may stand on either side of the id, so the words are read again without it.

@@ -50,7 +50,9 @@ std::string table_of(const std::vector<const Json*>& sandboxes) {
   std::string table = row("ID", "STATE", "AGE", "REMAINING", "IMAGE");
   for (const Json* sandbox : sandboxes) {
     const auto text = [&](const char* key) { return printable(field_text(*sandbox, key)); };
-    const auto time = [&](const char* key) { return format_duration(Duration(field_count(*sandbox, key) / 1000 * 1000)); };
+    const auto time = [&](const char* key) {
+      return format_duration(Duration(field_count(*sandbox, key) / 1000 * 1000));
+    };
     table += row(text("id"), text("state"), time("age_ms"), time("remaining_ms"), text("image"));
   }
   return table;
@@ -59,11 +61,12 @@ std::string table_of(const std::vector<const Json*>& sandboxes) {
 }  // namespace
 
 Result<int> create_command(const Words& words) {
-  Arguments arguments("mayfly create [OPTIONS]",
-                      "Start a sandbox in a pool and print its id. It lives until `mayfly rm`, or for --timeout.",
-                      "  id=$(mayfly create -v .:/work:rw -w /work --timeout 30m)\n"
-                      "  mayfly exec \"$id\" -- make test\n"
-                      "  mayfly rm \"$id\"\n");
+  Arguments arguments(
+      "mayfly create [OPTIONS]",
+      "Start a sandbox in a pool and print its id. It lives until `mayfly rm`, or for --timeout.",
+      "  id=$(mayfly create -v .:/work:rw -w /work --timeout 30m)\n"
+      "  mayfly exec \"$id\" -- make test\n"
+      "  mayfly rm \"$id\"\n");
   RunOptions options;
   options.settings.declare(arguments);
   Common common(arguments);
@@ -78,17 +81,19 @@ Result<int> create_command(const Words& words) {
 }
 
 Result<int> sync_command(const Words& words) {
-  Arguments arguments("mayfly sync [OPTIONS] ID...",
-                      "Write the changes to sandboxes' :rw mounts back now. The status is 125 unless all were.",
-                      "  mayfly sync \"$id\" && git diff\n");
+  Arguments arguments(
+      "mayfly sync [OPTIONS] ID...",
+      "Write the changes to sandboxes' :rw mounts back now. The status is 125 unless all were.",
+      "  mayfly sync \"$id\" && git diff\n");
   return write_back_each(arguments, words, "POST", "/sync");
 }
 
 Result<int> rm_command(const Words& words) {
-  Arguments arguments("mayfly rm [OPTIONS] ID...",
-                      "Stop sandboxes' commands, write their changes back and destroy them. The status is 125\n"
-                      "unless all changes came back.",
-                      "  mayfly rm $(mayfly ls -q)\n");
+  Arguments arguments(
+      "mayfly rm [OPTIONS] ID...",
+      "Stop sandboxes' commands, write their changes back and destroy them. The status is 125\n"
+      "unless all changes came back.",
+      "  mayfly rm $(mayfly ls -q)\n");
   return write_back_each(arguments, words, "DELETE", "");
 }
 

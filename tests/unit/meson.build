@@ -21,6 +21,8 @@ subdir('proxy')
 
 subdir('sandbox')
 
+subdir('pool')
+
 # The tests with threads, and no more code than they need, for scripts/sanitize to build with TSan.
 executable('threaded',
   'base/files_test.cpp',

@@ -1,0 +1,4 @@
+executable('pool_tests',
+  'admission_test.cpp',
+  'ceilings_test.cpp',
+  dependencies: [doctest, pool], override_options: unit_options)
