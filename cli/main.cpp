@@ -80,4 +80,6 @@ Result<int> dispatch(const Words& words) {
 }  // namespace
 }  // namespace mayfly::cli
 
-int main(int argc, char** argv) { return mayfly::cli::run_program("mayfly", {argv + 1, argv + argc}, mayfly::cli::dispatch); }
+int main(int argc, char** argv) {
+  return mayfly::cli::run_program("mayfly", {argv + 1, argv + argc}, mayfly::cli::dispatch);
+}

@@ -163,6 +163,7 @@ Result<Spec> read_spec(JsonObject& object, std::vector<Assignment> assignments) 
 std::optional<std::string> decode_component(std::string_view text) {
   std::string bytes;
   for (std::size_t at = 0; at < text.size(); ++at) {
+    if (text[at] == '\0') return std::nullopt;
     if (text[at] != '%') {
       bytes += text[at] == '+' ? ' ' : text[at];
       continue;

@@ -84,7 +84,8 @@ std::string record(ChangeKind kind, const std::string& path, const std::string& 
 }
 
 std::string index_of_version(char version) {
-  const std::string entry = std::string(60, '\0') + "\0\4"s + (version == 4 ? "\0.env\0"s : ".env\0\0\0\0\0\0"s);
+  const std::string entry =
+      std::string(60, '\0') + "\0\4"s + (version == 4 ? "\0.env\0"s : ".env\0\0\0\0\0\0"s);
   return "DIRC\0\0\0"s + version + "\0\0\0\2"s + entry + entry + "TREE\0\0\0\1t"s + std::string(20, '\0');
 }
 
@@ -117,8 +118,9 @@ std::vector<std::string> seeds() {
           record(ChangeKind::hard_link, "h", "d/g") + record(ChangeKind::removed, "d/f") + end,
       pack(change_stream) + record(ChangeKind::symlink, "d", "../x") + record(ChangeKind::directory, "l") +
           record(ChangeKind::special, "l/p") + record(ChangeKind::failed, "", "why"),
-      pack(git_config) + "[core]\n\tbare = false ; note\n\tfsmonitor\n[remote \"o\\\"\"]\nurl = https://u:p@example.com/r\n"
-                         "fetch = \"+refs/*\\n\" \\\n x\n[branch.main]\nremote=o\nmerge = refs/heads/main\r\n",
+      pack(git_config) +
+          "[core]\n\tbare = false ; note\n\tfsmonitor\n[remote \"o\\\"\"]\nurl = https://u:p@example.com/r\n"
+          "fetch = \"+refs/*\\n\" \\\n x\n[branch.main]\nremote=o\nmerge = refs/heads/main\r\n",
       pack(git_index) + index_of_version(2),
       pack(git_index) + index_of_version(4),
   };

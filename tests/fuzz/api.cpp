@@ -30,7 +30,8 @@ Result<VmConfig> read_config(std::string_view text) {
 Result<> read_body(std::string_view text) {
   return read_json(text, [](const Json& json) -> Result<> {
     if (JsonObject(json).find("snapshot_path") != nullptr) {
-      VmConfig saved{.drives = {{"root", "fd:0"}}, .interfaces = {{"eth0", "tap"}}, .vsock = VsockConfig{3, "v"}};
+      VmConfig saved{
+          .drives = {{"root", "fd:0"}}, .interfaces = {{"eth0", "tap"}}, .vsock = VsockConfig{3, "v"}};
       return apply_overrides(TRY(parse_load_request(JsonObject(json))), saved);
     }
     const VmConfig config = TRY(parse_vm_config(JsonObject(json)));
@@ -49,7 +50,9 @@ void serve(Input& input) {
     const auto read = read_body(request.body);
     reply.send(read ? HttpResponse{} : HttpResponse{400, quote_json(read.error().message)});
   };
-  const auto refuse = [](int status, std::string_view reason) { return HttpResponse{status, quote_json(reason)}; };
+  const auto refuse = [](int status, std::string_view reason) {
+    return HttpResponse{status, quote_json(reason)};
+  };
   const auto loop = EventLoop::create().value();
   const auto server =
       HttpServer::create(*loop, duplicate(listener.get()).value(), {handle, refuse, max_body_size}).value();
@@ -79,17 +82,18 @@ void run(Input input) {
 
 std::vector<std::string> seeds() {
   std::vector<std::string> all;
-  for (const char* body : {
-           R"({"machine-config":{"vcpu_count":2,"mem_size_mib":256,"smt":true,"huge_pages":"Transparent"}})",
-           R"({"boot-source":{"kernel_image_path":"k","initrd_path":"\u00e9","boot_args":"panic=1 -- x"}})",
-           R"({"drives":[{"drive_id":"a","path_on_host":"none:","is_root_device":false,"rate_limiter":{}},)"
-           R"({"drive_id":"b","path_on_host":"fd:0","is_root_device":true,"partuuid":"0-1","cache_type":"Writeback"}]})",
-           R"({"network-interfaces":[{"iface_id":"e","host_dev_name":"t","guest_mac":"06:00:AC:10:00:02","mtu":1500}]})",
-           R"({"vsock":{"guest_cid":3,"uds_path":"v"},"entropy":{},"balloon":null,"pmem":[]})",
-           R"({"snapshot_path":"s","mem_backend":{"backend_type":"File","backend_path":"m"},"resume_vm":true,)"
-           R"("drive_overrides":[{"drive_id":"root","path_on_host":"d"}],"vsock_override":{"uds_path":"w"}})",
-           R"({"snapshot_path":"s","mem_file_path":"m","network_overrides":[{"iface_id":"eth0","host_dev_name":"t"}]})",
-       }) {
+  for (
+      const char* body : {
+          R"({"machine-config":{"vcpu_count":2,"mem_size_mib":256,"smt":true,"huge_pages":"Transparent"}})",
+          R"({"boot-source":{"kernel_image_path":"k","initrd_path":"\u00e9","boot_args":"panic=1 -- x"}})",
+          R"({"drives":[{"drive_id":"a","path_on_host":"none:","is_root_device":false,"rate_limiter":{}},)"
+          R"({"drive_id":"b","path_on_host":"fd:0","is_root_device":true,"partuuid":"0-1","cache_type":"Writeback"}]})",
+          R"({"network-interfaces":[{"iface_id":"e","host_dev_name":"t","guest_mac":"06:00:AC:10:00:02","mtu":1500}]})",
+          R"({"vsock":{"guest_cid":3,"uds_path":"v"},"entropy":{},"balloon":null,"pmem":[]})",
+          R"({"snapshot_path":"s","mem_backend":{"backend_type":"File","backend_path":"m"},"resume_vm":true,)"
+          R"("drive_overrides":[{"drive_id":"root","path_on_host":"d"}],"vsock_override":{"uds_path":"w"}})",
+          R"({"snapshot_path":"s","mem_file_path":"m","network_overrides":[{"iface_id":"eth0","host_dev_name":"t"}]})",
+      }) {
     all.push_back(pack(body_alone) + body);
   }
   for (const std::string& stream : {

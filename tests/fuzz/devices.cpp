@@ -91,15 +91,17 @@ std::vector<std::string> seeds() {
   const std::string traffic = chain(1, frame, 0) + arrival(0) + chain(0, "", 100) + arrival(150) +
                               chain(0, "", 100) + chain(0, "", 100, true) + clone + byte(first_own_move + 2);
   const GuestAddress buffer{Driver::buffers_at};
-  const std::string table = pack(submit_table) + byte(0) + byte(0) + byte(2) +
-                            pack(Descriptor{buffer, 16, Descriptor::has_next, 1},
-                                 Descriptor{buffer, 513, Descriptor::is_writable});
-  const auto set = [](int offset, std::uint32_t value) { return pack(write_register) + byte(offset / 4) + pack(value); };
-  const std::string by_hand = set(VIRTIO_MMIO_STATUS, Driver::negotiating) + set(VIRTIO_MMIO_DRIVER_FEATURES_SEL, 1) +
-                              set(VIRTIO_MMIO_DRIVER_FEATURES, 1) + set(VIRTIO_MMIO_STATUS, Driver::setting_up) +
-                              set(VIRTIO_MMIO_QUEUE_AVAIL_LOW, Driver::available_at(0)) +
-                              set(VIRTIO_MMIO_QUEUE_USED_LOW, 0xf7f8) + set(VIRTIO_MMIO_QUEUE_READY, 1) +
-                              set(VIRTIO_MMIO_STATUS, Driver::live);
+  const std::string table =
+      pack(submit_table) + byte(0) + byte(0) + byte(2) +
+      pack(Descriptor{buffer, 16, Descriptor::has_next, 1}, Descriptor{buffer, 513, Descriptor::is_writable});
+  const auto set = [](int offset, std::uint32_t value) {
+    return pack(write_register) + byte(offset / 4) + pack(value);
+  };
+  const std::string by_hand =
+      set(VIRTIO_MMIO_STATUS, Driver::negotiating) + set(VIRTIO_MMIO_DRIVER_FEATURES_SEL, 1) +
+      set(VIRTIO_MMIO_DRIVER_FEATURES, 1) + set(VIRTIO_MMIO_STATUS, Driver::setting_up) +
+      set(VIRTIO_MMIO_QUEUE_AVAIL_LOW, Driver::available_at(0)) + set(VIRTIO_MMIO_QUEUE_USED_LOW, 0xf7f8) +
+      set(VIRTIO_MMIO_QUEUE_READY, 1) + set(VIRTIO_MMIO_STATUS, Driver::live);
   return {
       pack(writable_disk) + start() + requests,
       pack(writable_disk) + by_hand + table,
@@ -107,7 +109,8 @@ std::vector<std::string> seeds() {
       pack(net) + start() + traffic,
       pack(net) + start(net_feature::merged_buffers | net_feature::guest_checksum) + traffic,
       pack(rng) + start() + chain(0, "", 64) + table + pack(read_register, std::uint16_t{0x100}) + byte(4),
-      pack(serial) + byte(UART_IER) + byte(3) + byte(16) + part("typed") + byte(8) + byte(UART_TX) + "x" + byte(24),
+      pack(serial) + byte(UART_IER) + byte(3) + byte(16) + part("typed") + byte(8) + byte(UART_TX) + "x" +
+          byte(24),
   };
 }
 

@@ -36,7 +36,8 @@ bool clone(Driver& driver, const Machine& machine, Input& input, bool& damaged) 
   VirtioState state = driver.transport().save();
   const std::size_t offset = input.byte();
   const auto bits = input.take<char>();
-  const std::span<char> bytes = offset < sizeof state.registers ? writable_bytes_of(state.registers) : state.device;
+  const std::span<char> bytes =
+      offset < sizeof state.registers ? writable_bytes_of(state.registers) : state.device;
   if (!bytes.empty()) bytes[offset % bytes.size()] ^= bits;
   damaged |= bits != 0;
   const bool restored = driver.restore(machine.make_device(), state).has_value();

@@ -76,18 +76,23 @@ std::vector<std::string> seeds() {
            R"("mounts":["/a:/b:rw","c:/d"],"exclude":["*.o"],"include":".env","changes_to":"/c")",
            R"("env":{"A":"b","N":1},"secrets_plain":["P"],"secret_values":{"P":"v"},"prewarm":"true")",
            R"("allow_hosts":["@pypi","example.com"],"secrets":["T@example.com"],"secret_values":{"T":"v"})",
+           R"("allow_private":["10.0.0.0/8"],"ca_files":["c"],"upstream_proxy":"http://p:1","env":["T=1"])",
+           R"("synthetic_range":"198.18.0.0/24","secrets":"T@a.example","env":["U=1"],"memory":1)",
            R"("stdin_base64":"AAE=","max_buffer":"1M","terminal":{"rows":1,"columns":2},"discard":true)",
        }) {
     all.push_back(pack(run_body) + R"({"command":["sh"],)" + fields + "}");
   }
-  all.insert(all.end(), {
-      pack(exec_body) + R"({"command":["a"],"env":["A=b"],"timeout":1.5,"stream":true,"stdin_open":true})",
-      pack(exec_body) + R"({"encoding":"base64","command":[")" + to_base64("\xff") + R"("],"stdin":"AA=="})",
-      pack(small_bodies) + R"({"signal":9})",
-      pack(small_bodies) + R"({"rows":24,"columns":80})",
-      pack(query) + "path=%2Fa+b&mode=644",
-      pack(query) + "discard=true",
-  });
+  all.insert(all.end(),
+             {
+                 pack(exec_body) +
+                     R"({"command":["a"],"env":["A=b"],"timeout":1.5,"stream":true,"stdin_open":true})",
+                 pack(exec_body) + R"({"encoding":"base64","command":[")" + to_base64("\xff") +
+                     R"("],"stdin":"AA=="})",
+                 pack(small_bodies) + R"({"signal":9})",
+                 pack(small_bodies) + R"({"rows":24,"columns":80})",
+                 pack(query) + "path=%2Fa+b&mode=644",
+                 pack(query) + "discard=true",
+             });
   return all;
 }
 

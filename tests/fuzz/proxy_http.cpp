@@ -36,7 +36,8 @@ void check_requests(std::string_view sent) {
     if (*event == HttpReader::Event::end && !head.values("upgrade").empty()) return;
     if (*event != HttpReader::Event::head) continue;
     EXPECT(head.values("content-length").size() + head.values("transfer-encoding").size() <= 1);
-    for (const std::string_view host : head.values("host")) EXPECT(to_lower(host).starts_with(destination.host));
+    for (const std::string_view host : head.values("host"))
+      EXPECT(to_lower(host).starts_with(destination.host));
     for (const HttpField& field : head.fields) EXPECT(field.value.find_first_of("\r\n") == std::string::npos);
   }
 }
@@ -50,9 +51,11 @@ void read_opening(std::string_view bytes, std::uint16_t port) {
 
 // RFC 8446, section 4.1.2, with a server name and an ALPN offer.
 std::string client_hello() {
-  const auto sized = [](const std::string& bytes) { return byte(0) + byte(static_cast<int>(bytes.size())) + bytes; };
-  const std::string extensions = "\0\0"s + sized(sized(byte(0) + sized(destination.host))) + "\0\x10"s +
-                                 sized(sized("\x08http/1.1"));
+  const auto sized = [](const std::string& bytes) {
+    return byte(0) + byte(static_cast<int>(bytes.size())) + bytes;
+  };
+  const std::string extensions =
+      "\0\0"s + sized(sized(byte(0) + sized(destination.host))) + "\0\x10"s + sized(sized("\x08http/1.1"));
   const std::string hello =
       "\3\3" + std::string(32, 'r') + byte(0) + sized("\x13\1") + "\1\0"s + sized(extensions);
   return "\x16\3\1" + sized("\1\0"s + sized(hello));
@@ -89,7 +92,8 @@ void run(Input input) {
   // A value that leaves where it may not can only be the guest's own guess.
   for (const Secret& secret : secrets()) {
     if ((flags & verified) != 0 && secret.applies_to(destination)) continue;
-    EXPECT(to_server.find(secret.value) == std::string::npos || from_guest.find(secret.value) != std::string::npos);
+    EXPECT(to_server.find(secret.value) == std::string::npos ||
+           from_guest.find(secret.value) != std::string::npos);
   }
 }
 
@@ -99,8 +103,8 @@ std::vector<std::string> seeds() {
   const std::vector<std::string> talks{
       part("GET /a%2F" + host + "Authorization: Bearer <ours>\r\nX: <other>\r\n\r\n") +
           part("HTTP/1.1 200 OK\r\nContent-Length: 12\r\n\r\nour/se") + part("") + "cret\r\n",
-      part("POST https://example.com:443/?q" + host + "Authorization: Basic " + to_base64("u:<ours>") + "\r\n" +
-           chunks + "3;x=y\r\nabc\r\n0\r") +
+      part("POST https://example.com:443/?q" + host + "Authorization: Basic " + to_base64("u:<ours>") +
+           "\r\n" + chunks + "3;x=y\r\nabc\r\n0\r") +
           part("HTTP/1.1 100 Continue\r\n\r\n") + part("\nSum: 1\r\n\r\n") + "HTTP/1.1 200 OK\r\n" + chunks +
           "2\r\nok\r\n0\r\nT: t\r\n\r\n",
       part("\r\nHEAD /" + host + "\r\nPUT /" + host + "Content-Length: 2\r\nFolded: a\r\n b\r\n\r\nhi") +

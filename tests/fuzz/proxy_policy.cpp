@@ -94,7 +94,8 @@ std::vector<std::string> seeds() {
       query_for("\0011\7in-addr\4arpa", 12),
   };
   for (const std::uint8_t protocol : {IPPROTO_TCP, IPPROTO_UDP, IPPROTO_ICMP}) {
-    all.push_back(pack(ip_packet, iphdr{.ihl = 5, .version = 4, .protocol = protocol}) + "\x08" + std::string(19, '\2'));
+    all.push_back(pack(ip_packet, iphdr{.ihl = 5, .version = 4, .protocol = protocol}) + "\x08" +
+                  std::string(19, '\2'));
   }
   return all;
 }

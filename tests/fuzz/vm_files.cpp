@@ -24,7 +24,8 @@ void load_kernel(Input& input) {
   static std::vector<char> ram(layout::reserved_end + 0x10000);
   const std::string initrd(input.take<std::uint16_t>(), 'i');
   const std::string_view image = input.rest();
-  const Backings backings{.kernel = {file_of(image), image.size()}, .initrd = {file_of(initrd), initrd.size()}};
+  const Backings backings{.kernel = {file_of(image), image.size()},
+                          .initrd = {file_of(initrd), initrd.size()}};
   const VmConfig config{.boot_source = BootSource{"kernel", "initrd"}};
   const auto entry = load_linux(devices::GuestMemory(ram), config, backings);
   EXPECT(!entry || (*entry >= layout::reserved_end && *entry < ram.size()));
@@ -44,7 +45,8 @@ void load_state(std::string_view file) {
 // No mutation would get past the checksum.
 std::string with_header(std::string_view fields) {
   const auto size = static_cast<std::uint32_t>(fields.size());
-  return std::string(state_magic) + pack(snapshot::format_version, size, snapshot::crc32(fields)).append(fields);
+  return std::string(state_magic) +
+         pack(snapshot::format_version, size, snapshot::crc32(fields)).append(fields);
 }
 
 std::string elf_kernel() {

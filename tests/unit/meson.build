@@ -27,6 +27,8 @@ subdir('pool')
 executable('threaded',
   'base/files_test.cpp',
   'devices/threads_test.cpp',
+  'pool/admission_test.cpp',
   'sandbox/execution_test.cpp',
+  '../../pool/admission.cpp',
   '../../sandbox/execution.cpp',
   dependencies: [doctest, agent_protocol, fake_driver, sha256], build_by_default: false)

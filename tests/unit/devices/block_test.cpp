@@ -125,7 +125,8 @@ TEST_CASE("block: a busy drive gives its thread up after a few MiB, and goes on 
   guest.block->replace_disk(disk_of(std::string(MiB, 'x')));
   const GuestAddress header = guest.driver.place(block_header(in));
   for (int count = 0; count < 20; ++count) {
-    guest.driver.submit_raw(0, {{header, 16, Descriptor::has_next, 1}, {GuestAddress{MiB}, MiB + 1, Descriptor::is_writable}});
+    guest.driver.submit_raw(
+        0, {{header, 16, Descriptor::has_next, 1}, {GuestAddress{MiB}, MiB + 1, Descriptor::is_writable}});
   }
   guest.driver.settle(1);
   CHECK(guest.driver.word(Driver::used_at(0) + 2) == 4);

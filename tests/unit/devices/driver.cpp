@@ -158,7 +158,8 @@ void Driver::settle(int turns) {
   while (turns-- > 0) (void)loop_->run_once(Clock::now());
 }
 
-std::optional<Completion> Driver::request(std::size_t queue, const std::vector<Piece>& pieces, bool indirect) {
+std::optional<Completion> Driver::request(std::size_t queue, const std::vector<Piece>& pieces,
+                                          bool indirect) {
   submit(queue, pieces, indirect);
   settle(2);
   return take(queue);

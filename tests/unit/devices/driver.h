@@ -1,4 +1,5 @@
-// A guest's driver for one virtio-mmio device, written from the specification. Unit tests and fuzzers share it.
+// A guest's driver for one virtio-mmio device, written from the specification. Unit tests and fuzzers share
+// it.
 #pragma once
 
 #include <linux/virtio_config.h>
@@ -79,7 +80,8 @@ class Driver {
   void settle(int turns = 16);
 
   // submit(), settle() and take().
-  std::optional<Completion> request(std::size_t queue, const std::vector<Piece>& pieces, bool indirect = false);
+  std::optional<Completion> request(std::size_t queue, const std::vector<Piece>& pieces,
+                                    bool indirect = false);
 
   // The causes of the interrupt, which is acknowledged; 0 if the line was not raised.
   std::uint32_t take_interrupt();

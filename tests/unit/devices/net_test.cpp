@@ -21,7 +21,8 @@ struct Guest {
     driver.settle();
   }
   std::unique_ptr<Net> make() {
-    auto made = std::make_unique<Net>(Net::Options{MacAddress{'m', 'a', 'y', 'f', 'l', 'y'}, 1400}, make_tap(wire));
+    auto made =
+        std::make_unique<Net>(Net::Options{MacAddress{'m', 'a', 'y', 'f', 'l', 'y'}, 1400}, make_tap(wire));
     net = made.get();
     return made;
   }

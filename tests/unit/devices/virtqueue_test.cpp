@@ -37,7 +37,8 @@ struct Guest : Driver {
 
 std::vector<Descriptor> chain_of(std::size_t length, std::uint32_t size) {
   std::vector<Descriptor> chain;
-  for (std::uint16_t i = 1; i <= length; ++i) chain.push_back({GuestAddress{0x200000}, size, writable | next, i});
+  for (std::uint16_t i = 1; i <= length; ++i)
+    chain.push_back({GuestAddress{0x200000}, size, writable | next, i});
   chain.back().flags = writable;
   return chain;
 }
@@ -83,7 +84,8 @@ TEST_CASE("buffers act as one run of bytes however they are split") {
 TEST_CASE("a malformed chain makes the device ask for a reset") {
   Guest guest;
   const Descriptor good{buffer, 8, writable};
-  const auto breaks = [&guest](const std::string& what, const std::vector<Descriptor>& table, std::uint16_t head = 0) {
+  const auto breaks = [&guest](const std::string& what, const std::vector<Descriptor>& table,
+                               std::uint16_t head = 0) {
     INFO(what);
     guest.take_interrupt();
     guest.submit_raw(0, table, head);

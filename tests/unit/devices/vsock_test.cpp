@@ -18,7 +18,8 @@ constexpr std::uint32_t guest_cid = 3, guest_port = 1024, service_port = 52;
 constexpr std::uint16_t request = VIRTIO_VSOCK_OP_REQUEST, response = VIRTIO_VSOCK_OP_RESPONSE,
                         reset = VIRTIO_VSOCK_OP_RST, shutdown = VIRTIO_VSOCK_OP_SHUTDOWN,
                         data = VIRTIO_VSOCK_OP_RW, credit_update = VIRTIO_VSOCK_OP_CREDIT_UPDATE;
-constexpr std::uint32_t stops_receiving = VIRTIO_VSOCK_SHUTDOWN_RCV, stops_sending = VIRTIO_VSOCK_SHUTDOWN_SEND;
+constexpr std::uint32_t stops_receiving = VIRTIO_VSOCK_SHUTDOWN_RCV,
+                        stops_sending = VIRTIO_VSOCK_SHUTDOWN_SEND;
 
 // The header's fields, which being packed cannot be bound to references.
 struct Packet {
@@ -47,11 +48,14 @@ struct Guest {
     driver.submit(events, {room(4)});
     driver.settle();
   }
-  std::unique_ptr<Vsock> make() const { return std::make_unique<Vsock>(guest_cid, must(duplicate(listener.get())), path); }
+  std::unique_ptr<Vsock> make() const {
+    return std::make_unique<Vsock>(guest_cid, must(duplicate(listener.get())), path);
+  }
 
   VsockHeader header(std::uint16_t op, std::size_t size = 0, std::uint32_t flags = 0) const {
-    return {guest_cid, 2, guest_port, host_port, static_cast<std::uint32_t>(size), VIRTIO_VSOCK_TYPE_STREAM,
-            op, flags, window, consumed};
+    return {
+        guest_cid, 2,     guest_port, host_port, static_cast<std::uint32_t>(size), VIRTIO_VSOCK_TYPE_STREAM,
+        op,        flags, window,     consumed};
   }
   void send(const VsockHeader& head, const std::string& payload = "") {
     REQUIRE(driver.request(transmit, split_at({std::string(bytes_of(head)) + payload}, cut++ % sizeof head)));
@@ -69,7 +73,8 @@ struct Guest {
       std::memcpy(&head, done->room.data(), sizeof head);
       REQUIRE((head.src_cid == 2 && head.dst_cid == guest_cid && done->size == sizeof head + head.len));
       forwarded = head.fwd_cnt;
-      if (head.op != credit_update) return {head.op, head.src_port, head.flags, done->written().substr(sizeof head)};
+      if (head.op != credit_update)
+        return {head.op, head.src_port, head.flags, done->written().substr(sizeof head)};
       driver.settle(2);
     }
     return {};
@@ -122,7 +127,8 @@ TEST_CASE("vsock: the host connects, even byte by byte, and what follows its gre
 
 TEST_CASE("vsock: a bad, endless, abandoned or refused greeting closes the socket") {
   Guest guest;
-  for (const std::string& bad : {std::string("HELLO\n"), std::string("CONNECT -1\n"), std::string("CONNECT 4294967296\n"), std::string(99, 'C')}) {
+  for (const std::string& bad : {std::string("HELLO\n"), std::string("CONNECT -1\n"),
+                                 std::string("CONNECT 4294967296\n"), std::string(99, 'C')}) {
     const Fd host = guest.call(bad);
     CHECK(guest.next().op == 0);
     CHECK(read_now(host) == "<end>");
@@ -321,7 +327,8 @@ TEST_CASE("vsock: a clone is told of the reset, hears nothing until it has acted
   const Fd host = guest.call();
   CHECK(guest.next().op == 0);
   CHECK(guest.driver.is_idle());
-  CHECK(guest.driver.take(events).value().written() == bytes_of(std::uint32_t{VIRTIO_VSOCK_EVENT_TRANSPORT_RESET}));
+  CHECK(guest.driver.take(events).value().written() ==
+        bytes_of(std::uint32_t{VIRTIO_VSOCK_EVENT_TRANSPORT_RESET}));
   guest.driver.submit(events, {room(4)});
   guest.answer(host);
   CHECK(guest.host_port == old_port + 1);

@@ -1,5 +1,6 @@
 executable('proxy_tests',
-  'confinement_test.cpp',
+  # A sanitizer's shadow memory is far over the limit that confinement sets.
+  get_option('b_sanitize') == 'none' ? ['confinement_test.cpp'] : [],
   'http_test.cpp',
   'policy_test.cpp',
   'settings_test.cpp',
