@@ -28,7 +28,8 @@ try:
 except OSError as error:
     print(errno.errorcode[error.errno])
 print(len(open("/proc/net/route").readlines()) - 1, "routes")
-socket.create_connection(socket.create_server(("localhost", 0)).getsockname())
+server = socket.create_server(("localhost", 0))
+socket.create_connection(server.getsockname())
 """
     done = mayfly("run", "--policy", CHECKOUT / "examples/data-agent.json", "--", "python3", "-c", program)
     total = sum(float(row["version"] or 0) for row in csv.DictReader(CSV.open()))
@@ -94,7 +95,7 @@ def test_a_user_owns_the_mounts_and_ordinary_programs_work(mayfly):
     "words, status, reason, complaint",
     [
         (["sh", "-c", "exit 7"], 7, "exit", ""),
-        (["sh", "-c", "kill -9 -1; kill -9 $$"], 137, "signal", "No such process"),
+        (["sh", "-c", "kill -9 -1; kill -9 $$"], 137, "signal", ""),
         (["no-such\x1b[2J"], 127, "exit", "mayfly: no-such\\x1b[2J: command not found\n"),
         (["/etc/passwd"], 126, "exit", "mayfly: cannot execute /etc/passwd: permission denied\n"),
         (["-u", "nemo", "true"], 125, "error", "mayfly: the image's /etc/passwd has no user 'nemo'\n"),
