@@ -22,6 +22,8 @@ using namespace std::chrono_literals;
 constexpr int lifeline_fd = 3;
 constexpr int api_fd = 4;
 
+constexpr int jailer_failure = 125;
+
 std::string cpu_quota(double cpus) { return fmt::format("{} 100000", std::lround(cpus * 100000)); }
 
 std::vector<std::string> jailer_command(const Host& host, const std::string& id, const HostLimits& limits) {
@@ -152,7 +154,7 @@ Failure Machine::explain(const Error& symptom) {
   if (!wait_for(exit_event(), POLLIN, after(hung_up ? 10s : 100ms))) return Failure(symptom);
   console_->wait_until_closed(after(1s));
   const std::lock_guard lock(mutex_);
-  const int status = jailer_.wait().value_or(125);
+  const int status = jailer_.wait().value_or(jailer_failure);
   complaint_ += read_to_end(complaints_.get(), MiB, after(1s)).value_or("").substr(0, 1024);
   std::string cause(trim(complaint_));
   if (cause.empty() && status == 0) cause = "the guest shut down or rebooted";
@@ -160,7 +162,9 @@ Failure Machine::explain(const Error& symptom) {
     cause = "the VMM was killed, perhaps because the host is short of memory";
   if (cause.empty()) cause = fmt::format("the VMM ended with status {}", status);
   const std::string lines = console_->last_lines(12);
-  return with_hint(fail("the VM ended early: {}", cause), lines.empty() ? "" : "its console said:\n" + lines);
+  return Failure(Error{.message = "the VM ended early: " + cause,
+                       .hint = lines.empty() ? "" : "its console said:\n" + lines,
+                       .code = status == jailer_failure ? ENOEXEC : 0});
 }
 
 }  // namespace mayfly

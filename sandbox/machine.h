@@ -65,6 +65,7 @@ class Machine {
   HostUsage usage() const;
 
   // If the VM has ended, an error that says how, with the console's last lines; otherwise `symptom`.
+  // Its code is ENOEXEC if the jailer could not start the VMM.
   Failure explain(const Error& symptom);
 
  private:

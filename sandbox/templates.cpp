@@ -159,10 +159,9 @@ Result<Fd> find_template(const StartRequest& request, const Store& store, const 
   });
 }
 
-// The host's fault, not the template's.
-bool is_shortage(const Error& error) {
+bool is_hosts_fault(const Error& error) {
   return error.code == EMFILE || error.code == ENFILE || error.code == ENOMEM || error.code == ENOSPC ||
-         error.code == EAGAIN;
+         error.code == EAGAIN || error.code == ENOEXEC;
 }
 
 Result<ReadyMachine> restore(const StartRequest& request, int entry, LiveId id) {
@@ -205,7 +204,7 @@ Result<ReadyMachine> restore_machine(const StartRequest& request, LiveId id) {
   const std::string key = template_key(request);
   LiveId same_id{id.id, TRY(duplicate(id.lock.get()))};
   auto ready = restore(request, TRY(find_template(request, store, key)).get(), std::move(id));
-  if (ready || is_shortage(ready.error())) return ready;
+  if (ready || is_hosts_fault(ready.error())) return ready;
 
   store.drop(key);
   const Fd rebuilt = TRY(find_template(request, store, key));

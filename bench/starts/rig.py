@@ -55,6 +55,7 @@ class Rig:
         os.environ |= {"MAYFLY_HOME": str(self.folder / "home"), "BENCH_TOKEN": "not-a-secret"}
         self.make_initrd()
         self.root.mkdir()
+        subprocess.run(["modprobe", "-a", "loop", "erofs"], check=True)
         subprocess.run(["mount", "-t", "erofs", "-o", "ro,loop", self.disk, self.root], check=True)
 
     def make_initrd(self) -> None:

@@ -17,8 +17,8 @@ canary=$(echo yranac | rev)
 mkdir /raw; mount -t devtmpfs dev /raw
 for place in /raw/vd[c-j] /proc/[0-9]*/environ /proc/[0-9]*/cmdline /proc/cmdline /proc/mounts /work/*; do
   cat $place 2>/dev/null
-done | grep -ao "$canary-[a-z]*" | sort -u
-head -c 16M /raw/vdb | grep -ao "$canary-[a-z]*"
+done | grep -aoE "$canary-[a-z]+" | sort -u
+head -c 16M /raw/vdb | grep -aoE "$canary-[a-z]+"
 echo sockets $(tail -qn +2 /proc/net/unix /proc/net/tcp /proc/net/route | wc -l) $(find /work -type s)
 echo links $(cat /work/out-link 2>&1 | cut -d: -f3)
 """
@@ -127,8 +127,8 @@ def test_a_lying_agent_is_bounded_and_stopped(mayfly, liars_prefix, lie, status,
     peak, deadline = 0, time.monotonic() + PATIENCE
     with mayfly.start("run", "-m", "128M", "--disk", "8M", *flags, lie, stdout=subprocess.DEVNULL) as task:
         while task.poll() is None and time.monotonic() < deadline:
-            peak = max(peak, peak_memory(task.pid))
             time.sleep(0.2)
+            peak = max(peak, peak_memory(task.pid))
         task.kill()
         assert said in task.stderr.read().decode()
     assert task.returncode == status

@@ -32,7 +32,7 @@ walk -type f -exec md5sum {} +
 
 def add_image(mayfly, layers, config=None):
     """Imports the layers as "app", and returns their layout."""
-    layout = oci_image(mayfly.cwd / "app", layers, config, stored=layers)
+    layout = oci_image(mayfly.cwd / "app", layers, config)
     mayfly("image", "import", layout)
     return layout
 
