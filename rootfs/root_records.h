@@ -32,7 +32,7 @@ enum class RootKind : std::uint32_t {
 
 // Followed by the name, the text, the extended attributes as EROFS holds them, and the data.
 struct RootRecord {
-  RootKind kind{};
+  RootKind kind{};         // NOLINT(bugprone-invalid-enum-default-initialization): readers refuse 0
   std::uint32_t mode = 0;  // with the type
   std::uint32_t uid = 0;
   std::uint32_t gid = 0;

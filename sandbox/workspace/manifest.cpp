@@ -27,7 +27,7 @@ struct Encoder {
 struct Decoder {
   template <typename T>
   void operator()(T& value) {
-    if (const auto bytes = take(sizeof value); ok) std::memcpy(&value, bytes.data(), sizeof value);
+    if (const auto bytes = take(sizeof value); ok) std::memcpy(&value, bytes.data(), bytes.size());
   }
   void operator()(std::string& text) {
     std::uint32_t size = 0;

@@ -3,6 +3,8 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
+#include <bit>
 #include <climits>
 
 #include "agent/change_stream.h"
@@ -46,10 +48,9 @@ class StreamReader {
 
   template <typename T>
   Result<T> value() {
-    T read{};
-    const std::string bytes = TRY(text(sizeof read));
-    bytes.copy(reinterpret_cast<char*>(&read), sizeof read);
-    return read;
+    std::array<char, sizeof(T)> bytes{};
+    TRY(text(bytes.size())).copy(bytes.data(), bytes.size());
+    return std::bit_cast<T>(bytes);
   }
 
  private:

@@ -1,4 +1,6 @@
 // The pool's request bodies and queries, which hold a whole policy. No path in a request is opened.
+#include <nlohmann/json.hpp>
+
 #include "base/base64.h"
 #include "base/json.h"
 #include "pool/refusal.h"

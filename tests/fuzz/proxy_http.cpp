@@ -14,11 +14,11 @@ using namespace std::literals;
 
 enum Flag : std::uint8_t { verified = 1, forward_proxy = 2 };
 
-const Authority destination{"example.com", 443};
+constexpr const char* host_name = "example.com";
 
 const std::vector<Secret>& secrets() {
   static const std::vector<Secret> all{
-      {"OURS", {Rule::parse("example.com").value()}, "our/secret", "<ours>"},
+      {"OURS", {Rule::parse(host_name).value()}, "our/secret", "<ours>"},
       {"OTHER", {Rule::parse("example.org").value()}, "other-secret", "<other>"},
   };
   return all;
@@ -36,8 +36,7 @@ void check_requests(std::string_view sent) {
     if (*event == HttpReader::Event::end && !head.values("upgrade").empty()) return;
     if (*event != HttpReader::Event::head) continue;
     EXPECT(head.values("content-length").size() + head.values("transfer-encoding").size() <= 1);
-    for (const std::string_view host : head.values("host"))
-      EXPECT(to_lower(host).starts_with(destination.host));
+    for (const std::string_view host : head.values("host")) EXPECT(to_lower(host).starts_with(host_name));
     for (const HttpField& field : head.fields) EXPECT(field.value.find_first_of("\r\n") == std::string::npos);
   }
 }
@@ -55,7 +54,7 @@ std::string client_hello() {
     return byte(0) + byte(static_cast<int>(bytes.size())) + bytes;
   };
   const std::string extensions =
-      "\0\0"s + sized(sized(byte(0) + sized(destination.host))) + "\0\x10"s + sized(sized("\x08http/1.1"));
+      "\0\0"s + sized(sized(byte(0) + sized(host_name))) + "\0\x10"s + sized(sized("\x08http/1.1"));
   const std::string hello =
       "\3\3" + std::string(32, 'r') + byte(0) + sized("\x13\1") + "\1\0"s + sized(extensions);
   return "\x16\3\1" + sized("\1\0"s + sized(hello));
@@ -66,6 +65,7 @@ std::string client_hello() {
 // After the flags, the parts come from the guest and the server in turn.
 void run(Input input) {
   const std::uint8_t flags = input.byte();
+  const Authority destination{host_name, 443};
   const UpstreamProxy upstream{{"proxy.example", 3128}, "user:password"};
   HttpExchange exchange({.destination = destination,
                          .secrets = secrets(),

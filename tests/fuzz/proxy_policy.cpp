@@ -93,7 +93,7 @@ std::vector<std::string> seeds() {
       query_for("\1A\7example\3org", 28),
       query_for("\0011\7in-addr\4arpa", 12),
   };
-  for (const std::uint8_t protocol : {IPPROTO_TCP, IPPROTO_UDP, IPPROTO_ICMP}) {
+  for (const std::uint8_t protocol : std::array<std::uint8_t, 3>{IPPROTO_TCP, IPPROTO_UDP, IPPROTO_ICMP}) {
     all.push_back(pack(ip_packet, iphdr{.ihl = 5, .version = 4, .protocol = protocol}) + "\x08" +
                   std::string(19, '\2'));
   }

@@ -35,7 +35,7 @@ struct Guest : Driver {
   }
 };
 
-std::vector<Descriptor> chain_of(std::size_t length, std::uint32_t size) {
+std::vector<Descriptor> chain_of(std::uint16_t length, std::uint32_t size) {
   std::vector<Descriptor> chain;
   for (std::uint16_t i = 1; i <= length; ++i)
     chain.push_back({GuestAddress{0x200000}, size, writable | next, i});
@@ -60,7 +60,7 @@ TEST_CASE("a slice of guest memory is wholly in RAM, on one side of the hole") {
 }
 
 TEST_CASE("buffers act as one run of bytes however they are split") {
-  std::mt19937 random(1);
+  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed): a failure must repeat
   for (int round = 0; round < 200; ++round) {
     std::string memory = "abcdefghijklmnopqrstuvwxyz";
     Buffers buffers;

@@ -34,7 +34,7 @@ struct TestDisk {
 };
 
 std::map<std::string, std::string> fill_at_random(TestDisk& disk) {
-  std::mt19937 random(7);
+  std::mt19937 random(7);  // NOLINT(bugprone-random-generator-seed): a failure must repeat
   std::map<std::string, std::string> files;
   for (int i = 0; i < 3000; ++i) {
     const std::string name = std::string(random() % 40 + 1, "!.az\xe4"[random() % 5]) + std::to_string(i % 9);

@@ -129,7 +129,7 @@ TEST_CASE("hard links do not multiply a file that the host rewrites") {
 TEST_CASE("no well-formed stream reaches outside the mount or plants git's files") {
   Victim f;
   const std::string outside = f.listing(f.folder / "outside");
-  std::mt19937 random(3);
+  std::mt19937 random(3);  // NOLINT(bugprone-random-generator-seed): a failure must repeat
   const auto pick = [&](const Lines& words) { return words[random() % words.size()]; };
   const std::function<std::string(const std::string&, int)> tree = [&](const std::string& prefix, int depth) {
     std::string records;

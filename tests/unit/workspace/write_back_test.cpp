@@ -45,7 +45,7 @@ TEST_CASE("every kind of change comes back, and the log has exactly those") {
 }
 
 TEST_CASE("after any edits and any number of write-backs, the host has the guest's tree") {
-  std::mt19937 random(7);
+  std::mt19937 random(7);  // NOLINT(bugprone-random-generator-seed): a failure must repeat
   const auto path = [&] {
     std::string text(1, "abc"[random() % 3]);
     while (random() % 2 == 0) text += std::string("/") + "abc"[random() % 3];
