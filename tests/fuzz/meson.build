@@ -9,6 +9,7 @@ foreach name, code : {
   'pool_api': pool,
   'proxy_http': proxy_core,
   'proxy_policy': proxy_core,
+  'root_stream': image_import,
   'vm_files': [vmm, fake_driver],
   'vsock': fake_driver,
 }
