@@ -20,6 +20,13 @@ except ConnectionError:
     print("reset")
 """
 
+HOARD = """
+import os, sys
+while (fd := os.dup(2)) < 170:
+    os.set_inheritable(fd, True)
+os.execv(sys.argv[1], sys.argv[1:])
+"""
+
 
 def test_a_killed_proxy_resets_its_connections_and_has_announced_them(sandbox):
     dice = random.Random(1)
@@ -42,9 +49,8 @@ def test_too_few_descriptors_stop_the_start_with_a_reason(world):
 
 def test_running_out_of_descriptors_fails_connections_at_once_and_passes(world):
     """Descriptors that it inherits leave the proxy fewer than it counts on."""
-    hoard = "import os, sys\nwhile (fd := os.dup(2)) < 170: os.set_inheritable(fd, True)\nos.execv(sys.argv[1], sys.argv[1:])"
     for spare in (0, 1):
-        launcher = ["prlimit", f"--nofile={200 + spare}", sys.executable, "-Sc", hoard]
+        launcher = ["prlimit", f"--nofile={200 + spare}", sys.executable, "-Sc", HOARD]
         with contextlib.ExitStack() as stack:
             secrets = [("TOKEN", ["api.test:443"], TOKEN)]
             rules = ["api.test", "api.test:7002"]

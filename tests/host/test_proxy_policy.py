@@ -133,7 +133,8 @@ def test_the_hello_and_every_request_must_name_the_allowed_host(world, sandbox):
             b"\r\nGET / HTTP/1.1\r\nHost: other.test\r\n\r\n",
             b"GET http://other.test/ HTTP/1.1\r\nHost: api.test\r\n\r\n",
             b"GET / HTTP/1.1\nHost: other.test\n\n",
-            b"POST / HTTP/1.1\r\nHost: api.test\r\nContent-Length: 5\r\nTransfer-Encoding: chunked\r\n\r\n0\r\n\r\n",
+            b"POST / HTTP/1.1\r\nHost: api.test\r\nContent-Length: 5\r\n"
+            b"Transfer-Encoding: chunked\r\n\r\n0\r\n\r\n",
         ]:
             reply = guest.exchange("api.test", port, request)
             assert reply.startswith(b"HTTP/1.1 403") and b"denied api.test" in reply, request

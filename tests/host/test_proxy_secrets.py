@@ -132,7 +132,8 @@ def test_git_clones_and_pushes_with_a_token(world, guest, tmp_path):
     (tmp_path / "large").write_bytes(random.Random(9).randbytes(3_000_000))
     script = """GIT_TRACE_CURL=$PWD/trace git clone -q "https://agent:$TOKEN@git.test/git/project.git" &&
         cd project && mv ../large . && git add large &&
-        git -c user.name=t -c user.email=t@example.test commit -qm large && git push -q && git rev-parse HEAD"""
+        git -c user.name=t -c user.email=t@example.test commit -qm large &&
+        git push -q && git rev-parse HEAD"""
     pushed = guest.must("sh", "-c", script, cwd=tmp_path)
     assert subprocess.check_output(["git", "-C", bare, "rev-parse", "main"], text=True) == pushed
     assert "Content-Encoding: gzip" in (tmp_path / "trace").read_text(errors="replace")

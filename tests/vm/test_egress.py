@@ -46,7 +46,8 @@ def test_apt_builds_an_image_that_keeps_nothing_of_the_network(online, world):
     publish_deb(world, "open", "hello")
     publish_deb(world, "members", "paid")
     script = """set -e
-        printf 'deb [trusted=yes] %s ./\\n' http://deb.debian.org/open https://files.test/members >/etc/apt/sources.list
+        printf 'deb [trusted=yes] %s ./\\n' http://deb.debian.org/open https://files.test/members \\
+            >/etc/apt/sources.list
         echo "machine files.test login agent password $TOKEN" >/etc/apt/auth.conf
         apt-get update -qq
         apt-get install -qq hello paid"""
@@ -54,7 +55,8 @@ def test_apt_builds_an_image_that_keeps_nothing_of_the_network(online, world):
     assert "mayfly: denied" not in online("image", "build", "--name=more", *flags, "sh", "-c", script).stderr
     assert find(online.records(), "connect", host="deb.debian.org", port=80, decision="allow")
 
-    script = """hello; paid; echo "$TOKEN$SSL_CERT_FILE"; cat /etc/resolv.conf /etc/ssl/certs/ca-certificates.crt"""
+    script = """hello; paid; echo "$TOKEN$SSL_CERT_FILE"
+        cat /etc/resolv.conf /etc/ssl/certs/ca-certificates.crt"""
     lines = online.sh(script, "--image=more", "--cold").stdout.splitlines()
     assert lines[:4] == ["hello is installed", "paid is installed", "", "-----BEGIN CERTIFICATE-----"]
     assert world.ca_file.read_text().splitlines()[1] not in lines
@@ -155,7 +157,8 @@ def memory_of(pid):
 
 def test_no_secret_is_in_the_guests_memory_or_in_any_file(online, world):
     control = "control-" + random.Random(2).randbytes(10).hex()
-    script = """curl -sS -u "agent:$TOKEN" https://api.test/echo --next -H "X-Key: $TOKEN" https://api.test/ \\
+    script = """curl -sS -u "agent:$TOKEN" https://api.test/echo \\
+        --next -H "X-Key: $TOKEN" https://api.test/ \\
         --next -H "Authorization: $TOKEN" https://api.test/echo >/replies; sync; echo "$TOKEN"; read -r _"""
     flags = ["-i", "-m", "128M", "--disk=16M", *with_secret(world, "api.test"), "--secret-plain=CONTROL"]
     with online.start(
