@@ -36,7 +36,7 @@ def run_chain(spawn, work, links):
     while rounds <= BLOCKS:
         rounds = churn_rounds(vmm)
     assert vmm.run("md5sum /kept") == digest
-    assert vmm.run("dmesg | grep -iE 'lockup|stall|oops|warning|i/o error'") == ""
+    assert vmm.complaints() == []
 
     # Only the block that is being written may be torn. The others hold the latest rounds, in order.
     vmm.patch("/vm", state="Paused")

@@ -14,7 +14,6 @@ from support.vmm import BOOT_ARGS, Api, initramfs, kernel, local, make_disk, spa
 
 STOCK_MODULES = """virtio_mmio virtio_blk virtio-rng failover net_failover virtio_net
     vsock vmw_vsock_virtio_transport_common vmw_vsock_virtio_transport""".split()
-COMPLAINTS = "dmesg | grep -E 'ACPI.*(Error|Warning)|Firmware Bug|WARNING|unchecked MSR'"
 
 
 def topology(vmm):
@@ -27,8 +26,9 @@ def test_a_config_file_boots_from_a_root_drive_with_no_initrd(work):
     (work / "root/dev").mkdir(parents=True)
     (work / "root/proc").mkdir()
     shutil.copy("/bin/busybox", work / "root/sh")
+    (work / "root/mount").symlink_to("sh")
     subprocess.run(["/sbin/mke2fs", "-q", "-d", "root", "root.img", "4M"], cwd=work, check=True)
-    script = "mount -t proc proc /proc; cat /proc/cmdline; read line; echo got $line; poweroff -f"
+    script = "/mount -t proc proc /proc; cat /proc/cmdline; read line; echo got $line; poweroff -f"
     arguments = f'{BOOT_ARGS} init=/sh -- -c "{script}"'
     config = {
         "boot-source": {"kernel_image_path": str(kernel()), "boot_args": arguments, "initrd_path": None},
@@ -61,7 +61,7 @@ def test_a_bzimage_boots_32_vcpus_as_16_cores(spawn):
     assert packages == ["0-31"] * 32
     assert siblings == [f"{cpu & ~1}-{cpu | 1}" for cpu in range(32)]
     assert vmm.run("taskset 80000000 cut -d' ' -f39 /proc/self/stat") == "31"
-    assert vmm.run(COMPLAINTS) == ""
+    assert vmm.complaints() == []
     assert vmm.run("grep -cwE 'svm|vmx' /proc/cpuinfo") == "0"
 
 
@@ -120,7 +120,7 @@ def test_debians_kernel_finds_its_devices_by_acpi_and_reseeds_after_a_restore(sp
     )
     assert vmm.run(facts).splitlines() == [tree.name, "06:00:00:00:00:2a", "virtio_rng.0", "from the host"]
     assert vmm.run("ls /sys/bus/platform/drivers/virtio-mmio | grep -c LNRO0005") == "4"
-    assert vmm.run(COMPLAINTS) == ""
+    assert vmm.complaints() == []
     reseeds = "dmesg | grep -c 'crng reseeded due to virtual machine fork'"
     assert vmm.run(reseeds) == "0"
 

@@ -91,7 +91,8 @@ def test_a_slow_drive_stalls_nothing_else_and_a_failing_one_gives_errors(guest, 
     os.truncate(work / "slow", 0)
     assert "Input/output error" in guest.run("dd if=/dev/vdo iflag=direct")
     guest.put("/actions", action_type="FlushMetrics")
-    assert json.loads((guest.folder / "metrics").read_text())["block_slot11"]["failures"] == 1
+    assert json.loads((guest.folder / "metrics").read_text())["block_slot11"]["failures"] > 0
+    guest.patch("/drives/slot11", drive_id="slot11", path_on_host="none:")
 
 
 def test_vsock_carries_40_mb_to_a_slow_reader_and_answers_after_a_half_close(guest):

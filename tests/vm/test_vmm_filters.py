@@ -144,7 +144,8 @@ def test_every_allowed_call_is_used(private_network, spawn, work, block_device):
     threads = own_threads(vmm)
     allowed = {name: allowed_by(filter_of(thread, 0)) for thread, name in threads.items()}
     trace = ["strace", "-qq", "-f", "-n", "-e", "raw=all", "-o", work / "trace", "-p", str(vmm.pid)]
-    with subprocess.Popen(trace) as tracer:
+    with subprocess.Popen(trace) as tracer, contextlib.ExitStack() as stack:
+        stack.callback(tracer.kill)
         wait_until(lambda: all(vmm.threads()[name]["TracerPid"] != "0" for name in allowed), "strace")
         exercise(vmm, block_device, master, output)
         wait_until(lambda: vmm.waits_in("mayfly-vmm", POLL), "the last words to meet a full pipe")
