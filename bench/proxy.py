@@ -78,7 +78,7 @@ class Proxy:
         self.owner.sendall(json.dumps(settings).encode() + b"\n")
         began = time.perf_counter()
         with theirs:
-            self.process = subprocess.Popen([PREFIX / "bin/mayfly-proxy"], stdin=theirs)
+            self.process = subprocess.Popen([PREFIX / "bin/mayfly-proxy"], stdin=theirs.fileno())
         line, taps, _, _ = socket.recv_fds(self.owner, 1 << 20, 1)
         self.start_ms = (time.perf_counter() - began) * 1000
         if not taps:
@@ -123,7 +123,7 @@ class Proxy:
             client = self.connect(SOCAT)
             with listener.accept()[0] as accepted:
                 argv = ["socat", *options, "FD:0", f"TCP:127.0.0.1:{PLAIN}"]
-                self.socats.append(subprocess.Popen(argv, stdin=accepted, stderr=subprocess.DEVNULL))
+                self.socats.append(subprocess.Popen(argv, stdin=accepted.fileno(), stderr=subprocess.DEVNULL))
         return client
 
     def new_socket(self, kind: socket.SocketKind = socket.SOCK_STREAM) -> socket.socket:

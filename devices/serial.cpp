@@ -51,11 +51,11 @@ void Serial::write(std::uint16_t offset, std::uint8_t value) {
     (offset == UART_DLL ? state_.divisor_low : state_.divisor_high) = value;
     return;
   }
+  const bool was_listening = is_listening();
   switch (offset) {
     case UART_TX: transmit(static_cast<char>(value)); break;
     case UART_IER:
       if ((value & ~state_.interrupt_enable & UART_IER_THRI) != 0) state_.transmitter_became_empty = 1;
-      if ((value & ~state_.interrupt_enable & UART_IER_RDI) != 0) signal_event(line_event_);
       state_.interrupt_enable = value & 0x0f;
       break;
     case UART_FCR:
@@ -67,7 +67,15 @@ void Serial::write(std::uint16_t offset, std::uint8_t value) {
     case UART_SCR: state_.scratch = value; break;
     default: break;
   }
+  if (is_listening() && !was_listening) signal_event(line_event_);
   update_interrupt();
+}
+
+// A driver empties the FIFO as it sets up, and Linux's probe enables every interrupt for a moment.
+// Only opening the port raises RTS as well.
+bool Serial::is_listening() const {
+  return (state_.interrupt_enable & UART_IER_RDI) != 0 &&
+         (state_.modem_control & (UART_MCR_RTS | UART_MCR_LOOP)) == UART_MCR_RTS;
 }
 
 void Serial::transmit(char byte) {
@@ -119,8 +127,7 @@ void Serial::consume_input(std::size_t count) {
 
 std::size_t Serial::give_input(std::string_view bytes) {
   const std::lock_guard lock(mutex_);
-  // A driver empties the FIFO as it sets up, so input waits until it listens.
-  if ((state_.interrupt_enable & UART_IER_RDI) == 0) return 0;
+  if (!is_listening()) return 0;
   const std::size_t count = append_input(bytes);
   update_interrupt();
   return count;

@@ -53,6 +53,7 @@ class Serial {
   std::uint8_t modem_status() const;
   std::uint8_t pending_interrupt() const;
   void update_interrupt();
+  bool is_listening() const;
 
   const int interrupt_event_;
   const int line_event_;

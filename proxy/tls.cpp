@@ -34,7 +34,7 @@ std::optional<std::string> only_server_name(std::string_view extension) {
   const auto length = [](std::size_t size) {
     return std::string{static_cast<char>(size >> 8), static_cast<char>(size)};
   };
-  const std::string name(extension.substr(std::min<std::size_t>(5, extension.size())));
+  std::string name(extension.substr(std::min<std::size_t>(5, extension.size())));
   if (name.empty() || extension != length(name.size() + 3) + '\0' + length(name.size()) + name)
     return std::nullopt;
   return name;

@@ -280,7 +280,7 @@ class Vmm(Api):
     def wait(self):
         """The exit status and stderr."""
         _, errors = self.process.communicate(timeout=PATIENCE)
-        return self.process.returncode, errors.decode()
+        return self.process.returncode, (errors or b"").decode()
 
     def threads(self):
         """Each thread's /proc status, by its name."""

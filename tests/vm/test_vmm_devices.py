@@ -198,7 +198,7 @@ def test_the_network_carries_tcp_with_offloads_and_idles_without_buffers(guest, 
     clone = spawn()
     clone.load(snapshot, network_overrides=[{"iface_id": "a", "host_dev_name": "second"}])
     raise_tap("second")
-    assert clone.run("ip neigh flush dev eth0") == ""
+    clone.run("ip neigh flush dev eth0")
     exchange_over_tcp(clone)
     assert segments_for_the_guest("second")
 

@@ -193,4 +193,5 @@ def exercise(vmm, block_device, keyboard, output):
     with contextlib.suppress(BlockingIOError):
         while os.write(output, b"x"):
             pass
-    vmm.run("kill -USR1 1")
+    with vmm.dial(SHELL_PORT) as shell:
+        shell.sendall(b"kill -USR1 1\n")

@@ -4,7 +4,7 @@ import copy
 import json
 
 import jsonschema
-from support.vmm import initramfs, kernel, make_disk, private_network, spawn
+from support.vmm import initramfs, kernel, make_disk, private_network, spawn, work
 from support.vmm_spec import FAULT, OPERATIONS
 
 OF_ANOTHER_TYPE = {"string": 1, "integer": "1", "boolean": "true", "object": [], "array": {}}

@@ -45,6 +45,7 @@ TEST_CASE("serial: answers the probes by which Linux knows a 16550A") {
 TEST_CASE("serial: each byte sent interrupts once, and input comes first") {
   Port port;
   port.serial.write(UART_IER, UART_IER_THRI | UART_IER_RDI);
+  port.serial.write(UART_MCR, UART_MCR_RTS);
   for (const char byte : {'o', 'k'}) {
     CHECK(Port::has_rung(port.interrupt));
     CHECK(port.serial.read(UART_IIR) == UART_IIR_THRI);
@@ -61,7 +62,10 @@ TEST_CASE("serial: input waits for the driver, and is bounded by the FIFO") {
   Port port;
   const std::string typed(100, 't');
   CHECK(port.serial.give_input(typed) == 0);
+  port.serial.write(UART_IER, 0x0f);  // as Linux's probe does, before it empties the FIFO
+  CHECK(port.serial.give_input(typed) == 0);
   port.serial.write(UART_IER, UART_IER_RDI);
+  port.serial.write(UART_MCR, UART_MCR_RTS);
   CHECK(Port::has_rung(port.line));
   CHECK(port.serial.give_input(typed) == 64);
   CHECK(port.serial.give_input(typed) == 0);

@@ -90,6 +90,7 @@ TEST_CASE("serial: bytes echo in order between a vCPU and the line's thread") {
 
   const std::jthread vcpu([&] {
     serial.write(UART_IER, UART_IER_RDI);
+    serial.write(UART_MCR, UART_MCR_RTS);
     for (std::size_t count = 0; count < typed.size() && wait_for(interrupt.get(), POLLIN, after(60s));) {
       clear_event(interrupt.get());
       for (; serial.read(UART_IIR) == UART_IIR_RDI; ++count) serial.write(UART_TX, serial.read(UART_RX));

@@ -22,6 +22,7 @@ TEST_CASE("a state file of version 1 is read") {
     CHECK((registers.special.apic_base >> 8 & 1) == (index == 0));  // the boot processor
   }
   std::vector<std::uint32_t> types;
+  types.reserve(state.board.virtio.size());
   for (const auto& device : state.board.virtio) types.push_back(device.type);
   CHECK(types == std::vector<std::uint32_t>{2, 1, 19, 4});  // block, net, vsock, entropy
 }
