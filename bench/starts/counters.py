@@ -29,13 +29,14 @@ def page_faults() -> int:
 
 
 def count_to_first_output(command: list[str]) -> dict[str, int]:
+    """The command prints "hi", perhaps after its kernel's warnings."""
     if not (TRACING / "events").exists():
         subprocess.run(["mount", "-t", "tracefs", "tracefs", TRACING], check=True)
     cpus = os.sched_getaffinity(0)
     faults = page_faults()
     counters = {name: [open_counter(point, cpu) for cpu in cpus] for name, point in TRACEPOINTS.items()}
     with subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE) as process:
-        assert process.stdout and process.stdout.read(1), f"{command} printed nothing"
+        assert process.stdout and any(line.strip() == b"hi" for line in process.stdout), command
         counts = {
             name: sum(int.from_bytes(os.read(fd, 8), "little") for fd in fds) for name, fds in counters.items()
         }

@@ -64,7 +64,7 @@ def interleave(commands: dict[str, Command], rounds: int, measure: Callable[[Com
 def running(command: Command, says: bytes = b"") -> Iterator[int]:
     with subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE) as process:
         try:
-            assert process.stdout and says in (process.stdout.readline() if says else b"")
+            assert process.stdout and (not says or any(line.strip() == says for line in process.stdout))
             yield process.pid
         finally:
             process.terminate()
