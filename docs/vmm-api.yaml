@@ -441,6 +441,7 @@ components:
             backend_type: {type: string, enum: [File]}
             backend_path: {type: string}
         mem_file_path: {type: string, deprecated: true, description: Give either this or mem_backend}
+        prefetch_path: {type: string, description: A list of the pages to map before the guest runs}
         resume_vm: {type: boolean, default: false}
         clock_realtime:
           type: boolean

@@ -108,6 +108,17 @@ Result<> Machine::call(const HttpCall& call, Duration patience) {
   return {};
 }
 
+Result<> Machine::fill_drive(const std::string& id, int file) {
+  return call(
+      {"PATCH", "/drives/" + id, fmt::format(R"({{"drive_id":"{}","path_on_host":"fd:0"}})", id), {file}});
+}
+
+Result<pid_t> Machine::vmm_pid(const Home& home) const {
+  const std::string path = fmt::format("{}/mayfly-vmm/{}/root/mayfly-vmm.pid", home.run, jail_name(id()));
+  if (const auto pid = parse_number<pid_t>(TRY(read_file(path)))) return *pid;
+  return fail("{} holds no pid", path);
+}
+
 Result<> Machine::wait_for_agent() {
   constexpr auto patience = 5min;
   if (console_->wait_until_ready(after(patience))) return {};

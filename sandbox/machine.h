@@ -56,6 +56,11 @@ class Machine {
 
   Result<> call(const HttpCall& call, Duration patience = std::chrono::seconds(60));
 
+  Result<> fill_drive(const std::string& id, int file);
+
+  // Once the VMM has answered a call.
+  Result<pid_t> vmm_pid(const Home& home) const;
+
   // The vsock device's listener, to be passed to the VMM once.
   Fd take_vsock_listener() { return std::move(vsock_.listener); }
   Result<> wait_for_agent();

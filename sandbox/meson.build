@@ -21,6 +21,9 @@ sandbox = declare_dependency(
     'scratch.cpp',
     'spec.cpp',
     'task_request.cpp',
+    'template_building.cpp',
     'templates.cpp',
+    'touched_pages.cpp',
+    'vm_start.cpp',
     dependencies: sandbox_dependencies),
   dependencies: sandbox_dependencies)

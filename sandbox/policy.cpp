@@ -46,7 +46,8 @@ std::vector<std::string> read_values(JsonObject& policy, const Setting& setting)
 
 void read_setting(JsonObject& object, const Setting& setting, const std::string& origin,
                   std::vector<Assignment>& assignments) {
-  for (auto& value : read_values(object, setting)) assignments.push_back({&setting, std::move(value), origin});
+  for (auto& value : read_values(object, setting))
+    assignments.push_back({&setting, std::move(value), origin});
 }
 
 Result<std::string> read_text_file(const std::string& path) {

@@ -23,11 +23,6 @@ bool is_fraction(double cpus) { return cpus != std::ceil(cpus); }
 // How long the guest may take to hand over its changes.
 Duration writeback_grace(const Limits& limits) { return 60s + Duration(60s) * limits.disk / GiB; }
 
-Result<> fill_drive(Machine& machine, const std::string& id, int file) {
-  return machine.call(
-      {"PATCH", "/drives/" + id, fmt::format(R"({{"drive_id":"{}","path_on_host":"fd:0"}})", id), {file}});
-}
-
 }  // namespace
 
 Result<std::vector<std::string>> check_enforceable(const Host& host, const Spec& spec) {
@@ -90,9 +85,9 @@ Result<> Sandbox::claim(const Host& host) {
   const Limits& limits = spec_.limits;
   agent::Claim claim{.seed = random_bytes(32), .host_name = id_, .user = user_, .max_pids = limits.pids};
   scratch_ = TRY(make_scratch_disk(host.home, limits.disk));
-  TRY(fill_drive(*machine_, "scratch", scratch_.get()));
+  TRY(machine_->fill_drive("scratch", scratch_.get()));
   for (const MountDisk& disk : workspace_->disks()) {
-    TRY(fill_drive(*machine_, fmt::format("mount{}", claim.mounts.size()), disk.file.get()));
+    TRY(machine_->fill_drive(fmt::format("mount{}", claim.mounts.size()), disk.file.get()));
     claim.mounts.push_back({disk.guest_path, disk.writable, disk.single_file});
   }
   claim.network = TRY(attach_network());

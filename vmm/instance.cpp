@@ -167,8 +167,13 @@ Result<> Instance::load_snapshot(Request& request) {
   VmState state = TRY(read_state_file(TRY(request.opener.disk("snapshot_path", load.snapshot_path))));
   TRY(apply_overrides(load, state.config));
   const devices::Disk memory_file = TRY(request.opener.disk("the memory file", load.memory_path));
+  std::vector<PageRange> wanted;
+  if (load.prefetch_path)
+    wanted = TRY(read_page_ranges(TRY(request.opener.disk("prefetch_path", *load.prefetch_path)),
+                                  state.config.machine.memory_size()));
   Backings backings = TRY(request.opener.everything(state.config));
   auto vm = TRY(Vm::restore(state, memory_file, backings, load.advance_clock));
+  vm->prefetch(wanted);
   backings_ = std::move(backings);
   commit(std::move(state.config));
   TRY(start(std::move(vm)));

@@ -25,7 +25,8 @@ void hide_xsave_if_emulated(Cpuid& cpuid) {
   std::array<unsigned, 4> signature{};
   __cpuid(0x40000000, signature[0], signature[1], signature[2], signature[3]);
   if (!bytes_of(signature).ends_with("TCGTCGTCGTCG")) return;
-  constexpr unsigned fma = 1 << 12, xsave = 1 << 26, avx = 1 << 28, f16c = 1 << 29, avx2 = 1 << 5, vaes = 1 << 9;
+  constexpr unsigned fma = 1 << 12, xsave = 1 << 26, avx = 1 << 28, f16c = 1 << 29, avx2 = 1 << 5,
+                     vaes = 1 << 9;
   for (kvm_cpuid_entry2& leaf : cpuid) {
     if (leaf.function == 1) leaf.ecx &= ~(fma | xsave | avx | f16c);
     if (leaf.function != 7 || leaf.index != 0) continue;

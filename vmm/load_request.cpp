@@ -47,6 +47,7 @@ Result<LoadRequest> parse_load_request(JsonObject fields) {
                       .resume = fields.boolean("resume_vm").value_or(false),
                       .advance_clock = fields.boolean("clock_realtime").value_or(false)};
   request.memory_path = TRY(parse_memory_path(fields));
+  request.prefetch_path = fields.text("prefetch_path");
   request.drive_paths = TRY(parse_overrides(fields, "drive_overrides", "drive_id", "path_on_host"));
   request.tap_names = TRY(parse_overrides(fields, "network_overrides", "iface_id", "host_dev_name"));
   if (const Json* section = fields.find("vsock_override")) {

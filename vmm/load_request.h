@@ -10,6 +10,7 @@ namespace mayfly::vmm {
 struct LoadRequest {
   std::string snapshot_path;
   std::string memory_path;
+  std::optional<std::string> prefetch_path;
   bool resume = false;
   bool advance_clock = false;
   std::map<std::string, std::string> drive_paths;  // by id

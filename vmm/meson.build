@@ -15,6 +15,7 @@ vmm = declare_dependency(
     'log.cpp',
     'msrs.cpp',
     'options.cpp',
+    'prefetch.cpp',
     'read_json.cpp',
     'seccomp.cpp',
     'threads.cpp',

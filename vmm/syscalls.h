@@ -151,6 +151,7 @@ inline constexpr ArgumentRule startup_ioctls[] = {
     equals(1, KVM_SET_LAPIC),
     equals(1, KVM_SET_MSRS),
     equals(1, KVM_SET_VCPU_EVENTS),
+    equals(1, KVM_PRE_FAULT_MEMORY),
     equals(1, TCGETS),
 };
 inline constexpr ArgumentRule threads_only[] = {{0, CLONE_THREAD, CLONE_THREAD}};
@@ -169,7 +170,7 @@ inline constexpr Syscall startup_syscalls[] = {
     {SYS_readlinkat, "readlinkat", "the same, from glibc 2.37 on"},
     {SYS_uname, "uname", "glibc before 2.36 checks the kernel's version"},
     {SYS_mprotect, "mprotect", "read-only relocations and stack guards", any_thread, never_executable},
-    {SYS_madvise, "madvise", "huge pages for guest memory, and no core dump of it"},
+    {SYS_madvise, "madvise", "guest memory: huge pages, prefetching, and no core dump"},
     {SYS_rt_sigaction, "rt_sigaction", "handle the kick and the signals that end the process"},
     {SYS_rt_sigprocmask, "rt_sigprocmask", "keep those signals to the main thread"},
     {SYS_clone, "clone", "start threads", any_thread, threads_only},

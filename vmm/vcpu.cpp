@@ -82,6 +82,11 @@ Result<> Vcpu::match_tsc_frequency(std::uint32_t khz) const {
   return {};
 }
 
+void Vcpu::map_ahead(std::uint64_t address, std::uint64_t size) const {
+  kvm_pre_fault_memory range{.gpa = address, .size = size};
+  ::ioctl(fd_.get(), KVM_PRE_FAULT_MEMORY, &range);
+}
+
 void Vcpu::set_interrupted(bool interrupted) const {
   std::atomic_ref(shared().immediate_exit) = interrupted ? 1 : 0;
 }

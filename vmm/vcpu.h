@@ -39,6 +39,9 @@ class Vcpu {
   Result<VcpuState> save(std::span<const std::uint32_t> msr_indexes) const;
   Result<> restore(const VcpuState& state) const;
 
+  // Fills in KVM's page tables for this range of guest addresses, where the kernel can.
+  void map_ahead(std::uint64_t address, std::uint64_t size) const;
+
   // Runs the guest. Returns empty when interrupted, and then no access is half done.
   std::optional<Ending> run(Board& board);
 

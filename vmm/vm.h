@@ -1,6 +1,7 @@
 // One virtual machine, from boot or from a snapshot. Only the main thread uses it.
 #pragma once
 
+#include "vmm/prefetch.h"
 #include "vmm/vm_state.h"
 
 namespace mayfly::vmm {
@@ -12,6 +13,8 @@ class Vm {
   static Result<std::unique_ptr<Vm>> boot(const VmConfig& config, Backings& backings);
   static Result<std::unique_ptr<Vm>> restore(const VmState& state, const devices::Disk& memory_file,
                                              Backings& backings, bool advance_clock);
+
+  void prefetch(std::span<const PageRange> ranges) const { vmm::prefetch(ranges, ram_.bytes(), vcpus_[0]); }
 
   // Starts the threads and narrows their filters, leaving the VM paused.
   // From here on the VM must last as long as the process, even if this fails.

@@ -38,7 +38,8 @@ def count_to_first_output(command: list[str]) -> dict[str, int]:
     with subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE) as process:
         assert process.stdout and any(line.strip() == b"hi" for line in process.stdout), command
         counts = {
-            name: sum(int.from_bytes(os.read(fd, 8), "little") for fd in fds) for name, fds in counters.items()
+            name: sum(int.from_bytes(os.read(fd, 8), "little") for fd in fds)
+            for name, fds in counters.items()
         }
         counts["page_faults"] = page_faults() - faults
         process.communicate()

@@ -15,7 +15,9 @@ class Memory:
 
 def family(pid: int) -> list[int]:
     """The process and its descendants, parents first."""
-    children = [word for file in Path(f"/proc/{pid}/task").glob("*/children") for word in file.read_text().split()]
+    children = [
+        word for file in Path(f"/proc/{pid}/task").glob("*/children") for word in file.read_text().split()
+    ]
     return [pid, *(member for child in children for member in family(int(child)))]
 
 

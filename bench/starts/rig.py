@@ -66,7 +66,9 @@ class Rig:
         (tree / "init").write_text(INIT)
         (tree / "init").chmod(0o755)
         with self.initrd.open("wb") as archive:
-            subprocess.run("find . | cpio --quiet -o -H newc", shell=True, cwd=tree, stdout=archive, check=True)
+            subprocess.run(
+                "find . | cpio --quiet -o -H newc", shell=True, cwd=tree, stdout=archive, check=True
+            )
 
     def program(self, name: str) -> str:
         return str(self.prefix / "bin" / name)
@@ -83,7 +85,12 @@ class Rig:
             },
             "machine-config": {"vcpu_count": 1, "mem_size_mib": MEMORY_MIB},
             "drives": [
-                {"drive_id": "image", "path_on_host": str(self.disk), "is_root_device": False, "is_read_only": True}
+                {
+                    "drive_id": "image",
+                    "path_on_host": str(self.disk),
+                    "is_root_device": False,
+                    "is_read_only": True,
+                }
             ],
             "network-interfaces": [{"iface_id": "eth0", "host_dev_name": tap}] if tap else [],
         }
@@ -104,7 +111,27 @@ class Rig:
 
     def runsc(self, *words: str) -> Command:
         state = f"--root={self.folder}/runsc"
-        return ["runsc", state, "--network=none", "--ignore-cgroups", "do", f"--root={self.root}", "--cwd=/", *words]
+        return [
+            "runsc",
+            state,
+            "--network=none",
+            "--ignore-cgroups",
+            "do",
+            f"--root={self.root}",
+            "--cwd=/",
+            *words,
+        ]
 
     def bubblewrap(self, *words: str) -> Command:
-        return ["bwrap", "--unshare-all", "--ro-bind", str(self.root), "/", "--proc", "/proc", "--dev", "/dev", *words]
+        return [
+            "bwrap",
+            "--unshare-all",
+            "--ro-bind",
+            str(self.root),
+            "/",
+            "--proc",
+            "/proc",
+            "--dev",
+            "/dev",
+            *words,
+        ]

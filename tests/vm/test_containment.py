@@ -58,7 +58,10 @@ def test_a_sandbox_changes_nothing_that_another_uses(mayfly):
     (mayfly.cwd / "data").write_text("shared\n")
     look = "cat /data /etc/debian_version; ls /tmp; hostname | grep ruined; true"
     before = mayfly.sh(look, "-v", "data:/data").stdout
-    shared = [PRIVATE / "default-image/disk.erofs", *(path for path in mayfly.cache.glob("*/*/*") if path.is_file())]
+    shared = [
+        PRIVATE / "default-image/disk.erofs",
+        *(path for path in mayfly.cache.glob("*/*/*") if path.is_file()),
+    ]
     assert {"memory", "state"} < {path.name for path in shared}
     stamps = [path.stat().st_ctime_ns for path in shared]
 
@@ -72,7 +75,9 @@ def test_a_sandbox_changes_nothing_that_another_uses(mayfly):
                 assert not fd.lstat().st_mode & 0o200
         assert all(" rw-p " in line for line in (vmm / "maps").open() if line.endswith("/memory\n"))
         first_uid = (vmm / "task").stat().st_uid
-        with mayfly.start("run", "-v", "data:/data", "sh", "-c", f"{look}; echo; sleep 1000", text=True) as other:
+        with mayfly.start(
+            "run", "-v", "data:/data", "sh", "-c", f"{look}; echo; sleep 1000", text=True
+        ) as other:
             assert "".join(iter(other.stdout.readline, "\n")) == before
             assert Path(f"/proc/{mayfly.vmm_pid()}/task").stat().st_uid not in (0, first_uid)
             other.terminate()

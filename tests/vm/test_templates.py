@@ -28,6 +28,8 @@ def test_concurrent_first_runs_build_one_template_and_get_their_own_identity(may
     (template,) = templates.iterdir()
     assert subprocess.run(["grep", "-rq", "canary-in", template]).returncode == 1
 
+    assert (template / "prefetch").stat().st_size > 0
+
     before = time.time()
     later = mayfly.sh(IDENTITY, "-m", "128M")
     assert before < float(later.stdout.split()[0]) < time.time()

@@ -1,0 +1,22 @@
+// The two ways to a VM whose agent waits for a claim: booting it, and loading a template's files.
+#pragma once
+
+#include "sandbox/templates.h"
+
+namespace mayfly {
+
+// Probing for hardware that is not there, and every byte on the console, cost VM exits.
+inline constexpr std::string_view kernel_arguments =
+    "console=ttyS0 quiet loglevel=3 reboot=k panic=-1 pci=off no_timer_check tsc=reliable swiotlb=noforce "
+    "rcupdate.rcu_expedited=1";
+
+// `extra_memory` is added to what its cgroup allows.
+Result<std::unique_ptr<Machine>> launch_and_boot(const StartRequest& request, LiveId id,
+                                                 std::uint64_t extra_memory = 0);
+
+// `entry` is a folder with the files `state`, `memory` and `prefetch`.
+Result<ReadyMachine> launch_and_restore(const StartRequest& request, int entry, LiveId id);
+
+Result<Fd> reach_agent(Machine& machine);
+
+}  // namespace mayfly

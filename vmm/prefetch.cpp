@@ -1,0 +1,40 @@
+#include "vmm/prefetch.h"
+
+#include <sys/mman.h>
+
+#include "base/units.h"
+#include "vmm/backings.h"
+
+namespace mayfly::vmm {
+namespace {
+
+constexpr std::uint64_t page_size = 4 * KiB;
+
+}  // namespace
+
+Result<std::vector<PageRange>> read_page_ranges(const devices::Disk& file, std::uint64_t memory_size) {
+  if (file.size > MiB || file.size % sizeof(PageRange) != 0)
+    return fail("prefetch_path: expected entries of {} bytes, and at most 1 MiB of them", sizeof(PageRange));
+  std::vector<PageRange> ranges(file.size / sizeof(PageRange));
+  TRY(read_at(file.file.get(), 0, {reinterpret_cast<char*>(ranges.data()), file.size}));
+  std::uint64_t end = 0;
+  for (const PageRange& range : ranges) {
+    if (range.first < end) return fail("prefetch_path: page {} is out of order", range.first);
+    end = std::uint64_t{range.first} + range.count;
+  }
+  if (end * page_size > memory_size)
+    return fail("prefetch_path: page {} is not in the guest's memory", end - 1);
+  return ranges;
+}
+
+void prefetch(std::span<const PageRange> ranges, std::span<char> ram, const Vcpu& vcpu) {
+  for (const PageRange& range : ranges) {
+    const std::uint64_t offset = range.first * page_size, size = range.count * page_size;
+    // KVM maps a page writable only if this process has its own copy already.
+    ::madvise(ram.data() + offset, size, range.is_written != 0 ? MADV_POPULATE_WRITE : MADV_POPULATE_READ);
+    const std::uint64_t hole = devices::mmio_hole_end - devices::mmio_hole_start;
+    vcpu.map_ahead(offset < devices::mmio_hole_start ? offset : offset + hole, size);
+  }
+}
+
+}  // namespace mayfly::vmm
