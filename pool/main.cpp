@@ -77,7 +77,7 @@ Result<> fit_descriptors(Config& config) {
   const std::size_t wanted = config.capacity.sandboxes;
   TRY(config.fit_descriptors(files.rlim_max));
   if (config.capacity.sandboxes < wanted)
-    tell_operator(fmt::format("the limit of {} open files leaves room for {} sandboxes", files.rlim_max,
+    tell_operator(fmt::format("the limit of {} open files lowers max_sandboxes to {}", files.rlim_max,
                               config.capacity.sandboxes));
   return {};
 }

@@ -8,6 +8,7 @@ pool = declare_dependency(
     'file_routes.cpp',
     'metrics.cpp',
     'pool.cpp',
+    'rehearsal.cpp',
     'requests.cpp',
     'routes.cpp',
     'sandbox_routes.cpp',

@@ -10,6 +10,10 @@ namespace {
 
 constexpr std::size_t max_departed = 256;
 
+// The longest that a refill gives way to a claim, and then to its task.
+constexpr auto claim_pause = std::chrono::seconds(10);
+constexpr auto task_pause = std::chrono::seconds(1);
+
 Outcome drained() { return {Reason::cancelled, 128 + SIGTERM}; }
 
 Profile profile_of(const Sandbox& sandbox, const rootfs::Image& image, const std::string& started_from) {
@@ -84,7 +88,7 @@ Result<Pool::Claimed> Pool::claim(Order& order) {
   Admission::Slot slot = TRY(admission_.enter(order.spec.limits.memory));
   if (order.is_unwanted()) return refuse(408, "the client left while it waited");
   order.timings.mark("queue");
-  auto pause = stock_.pause_refill();
+  const auto pause = stock_.pause_refill(claim_pause);
   ++starting_;
   const std::shared_ptr<void> counted(this, [this](void*) { --starting_; });
 
@@ -107,7 +111,7 @@ Result<Pool::Claimed> Pool::claim(Order& order) {
   const auto session = std::make_shared<Session>(std::move(sandbox), std::move(profile), notes,
                                                  std::move(asked), std::move(ended));
   if (!status) session->ask_to_end(Failure(status.error()));
-  adopt(session, std::move(slot), std::move(pause));
+  adopt(session, std::move(slot), stock_.pause_refill(task_pause));
   return Claimed{session, status};
 }
 

@@ -29,8 +29,9 @@ class Stock {
   // For a VM that was taken but never claimed, and so has seen nothing of any task.
   void put_back(Waiting waiting);
 
-  // On a host with few CPUs, no refill begins while the token lives, or until it is a second old.
-  std::shared_ptr<void> pause_refill();
+  // On a host with few CPUs, no refill begins while the token lives, for `longest` at most, and one
+  // that is under way is cut short.
+  std::shared_ptr<void> pause_refill(Duration longest);
 
   std::size_t size();
 
@@ -49,9 +50,19 @@ class Stock {
     Duration back_off{};
   };
 
+  struct Refill {
+    Shelf& shelf;
+    std::stop_source hurry;  // ends its rehearsal
+    bool is_awaited = false;
+  };
+
+  // Those of exactly this shape come first.
+  std::vector<Shelf*> shelves_for(const Shape& shape);
+  std::optional<Waiting> take_from(Shelf& shelf, const rootfs::Image& image);
   void refill();
+  void add_to(Shelf& shelf, std::unique_lock<std::mutex>& lock);
   Shelf* neediest(Deadline& next);
-  Result<Waiting> make(const Shelf& shelf) const;
+  Result<Waiting> make(const Shelf& shelf, const std::stop_token& hurry) const;
   void shelve(Waiting waiting);
   void set_aside(Shelf& shelf, const rootfs::Image* current);
 
@@ -61,6 +72,7 @@ class Stock {
   std::condition_variable changed_;
   std::deque<Shelf> shelves_;
   std::list<Waiting> spoilt_;  // destroyed by the thread, since that takes a while
+  std::shared_ptr<Refill> refill_;  // the one under way
   std::multiset<Deadline> pauses_;
   bool closed_ = false;
   std::jthread thread_;

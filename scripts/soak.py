@@ -5,6 +5,7 @@ It needs KVM, so elsewhere run it as `.local/bin/mayfly emulate -- scripts/soak.
 """
 
 import argparse
+import contextlib
 import json
 import os
 import socket
@@ -74,10 +75,12 @@ class Soak:
             if self.pool.poll() is not None or time.monotonic() > deadline:
                 sys.exit("the pool did not come to rest")
             time.sleep(0.2)
-        looks = []
-        for _ in range(3):
+        looks: list[dict[str, int]] = []
+        while len(looks) < 3:
             time.sleep(0.3)
-            looks.append(self.look())
+            # A thread may end while it is being looked at.
+            with contextlib.suppress(ProcessLookupError, FileNotFoundError):
+                looks.append(self.look())
         return {name: min(look[name] for look in looks) for name in looks[0]}
 
     def look(self) -> dict[str, int]:
@@ -85,11 +88,10 @@ class Soak:
         status = dict(line.split(":", 1) for line in (process / "status").read_text().splitlines())
         logged = {log.stem.split("-")[-1] for log in self.folder.glob("home/logs/*")}
         cgroups = [path.name.removeprefix("mayfly-") for path in Path("/sys/fs/cgroup").rglob("mayfly-*")]
-        parents = subprocess.run(["ps", "-eo", "ppid="], capture_output=True, text=True).stdout.split()
         return {
             "descriptors": len(os.listdir(process / "fd")),
             "threads": int(status["Threads"]),
-            "children": parents.count(str(self.pool.pid)),
+            "children": sum(len(file.read_text().split()) for file in process.glob("task/*/children")),
             "memory_kib": int(status["RssAnon"].split()[0]),
             "cgroups": len(logged.intersection(cgroups)),
             "mounts": len((process / "mounts").read_text().splitlines()),

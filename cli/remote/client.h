@@ -28,6 +28,9 @@ class Exchange {
   // The same for one JSON value, which is null if there is no body.
   Result<Json> receive_json(const Patience& patience = endless);
 
+  // Leaves the connection for this process's exit to close.
+  void keep_open() { (void)socket_.release(); }
+
   // The whole body of a refusal.
   const std::string& refusal() const { return refusal_; }
 

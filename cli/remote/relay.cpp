@@ -138,7 +138,10 @@ Result<int> relay_command(const PoolClient& pool, const std::string& target, Jso
   Exchange exchange = TRY(pool.open("POST", target, encode_body(std::move(body))));
   Fd cancelled = TRY(make_event());
   Fd given_up = TRY(make_event());
-  return Relay(pool, options, std::move(cancelled), std::move(given_up)).run(exchange, last);
+  auto status = Relay(pool, options, std::move(cancelled), std::move(given_up)).run(exchange, last);
+  // Hanging up is the pool's cue to tear the VM down, which would take the CPU from our exit.
+  if (status) exchange.keep_open();
+  return status;
 }
 
 }  // namespace mayfly::cli

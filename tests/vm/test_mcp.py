@@ -1,0 +1,59 @@
+"""How the MCP server's sandbox lives and ends. tests/host/test_mcp.py has the protocol and the tools."""
+
+import os
+import signal
+
+import pytest
+from support import PATIENCE, wait_until
+from support.cli import mayfly, processes_naming
+from support.mcp import Server, texts
+from support.pool import Pool
+
+
+@pytest.mark.parametrize("number", [None, signal.SIGTERM, signal.SIGKILL], ids=["closes", "term", "kill"])
+def test_changes_come_back_and_nothing_stays_however_the_client_leaves(mayfly, number):
+    with Server(mayfly, "-v", ".:/w:rw") as server:
+        assert not server.call("run_command", command="echo work >/w/made; sleep 1000 &")["isError"]
+        assert os.listdir(mayfly.cwd) == []
+        if number:
+            server.begin("run_command", command="sleep 1000")
+            server.process.send_signal(number)
+            server.process.wait(PATIENCE)
+        # Its pool shares its stderr, so this waits for both.
+        assert server.process.communicate(timeout=PATIENCE) == ("", "")
+    assert server.process.returncode == (-number if number == signal.SIGKILL else 0)
+    assert (mayfly.cwd / "made").read_text() == "work\n" and mayfly.leftovers() == []
+
+
+def test_a_pools_sandbox_is_bound_by_its_ceilings_and_replaced_when_it_ends(mayfly):
+    with Pool(mayfly, config={"ceilings": {"memory": "512M", "timeout": "5m"}}) as pool:
+        with Server(mayfly, "--memory=1G") as server:
+            refused = server.call("run_command", command="true")
+            assert refused["isError"] and "does not allow more than 512 MiB" in texts(refused)[0]
+
+        with Server(mayfly, "-v", "w:/w:rw", "--changes-to=review") as server:
+            server.call("write_file", path="/w/first", content="1")
+            (first,) = pool("GET", "/v1/sandboxes")["sandboxes"]
+
+            cancelled = server.begin("run_command", command="sleep 1000")
+            pool.await_state("running", 1)
+            assert server.ask("ping") == {}
+            server.send({"method": "notifications/cancelled", "params": {"requestId": cancelled}})
+            pool.await_state("idle", 1)
+
+            pool("DELETE", f"/v1/sandboxes/{first['id']}")
+            done = server.call("run_command", command="ls /w; touch /w/second")
+            assert done["structuredContent"]["stdout"] == "" and "this is a new one" in texts(done)[-1]
+            server.process.kill()
+        wait_until(lambda: pool("GET", "/v1/sandboxes")["sandboxes"] == [], "the sandbox to follow")
+    assert (mayfly.cwd / "review/w/first").exists() and (mayfly.cwd / "review-2/w/second").exists()
+
+
+def test_a_conflict_at_the_end_is_the_servers_failure(mayfly):
+    with Server(mayfly, "-v", ".:/w:rw") as server:
+        server.call("write_file", path="/w/file", content="the agent's")
+        (mayfly.cwd / "file").write_text("mine")
+        stderr = server.process.communicate(timeout=PATIENCE)[1]
+    (kept,) = mayfly.home.glob("kept/*")
+    assert server.process.returncode == 125 and str(kept) in stderr
+    assert ((mayfly.cwd / "file").read_text(), (kept / "w/file").read_text()) == ("mine", "the agent's")
