@@ -12,6 +12,7 @@ namespace mayfly {
 namespace {
 
 constexpr std::string_view jail_prefix = "mayfly-";
+constexpr std::string_view socket_prefix = ".socket-";
 
 // Each id is one byte of an empty file, which its owner locks. So even SIGKILL leaves no mark behind.
 struct flock lock_for(const std::string& id) {
@@ -35,6 +36,10 @@ Result<LiveId> LiveId::create(const Home& home) {
 
 std::string jail_name(const std::string& id) { return std::string(jail_prefix) + id; }
 
+std::string passing_socket_path(const Home& home, const std::string& id) {
+  return fmt::format("{}/{}{}", home.run, socket_prefix, id);
+}
+
 bool is_alive(const Home& home, const std::string& id) {
   const auto file = open_lock_file(home);
   struct flock range = lock_for(id);
@@ -42,6 +47,10 @@ bool is_alive(const Home& home, const std::string& id) {
 }
 
 std::size_t sweep_leftovers(const Home& home, const Result<std::string>& cgroup_parent) {
+  for (const auto& name : list_directory(home.run).value_or(std::vector<std::string>())) {
+    if (name.starts_with(socket_prefix) && !is_alive(home, name.substr(socket_prefix.size())))
+      ::unlink(fmt::format("{}/{}", home.run, name).c_str());
+  }
   const std::string jails = home.run + "/mayfly-vmm";
   std::size_t swept = 0;
   for (const auto& name : list_directory(jails).value_or(std::vector<std::string>())) {

@@ -19,6 +19,9 @@ struct LiveId {
 // The name of a sandbox's jail and of its cgroup.
 std::string jail_name(const std::string& id);
 
+// The name that a socket of this id has for a moment, and keeps if its owner is killed just then.
+std::string passing_socket_path(const Home& home, const std::string& id);
+
 bool is_alive(const Home& home, const std::string& id);
 
 // Returns how many sandboxes it cleared away.

@@ -8,7 +8,6 @@
 
 #include "agent/protocol.h"
 #include "base/files.h"
-#include "base/random.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "base/unix_socket.h"
@@ -50,8 +49,8 @@ std::vector<std::string> jailer_command(const Host& host, const std::string& id,
 
 }  // namespace
 
-Result<HiddenSocket> HiddenSocket::create(const Home& home) {
-  const std::string path = fmt::format("{}/.socket-{}", home.run, random_hex(6));
+Result<HiddenSocket> HiddenSocket::create(const Home& home, const LiveId& owner) {
+  const std::string path = passing_socket_path(home, owner.id);
   Fd listener = TRY(listen_unix(path));
   auto handle = open_file(path, O_PATH);
   ::unlink(path.c_str());
@@ -69,8 +68,8 @@ Result<std::unique_ptr<Machine>> Machine::launch(const Host& host, LiveId id, co
     machine->cgroup_ = fmt::format("{}{}/{}", cgroup_mount, *host.cgroup_parent, jail_name(machine->id()));
   }
   machine->limits_cpu_ = host.limits_cpu;
-  machine->api_ = TRY(HiddenSocket::create(host.home));
-  machine->vsock_ = TRY(HiddenSocket::create(host.home));
+  machine->api_ = TRY(HiddenSocket::create(host.home, machine->id_));
+  machine->vsock_ = TRY(HiddenSocket::create(host.home, machine->id_));
   Pipe lifeline = TRY(make_pipe());
   Pipe console = TRY(make_pipe());
   Pipe complaints = TRY(make_pipe());

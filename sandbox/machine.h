@@ -30,7 +30,7 @@ struct HostUsage {
 
 // A listening socket that can be reached only through `handle`.
 struct HiddenSocket {
-  static Result<HiddenSocket> create(const Home& home);
+  static Result<HiddenSocket> create(const Home& home, const LiveId& owner);
   Result<Fd> connect() const;
 
   Fd listener;

@@ -18,7 +18,7 @@ class OwnPool {
     const Install install = TRY(Install::find());
     const Home home = TRY(Home::open());
     TRY(rootfs::open_image(home, install, spec.image));
-    HiddenSocket socket = TRY(HiddenSocket::create(home));
+    HiddenSocket socket = TRY(HiddenSocket::create(home, TRY(LiveId::create(home))));
     Pipe lifeline = TRY(make_pipe());
     process_ = TRY(Process::spawn({
         .argv = {install.program("mayfly-pool"), "--warm=0", "--socket=fd:3", "--lifeline-fd=4"},
