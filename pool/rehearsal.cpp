@@ -16,7 +16,8 @@ constexpr auto answer_patience = 60s;
 
 }  // namespace
 
-Result<> rehearse(ReadyMachine& vm, const rootfs::Image& image, const Shape& shape, const std::stop_token& stop) {
+Result<> rehearse(ReadyMachine& vm, const rootfs::Image& image, const Shape& shape,
+                  const std::stop_token& stop) {
   if (stop.stop_requested()) return {};
   agent::Exec exec{.argv = {"true"}, .env = base_environment(image.config), .directory = "/"};
   if (!shape.prewarm.empty()) exec.argv = {"/bin/sh", "-c", shape.prewarm};

@@ -10,6 +10,7 @@ namespace mayfly::pool {
 
 // Runs the shape's prewarm command, or else `true`, in a root that is thrown away. How that ends does not
 // matter; this fails only if the VM does.
-Result<> rehearse(ReadyMachine& vm, const rootfs::Image& image, const Shape& shape, const std::stop_token& stop);
+Result<> rehearse(ReadyMachine& vm, const rootfs::Image& image, const Shape& shape,
+                  const std::stop_token& stop);
 
 }  // namespace mayfly::pool

@@ -71,7 +71,7 @@ class Stock {
   std::mutex mutex_;
   std::condition_variable changed_;
   std::deque<Shelf> shelves_;
-  std::list<Waiting> spoilt_;  // destroyed by the thread, since that takes a while
+  std::list<Waiting> spoilt_;       // destroyed by the thread, since that takes a while
   std::shared_ptr<Refill> refill_;  // the one under way
   std::multiset<Deadline> pauses_;
   bool closed_ = false;
