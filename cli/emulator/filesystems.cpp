@@ -8,7 +8,7 @@
 namespace mayfly::emulator {
 namespace {
 
-const std::string workshop = "/run/emulator";
+std::string in_workshop(const std::string& name) { return "/run/emulator/" + name; }
 
 Result<> mount_on(const std::string& target, const std::string& source, const char* type, unsigned long flags,
                   const std::string& options = "") {
@@ -27,7 +27,7 @@ Result<> mount_9p(std::size_t index, Mount::Kind kind, const std::string& target
 }
 
 Result<> mount_overlay(std::size_t index, const Mount& mount) {
-  const std::string layers = workshop + "/" + share_tag(index);
+  const std::string layers = in_workshop(share_tag(index));
   TRY(mount_9p(index, mount.kind, layers + "/lower"));
   for (const auto& folder : {layers + "/upper", layers + "/work", mount.path})
     TRY(make_directories(folder, 0755));
@@ -36,7 +36,7 @@ Result<> mount_overlay(std::size_t index, const Mount& mount) {
 }
 
 Result<> mount_file(std::size_t index, const Mount& mount) {
-  const std::string parent = workshop + "/" + share_tag(index);
+  const std::string parent = in_workshop(share_tag(index));
   TRY(mount_9p(index, mount.kind, parent));
   TRY(make_directories(parent_path(mount.path), 0755));
   if (!exists(mount.path)) TRY(write_file(mount.path, ""));
@@ -61,12 +61,12 @@ void add_alias(const Alias& alias) {
 // By a mount and not a write, in case /etc is a share and not an overlay.
 Result<> use_emulated_resolver() {
   const std::string file = "/etc/resolv.conf";
-  TRY(write_file(workshop + "/resolv.conf", "nameserver 10.0.2.3\n", 0644));
+  TRY(write_file(in_workshop("resolv.conf"), "nameserver 10.0.2.3\n", 0644));
   if (!exists(file)) {
     ::unlink(file.c_str());  // a link into the real host's /run
     TRY(write_file(file, "", 0644));
   }
-  return mount_on(file, workshop + "/resolv.conf", nullptr, MS_BIND);
+  return mount_on(file, in_workshop("resolv.conf"), nullptr, MS_BIND);
 }
 
 // pivot_root refuses an initramfs, and user namespaces refuse a plain chroot; this suits both.
@@ -81,7 +81,7 @@ Result<> leave_initramfs() {
 
 Result<> assemble_root(const Order& order) {
   TRY(leave_initramfs());
-  TRY(make_directories(workshop));
+  TRY(make_directories(in_workshop("")));
   for (std::size_t index = 0; index < order.mounts.size(); ++index)
     TRY(mount_share(index, order.mounts[index]));
   for (const Alias& alias : order.aliases) add_alias(alias);

@@ -13,8 +13,8 @@
 
 namespace mayfly::emulator {
 
-inline const std::string qemu_name = "qemu-system-x86_64";
-inline const std::string own_program = "mayfly-emulator";
+inline constexpr const char* qemu_name = "qemu-system-x86_64";
+inline constexpr const char* own_program = "mayfly-emulator";
 inline constexpr Duration boot_patience = std::chrono::minutes(5);
 
 // Owns QEMU, which also dies with the thread that started it.

@@ -177,8 +177,8 @@ def exercise(vmm, block_device, keyboard, output):
         with listener.accept()[0] as stream:
             assert shell.recv(5) == b"sent\n"
             assert len(read_to_end(stream)) == 400000
-    os.write(keyboard, b"typed\n")
-    assert vmm.run("head -1 /dev/ttyS0") == "typed"
+    os.write(keyboard, b"x" * 70 + b"\n")  # more than the FIFO holds
+    assert vmm.run("head -1 /dev/ttyS0") == "x" * 70
 
     assert "unknown key" in vmm.refusal("PATCH", "/vm", ballast=[[]] * 15000)
     with connect(vmm.folder / "api") as client:
@@ -188,10 +188,11 @@ def exercise(vmm, block_device, keyboard, output):
     assert "cannot create" in vmm.refusal("PUT", "/snapshot/create", snapshot_path="a", mem_file_path="no/b")
     vmm.patch("/vm", state="Resumed")
 
-    assert vmm.run("head -c 4200 /dev/zero >/dev/ttyS0") == ""
-    wait_until(lambda: vmm.waits_in("console", POLL), "the console to meet a full pipe")
     with contextlib.suppress(BlockingIOError):
         while os.write(output, b"x"):
             pass
+    # Each byte on the console is dear under strace, so the panic is a silent one.
+    assert vmm.run("echo 0 >/proc/sys/kernel/printk; echo >/dev/ttyS0") == ""
+    wait_until(lambda: vmm.waits_in("console", POLL), "the console to meet a full pipe")
     with vmm.dial(SHELL_PORT) as shell:
         shell.sendall(b"kill -USR1 1\n")

@@ -8,10 +8,12 @@
 namespace mayfly::proxy {
 namespace {
 
+// NOLINTBEGIN(bugprone-throwing-static-initialization): a throw would only fail the tests
 const std::string value = "s3cr3t/value";
 const std::string stars(value.size(), '*');
 const std::string get = "GET / HTTP/1.1\r\nHost: api.test\r\n";
 const std::string upgrade = get + "Upgrade: websocket\r\n\r\n";
+// NOLINTEND(bugprone-throwing-static-initialization)
 
 HttpExchange make_exchange() {
   static const Secret secret{"TOKEN", {must(Rule::parse("api.test"))}, value, "PLACEHOLDER"};
@@ -61,7 +63,7 @@ TEST_CASE("messages come out the same however their bytes are split") {
            ">HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n4\r\n" + key.substr(0, 4) + "\r\n8\r\n" +
            key.substr(4) + "\r\n0\r\nEcho: " + key + "\r\n\r\nHTTP/1.0 200 OK\r\n\r\nto the end " + key + ".";
   };
-  std::mt19937 dice(2);
+  std::mt19937 dice(2);  // NOLINT(bugprone-random-generator-seed): a failure must repeat
   for (int round = 0; round < 500; ++round) {
     HttpExchange exchange = make_exchange();
     const auto sent =

@@ -139,7 +139,7 @@ TEST_CASE("damaged queries and packets are dropped, or get a small answer") {
   const std::string syn =
       *from_hex("450000280000400040060000c0000002cb007114c00001bb00000001000000005002000000000000");
   CHECK(read_attempt(syn)->port == 443);
-  std::mt19937 dice(1);
+  std::mt19937 dice(1);  // NOLINT(bugprone-random-generator-seed): a failure must repeat
   for (int round = 0; round < 5000; ++round) {
     std::string bytes = round % 2 == 0 ? query_for("\1a\4test") : syn;
     for (int flips = 0; flips < 2; ++flips) bytes[dice() % bytes.size()] = static_cast<char>(dice());
