@@ -95,7 +95,7 @@ def call(url, body=None):
     return opener.open(request).read()
 
 opener = urllib.request.build_opener(urllib.request.HTTPSHandler(context=ssl.create_default_context()))
-body = call("http://files.test/blob")
+body = opener.open("http://files.test/blob").read()
 for url in ["https://api.test/a%2Fb", "https://api.test/slow", "http://api.test/plain"]:
     call(url, body)
 
