@@ -20,7 +20,7 @@ Words whole_environment() {
 
 Result<emulator::Share> parse_share(const std::string& text) {
   const bool has_mode = text.ends_with(":ro") || text.ends_with(":rw");
-  return emulator::Share{TRY(real_path(text.substr(0, text.size() - (has_mode ? 3 : 0)))),
+  return emulator::Share{TRY(absolute_path(text.substr(0, text.size() - (has_mode ? 3 : 0)))),
                          text.ends_with(":rw")};
 }
 
