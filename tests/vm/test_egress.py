@@ -15,6 +15,9 @@ from support.egress import TOKEN, basic, find, world
 from support.egress_packages import built_fixture, publish_deb, publish_npm, publish_wheel
 from support.egress_runs import go_online, kill_proxies, online, proxy_of, with_secret
 
+# A package manager is slow under emulation.
+INSTALLING = 3 * PATIENCE
+
 
 def test_the_coding_agent_installs_a_package_and_pushes_with_a_token(online, world):
     bare = world.make_repository("project.git")
@@ -30,7 +33,7 @@ def test_the_coding_agent_installs_a_package_and_pushes_with_a_token(online, wor
         git push -q
         git rev-parse HEAD >/work/pushed"""
     policy = ["--policy", CHECKOUT / "examples/coding-agent.json", "--cpus", "1", "--memory", "512M"]
-    done = online.sh(script, *policy, "--ca-file", world.ca_file)
+    done = online.sh(script, *policy, "--ca-file", world.ca_file, timeout=INSTALLING)
 
     assert "mayfly:" not in done.stderr
     pushed = (online.cwd / "pushed").read_text().strip()
@@ -52,7 +55,8 @@ def test_apt_builds_an_image_that_keeps_nothing_of_the_network(online, world):
         apt-get update -qq
         apt-get install -qq hello paid"""
     flags = ["--allow-host", "@debian", *with_secret(world, "files.test")]
-    assert "mayfly: denied" not in online("image", "build", "--name=more", *flags, "sh", "-c", script).stderr
+    built = online("image", "build", "--name=more", *flags, "sh", "-c", script, timeout=INSTALLING)
+    assert "mayfly: denied" not in built.stderr
     assert find(online.records(), "connect", host="deb.debian.org", port=80, decision="allow")
 
     script = """hello; paid; echo "$TOKEN$SSL_CERT_FILE"
@@ -82,7 +86,7 @@ def test_npm_and_fetch_use_a_token(online, world):
         "--allow-host=@npm",
     ]
     flags += with_secret(world, "api.test")[:-1] + ["TOKEN@api.test,registry.npmjs.org"]
-    done = online.sh("npm ci --no-audit --no-update-notifier >&2 && node main.js", *flags)
+    done = online.sh("npm ci --no-audit --no-update-notifier >&2 && node main.js", *flags, timeout=INSTALLING)
     assert done.stdout == "leftpad is installed\nok\n\n"
     assert world.seen("http")[0]["headers"]["Authorization"] == f"Bearer {TOKEN}"
 
