@@ -73,6 +73,8 @@ Result<> Guest::become_ready() {
   TRY(outrank_tasks());
   const rlimit open_files{65536, 1048576};
   TRY(check(::setrlimit(RLIMIT_NOFILE, &open_files), "cannot raise the limit on open files"));
+  // No write has to last, so no timer need wake an idle guest to flush one.
+  TRY(write_file("/proc/sys/vm/dirty_writeback_centisecs", "0"));
   TRY(mount_drive(image_drive, "erofs", image_folder, MS_RDONLY));
   TRY(bring_up_loopback());
   tasks_ = TRY(make_tasks_cgroup());

@@ -1,4 +1,4 @@
-"""Counts that carry over from an emulated host to hardware. They cover the whole machine, so keep it quiet."""
+"""Counts that carry over to hardware. They cover the whole machine, so keep it quiet."""
 
 import ctypes
 import os

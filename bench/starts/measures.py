@@ -127,7 +127,7 @@ def counts(rig: Rig, rounds: int) -> Samples:
 
 def footprint(rig: Rig, _: int) -> Samples:
     idle = ["sh", "-c", "echo up; exec sleep 1000"]
-    with running(rig.qemu("idle"), b"up") as qemu, running(rig.run(*idle), b"up") as cli:
+    with running(rig.qemu("rest"), b"up") as qemu, running(rig.run(*idle), b"up") as cli:
         time.sleep(IDLE_SECONDS / 3)
         pids = family(cli)
         before = wake_ups(pids)
@@ -149,7 +149,11 @@ def mib_per_second(command: Command) -> float:
 
 
 def throughput(rig: Rig, rounds: int) -> Samples:
-    links = f"link set lo up\ntuntap add bench0 mode tap\naddr add {HOST_ADDRESS}/24 dev bench0\nlink set bench0 up"
+    links = f"""link set lo up
+        tuntap add bench0 mode tap
+        addr add {HOST_ADDRESS}/24 dev bench0
+        link set bench0 up
+"""
     subprocess.run(["ip", "-batch", "-"], input=links, text=True, check=True)
     commands = {}
     for job, tap in [("block", None), ("net", "bench0")]:

@@ -28,7 +28,7 @@ timed() {{
 fetch() {{ $b nc {HOST_ADDRESS} 5001 -e $b dd of=/dev/null bs=1M; }}
 case $1 in
 echo) echo hi ;;
-idle) echo up; $b sleep 1000 ;;
+rest) echo up; $b sleep 1000 ;;
 python) $b mount -t erofs -r /dev/vda /image; $b chroot /image /usr/bin/python3 -c 'print(42)' ;;
 block) timed $b dd if=/dev/vda bs=1M count={TRANSFER_MIB} iflag=direct ;;
 net) $b ifconfig eth0 192.0.2.2 netmask 255.255.255.0; timed fetch ;;

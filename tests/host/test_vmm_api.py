@@ -260,6 +260,14 @@ def test_a_bad_snapshot_is_refused_by_name(spawn, work):
     assert "belongs to another snapshot" in refusal(good, "other")
     assert "needs a new backing in drive_overrides" in refusal(good, drive_overrides=None)
     assert "no drive 'x'" in refusal(good, drive_overrides=[{"drive_id": "x", "path_on_host": "none:"}])
+    for pages, said in [
+        (b"odd", "entries of 12 bytes"),
+        (bytes(12 * 90000), "at most 1 MiB"),
+        (struct.pack("<6I", 5, 2, 0, 6, 1, 0), "page 6 is out of order"),
+        (struct.pack("<3I", 2**32 - 1, 2**32 - 1, 1), "not in the guest's memory"),
+    ]:
+        (work / "pages").write_bytes(pages)
+        assert said in refusal(good, prefetch_path=work / "pages")
     assert not (vmm.folder / "vsock").exists()
 
 

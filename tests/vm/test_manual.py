@@ -1,4 +1,4 @@
-"""The manual's examples, run as they are written. Those of the network, the pool and the VMM are with their tests."""
+"""The manual's examples, run as written. The network's, the pool's and the VMM's are with their tests."""
 
 import re
 
