@@ -42,6 +42,18 @@ Result<> outrank_tasks() {
   return write_file("/proc/self/oom_score_adj", "-1000");
 }
 
+// Timers that would wake an idle sandbox. No write has to last, so none needs flushing. The kernel would
+// ask the entropy device for more every minute; that has served the boot, and the claim brings a new seed.
+Result<> stop_chores() {
+  TRY(write_file("/proc/sys/vm/dirty_writeback_centisecs", "0"));
+  const std::string driver = "/sys/bus/virtio/drivers/virtio_rng";
+  const auto entries = TRY(list_directory(driver));
+  for (const auto& name : entries) {
+    if (name.starts_with("virtio")) TRY(write_file(driver + "/unbind", name));
+  }
+  return {};
+}
+
 // Clones of a template start with one random state. This parts them before anything reads it.
 Result<> reseed(const std::string& seed) {
   struct {
@@ -73,8 +85,7 @@ Result<> Guest::become_ready() {
   TRY(outrank_tasks());
   const rlimit open_files{65536, 1048576};
   TRY(check(::setrlimit(RLIMIT_NOFILE, &open_files), "cannot raise the limit on open files"));
-  // No write has to last, so no timer need wake an idle guest to flush one.
-  TRY(write_file("/proc/sys/vm/dirty_writeback_centisecs", "0"));
+  TRY(stop_chores());
   TRY(mount_drive(image_drive, "erofs", image_folder, MS_RDONLY));
   TRY(bring_up_loopback());
   tasks_ = TRY(make_tasks_cgroup());
@@ -98,7 +109,8 @@ Result<> Guest::claim(const Claim& claim) {
 Result<> Guest::prewarm(int socket, const Exec& exec) const {
   TRY(check(::unshare(CLONE_FS | CLONE_NEWNS), "cannot create a mount namespace"));
   TRY(mount_new("tmpfs", "scratch", scratch_folder));
-  TRY(enter_root(Claim{.host_name = "mayfly"}, User{}));
+  // With a certificate to add, the image's bundle is read, and so is in memory when a secret needs it.
+  TRY(enter_root(Claim{.host_name = "mayfly", .network = {.ca_certificate = "\n"}}, User{}));
   return run_and_relay(socket, exec, User{}, tasks_.get());
 }
 

@@ -3,6 +3,7 @@
 #include "agent/protocol.h"
 #include "base/files.h"
 #include "base/random.h"
+#include "proxy/spec.h"
 #include "sandbox/execution.h"
 #include "sandbox/scratch.h"
 #include "sandbox/task_request.h"
@@ -63,7 +64,7 @@ Result<> boot_and_save(const StartRequest& request, int folder) {
                        10min);
 }
 
-// Takes a clone through a claim and a command, as every run will.
+// Takes a clone through a claim and a command, as every run will. Its network card leads nowhere.
 Result<std::string> rehearse(const StartRequest& request, int folder) {
   const Home& home = request.host.home;
   Timings unused;
@@ -77,7 +78,7 @@ Result<std::string> rehearse(const StartRequest& request, int folder) {
       .clock_ns = std::chrono::nanoseconds(std::chrono::system_clock::now().time_since_epoch()).count(),
       .seed = random_bytes(32),
       .host_name = machine.id(),
-      .max_pids = limits.pids};
+      .max_pids = limits.pids, .network = {guest_address, link_prefix, gateway_address, gateway_address}};
   TRY(agent::ask(clone.channel.get(), Kind::claim, agent::encode(claim), after(rehearsal_patience)));
   TRY(run_script(machine, request.image, Kind::exec, rehearsal_script, rehearsal_patience));
   return list_touched_pages(TRY(machine.vmm_pid(home)), request.shape.memory);

@@ -85,6 +85,7 @@ def test_a_user_owns_the_mounts_and_ordinary_programs_work(mayfly):
     script = """set -e
         id -u; id -g; stat -c %u:%g /src /src/private; cat /src/private >/dev/stdout
         touch /tmp/x /dev/shm/x; ! touch /etc/x 2>/dev/null
+        cksum /src/private >/dev/null
         unshare -Urpf --mount-proc id -u; nproc; awk '/MemTotal/ { print int($2 / 100000) }' /proc/meminfo"""
     done = mayfly.sh(script, "-u", "1234:users", "-v", "src:/src", "--cpus", "2", "-m", "0.25GiB", "--cold")
     assert done.stdout.split() == ["1234", "100", "1234:100", "1234:100", "mine", "0", "2", "2"]
