@@ -34,7 +34,8 @@ Result<std::size_t> RequestParser::feed(std::string_view bytes) {
       .on_url = relay<&RequestParser::add_target>,
       .on_header_field = relay<&RequestParser::add_name>,
       .on_header_value = relay<&RequestParser::add_value>,
-      .on_headers_complete = [](http_parser* p) { return static_cast<RequestParser*>(p->data)->finish_head(); },
+      .on_headers_complete =
+          [](http_parser* p) { return static_cast<RequestParser*>(p->data)->finish_head(); },
       .on_body = relay<&RequestParser::add_body>,
       .on_message_complete =
           [](http_parser* p) {
@@ -46,7 +47,8 @@ Result<std::size_t> RequestParser::feed(std::string_view bytes) {
   const http_errno error = HTTP_PARSER_ERRNO(&parser_);
   if (fault_) return Failure(*fault_);
   if (error == HPE_OK || error == HPE_PAUSED) return used;
-  return Failure(Error{.message = fmt::format("malformed HTTP: {}", http_errno_description(error)), .code = 400});
+  return Failure(
+      Error{.message = fmt::format("malformed HTTP: {}", http_errno_description(error)), .code = 400});
 }
 
 HttpRequest RequestParser::take_request() {
@@ -57,7 +59,8 @@ HttpRequest RequestParser::take_request() {
 }
 
 int RequestParser::refuse_size(std::string_view part, std::size_t limit) {
-  fault_ = Error{.message = fmt::format("the request's {} is larger than {} bytes", part, limit), .code = 413};
+  fault_ =
+      Error{.message = fmt::format("the request's {} is larger than {} bytes", part, limit), .code = 413};
   return -1;
 }
 

@@ -66,8 +66,10 @@ Result<int> run_emulated(const RunPlan& original) {
       .network = !spec.egress.allow_hosts.empty(),
       .stdin_open = original.options.interactive || original.is_server,
       .terminal = original.options.terminal && ::isatty(STDOUT_FILENO) != 0,
-      // The scratch disk lives in the emulated host's memory, which is claimed only as it is used.
-      .memory = GiB + spec.limits.memory + spec.limits.disk};
+  };
+  // The scratch disk lives in the emulated host's memory, which is claimed only as it is used.
+  // The usual size starts from a saved state.
+  job.memory = std::max(job.memory, GiB + spec.limits.memory + spec.limits.disk);
   for (const auto& [path, writable] : needs.folders) job.shares.push_back({path, writable});
   for (const auto& entry : needs.environment) set_variable(job.env, entry);
   if (job.network) set_variable(job.env, TRY(outer_addresses_entry()));

@@ -78,7 +78,8 @@ Result<std::string> rehearse(const StartRequest& request, int folder) {
       .clock_ns = std::chrono::nanoseconds(std::chrono::system_clock::now().time_since_epoch()).count(),
       .seed = random_bytes(32),
       .host_name = machine.id(),
-      .max_pids = limits.pids, .network = {guest_address, link_prefix, gateway_address, gateway_address}};
+      .max_pids = limits.pids,
+      .network = {guest_address, link_prefix, gateway_address, gateway_address}};
   TRY(agent::ask(clone.channel.get(), Kind::claim, agent::encode(claim), after(rehearsal_patience)));
   TRY(run_script(machine, request.image, Kind::exec, rehearsal_script, rehearsal_patience));
   return list_touched_pages(TRY(machine.vmm_pid(home)), request.shape.memory);

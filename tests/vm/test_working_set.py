@@ -47,7 +47,11 @@ def test_a_tree_is_the_same_inside_and_out(request, cli, user):
     assert seen == "ran\n" + given
     assert shell(mayfly, f"cd tree; find . ! -uid {owner}\n{LISTING}") == left
     assert logged_inputs(mayfly) == {path: facts[2] for path, facts in before.items()}
-    assert logged_changes(mayfly) == differences(before, snapshot(mayfly.cwd / "tree", "/work"))
+    changes = differences(before, snapshot(mayfly.cwd / "tree", "/work"))
+    del changes["/work/to-folder"]
+    assert logged_changes(mayfly) == changes
+    (replaced,) = [record for record in mayfly.records("file_out") if record["path"] == "/work/to-folder"]
+    assert (replaced["change"], replaced["type"]) == ("modified", "directory")
     assert "/work/same" not in logged_changes(mayfly)
 
 
