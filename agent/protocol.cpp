@@ -34,7 +34,7 @@ Result<> FrameReader::fill(int socket, std::string& buffer, Deadline deadline) {
 
 Result<Frame> FrameReader::read(int socket, Deadline deadline) {
   if (!in_payload_) TRY(fill(socket, header_, deadline));
-  Header header{};
+  Header header{Kind::failure, 0};
   std::memcpy(&header, header_.data(), sizeof header);
   if (header.size > max_size_) return fail("a message on the agent's channel is over {} bytes", max_size_);
   in_payload_ = true;

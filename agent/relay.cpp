@@ -114,8 +114,8 @@ class Relay {
       outbox_ += make_frame(kind, {chunk_.get(), static_cast<std::size_t>(count)});
     } else if (count == 0 || errno != EAGAIN) {
       // Closing a terminal's last master would hang up on a task that only closed its output.
-      if (exec_.terminal && pipe) idle_terminal_ = std::move(pipe);
-      pipe.reset();
+      Fd ended = std::exchange(pipe, Fd());
+      if (exec_.terminal && ended) idle_terminal_ = std::move(ended);
     }
     return count;
   }
