@@ -1,5 +1,6 @@
 #include "sandbox/policy.h"
 
+#include <algorithm>
 #include <nlohmann/json.hpp>
 
 #include "base/files.h"
@@ -23,7 +24,7 @@ std::vector<std::string> read_variables(JsonObject& policy, const Json& variable
     if (name.find_first_of(std::string_view("=\0", 2)) != std::string::npos) {
       policy.refuse("env", fmt::format("'{}' is not a variable's name", name));
     } else if (!text && !value.is_null()) {
-      policy.refuse("env." + name, "expected a string, or null to copy the caller's value");
+      policy.refuse("env." + name, "expected a string with no NUL, or null to copy the caller's value");
     }
     entries.push_back(text ? fmt::format("{}={}", name, *text) : name);
   }
@@ -81,7 +82,8 @@ Result<std::vector<Assignment>> read_policy_file(const std::string& path) {
 }
 
 Result<std::vector<Assignment>> read_env_file(const std::string& path) {
-  const std::string text = TRY(read_text_file(path));
+  std::string text = TRY(read_text_file(path));
+  if (text.find('\n') == std::string::npos) std::ranges::replace(text, '\r', '\n');
   if (text.find('\0') != std::string::npos) return fail("{} is not text: it holds a NUL byte", path);
   std::vector<Assignment> assignments;
   std::size_t number = 0;

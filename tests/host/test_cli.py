@@ -51,6 +51,20 @@ def test_a_bad_policy_is_named(mayfly, policy, said):
     assert said in mayfly("run", "--policy", "policy.json", "true", status=125).stderr
 
 
+@pytest.mark.parametrize(
+    "policy, said",
+    [
+        ({"exclude": ["x"] * 4097}, "4096"),
+        ({"env": {"A": "x" * (128 << 10)}}, "128 KiB"),
+        ({"mounts": [f"policy.json:/{number}" for number in range(9)]}, "/8"),
+    ],
+    ids=["settings", "variable", "mounts"],
+)
+def test_a_policy_past_a_limit_is_refused(mayfly, policy, said):
+    (mayfly.cwd / "policy.json").write_text(json.dumps(policy))
+    assert said in mayfly("run", "--emulate", "--policy", "policy.json", "true", status=125).stderr
+
+
 def test_without_kvm_run_says_how_to_go_on(mayfly):
     hide_kvm = 'mount -t tmpfs none /dev && exec "$@"'
     mayfly.wrapper = ["unshare", "-Urm", "sh", "-c", hide_kvm, "sh"]

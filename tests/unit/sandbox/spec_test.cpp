@@ -35,6 +35,7 @@ TEST_CASE("an env file keeps values as they are written") {
   const Spec spec =
       spec_from(read_env_file, "\xef\xbb\xbf# c\r\n\r\n  A=x = 'y' #z\r\nexport B=\r\nC \r\nA2=1\r\nA2=2");
   CHECK(spec.env == Strings{"A=x = 'y' #z", "B=", "C", "A2=2"});
+  CHECK(spec_from(read_env_file, "# c\rA=1\rB=2\r").env == Strings{"A=1", "B=2"});
 }
 
 TEST_CASE("the entrypoint and command combine as in Docker") {
