@@ -18,9 +18,9 @@ constexpr auto answer_patience = 60s;
 
 Result<> rehearse(ReadyMachine& vm, const rootfs::Image& image, const Shape& shape,
                   const std::stop_token& stop) {
-  if (stop.stop_requested()) return {};
-  agent::Exec exec{.argv = {"true"}, .env = base_environment(image.config), .directory = "/"};
-  if (!shape.prewarm.empty()) exec.argv = {"/bin/sh", "-c", shape.prewarm};
+  if (shape.prewarm.empty() || stop.stop_requested()) return {};
+  const agent::Exec exec{
+      .argv = {"/bin/sh", "-c", shape.prewarm}, .env = base_environment(image.config), .directory = "/"};
   const auto rehearsed = [&]() -> Result<> {
     const auto execution =
         TRY(Execution::start(std::move(vm.channel), agent::Kind::prewarm, exec, after(longest_rehearsal)));

@@ -1,5 +1,5 @@
 // A restored guest takes a fault on the host for each page that it first touches. A warm VM has time to
-// take most of them before its task is known.
+// take those of its prewarm command before its task is known.
 #pragma once
 
 #include <stop_token>
@@ -8,7 +8,7 @@
 
 namespace mayfly::pool {
 
-// Runs the shape's prewarm command, or else `true`, in a root that is thrown away. How that ends does not
+// Runs the shape's prewarm command, if it has one, in a root that is thrown away. How that ends does not
 // matter; this fails only if the VM does.
 Result<> rehearse(ReadyMachine& vm, const rootfs::Image& image, const Shape& shape,
                   const std::stop_token& stop);

@@ -202,7 +202,7 @@ def test_a_client_that_hangs_up_on_a_run_ends_its_sandbox_with_write_back(pool, 
 def test_slow_clients_delay_no_other_and_cost_no_memory(pool, box):
     size = 4 << 20
     before = peak_memory(pool.process.pid)
-    unread = box.stream(f"echo up; read go; yes | head -c {size}", stdin_open=True)
+    unread = box.stream(f"echo up; read go; head -c {size} /dev/zero", stdin_open=True)
     pool("POST", unread.command + "/stdin", b"\n", 204)
     silent = pool.connect()
     half_a_body = pool.send(*RUN, b"{", length=9)
@@ -212,7 +212,7 @@ def test_slow_clients_delay_no_other_and_cost_no_memory(pool, box):
     half_a_file.sendall(b"b")
     assert Answer(half_a_file, route_of("PUT", box.target + "/files")).read() == b""
     assert box("GET", file_route("/tmp/slow")) == b"ab" and box("GET")["state"] == "running"
-    assert output_of(unread.read()) == b"y\n" * (size // 2)
+    assert output_of(unread.read()) == bytes(size)
     assert peak_memory(pool.process.pid) - before < size / 2
 
 
