@@ -13,7 +13,7 @@ from support.cli import CGROUPS, ORDINARY_USER, mayfly, mayfly_as_user
 from support.egress import TOKEN, find, world
 from support.egress_runs import online, with_secret
 from support.images import file, tar
-from support.pool import Pool, output_of, sh
+from support.pool import Answer, Pool, output_of, sh
 
 
 def available_mib():
@@ -46,6 +46,15 @@ def test_50_sandboxes_run_at_once_and_no_output_is_crossed(mayfly):
         assert pool.metrics()['sandboxes{state="running"}'] == count
         print(f"{count} sandboxes took {before - available_mib()} MiB of the host's memory")
         assert list(threads.map(finish, range(count), runs)) == [0] * count
+
+
+def test_a_request_that_never_ends_is_given_up_on(mayfly):
+    with Pool(mayfly) as pool:
+        half_a_head = pool.connect()
+        half_a_head.sendall(b"POST /v1/run HT")
+        for connection in [half_a_head, pool.send("POST", "/v1/run", b"{", length=9)]:
+            answer = Answer(connection, ("POST", "/v1/run"))
+            assert (answer.status, answer.read()["error"]) == (408, "the request did not arrive in time")
 
 
 def test_a_warm_vm_follows_its_images_name(mayfly):

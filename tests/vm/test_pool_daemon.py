@@ -131,7 +131,8 @@ def test_a_drain_ends_in_spite_of_its_clients_and_tells_systemd(mayfly):
             box = pool.create()
             command = box.stream(WAIT)
             with pool.connect(), pool.send("PUT", box.target + "/files?path=/x", b"a", length=2):
-                pool.stop()
+                pool.process.send_signal(signal.SIGINT)
+                pool.wait()
             assert command.read()[-1]["reason"] == "cancelled"
         assert [manager.recv(99), manager.recv(99)] == [b"READY=1", b"STOPPING=1"]
 
