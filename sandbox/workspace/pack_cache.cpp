@@ -85,7 +85,8 @@ class PackCache {
       return write_file(folder + "/manifest", encode_manifest(*built));
     }));
     auto loaded = load(entry.get(), std::move(built), packed);
-    if (!loaded || !reusable) store_.drop(key);
+    // One that is not reusable stays until the next version, since 9p cannot inspect an unlinked file.
+    if (!loaded) store_.drop(key);
     // Another process dropped the entry as we opened it, or it is damaged.
     if (!loaded) loaded.error().code = EAGAIN;
     return loaded;
