@@ -240,6 +240,7 @@ paths:
             example:
               snapshot_path: vm.state
               mem_backend: {backend_type: File, backend_path: vm.memory}
+              prefetch_path: vm.pages
               resume_vm: true
               clock_realtime: true
               drive_overrides: [{drive_id: data, path_on_host: data.img}]

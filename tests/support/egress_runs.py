@@ -1,5 +1,6 @@
 """`mayfly` on the test world's host. Import `online`, and with it `mayfly` and `world`."""
 
+import contextlib
 import os
 import random
 import signal
@@ -33,8 +34,9 @@ def proxy_of(run):
     deadline = time.monotonic() + PATIENCE
     while run.poll() is None and time.monotonic() < deadline:
         for child in Path(f"/proc/{run.pid}/task/{run.pid}/children").read_text().split():
-            if Path(f"/proc/{child}/comm").read_text() == "mayfly-proxy\n":
-                return int(child)
+            with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+                if Path(f"/proc/{child}/comm").read_text() == "mayfly-proxy\n":
+                    return int(child)
         time.sleep(0.01)
     raise AssertionError("no proxy was started")
 
@@ -45,6 +47,8 @@ def kill_proxies(online, world, seed, count):
     script = f"while {fetch}; do :; done; {fetch} || echo offline"
     dice = random.Random(seed)
     span = None
+    # The template is built here, or its boot would count as a part of every start.
+    online("run", "--allow-host=api.test", "true")
     for _ in range(count):
         world.forget()
         with online.start("run", *with_secret(world, "api.test"), "sh", "-c", script, text=True) as run:

@@ -2,6 +2,7 @@
 
 import copy
 import json
+import struct
 
 import jsonschema
 from support.vmm import initramfs, kernel, make_disk, private_network, spawn, work
@@ -108,6 +109,7 @@ def test_the_server_does_what_its_specification_says(private_network, spawn):
     clone = spawn()
     for name in ("vm.state", "vm.memory", "data.img"):
         (clone.folder / name).symlink_to(vmm.folder / name)
+    (clone.folder / "vm.pages").write_bytes(struct.pack("<6I", 0, 16, 0, 4096, 256, 1))
     perform(clone, load)
     check_state(clone, "Running")
     clone.vsock_path = clone.folder / "clone.vsock"
