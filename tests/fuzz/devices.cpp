@@ -109,8 +109,8 @@ std::vector<std::string> seeds() {
       pack(net) + start() + traffic,
       pack(net) + start(net_feature::merged_buffers | net_feature::guest_checksum) + traffic,
       pack(rng) + start() + chain(0, "", 64) + table + pack(read_register, std::uint16_t{0x100}) + byte(4),
-      pack(serial) + byte(UART_IER) + byte(3) + byte(UART_MCR) + byte(UART_MCR_RTS) + byte(16) + part("typed") + byte(8) + byte(UART_TX) + "x" +
-          byte(24),
+      pack(serial) + byte(UART_IER) + byte(3) + byte(UART_MCR) + byte(UART_MCR_RTS) + byte(16) +
+          part("typed") + byte(8) + byte(UART_TX) + "x" + byte(24),
   };
 }
 
