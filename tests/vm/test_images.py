@@ -1,9 +1,11 @@
 """Imported and built images, as a guest sees them."""
 
 import os
+import shutil
 import subprocess
 from pathlib import Path
 
+from support import CHECKOUT
 from support.cli import mayfly
 from support.images import (
     awkward_layers,
@@ -75,6 +77,12 @@ def test_the_configuration_is_honoured_as_by_docker(mayfly):
     assert run("-u", "0", "-w", "/opt", "-e", "B=flag", "--", "mine") == "mine|0 0|/opt|/root|image flag\n"
     # Replacing the entrypoint drops Cmd too: busybox would not know "from".
     assert "multi-call binary" in run("--entrypoint", "/busybox")
+
+
+def test_an_image_stored_in_format_1_runs(mayfly):
+    shutil.unpack_archive(CHECKOUT / "tests/fixtures/image-store-v1.tar.gz", mayfly.home)
+    done = mayfly("run", "--image", "old", "-v", "/bin/busybox:/busybox", *shell("/busybox cat /etc/link"))
+    assert done.stdout == "from format 1\n"
 
 
 def test_the_guest_sees_the_tree_that_umoci_unpacks(mayfly):
