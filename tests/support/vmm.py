@@ -272,10 +272,7 @@ class Vmm(Api):
     def complaints(self):
         """What the guest's kernel has found wrong with its machine."""
         pattern = "ACPI.*(Error|Warning)|Firmware Bug|WARNING|unchecked MSR|lockup|stall|Oops|I/O error"
-        lines = self.run(f"dmesg | grep -E '{pattern}'").splitlines()
-        # QEMU 7.2 does not let KVM intercept XSETBV, so there every guest finds XSAVE's size wrong.
-        is_emulated = "MAYFLY_EMULATED" in os.environ
-        return [line for line in lines if not (is_emulated and "fpu/xstate.c" in line)]
+        return self.run(f"dmesg | grep -E '{pattern}'").splitlines()
 
     def wait(self):
         """The exit status and stderr."""
