@@ -1,11 +1,11 @@
-"""The README's commands, from this checkout, on whichever KVM this machine has."""
+"""The commands of the README and of the page on emulation, which start their own emulated host if need be."""
 
 import csv
 import os
 import re
 import subprocess
 
-from support import CHECKOUT, PATIENCE
+from support import BIN, CHECKOUT, PATIENCE
 
 
 def test_the_first_command_and_the_two_offline_tasks(tmp_path):
@@ -21,3 +21,21 @@ def test_the_first_command_and_the_two_offline_tasks(tmp_path):
     assert done.stdout.startswith(f"42\n{total}\nShared MIME-info Database")
     assert len(list(tmp_path.glob("logs/*"))) == 3
     assert [path for path in tmp_path.glob("run/*/*")] == []
+
+
+def test_the_emulation_examples(tmp_path):
+    script = re.search(r"```sh\n(.*?)```", (CHECKOUT / "docs/emulation.md").read_text(), re.DOTALL)[1]
+    (tmp_path / "data").mkdir()
+    (tmp_path / "data/shared-file").touch()
+    *plain, shell = script.splitlines()
+    done = subprocess.run(
+        ["sh", "-ec", "\n".join([*(f"</dev/null {line}" for line in plain), shell])],
+        cwd=tmp_path,
+        env={"PATH": f"{BIN}:{os.defpath}:/usr/sbin", "HOME": str(tmp_path)},
+        input="ls ~/data; exit\n",
+        capture_output=True,
+        text=True,
+        timeout=3 * PATIENCE,
+    )
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.startswith("42\n") and "can work here" in done.stdout and "shared-file" in done.stdout

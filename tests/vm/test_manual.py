@@ -1,9 +1,15 @@
 """The manual's examples, run as written. The network's, the pool's and the VMM's are with their tests."""
 
+import json
 import re
+from pathlib import Path
 
-from support import BIN, CHECKOUT
+from support import BIN, CHECKOUT, PATIENCE
 from support.cli import mayfly
+from support.egress import world
+from support.egress_packages import publish_wheel
+from support.egress_runs import online
+from support.images import file, oci_image, tar
 from support.working_set import shell
 
 
@@ -41,3 +47,33 @@ def test_the_policy_example(mayfly):
 
 def test_the_prewarm_example(mayfly):
     assert follow(mayfly, example("docs/templates.md")) == "42\n"
+
+
+def test_the_installation_check(mayfly):
+    assert follow(mayfly, example("docs/install.md")).endswith("can work here.\n42\n")
+
+
+def test_the_mcp_configuration(mayfly):
+    server = json.loads(example("docs/mcp.md", "json"))["mcpServers"]["sandbox"]
+    hello = {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "a", "version": "1"}}
+    request = {"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": hello}
+    answer = json.loads(mayfly(*server["args"], input=json.dumps(request) + "\n").stdout)
+    assert "/work" in answer["result"]["instructions"]
+
+
+def test_the_images_examples(online, world):
+    """Docker and its registry have stand-ins, and PyPI is the test's own."""
+    publish_wheel(world, "pandas")
+    layout = oci_image(online.cwd / "my-agent", [tar(file("note", b"hello"))])
+    skopeo = Path(online.env["HOME"]) / "skopeo"
+    skopeo.write_text(f"""#!/bin/sh
+        mkdir -p /proc/self/fd/3/layout; cp -R {layout}/. /proc/self/fd/3/layout""")
+    skopeo.chmod(0o755)
+    stand_ins = f"""set -e; PATH={skopeo.parent}:{BIN}:$PATH
+        docker() {{ sed -i 's/"latest"/"my-agent:latest"/' "$2/index.json"; tar -C "$2" -c .; }}
+    """
+    script = example("docs/images.md").replace("--allow-host", f"--ca-file {world.ca_file} --allow-host", 1)
+    online.program = "sh"
+    done = online("-c", f"{stand_ins}{script}mayfly image ls", timeout=3 * PATIENCE)
+    _, found, listing = done.stdout.partition("pandas is installed\n")
+    assert found and all(name in listing for name in ["python:3.12-slim", "my-agent", "pandas"])
