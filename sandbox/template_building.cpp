@@ -28,9 +28,8 @@ Result<Outcome> run_script(Machine& machine, const rootfs::Image& image, Kind ki
     said.append(bytes).erase(0, said.size() - std::min<std::size_t>(said.size(), 1024));
     return {};
   };
-  const agent::Exec exec{
-      .argv = {"/bin/sh", "-c", script}, .env = base_environment(image.config), .directory = "/"};
-  const auto execution = TRY(Execution::start(TRY(reach_agent(machine)), kind, exec, after(patience)));
+  const auto execution =
+      TRY(Execution::start(TRY(reach_agent(machine)), kind, script_request(image, script), after(patience)));
   auto outcome = execution->wait(keep_end, [](agent::Limit) {});
   if (!outcome) return machine.explain(outcome.error());
   outcome->complaint.insert(0, said);
@@ -86,6 +85,10 @@ Result<std::string> rehearse(const StartRequest& request, int folder) {
 }
 
 }  // namespace
+
+agent::Exec script_request(const rootfs::Image& image, const std::string& script) {
+  return {.argv = {"/bin/sh", "-c", script}, .env = base_environment(image.config), .directory = "/"};
+}
 
 Result<> build_template(const StartRequest& request, const std::string& folder) {
   const Fd opened = TRY(open_file(folder, O_RDONLY | O_DIRECTORY));

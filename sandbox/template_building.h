@@ -1,9 +1,13 @@
 // Makes a template: boots a guest, warms its caches, saves it, and notes which pages a clone needs.
 #pragma once
 
+#include "agent/protocol.h"
 #include "sandbox/templates.h"
 
 namespace mayfly {
+
+// How a prewarming script runs: in the image's shell, with the image's variables alone.
+agent::Exec script_request(const rootfs::Image& image, const std::string& script);
 
 // The VMM that could write the folder's files is gone when this returns.
 Result<> build_template(const StartRequest& request, const std::string& folder);

@@ -7,29 +7,18 @@ import re
 import jsonschema
 
 from support import CHECKOUT
+from support.openapi import resolved
 
 DOCUMENT = json.loads((CHECKOUT / "pool/openapi.json").read_text())
 
 
-def resolved(node):
-    """With each $ref replaced by what it refers to."""
-    if isinstance(node, list):
-        return [resolved(item) for item in node]
-    if not isinstance(node, dict):
-        return node
-    if "$ref" in node:
-        _, _, kind, name = node["$ref"].split("/")
-        return resolved(DOCUMENT["components"][kind][name])
-    return {key: resolved(value) for key, value in node.items()}
-
-
 OPERATIONS = {
     (method.upper(), path): operation
-    for path, methods in resolved(DOCUMENT["paths"]).items()
+    for path, methods in resolved(DOCUMENT["paths"], DOCUMENT).items()
     for method, operation in methods.items()
     if method != "parameters"
 }
-REFUSAL = resolved(DOCUMENT["components"]["responses"]["Refusal"])
+REFUSAL = resolved(DOCUMENT["components"]["responses"]["Refusal"], DOCUMENT)
 
 
 def route_of(method, target):

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import yaml
 
 from support import CHECKOUT
+from support.openapi import resolved
 
 
 def read_yaml(name):
@@ -13,16 +14,6 @@ def read_yaml(name):
 
 DOCUMENT = read_yaml("docs/vmm-api.yaml")
 FIRECRACKER = read_yaml("tests/fixtures/firecracker-api.yaml")
-
-
-def resolved(node):
-    """With each $ref replaced by what it refers to."""
-    if not isinstance(node, dict):
-        return node
-    if "$ref" in node:
-        _, _, kind, name = node["$ref"].split("/")
-        return resolved(DOCUMENT["components"][kind][name])
-    return {key: resolved(value) for key, value in node.items()}
 
 
 @dataclass
@@ -35,7 +26,7 @@ class Operation:
 
 
 def _operations():
-    for path, methods in resolved(DOCUMENT["paths"]).items():
+    for path, methods in resolved(DOCUMENT["paths"], DOCUMENT).items():
         for method in [name for name in methods if name != "parameters"]:
             entry = methods[method]
             content = (entry.get("requestBody") or entry["responses"]["200"])["content"]["application/json"]
@@ -46,4 +37,4 @@ def _operations():
 
 
 OPERATIONS = dict(_operations())
-FAULT = resolved(DOCUMENT["components"]["schemas"]["Fault"])
+FAULT = resolved(DOCUMENT["components"]["schemas"]["Fault"], DOCUMENT)

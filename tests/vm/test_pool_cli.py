@@ -1,20 +1,17 @@
 """The commands that use a pool, and the examples."""
 
-import fcntl
 import json
 import os
-import pty
 import random
 import signal
-import struct
 import subprocess
 import sys
-import termios
 
 import pytest
 from support import BIN, CHECKOUT, PATIENCE, wait_until
 from support.cli import mayfly, shared_cache
 from support.pool import WAIT, pool
+from support.terminal import Terminal
 
 
 @pytest.fixture
@@ -94,23 +91,15 @@ def test_readers_that_leave_stall_or_fill_up(client):
 
 
 def test_a_terminal_resizes_and_takes_ctrl_c(client):
-    master, terminal = pty.openpty()
-    modes = termios.tcgetattr(terminal)
-    seen = bytearray()
-
-    def expect(text):
-        while text not in seen:
-            seen.extend(os.read(master, 4096))
-
-    fcntl.ioctl(master, termios.TIOCSWINSZ, struct.pack("4H", 30, 100, 0, 0))
+    terminal = Terminal(30, 100)
+    modes = terminal.modes()
     script = "trap 'stty size' WINCH; trap 'exit 9' INT; stty size; while :; do sleep 1000 & wait; done"
-    client.wrapper = ["setsid", "--ctty"]
-    task = client.start("run", "-it", "sh", "-c", script, stdin=terminal, stdout=terminal, stderr=terminal)
-    expect(b"30 100\r\n")
-    fcntl.ioctl(master, termios.TIOCSWINSZ, struct.pack("4H", 40, 120, 0, 0))
-    expect(b"40 120\r\n")
-    os.write(master, b"\x03")
-    assert task.wait(PATIENCE) == 9 and termios.tcgetattr(terminal) == modes
+    task = terminal.start(client, "run", "-it", "sh", "-c", script)
+    terminal.expect(b"30 100\r\n")
+    terminal.resize(40, 120)
+    terminal.expect(b"40 120\r\n")
+    terminal.type(b"\x03")
+    assert task.wait(PATIENCE) == 9 and terminal.modes() == modes
 
 
 def test_the_manuals_session_runs_as_it_is_written(client):

@@ -1,14 +1,10 @@
 """Standard streams, the terminal and signals."""
 
-import fcntl
 import hashlib
 import os
-import pty
 import random
 import signal
-import struct
 import subprocess
-import termios
 import threading
 import time
 from pathlib import Path
@@ -16,6 +12,7 @@ from pathlib import Path
 import pytest
 from support import PATIENCE, wait_until
 from support.cli import mayfly, peak_memory, processes_naming
+from support.terminal import Terminal
 
 
 def test_100_mb_on_both_streams_reach_a_slow_reader_whole(mayfly):
@@ -116,25 +113,16 @@ def test_the_next_start_sweeps_up_if_the_jailer_was_killed_too(mayfly):
 
 
 def test_a_terminal_resizes_and_takes_ctrl_c(mayfly):
-    master, terminal = pty.openpty()
-    modes = termios.tcgetattr(terminal)
-    seen = bytearray()
-
-    def expect(text):
-        while text not in seen:
-            seen.extend(os.read(master, 4096))
-
-    fcntl.ioctl(master, termios.TIOCSWINSZ, struct.pack("4H", 30, 100, 0, 0))
+    terminal = Terminal(30, 100)
+    modes = terminal.modes()
     script = """trap 'stty size' WINCH; trap 'exit 9' INT; tty; stty size; read line; echo "got $line"
         while :; do sleep 1000 & wait; done"""
-    mayfly.wrapper = ["setsid", "--ctty"]
-    streams = {"stdin": terminal, "stdout": terminal, "stderr": terminal}
-    task = mayfly.start("run", "-it", "--timeout", "100s", "--", "sh", "-c", script, **streams)
-    expect(b"/dev/pts/0\r\n30 100\r\n")
-    os.write(master, b"word\r")
-    expect(b"got word\r\n")
-    fcntl.ioctl(master, termios.TIOCSWINSZ, struct.pack("4H", 40, 120, 0, 0))
-    expect(b"40 120\r\n")
-    os.write(master, b"\x03")
+    task = terminal.start(mayfly, "run", "-it", "--timeout", "100s", "--", "sh", "-c", script)
+    terminal.expect(b"/dev/pts/0\r\n30 100\r\n")
+    terminal.type(b"word\r")
+    terminal.expect(b"got word\r\n")
+    terminal.resize(40, 120)
+    terminal.expect(b"40 120\r\n")
+    terminal.type(b"\x03")
     assert task.wait(PATIENCE) == 9
-    assert termios.tcgetattr(terminal) == modes
+    assert terminal.modes() == modes
