@@ -18,10 +18,6 @@ using Extensions = std::initializer_list<std::pair<int, const char*>>;
 
 constexpr std::size_t max_file_size = 2 * MiB;
 
-const unsigned char* bytes_of(std::string_view text) {
-  return reinterpret_cast<const unsigned char*>(text.data());
-}
-
 // It starts a day back, for a guest whose clock is behind. Some clients refuse more than 398 days.
 bool describe(X509* certificate, const std::string& common_name, const Key& key) {
   const Owned<BIGNUM, BN_free> serial(::BN_bin2bn(bytes_of("\x01" + random_bytes(15)), 16, nullptr));

@@ -14,6 +14,10 @@ namespace mayfly::proxy {
 using Certificate = Owned<X509, X509_free>;
 using Key = Owned<EVP_PKEY, EVP_PKEY_free>;
 
+inline const unsigned char* bytes_of(std::string_view text) {
+  return reinterpret_cast<const unsigned char*>(text.data());
+}
+
 // The message, with OpenSSL's reason for its last error.
 Failure fail_openssl(std::string_view message);
 

@@ -51,6 +51,9 @@ constexpr int fatal_calls[] = {
     SYS_mount,  SYS_process_vm_writev, SYS_unshare, SYS_setns, SYS_process_vm_readv};
 
 Result<> bound_memory() {
+  // Otherwise each piece of a download takes its pages from the kernel anew.
+  ::mallopt(M_MMAP_THRESHOLD, MiB);
+  ::mallopt(M_TRIM_THRESHOLD, 2 * MiB);
   // The limit counts each thread's stack and arena in full.
   ::mallopt(M_ARENA_MAX, 1);
   pthread_attr_t attributes;

@@ -13,22 +13,10 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr Duration handshake_timeout = 30s;
+constexpr Duration turn_timeout = 5s;
 constexpr Duration idle_timeout = 1h;
 constexpr Duration half_closed_timeout = 5min;
 constexpr Duration last_words_timeout = 5s;
-
-Task<Result<>> shake_hands(Stream& stream, Result<TlsSession> session) {
-  if (!session) co_return Failure(session.error());
-  stream.start_tls(std::move(*session));
-  for (const Deadline deadline = after(handshake_timeout);;) {
-    const Progress progress = stream.handshake();
-    if (progress.failed) co_return stream.handshake_failure();
-    if (progress.wait == 0) co_return Result<>();
-    if (!co_await ready(stream.fd(), progress.wait, deadline)) {
-      co_return fail("the TLS handshake took over {}", format_duration(handshake_timeout));
-    }
-  }
-}
 
 class Connection {
  public:
@@ -45,6 +33,7 @@ class Connection {
   Task<Protocol> await_protocol();
   Task<Result<>> dial(bool tunnel);
   Result<> check_server_name(const ClientHello& hello) const;
+  Task<Result<>> shake_hands();
   Task<Result<>> serve_tls();
   Task<Result<>> serve_http(bool verified);
   Task<Result<>> relay(HttpExchange* exchange);
@@ -116,6 +105,25 @@ Result<> Connection::check_server_name(const ClientHello& hello) const {
   return {};
 }
 
+// Both at once, so that the guest's passes while the server's is on the wire. The guest's may finish
+// first, but nothing more is read from it until the server has proved its name.
+Task<Result<>> Connection::shake_hands() {
+  CO_TRY(server_.start_tls(services_.tls.connect(server_.fd(), destination_.host)));
+  Progress server = server_.handshake();
+  CO_TRY(guest_.start_tls(services_.tls.accept(guest_.fd(), destination_.host, opening_)));
+  opening_.clear();
+  for (const Deadline deadline = after(handshake_timeout); !server.failed; server = server_.handshake()) {
+    const Progress guest = guest_.handshake();
+    if (guest.failed) co_return guest_.handshake_failure();
+    if (guest.wait == 0 && server.wait == 0) co_return Result<>();
+    const std::array waits{pollfd{guest_.fd(), guest.wait}, pollfd{server_.fd(), server.wait}};
+    if (!co_await ready(waits, deadline)) {
+      co_return fail("the TLS handshake took over {}", format_duration(handshake_timeout));
+    }
+  }
+  co_return server_.handshake_failure();
+}
+
 Task<Result<>> Connection::serve_tls() {
   const Deadline deadline = after(handshake_timeout);
   auto hello = services_.tls.read_hello(opening_);
@@ -135,9 +143,10 @@ Task<Result<>> Connection::serve_tls() {
   const std::string& name = (*hello)->server_name;
   const bool names_agree = name.empty() ? !is_named() : canonical_host(name) == destination_.host;
   if (!has_secret() || !names_agree || !(*hello)->may_speak_http) co_return co_await relay(nullptr);
-  CO_TRY(co_await shake_hands(server_, services_.tls.connect(server_.fd(), destination_.host)));
-  CO_TRY(co_await shake_hands(guest_, services_.tls.accept(guest_.fd(), destination_.host, opening_)));
-  opening_.clear();
+  co_await services_.handshakes.take(after(turn_timeout));
+  const Result<> shaken = co_await shake_hands();
+  services_.handshakes.give_back();
+  CO_TRY(shaken);
   co_return co_await serve_http(true);
 }
 

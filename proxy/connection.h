@@ -13,6 +13,7 @@ struct Services {
   Dialer& dialer;
   Tls& tls;
   Journal& journal;
+  Turns& handshakes;
 };
 
 // Keeps the record up to date as it goes. The caller writes it.

@@ -111,6 +111,7 @@ Task<Result<>> open_tunnel(Stream& server, const Authority& destination, const U
   const std::string text = request.text();
   const Deadline deadline = after(connect_timeout);
   HttpReader reply(HttpReader::Kind::responses);
+  char byte = 0;
   for (bool open = co_await send_all(server, text, deadline); open;) {
     const auto event = reply.next();
     if (!event) co_return in_context("not a valid HTTP reply", event.error());
@@ -118,7 +119,6 @@ Task<Result<>> open_tunnel(Stream& server, const Authority& destination, const U
     if (status / 100 == 2) co_return Result<>();
     if (status > 200) co_return fail("it answered {} {}", status, reply.head().reason.substr(0, 100));
     if (*event != HttpReader::Event::need_more) continue;
-    char byte = 0;
     open = co_await receive_all(server, std::span(&byte, 1), deadline);
     reply.feed(std::string_view(&byte, 1));
   }

@@ -23,9 +23,18 @@ std::vector<const Secret*> usable_secrets(const HttpExchange::Options& options) 
   return usable;
 }
 
-std::string framed(const HttpHead& head, std::string bytes) {
-  if (!head.chunked || bytes.empty()) return bytes;
-  return fmt::format("{:x}\r\n{}\r\n", bytes.size(), bytes);
+void append_body(std::string& out, const HttpHead& head, std::string_view bytes) {
+  if (bytes.empty()) return;
+  if (head.chunked) out += fmt::format("{:x}\r\n", bytes.size());
+  out += bytes;
+  if (head.chunked) out += "\r\n";
+}
+
+// For what these bytes turn into, which is seldom much longer.
+std::string with_room_for(std::string_view bytes) {
+  std::string out;
+  out.reserve(bytes.size() + 256);
+  return out;
 }
 
 std::string last_chunk(const HttpHead& head) {
@@ -139,7 +148,7 @@ Result<> HttpExchange::pass_request_head(HttpHead& head) {
 Result<std::string> HttpExchange::from_guest(std::string_view bytes) {
   if (upgraded_) return std::string(bytes);
   requests_.feed(bytes);
-  for (std::string out;;) {
+  for (std::string out = with_room_for(bytes);;) {
     // Until the server answers, nobody knows whether these bytes are HTTP (RFC 6455, section 4.1).
     if (upgrade_sent_ && !requests_.unread().empty()) return deny("data came before the upgrade's answer");
     const auto event = requests_.next();
@@ -151,7 +160,7 @@ Result<std::string> HttpExchange::from_guest(std::string_view bytes) {
         TRY(pass_request_head(head));
         out += head.text();
         break;
-      case Event::body: out += framed(head, std::string(requests_.body())); break;
+      case Event::body: append_body(out, head, requests_.body()); break;
       case Event::end:
         TRY(check_trailers(head));
         out += last_chunk(head);
@@ -178,11 +187,11 @@ std::string HttpExchange::end_response(HttpHead& head) {
   in_response_ = false;
   std::string trailers = last_chunk(head);
   scrubber_.scrub(trailers);
-  return framed(head, scrubber_.flush()) + trailers;
+  return held_body() + trailers;
 }
 
 Result<std::string> HttpExchange::from_server(std::string_view bytes) {
-  std::string out;
+  std::string out = with_room_for(bytes);
   const auto append_scrubbed = [&](std::string text) {
     scrubber_.scrub(text);
     out += text;
@@ -202,7 +211,9 @@ Result<std::string> HttpExchange::from_server(std::string_view bytes) {
         TRY(pass_response_head(head));
         append_scrubbed(head.text());
         break;
-      case Event::body: out += framed(head, scrubber_.pass(responses_.body())); break;
+      case Event::body:
+        append_body(out, head, scrubber_.is_idle() ? responses_.body() : scrubber_.pass(responses_.body()));
+        break;
       case Event::end: out += end_response(head); break;
     }
   }
@@ -210,7 +221,11 @@ Result<std::string> HttpExchange::from_server(std::string_view bytes) {
   return out;
 }
 
-std::string HttpExchange::server_ended() { return framed(responses_.head(), scrubber_.flush()); }
+std::string HttpExchange::held_body() {
+  std::string out;
+  append_body(out, responses_.head(), scrubber_.flush());
+  return out;
+}
 
 std::string HttpExchange::refusal(const Error& denial) const {
   if (in_response_ || !unanswered_.empty()) return "";

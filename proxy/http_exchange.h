@@ -30,7 +30,7 @@ class HttpExchange {
   // Each returns the bytes for the other side. A bad request is a denial.
   Result<std::string> from_guest(std::string_view bytes);
   Result<std::string> from_server(std::string_view bytes);
-  std::string server_ended();
+  std::string server_ended() { return held_body(); }
 
   // The reply that tells the guest of a denial; empty if it would be taken for part of another.
   std::string refusal(const Error& denial) const;
@@ -40,6 +40,7 @@ class HttpExchange {
   Result<> apply_secrets(HttpHead& head) const;
   Result<> pass_response_head(HttpHead& head);
   std::string end_response(HttpHead& head);
+  std::string held_body();
 
   Options options_;
   Scrubber scrubber_;

@@ -107,7 +107,16 @@ HttpReader::~HttpReader() = default;
 
 HttpHead& HttpReader::head() { return parser_->head; }
 std::string_view HttpReader::body() const { return parser_->body; }
-void HttpReader::feed(std::string_view bytes) { buffer_.append(bytes); }
+
+void HttpReader::feed(std::string_view bytes) {
+  if (unread_.empty()) {
+    unread_ = bytes;
+  } else {
+    std::string joined(unread_);
+    buffer_.swap(joined.append(bytes));
+    unread_ = buffer_;
+  }
+}
 
 void HttpReader::skip_body() {
   parser_->message_read = true;
@@ -122,19 +131,19 @@ Result<HttpReader::Event> HttpReader::next() {
     const bool in_head = !parser.head_read;
     // RFC 9112, section 2.2: empty lines may come before a message.
     if (in_head && parser.head_size == 0)
-      used_ += std::min(unread().find_first_not_of("\r\n"), unread().size());
-    const std::size_t used = unread().empty() ? 0 : TRY(parser.parse(unread()));
-    used_ += used;
+      unread_.remove_prefix(std::min(unread_.find_first_not_of("\r\n"), unread_.size()));
+    const std::size_t used = unread_.empty() ? 0 : TRY(parser.parse(unread_));
+    unread_.remove_prefix(used);
     if (in_head) parser.head_size += used;
-    if ((in_head ? parser.head_size : 0) + (used == 0 ? unread().size() : 0) > max_head) {
+    if ((in_head ? parser.head_size : 0) + (used == 0 ? unread_.size() : 0) > max_head) {
       return fail("a header is over {}", format_size(max_head));
     }
     if (in_head && parser.head_read) return Event::head;
     if (!parser.body.empty()) return Event::body;
     if (used == 0) {
       // An idle connection keeps no buffer.
-      std::string(unread()).swap(buffer_);
-      used_ = 0;
+      std::string(unread_).swap(buffer_);
+      unread_ = buffer_;
       return Event::need_more;
     }
   }

@@ -45,6 +45,7 @@ class HttpReader {
   explicit HttpReader(Kind kind);
   ~HttpReader();
 
+  // The bytes must stay where they are until next() asks for more.
   void feed(std::string_view bytes);
   Result<Event> next();
 
@@ -58,15 +59,15 @@ class HttpReader {
   void skip_body();
 
   // What was fed and not yet parsed.
-  std::string_view unread() const { return std::string_view(buffer_).substr(used_); }
+  std::string_view unread() const { return unread_; }
 
   struct Parser;
 
  private:
   Kind kind_;
   std::unique_ptr<Parser> parser_;
-  std::string buffer_;
-  std::size_t used_ = 0;
+  std::string_view unread_;
+  std::string buffer_;  // holds the unread bytes when they span two feeds
 };
 
 }  // namespace mayfly::proxy

@@ -1,14 +1,18 @@
 #include "proxy/relay.h"
 
+#include <algorithm>
+
 #include "base/units.h"
 
 namespace mayfly::proxy {
 namespace {
 
-constexpr int steps_per_turn = 32;
+constexpr int steps_per_turn = 16;
 
-// What is parsed may have to wait in memory for a slow reader, so it is read in smaller pieces.
-constexpr std::size_t parsed_piece = 32 * KiB;
+// What is parsed cannot be left in the kernel, so no more is read than the other side has room for. A
+// kernel that is short of memory takes less than it said; past this total, pieces are small.
+constexpr std::size_t max_held = 4 * MiB;
+std::size_t held_by_all = 0;
 
 // Every connection uses it, one step at a time on one thread.
 std::array<char, 256 * KiB> scratch;
@@ -20,6 +24,12 @@ Relay::Relay(Stream& guest, Stream& server, HttpExchange* exchange, Record& reco
   // If the proxy is killed, half a stream must not pass for the whole.
   guest.reset_on_close();
   server.reset_on_close();
+}
+
+Relay::~Relay() { held_by_all -= held_; }
+
+void Relay::Flow::drop(std::size_t count) {
+  if (pending.erase(0, count).empty()) pending.shrink_to_fit();
 }
 
 Result<> Relay::start_with(std::string_view opening, std::size_t sent) {
@@ -36,7 +46,7 @@ Result<> Relay::take(Flow& flow, std::string_view bytes) {
     flow.pending = TRY(&flow == &out_ ? exchange_->from_guest(bytes) : exchange_->from_server(bytes));
   }
   const std::size_t skipped = std::min(flow.skip, flow.pending.size());
-  flow.pending.erase(0, skipped);
+  flow.drop(skipped);
   flow.skip -= skipped;
   return {};
 }
@@ -50,10 +60,15 @@ std::size_t Relay::deliver(Flow& flow, std::string_view bytes) {
   return written.bytes;
 }
 
+Progress Relay::read(Flow& flow, std::size_t room) {
+  if (exchange_ == nullptr) return flow.from.peek(scratch);
+  const std::size_t most = held_by_all < max_held ? scratch.size() : Stream::max_record;
+  return flow.from.read({scratch.data(), std::clamp(room, Stream::max_record, most)});
+}
+
 Result<> Relay::step(Flow& flow) {
   if (!flow.pending.empty()) {
-    flow.pending.erase(0, deliver(flow, flow.pending));
-    if (flow.pending.empty()) flow.pending.shrink_to_fit();
+    flow.drop(deliver(flow, flow.pending));
     return {};
   }
   if (flow.ended) {
@@ -61,8 +76,12 @@ Result<> Relay::step(Flow& flow) {
     flow.done = flow.to_wait == 0;
     return {};
   }
-  const Progress got =
-      exchange_ == nullptr ? flow.from.peek(scratch) : flow.from.read({scratch.data(), parsed_piece});
+  const std::size_t room = exchange_ == nullptr ? scratch.size() : flow.to.room();
+  if (room == 0) {
+    flow.to_wait = POLLOUT;
+    return {};
+  }
+  const Progress got = read(flow, room);
   flow.from_wait = got.wait;
   if (got.failed) {
     flow.done = read_failed_ = true;
@@ -87,6 +106,8 @@ Result<Relay::State> Relay::advance() {
     for (int steps = 0; steps < steps_per_turn && can_go_on(); ++steps) TRY(step(*flow));
     busy = busy || can_go_on();
   }
+  held_by_all -= std::exchange(held_, out_.pending.capacity() + in_.pending.capacity());
+  held_by_all += held_;
   if (read_failed_) return State::broken;
   if (out_.done && in_.done) return write_failed_ ? State::broken : State::finished;
   return busy ? State::busy : State::waiting;

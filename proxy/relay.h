@@ -18,6 +18,9 @@ class Relay {
 
   // Without an exchange the bytes pass untouched, and neither stream may have TLS.
   Relay(Stream& guest, Stream& server, HttpExchange* exchange, Record& record);
+  Relay(const Relay&) = delete;
+  Relay& operator=(const Relay&) = delete;
+  ~Relay();
 
   // Takes the bytes that were read from the guest before. The server has had the first `sent` of them.
   Result<> start_with(std::string_view opening, std::size_t sent);
@@ -31,6 +34,8 @@ class Relay {
 
  private:
   struct Flow {
+    void drop(std::size_t count);  // of the pending bytes
+
     Stream& from;
     Stream& to;
     std::uint64_t& delivered;
@@ -42,6 +47,7 @@ class Relay {
     bool done = false;   // nor written
   };
 
+  Progress read(Flow& flow, std::size_t room);
   Result<> step(Flow& flow);
   Result<> take(Flow& flow, std::string_view bytes);
   std::size_t deliver(Flow& flow, std::string_view bytes);
@@ -49,6 +55,7 @@ class Relay {
   HttpExchange* exchange_;
   Flow out_;
   Flow in_;
+  std::size_t held_ = 0;  // this connection's part of what all of them have pending
   bool read_failed_ = false;
   bool write_failed_ = false;
 };

@@ -105,7 +105,8 @@ void Scrubber::scrub(std::string& text) const {
 // server repeat its guesses could learn the value byte by byte. No value spans a line break, so
 // events and other line-wise streams are never delayed.
 std::string Scrubber::pass(std::string_view bytes) {
-  std::string text = flush().append(bytes);
+  std::string text = flush();
+  text += bytes;
   if (patterns_.empty()) return text;
   scrub(text);
   std::size_t safe = text.size() - std::min(text.size(), longest_ - 1);

@@ -26,6 +26,7 @@ class Scrubber {
 
   explicit Scrubber(std::span<const Secret* const> secrets);
 
+  bool is_idle() const { return patterns_.empty(); }
   void scrub(std::string& text) const;
 
   // For a stream: returns what is safe to send, and holds back a tail that may begin a value.

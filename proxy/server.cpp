@@ -19,6 +19,9 @@ constexpr int batch = 64;
 constexpr std::size_t max_query = 1232;
 constexpr Duration query_timeout = 5s;
 
+// Two TLS handshakes need several times the memory of the connection that they open.
+constexpr std::size_t max_handshakes = 64;
+
 // A task's last bytes may still be on their way when it ends.
 constexpr Duration stopping_grace = 100ms;
 
@@ -49,6 +52,7 @@ class Server {
   ServerParts parts_;
   Journal journal_;
   Dialer dialer_;
+  Turns handshakes_{max_handshakes};
   std::list<Record> open_;
   std::size_t name_streams_ = 0;
   Fd spare_{::eventfd(0, EFD_CLOEXEC)};  // given up to refuse a connection that would otherwise hang
@@ -163,7 +167,7 @@ bool Server::accept_connection(int socket) {
 }
 
 Task<> Server::carry(Fd socket, std::list<Record>::iterator record) {
-  const Services services{parts_.settings, dialer_, parts_.tls, journal_};
+  const Services services{parts_.settings, dialer_, parts_.tls, journal_, handshakes_};
   co_await serve_connection(services, std::move(socket), *record);
   journal_.connection(*record);
   open_.erase(record);

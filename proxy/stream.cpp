@@ -1,9 +1,15 @@
 #include "proxy/stream.h"
 
+#include <linux/sock_diag.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
 #include <openssl/err.h>
 #include <poll.h>
 #include <sys/ioctl.h>
 #include <sys/socket.h>
+
+#include <algorithm>
+#include <array>
 
 namespace mayfly::proxy {
 namespace {
@@ -19,6 +25,19 @@ void set_abortive(int socket, bool on) {
   ::setsockopt(socket, SOL_SOCKET, SO_LINGER, &no_time, sizeof no_time);
 }
 
+void set_corked(int socket, bool on) {
+  const int value = on ? 1 : 0;
+  ::setsockopt(socket, IPPROTO_TCP, TCP_CORK, &value, sizeof value);
+}
+
+// A read takes a buffer for writing too, which SSL_MODE_RELEASE_BUFFERS keeps until the next write.
+// Before 3.0.14, OpenSSL does not itself check that it is between records (CVE-2024-4741).
+void free_idle_buffers(SSL* session) {
+  const bool between_records =
+      ::SSL_has_pending(session) == 0 && ::SSL_rstate_string(session) == std::string_view("RH");
+  if (between_records) ::SSL_free_buffers(session);
+}
+
 }  // namespace
 
 // SSL_get_error() reads the thread's error queue, so each call on a session clears that first.
@@ -32,11 +51,20 @@ Progress Stream::tls_progress(int result) const {
   }
 }
 
+Result<> Stream::start_tls(Result<TlsSession> session) {
+  tls_ = TRY(std::move(session));
+  return {};
+}
+
 Progress Stream::handshake() {
   ::ERR_clear_error();
   const int result = ::SSL_do_handshake(tls_.get());
   if (result == 1) return {};
   const short wait = tls_progress(result).wait;
+  // The bytes that came before the session are used up.
+  if (wait == POLLIN && ::SSL_get_rfd(tls_.get()) != fd() && ::SSL_set_rfd(tls_.get(), fd()) != 1) {
+    return {.failed = true};
+  }
   return {.wait = wait, .failed = wait == 0};
 }
 
@@ -48,18 +76,53 @@ Failure Stream::handshake_failure() const {
               ::X509_verify_cert_error_string(verdict));
 }
 
+// A failure that follows bytes is kept for the next call, because the socket reports it only once.
 Progress Stream::read(std::span<char> buffer) {
   if (!tls_) return socket_progress(::recv(fd(), buffer.data(), buffer.size(), 0), POLLIN);
+  if (read_failed_) return {.failed = true};
   ::ERR_clear_error();
-  return tls_progress(::SSL_read(tls_.get(), buffer.data(), static_cast<int>(buffer.size())));
+  for (std::size_t total = 0;;) {
+    const Progress last =
+        tls_progress(::SSL_read(tls_.get(), buffer.data(), static_cast<int>(buffer.size())));
+    read_failed_ = last.failed;
+    total += last.bytes;
+    buffer = buffer.subspan(last.bytes);
+    if (last.bytes > 0 && buffer.size() >= max_record) continue;
+    free_idle_buffers(tls_.get());
+    return total == 0 ? last : Progress{.bytes = total};
+  }
 }
 
+// Corked, several records leave in few packets and wake the reader once.
 Progress Stream::write(std::string_view bytes) {
   if (!tls_) return socket_progress(::send(fd(), bytes.data(), bytes.size(), MSG_NOSIGNAL), POLLOUT);
-  ::ERR_clear_error();
-  Progress progress = tls_progress(::SSL_write(tls_.get(), bytes.data(), static_cast<int>(bytes.size())));
-  progress.failed = progress.bytes == 0 && progress.wait == 0;
+  if (bytes.size() <= max_record) return write_records(bytes);
+  set_corked(fd(), true);
+  const Progress progress = write_records(bytes);
+  set_corked(fd(), false);
   return progress;
+}
+
+Progress Stream::write_records(std::string_view bytes) {
+  ::ERR_clear_error();
+  for (std::size_t total = 0;;) {
+    const Progress last = tls_progress(::SSL_write(tls_.get(), bytes.data(), static_cast<int>(bytes.size())));
+    total += last.bytes;
+    bytes.remove_prefix(last.bytes);
+    if (last.bytes == 0) return {.bytes = total, .wait = last.wait, .failed = last.wait == 0};
+    if (bytes.empty()) return {.bytes = total};
+  }
+}
+
+// The kernel calls a socket writable once its free space is half of what is queued. An eighth is left
+// for its own bookkeeping, which counts against the buffer.
+std::size_t Stream::room() const {
+  std::array<std::uint32_t, SK_MEMINFO_VARS> memory{};
+  socklen_t size = sizeof memory;
+  if (::getsockopt(fd(), SOL_SOCKET, SO_MEMINFO, memory.data(), &size) != 0) return max_record;
+  const std::size_t queued = memory[SK_MEMINFO_WMEM_QUEUED];
+  const std::size_t free = std::max<std::size_t>(memory[SK_MEMINFO_SNDBUF], queued) - queued;
+  return free < queued / 2 ? 0 : free - free / 8;
 }
 
 Progress Stream::close_write() {

@@ -24,13 +24,18 @@ class Stream {
   int fd() const { return socket_.get(); }
   bool is_open() const { return static_cast<bool>(socket_); }
 
-  void start_tls(TlsSession session) { tls_ = std::move(session); }
+  Result<> start_tls(Result<TlsSession> session);
   Progress handshake();
   Failure handshake_failure() const;
 
+  // With TLS, a buffer that holds a whole record leaves none of it behind in memory.
+  static constexpr std::size_t max_record = SSL3_RT_MAX_PLAIN_LENGTH;
   Progress read(std::span<char> buffer);
   Progress write(std::string_view bytes);
   Progress close_write();
+
+  // About how much a write would take now. If that is nothing, POLLOUT tells when it is more.
+  std::size_t room() const;
 
   // Without TLS only: reading in two steps, so that what cannot be passed on stays in the kernel.
   Progress peek(std::span<char> buffer) const;
@@ -45,9 +50,11 @@ class Stream {
 
  private:
   Progress tls_progress(int result) const;
+  Progress write_records(std::string_view bytes);
 
   Fd socket_;
   TlsSession tls_;
+  bool read_failed_ = false;
 };
 
 }  // namespace mayfly::proxy

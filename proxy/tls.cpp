@@ -5,7 +5,6 @@
 
 #include <algorithm>
 
-#include "base/files.h"
 #include "base/process.h"
 #include "base/text.h"
 #include "base/units.h"
@@ -17,10 +16,6 @@ namespace {
 constexpr std::size_t max_hello = 32 * KiB;
 constexpr std::size_t max_leaves = 256;
 constexpr std::string_view http_protocols = "\x08http/1.1\x08http/1.0";
-
-const unsigned char* bytes_of(std::string_view text) {
-  return reinterpret_cast<const unsigned char*>(text.data());
-}
 
 std::optional<std::string_view> hello_extension(SSL* session, unsigned type) {
   const unsigned char* data = nullptr;
@@ -76,11 +71,31 @@ Result<Owned<SSL_CTX, SSL_CTX_free>> make_context(const SSL_METHOD* method) {
   return context;
 }
 
-// A hashed folder gives up one root when asked, while parsing a whole bundle takes tens of milliseconds.
-bool folder_has_roots() {
-  if (environment_variable(::X509_get_default_cert_file_env())) return false;
-  const auto names = list_directory(::X509_get_default_cert_dir());
-  return names && std::ranges::any_of(*names, [](const std::string& name) { return name.ends_with(".0"); });
+int verify_afresh(X509_STORE_CTX* failed) {
+  const Owned<X509_STORE_CTX, X509_STORE_CTX_free> check(::X509_STORE_CTX_new());
+  if (!check ||
+      ::X509_STORE_CTX_init(check.get(), ::X509_STORE_CTX_get0_store(failed),
+                            ::X509_STORE_CTX_get0_cert(failed),
+                            ::X509_STORE_CTX_get0_untrusted(failed)) != 1 ||
+      ::X509_VERIFY_PARAM_set1(::X509_STORE_CTX_get0_param(check.get()),
+                               ::X509_STORE_CTX_get0_param(failed)) != 1) {
+    return 0;
+  }
+  const bool trusted = ::X509_verify_cert(check.get()) == 1;
+  ::X509_STORE_CTX_set_error(failed, ::X509_STORE_CTX_get_error(check.get()));
+  return trusted ? 1 : 0;
+}
+
+// A hashed folder gives up one root when asked, while parsing the whole bundle takes tens of milliseconds.
+// So the bundle is read when the folder first falls short, and OpenSSL's own check then takes over.
+int verify_before_bundle(X509_STORE_CTX* check, void* argument) {
+  if (::X509_verify_cert(check) == 1) return 1;
+  auto* context = static_cast<SSL_CTX*>(argument);
+  errno = 0;
+  ::SSL_CTX_set_default_verify_file(context);
+  if (errno != EMFILE && errno != ENFILE) ::SSL_CTX_set_cert_verify_callback(context, nullptr, nullptr);
+  ::ERR_clear_error();
+  return verify_afresh(check);
 }
 
 }  // namespace
@@ -130,10 +145,7 @@ Result<SSL_CTX*> Tls::client_context() {
   ::X509_STORE_set_flags(store, X509_V_FLAG_PARTIAL_CHAIN);
   for (const auto& root : extra_roots_) ::X509_STORE_add_cert(store, root.get());
   ::SSL_CTX_set_default_verify_dir(context.get());
-  errno = 0;
-  if (!folder_has_roots()) ::SSL_CTX_set_default_verify_file(context.get());
-  // A context without its roots must not be kept.
-  if (errno == EMFILE || errno == ENFILE) return fail_errno("cannot read the trusted roots");
+  ::SSL_CTX_set_cert_verify_callback(context.get(), verify_before_bundle, context.get());
   client_ = std::move(context);
   return client_.get();
 }
@@ -178,15 +190,14 @@ Result<TlsSession> Tls::connect(int socket, const std::string& host) {
 Result<TlsSession> Tls::accept(int socket, const std::string& host, std::string_view already_read) {
   X509* leaf = TRY(leaf_for(host));
   TlsSession session(::SSL_new(TRY(server_context())));
-  Owned<BIO, BIO_free_all> input(::BIO_new(::BIO_f_buffer()));
+  Owned<BIO, BIO_free> input(::BIO_new(::BIO_s_mem()));
   SSL* ssl = session.get();
   if (ssl == nullptr || !input || ::SSL_set_wfd(ssl, socket) != 1 ||
       ::SSL_use_cert_and_key(ssl, leaf, leaf_key_.get(), nullptr, 1) != 1 ||
-      BIO_set_buffer_read_data(input.get(), const_cast<char*>(already_read.data()),
-                               static_cast<long>(already_read.size())) != 1) {
+      ::BIO_write(input.get(), already_read.data(), static_cast<int>(already_read.size())) <= 0) {
     return fail_openssl("cannot start a TLS session");
   }
-  ::SSL_set0_rbio(ssl, ::BIO_push(input.release(), ::BIO_new_socket(socket, BIO_NOCLOSE)));
+  ::SSL_set0_rbio(ssl, input.release());
   ::SSL_set_accept_state(ssl);
   return session;
 }

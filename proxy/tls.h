@@ -38,6 +38,7 @@ class Tls {
   Result<TlsSession> connect(int socket, const std::string& host);
 
   // Towards the guest, as that host. `already_read` are the bytes taken from the socket so far.
+  // The session reads those alone, until its caller turns it to the socket.
   Result<TlsSession> accept(int socket, const std::string& host, std::string_view already_read);
 
  private:

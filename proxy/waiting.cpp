@@ -2,6 +2,7 @@
 
 #include <sys/timerfd.h>
 
+#include <algorithm>
 #include <boost/asio/co_spawn.hpp>
 #include <boost/asio/io_context.hpp>
 #include <boost/asio/posix/stream_descriptor.hpp>
@@ -155,6 +156,28 @@ Task<bool> Completion::wait(Deadline deadline) const {
   co_await alarm().sleep(*place, deadline);
   state->waiters.erase(place);
   co_return state->complete;
+}
+
+struct Turns::State {
+  std::size_t at_once;
+  std::size_t taken = 0;  // with those that wait
+  std::list<Sleeper> waiters;
+};
+
+Turns::Turns(std::size_t at_once) : state_(std::make_shared<State>(State{.at_once = at_once})) {}
+
+Task<> Turns::take(Deadline deadline) {
+  if (++state_->taken <= state_->at_once) co_return;
+  const auto place = state_->waiters.emplace(state_->waiters.end());
+  co_await alarm().sleep(*place, deadline);
+  state_->waiters.erase(place);
+}
+
+void Turns::give_back() {
+  --state_->taken;
+  const auto is_asleep = [](const Sleeper& waiter) { return waiter.resume != nullptr; };
+  const auto next = std::ranges::find_if(state_->waiters, is_asleep);
+  if (next != state_->waiters.end()) next->wake();
 }
 
 Task<bool> send_all(Stream& stream, std::string_view bytes, Deadline deadline) {

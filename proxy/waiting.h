@@ -43,6 +43,20 @@ class Completion {
   std::shared_ptr<State> state_;
 };
 
+// Lets only so many tasks do something at once. The others go in the order they came.
+class Turns {
+ public:
+  explicit Turns(std::size_t at_once);
+
+  // At the deadline a task goes ahead all the same, so that stuck ones cannot stop the rest.
+  Task<> take(Deadline deadline);
+  void give_back();
+
+ private:
+  struct State;
+  std::shared_ptr<State> state_;
+};
+
 // Whole reads and writes. False after a failure, the stream's end or the deadline.
 Task<bool> send_all(Stream& stream, std::string_view bytes, Deadline deadline);
 Task<bool> receive_all(Stream& stream, std::span<char> buffer, Deadline deadline);

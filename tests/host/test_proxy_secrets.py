@@ -11,12 +11,15 @@ import urllib.parse
 import pytest
 from support.egress import TOKEN, basic, sandbox, world
 
+# curl's statuses for a reset in its handshake, as it sends, and as it waits for the answer.
+RESET = (35, 55, 56)
+
 
 @pytest.fixture
 def guest(world, sandbox):
     hosts = ["api.test", "git.test", "misnamed.test", "203.0.113.20"]
     secrets = [("TOKEN", hosts, TOKEN), ("OTHER", ["a.wild.test"], "another-value")]
-    rules = [*hosts, "api.test:8443", "api.test:9443", "other.test", "a.wild.test"]
+    rules = [*hosts, "api.test:8443", "api.test:9443", "api.test:7000", "other.test", "a.wild.test"]
     return sandbox(*rules, secrets=secrets, ca_files=[world.ca_file])
 
 
@@ -54,7 +57,7 @@ def test_other_hosts_and_plain_http_get_only_the_placeholder(world, guest):
 def test_nothing_is_sent_to_an_unproven_server_or_another_host(world, guest):
     options = ["-k", "-H", f"Authorization: {guest.env['TOKEN']}"]
     for url in ["https://api.test:9443/", "https://misnamed.test/"]:
-        assert guest.curl(*options, url).returncode == 35
+        assert guest.curl(*options, url).returncode in RESET
     for refused in [["-H", "Host: other.test"], ["-X", "TRACE"], ["--request-target", "https://other.test/"]]:
         assert "mayfly: denied api.test:443" in guest.curl(*options, *refused, "https://api.test/").stdout
     guest.proxy.finish()
@@ -62,6 +65,63 @@ def test_nothing_is_sent_to_an_unproven_server_or_another_host(world, guest):
     assert world.seen("http") == guest.proxy.find("secret_use") == []
     assert "self-signed" in guest.proxy.find("connect", port=9443)[0]["error"]
     assert "hostname mismatch" in guest.proxy.find("connect", host="misnamed.test")[0]["error"]
+
+
+def test_requests_wait_for_a_silent_server_s_proof_and_do_not_block_other_hosts(world, guest):
+    guest.python("""
+context = ssl.create_default_context()
+request = b"GET / HTTP/1.1\\r\\nHost: api.test\\r\\nAuthorization: %s\\r\\n\\r\\n"
+
+def ask(port):
+    client = context.wrap_socket(socket.create_connection(("api.test", port)), server_hostname="api.test")
+    client.sendall(request % os.environb[b"TOKEN"])
+    return client
+
+stuck = [ask(7000) for _ in range(64)]
+assert ask(443).recv(100).startswith(b"HTTP/1.1 200")
+""")
+    guest.proxy.finish()
+
+    assert authorizations(world) == [TOKEN] and len(guest.proxy.find("secret_use")) == 1
+    assert [record["bytes_out"] for record in guest.proxy.find("connect", port=7000)] == [0] * 64
+
+
+def test_more_handshakes_than_may_run_at_once_all_finish(world, guest):
+    options = ["--parallel", "--parallel-immediate", "--parallel-max", "200", "--no-progress-meter"]
+    reply = guest.curl(*options, "-H", f"Authorization: {guest.env['TOKEN']}", "https://api.test/[1-200]")
+    assert reply.stdout == "ok\n" * 200 and authorizations(world) == [TOKEN] * 200
+
+
+@pytest.mark.parametrize(
+    ("server", "error"),
+    [
+        ("api.test:443", None),
+        ("203.0.113.20:443", None),
+        ("misnamed.test:443", "hostname mismatch"),
+        ("10.9.0.20:443", "IP address mismatch"),
+        ("api.test:9443", "self-signed"),
+        ("api.test:9444", "certificate purpose"),
+    ],
+)
+def test_the_host_s_bundle_is_checked_as_strictly_when_first_read_as_later(world, sandbox, server, error):
+    launcher = ["env", f"SSL_CERT_FILE={world.ca_file}"]
+    guest = sandbox(server, secrets=[("TOKEN", [server], TOKEN)], launcher=launcher)
+    for _ in range(2):
+        guest.curl("-H", f"Authorization: {guest.env['TOKEN']}", f"https://{server}/")
+    guest.proxy.finish()
+
+    assert authorizations(world) == ([] if error else [TOKEN] * 2)
+    if error:
+        assert [error in record["error"] for record in guest.proxy.find("connect")] == [True] * 2
+
+
+def test_a_download_that_stalls_arrives_whole_and_scrubbed(world, sandbox):
+    dice = random.Random(10)
+    pieces = [dice.randbytes(dice.randrange(300)) for _ in range(150_000)]
+    (world.www / "echoes").write_bytes(TOKEN.encode().join(pieces))
+    guest = sandbox("files.test", secrets=[("TOKEN", ["files.test"], TOKEN)], ca_files=[world.ca_file])
+    digest = guest.must("sh", "-c", "curl -fsS https://files.test/echoes | (sleep 0.3; sha256sum)")
+    assert digest.split()[0] == hashlib.sha256((b"*" * len(TOKEN)).join(pieces)).hexdigest()
 
 
 def test_echoes_are_scrubbed(guest):
@@ -146,7 +206,7 @@ def test_each_sandbox_has_its_own_placeholder_and_ca_and_other_tls_is_untouched(
     assert second.curl("--cacert", world.ca_file, "https://other.test/").stdout == "ok\n"
     assert second.curl("https://other.test/").returncode == 60
     # Without --ca-file the proxy does not trust the test's CA either.
-    assert second.curl("-k", "https://api.test/").returncode == 35
+    assert second.curl("-k", "https://api.test/").returncode in RESET
 
 
 def test_a_secret_passes_through_an_upstream_proxy(world, sandbox):

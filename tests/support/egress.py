@@ -116,7 +116,7 @@ def start_and_await(stack, argv, **options):
 
 
 def make_certificates(folder):
-    """ca.pem signs server.pem. stranger.pem has the same names, and signs itself."""
+    """ca.pem signs server.pem, and client.pem, which no server may use. stranger.pem signs itself."""
 
     def make(name, *options):
         argv = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2".split()
@@ -128,6 +128,7 @@ def make_certificates(folder):
     make("ca", "-addext", "keyUsage=keyCertSign")
     make("server", "-addext", names, "-addext", "basicConstraints=CA:FALSE", *signed)
     make("stranger", "-addext", names)
+    make("client", "-addext", names, "-addext", "extendedKeyUsage=clientAuth", *signed)
 
 
 class World:

@@ -123,6 +123,7 @@ for address in ["203.0.113.20", "10.9.0.20", "169.254.7.20", "100.64.0.20", "200
 Server("203.0.113.20", 8080, Api)
 Server("203.0.113.20", 8443, Api, "server")
 Server("203.0.113.20", 9443, Api, "stranger")
+Server("203.0.113.20", 9444, Api, "client")
 Server("203.0.113.20", 7000, Counter)
 Server("203.0.113.20", 7001, Echo)
 Server("203.0.113.20", 7002, Greeter)

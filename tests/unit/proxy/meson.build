@@ -3,5 +3,6 @@ executable('proxy_tests',
   get_option('b_sanitize') == 'none' ? ['confinement_test.cpp'] : [],
   'http_test.cpp',
   'policy_test.cpp',
+  'relay_test.cpp',
   'settings_test.cpp',
   dependencies: [doctest, proxy_core, egress], override_options: unit_options)
