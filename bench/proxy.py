@@ -203,6 +203,8 @@ def main(arguments: list[str]) -> None:
         if not groups.keys() >= set(arguments):
             sys.exit(__doc__)
         os.environ["PATH"] += ":/usr/sbin:/sbin"
+        # The proxy reads no such file, and a slow curve named there would hide what it adds.
+        os.environ["OPENSSL_CONF"] = os.devnull
         namespaces = ["unshare", "--map-root-user", "--net", "--mount"]
         os.execvp("unshare", [*namespaces, sys.executable, "-B", __file__, "--inside", *arguments])
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
