@@ -21,7 +21,7 @@ from contextlib import closing
 from pathlib import Path
 
 import proxy_rig as rig
-from proxy_rig import CHAINED, DOWNLOAD, HOST, PLAIN, SELF_SIGNED, Proxy
+from proxy_rig import CHAINED, DOWNLOAD, HOST, NO_TICKETS, PLAIN, SELF_SIGNED, Proxy
 
 RAW_DOWNLOAD = b"\0download"
 HTTP_DOWNLOAD = b"GET /download HTTP/1.1\r\nHost: bench.test\r\n\r\n"
@@ -141,7 +141,8 @@ def latency() -> None:
     with closing(Proxy(secret=True)) as proxy:
         for name, request in [("plain HTTP", HTTP_SHORT), ("relayed TLS", hello.read())]:
             report(name, added_ms(1000, lambda: rig.connect_directly(PLAIN), proxy.connect, request))
-        for name, port in [("one P-256 certificate", SELF_SIGNED), ("an RSA chain", CHAINED)]:
+        servers = {"one P-256 certificate": SELF_SIGNED, "an RSA chain": CHAINED, "no tickets": NO_TICKETS}
+        for name, port in servers.items():
             report(f"TLS with a secret, {name}", added_with_secret_ms(proxy, port, 500))
     report("TLS with a secret, a sandbox's first", statistics.median(first_connection() for _ in range(21)))
 
@@ -180,7 +181,7 @@ def memory() -> None:
     for name, port, request in [
         ("relayed", PLAIN, RAW_DOWNLOAD),
         ("plain HTTP", PLAIN, HTTP_DOWNLOAD),
-        ("TLS with a secret", CHAINED, HTTP_DOWNLOAD),
+        ("TLS with a secret", NO_TICKETS, HTTP_DOWNLOAD),
     ]:
         peak = peak_mib(port, request)
         show(f"1,000 stalled downloads: {name}", f"{peak:.1f} MiB", "64 MiB", peak < 64)

@@ -108,7 +108,7 @@ Result<> Connection::check_server_name(const ClientHello& hello) const {
 // Both at once, so that the guest's passes while the server's is on the wire. The guest's may finish
 // first, but nothing more is read from it until the server has proved its name.
 Task<Result<>> Connection::shake_hands() {
-  CO_TRY(server_.start_tls(services_.tls.connect(server_.fd(), destination_.host)));
+  CO_TRY(server_.start_tls(services_.tls.connect(server_.fd(), destination_)));
   Progress server = server_.handshake();
   CO_TRY(guest_.start_tls(services_.tls.accept(guest_.fd(), destination_.host, opening_)));
   opening_.clear();

@@ -38,6 +38,7 @@ proxy_core = declare_dependency(
     'routes.cpp',
     'secrets.cpp',
     'stream.cpp',
+    'tickets.cpp',
     'tls.cpp',
     dependencies: proxy_libraries),
   dependencies: proxy_libraries)

@@ -146,6 +146,7 @@ Result<SSL_CTX*> Tls::client_context() {
   for (const auto& root : extra_roots_) ::X509_STORE_add_cert(store, root.get());
   ::SSL_CTX_set_default_verify_dir(context.get());
   ::SSL_CTX_set_cert_verify_callback(context.get(), verify_before_bundle, context.get());
+  Tickets::collect_from(context.get());
   client_ = std::move(context);
   return client_.get();
 }
@@ -173,7 +174,8 @@ Result<std::optional<ClientHello>> Tls::read_hello(std::string_view bytes) {
   return deny("not a valid TLS hello of at most " + format_size(max_hello));
 }
 
-Result<TlsSession> Tls::connect(int socket, const std::string& host) {
+Result<TlsSession> Tls::connect(int socket, const Authority& destination) {
+  const std::string& host = destination.host;
   TlsSession session(::SSL_new(TRY(client_context())));
   SSL* ssl = session.get();
   // SSL_set1_host() takes an address too.
@@ -183,6 +185,7 @@ Result<TlsSession> Tls::connect(int socket, const std::string& host) {
     return fail_openssl("cannot start a TLS session");
   }
   ::SSL_set_hostflags(ssl, X509_CHECK_FLAG_NO_PARTIAL_WILDCARDS);
+  tickets_.attach(ssl, destination.text());
   ::SSL_set_connect_state(ssl);
   return session;
 }

@@ -9,6 +9,8 @@
 #include <vector>
 
 #include "proxy/certificates.h"
+#include "proxy/rule.h"
+#include "proxy/tickets.h"
 
 namespace mayfly::proxy {
 
@@ -35,7 +37,7 @@ class Tls {
   Result<std::optional<ClientHello>> read_hello(std::string_view bytes);
 
   // Towards the real host, which must prove its name. The sockets stay their callers'.
-  Result<TlsSession> connect(int socket, const std::string& host);
+  Result<TlsSession> connect(int socket, const Authority& destination);
 
   // Towards the guest, as that host. `already_read` are the bytes taken from the socket so far.
   // The session reads those alone, until its caller turns it to the socket.
@@ -52,6 +54,7 @@ class Tls {
   std::optional<CertificateAuthority> authority_;
   Key leaf_key_;
   std::map<std::string, Certificate> leaves_;
+  Tickets tickets_;
   Context server_;
   Context client_;
 };

@@ -86,6 +86,15 @@ assert ask(443).recv(100).startswith(b"HTTP/1.1 200")
     assert [record["bytes_out"] for record in guest.proxy.find("connect", port=7000)] == [0] * 64
 
 
+def test_a_server_s_ticket_serves_only_the_name_and_port_that_it_proved(world, guest):
+    options = ["-H", f"Authorization: {guest.env['TOKEN']}"]
+    for server in ["api.test", "api.test", "api.test", "api.test:8443", "203.0.113.20"]:
+        assert guest.curl(*options, f"https://{server}/").stdout == "ok\n"
+    # The same listener answers, and would take those tickets.
+    assert guest.curl(*options, "https://misnamed.test/").returncode in RESET
+    assert [seen["resumed"] for seen in world.seen("session")] == [False, True, True, False, False]
+
+
 def test_more_handshakes_than_may_run_at_once_all_finish(world, guest):
     options = ["--parallel", "--parallel-immediate", "--parallel-max", "200", "--no-progress-meter"]
     reply = guest.curl(*options, "-H", f"Authorization: {guest.env['TOKEN']}", "https://api.test/[1-200]")

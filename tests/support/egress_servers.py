@@ -51,6 +51,7 @@ class Api(http.server.BaseHTTPRequestHandler):
         body = self.read_body()
         digest = hashlib.sha256(body).hexdigest()
         note(kind="http", line=self.requestline, headers=dict(self.headers), sha256=digest, size=len(body))
+        note(kind="session", resumed=getattr(self.connection, "session_reused", None))
         token = self.headers.get("Authorization", "")
         if self.path == "/echo":
             forms = [token, base64.b64encode(token.encode()).decode(), urllib.parse.quote(token, safe="")]
