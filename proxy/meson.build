@@ -24,6 +24,7 @@ proxy_libraries = [
 
 proxy_core = declare_dependency(
   link_with: static_library('proxy_core',
+    'algorithms.cpp',
     'certificates.cpp',
     'confinement.cpp',
     'dns.cpp',

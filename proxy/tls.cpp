@@ -8,6 +8,7 @@
 #include "base/process.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "proxy/algorithms.h"
 #include "proxy/decision.h"
 
 namespace mayfly::proxy {
@@ -101,7 +102,7 @@ int verify_before_bundle(X509_STORE_CTX* check, void* argument) {
 }  // namespace
 
 Result<Tls> Tls::create(const std::vector<std::string>& ca_files, bool with_authority) {
-  ::OPENSSL_init_crypto(OPENSSL_INIT_NO_LOAD_CONFIG | OPENSSL_INIT_NO_ATEXIT, nullptr);
+  TRY(start_openssl());
   Tls tls;
   for (const auto& path : ca_files) {
     auto roots = read_certificates(path);
@@ -158,6 +159,29 @@ Result<X509*> Tls::leaf_for(const std::string& host) {
   if (leaves_.size() == max_leaves) leaves_.clear();
   Certificate leaf = TRY(authority_->issue(host, leaf_key_));
   return (leaves_[host] = std::move(leaf)).get();
+}
+
+Result<> Tls::rehearse(const std::string& host) {
+  X509* leaf = TRY(leaf_for(host));
+  const TlsSession server(::SSL_new(TRY(server_context())));
+  const TlsSession client(::SSL_new(TRY(client_context())));
+  const Owned<X509_STORE, X509_STORE_free> own_root(::X509_STORE_new());
+  BIO* near = nullptr;
+  BIO* far = nullptr;
+  if (!server || !client || !own_root || !authority_ ||
+      ::X509_STORE_add_cert(own_root.get(), authority_->certificate().get()) != 1 ||
+      SSL_set1_verify_cert_store(client.get(), own_root.get()) != 1 ||
+      ::SSL_use_cert_and_key(server.get(), leaf, leaf_key_.get(), nullptr, 1) != 1 ||
+      ::BIO_new_bio_pair(&near, 0, &far, 0) != 1) {
+    return fail_openssl("cannot start a TLS session");
+  }
+  ::SSL_set_bio(client.get(), near, near);
+  ::SSL_set_bio(server.get(), far, far);
+  ::SSL_connect(client.get());
+  ::SSL_accept(server.get());
+  if (::SSL_connect(client.get()) != 1 || ::SSL_accept(server.get()) != 1)
+    return fail_openssl("the rehearsal failed");
+  return {};
 }
 
 Result<std::optional<ClientHello>> Tls::read_hello(std::string_view bytes) {
