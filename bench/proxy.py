@@ -197,6 +197,18 @@ def start() -> None:
         show(f"the proxy's start: {name}", f"{taken:.1f} ms")
 
 
+def stolen_seconds() -> float:
+    """How long a hypervisor has kept this machine's CPUs waiting, which each wake-up pays for."""
+    return int(Path("/proc/stat").read_text().split()[8]) / os.sysconf("SC_CLK_TCK")
+
+
+def measure(group: Callable[[], None]) -> None:
+    stolen, began = stolen_seconds(), time.monotonic()
+    group()
+    share = (stolen_seconds() - stolen) / (time.monotonic() - began) / (os.cpu_count() or 1)
+    show("  CPU time stolen meanwhile", f"{share:.1%}")
+
+
 def main(arguments: list[str]) -> None:
     # memory() shrinks the namespace's buffers, so it comes last.
     groups = {group.__name__: group for group in (start, throughput, latency, memory)}
@@ -213,7 +225,7 @@ def main(arguments: list[str]) -> None:
         with rig.servers():
             for name, group in groups.items():
                 if name in (arguments[1:] or groups):
-                    group()
+                    measure(group)
 
 
 if __name__ == "__main__":

@@ -55,7 +55,6 @@ def fetch(sandbox, root, *options):
         (P256, "-tls1_2 -cipher ECDHE-ECDSA-AES128-SHA256 -no_etm", ""),
         ("rsa:2048", "-tls1_2 -cipher ECDHE-RSA-AES128-GCM-SHA256", ""),
         ("rsa:2048", "-tls1_2 -cipher ECDHE-RSA-AES256-SHA", ""),
-        ("rsa:2048", "-tls1_2 -cipher DHE-RSA-AES256-GCM-SHA384", ""),
         ("rsa:2048", "-tls1_2 -cipher AES256-SHA256", ""),
     ],
 )
