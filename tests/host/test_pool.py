@@ -8,7 +8,7 @@ from pathlib import Path
 
 import jsonschema
 import pytest
-from support import BIN, CHECKOUT, PATIENCE
+from support import BIN, CHECKOUT, PATIENCE, examples
 from support.cli import mayfly
 from support.pool_spec import DOCUMENT, OPERATIONS, body_fields
 
@@ -75,7 +75,7 @@ def test_bad_options_stop_the_start(mayfly):
 
 
 def test_the_manuals_configuration_is_read(mayfly):
-    example = (CHECKOUT / "docs/pool.md").read_text().split("```json")[1].split("```")[0]
+    example = examples("docs/pool.md", "json")[0]
     (mayfly.cwd / "pool.json").write_text(example)
     mayfly.program = BIN / "mayfly-pool"
     # The limit is checked next, and its message shows the five warm VMs.

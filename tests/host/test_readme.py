@@ -2,14 +2,13 @@
 
 import csv
 import os
-import re
 import subprocess
 
-from support import BIN, CHECKOUT, PATIENCE
+from support import BIN, CHECKOUT, PATIENCE, examples
 
 
 def test_the_first_command_and_the_two_offline_tasks(tmp_path):
-    first, tasks, _ = re.findall(r"```sh\n(.*?)```", (CHECKOUT / "README.md").read_text(), re.DOTALL)
+    first, tasks, _ = examples("README.md")
     script = first.splitlines()[0] + "\n" + tasks
     env = os.environ | {"MAYFLY_HOME": str(tmp_path)}
     done = subprocess.run(
@@ -24,7 +23,7 @@ def test_the_first_command_and_the_two_offline_tasks(tmp_path):
 
 
 def test_the_emulation_examples(tmp_path):
-    script = re.search(r"```sh\n(.*?)```", (CHECKOUT / "docs/emulation.md").read_text(), re.DOTALL)[1]
+    script = examples("docs/emulation.md")[0]
     (tmp_path / "data").mkdir()
     (tmp_path / "data/shared-file").touch()
     *plain, shell = script.splitlines()

@@ -1,6 +1,7 @@
 """What the end-to-end tests share. They drive the installed programs as a user would."""
 
 import os
+import re
 import time
 from pathlib import Path
 
@@ -12,6 +13,11 @@ BUILD = CHECKOUT / "build"
 
 # Only a hang waits this long, so it suits a busy emulated host too.
 PATIENCE = 180
+
+
+def examples(page, language="sh"):
+    """The code blocks of a page of the manual."""
+    return re.findall(f"```{language}\n(.*?)```", (CHECKOUT / page).read_text(), re.DOTALL)
 
 
 def wait_until(condition, what):

@@ -4,12 +4,11 @@ import base64
 import hashlib
 import os
 import random
-import re
 import shutil
 import subprocess
 from pathlib import Path
 
-from support import CHECKOUT, PATIENCE, PREFIX, wait_until
+from support import CHECKOUT, PATIENCE, PREFIX, examples, wait_until
 from support.cli import mayfly, mayfly_as_user, processes_naming
 from support.egress import TOKEN, basic, find, world
 from support.egress_packages import built_fixture, publish_deb, publish_npm, publish_wheel
@@ -262,9 +261,9 @@ def test_the_manuals_examples_work(online, world):
     world.write("www/user", "the user\n")
     world.write("www/simple/index.html", "the index\n")
     shutil.copy(world.ca_file, online.cwd / "corp-root.pem")
-    examples = re.findall(r"```sh\n(.*?)```", (CHECKOUT / "docs/network.md").read_text(), re.DOTALL)
+    scripts = examples("docs/network.md")
     # The test's own root signs what stands in for public hosts.
     shim = f'set -e; mayfly() {{ shift; {online.program} run --ca-file {world.ca_file} "$@"; }}\n'
     online.program = "sh"
-    done = online("-c", shim + "".join(examples), env={"HTTPS_PROXY": "http://me:pass-word@proxy.test:3128"})
+    done = online("-c", shim + "".join(scripts), env={"HTTPS_PROXY": "http://me:pass-word@proxy.test:3128"})
     assert (done.stdout, done.stderr) == ("the index\nthe user\nok\n", "")

@@ -1,20 +1,15 @@
 """The manual's examples, run as written. The network's, the pool's and the VMM's are with their tests."""
 
 import json
-import re
 from pathlib import Path
 
-from support import BIN, CHECKOUT, PATIENCE
+from support import BIN, PATIENCE, examples
 from support.cli import mayfly
 from support.egress import world
 from support.egress_packages import publish_wheel
 from support.egress_runs import online
 from support.images import file, oci_image, tar
 from support.working_set import shell
-
-
-def example(page, language="sh"):
-    return re.search(f"```{language}\n(.*?)```", (CHECKOUT / page).read_text(), re.DOTALL)[1]
 
 
 def follow(mayfly, script):
@@ -33,28 +28,28 @@ def test_the_working_sets_examples(mayfly):
         echo old >notes; git add .; git commit -qm Start; echo tidy >notes
         """,
     )
-    follow(mayfly, "cd repo\n" + example("docs/working-set.md"))
+    follow(mayfly, "cd repo\n" + examples("docs/working-set.md")[0])
     after = shell(mayfly, "cat repo/out/report repo/notes review/repo/notes; git -C repo log -1 --format=%s")
     assert after == "a report\ntidy\nfixed\nTidy up\n"
 
 
 def test_the_policy_example(mayfly):
     (mayfly.cwd / "data").mkdir()
-    (mayfly.cwd / "policy.json").write_text(example("docs/cli.md", "json"))
+    (mayfly.cwd / "policy.json").write_text(examples("docs/cli.md", "json")[0])
     mayfly.sh("echo $MODE $TZ >/out/f", "--policy", "policy.json", env={"TZ": "UTC"})
     assert (mayfly.cwd / "out/f").read_text() == "batch UTC\n"
 
 
 def test_the_prewarm_example(mayfly):
-    assert follow(mayfly, example("docs/templates.md")) == "42\n"
+    assert follow(mayfly, examples("docs/templates.md")[0]) == "42\n"
 
 
 def test_the_installation_check(mayfly):
-    assert follow(mayfly, example("docs/install.md")).endswith("can work here.\n42\n")
+    assert follow(mayfly, examples("docs/install.md")[0]).endswith("can work here.\n42\n")
 
 
 def test_the_mcp_configuration(mayfly):
-    server = json.loads(example("docs/mcp.md", "json"))["mcpServers"]["sandbox"]
+    server = json.loads(examples("docs/mcp.md", "json")[0])["mcpServers"]["sandbox"]
     hello = {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "a", "version": "1"}}
     request = {"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": hello}
     answer = json.loads(mayfly(*server["args"], input=json.dumps(request) + "\n").stdout)
@@ -72,7 +67,9 @@ def test_the_images_examples(online, world):
     stand_ins = f"""set -e; PATH={skopeo.parent}:{BIN}:$PATH
         docker() {{ sed -i 's/"latest"/"my-agent:latest"/' "$2/index.json"; tar -C "$2" -c .; }}
     """
-    script = example("docs/images.md").replace("--allow-host", f"--ca-file {world.ca_file} --allow-host", 1)
+    script = examples("docs/images.md")[0].replace(
+        "--allow-host", f"--ca-file {world.ca_file} --allow-host", 1
+    )
     online.program = "sh"
     done = online("-c", f"{stand_ins}{script}mayfly image ls", timeout=3 * PATIENCE)
     _, found, listing = done.stdout.partition("pandas is installed\n")

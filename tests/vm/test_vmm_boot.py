@@ -3,13 +3,12 @@
 import json
 import lzma
 import os
-import re
 import shutil
 import signal
 import socket
 import subprocess
 
-from support import BIN, CHECKOUT, PATIENCE, PREFIX, PRIVATE, wait_until
+from support import BIN, PATIENCE, PREFIX, PRIVATE, examples, wait_until
 from support.vmm import BOOT_ARGS, Api, initramfs, kernel, local, make_disk, spawn, work
 
 STOCK_MODULES = """virtio_mmio virtio_blk virtio-rng failover net_failover virtio_net
@@ -158,7 +157,7 @@ def test_every_way_to_end(spawn):
 
 def example(page, folder):
     """The arguments with which subprocess runs a page's shell example."""
-    (script,) = re.findall(r"```sh\n(.*?)```", (CHECKOUT / "docs" / page).read_text(), re.DOTALL)
+    (script,) = examples(f"docs/{page}")
     env = {"PATH": f"{BIN}:/usr/bin:/bin", "HOME": folder}
     return {"args": ["timeout", str(2 * PATIENCE), "sh", "-ec", script], "cwd": folder, "env": env}
 
