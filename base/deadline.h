@@ -1,9 +1,10 @@
-// Points on the monotonic clock by which something must have happened.
+// Points on the monotonic clock by which something must have happened, and the time of day.
 #pragma once
 
 #include <algorithm>
 #include <chrono>
 #include <climits>
+#include <cstdint>
 
 namespace mayfly {
 
@@ -17,6 +18,10 @@ inline Deadline after(Duration duration) { return Clock::now() + duration; }
 
 inline Duration since(Clock::time_point start) {
   return std::chrono::duration_cast<Duration>(Clock::now() - start);
+}
+
+inline std::int64_t unix_time_ns() {
+  return std::chrono::nanoseconds(std::chrono::system_clock::now().time_since_epoch()).count();
 }
 
 // The time left, as poll() and epoll_wait() take it.

@@ -97,7 +97,7 @@ Result<> Sandbox::claim(const Host& host) {
     for (const auto& entry : layer) set_variable(env_, entry);
   }
 
-  claim.clock_ns = std::chrono::nanoseconds(std::chrono::system_clock::now().time_since_epoch()).count();
+  claim.clock_ns = unix_time_ns();
   if (auto claimed = agent::ask(channel.get(), Kind::claim, agent::encode(claim), after(claim_patience));
       !claimed) {
     return machine_->explain(claimed.error());

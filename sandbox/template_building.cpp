@@ -73,12 +73,11 @@ Result<std::string> rehearse(const StartRequest& request, int folder) {
   Machine& machine = *clone.machine;
   const Limits limits;
   TRY(machine.fill_drive("scratch", TRY(make_scratch_disk(home, limits.disk)).get()));
-  const agent::Claim claim{
-      .clock_ns = std::chrono::nanoseconds(std::chrono::system_clock::now().time_since_epoch()).count(),
-      .seed = random_bytes(32),
-      .host_name = machine.id(),
-      .max_pids = limits.pids,
-      .network = {guest_address, link_prefix, gateway_address, gateway_address}};
+  const agent::Claim claim{.clock_ns = unix_time_ns(),
+                           .seed = random_bytes(32),
+                           .host_name = machine.id(),
+                           .max_pids = limits.pids,
+                           .network = {guest_address, link_prefix, gateway_address, gateway_address}};
   TRY(agent::ask(clone.channel.get(), Kind::claim, agent::encode(claim), after(rehearsal_patience)));
   TRY(run_script(machine, request.image, Kind::exec, rehearsal_script, rehearsal_patience));
   return list_touched_pages(TRY(machine.vmm_pid(home)), request.shape.memory);

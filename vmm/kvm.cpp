@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "base/bytes.h"
+#include "base/deadline.h"
 #include "vmm/layout.h"
 
 namespace mayfly::vmm {
@@ -33,10 +34,6 @@ void hide_xsave_if_emulated(Cpuid& cpuid) {
     leaf.ebx &= ~avx2;
     leaf.ecx &= ~vaes;
   }
-}
-
-std::uint64_t host_time_ns() {
-  return std::chrono::nanoseconds(std::chrono::system_clock::now().time_since_epoch()).count();
 }
 
 }  // namespace
@@ -120,13 +117,14 @@ Result<ChipsetState> Kvm::save() const {
   kvm_clock_data clock{};
   TRY(KVM_CALL(vm_, KVM_GET_CLOCK, &clock));
   state.clock_ns = clock.clock;
-  state.host_time_ns = host_time_ns();
+  state.host_time_ns = unix_time_ns();
   return state;
 }
 
 Result<> Kvm::restore(const ChipsetState& state, bool advance_clock) const {
   kvm_clock_data clock{.clock = state.clock_ns};
-  if (advance_clock) clock.clock += std::max(host_time_ns(), state.host_time_ns) - state.host_time_ns;
+  if (advance_clock)
+    clock.clock += std::max<std::uint64_t>(unix_time_ns(), state.host_time_ns) - state.host_time_ns;
   TRY(KVM_CALL(vm_, KVM_SET_CLOCK, &clock));
   for (const kvm_irqchip& chip : state.interrupt_controllers) TRY(KVM_CALL(vm_, KVM_SET_IRQCHIP, &chip));
   return {};
