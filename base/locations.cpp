@@ -2,6 +2,7 @@
 
 #include "base/files.h"
 #include "base/process.h"
+#include "base/text.h"
 
 namespace mayfly {
 namespace {
@@ -24,6 +25,11 @@ Result<Install> Install::find() {
   const std::string folder = parent_path(TRY(real_path("/proc/self/exe")));
   const std::string above = parent_path(folder);
   return Install{folder.ends_with("/lib/mayfly") ? parent_path(above) : above};
+}
+
+std::string Install::how_to_repair() const {
+  return fmt::format("install the package again, or run `scripts/setup {}` in a checkout",
+                     shell_quote(prefix));
 }
 
 Result<Home> Home::open() {

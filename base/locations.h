@@ -14,6 +14,9 @@ struct Install {
   std::string program(const std::string& name) const { return prefix + "/bin/" + name; }
   std::string file(const std::string& name) const { return prefix + "/lib/mayfly/" + name; }
 
+  // The hint for a missing or damaged part.
+  std::string how_to_repair() const;
+
   std::string prefix;
 };
 

@@ -119,8 +119,7 @@ Finding check_installed() {
     need("lib/mayfly/" + name, R_OK);
   }
   if (missing.empty()) return install.prefix;
-  return with_hint(fail("{} lacks {}", install.prefix, join(missing, ", ")),
-                   "scripts/setup " + shell_quote(install.prefix));
+  return with_hint(fail("{} lacks {}", install.prefix, join(missing, ", ")), install.how_to_repair());
 }
 
 Finding check_state() {

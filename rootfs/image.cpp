@@ -22,7 +22,7 @@ Result<Image> open_installed(const Install& install) {
   auto image = open_image_folder(default_image_folder(install), default_image_name);
   if (image) return image;
   return with_hint(in_context("cannot use the default image", image.error()),
-                   "run scripts/setup to install it, or choose another with --image");
+                   install.how_to_repair() + "; --image chooses another image");
 }
 
 Result<Image> open_by_id(const ImageStore& store, const Install& install, const std::string& ref) {

@@ -7,6 +7,7 @@
 #include "base/random.h"
 #include "base/signals.h"
 #include "base/terminal.h"
+#include "base/text.h"
 #include "cli/emulator/layout.h"
 #include "cli/emulator/machine.h"
 #include "cli/emulator/saved_state.h"
@@ -79,8 +80,7 @@ class Session {
 
  private:
   void send_order(Order& order) {
-    order.settings.clock_ns =
-        std::chrono::nanoseconds(std::chrono::system_clock::now().time_since_epoch()).count();
+    order.settings.clock_ns = unix_time_ns();
     const std::string encoded = encode(order);
     link_.send({.kind = Message::Kind::order, .value = encoded.size()}, encoded);
   }
@@ -127,11 +127,12 @@ Result<std::string> check_installed() {
   TRY(Machine::fingerprint(setup));
   for (const std::string name : {"vmlinuz", "early.cpio", "modules"}) {
     if (const auto found = real_path(install.file("emulator/" + name)); !found) {
-      return with_hint(Failure(found.error()), "run scripts/setup");
+      return with_hint(Failure(found.error()), install.how_to_repair());
     }
   }
-  return open_saved_state(setup) ? "resumes from a saved state"
-                                 : "boots each time; scripts/setup saves a state";
+  if (open_saved_state(setup)) return "resumes from a saved state";
+  return fmt::format("boots each time; `{} prepare` saves a state",
+                     shell_quote(install.file("mayfly-emulator")));
 }
 
 Result<int> run(const Job& job) {

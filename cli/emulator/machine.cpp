@@ -110,7 +110,7 @@ Result<std::string> find_qemu() {
 
 Result<std::string> read_installed(const Install& install, const std::string& name) {
   auto content = read_file(install.file(name), 256 * MiB);
-  if (!content) return with_hint(Failure(content.error()), "run scripts/setup");
+  if (!content) return with_hint(Failure(content.error()), install.how_to_repair());
   return content;
 }
 
