@@ -173,7 +173,8 @@ def peak_mib(port: int, request: bytes) -> float:
         worked = 0.0
         while worked < (worked := proxy.cpu_seconds()):
             time.sleep(0.2)
-        return proxy.peak_mib()
+        peak = proxy.peak_mib()
+    return peak
 
 
 def memory() -> None:

@@ -49,7 +49,7 @@ def serve(listener: socket.socket, certificate: str) -> None:
     if tls:
         tls.load_cert_chain(f"{certificate}.pem", f"{certificate}.key")
         if listener.getsockname()[1] == NO_TICKETS:
-            tls.num_tickets = 0
+            tls.num_tickets = 0  # type: ignore[attr-defined]
     while True:
         threading.Thread(target=answer, args=(listener.accept()[0], tls), daemon=True).start()
 
