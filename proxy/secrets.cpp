@@ -107,7 +107,7 @@ void Scrubber::scrub(std::string& text) const {
 std::string Scrubber::pass(std::string_view bytes) {
   std::string text = flush();
   text += bytes;
-  if (patterns_.empty()) return text;
+  if (is_idle()) return text;
   scrub(text);
   std::size_t safe = text.size() - std::min(text.size(), longest_ - 1);
   if (const auto line_end = std::string_view(text).substr(safe).find_last_of("\r\n"); line_end != npos) {

@@ -82,6 +82,13 @@ Alarm& alarm() {
   return only;
 }
 
+// Sleeps at the end of the line, until woken there or the deadline.
+Task<> wait_in(std::list<Sleeper>& line, Deadline deadline) {
+  const auto place = line.emplace(line.end());
+  co_await alarm().sleep(*place, deadline);
+  line.erase(place);
+}
+
 // Lends a descriptor to Asio for one wait.
 class Watch {
  public:
@@ -152,9 +159,7 @@ void Completion::complete_after(std::function<void()> work) {
 Task<bool> Completion::wait(Deadline deadline) const {
   const auto state = state_;
   if (state->complete) co_return true;
-  const auto place = state->waiters.emplace(state->waiters.end());
-  co_await alarm().sleep(*place, deadline);
-  state->waiters.erase(place);
+  co_await wait_in(state->waiters, deadline);
   co_return state->complete;
 }
 
@@ -168,9 +173,7 @@ Turns::Turns(std::size_t at_once) : state_(std::make_shared<State>(State{.at_onc
 
 Task<> Turns::take(Deadline deadline) {
   if (++state_->taken <= state_->at_once) co_return;
-  const auto place = state_->waiters.emplace(state_->waiters.end());
-  co_await alarm().sleep(*place, deadline);
-  state_->waiters.erase(place);
+  co_await wait_in(state_->waiters, deadline);
 }
 
 void Turns::give_back() {
