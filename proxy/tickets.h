@@ -19,13 +19,14 @@ class Tickets {
 
   // Offers the destination's ticket, if there is one, and keeps the next that this session gets. A resumed
   // session checks no name, so `destination` must be all that it is to be trusted for.
-  void attach(SSL* session, const std::string& destination);
+  void attach(SSL* session, const std::string& destination, Clock::time_point now);
 
  private:
   struct Slot {
     Owned<SSL_SESSION, SSL_SESSION_free> ticket;
-    Deadline proof_due;
+    Deadline proof_due;  // from then on the ticket is not offered, and the server shows its certificate
   };
+  struct Origin;
 
   static int keep(SSL* session, SSL_SESSION* ticket);
 

@@ -209,7 +209,7 @@ Result<TlsSession> Tls::connect(int socket, const Authority& destination) {
     return fail_openssl("cannot start a TLS session");
   }
   ::SSL_set_hostflags(ssl, X509_CHECK_FLAG_NO_PARTIAL_WILDCARDS);
-  tickets_.attach(ssl, destination.text());
+  tickets_.attach(ssl, destination.text(), Clock::now());
   ::SSL_set_connect_state(ssl);
   return session;
 }
