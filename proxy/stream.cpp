@@ -5,6 +5,7 @@
 #include <netinet/tcp.h>
 #include <openssl/err.h>
 #include <poll.h>
+#include <sys/eventfd.h>
 #include <sys/ioctl.h>
 #include <sys/socket.h>
 
@@ -72,8 +73,12 @@ Failure Stream::handshake_failure() const {
   if (::SSL_is_server(tls_.get()) == 1) return fail_openssl("the client gave up TLS with the sandbox's CA");
   const long verdict = ::SSL_get_verify_result(tls_.get());
   if (verdict == X509_V_OK) return fail_openssl("TLS with the server failed");
-  return fail("its certificate is not trusted ({}); --ca-file adds a root",
-              ::X509_verify_cert_error_string(verdict));
+  const char* cause = ::X509_verify_cert_error_string(verdict);
+  // OpenSSL takes a root that it cannot open for one that is not there.
+  if (const Fd spare(::eventfd(0, EFD_CLOEXEC)); !spare) {
+    return fail_errno("its certificate is not trusted ({}), and the host's roots cannot be read", cause);
+  }
+  return fail("its certificate is not trusted ({}); --ca-file adds a root", cause);
 }
 
 // A failure that follows bytes is kept for the next call, because the socket reports it only once.

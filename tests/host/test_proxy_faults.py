@@ -7,6 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 from support import wait_until
 from support.egress import TOKEN, Guest, Proxy, sandbox, world
 
@@ -25,6 +26,18 @@ import os, sys
 while (fd := os.dup(2)) < 170:
     os.set_inheritable(fd, True)
 os.execv(sys.argv[1], sys.argv[1:])
+"""
+
+GREETING = b"220 hello\r\n"
+
+HOLD_ALL = """
+import contextlib, socket
+held = []
+with contextlib.suppress(ConnectionResetError):
+    while (client := socket.create_connection(("api.test", 7002))).recv(99):
+        held.append(client)
+while print(flush=True) or input():
+    held.pop().close()
 """
 
 
@@ -76,6 +89,34 @@ while refused < 20:
             proxy.finish()
         causes = [record.get("reason") or record.get("error") for record in proxy.find("connect")]
         assert len([cause for cause in causes if re.search("file descriptors|open files", cause or "")]) == 20
+
+
+@pytest.mark.parametrize("roots", ["SSL_CERT_FILE=ca.pem", "SSL_CERT_DIR="])
+def test_roots_that_cannot_be_opened_are_reported_as_that_and_read_later(world, sandbox, roots):
+    folder = world.write("roots/ca.pem", world.ca_file.read_text()).parent
+    subprocess.run(["openssl", "rehash", folder], check=True)
+    errors = []
+    # A connection takes two descriptors, so one of these limits leaves exactly none for the roots.
+    for limit in (200, 201):
+        launcher = ["env", roots.replace("=", f"={folder}/"), "prlimit", f"--nofile={limit}"]
+        launcher += [sys.executable, "-Sc", HOARD]
+        secrets = [("TOKEN", ["api.test:443"], TOKEN)]
+        guest = sandbox("api.test", "api.test:7002", secrets=secrets, launcher=launcher)
+        proxy = guest.proxy
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
+        holder = guest.start(sys.executable, "-Sc", HOLD_ALL, **pipes)
+        holder.stdout.readline()
+        for count in (1, 2):
+            holder.stdin.write(b"let one go\n")
+            wait_until(
+                lambda p=proxy, n=count: len(p.find("connect", bytes_in=len(GREETING))) == n, "its end"
+            )
+            reply = guest.curl("-H", f"Authorization: {guest.env['TOKEN']}", "https://api.test/")
+            wait_until(lambda p=proxy, n=count: len(p.find("connect", port=443)) == n, "the record")
+        assert reply.stdout == "ok\n"
+        errors += [record["error"] for record in proxy.find("connect", port=443) if record.get("error")]
+    (error,) = errors
+    assert error.endswith("the host's roots cannot be read: too many open files")
 
 
 def test_an_idle_proxy_has_no_timer_running(world, sandbox):
