@@ -16,15 +16,23 @@ def built_fixture(script):
     return subprocess.check_output([CHECKOUT / "tests/fixtures/egress" / script], text=True).strip()
 
 
-def publish_wheel(world, name):
-    """As on PyPI, the index and the file are on different hosts."""
-    wheel = world.write(f"www/packages/{name}-1.0-py3-none-any.whl", "")
+def make_wheel(folder, name):
+    """A module and a command of that name, which both say that they are installed."""
+    folder.mkdir(exist_ok=True)
+    wheel = folder / f"{name}-1.0-py3-none-any.whl"
     with zipfile.ZipFile(wheel, "w") as archive:
-        archive.writestr(f"{name}.py", f"print('{name} is installed')\n")
+        archive.writestr(f"{name}.py", f"print('{name} is installed')\ndef main(): pass\n")
         info = f"{name}-1.0.dist-info"
         archive.writestr(f"{info}/METADATA", f"Metadata-Version: 2.1\nName: {name}\nVersion: 1.0\n")
         archive.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
+        archive.writestr(f"{info}/entry_points.txt", f"[console_scripts]\n{name} = {name}:main\n")
         archive.writestr(f"{info}/RECORD", "")
+    return wheel
+
+
+def publish_wheel(world, name):
+    """As on PyPI, the index and the file are on different hosts."""
+    wheel = make_wheel(world.www / "packages", name)
     digest = hashlib.sha256(wheel.read_bytes()).hexdigest()
     link = f"https://files.pythonhosted.org/packages/{wheel.name}#sha256={digest}"
     world.write(f"www/simple/{name}/index.html", f'<!DOCTYPE html><a href="{link}">{wheel.name}</a>')

@@ -11,7 +11,7 @@ from pathlib import Path
 from support import CHECKOUT, PATIENCE, PREFIX, examples, wait_until
 from support.cli import mayfly, mayfly_as_user, processes_naming
 from support.egress import TOKEN, basic, find, world
-from support.egress_packages import built_fixture, publish_deb, publish_npm, publish_wheel
+from support.egress_packages import built_fixture, make_wheel, publish_deb, publish_npm, publish_wheel
 from support.egress_runs import go_online, kill_proxies, online, proxy_of, with_secret
 
 # A package manager is slow under emulation.
@@ -257,13 +257,42 @@ def test_a_killed_proxy_takes_the_network_with_it_and_the_run_says_why(online, w
     kill_proxies(online, world, seed=1, count=4)
 
 
+def follow_with_own_root(online, world, script, **options):
+    """Runs an example's commands, trusting the root that signs what stands in for public hosts."""
+    program, online.program = online.program, "sh"
+    shim = f"""set -e
+        mayfly() {{
+            if [ "$1" = run ]; then shift; set -- run --ca-file {world.ca_file} "$@"; fi
+            {program} "$@"
+        }}
+    """
+    return online("-c", shim + script, **options)
+
+
+def test_the_readmes_coding_agent_works(online, world):
+    publish_wheel(world, "pytest")
+    wheel = make_wheel(online.cwd, "project").name
+    (online.cwd / "pyproject.toml").write_text(
+        '[build-system]\nrequires = []\nbuild-backend = "backend"\nbackend-path = ["."]\n'
+    )
+    (online.cwd / "backend.py").write_text(
+        "import os, shutil\n"
+        "def build_editable(folder, *_, **__):\n"
+        "    open('built', 'w').write(os.environ['GITHUB_TOKEN'])\n"
+        f"    shutil.copy('{wheel}', folder)\n"
+        f"    return '{wheel}'\n"
+    )
+    done = follow_with_own_root(online, world, examples("README.md")[2], timeout=INSTALLING)
+    output, log = done.stdout.split("pytest is installed\n")
+    assert "Successfully installed project-1.0 pytest-1.0" in output
+    assert "files.pythonhosted.org" in log and "built" in log
+    assert (online.cwd / "built").read_text() not in ("", TOKEN)
+
+
 def test_the_manuals_examples_work(online, world):
     world.write("www/user", "the user\n")
     world.write("www/simple/index.html", "the index\n")
     shutil.copy(world.ca_file, online.cwd / "corp-root.pem")
-    scripts = examples("docs/network.md")
-    # The test's own root signs what stands in for public hosts.
-    shim = f'set -e; mayfly() {{ shift; {online.program} run --ca-file {world.ca_file} "$@"; }}\n'
-    online.program = "sh"
-    done = online("-c", shim + "".join(scripts), env={"HTTPS_PROXY": "http://me:pass-word@proxy.test:3128"})
+    env = {"HTTPS_PROXY": "http://me:pass-word@proxy.test:3128"}
+    done = follow_with_own_root(online, world, "".join(examples("docs/network.md")), env=env)
     assert (done.stdout, done.stderr) == ("the index\nthe user\nok\n", "")
