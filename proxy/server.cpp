@@ -1,7 +1,6 @@
 #include "proxy/server.h"
 
 #include <netinet/in.h>
-#include <sys/eventfd.h>
 #include <unistd.h>
 
 #include <list>
@@ -56,7 +55,7 @@ class Server {
   Turns handshakes_{max_handshakes};
   std::list<Record> open_;
   std::size_t name_streams_ = 0;
-  Fd spare_{::eventfd(0, EFD_CLOEXEC)};  // given up to refuse a connection that would otherwise hang
+  Fd spare_ = make_event().value_or(Fd());  // given up to refuse a connection that would otherwise hang
   const Address gateway_ = *Address::parse(gateway_address);
 };
 
@@ -138,7 +137,7 @@ bool Server::accept_connection(int socket) {
   }
   if (!accepted) {
     const bool more = errno == ECONNABORTED;
-    if (!spare_) spare_.reset(::eventfd(0, EFD_CLOEXEC));
+    if (!spare_) spare_ = make_event().value_or(Fd());
     return more;
   }
   // The guest's destination is routed to us, so it is this socket's own address.

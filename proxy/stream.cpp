@@ -5,7 +5,6 @@
 #include <netinet/tcp.h>
 #include <openssl/err.h>
 #include <poll.h>
-#include <sys/eventfd.h>
 #include <sys/ioctl.h>
 #include <sys/socket.h>
 
@@ -75,8 +74,9 @@ Failure Stream::handshake_failure() const {
   if (verdict == X509_V_OK) return fail_openssl("TLS with the server failed");
   const char* cause = ::X509_verify_cert_error_string(verdict);
   // OpenSSL takes a root that it cannot open for one that is not there.
-  if (const Fd spare(::eventfd(0, EFD_CLOEXEC)); !spare) {
-    return fail_errno("its certificate is not trusted ({}), and the host's roots cannot be read", cause);
+  if (const auto spare = make_event(); !spare) {
+    return fail("its certificate is not trusted ({}), and the host's roots cannot be read: {}", cause,
+                errno_text(spare.error().code));
   }
   return fail("its certificate is not trusted ({}); --ca-file adds a root", cause);
 }
