@@ -52,9 +52,15 @@ subdir('rootfs')
 
 subdir('agent')
 
+subdir('rules')
+
 subdir('proxy')
 
 subdir('sandbox')
+
+subdir('emulator')
+
+subdir('program')
 
 subdir('cli')
 

@@ -93,7 +93,7 @@ Result<Fd> enter(int folder, const std::string& name) {
   if (folder < 0) return Fd();
   auto opened = open_at(folder, name, folder_flags);
   if (opened) return opened;
-  const int code = opened.error().code;
+  const int code = opened.error().errnum;
   return code == ENOENT || code == ENOTDIR || code == ELOOP ? Fd() : std::move(opened);
 }
 
@@ -166,7 +166,7 @@ class Scanner {
     }
     if (!S_ISREG(status.st_mode)) return out_.record(ChangeKind::special, path, status);
     const auto file = open_at(folder, name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK);
-    if (!file) return file.error().code == ENOENT ? Result<>() : Failure(file.error());
+    if (!file) return file.error().errnum == ENOENT ? Result<>() : Failure(file.error());
     Status opened{};
     TRY(check(::fstat(file->get(), &opened), "cannot examine {}", path));
     if (opened.st_nlink > 1) {

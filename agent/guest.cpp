@@ -143,7 +143,7 @@ Result<> Guest::serve(int socket) {
   // An unframed stream has no place for a failure, so it goes to the console.
   if (served || request.kind == Kind::changes || request.kind == Kind::root) return served;
   const Error& error = served.error();
-  return send_frame(socket, Kind::failure, encode(Fault{error.message.substr(0, 4096), error.code}));
+  return send_frame(socket, Kind::failure, encode(Fault{error.message.substr(0, 4096), error.errnum}));
 }
 
 }  // namespace mayfly::agent

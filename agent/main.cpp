@@ -52,7 +52,7 @@ void accept_request(int listener, Guest& guest) {
   try {
     std::thread([&guest, socket = std::move(connection)] {
       const auto served = guest.serve(socket.get());
-      if (!served && served.error().code != EPIPE) report("mayfly-agent", served.error());
+      if (!served && served.error().errnum != EPIPE) report("mayfly-agent", served.error());
     }).detach();
   } catch (const std::exception& error) {
     report("mayfly-agent", Error{error.what()});

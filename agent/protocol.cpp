@@ -25,7 +25,7 @@ Result<> send_frame(int socket, Kind kind, std::string_view payload, Deadline de
 Result<> FrameReader::fill(int socket, std::string& buffer, Deadline deadline) {
   while (filled_ < buffer.size()) {
     const std::size_t count = TRY(read_some(socket, std::span(buffer).subspan(filled_), deadline));
-    if (count == 0) return Failure(Error{.message = "the agent's channel closed", .code = EPIPE});
+    if (count == 0) return Failure(Error{.message = "the agent's channel closed", .errnum = EPIPE});
     filled_ += count;
   }
   filled_ = 0;
@@ -50,7 +50,7 @@ Failure unexpected(const Frame& frame) {
   // Only these codes mean something to a caller; others could pass for the host's own.
   const bool telling =
       fault.code == ENOENT || fault.code == EISDIR || fault.code == ENOTDIR || fault.code == ENOSPC;
-  return Failure(Error{.message = fault.message.substr(0, 2048), .code = telling ? fault.code : 0});
+  return Failure(Error{.message = fault.message.substr(0, 2048), .errnum = telling ? fault.code : 0});
 }
 
 Result<> ask(int socket, Kind kind, std::string_view payload, Deadline deadline) {

@@ -14,7 +14,7 @@ Result<Fd> open_regular(const std::string& path, int flags, mode_t mode = 0) {
   struct stat status {};
   TRY(check(::fstat(file.get(), &status), "cannot inspect {}", path));
   if (!S_ISREG(status.st_mode))
-    return Failure(Error{.message = path + " is not a regular file", .code = EISDIR});
+    return Failure(Error{.message = path + " is not a regular file", .errnum = EISDIR});
   return file;
 }
 

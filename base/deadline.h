@@ -14,6 +14,12 @@ using Duration = std::chrono::milliseconds;
 
 inline constexpr Deadline no_deadline = Deadline::max();
 
+// When a wait gives up: at the deadline, or as soon as the descriptor `cancel_event` is readable.
+struct WaitLimit {
+  Deadline deadline = no_deadline;
+  int cancel_event = -1;
+};
+
 inline Deadline after(Duration duration) { return Clock::now() + duration; }
 
 inline Duration since(Clock::time_point start) {

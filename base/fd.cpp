@@ -49,17 +49,26 @@ Result<> set_nonblocking(int fd) {
   return {};
 }
 
+Result<> wait_for(int fd, short events, const WaitLimit& limit) {
+  std::array<pollfd, 2> watched{{{fd, events}, {limit.cancel_event, POLLIN}}};
+  // A deadline that is weeks away is more than one poll() can wait for.
+  do {
+    TRY(check(TEMP_FAILURE_RETRY(::poll(watched.data(), watched.size(), poll_timeout(limit.deadline))),
+              "cannot wait"));
+    if (watched[0].revents != 0) return {};
+    if (watched[1].revents != 0) return Failure(Error{.message = "cancelled", .errnum = ECANCELED});
+  } while (Clock::now() < limit.deadline);
+  return Failure(Error{.message = "timed out", .errnum = ETIMEDOUT});
+}
+
 Result<> wait_for(int fd, short events, Deadline deadline) {
-  pollfd watched{.fd = fd, .events = events};
-  if (TRY(check(TEMP_FAILURE_RETRY(::poll(&watched, 1, poll_timeout(deadline))), "cannot wait")) > 0)
-    return {};
-  return Failure(Error{.message = "timed out", .code = ETIMEDOUT});
+  return wait_for(fd, events, WaitLimit{deadline});
 }
 
 Result<std::size_t> read_some(int fd, std::span<char> buffer, Deadline deadline) {
   if (deadline != no_deadline) {
     // A peer that never stops sending must not outlast the deadline either.
-    if (Clock::now() >= deadline) return Failure(Error{.message = "timed out", .code = ETIMEDOUT});
+    if (Clock::now() >= deadline) return Failure(Error{.message = "timed out", .errnum = ETIMEDOUT});
     TRY(wait_for(fd, POLLIN, deadline));
   }
   for (;;) {
@@ -73,7 +82,7 @@ Result<std::size_t> read_some(int fd, std::span<char> buffer, Deadline deadline)
 Result<> read_exact(int fd, std::span<char> buffer, Deadline deadline) {
   while (!buffer.empty()) {
     const std::size_t count = TRY(read_some(fd, buffer, deadline));
-    if (count == 0) return Failure(Error{.message = "the stream ended early", .code = EPIPE});
+    if (count == 0) return Failure(Error{.message = "the stream ended early", .errnum = EPIPE});
     buffer = buffer.subspan(count);
   }
   return {};
@@ -109,7 +118,7 @@ Result<std::string> read_to_end(int fd, std::size_t limit, Deadline deadline) {
   std::array<char, 16384> chunk;
   while (const std::size_t count = TRY(read_some(fd, chunk, deadline))) {
     if (count > limit - all.size()) {
-      return Failure(Error{.message = "it is larger than " + format_size(limit), .code = EFBIG});
+      return Failure(Error{.message = "it is larger than " + format_size(limit), .errnum = EFBIG});
     }
     all.append(chunk.data(), count);
   }

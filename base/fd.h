@@ -58,7 +58,9 @@ void clear_event(int event);
 
 Result<> set_nonblocking(int fd);
 
-// Fails with ETIMEDOUT unless one of these poll events comes in time.
+// Waits for one of these poll events, or for the descriptor to hang up. Fails with ETIMEDOUT at the
+// deadline, and with ECANCELED if the wait is cancelled while the descriptor is not ready.
+Result<> wait_for(int fd, short events, const WaitLimit& limit);
 Result<> wait_for(int fd, short events, Deadline deadline);
 
 // These retry after signals and wait on non-blocking descriptors. A write keeps its deadline

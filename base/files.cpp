@@ -60,11 +60,11 @@ Result<> remove_tree(const std::string& path, int directory) {
   if (errno != EISDIR) return fail_errno("cannot remove {}", path);
   if (::unlinkat(directory, path.c_str(), AT_REMOVEDIR) == 0) return {};
   auto folder = open_at(directory, path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW);
-  if (!folder && folder.error().code == EACCES &&
+  if (!folder && folder.error().errnum == EACCES &&
       ::fchmodat(directory, path.c_str(), 0700, AT_SYMLINK_NOFOLLOW) == 0) {
     folder = open_at(directory, path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW);
   }
-  if (!folder) return folder.error().code == ENOENT ? Result<>() : Failure(folder.error());
+  if (!folder) return folder.error().errnum == ENOENT ? Result<>() : Failure(folder.error());
   ::fchmod(folder->get(), 0700);
   const auto names = TRY(list_directory(".", folder->get()));
   for (const auto& name : names) TRY(remove_tree(name, folder->get()));

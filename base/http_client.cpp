@@ -32,7 +32,7 @@ Result<HttpReply> http_exchange(int socket, const HttpCall& call, std::size_t ma
     const std::size_t count = TRY(read_some(socket, chunk, deadline));
     http_parser_execute(&parser, &settings, chunk.data(), count);
     if (count == 0 && reply.status == 0)
-      return Failure(Error{.message = "the server hung up", .code = EPIPE});
+      return Failure(Error{.message = "the server hung up", .errnum = EPIPE});
     if (parser.http_errno != HPE_OK)
       return fail("bad HTTP: {}", http_errno_description(HTTP_PARSER_ERRNO(&parser)));
     if (reply.body.size() > max_body) return fail("the reply is over {} bytes", max_body);

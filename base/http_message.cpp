@@ -48,7 +48,7 @@ Result<std::size_t> RequestParser::feed(std::string_view bytes) {
   if (fault_) return Failure(*fault_);
   if (error == HPE_OK || error == HPE_PAUSED) return used;
   return Failure(
-      Error{.message = fmt::format("malformed HTTP: {}", http_errno_description(error)), .code = 400});
+      Error{.message = fmt::format("malformed HTTP: {}", http_errno_description(error)), .errnum = 400});
 }
 
 HttpRequest RequestParser::take_request() {
@@ -60,7 +60,7 @@ HttpRequest RequestParser::take_request() {
 
 int RequestParser::refuse_size(std::string_view part, std::size_t limit) {
   fault_ =
-      Error{.message = fmt::format("the request's {} is larger than {} bytes", part, limit), .code = 413};
+      Error{.message = fmt::format("the request's {} is larger than {} bytes", part, limit), .errnum = 413};
   return -1;
 }
 

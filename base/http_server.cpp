@@ -63,8 +63,8 @@ class HttpConnection : public std::enable_shared_from_this<HttpConnection> {
   void receive() {
     std::array<char, 8192> buffer;
     const auto count = receive_with_fds(socket_.get(), buffer, input_fds_);
-    if (!count && count.error().code == EAGAIN) return;
-    if (!count && count.error().code == 0 && phase_ == Phase::reading)
+    if (!count && count.error().errnum == EAGAIN) return;
+    if (!count && count.error().errnum == 0 && phase_ == Phase::reading)
       return refuse(400, count.error().message);
     if (!count || *count == 0) return close();
     if (phase_ == Phase::lingering) return input_fds_.clear();
@@ -88,7 +88,7 @@ class HttpConnection : public std::enable_shared_from_this<HttpConnection> {
   void parse() {
     if (deadline_ == no_deadline) deadline_ = after(options_.patience);
     const auto used = parser_.feed(input_);
-    if (!used) return refuse(used.error().code, used.error().message);
+    if (!used) return refuse(used.error().errnum, used.error().message);
     input_.erase(0, *used);
 
     // A read ends with the message that carried descriptors, so they belong with its last byte.

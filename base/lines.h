@@ -20,7 +20,8 @@ class LineSplitter {
     while (!bytes.empty()) {
       const std::string_view piece = bytes.substr(0, bytes.find('\n'));
       if (!dropping_ && piece.size() > max_line_ - line_.size()) {
-        status = Failure(Error{.message = fmt::format("a line is over {} bytes", max_line_), .code = EFBIG});
+        status =
+            Failure(Error{.message = fmt::format("a line is over {} bytes", max_line_), .errnum = EFBIG});
         dropping_ = true;
         line_.clear();
       }

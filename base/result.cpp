@@ -10,22 +10,32 @@
 
 namespace mayfly {
 
-std::string errno_text(int code) {
-  const char* description = strerrordesc_np(code);
-  if (description == nullptr) return fmt::format("error {}", code);
+std::string errno_text(int errnum) {
+  const char* description = strerrordesc_np(errnum);
+  if (description == nullptr) return fmt::format("error {}", errnum);
   std::string text = description;
   text[0] = static_cast<char>(std::tolower(text[0]));
   return text;
 }
 
-Failure make_failure(int code, fmt::string_view format, fmt::format_args args) {
+Failure make_failure(int errnum, fmt::string_view format, fmt::format_args args) {
   std::string message = fmt::vformat(format, args);
-  if (code != 0) message += ": " + errno_text(code);
-  return Failure(Error{.message = std::move(message), .code = code});
+  if (errnum != 0) message += ": " + errno_text(errnum);
+  return Failure(Error{.message = std::move(message), .errnum = errnum});
 }
 
 Failure with_hint(Failure failure, std::string hint) {
   failure.value().hint = std::move(hint);
+  return failure;
+}
+
+Failure of_kind(ErrorKind kind, Failure failure) {
+  failure.value().kind = kind;
+  return failure;
+}
+
+Failure with_field(Failure failure, std::string_view field) {
+  failure.value().field = field;
   return failure;
 }
 

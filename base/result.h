@@ -11,10 +11,15 @@
 
 namespace mayfly {
 
+enum class ErrorKind : unsigned char;  // base/error_kind.h lists them
+
+// The message and the hint are for people. Code decides by the other members alone.
 struct Error {
   std::string message;  // what failed, and on what
   std::string hint;     // what to do about it; may be empty
-  int code = 0;         // errno, where a system call failed
+  int errnum = 0;       // errno, where a system call failed
+  ErrorKind kind{};     // ErrorKind::internal, unless the failure is known to be of another kind
+  std::string field;    // the key of a request or a policy that is at fault, if one is
 };
 
 template <typename T = void>
@@ -22,13 +27,20 @@ using Result = tl::expected<T, Error>;
 using Failure = tl::unexpected<Error>;
 
 // "No such file or directory" as it reads inside a sentence.
-std::string errno_text(int code);
+std::string errno_text(int errnum);
 
-Failure make_failure(int code, fmt::string_view format, fmt::format_args args);
+Failure make_failure(int errnum, fmt::string_view format, fmt::format_args args);
 
 template <typename... Args>
 [[nodiscard]] Failure fail(fmt::format_string<Args...> format, Args&&... args) {
   return make_failure(0, format, fmt::make_format_args(args...));
+}
+
+[[nodiscard]] Failure of_kind(ErrorKind kind, Failure failure);
+
+template <typename... Args>
+[[nodiscard]] Failure fail(ErrorKind kind, fmt::format_string<Args...> format, Args&&... args) {
+  return of_kind(kind, make_failure(0, format, fmt::make_format_args(args...)));
 }
 
 // Appends the text of errno to the message.
@@ -45,6 +57,9 @@ template <typename T, typename... Args>
 }
 
 [[nodiscard]] Failure with_hint(Failure failure, std::string hint);
+
+// Names the field at fault. The message stays as it is.
+[[nodiscard]] Failure with_field(Failure failure, std::string_view field);
 
 // The same error with "CONTEXT: " in front.
 [[nodiscard]] Failure in_context(std::string_view context, Error error);

@@ -1,7 +1,7 @@
 // The CLI's commands. Each takes the words after its name and returns the exit status.
 #pragma once
 
-#include "cli/arguments.h"
+#include "program/arguments.h"
 
 namespace mayfly::cli {
 

@@ -15,7 +15,7 @@
 #include "base/json.h"
 #include "base/process.h"
 #include "base/text.h"
-#include "cli/emulator/emulator.h"
+#include "emulator/emulator.h"
 #include "sandbox/host.h"
 
 namespace mayfly::cli {
@@ -101,7 +101,7 @@ Finding check_tun() {
   const auto tun = open_file("/dev/net/tun", O_RDWR);
   if (tun) return "/dev/net/tun opens";
   return with_hint(in_context("--allow-host will fail", tun.error()),
-                   tun.error().code == EACCES
+                   tun.error().errnum == EACCES
                        ? "sudo chmod 666 /dev/net/tun"
                        : "sudo modprobe tun; in a container, add --device /dev/net/tun");
 }

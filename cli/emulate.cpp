@@ -5,8 +5,8 @@
 #include "base/files.h"
 #include "base/process.h"
 #include "cli/commands.h"
-#include "cli/emulator/emulator.h"
 #include "cli/run.h"
+#include "emulator/emulator.h"
 #include "sandbox/task_request.h"
 
 namespace mayfly::cli {

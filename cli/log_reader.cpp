@@ -61,7 +61,7 @@ Result<> read_log(const std::string& path, bool skip_files, const std::function<
     }
     return {};
   });
-  if (!read) return read.error().code == ENOENT ? read : in_context(path, read.error());
+  if (!read) return read.error().errnum == ENOENT ? read : in_context(path, read.error());
   if (damaged > 0) {
     tell_user(fmt::format("warning: {}: passed over {} line(s) that hold no record, from line {}", path,
                           damaged, first_damaged));

@@ -8,7 +8,7 @@
 #include "base/version.h"
 #include "cli/commands.h"
 #include "cli/doctor.h"
-#include "cli/program.h"
+#include "program/program.h"
 #include "sandbox/execution.h"
 
 namespace mayfly::cli {

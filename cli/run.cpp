@@ -4,9 +4,9 @@
 
 #include "base/terminal.h"
 #include "cli/commands.h"
-#include "cli/delegation.h"
 #include "cli/remote/run.h"
 #include "cli/streams.h"
+#include "program/delegation.h"
 #include "sandbox/task_request.h"
 
 namespace mayfly::cli {

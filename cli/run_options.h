@@ -3,7 +3,7 @@
 
 #include <map>
 
-#include "cli/arguments.h"
+#include "program/arguments.h"
 #include "sandbox/spec.h"
 
 namespace mayfly::cli {

@@ -55,17 +55,17 @@ OutputWriter::OutputWriter() {
   }
 }
 
-Result<> OutputWriter::write(Stream stream, std::string_view bytes, const Patience& patience) {
+Result<> OutputWriter::write(Stream stream, std::string_view bytes, const WaitLimit& limit) {
   const Target& target = targets_[stream == Stream::output ? 0 : 1];
   while (!bytes.empty()) {
-    std::array<pollfd, 2> fds{{{target.fd, POLLOUT}, {patience.cancelled, POLLIN}}};
-    TEMP_FAILURE_RETRY(::poll(fds.data(), fds.size(), poll_timeout(patience.deadline)));
-    if (fds[0].revents == 0) return Failure(Error{.message = "the reader has stalled", .code = ETIMEDOUT});
+    std::array<pollfd, 2> fds{{{target.fd, POLLOUT}, {limit.cancel_event, POLLIN}}};
+    TEMP_FAILURE_RETRY(::poll(fds.data(), fds.size(), poll_timeout(limit.deadline)));
+    if (fds[0].revents == 0) return Failure(Error{.message = "the reader has stalled", .errnum = ETIMEDOUT});
     const ssize_t count = ::write(target.fd, bytes.data(), std::min(bytes.size(), target.safe_size));
     if (count < 0 && errno != EAGAIN && errno != EINTR) {
       const Failure failure =
           fail_errno("cannot write the task's {}", stream == Stream::output ? "stdout" : "stderr");
-      if (failure.value().code != EPIPE) status_ = failure;
+      if (failure.value().errnum != EPIPE) status_ = failure;
       return failure;
     }
     bytes.remove_prefix(std::max<ssize_t>(count, 0));

@@ -26,7 +26,7 @@ agent::WindowSize guest_window();
 class OutputWriter {
  public:
   OutputWriter();
-  Result<> write(Stream stream, std::string_view bytes, const Patience& patience);
+  Result<> write(Stream stream, std::string_view bytes, const WaitLimit& limit);
 
   // Fails if output was lost for a reason other than its reader leaving, such as a full disk.
   Result<> status() const { return status_; }

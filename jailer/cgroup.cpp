@@ -46,7 +46,7 @@ Result<> enable_for_children(const std::string& mount, const std::string& cgroup
     TRY(enable_for_children(mount, parent_path(cgroup), controller));
   }
   auto enabled = write_setting(cgroup + "/cgroup.subtree_control", "+" + controller);
-  if (!enabled && enabled.error().code == EBUSY) {
+  if (!enabled && enabled.error().errnum == EBUSY) {
     return fail("cannot enable the {} controller under {}: it holds processes itself", controller, cgroup);
   }
   return enabled;

@@ -101,7 +101,7 @@ Result<Root> Root::create(const Options& options) {
   const std::string base = TRY(real_path(options.chroot_base));
   root.path_ = fmt::format("{}{}/{}/root", base, root.program(), options.id);
   Result<> made = root.make_folder(base, options.id);
-  for (int attempt = 1; !made && made.error().code == ENOENT && attempt < folder_attempts; ++attempt) {
+  for (int attempt = 1; !made && made.error().errnum == ENOENT && attempt < folder_attempts; ++attempt) {
     made = root.make_folder(base, options.id);
   }
   if (made && !root.sealed_) made = root.make_mount_points(root.entries_, root.folder_.get());

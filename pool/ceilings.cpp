@@ -6,8 +6,8 @@
 
 #include "base/files.h"
 #include "pool/refusal.h"
-#include "proxy/address.h"
 #include "rootfs/image_store.h"
+#include "rules/address.h"
 #include "sandbox/workspace/mounts.h"
 #include "sandbox/workspace/paths.h"
 

@@ -43,7 +43,7 @@ class Answer {
     (void)call_.client.flush({Clock::now(), -1});
   }
 
-  Result<> take(Stream stream, std::string_view bytes, const Patience& patience) {
+  Result<> take(Stream stream, std::string_view bytes, const WaitLimit& limit) {
     const auto index = static_cast<std::size_t>(stream);
     if (!request_.stream) {
       const std::size_t room = request_.max_buffer - buffers_[index].size();
@@ -60,7 +60,7 @@ class Answer {
                              : fmt::format(R"({{"event":"{}","base64":"{}"}})"
                                            "\n",
                                            stream_names[index], to_base64(bytes)));
-    return call_.client.flush(patience);
+    return call_.client.flush(limit);
   }
 
   void note(const std::vector<std::string>& lines) {

@@ -6,9 +6,9 @@
 #include "base/files.h"
 #include "base/text.h"
 #include "pool/requests.h"
-#include "proxy/address.h"
-#include "proxy/rule.h"
 #include "rootfs/image_store.h"
+#include "rules/address.h"
+#include "rules/rule.h"
 #include "sandbox/policy.h"
 
 namespace mayfly::pool {

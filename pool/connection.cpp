@@ -63,7 +63,7 @@ Result<> Connection::parse_more(Deadline deadline) {
     std::array<char, read_size> chunk;
     const auto count = read_some(socket(), chunk, deadline);
     input_.assign(chunk.data(), count.value_or(0));
-    if (!count && count.error().code == ETIMEDOUT) return refuse(408, "the request did not arrive in time");
+    if (!count && count.error().errnum == ETIMEDOUT) return refuse(408, "the request did not arrive in time");
     if (input_.empty()) return refuse(400, "the request ended early");
   }
   input_.erase(0, TRY(parser_.feed(input_)));
@@ -116,7 +116,7 @@ void Connection::add(std::string_view piece) {
   if (!piece.empty()) output_ += http_chunk(piece);
 }
 
-Result<> Connection::flush(const Patience& patience) {
+Result<> Connection::flush(const WaitLimit& limit) {
   while (!output_.empty()) {
     const ssize_t count = ::send(socket(), output_.data(), output_.size(), MSG_NOSIGNAL);
     if (count > 0) {
@@ -124,9 +124,9 @@ Result<> Connection::flush(const Patience& patience) {
       continue;
     }
     if (errno != EAGAIN) return fail("the client hung up");
-    std::array<pollfd, 2> fds{{{socket(), POLLOUT}, {patience.cancelled, POLLIN}}};
-    TEMP_FAILURE_RETRY(::poll(fds.data(), fds.size(), poll_timeout(patience.deadline)));
-    if (fds[0].revents == 0) return Failure(Error{.message = "the client has stalled", .code = ETIMEDOUT});
+    std::array<pollfd, 2> fds{{{socket(), POLLOUT}, {limit.cancel_event, POLLIN}}};
+    TEMP_FAILURE_RETRY(::poll(fds.data(), fds.size(), poll_timeout(limit.deadline)));
+    if (fds[0].revents == 0) return Failure(Error{.message = "the client has stalled", .errnum = ETIMEDOUT});
   }
   return {};
 }

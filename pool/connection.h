@@ -35,7 +35,7 @@ class Connection {
   // A chunked answer. What is added waits here until a flush has sent it, so a piece is never cut short.
   void start_stream(std::string_view content_type);
   void add(std::string_view piece);
-  Result<> flush(const Patience& patience);
+  Result<> flush(const WaitLimit& limit);
   void end_stream(Deadline deadline);
   bool is_streaming() const { return streaming_; }
 

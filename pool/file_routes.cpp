@@ -16,13 +16,13 @@ std::string guest_path(const Profile& profile, const std::string& path) {
 
 // What the guest's filesystem refused is the request's fault, unless the VM itself is gone.
 Result<> judge(const Result<>& moved, Sandbox& sandbox) {
-  if (moved || moved.error().code >= 400) return moved;
+  if (moved || moved.error().errnum >= 400) return moved;
   const Error& error = moved.error();
-  if (error.code == ENOENT) return refuse(404, "path: " + error.message);
-  if (error.code == ENOSPC || error.code == EFBIG) return refuse(413, "path: " + error.message);
+  if (error.errnum == ENOENT) return refuse(404, "path: " + error.message);
+  if (error.errnum == ENOSPC || error.errnum == EFBIG) return refuse(413, "path: " + error.message);
   for (const int code :
        {EROFS, EACCES, EPERM, EISDIR, ENOTDIR, EEXIST, ELOOP, ENAMETOOLONG, ENXIO, ETXTBSY, EINVAL}) {
-    if (error.code == code) return refuse(400, "path: " + error.message);
+    if (error.errnum == code) return refuse(400, "path: " + error.message);
   }
   return sandbox.machine().explain(error);
 }

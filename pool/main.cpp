@@ -12,9 +12,9 @@
 #include "base/files.h"
 #include "base/signals.h"
 #include "base/version.h"
-#include "cli/delegation.h"
-#include "cli/program.h"
 #include "pool/server.h"
+#include "program/delegation.h"
+#include "program/program.h"
 
 namespace mayfly::pool {
 namespace {

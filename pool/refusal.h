@@ -3,16 +3,12 @@
 
 #include <string>
 
-#include "base/result.h"
+#include "base/error_kind.h"
 
 namespace mayfly::pool {
 
 [[nodiscard]] inline Failure refuse(int status, std::string message, std::string hint = "") {
   return Failure(Error{std::move(message), std::move(hint), status});
-}
-
-inline bool is_shortage(const Error& error) {
-  return error.code == EMFILE || error.code == ENFILE || error.code == ENOMEM || error.code == ENOSPC;
 }
 
 // Makes a failure the fault of the request, and of this field unless the message names its own.
@@ -25,7 +21,7 @@ Result<T> blame(std::string_view field, Result<T> result) {
 
 inline int status_of(const Error& error) {
   if (is_shortage(error)) return 503;
-  return error.code >= 400 && error.code <= 503 ? error.code : 500;
+  return error.errnum >= 400 && error.errnum <= 503 ? error.errnum : 500;
 }
 
 }  // namespace mayfly::pool

@@ -24,7 +24,7 @@ Result<> rehearse(ReadyMachine& vm, const rootfs::Image& image, const Shape& sha
     const auto execution =
         TRY(Execution::start(std::move(vm.channel), agent::Kind::prewarm, exec, after(longest_rehearsal)));
     const std::stop_callback on_stop(stop, [&] { execution->cancel(SIGKILL); });
-    TRY(execution->wait([](Stream, std::string_view, const Patience&) { return Result<>(); },
+    TRY(execution->wait([](Stream, std::string_view, const WaitLimit&) { return Result<>(); },
                         [](agent::Limit) {}));
     return {};
   }();

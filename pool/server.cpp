@@ -15,13 +15,13 @@ Result<> clear_dead_socket(const std::string& path) {
   if (::lstat(path.c_str(), &status) != 0) return {};
   if (!S_ISSOCK(status.st_mode)) return fail("cannot listen on {}: it exists and is not a socket", path);
   const auto other = connect_unix(path);
-  if (other || other.error().code != ECONNREFUSED) return fail("cannot listen on {}: it is in use", path);
+  if (other || other.error().errnum != ECONNREFUSED) return fail("cannot listen on {}: it is in use", path);
   TRY(check(::unlink(path.c_str()), "cannot remove the old socket {}", path));
   return {};
 }
 
 void turn_away(int socket, int status, const std::string& why) {
-  (void)send_all(socket, format_response(error_response({.message = why, .code = status}), false), {},
+  (void)send_all(socket, format_response(error_response({.message = why, .errnum = status}), false), {},
                  Clock::now());
 }
 

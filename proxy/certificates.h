@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
+#include "base/owned.h"
 #include "base/result.h"
-#include "proxy/owned.h"
 
 namespace mayfly::proxy {
 

@@ -18,9 +18,9 @@
 #include <array>
 
 #include "base/files.h"
+#include "base/owned.h"
 #include "base/text.h"
 #include "base/units.h"
-#include "proxy/owned.h"
 
 namespace mayfly::proxy {
 namespace {
@@ -110,7 +110,7 @@ Result<bool> restrict_files(std::vector<std::string> readable) {
   const auto ruleset =
       own(::syscall(SYS_landlock_create_ruleset, &everything, sizeof everything, 0), "cannot use Landlock");
   if (!ruleset) {
-    const int code = ruleset.error().code;
+    const int code = ruleset.error().errnum;
     if (code == ENOSYS || code == EOPNOTSUPP || code == EPERM) return false;
     return Failure(ruleset.error());
   }

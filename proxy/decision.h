@@ -5,7 +5,7 @@
 #include <string>
 
 #include "base/result.h"
-#include "proxy/rule.h"
+#include "rules/rule.h"
 
 namespace mayfly::proxy {
 
@@ -13,10 +13,10 @@ namespace mayfly::proxy {
 inline constexpr int denied_code = -1;
 
 inline Failure deny(std::string reason, std::string flag = "") {
-  return Failure(Error{.message = std::move(reason), .hint = std::move(flag), .code = denied_code});
+  return Failure(Error{.message = std::move(reason), .hint = std::move(flag), .errnum = denied_code});
 }
 
-inline bool is_denial(const Error& error) { return error.code == denied_code; }
+inline bool is_denial(const Error& error) { return error.errnum == denied_code; }
 
 // One lookup or connection.
 struct Record {

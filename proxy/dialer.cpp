@@ -53,7 +53,7 @@ struct Race {
   void start(const Policy& policy, const Address& address, std::uint16_t port) {
     auto socket = start_connecting(policy.way_to(address), port);
     if (!socket) {
-      error = socket.error().code;
+      error = socket.error().errnum;
       return;
     }
     waits.push_back({.fd = socket->get(), .events = POLLOUT});

@@ -4,8 +4,8 @@
 #define HAVE_STDBOOL_H 1
 #include <ldns/ldns.h>
 
+#include "base/owned.h"
 #include "base/text.h"
-#include "proxy/owned.h"
 
 namespace mayfly::proxy {
 namespace {

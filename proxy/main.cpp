@@ -9,9 +9,9 @@
 #include "base/unix_socket.h"
 #include "base/version.h"
 #include "proxy/confinement.h"
-#include "proxy/protocol.h"
 #include "proxy/secrets.h"
 #include "proxy/server.h"
+#include "rules/protocol.h"
 
 namespace mayfly::proxy {
 namespace {

@@ -1,19 +1,5 @@
-# What sandbox/ shares with the proxy: the options, how to check them, and how to hand them over.
-proxy_settings = declare_dependency(
-  link_with: static_library('proxy_settings',
-    'address.cpp',
-    'protocol.cpp',
-    'rule.cpp',
-    'settings.cpp',
-    dependencies: base),
-  dependencies: [
-    base,
-    cpp.find_library('idn2', static: link_statically),
-    cpp.find_library('unistring', static: link_statically),
-  ])
-
 proxy_libraries = [
-  proxy_settings,
+  rules,
   cpp.find_library('ldns', static: link_statically),
   dependency('libssl', static: link_statically),
   base64,

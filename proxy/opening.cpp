@@ -4,7 +4,7 @@
 
 #include "base/text.h"
 #include "proxy/http_reader.h"
-#include "proxy/rule.h"
+#include "rules/rule.h"
 
 namespace mayfly::proxy {
 namespace {

@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-#include "proxy/address.h"
+#include "rules/address.h"
 
 namespace mayfly::proxy {
 

@@ -44,7 +44,7 @@ Result<rtmsg> ask(int socket, const Request& request) {
   TRY(check(::recv(socket, &reply, sizeof reply, MSG_DONTWAIT), "cannot read a route"));
   if (reply.header.nlmsg_type != NLMSG_ERROR) return reply.route;
   if (reply.error == 0) return rtmsg{};
-  return Failure(Error{.message = errno_text(-reply.error), .code = -reply.error});
+  return Failure(Error{.message = errno_text(-reply.error), .errnum = -reply.error});
 }
 
 }  // namespace
@@ -73,7 +73,7 @@ Result<bool> Routes::is_own(const Address& address) {
   if (route) return route->rtm_type != RTN_UNICAST;
   // These say that no route leads there, or that the kernel has no IPv6.
   for (const int code : {ENETUNREACH, EHOSTUNREACH, EACCES, EINVAL, EOPNOTSUPP, EAFNOSUPPORT}) {
-    if (route.error().code == code) return false;
+    if (route.error().errnum == code) return false;
   }
   return in_context("cannot find the route to " + address.text(), route.error());
 }

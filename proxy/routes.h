@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/fd.h"
-#include "proxy/address.h"
+#include "rules/address.h"
 
 namespace mayfly::proxy {
 

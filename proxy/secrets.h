@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "proxy/http_reader.h"
-#include "proxy/settings.h"
+#include "rules/settings.h"
 
 namespace mayfly::proxy {
 

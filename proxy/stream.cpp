@@ -76,7 +76,7 @@ Failure Stream::handshake_failure() const {
   // OpenSSL takes a root that it cannot open for one that is not there.
   if (const auto spare = make_event(); !spare) {
     return fail("its certificate is not trusted ({}), and the host's roots cannot be read: {}", cause,
-                errno_text(spare.error().code));
+                errno_text(spare.error().errnum));
   }
   return fail("its certificate is not trusted ({}); --ca-file adds a root", cause);
 }

@@ -8,7 +8,7 @@
 #include <string>
 
 #include "base/deadline.h"
-#include "proxy/owned.h"
+#include "base/owned.h"
 
 namespace mayfly::proxy {
 

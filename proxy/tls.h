@@ -9,8 +9,8 @@
 #include <vector>
 
 #include "proxy/certificates.h"
-#include "proxy/rule.h"
 #include "proxy/tickets.h"
+#include "rules/rule.h"
 
 namespace mayfly::proxy {
 

@@ -56,7 +56,7 @@ Result<Image> open_image(const Home& home, const Install& install, const std::st
   const std::string name = TRY(canonical_name(ref));
   const auto id = store.id_of(name);
   if (id) return open_stored(store, name, *id);
-  if (id.error().code != ENOENT) return Failure(id.error());
+  if (id.error().errnum != ENOENT) return Failure(id.error());
   return name == default_image_name ? open_installed(install) : open_by_id(store, install, ref);
 }
 

@@ -99,7 +99,7 @@ Result<agent::Frame> Execution::next_frame(Progress& progress) {
     if (fds[0].revents == 0) continue;
     // Half a frame must not keep a cancellation waiting.
     auto frame = progress.reader.read(channel_.get(), std::min(progress.deadline, after(grace)));
-    if (frame || frame.error().code != ETIMEDOUT) return frame;
+    if (frame || frame.error().errnum != ETIMEDOUT) return frame;
   }
 }
 
@@ -109,7 +109,7 @@ void Execution::deliver(const agent::Frame& frame, const OutputSink& sink, Progr
                               {progress.deadline, progress.verdict ? -1 : cancelled_.get()});
   if (delivered) return;
   progress.sink_failed = true;
-  if (delivered.error().code != ETIMEDOUT) cancel(delivered.error().code == EPIPE ? SIGPIPE : SIGKILL);
+  if (delivered.error().errnum != ETIMEDOUT) cancel(delivered.error().errnum == EPIPE ? SIGPIPE : SIGKILL);
 }
 
 Result<Outcome> Execution::pump(const OutputSink& sink, const std::function<void(agent::Limit)>& on_limit) {

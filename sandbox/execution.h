@@ -26,14 +26,9 @@ struct Outcome {
 
 enum class Stream { output, errors };
 
-// How long a sink may wait for its reader: until the deadline, or until the event is readable.
-struct Patience {
-  Deadline deadline;
-  int cancelled;
-};
-
-// Fails with ETIMEDOUT once its patience is out. Any other failure cancels the command.
-using OutputSink = std::function<Result<>(Stream stream, std::string_view bytes, const Patience& patience)>;
+// Waits for its reader no longer than `limit` allows, and then fails with ETIMEDOUT. Any other failure
+// cancels the command.
+using OutputSink = std::function<Result<>(Stream stream, std::string_view bytes, const WaitLimit& limit)>;
 
 // One thread calls wait(). Any other may feed, steer and cancel the command meanwhile.
 class Execution {

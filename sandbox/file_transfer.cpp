@@ -36,7 +36,7 @@ Result<> Sandbox::get_file(const std::string& path, const std::function<Result<>
       if (frame.kind == Kind::done) return {};
       if (frame.kind != Kind::output) return agent::unexpected(frame);
       if (tally.size + frame.payload.size() > spec_.limits.disk) {
-        return Failure(Error{.message = path + " is larger than the sandbox's disk", .code = EFBIG});
+        return Failure(Error{.message = path + " is larger than the sandbox's disk", .errnum = EFBIG});
       }
       tally.add(frame.payload);
       TRY(take(frame.payload));

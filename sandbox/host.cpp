@@ -80,8 +80,8 @@ Result<> check_kvm() {
   }
   const auto kvm = open_file("/dev/kvm", O_RDWR);
   if (kvm) return {};
-  const std::string fix = kvm.error().code == EACCES ? "add yourself to the kvm group, "
-                                                     : "load the kvm_intel or kvm_amd module,\n";
+  const std::string fix = kvm.error().errnum == EACCES ? "add yourself to the kvm group, "
+                                                       : "load the kvm_intel or kvm_amd module,\n";
   return with_hint(Failure(kvm.error()), fix + emulate + doctor);
 }
 

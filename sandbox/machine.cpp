@@ -136,7 +136,7 @@ Result<Fd> Machine::connect_to_agent(Deadline deadline) {
     line.append(chunk.data(), count);
   }
   if (!line.starts_with("OK "))
-    return Failure(Error{.message = "the guest's agent does not answer", .code = EPIPE});
+    return Failure(Error{.message = "the guest's agent does not answer", .errnum = EPIPE});
   return socket;
 }
 
@@ -160,7 +160,8 @@ HostUsage Machine::usage() const {
 
 Failure Machine::explain(const Error& symptom) {
   // A socket closes a moment before the process that held it is gone.
-  const bool hung_up = symptom.code == EPIPE || symptom.code == ECONNRESET || symptom.code == ECONNREFUSED;
+  const bool hung_up =
+      symptom.errnum == EPIPE || symptom.errnum == ECONNRESET || symptom.errnum == ECONNREFUSED;
   if (!wait_for(exit_event(), POLLIN, after(hung_up ? 10s : 100ms))) return Failure(symptom);
   console_->wait_until_closed(after(1s));
   const std::lock_guard lock(mutex_);
@@ -174,7 +175,7 @@ Failure Machine::explain(const Error& symptom) {
   const std::string lines = console_->last_lines(12);
   return Failure(Error{.message = "the VM ended early: " + cause,
                        .hint = lines.empty() ? "" : "its console said:\n" + lines,
-                       .code = status == jailer_failure ? ENOEXEC : 0});
+                       .errnum = status == jailer_failure ? ENOEXEC : 0});
 }
 
 }  // namespace mayfly

@@ -160,9 +160,9 @@ void Sandbox::guest_hit(agent::Limit limit) {
 Result<Outcome> Sandbox::wait(Execution& execution, const OutputSink& sink) {
   const std::uint64_t cap = spec_.limits.output.value_or(UINT64_MAX);
   bool over_cap = false;
-  const auto capped = [&](Stream stream, std::string_view bytes, const Patience& patience) -> Result<> {
+  const auto capped = [&](Stream stream, std::string_view bytes, const WaitLimit& limit) -> Result<> {
     const std::uint64_t room = cap - std::min(cap, output_bytes_.fetch_add(bytes.size()));
-    TRY(sink(stream, bytes.substr(0, room), patience));
+    TRY(sink(stream, bytes.substr(0, room), limit));
     over_cap = bytes.size() > room;
     if (over_cap) return fail("too much output");
     return {};

@@ -3,7 +3,7 @@
 #include "agent/protocol.h"
 #include "base/files.h"
 #include "base/random.h"
-#include "proxy/spec.h"
+#include "rules/spec.h"
 #include "sandbox/execution.h"
 #include "sandbox/scratch.h"
 #include "sandbox/task_request.h"
@@ -24,7 +24,7 @@ constexpr auto rehearsal_patience = 30s;
 Result<Outcome> run_script(Machine& machine, const rootfs::Image& image, Kind kind, const std::string& script,
                            Duration patience) {
   std::string said;
-  const auto keep_end = [&](Stream, std::string_view bytes, const Patience&) -> Result<> {
+  const auto keep_end = [&](Stream, std::string_view bytes, const WaitLimit&) -> Result<> {
     said.append(bytes).erase(0, said.size() - std::min<std::size_t>(said.size(), 1024));
     return {};
   };

@@ -55,8 +55,8 @@ Result<Fd> find_template(const StartRequest& request, const Store& store, const 
 }
 
 bool is_hosts_fault(const Error& error) {
-  return error.code == EMFILE || error.code == ENFILE || error.code == ENOMEM || error.code == ENOSPC ||
-         error.code == EAGAIN || error.code == ENOEXEC;
+  return error.errnum == EMFILE || error.errnum == ENFILE || error.errnum == ENOMEM ||
+         error.errnum == ENOSPC || error.errnum == EAGAIN || error.errnum == ENOEXEC;
 }
 
 }  // namespace

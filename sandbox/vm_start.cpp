@@ -2,7 +2,7 @@
 
 #include "agent/protocol.h"
 #include "base/files.h"
-#include "proxy/spec.h"
+#include "rules/spec.h"
 
 namespace mayfly {
 namespace {

@@ -47,14 +47,14 @@ struct ToolCall {
   // Call it once the arguments are read, so that a bad call starts nothing.
   Result<std::string> sandbox() {
     TRY(arguments.finish());
-    return bench.sandbox(notes, patience);
+    return bench.sandbox(notes, limit);
   }
 
   void say(const std::string& text) { result["content"].push_back({{"type", "text"}, {"text", text}}); }
 
   Workbench& bench;
   JsonObject arguments;
-  const Patience& patience;
+  const WaitLimit& limit;
   Json result{{"content", Json::array()}, {"isError", false}};
   Words notes;
 };
@@ -75,7 +75,7 @@ Result<> run_command(ToolCall& call) {
   if (const auto seconds = call.arguments.number("timeout"))
     body["timeout"] = fmt::format("{:.3f}s", *seconds);
   const std::string target = sandbox_target(TRY(call.sandbox()), "/exec");
-  Json answer = TRY(call.bench.pool().call("POST", target, dump_json(body), call.patience));
+  Json answer = TRY(call.bench.pool().call("POST", target, dump_json(body), call.limit));
   std::ranges::move(notes_in(answer), std::back_inserter(call.notes));
   if (const auto error = error_in(answer)) return Failure(*error);
 
@@ -112,7 +112,7 @@ Result<> read_file(ToolCall& call) {
                      "read a part of it with run_command");
   };
   const std::string target = file_target(TRY(call.sandbox()), path);
-  TRY(TRY(call.bench.pool().open("GET", target)).receive(keep, call.patience));
+  TRY(TRY(call.bench.pool().open("GET", target)).receive(keep, call.limit));
   if (is_utf8(bytes) && bytes.find('\0') == std::string::npos) {
     call.say(bytes);
   } else {
@@ -175,8 +175,8 @@ Json list_tools() { return *parse_json(catalogue); }
 
 bool is_tool(const std::string& name) { return find_tool(name) != nullptr; }
 
-Json call_tool(Workbench& bench, const std::string& name, const Json& arguments, const Patience& patience) {
-  ToolCall call{bench, JsonObject(arguments), patience};
+Json call_tool(Workbench& bench, const std::string& name, const Json& arguments, const WaitLimit& limit) {
+  ToolCall call{bench, JsonObject(arguments), limit};
   if (const auto done = find_tool(name)(call); !done) {
     call.say(done.error().message + (done.error().hint.empty() ? "" : "\n" + done.error().hint));
     call.result["isError"] = true;

@@ -12,6 +12,6 @@ Json list_tools();
 bool is_tool(const std::string& name);
 
 // A CallToolResult. A failure is one too, so that the agent can read it.
-Json call_tool(Workbench& bench, const std::string& name, const Json& arguments, const Patience& patience);
+Json call_tool(Workbench& bench, const std::string& name, const Json& arguments, const WaitLimit& limit);
 
 }  // namespace mayfly::cli

@@ -7,10 +7,10 @@
 
 namespace mayfly::cli {
 
-Result<std::string> Workbench::sandbox(Words& notes, const Patience& patience) {
+Result<std::string> Workbench::sandbox(Words& notes, const WaitLimit& limit) {
   if (hold_) {
-    const auto known = pool_.call("GET", sandbox_target(id_), "", patience);
-    if (!known && known.error().code == ECANCELED) return Failure(known.error());
+    const auto known = pool_.call("GET", sandbox_target(id_), "", limit);
+    if (!known && known.error().errnum == ECANCELED) return Failure(known.error());
     if (known && field_text(*known, "state") != "ending") return id_;
     close(notes);
     notes.emplace_back(
@@ -23,7 +23,7 @@ Result<std::string> Workbench::sandbox(Words& notes, const Patience& patience) {
     while (folder.ends_with('/')) folder.pop_back();
     body["changes_to"] = fmt::format("{}-{}", folder, made_ + 1);
   }
-  const Json created = TRY(pool_.call("POST", "/v1/sandboxes", encode_body(std::move(body)), patience));
+  const Json created = TRY(pool_.call("POST", "/v1/sandboxes", encode_body(std::move(body)), limit));
   ++made_;
   id_ = field_text(created, "id");
   hold_ = TRY(pool_.open("POST", sandbox_target(id_, "/hold")));

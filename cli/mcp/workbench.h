@@ -15,7 +15,7 @@ class Workbench {
   const Spec& spec() const { return plan_.spec; }
 
   // The id of a live sandbox. What the agent should know of how it came to be is added to `notes`.
-  Result<std::string> sandbox(Words& notes, const Patience& patience);
+  Result<std::string> sandbox(Words& notes, const WaitLimit& limit);
 
   // Destroys the sandbox, if there is one. False unless all of its changes came back.
   bool close(Words& notes);

@@ -31,15 +31,15 @@ Failure refusal_from(int status, std::string_view body) {
   // Without its field in front, a fault reads as it does with no pool. A ceiling needs the name.
   const std::string lead = JsonObject(answer).text("field").value_or("") + ": ";
   if (status != 403 && error.message.starts_with(lead)) error.message.erase(0, lead.size());
-  error.code = status;
+  error.errnum = status;
   return Failure(error);
 }
 
-Result<std::size_t> read_patiently(int socket, std::span<char> buffer, const Patience& patience) {
-  std::array<pollfd, 2> fds{{{socket, POLLIN}, {patience.cancelled, POLLIN}}};
-  TEMP_FAILURE_RETRY(::poll(fds.data(), fds.size(), poll_timeout(patience.deadline)));
+Result<std::size_t> read_patiently(int socket, std::span<char> buffer, const WaitLimit& limit) {
+  std::array<pollfd, 2> fds{{{socket, POLLIN}, {limit.cancel_event, POLLIN}}};
+  TEMP_FAILURE_RETRY(::poll(fds.data(), fds.size(), poll_timeout(limit.deadline)));
   if (fds[0].revents == 0 || fds[1].revents != 0)
-    return Failure(Error{.message = "gave up waiting for the pool", .code = ECANCELED});
+    return Failure(Error{.message = "gave up waiting for the pool", .errnum = ECANCELED});
   if (const std::size_t count = read_some(socket, buffer).value_or(0)) return count;
   return with_hint(fail("the pool hung up before it had answered"),
                    "it may have been killed; its stderr may say more");
@@ -49,7 +49,7 @@ Result<std::size_t> read_patiently(int socket, std::span<char> buffer, const Pat
 
 Result<> Exchange::send(std::string_view piece) const { return send_all(socket_.get(), http_chunk(piece)); }
 
-Result<> Exchange::receive(const Take& take, const Patience& patience) {
+Result<> Exchange::receive(const Take& take, const WaitLimit& limit) {
   struct Reply {
     std::string body;
     bool complete = false;
@@ -69,8 +69,7 @@ Result<> Exchange::receive(const Take& take, const Patience& patience) {
   http_parser_init(&parser, HTTP_RESPONSE);
   parser.data = &reply;
   for (std::array<char, 64 * KiB> chunk; !reply.complete;) {
-    http_parser_execute(&parser, &callbacks, chunk.data(),
-                        TRY(read_patiently(socket_.get(), chunk, patience)));
+    http_parser_execute(&parser, &callbacks, chunk.data(), TRY(read_patiently(socket_.get(), chunk, limit)));
     if (parser.http_errno != HPE_OK) return fail("the pool's answer is not HTTP");
     if (parser.status_code / 100 == 2 && !reply.body.empty()) TRY(take(std::exchange(reply.body, {})));
   }
@@ -79,13 +78,13 @@ Result<> Exchange::receive(const Take& take, const Patience& patience) {
   return refusal_from(parser.status_code, refusal_);
 }
 
-Result<Json> Exchange::receive_json(const Patience& patience) {
+Result<Json> Exchange::receive_json(const WaitLimit& limit) {
   std::string body;
   const auto keep = [&](std::string_view bytes) -> Result<> {
     body += bytes;
     return {};
   };
-  TRY(receive(keep, patience));
+  TRY(receive(keep, limit));
   return parse_json(body.empty() ? "null" : body);
 }
 
@@ -121,8 +120,8 @@ Result<Exchange> PoolClient::open(std::string_view method, const std::string& ta
 }
 
 Result<Json> PoolClient::call(std::string_view method, const std::string& target, std::string_view body,
-                              const Patience& patience) const {
-  return TRY(open(method, target, body)).receive_json(patience);
+                              const WaitLimit& limit) const {
+  return TRY(open(method, target, body)).receive_json(limit);
 }
 
 std::string sandbox_target(std::string_view id, std::string_view rest) {

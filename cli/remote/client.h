@@ -5,12 +5,12 @@
 #include <optional>
 
 #include "base/json.h"
-#include "cli/arguments.h"
+#include "program/arguments.h"
 #include "sandbox/execution.h"
 
 namespace mayfly::cli {
 
-inline constexpr Patience endless{no_deadline, -1};
+inline constexpr WaitLimit endless{no_deadline, -1};
 
 class Exchange {
  public:
@@ -23,10 +23,10 @@ class Exchange {
 
   // Passes on the answer's body as it comes. A refusal's code is its HTTP status; a cancelled wait's is
   // ECANCELED.
-  Result<> receive(const Take& take, const Patience& patience = endless);
+  Result<> receive(const Take& take, const WaitLimit& limit = endless);
 
   // The same for one JSON value, which is null if there is no body.
-  Result<Json> receive_json(const Patience& patience = endless);
+  Result<Json> receive_json(const WaitLimit& limit = endless);
 
   // Leaves the connection for this process's exit to close.
   void keep_open() { (void)socket_.release(); }
@@ -54,7 +54,7 @@ class PoolClient {
                         std::optional<std::string_view> body = "") const;
 
   Result<Json> call(std::string_view method, const std::string& target, std::string_view body = "",
-                    const Patience& patience = endless) const;
+                    const WaitLimit& limit = endless) const;
 
  private:
   std::string path_;

@@ -77,14 +77,14 @@ class Relay {
 
   void write(Stream stream, std::string_view bytes) {
     if (lost_status_) return;
-    const Patience patience = signal_ != 0 ? Patience{after(2s), -1} : Patience{deadline_, cancelled_.get()};
-    const auto written = writer_.write(stream, bytes, patience);
+    const WaitLimit limit = signal_ != 0 ? WaitLimit{after(2s), -1} : WaitLimit{deadline_, cancelled_.get()};
+    const auto written = writer_.write(stream, bytes, limit);
     if (written) return;
-    if (written.error().code == ETIMEDOUT) {
+    if (written.error().errnum == ETIMEDOUT) {
       lost_status_ = signal_ != 0 ? 128 + signal_ : timeout_status;
       return;
     }
-    const int signal = written.error().code == EPIPE ? SIGPIPE : SIGKILL;
+    const int signal = written.error().errnum == EPIPE ? SIGPIPE : SIGKILL;
     lost_status_ = 128 + signal;
     cancel(signal);
   }

@@ -51,7 +51,7 @@ Result<> fetch(const std::string& ref, const Draft& draft, const ImageOptions& o
     const auto status = process.wait(after(Duration(250)));
     if (status == 0) return {};
     if (status) return fail("{}", complaint(log.get()));
-    if (status.error().code != ETIMEDOUT) return Failure(status.error());
+    if (status.error().errnum != ETIMEDOUT) return Failure(status.error());
     TRY(Budget(options.max_bytes).spend(space_used(draft.path())));
   }
 }

@@ -2,7 +2,7 @@
 #include <algorithm>
 
 #include "base/text.h"
-#include "proxy/settings.h"
+#include "rules/settings.h"
 #include "sandbox/egress/egress.h"
 
 namespace mayfly {

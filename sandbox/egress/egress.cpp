@@ -9,12 +9,12 @@
 #include <cstring>
 #include <nlohmann/json.hpp>
 
+#include "base/owned.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "base/unix_socket.h"
-#include "proxy/address.h"
-#include "proxy/owned.h"
-#include "proxy/protocol.h"
+#include "rules/address.h"
+#include "rules/protocol.h"
 
 namespace mayfly {
 namespace {
@@ -53,7 +53,7 @@ std::thread start_without_signals(Work work) {
 Result<std::string> outer_addresses_entry() {
   ifaddrs* first = nullptr;
   TRY(check(::getifaddrs(&first), "cannot list this machine's addresses"));
-  const proxy::Owned<ifaddrs, freeifaddrs> owner(first);
+  const Owned<ifaddrs, freeifaddrs> owner(first);
   std::string entry = fmt::format("{}=127.0.0.1", outer_addresses_variable);
   for (const ifaddrs* next = first; next != nullptr; next = next->ifa_next) {
     // The emulated host has no IPv6.
@@ -94,7 +94,7 @@ void Egress::log_to(BoundaryLog& log) {
 Result<> Egress::await_ready() {
   const auto line = read_ready_line();
   if (!line) {
-    const bool our_fault = line.error().code == 0;
+    const bool our_fault = line.error().errnum == 0;
     return fail("the proxy did not start: {}", our_fault ? line.error().message : cause_of_death());
   }
   proxy::Ready ready = TRY(proxy::parse_ready(*line));
@@ -118,7 +118,7 @@ Result<std::string> Egress::read_ready_line() {
   while (!line.ends_with('\n')) {
     TRY(wait_for(socket_.get(), POLLIN, deadline));
     const std::size_t count = TRY(receive_with_fds(socket_.get(), buffer, fds));
-    if (count == 0) return Failure(Error{.code = EPIPE});
+    if (count == 0) return Failure(Error{.errnum = EPIPE});
     if (line.size() > proxy::max_line) return fail("its answer is over {}", format_size(proxy::max_line));
     line.append(buffer.data(), count);
   }

@@ -11,7 +11,7 @@
 
 #include "base/locations.h"
 #include "base/process.h"
-#include "proxy/spec.h"  // SecretSpec, EgressSpec, guest_mac
+#include "rules/spec.h"  // SecretSpec, EgressSpec, guest_mac
 #include "sandbox/boundary_log.h"
 #include "sandbox/egress/tally.h"
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/text.h"
-#include "proxy/presets.h"
+#include "rules/presets.h"
 
 namespace mayfly {
 namespace {

@@ -68,7 +68,7 @@ class ConflictFinder {
     }
     const auto status = status_beneath(root_, path);
     if (!status) {
-      const int code = status.error().code;
+      const int code = status.error().errnum;
       if (code != ENOENT && code != ENOTDIR && code != ELOOP) return true;
       return change.after && (change.before || !open_parent(root_, path));
     }

@@ -138,7 +138,7 @@ class Guard {
     if (name_of(path) != "config" || change.held != Reason::git_config || !is_new || in_guarded_place)
       return true;
     const auto text = read_staged(change, max_guest_text_bytes);
-    if (!text && text.error().code == EFBIG) return true;
+    if (!text && text.error().errnum == EFBIG) return true;
     const GitConfig config = parse_git_config(TRY(text));
     const GitConfig plain = plain_git_config(config);
     change.held = Reason::none;

@@ -69,7 +69,7 @@ Result<> check_type(Mount& mount) {
   Status status{};
   if (::stat(mount.host.c_str(), &status) != 0) {
     if (errno == ENOENT && mount.writable) return {};
-    return Failure(Error{.message = errno_text(errno), .code = errno});
+    return Failure(Error{.message = errno_text(errno), .errnum = errno});
   }
   if (S_ISSOCK(status.st_mode)) return fail("it is a socket, which would let the task reach a host program");
   mount.single_file = S_ISREG(status.st_mode);

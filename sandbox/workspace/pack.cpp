@@ -15,13 +15,13 @@ namespace {
 Failure changed_meanwhile(std::string_view path) {
   return Failure(Error{.message = fmt::format("{} keeps changing while it is read", path),
                        .hint = "stop what writes to it, or leave it out with --exclude",
-                       .code = EAGAIN});
+                       .errnum = EAGAIN});
 }
 
 Result<> read_part(int file, std::span<char> buffer, std::string_view path) {
   const auto read = read_exact(file, buffer);
   if (read) return {};
-  return read.error().code == EPIPE ? changed_meanwhile(path) : in_context(path, read.error());
+  return read.error().errnum == EPIPE ? changed_meanwhile(path) : in_context(path, read.error());
 }
 
 rootfs::Attributes attributes_of(mode_t mode, timespec mtime) {
@@ -66,7 +66,7 @@ class Packer {
   Result<> add_file(const SurveyEntry& entry) {
     const auto file = open_beneath(root_, entry.path, O_RDONLY | O_NONBLOCK | O_NOCTTY);
     if (!file) {
-      const int code = file.error().code;
+      const int code = file.error().errnum;
       if (code == EACCES || code == EPERM) return withhold(entry, Reason::unreadable);
       return code == ENOENT ? Result<>() : Failure(file.error());
     }

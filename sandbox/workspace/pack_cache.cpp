@@ -61,7 +61,7 @@ class PackCache {
   Result<> fill(PackedMount& packed, GitContext& git) const {
     for (int attempt = 1;; ++attempt) {
       auto filled = try_to_fill(packed, git);
-      if (filled || filled.error().code != EAGAIN || attempt == max_attempts) return filled;
+      if (filled || filled.error().errnum != EAGAIN || attempt == max_attempts) return filled;
     }
   }
 
@@ -88,7 +88,7 @@ class PackCache {
     // One that is not reusable stays until the next version, since 9p cannot inspect an unlinked file.
     if (!loaded) store_.drop(key);
     // Another process dropped the entry as we opened it, or it is damaged.
-    if (!loaded) loaded.error().code = EAGAIN;
+    if (!loaded) loaded.error().errnum = EAGAIN;
     return loaded;
   }
 

@@ -106,9 +106,9 @@ class Surveyor {
     }
     const auto opened = open_at(folder.fd, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW);
     if (!opened) {
-      if (opened.error().code == EACCES) withhold(path, {Reason::unreadable});
-      return opened.error().code == ENOENT || opened.error().code == EACCES ? Result<>()
-                                                                            : Failure(opened.error());
+      if (opened.error().errnum == EACCES) withhold(path, {Reason::unreadable});
+      return opened.error().errnum == ENOENT || opened.error().errnum == EACCES ? Result<>()
+                                                                                : Failure(opened.error());
     }
     Folder inner{.fd = opened->get(),
                  .path = path,

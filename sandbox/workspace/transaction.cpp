@@ -116,7 +116,7 @@ class Transaction {
   Result<> remove_folder(const Step& step) {
     auto removed = change(
         step.path, [](int folder, const char* name) { return ::unlinkat(folder, name, AT_REMOVEDIR); });
-    if (!removed && removed.error().code == ENOTEMPTY && !step.change->after) {
+    if (!removed && removed.error().errnum == ENOTEMPTY && !step.change->after) {
       still_there_.push_back(step.path);
       return {};
     }

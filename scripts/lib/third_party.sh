@@ -13,7 +13,7 @@ write_third_party() {
   local folder=$1 scratch=$2 kernel emulator root linked package
   local format='${Package} ${source:Package} ${source:Version}\n'
   kernel=$("$checkout/guest-kernel-config/build")
-  emulator=$("$checkout/cli/emulator/build")
+  emulator=$("$checkout/emulator/build")
   root=$("$checkout/rootfs/default/build")
   mapfile -t linked < <(sed 's/#.*//' "$checkout/scripts/packages" | grep -oE '[^ ]+-dev\b' |
     grep -vxE 'doctest-dev|libelf-dev')

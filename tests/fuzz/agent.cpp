@@ -18,7 +18,7 @@ enum Format : std::uint8_t { frames, requests, change_stream, git_config, git_in
 void run_command(std::string_view bytes) {
   Fd guest;
   const auto execution = Execution::start(socket_of(bytes, guest), agent::Kind::exec, {}, after(1h)).value();
-  const auto sink = [](Stream, std::string_view output, const Patience&) {
+  const auto sink = [](Stream, std::string_view output, const WaitLimit&) {
     EXPECT(output.size() <= agent::max_chunk_size);
     return Result<>();
   };

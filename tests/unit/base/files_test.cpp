@@ -86,7 +86,7 @@ TEST_CASE("a child's output, status and complaints come back") {
   CHECK(run_for_output({"sh", "-c", "echo why >&2; exit 3"}).error().hint == "why\n");
   CHECK(fails_with(run_for_output({"no-such-program"}), "cannot run no-such-program"));
   Process sleeper = must(Process::spawn({.argv = {"sleep", "60"}}));
-  CHECK(sleeper.wait(after(1ms)).error().code == ETIMEDOUT);
+  CHECK(sleeper.wait(after(1ms)).error().errnum == ETIMEDOUT);
   sleeper.signal(SIGTERM);
   CHECK(must(sleeper.wait()) == 143);
 }

@@ -28,7 +28,7 @@ class Rules {
 
   int status(std::string_view fields) const {
     const auto spec = admit(fields);
-    return spec ? 200 : spec.error().code;
+    return spec ? 200 : spec.error().errnum;
   }
 
   const TempFolder& folder() const { return folder_; }

@@ -1,6 +1,6 @@
-#include "proxy/presets.h"
-#include "proxy/protocol.h"
-#include "proxy/rule.h"
+#include "rules/presets.h"
+#include "rules/protocol.h"
+#include "rules/rule.h"
 #include "sandbox/egress/egress.h"
 #include "tests/unit/checks.h"
 

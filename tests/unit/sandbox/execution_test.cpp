@@ -23,7 +23,7 @@ struct FakeAgent {
   }
 
   Result<Outcome> wait() const {
-    return execution->wait([](Stream, std::string_view, const Patience&) { return Result<>(); },
+    return execution->wait([](Stream, std::string_view, const WaitLimit&) { return Result<>(); },
                            [](agent::Limit) {});
   }
 

@@ -1,0 +1,13 @@
+// Inside the emulated host: running the job's command.
+#pragma once
+
+#include "emulator/link.h"
+#include "emulator/order.h"
+
+namespace mayfly::emulator {
+
+// As PID 1: runs the command, relays its streams and reports its status. Returns only on a failure,
+// since the caller ends the machine once it has everything.
+Result<> run_command(const Order& order, Link& link);
+
+}  // namespace mayfly::emulator

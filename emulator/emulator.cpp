@@ -1,0 +1,155 @@
+#include "emulator/emulator.h"
+
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/files.h"
+#include "base/random.h"
+#include "base/signals.h"
+#include "base/terminal.h"
+#include "base/text.h"
+#include "emulator/layout.h"
+#include "emulator/machine.h"
+#include "emulator/saved_state.h"
+
+namespace mayfly::emulator {
+namespace {
+
+bool outputs_are_one_file() {
+  struct stat out {};
+  struct stat err {};
+  return ::fstat(STDOUT_FILENO, &out) == 0 && ::fstat(STDERR_FILENO, &err) == 0 && out.st_dev == err.st_dev &&
+         out.st_ino == err.st_ino;
+}
+
+mode_t current_umask() {
+  const mode_t mask = ::umask(077);
+  ::umask(mask);
+  return mask;
+}
+
+Result<Order> make_order(const Job& job, const Install& install) {
+  if (job.command.empty()) return fail("there is no command to run");
+  Order order{.settings = {.umask = current_umask(),
+                           .window = pack_window(window_size()),
+                           .network = job.network,
+                           .terminal = job.terminal,
+                           .one_output = outputs_are_one_file()},
+              .seed = random_bytes(32),
+              .modules = install.file("emulator/modules"),
+              .command = job.command,
+              .env = job.env};
+  for (const std::string setting : {"MAYFLY_EMULATED=1", "MAYFLY_RUN_DIR=/run/mayfly"}) {
+    const std::string name = setting.substr(0, setting.find('=') + 1);
+    std::erase_if(order.env, [&](const std::string& given) { return given.starts_with(name); });
+    order.env.push_back(setting);
+  }
+  TRY(lay_out(job, install, order));
+  return order;
+}
+
+// A stream that the caller has closed is an empty one.
+Fd copy_of(int fd) { return Fd(::fcntl(fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1)); }
+
+// The caller's side of one machine's run.
+class Session {
+ public:
+  Session(const Job& job, Ports ports, const Signals& signals)
+      : job_(job), signals_(signals), link_(std::move(ports)) {}
+
+  bool started() const { return started_; }
+
+  Result<int> run(Order& order, bool is_ready) {
+    link_.deliver_to(STDOUT_FILENO, copy_of(STDOUT_FILENO));
+    link_.deliver_to(STDERR_FILENO, copy_of(STDERR_FILENO));
+    if (is_ready) send_order(order);
+    const Deadline boot_deadline = after(boot_patience);
+    while (!status_ || !link_.all_delivered()) {
+      const auto messages = TRY(link_.step(signals_.fd(), started_ ? no_deadline : boot_deadline));
+      for (const Message& message : messages) {
+        if (message.kind == Message::Kind::ready) send_order(order);
+        if (message.kind == Message::Kind::started) attach_input();
+        if (message.kind == Message::Kind::exited) status_ = static_cast<int>(message.value);
+      }
+      while (const auto signal = signals_.take()) {
+        if (!pass_on(*signal)) return 128 + static_cast<int>(signal->ssi_signo);
+      }
+    }
+    return *status_;
+  }
+
+ private:
+  void send_order(Order& order) {
+    order.settings.clock_ns = unix_time_ns();
+    const std::string encoded = encode(order);
+    link_.send({.kind = Message::Kind::order, .value = encoded.size()}, encoded);
+  }
+
+  // Not sooner, so that Ctrl-C stops a boot and a failed one consumes no input.
+  void attach_input() {
+    started_ = true;
+    if (job_.terminal && job_.stdin_open) raw_terminal_.emplace(STDIN_FILENO);
+    if (job_.terminal) send_window();
+    link_.send_from(STDIN_FILENO, job_.stdin_open ? copy_of(STDIN_FILENO) : Fd());
+  }
+
+  void send_window() { link_.send({.kind = Message::Kind::resize, .value = pack_window(window_size())}); }
+
+  // False if there is no command to take the signal, which then ends the run.
+  bool pass_on(const signalfd_siginfo& signal) {
+    if (signal.ssi_signo == SIGPIPE) return true;  // the write has failed too, and the link tells the command
+    if (signal.ssi_signo == SIGWINCH) {
+      if (started_ && job_.terminal) send_window();
+      return true;
+    }
+    if (!started_ || status_) return false;
+    // One that the kernel sent came from a terminal, which addresses a whole process group.
+    const auto kind = signal.ssi_code == SI_KERNEL ? Message::Kind::group_signal : Message::Kind::signal;
+    link_.send({.kind = kind, .value = signal.ssi_signo});
+    return true;
+  }
+
+  const Job& job_;
+  const Signals& signals_;
+  Link link_;
+  std::optional<RawTerminal> raw_terminal_;
+  bool started_ = false;
+  std::optional<int> status_;
+};
+
+}  // namespace
+
+Result<std::string> check_installed() {
+  const Install install = TRY(Install::find());
+  const Job job;
+  const std::vector<Mount> no_mounts;
+  const Machine::Setup setup{install, job, no_mounts};
+  TRY(Machine::fingerprint(setup));
+  for (const std::string name : {"vmlinuz", "early.cpio", "modules"}) {
+    if (const auto found = real_path(install.file("emulator/" + name)); !found) {
+      return with_hint(Failure(found.error()), install.how_to_repair());
+    }
+  }
+  if (open_saved_state(setup)) return "resumes from a saved state";
+  return fmt::format("boots each time; `{} prepare` saves a state",
+                     shell_quote(install.file("mayfly-emulator")));
+}
+
+Result<int> run(const Job& job) {
+  const Install install = TRY(Install::find());
+  Order order = TRY(make_order(job, install));
+  const Signals signals = TRY(Signals::hold({SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGWINCH, SIGPIPE}));
+  Machine::Setup setup{install, job, order.mounts};
+  // QEMU refuses a saved state that is damaged or that its firmware no longer fits. Booting still works.
+  for (Fd saved = open_saved_state(setup);; saved.reset()) {
+    setup.saved_state = saved.get();
+    Machine machine = TRY(Machine::start(setup));
+    Session session(job, machine.take_ports(), signals);
+    auto status = session.run(order, static_cast<bool>(saved));
+    if (status || (status.error().errnum != EPIPE && status.error().errnum != ETIMEDOUT)) return status;
+    if (session.started()) return machine.failure("the emulated host stopped before the command ended");
+    if (!saved || !machine.qemu_failed()) return machine.failure("the emulated host did not start");
+  }
+}
+
+}  // namespace mayfly::emulator

@@ -1,0 +1,50 @@
+// The QEMU process that is the emulated host.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "base/locations.h"
+#include "base/process.h"
+#include "emulator/emulator.h"
+#include "emulator/link.h"
+#include "emulator/order.h"
+
+namespace mayfly::emulator {
+
+inline constexpr const char* qemu_name = "qemu-system-x86_64";
+inline constexpr const char* own_program = "mayfly-emulator";
+inline constexpr Duration boot_patience = std::chrono::minutes(5);
+
+// Owns QEMU, which also dies with the thread that started it.
+class Machine {
+ public:
+  struct Setup {
+    const Install& install;
+    const Job& job;  // only for its CPUs, memory and network
+    const std::vector<Mount>& mounts;
+    int saved_state = -1;  // resume from this file instead of booting
+    int monitor = -1;      // a socket on which to speak QMP
+  };
+
+  static Result<Machine> start(const Setup& setup);
+
+  // Differs between two machines unless one can resume what the other saved.
+  static Result<std::string> fingerprint(const Setup& setup);
+
+  Ports take_ports() { return std::move(ports_); }
+
+  // Once the ports have closed: whether QEMU gave up, as opposed to the emulated host ending itself.
+  bool qemu_failed() { return qemu_.wait(after(std::chrono::seconds(10))) != 0; }
+
+  // The message, with the last lines from QEMU and the console as its hint.
+  Failure failure(std::string message) const;
+
+ private:
+  Fd log_;
+  Ports ports_;
+  Process qemu_;
+};
+
+}  // namespace mayfly::emulator

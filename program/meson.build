@@ -1,0 +1,7 @@
+arguments = declare_dependency(
+  link_with: static_library('arguments', 'arguments.cpp', dependencies: [base, dependency('CLI11')]),
+  dependencies: base)
+
+program = declare_dependency(
+  link_with: static_library('program', 'delegation.cpp', 'program.cpp', dependencies: [arguments, sandbox]),
+  dependencies: [arguments, sandbox])

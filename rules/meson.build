@@ -1,0 +1,12 @@
+rules = declare_dependency(
+  link_with: static_library('rules',
+    'address.cpp',
+    'protocol.cpp',
+    'rule.cpp',
+    'settings.cpp',
+    dependencies: base),
+  dependencies: [
+    base,
+    cpp.find_library('idn2', static: link_statically),
+    cpp.find_library('unistring', static: link_statically),
+  ])
