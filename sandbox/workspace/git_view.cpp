@@ -35,7 +35,7 @@ void GitView::note(const SurveyEntry& entry) {
     const auto link = open_file(mount_.host, O_PATH).and_then([&](const Fd& root) {
       return link_beneath(root.get(), entry.path);
     });
-    if (link) manifest_.trusted_by_git[resolve_on_host(host_folder(entry), *link)] = Reason::git_hook;
+    if (link) manifest_.protected_paths[resolve_on_host(host_folder(entry), *link)] = Reason::git_hook;
   }
 }
 
@@ -69,7 +69,7 @@ std::string GitView::rewrite_config(const SurveyEntry& entry, std::string conten
   trust_hooks(work_tree, git_value(config, "core", "hookspath"));
   for (const GitSetting& setting : config) {
     if (setting.is("include", "path") || setting.is("includeif", "path")) {
-      manifest_.trusted_by_git[resolve_setting(git_dir, setting.value)] = Reason::git_config;
+      manifest_.protected_paths[resolve_setting(git_dir, setting.value)] = Reason::git_config;
     }
   }
   if (entry.included) return content;
@@ -113,7 +113,7 @@ void GitView::trust_hooks(const std::string& work_tree, std::string_view hooks_p
   std::string hooks = resolve_setting(work_tree, hooks_path);
   // Husky points git at .husky/_, whose stubs run the scripts in .husky.
   if (name_of(hooks) == "_") hooks = parent_path(hooks);
-  manifest_.trusted_by_git[hooks] = Reason::git_hook;
+  manifest_.protected_paths[hooks] = Reason::git_hook;
 }
 
 std::string GitView::host_folder(const SurveyEntry& entry) const {

@@ -33,7 +33,7 @@ class Guard {
         git_(inputs.packed.mount, root_, inputs.baseline, inputs.received),
         links_(inputs.packed, inputs.baseline, inputs.received) {
     const std::string root = inputs.packed.mount.root();
-    for (const auto& [host_path, reason] : inputs.trusted_by_git) {
+    for (const auto& [host_path, reason] : inputs.protected_paths) {
       if (const auto path = path_under(host_path, root)) trusted_.emplace(*path, reason);
     }
   }
@@ -188,7 +188,7 @@ class Guard {
 
 }  // namespace
 
-Result<> guard_changes(const GuardInputs& inputs, Staging& staging, Changes& changes) {
+Result<> guard_changes(const GuardInputs& inputs, Staging& staging, Changes& changes, GuardFindings&) {
   return Guard(inputs, staging).run(changes);
 }
 

@@ -10,11 +10,30 @@ struct GuardInputs {
   const PackedMount& packed;
   const Baseline& baseline;
   const Received& received;
-  const std::map<std::string, Reason>& trusted_by_git;  // from every mount's manifest
+  const ProtectedPaths& protected_paths;  // from every mount's manifest
 };
 
-// Marks the changes that are withheld. Stages the host's form of git's index and of a new repository's
-// config, and drops such a change if nothing of it is left. Even on failure, every change has been judged.
-Result<> guard_changes(const GuardInputs& inputs, Staging& staging, Changes& changes);
+// A commit that came back although it changes a guarded file, which a checkout would install.
+struct GuardedInCommit {
+  std::string path;    // in the guest
+  std::string commit;  // its id, or "index" if the change is only staged
+  Reason reason = Reason::none;
+};
+
+// What the guards found beside the changes that they marked. Each write-back finds only what is new.
+struct GuardFindings {
+  std::vector<std::string> notes;          // for stderr
+  std::vector<GuardedInCommit> committed;  // for the log
+  Changes originals;                       // to be kept: the guest's versions of what is `made_plain`
+};
+
+// Marks the changes that are withheld. The changes to a repository that the host fails to check are
+// marked as lost, with a note. Stages the host's form of git's files, and drops a change of which nothing
+// is left. Even on failure, every change has been judged.
+//
+// Reads nothing but the source and the staging folder, and may run the `git` on PATH, in scratch
+// repositories under the staging folder.
+Result<> guard_changes(const GuardInputs& inputs, Staging& staging, Changes& changes,
+                       GuardFindings& findings);
 
 }  // namespace mayfly::workspace

@@ -54,6 +54,7 @@ void code(Coder& coder, Value& value) {
     coder(value.sha256);
     coder(value.target);
     coder(value.staged_digest);
+    coder(value.git_config);
   } else {
     coder(value);
   }
@@ -104,7 +105,7 @@ std::string encode_manifest(const Manifest& manifest) {
   encode_table(encoder, manifest.nodes);
   encode_table(encoder, manifest.withheld);
   encode_table(encoder, manifest.checkouts);
-  encode_table(encoder, manifest.trusted_by_git);
+  encode_table(encoder, manifest.protected_paths);
   return std::move(encoder.bytes);
 }
 
@@ -115,7 +116,7 @@ Result<Manifest> decode_manifest(std::string_view bytes) {
   decode_table(decoder, manifest.nodes);
   decode_table(decoder, manifest.withheld);
   decode_table(decoder, manifest.checkouts);
-  decode_table(decoder, manifest.trusted_by_git);
+  decode_table(decoder, manifest.protected_paths);
   if (!decoder.ok || !decoder.rest.empty()) return fail("a cached manifest is damaged");
   return manifest;
 }

@@ -37,6 +37,7 @@ struct Node {
   std::string sha256;  // of a file's content or a symlink's target
   std::string target;
   std::string staged_digest;  // a git index's: copies are compared by this
+  std::string git_config;     // a git config's: the guest's text, against which its next edit is measured
 };
 
 Node symlink_node(std::string target, timespec mtime);
@@ -49,11 +50,15 @@ struct Withheld {
   bool in_part = false;  // it entered, but without its credentials or with only the included files
 };
 
+// Files that the host acts on, and that a task therefore may not change. An absolute path is one on the
+// host. A relative one counts in every folder.
+using ProtectedPaths = std::map<std::string, Reason>;
+
 struct Manifest {
   std::vector<std::pair<std::string, Node>> nodes;
   std::map<std::string, Withheld, std::less<>> withheld;
   std::map<std::string, std::string> checkouts;  // a work tree in the mount → its git folder on the host
-  std::map<std::string, Reason> trusted_by_git;  // host paths outside `.git` that are hooks or config
+  ProtectedPaths protected_paths;                // worked out for each run, so never taken from the cache
 };
 
 std::string encode_manifest(const Manifest& manifest);

@@ -25,11 +25,21 @@ enum class Reason : std::uint8_t {
   symlink_outside,
   conflict,
   lost,
+  tokens,  // the file entered without them
+  git_private,
+  git_object,
+  git_housekeeping,
+  git_other,
+  runs_unasked,
+  run_settings,
+  git_program,
+  git_removal,
+  git_unsound,
 };
 
 struct ReasonText {
   std::string_view name;    // in the log
-  std::string_view phrase;  // on stderr; empty if it needs no summary there
+  std::string_view phrase;  // on stderr; empty if no work is lost, so that nothing is said or kept
   bool can_include = false;
 };
 
@@ -47,11 +57,21 @@ constexpr ReasonText describe(Reason reason) {
     case Reason::git_hook: return {"git_hook", "git hooks", true};
     case Reason::git_config: return {"git_config", "git config", true};
     case Reason::git_pointer: return {"git_pointer", "git pointer files", true};
-    case Reason::git_worktree: return {"git_worktree", "the removal of git worktrees", true};
+    case Reason::git_worktree: return {"git_worktree", "the records of git worktrees", true};
     case Reason::git_lock: return {"git_lock", "git lock files", true};
-    case Reason::symlink_outside: return {"symlink_outside", "symlinks that point outside the mount"};
+    case Reason::symlink_outside: return {"symlink_outside", "symlinks that point outside the mount", true};
     case Reason::conflict: return {"conflict", ""};
     case Reason::lost: return {"lost", ""};
+    case Reason::tokens: return {"tokens", "the tokens in package managers' settings", true};
+    case Reason::git_private: return {"git_private", "", true};
+    case Reason::git_object: return {"git_object", "git objects that are forged or damaged"};
+    case Reason::git_housekeeping: return {"git_housekeeping", "", true};
+    case Reason::git_other: return {"git_other", "git's other files", true};
+    case Reason::runs_unasked: return {"runs_unasked", "files that your tools run by themselves", true};
+    case Reason::run_settings: return {"run_settings", "this run's own settings", true};
+    case Reason::git_program: return {"git_program", "programs that your git config names", true};
+    case Reason::git_removal: return {"git_removal", "the removal of git repositories", true};
+    case Reason::git_unsound: return {"git_unsound", "changes that would break a git repository", true};
   }
   return {};
 }

@@ -111,6 +111,12 @@ void log_packed(BoundaryLog& log, const Mount& mount, const Manifest& manifest) 
   }
 }
 
+void log_committed(BoundaryLog& log, const std::vector<GuardedInCommit>& committed) {
+  Records records(log, "file_committed");
+  for (const auto& [path, commit, reason] : committed)
+    records.start(path).text("commit", commit).text("reason", describe(reason).name);
+}
+
 std::vector<std::string> summarize_packed(const Mount& mount, const Manifest& manifest) {
   PathsByReason withheld;
   for (const auto& [path, why] : manifest.withheld) {

@@ -2,12 +2,14 @@
 #pragma once
 
 #include "sandbox/boundary_log.h"
-#include "sandbox/workspace/changes.h"
+#include "sandbox/workspace/guards.h"
 
 namespace mayfly::workspace {
 
 void log_packed(BoundaryLog& log, const Mount& mount, const Manifest& manifest);
 std::vector<std::string> summarize_packed(const Mount& mount, const Manifest& manifest);
+
+void log_committed(BoundaryLog& log, const std::vector<GuardedInCommit>& committed);
 
 // Guest paths as part of a sentence: the first few, and the count of the rest.
 std::string name_some(const std::vector<std::string>& paths);

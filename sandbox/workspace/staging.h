@@ -36,6 +36,7 @@ class Staging {
   ~Staging();
 
   int folder() const { return folder_.get(); }
+  const std::string& path() const { return path_; }
   Allowance& allowance() { return allowance_; }
 
   struct NewFile {

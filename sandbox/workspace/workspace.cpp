@@ -72,7 +72,7 @@ Result<std::unique_ptr<Workspace>> Workspace::prepare(const WorkspaceSpec& spec,
   for (PackedMount& packed : state->mounts) {
     const Mount& mount = packed.mount;
     state->disks.push_back({std::move(packed.disk), mount.guest, mount.writable, mount.single_file});
-    state->destination.trusted_by_git.merge(packed.manifest.trusted_by_git);
+    state->destination.protected_paths.merge(packed.manifest.protected_paths);
   }
   return std::unique_ptr<Workspace>(new Workspace(std::move(state)));
 }

@@ -34,7 +34,9 @@ WritebackReport MountWriter::write_back(const Received& received, Staging& stagi
                                         const Destination& destination, BoundaryLog& log) {
   const Mount& mount = packed_.mount;
   Changes changes = baseline_.compare(received);
-  auto done = guard_changes({packed_, baseline_, received, destination.trusted_by_git}, staging, changes);
+  GuardFindings findings;
+  auto done =
+      guard_changes({packed_, baseline_, received, destination.protected_paths}, staging, changes, findings);
   if (done) done = received.status;
   if (done) done = deliver(staging, destination, changes);
 
@@ -67,6 +69,8 @@ WritebackReport MountWriter::write_back(const Received& received, Staging& stagi
   }
   const auto withheld = recorder_.record(log, mount, changes, places);
   report.notes.insert(report.notes.begin(), withheld.begin(), withheld.end());
+  report.notes.insert(report.notes.end(), findings.notes.begin(), findings.notes.end());
+  log_committed(log, findings.committed);
   return report;
 }
 

@@ -9,7 +9,7 @@ namespace mayfly::workspace {
 struct Destination {
   std::string review;  // if not empty, changes go here and the source stays as it is
   std::string rescue;  // for changes that cannot be applied
-  std::map<std::string, Reason> trusted_by_git;
+  ProtectedPaths protected_paths;
 };
 
 class MountWriter {
