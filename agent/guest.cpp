@@ -143,7 +143,8 @@ Result<> Guest::serve(int socket) {
   // An unframed stream has no place for a failure, so it goes to the console.
   if (served || request.kind == Kind::changes || request.kind == Kind::root) return served;
   const Error& error = served.error();
-  return send_frame(socket, Kind::failure, encode(Fault{error.message.substr(0, 4096), error.errnum}));
+  return send_frame(socket, Kind::failure,
+                    encode(Fault{error.message.substr(0, 4096), error.errnum, error.kind}));
 }
 
 }  // namespace mayfly::agent

@@ -1,5 +1,6 @@
 #include "agent/protocol.h"
 
+#include "base/error_kind.h"
 #include "base/unix_socket.h"
 
 namespace mayfly::agent {
@@ -47,10 +48,13 @@ Result<Frame> FrameReader::read(int socket, Deadline deadline) {
 Failure unexpected(const Frame& frame) {
   if (frame.kind != Kind::failure) return fail("the guest's agent sent a message out of turn");
   const Fault fault = decode<Fault>(frame.payload).value_or(Fault{"the guest's agent failed"});
-  // Only these codes mean something to a caller; others could pass for the host's own.
-  const bool telling =
-      fault.code == ENOENT || fault.code == EISDIR || fault.code == ENOTDIR || fault.code == ENOSPC;
-  return Failure(Error{.message = fault.message.substr(0, 2048), .errnum = telling ? fault.code : 0});
+  // A lying agent could otherwise pass its failure off as the host's, such as a shortage of descriptors,
+  // or choose the status that the pool answers with.
+  const bool is_about_a_file =
+      fault.errnum == ENOENT || fault.errnum == EISDIR || fault.errnum == ENOTDIR || fault.errnum == ENOSPC;
+  return Failure(Error{.message = fault.message.substr(0, 2048),
+                       .errnum = is_about_a_file ? fault.errnum : 0,
+                       .kind = fault.kind == ErrorKind::no_such_user ? fault.kind : ErrorKind::internal});
 }
 
 Result<> ask(int socket, Kind kind, std::string_view payload, Deadline deadline) {

@@ -9,10 +9,13 @@
 #include <string>
 #include <vector>
 
-#include "agent/wire.h"
 #include "base/fd.h"
+#include "base/wire.h"
 
 namespace mayfly::agent {
+
+using wire::decode;
+using wire::encode;
 
 inline constexpr std::uint32_t vsock_port = 1024;
 
@@ -148,8 +151,9 @@ struct Exit {
 
 struct Fault {
   std::string message;
-  int code = 0;
-  void fields(auto& visit) { visit(message, code); }
+  int errnum = 0;
+  ErrorKind kind{};
+  void fields(auto& visit) { visit(message, errnum, kind); }
 };
 
 // The error in a `failure` frame; for any other, that it came out of turn.

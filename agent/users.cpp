@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/error_kind.h"
 #include "base/text.h"
 #include "base/units.h"
 
@@ -36,7 +37,8 @@ const Row* find_row(const std::vector<Row>& rows, std::string_view wanted) {
 
 Result<User> resolve_user(std::string_view wanted, std::string_view passwd, std::string_view group) {
   const auto parts = split(wanted, ':');
-  if (parts.size() > 2) return fail("the user '{}' is not USER or USER:GROUP", wanted);
+  if (parts.size() > 2)
+    return fail(ErrorKind::no_such_user, "the user '{}' is not USER or USER:GROUP", wanted);
   const std::string_view name = parts[0].empty() || parts[0] == "root" ? "0" : parts[0];
   const auto accounts = rows_of(passwd, 6);
   const auto groups = rows_of(group, 4);
@@ -48,13 +50,13 @@ Result<User> resolve_user(std::string_view wanted, std::string_view passwd, std:
   } else if (const auto uid = parse_id(name)) {
     user = {.uid = *uid, .home = *uid == 0 ? "/root" : "/"};
   } else {
-    return fail("the image's /etc/passwd has no user '{}'", name);
+    return fail(ErrorKind::no_such_user, "the image's /etc/passwd has no user '{}'", name);
   }
 
   if (parts.size() == 2 && !parts[1].empty()) {
     const Row* row = find_row(groups, parts[1]);
     const auto gid = parse_id(row != nullptr ? (*row)[2] : parts[1]);
-    if (!gid) return fail("the image's /etc/group has no group '{}'", parts[1]);
+    if (!gid) return fail(ErrorKind::no_such_user, "the image's /etc/group has no group '{}'", parts[1]);
     user.gid = *gid;
   } else if (account != nullptr) {
     for (const Row& row : groups) {

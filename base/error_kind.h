@@ -34,6 +34,14 @@ constexpr std::string_view name_of(ErrorKind kind) {
   return error_kind_names[static_cast<std::size_t>(kind)];
 }
 
+// A name that this release does not know counts as `internal`.
+constexpr ErrorKind error_kind_named(std::string_view name) {
+  for (std::size_t index = 0; index < error_kind_names.size(); ++index) {
+    if (error_kind_names[index] == name) return static_cast<ErrorKind>(index);
+  }
+  return ErrorKind::internal;
+}
+
 // Whether the host ran out of descriptors, memory or disk. That is never the fault of a request.
 inline bool is_shortage(const Error& error) {
   return error.errnum == EMFILE || error.errnum == ENFILE || error.errnum == ENOMEM || error.errnum == ENOSPC;

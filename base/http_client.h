@@ -1,6 +1,8 @@
-// One HTTP/1.1 exchange over a Unix socket.
+// The client's side of one HTTP/1.1 request and its answer, over a Unix socket.
 #pragma once
 
+#include <functional>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -9,18 +11,20 @@
 namespace mayfly {
 
 struct HttpCall {
-  std::string method;
-  std::string target;
-  std::string body;      // JSON
-  std::vector<int> fds;  // passed along with the request
+  std::string_view method;
+  std::string_view target;
+  std::optional<std::string_view> body;  // JSON; without one, the body follows in pieces
+  std::vector<int> fds;                  // passed along with the request
 };
 
-struct HttpReply {
-  int status = 0;
-  std::string body;
-};
+Result<> send_http_request(int socket, const HttpCall& call, Deadline deadline = no_deadline);
 
-// The server may be hostile: a body over `max_body` bytes, or past the deadline, is an error.
-Result<HttpReply> http_exchange(int socket, const HttpCall& call, std::size_t max_body, Deadline deadline);
+// The next piece of a body that was left open. An empty one ends it.
+Result<> send_http_piece(int socket, std::string_view piece);
+
+// Passes the answer's body to `take` as it comes, and returns its status. Fails with EPIPE if the server
+// hangs up first. The server may be hostile, so the limit holds even if it never stops sending.
+using TakeHttpBody = std::function<Result<>(int status, std::string_view bytes)>;
+Result<int> receive_http_response(int socket, const TakeHttpBody& take, const WaitLimit& limit);
 
 }  // namespace mayfly

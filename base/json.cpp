@@ -139,7 +139,9 @@ std::string JsonObject::name_of(const std::string& key) const {
 }
 
 void JsonObject::refuse(const std::string& key, std::string_view reason) {
-  if (!fault_) fault_ = Error{fmt::format("{}: {}", name_of(key), reason)};
+  if (fault_) return;
+  fault_ = Error{.message = fmt::format("{}: {}", name_of(key), reason),
+                 .field = name_of(key.substr(0, key.find('.')))};
 }
 
 Result<> JsonObject::status() const {
@@ -153,8 +155,9 @@ Result<> JsonObject::finish() const {
   for (const auto& [key, field] : value_.get_ref<const Json::object_t&>()) {
     if (std::find(known_.begin(), known_.end(), key) != known_.end()) continue;
     const std::string name = name_of(key.substr(0, 100));
-    if (known_.empty()) return fail("unknown key '{}'", name);
-    return fail("unknown key '{}'; the nearest known key is '{}'", name, nearest(key, known_));
+    const std::string advice =
+        known_.empty() ? "" : fmt::format("; the nearest known key is '{}'", nearest(key, known_));
+    return with_field(fail("unknown key '{}'{}", name, advice), name);
   }
   return status();
 }

@@ -5,7 +5,6 @@ base_headers = declare_dependency(
   dependencies: [
     dependency('nlohmann_json'),
     dependency('fmt').partial_dependency(compile_args: false),
-    cpp.find_library('http_parser', static: link_statically),
     threads,
   ])
 
@@ -15,9 +14,10 @@ base = declare_dependency(
     'fd.cpp',
     'files.cpp',
     'fmt_instances.cpp',
-    'http_message.cpp',
-    'http_server.cpp',
     'http_client.cpp',
+    'http_connection.cpp',
+    'http_reader.cpp',
+    'http_server.cpp',
     'json.cpp',
     'locations.cpp',
     'process.cpp',

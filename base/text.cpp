@@ -1,44 +1,31 @@
 #include "base/text.h"
 
+#include <arpa/inet.h>
+
 #include <algorithm>
-#include <array>
+#include <boost/nowide/utf/convert.hpp>
 #include <cctype>
 #include <charconv>
 #include <cstdint>
+#include <cstring>
 #include <numeric>
 
 namespace mayfly {
 namespace {
 
-struct CodePoint {
-  char32_t value = 0;
-  std::size_t size = 0;  // 0 where the bytes are not UTF-8
-};
+namespace utf = boost::nowide::utf;
 
-CodePoint first_code_point(std::string_view text) {
-  const auto lead = static_cast<unsigned char>(text[0]);
-  if (lead < 0x80) return {lead, 1};
-  const std::size_t size = lead >= 0xf0 ? 4 : lead >= 0xe0 ? 3 : 2;
-  if (lead < 0xc2 || lead > 0xf4 || text.size() < size) return {};
-  char32_t value = lead & (0x7fU >> size);
-  for (const unsigned char byte : text.substr(1, size - 1)) {
-    if ((byte & 0xc0) != 0x80) return {};
-    value = value << 6 | (byte & 0x3f);
-  }
-  constexpr std::array<char32_t, 5> least{0, 0, 0x80, 0x800, 0x10000};
-  if (value < least[size] || value > 0x10ffff || (value >= 0xd800 && value < 0xe000)) return {};
-  return {value, size};
+// Takes one character off the front of `text`, or one byte if no valid UTF-8 starts there.
+std::optional<char32_t> take_character(std::string_view& text) {
+  const char* end = text.data();
+  const utf::code_point point = utf::utf_traits<char>::decode(end, text.data() + text.size());
+  const bool valid = point != utf::illegal && point != utf::incomplete;
+  text.remove_prefix(valid ? end - text.data() : 1);
+  return valid ? std::optional<char32_t>(point) : std::nullopt;
 }
 
 bool steers_a_terminal(char32_t c) {
   return c < 0x20 || (c >= 0x7f && c < 0xa0) || (c >= 0x2028 && c <= 0x202e) || (c >= 0x2066 && c <= 0x2069);
-}
-
-void append_utf8(std::string& text, char32_t c) {
-  const int trailing = c < 0x80 ? 0 : c < 0x800 ? 1 : c < 0x10000 ? 2 : 3;
-  constexpr std::array<char32_t, 4> lead{0, 0xc0, 0xe0, 0xf0};
-  text += static_cast<char>(lead[trailing] | c >> (6 * trailing));
-  for (int i = trailing - 1; i >= 0; --i) text += static_cast<char>(0x80 | (c >> (6 * i) & 0x3f));
 }
 
 std::size_t edit_distance(std::string_view from, std::string_view to) {
@@ -60,20 +47,21 @@ std::size_t edit_distance(std::string_view from, std::string_view to) {
 std::string printable(std::string_view text) {
   std::string shown;
   while (!text.empty()) {
-    const CodePoint point = first_code_point(text);
-    const bool safe = point.size != 0 && !steers_a_terminal(point.value);
-    const auto piece = text.substr(0, safe ? point.size : 1);
-    shown += safe ? std::string(piece) : "\\x" + to_hex(piece);
-    text.remove_prefix(piece.size());
+    const std::string_view before = text;
+    const auto character = take_character(text);
+    const std::string_view bytes = before.substr(0, before.size() - text.size());
+    if (character && !steers_a_terminal(*character)) {
+      shown += bytes;
+    } else {
+      for (const char& byte : bytes) shown += "\\x" + to_hex({&byte, 1});
+    }
   }
   return shown;
 }
 
 bool is_utf8(std::string_view text) {
   while (!text.empty()) {
-    const std::size_t size = first_code_point(text).size;
-    if (size == 0) return false;
-    text.remove_prefix(size);
+    if (!take_character(text)) return false;
   }
   return true;
 }
@@ -82,20 +70,10 @@ std::string decode_text_file(std::string_view bytes) {
   if (bytes.starts_with("\xef\xbb\xbf")) return std::string(bytes.substr(3));
   const bool big_endian = bytes.starts_with("\xfe\xff");
   if (!big_endian && !bytes.starts_with("\xff\xfe")) return std::string(bytes);
-  const auto unit = [&](std::size_t at) -> char32_t {
-    const auto high = static_cast<unsigned char>(bytes[at + (big_endian ? 0 : 1)]);
-    return high << 8 | static_cast<unsigned char>(bytes[at + (big_endian ? 1 : 0)]);
-  };
-  std::string text;
-  for (std::size_t at = 2; at + 1 < bytes.size(); at += 2) {
-    char32_t c = unit(at);
-    if ((c & 0xfc00) == 0xd800 && at + 3 < bytes.size() && (unit(at + 2) & 0xfc00) == 0xdc00) {
-      at += 2;
-      c = 0x10000 + ((c & 0x3ff) << 10 | (unit(at) & 0x3ff));
-    }
-    append_utf8(text, c);
-  }
-  return text;
+  std::u16string units(bytes.size() / 2 - 1, 0);
+  std::memcpy(units.data(), bytes.data() + 2, units.size() * 2);
+  if (big_endian) std::ranges::transform(units, units.begin(), ::ntohs);
+  return utf::convert_string<char>(units.data(), units.data() + units.size());
 }
 
 std::string_view trim(std::string_view text) {

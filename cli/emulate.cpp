@@ -7,6 +7,7 @@
 #include "cli/commands.h"
 #include "cli/run.h"
 #include "emulator/emulator.h"
+#include "rules/outer_host.h"
 #include "sandbox/task_request.h"
 
 namespace mayfly::cli {
@@ -72,7 +73,7 @@ Result<int> run_emulated(const RunPlan& original) {
   job.memory = std::max(job.memory, GiB + spec.limits.memory + spec.limits.disk);
   for (const auto& [path, writable] : needs.folders) job.shares.push_back({path, writable});
   for (const auto& entry : needs.environment) set_variable(job.env, entry);
-  if (job.network) set_variable(job.env, TRY(outer_addresses_entry()));
+  if (job.network) job.files[outer_host_file] = TRY(describe_as_outer_host(emulator::loopback_alias));
   set_variable(job.env, "MAYFLY_HOME=" + home.data);
   set_variable(job.env, "MAYFLY_CACHE_DIR=" + home.cache);
 

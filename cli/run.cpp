@@ -7,7 +7,7 @@
 #include "cli/remote/run.h"
 #include "cli/streams.h"
 #include "program/delegation.h"
-#include "sandbox/task_request.h"
+#include "sandbox/start.h"
 
 namespace mayfly::cli {
 namespace {
@@ -33,8 +33,8 @@ void pass_signal_on(int signal, Execution& execution, Machine& machine, int& sto
   if (++stop_signals == signals_to_abandon) machine.kill();
 }
 
-Result<> write_result(const Fd& file, const std::string& path, const Ending& ending) {
-  const auto written = file ? write_all(file.get(), ending.record) : Result<>();
+Result<> write_result(const Fd& file, const std::string& path, const FinalReport& report) {
+  const auto written = file ? write_all(file.get(), report.record) : Result<>();
   return written ? written : in_context(path, written.error());
 }
 
@@ -43,37 +43,32 @@ Result<> write_result(const Fd& file, const std::string& path, const Ending& end
 Result<int> run_here(RunPlan plan, const AfterTask& after_task) {
   Timings timings;
   const RunOptions& options = plan.options;
-  const rootfs::Image image =
-      TRY(rootfs::open_image(TRY(Home::open()), TRY(Install::find()), plan.spec.image));
-  const Words argv = TRY(full_command(plan.spec, image.config, plan.command));
+  SandboxPlan sandbox_plan =
+      TRY(SandboxPlan::make(plan.spec, plan.command, TRY(Home::open()), TRY(Install::find())));
+  const Words argv = sandbox_plan.command;
   const Host host = TRY(Host::open());
   if (!host.cgroup_parent && ::geteuid() != 0) TRY(restart_with_cgroup(plan.as_words()));
-  const auto warnings = TRY(check_enforceable(host, plan.spec));
-  for (const auto& warning : warnings) tell_user(warning);
   timings.mark("check host");
 
-  auto egress = TRY(Egress::launch(plan.spec.egress, host.install));
-  LiveId id = TRY(LiveId::create(host.home));
-  auto workspace = TRY(Workspace::prepare(plan.spec.workspace, host.home, id.id));
-  const Fd result =
-      options.result.empty() ? Fd() : TRY(open_file(options.result, O_WRONLY | O_CREAT | O_TRUNC, 0666));
-  timings.mark("pack mounts");
-  const StartRequest request{host, image, Shape::of(plan.spec), tell_user, timings};
-  ReadyMachine vm = TRY((plan.spec.cold ? boot_machine : restore_machine)(request, std::move(id)));
-
-  // Until here a signal just ends the process, and the lifeline the VM. From here the log gets its end.
-  const Signals signals = TRY(Signals::hold({SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGWINCH}));
-  const auto sandbox = TRY(Sandbox::create(
-      host, image,
-      {std::move(plan.spec), std::move(vm), std::move(workspace), argv, tell_user, std::move(egress)}));
+  Fd result;
+  std::optional<Signals> signals;
+  const auto before_logging = [&]() -> Result<> {
+    if (!options.result.empty()) result = TRY(open_file(options.result, O_WRONLY | O_CREAT | O_TRUNC, 0666));
+    // Until here a signal just ends this process, and with it the VM. From here the log must get its end.
+    signals.emplace(TRY(Signals::hold({SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGWINCH})));
+    return {};
+  };
+  const StartedSandbox started =
+      TRY(start_sandbox(host, std::move(sandbox_plan),
+                        {.notify = tell_user, .timings = timings, .before_logging = before_logging}));
+  Sandbox* const sandbox = started.sandbox.get();
   std::optional<SignalListener> listener;
   const auto outcome = [&]() -> Result<Outcome> {
-    TRY(sandbox->claim(host));
-    timings.mark("claim");
+    TRY(started.claimed);
     const auto terminal = options.terminal ? std::optional(guest_window()) : std::nullopt;
     const auto execution =
         TRY(sandbox->start({.argv = argv, .input = options.interactive, .terminal = terminal}));
-    listener.emplace(signals, [execution, &sandbox, count = 0](int signal) mutable {
+    listener.emplace(*signals, [execution, sandbox, count = 0](int signal) mutable {
       pass_signal_on(signal, *execution, sandbox->machine(), count);
     });
     Outcome ended = TRY(run_task(*sandbox, options, execution));
@@ -81,13 +76,13 @@ Result<int> run_here(RunPlan plan, const AfterTask& after_task) {
     if (ended.exit_code == 0 && after_task) TRY(after_task(*sandbox));
     return ended;
   }();
-  const Ending ending = sandbox->finish(outcome);
+  const FinalReport report = sandbox->finish(outcome);
   timings.mark("finish");
 
   if (options.timings) print_timings(timings);
-  TRY(write_result(result, options.result, ending));
+  TRY(write_result(result, options.result, report));
   TRY(outcome);
-  return ending.outcome.exit_code;
+  return report.outcome.exit_code;
 }
 
 Result<int> run_command(const Words& words) {

@@ -58,9 +58,7 @@ OutputWriter::OutputWriter() {
 Result<> OutputWriter::write(Stream stream, std::string_view bytes, const WaitLimit& limit) {
   const Target& target = targets_[stream == Stream::output ? 0 : 1];
   while (!bytes.empty()) {
-    std::array<pollfd, 2> fds{{{target.fd, POLLOUT}, {limit.cancel_event, POLLIN}}};
-    TEMP_FAILURE_RETRY(::poll(fds.data(), fds.size(), poll_timeout(limit.deadline)));
-    if (fds[0].revents == 0) return Failure(Error{.message = "the reader has stalled", .errnum = ETIMEDOUT});
+    TRY(wait_for(target.fd, POLLOUT, limit));
     const ssize_t count = ::write(target.fd, bytes.data(), std::min(bytes.size(), target.safe_size));
     if (count < 0 && errno != EAGAIN && errno != EINTR) {
       const Failure failure =
@@ -85,9 +83,7 @@ void forward_input(std::function<Result<>(std::string_view)> send, std::function
 
 SignalListener::SignalListener(const Signals& signals, std::function<void(int)> handler)
     : stop_(make_event().value_or(Fd())), thread_([this, &signals, handler = std::move(handler)] {
-        std::array<pollfd, 2> fds{{{signals.fd(), POLLIN}, {stop_.get(), POLLIN}}};
-        while (stop_ && fds[1].revents == 0) {
-          ::poll(fds.data(), fds.size(), -1);
+        while (stop_ && wait_for(signals.fd(), POLLIN, {no_deadline, stop_.get()})) {
           while (const auto signal = signals.take()) handler(static_cast<int>(signal->ssi_signo));
         }
       }) {}

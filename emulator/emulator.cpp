@@ -8,6 +8,7 @@
 #include "base/signals.h"
 #include "base/terminal.h"
 #include "base/text.h"
+#include "base/wire.h"
 #include "emulator/layout.h"
 #include "emulator/machine.h"
 #include "emulator/saved_state.h"
@@ -38,7 +39,8 @@ Result<Order> make_order(const Job& job, const Install& install) {
               .seed = random_bytes(32),
               .modules = install.file("emulator/modules"),
               .command = job.command,
-              .env = job.env};
+              .env = job.env,
+              .files = job.files};
   for (const std::string setting : {"MAYFLY_EMULATED=1", "MAYFLY_RUN_DIR=/run/mayfly"}) {
     const std::string name = setting.substr(0, setting.find('=') + 1);
     std::erase_if(order.env, [&](const std::string& given) { return given.starts_with(name); });
@@ -81,7 +83,7 @@ class Session {
  private:
   void send_order(Order& order) {
     order.settings.clock_ns = unix_time_ns();
-    const std::string encoded = encode(order);
+    const std::string encoded = wire::encode(order);
     link_.send({.kind = Message::Kind::order, .value = encoded.size()}, encoded);
   }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -9,6 +10,9 @@
 #include "base/units.h"
 
 namespace mayfly::emulator {
+
+// QEMU's user-mode network turns this address into the real host's 127.0.0.1.
+inline constexpr const char* loopback_alias = "10.0.2.2";
 
 // An existing folder or file, which appears inside at the same path. Shares may nest or repeat.
 // The innermost share decides whether a path is writable; of one path given twice, the writable wins.
@@ -22,6 +26,7 @@ struct Job {
   std::vector<std::string> env;  // NAME=VALUE: the whole environment
   std::string directory;         // exists inside even if it is not shared
   std::vector<Share> shares;
+  std::map<std::string, std::string> files;  // to write inside before the command starts: path and content
   bool network = false;
   bool stdin_open = true;
   bool terminal = false;

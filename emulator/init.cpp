@@ -9,6 +9,7 @@
 
 #include "base/files.h"
 #include "base/process.h"
+#include "base/wire.h"
 #include "emulator/command.h"
 #include "emulator/filesystems.h"
 
@@ -44,7 +45,7 @@ Result<Order> receive_order(int control) {
   TRY(read_exact(control, header.storage()));
   std::string bytes(header.value, '\0');
   TRY(read_exact(control, bytes));
-  return decode_order(bytes);
+  return wire::decode<Order>(bytes);
 }
 
 // Machines resumed from one state would otherwise share its time and its random numbers.
@@ -67,6 +68,7 @@ Result<> serve() {
   TRY(catch_up(order));
   if (order.settings.network) TRY(run_early("connect"));
   TRY(assemble_root(order));
+  for (const auto& [path, content] : order.files) TRY(write_file(path, content, 0644));
   for (const Fd& port : ports) TRY(set_nonblocking(port.get()));
   Link link(std::move(ports));
   return run_command(order, link);

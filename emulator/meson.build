@@ -4,7 +4,6 @@ emulator = declare_dependency(
     'layout.cpp',
     'link.cpp',
     'machine.cpp',
-    'order.cpp',
     'saved_state.cpp',
     dependencies: base),
   dependencies: base)

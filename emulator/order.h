@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -23,14 +24,16 @@ struct Mount {
   bool is_file = false;  // 9p exports only folders, so its device holds the parent
 
   bool operator==(const Mount&) const = default;
+  void fields(auto& visit) { visit(path, kind, is_file); }
 };
 
-std::string share_tag(std::size_t index);
+inline std::string share_tag(std::size_t index) { return fmt::format("share{}", index); }
 
 // A symlink to make if nothing is at `path` once everything is mounted.
 struct Alias {
   std::string path;
   std::string target;
+  void fields(auto& visit) { visit(path, target); }
 };
 
 struct Order {
@@ -41,6 +44,7 @@ struct Order {
     bool network;
     bool terminal;
     bool one_output;  // stdout and stderr are one file, so their order matters
+    void fields(auto& visit) { visit(clock_ns, umask, window, network, terminal, one_output); }
   };
 
   Settings settings{};
@@ -51,9 +55,10 @@ struct Order {
   std::string directory;
   std::vector<std::string> command;
   std::vector<std::string> env;
+  std::map<std::string, std::string> files;
+  void fields(auto& visit) {
+    visit(settings, seed, mounts, aliases, modules, directory, command, env, files);
+  }
 };
-
-std::string encode(const Order& order);
-Result<Order> decode_order(std::string_view bytes);
 
 }  // namespace mayfly::emulator

@@ -1,7 +1,7 @@
 #include "pool/admission.h"
 
+#include "base/error_kind.h"
 #include "base/files.h"
-#include "pool/refusal.h"
 
 namespace mayfly::pool {
 
@@ -25,7 +25,9 @@ std::string Admission::obstacle(std::uint64_t memory) const {
 
 Result<Admission::Slot> Admission::enter(std::uint64_t memory) {
   if (memory > capacity_.memory)
-    return refuse(403, fmt::format("memory: this pool has only {} in all", format_size(capacity_.memory)));
+    return with_field(
+        fail(ErrorKind::past_ceiling, "memory: this pool has only {} in all", format_size(capacity_.memory)),
+        "memory");
   std::unique_lock lock(mutex_);
   const auto place = queue_.insert(queue_.end(), memory);
   std::string why;
@@ -36,8 +38,9 @@ Result<Admission::Slot> Admission::enter(std::uint64_t memory) {
   });
   queue_.erase(place);
   changed_.notify_all();
-  if (on_empty_) return refuse(503, "the pool is shutting down");
-  if (!why.empty()) return refuse(429, "the pool is full: " + why, "try again, or remove a sandbox");
+  if (on_empty_) return fail(ErrorKind::unavailable, "the pool is shutting down");
+  if (!why.empty())
+    return with_hint(fail(ErrorKind::full, "the pool is full: {}", why), "try again, or remove a sandbox");
   ++sandboxes_;
   memory_ += memory;
   return Slot(this, [this, memory](void*) { leave(memory); });

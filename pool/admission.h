@@ -28,7 +28,7 @@ class Admission {
   explicit Admission(Capacity capacity, std::function<std::uint64_t()> available = available_host_memory)
       : capacity_(capacity), available_(std::move(available)) {}
 
-  // First come, first served. Refuses with 429 after the queue's time-out, and with 503 once closed.
+  // First come, first served. Fails as `full` after the queue's time-out, and as `unavailable` once closed.
   Result<Slot> enter(std::uint64_t memory);
 
   // Lets no one else in. `on_empty` is called once the last slot is back, and must not call in here.

@@ -37,13 +37,13 @@ std::vector<Excess> excesses(const Limits& asked, const Limits& most) {
 }
 
 Failure forbid(std::string_view field, std::string_view what) {
-  return refuse(403, fmt::format("{}: this pool does not allow {}", field, what),
-                "the ceilings are in the pool's configuration");
+  return with_hint(refuse(ErrorKind::past_ceiling, field, fmt::format("this pool does not allow {}", what)),
+                   "the ceilings are in the pool's configuration");
 }
 
 Result<> check_image(const Ceilings& ceilings, const std::string& image) {
   if (!ceilings.images) return {};
-  const std::string name = TRY(blame("image", rootfs::canonical_name(image)));
+  const std::string name = TRY(blame_by_name("image", rootfs::canonical_name(image)));
   if (std::ranges::count(*ceilings.images, name) == 0) return forbid("image", image);
   return {};
 }
@@ -77,22 +77,22 @@ Result<> check_egress(const Ceilings& ceilings, const EgressSpec& egress) {
 // A path that has no symlink left in it, whether or not it exists.
 Result<std::string> resolve(const char* field, const std::string& path) {
   if (!path.starts_with('/'))
-    return refuse(400, fmt::format("{}: '{}' is not an absolute path", field, path));
+    return refuse(ErrorKind::invalid, field, fmt::format("'{}' is not an absolute path", path));
   // The first pass may bring a symlink to light, as in missing/../link.
   std::string resolved = workspace::resolve_on_host("/", workspace::resolve_on_host("/", path));
   for (std::string part = resolved; part != "/"; part = parent_path(part)) {
     struct stat status {};
     if (::lstat(part.c_str(), &status) == 0 && S_ISLNK(status.st_mode))
-      return refuse(400, fmt::format("{}: {} is a symlink that leads nowhere", field, part));
+      return refuse(ErrorKind::invalid, field, fmt::format("{} is a symlink that leads nowhere", part));
   }
   return resolved;
 }
 
 Result<> check_path(const Ceilings& ceilings, const char* field, const HostPath& asked) {
   if (asked.writable && !ceilings.own_file.empty() && is_within(ceilings.own_file, asked.path)) {
-    return refuse(
-        403, fmt::format("{}: {} would let the sandbox change the pool's configuration", field, asked.path),
-        "keep that file outside the folders that tasks write to");
+    return with_hint(refuse(ErrorKind::past_ceiling, field,
+                            asked.path + " would let the sandbox change the pool's configuration"),
+                     "keep that file outside the folders that tasks write to");
   }
   const auto covers = [&](const HostPath& folder) {
     return is_within(asked.path, folder.path) && (folder.writable || !asked.writable);
@@ -110,7 +110,7 @@ Result<> confine(const Ceilings& ceilings, const char* field, std::string& path,
 Result<> check_plain_file(const char* field, const std::string& path) {
   struct stat status {};
   if (::stat(path.c_str(), &status) != 0 || S_ISREG(status.st_mode) || path == "/dev/null") return {};
-  return refuse(400, fmt::format("{}: {} is not a regular file", field, path));
+  return refuse(ErrorKind::invalid, field, fmt::format("{} is not a regular file", path));
 }
 
 Result<> check_paths(const Ceilings& ceilings, Spec& spec, const Home& home) {
@@ -121,7 +121,7 @@ Result<> check_paths(const Ceilings& ceilings, Spec& spec, const Home& home) {
   if (!workspace.changes_to.empty()) TRY(confine(ceilings, "changes_to", workspace.changes_to, true));
   for (std::string& file : spec.egress.ca_files) {
     TRY(confine(ceilings, "ca_files", file, false));
-    TRY(blame("ca_files", real_path(file)));
+    TRY(blame_by_name("ca_files", real_path(file)));
     TRY(check_plain_file("ca_files", file));
   }
   if (!spec.log.empty()) {
@@ -133,7 +133,7 @@ Result<> check_paths(const Ceilings& ceilings, Spec& spec, const Home& home) {
   for (const MountSpec& mount : workspace.mounts) {
     if (mount.writable && !exists(mount.host)) TRY(check_path(ceilings, "mounts", {mount.host, true}));
   }
-  const auto planned = TRY(blame("mounts", workspace::plan_mounts(workspace, home)));
+  const auto planned = TRY(blame_by_name("mounts", workspace::plan_mounts(workspace, home)));
   for (const auto& mount : planned)
     TRY(check_path(ceilings, "mounts", {mount.host, mount.writable && writes_back}));
   return {};

@@ -14,8 +14,8 @@ struct Ceilings {
   // Settings to put before a request's own, for the defaults that lie above a ceiling.
   std::vector<Assignment> lowered_defaults() const;
 
-  // Refuses with 403, or with 400 what `run` would refuse too. Resolves the spec's host paths, so that
-  // the path that is used is the one that was checked.
+  // Fails as `past_ceiling`, or as `invalid` for what `run` would refuse too. Resolves the spec's host paths,
+  // so that the path that is used is the one that was checked.
   Result<> enforce(Spec& spec, const Home& home) const;
 
   // The part of that which judges the limits and the image.

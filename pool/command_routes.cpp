@@ -1,7 +1,5 @@
 // Running commands, with their output buffered or streamed.
 
-#include <poll.h>
-
 #include <nlohmann/json.hpp>
 
 #include "base/base64.h"
@@ -32,12 +30,12 @@ class Answer {
 
   void start(const std::shared_ptr<Execution>& execution) {
     if (!request_.stream) return;
-    deadline_ = session_.profile().deadline;
+    deadline_ = session_.info().deadline;
     if (request_.exec.timeout) deadline_ = std::min(deadline_, after(*request_.exec.timeout));
     command_ = call_.commands.add(execution, deadline_, request_.exec.input && !request_.input);
     send_notes();
     send({{"event", "start"},
-          {"sandbox", session_.profile().id},
+          {"sandbox", session_.info().id},
           {"command_id", command_->id},
           {"timeout_ms", std::max<Duration::rep>(-since(deadline_).count(), 0)}});
     (void)call_.client.flush({Clock::now(), -1});
@@ -68,7 +66,7 @@ class Answer {
   }
 
   void finish(const Outcome& outcome, const std::optional<Error>& error, Json body = Json::object()) {
-    body["sandbox"] = session_.profile().id;
+    body["sandbox"] = session_.info().id;
     body["exit_code"] = outcome.exit_code;
     body["reason"] = name_of(outcome.reason);
     if (error) body["error"] = error->message;
@@ -138,10 +136,10 @@ Json describe(const Timings& timings) {
   return phases;
 }
 
-std::string explain_timeout(const Profile& profile, const ExecRequest& request) {
-  if (request.timeout && Clock::now() < profile.deadline)
+std::string explain_timeout(const SessionInfo& info, const ExecRequest& request) {
+  if (request.timeout && Clock::now() < info.deadline)
     return fmt::format("the command ran out of time ({})", format_duration(*request.timeout));
-  return fmt::format("the sandbox's lifetime ({}) is over", format_duration(profile.limits.timeout));
+  return fmt::format("the sandbox's lifetime ({}) is over", format_duration(info.limits.timeout));
 }
 
 }  // namespace
@@ -161,38 +159,35 @@ std::shared_ptr<const RunningCommand> Commands::add(std::shared_ptr<Execution> e
 Result<std::shared_ptr<RunningCommand>> Commands::find(const std::string& id) const {
   const std::lock_guard lock(mutex_);
   const auto found = running_.find(id);
-  if (found == running_.end()) return refuse(404, fmt::format("no command '{}' is running", id));
+  if (found == running_.end()) return fail(ErrorKind::not_found, "no command '{}' is running", id);
   return found->second;
 }
 
 Result<> run_once(const Call& call) {
   RunRequest request =
       TRY(parse_run_request(TRY(call.client.read_body()), call.pool.config().ceilings.lowered_defaults()));
-  Pool::Order order{std::move(request.spec), request.command.exec.argv,
-                    [&] { return call.client.has_hung_up(); }};
-  const Pool::Claimed claimed = TRY(call.pool.claim(order));
-  if (!claimed.status) {
-    answer_failed_claim(call, claimed);
+  Pool::Request wanted{std::move(request.spec), request.command.exec.argv,
+                       [&] { return call.client.has_hung_up(); }};
+  const Session::Started started = TRY(call.pool.start(wanted));
+  if (!started.claimed) {
+    answer_failed_claim(call, started);
     return {};
   }
-  Session& session = *claimed.session;
-  request.command.exec.argv = *order.command;
+  Session& session = *started.session;
+  request.command.exec.argv = *wanted.command;
   const std::shared_ptr<void> end_anyway(
       nullptr, [&](void*) { session.ask_to_end(fail("the pool could not run the command")); });
   Answer answer(call, request.command, session);
-  const auto delay = session.delay_teardown();
   // If the sandbox is ending already, its end says why.
   if (const auto sandbox = session.use())
     session.conclude(execute(call, session, **sandbox, request.command, answer));
-  order.timings.mark("task");
-  const End end = session.wait_for_end();
-  order.timings.mark("finish");
-  answer.note(end.notes);
-  answer.finish(end.ending.outcome, end.error,
-                {{"end", parse_json(end.ending.record).value_or(Json::object())},
-                 {"timings", describe(order.timings)}});
-  // The client has read its answer once it hangs up or asks again.
-  (void)wait_for(call.client.socket(), POLLIN, after(std::chrono::milliseconds(100)));
+  wanted.timings.mark("task");
+  const FinalReport report = session.wait_for_end();
+  wanted.timings.mark("finish");
+  answer.note(report.notes);
+  answer.finish(
+      report.outcome, report.error,
+      {{"end", parse_json(report.record).value_or(Json::object())}, {"timings", describe(wanted.timings)}});
   return {};
 }
 
@@ -200,11 +195,11 @@ Result<> exec_command(const Call& call) {
   const CommandRequest request = TRY(parse_exec_request(TRY(call.client.read_body())));
   const auto session = TRY(call.pool.find(call.id));
   Answer answer(call, request, *session);
-  Session::Use sandbox = TRY(session->use());
+  auto sandbox = TRY(session->use());
   const auto outcome = execute(call, *session, *sandbox, request, answer);
   sandbox.reset();
   if (outcome && outcome->reason == Reason::timeout)
-    answer.note({explain_timeout(session->profile(), request.exec)});
+    answer.note({explain_timeout(session->info(), request.exec)});
   answer.finish(outcome.value_or(Outcome{Reason::error, failure_status}),
                 outcome ? std::nullopt : std::optional(outcome.error()));
   return {};
@@ -213,7 +208,7 @@ Result<> exec_command(const Call& call) {
 Result<> feed_command(const Call& call) {
   const bool keep_open = TRY(parse_switch_query(call.client.request().query, "keep_open"));
   const auto command = TRY(call.commands.find(call.id));
-  if (!command->takes_input) return refuse(409, "the command's stdin is closed");
+  if (!command->takes_input) return fail(ErrorKind::conflict, "the command's stdin is closed");
   Execution& execution = *command->execution;
   for (;;) {
     const auto piece = call.client.read_piece(command->deadline);
@@ -221,7 +216,7 @@ Result<> feed_command(const Call& call) {
     if (!piece && Clock::now() < command->deadline) execution.cancel(SIGKILL);
     if (!piece) return Failure(piece.error());
     if (piece->empty()) break;
-    if (!execution.send_input(*piece)) return refuse(409, "the command has ended");
+    if (!execution.send_input(*piece)) return fail(ErrorKind::conflict, "the command has ended");
   }
   if (!keep_open && command->takes_input.exchange(false)) execution.end_input();
   call.client.answer({});

@@ -9,20 +9,21 @@
 namespace mayfly::pool {
 namespace {
 
-std::string guest_path(const Profile& profile, const std::string& path) {
+std::string guest_path(const SessionInfo& info, const std::string& path) {
   if (path.starts_with('/')) return path;
-  return fmt::format("{}{}{}", profile.workdir, profile.workdir.ends_with('/') ? "" : "/", path);
+  return fmt::format("{}{}{}", info.workdir, info.workdir.ends_with('/') ? "" : "/", path);
 }
 
 // What the guest's filesystem refused is the request's fault, unless the VM itself is gone.
 Result<> judge(const Result<>& moved, Sandbox& sandbox) {
-  if (moved || moved.error().errnum >= 400) return moved;
+  if (moved || moved.error().kind != ErrorKind::internal) return moved;
   const Error& error = moved.error();
-  if (error.errnum == ENOENT) return refuse(404, "path: " + error.message);
-  if (error.errnum == ENOSPC || error.errnum == EFBIG) return refuse(413, "path: " + error.message);
+  if (error.errnum == ENOENT) return refuse(ErrorKind::not_found, "path", error.message);
+  if (error.errnum == ENOSPC || error.errnum == EFBIG)
+    return refuse(ErrorKind::too_large, "path", error.message);
   for (const int code :
        {EROFS, EACCES, EPERM, EISDIR, ENOTDIR, EEXIST, ELOOP, ENAMETOOLONG, ENXIO, ETXTBSY, EINVAL}) {
-    if (error.errnum == code) return refuse(400, "path: " + error.message);
+    if (error.errnum == code) return refuse(ErrorKind::invalid, "path", error.message);
   }
   return sandbox.machine().explain(error);
 }
@@ -31,9 +32,9 @@ Result<> judge(const Result<>& moved, Sandbox& sandbox) {
 Result<> transfer(const Call& call, const std::function<Result<>(Sandbox&, const agent::PutFile&)>& move) {
   const FileRequest file = TRY(parse_file_query(call.client.request().query));
   const auto session = TRY(call.pool.find(call.id));
-  const Session::Use sandbox = TRY(session->use());
+  const auto sandbox = TRY(session->use());
   const std::stop_callback on_stop(session->stop_token(), [&] { call.client.break_off(); });
-  return judge(move(*sandbox, {guest_path(session->profile(), file.path), file.mode}), *sandbox);
+  return judge(move(*sandbox, {guest_path(session->info(), file.path), file.mode}), *sandbox);
 }
 
 }  // namespace
@@ -65,7 +66,7 @@ Result<> put_file(const Call& call) {
 
 Result<> get_log(const Call& call) {
   const auto file = open_file(TRY(call.pool.log_of(call.id)), O_RDONLY);
-  if (!file) return refuse(404, file.error().message);
+  if (!file) return fail(ErrorKind::not_found, "{}", file.error().message);
   // Several sandboxes may append to one file.
   const std::string mark = fmt::format(R"("sandbox":"{}")", call.id);
   LineSplitter lines(32 * MiB);

@@ -8,13 +8,13 @@ pool = declare_dependency(
     'file_routes.cpp',
     'metrics.cpp',
     'pool.cpp',
+    'refusal.cpp',
     'rehearsal.cpp',
     'requests.cpp',
     'routes.cpp',
     'sandbox_routes.cpp',
     'server.cpp',
-    'session.cpp',
-    'stock.cpp',
+    'warm_pool.cpp',
     dependencies: [base64, sandbox]),
   dependencies: [base64, sandbox])
 

@@ -1,27 +1,26 @@
-// Errors that carry the HTTP status to answer with, in place of an errno.
+// How the pool answers a request that failed.
 #pragma once
 
-#include <string>
-
-#include "base/error_kind.h"
+#include "base/blame.h"
+#include "base/http_connection.h"
 
 namespace mayfly::pool {
 
-[[nodiscard]] inline Failure refuse(int status, std::string message, std::string hint = "") {
-  return Failure(Error{std::move(message), std::move(hint), status});
-}
+// Puts the name of the field at fault, if there is one, in front of the message.
+Failure lead_with_field(const Error& error);
 
-// Makes a failure the fault of the request, and of this field unless the message names its own.
+// "FIELD: reason", as an error of this kind.
+Failure refuse(ErrorKind kind, std::string_view field, std::string_view reason);
+
+// blame(), with the field's name in front of the message.
 template <typename T>
-Result<T> blame(std::string_view field, Result<T> result) {
-  if (result || is_shortage(result.error())) return result;
-  const Error error = field.empty() ? result.error() : in_context(field, result.error()).value();
-  return refuse(400, error.message, error.hint);
+Result<T> blame_by_name(std::string_view field, Result<T> result) {
+  result = blame(field, std::move(result));
+  if (!result) return lead_with_field(result.error());
+  return result;
 }
 
-inline int status_of(const Error& error) {
-  if (is_shortage(error)) return 503;
-  return error.errnum >= 400 && error.errnum <= 503 ? error.errnum : 500;
-}
+// `more` is further JSON fields, each behind a comma.
+HttpResponse error_response(const Error& error, std::string_view more = "");
 
 }  // namespace mayfly::pool

@@ -16,6 +16,10 @@ constexpr std::uint64_t largest_buffer = 64 * MiB;
 
 using Values = std::map<std::string, std::string>;
 
+Failure invalid(std::string_view field, std::string_view reason) {
+  return refuse(ErrorKind::invalid, field, reason);
+}
+
 template <typename T>
 std::optional<T> read_amount(JsonObject& object, const std::string& key,
                              Result<T> (*parse)(std::string_view)) {
@@ -39,10 +43,10 @@ bool decode_strings(Json& value) {
 Result<Json> parse_body(std::string_view body) {
   Json value = TRY(parse_json(trim(body).empty() ? "{}" : body));
   if (!value.contains("encoding")) return value;
-  if (value["encoding"] != "base64") return fail(R"(encoding: expected "base64")");
+  if (value["encoding"] != "base64") return invalid("encoding", R"(expected "base64")");
   value.erase("encoding");
   for (auto field = value.begin(); field != value.end(); ++field) {
-    if (!decode_strings(*field)) return fail("{}: a string is not base64", field.key().substr(0, 100));
+    if (!decode_strings(*field)) return invalid(field.key().substr(0, 100), "a string is not base64");
   }
   return value;
 }
@@ -115,36 +119,22 @@ Result<> fill_secrets(Spec& spec, const Values& values) {
   const auto take = [&](const std::string& name) -> Result<std::string> {
     const auto found = values.find(name);
     if (found == values.end() || found->second.empty())
-      return fail("secret_values: the secret {} has no value", name);
+      return invalid("secret_values", fmt::format("the secret {} has no value", name));
     unused.erase(name);
     return found->second;
   };
   for (SecretSpec& secret : spec.egress.secrets) secret.value = TRY(take(secret.name));
   for (std::string& entry : spec.plain_secrets) entry += "=" + TRY(take(entry));
   if (unused.empty()) return {};
-  return fail("secret_values: {} is in neither secrets nor secrets_plain", unused.begin()->first);
-}
-
-// The library's checks across settings speak of flags. This puts the first flag's field in front.
-Failure name_field(const Error& error) {
-  const Setting* named = nullptr;
-  std::size_t first = std::string::npos;
-  for (const Setting& setting : settings()) {
-    if (error.message.starts_with(fmt::format("{}:", setting.key))) return Failure(error);
-    if (const auto at = error.message.find(setting.flag); at != std::string::npos && at <= first) {
-      first = at;
-      named = &setting;
-    }
-  }
-  return named == nullptr ? Failure(error) : in_context(named->key, error);
+  return invalid("secret_values", unused.begin()->first + " is in neither secrets nor secrets_plain");
 }
 
 Result<Spec> make_own_spec(const std::vector<Assignment>& assignments) {
-  auto spec = make_spec(assignments);
-  if (!spec) return name_field(spec.error());
-  for (const auto& entry : spec->env) {
+  Spec spec = TRY(apply_assignments(assignments));
+  TRY(blame_by_name("", check_consistent(spec)));
+  for (const auto& entry : spec.env) {
     if (entry.find('=') == std::string::npos)
-      return fail("env: {} needs a value, since the pool gives out none of its own variables", entry);
+      return invalid("env", entry + " needs a value, since the pool gives out none of its own variables");
   }
   return spec;
 }
@@ -156,7 +146,7 @@ Result<Spec> read_spec(JsonObject& object, std::vector<Assignment> assignments) 
   TRY(object.finish());
   Spec spec = TRY(make_own_spec(assignments));
   TRY(fill_secrets(spec, secrets));
-  if (const auto valid = validate(spec.egress); !valid) return name_field(valid.error());
+  TRY(blame_by_name("", validate(spec.egress)));
   return spec;
 }
 
@@ -182,11 +172,12 @@ Result<Values> parse_query(std::string_view query, const std::vector<std::string
     if (pair.empty()) continue;
     const std::string name = variable_name(pair);
     if (std::ranges::count(known, name) == 0)
-      return refuse(400, fmt::format("unknown parameter '{}'; the nearest known one is '{}'", name,
-                                     nearest(name, known)));
+      return with_field(fail(ErrorKind::invalid, "unknown parameter '{}'; the nearest known one is '{}'",
+                             name, nearest(name, known)),
+                        name);
     const auto value = decode_component(pair.substr(std::min(name.size() + 1, pair.size())));
-    if (!value) return refuse(400, name + ": a percent sign must start two hex digits, other than 00");
-    if (!values.emplace(name, *value).second) return refuse(400, name + ": it is given twice");
+    if (!value) return invalid(name, "a percent sign must start two hex digits, other than 00");
+    if (!values.emplace(name, *value).second) return invalid(name, "it is given twice");
   }
   return values;
 }
@@ -243,12 +234,12 @@ Result<agent::WindowSize> parse_resize_request(std::string_view body) { return r
 Result<FileRequest> parse_file_query(std::string_view query) {
   Values values = TRY(parse_query(query, {"path", "mode"}));
   FileRequest file{.path = values["path"]};
-  if (file.path.empty() || file.path.size() >= PATH_MAX) return refuse(400, "path: expected 1 to 4095 bytes");
+  if (file.path.empty() || file.path.size() >= PATH_MAX) return invalid("path", "expected 1 to 4095 bytes");
   if (const auto mode = values.find("mode"); mode != values.end()) {
     const char* end = mode->second.data() + mode->second.size();
     const auto read = std::from_chars(mode->second.data(), end, file.mode, 8);
     if (read.ec != std::errc() || read.ptr != end || file.mode > 0777)
-      return refuse(400, "mode: expected octal digits, up to 777");
+      return invalid("mode", "expected octal digits, up to 777");
   }
   return file;
 }
@@ -257,7 +248,7 @@ Result<bool> parse_switch_query(std::string_view query, const std::string& name)
   Values values = TRY(parse_query(query, {name}));
   if (values.empty() || values[name] == "false") return false;
   if (values[name] == "true") return true;
-  return refuse(400, name + ": expected true or false");
+  return invalid(name, "expected true or false");
 }
 
 }  // namespace mayfly::pool

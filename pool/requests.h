@@ -1,4 +1,4 @@
-// The bodies and queries of requests, read and checked. Every fault is a 400 that names its field.
+// The bodies and queries of requests, read and checked. Every fault is `invalid` and names its field.
 #pragma once
 
 #include "base/json.h"

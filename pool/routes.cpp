@@ -67,16 +67,16 @@ Result<> dispatch(Call call, std::vector<std::string>& allowed) {
       continue;
     }
     if (!route.takes_query && !request.query.empty())
-      return refuse(400, fmt::format("{} takes no query, but got '{}'", route.path, request.query));
+      return fail(ErrorKind::invalid, "{} takes no query, but got '{}'", route.path, request.query);
     call.id = *id;
     try {
       return route.serve(call);
     } catch (const std::system_error& error) {
-      return refuse(503, fmt::format("the pool cannot start another thread: {}", error.what()));
+      return fail(ErrorKind::unavailable, "the pool cannot start another thread: {}", error.what());
     }
   }
-  if (allowed.empty()) return refuse(404, "there is no route " + request.path);
-  return refuse(405, fmt::format("{} takes {}", request.path, join(allowed, " or ")));
+  if (allowed.empty()) return fail(ErrorKind::not_found, "there is no route {}", request.path);
+  return fail(ErrorKind::method_not_allowed, "{} takes {}", request.path, join(allowed, " or "));
 }
 
 }  // namespace
@@ -87,7 +87,8 @@ void serve_request(Pool& pool, Commands& commands, Connection& client) {
   if (served) return;
   if (client.is_streaming()) return client.break_off();
   HttpResponse response = error_response(served.error());
-  if (response.status == 405) response.more_headers = fmt::format("Allow: {}\r\n", join(allowed, ", "));
+  if (served.error().kind == ErrorKind::method_not_allowed)
+    response.more_headers = fmt::format("Allow: {}\r\n", join(allowed, ", "));
   pool.metrics().count_refusal(response.status);
   client.answer(response);
 }

@@ -45,7 +45,7 @@ Result<> hold_sandbox(const Call& call);
 Result<> sync_sandbox(const Call& call);
 
 // Answers a claim that failed after the sandbox's log had begun, with that log's end.
-void answer_failed_claim(const Call& call, const Pool::Claimed& claimed);
+void answer_failed_claim(const Call& call, const Session::Started& started);
 
 // In command_routes.cpp.
 Result<> run_once(const Call& call);

@@ -1,11 +1,9 @@
 // Creating, showing and ending sandboxes.
 
-#include <poll.h>
-#include <unistd.h>
-
 #include <nlohmann/json.hpp>
 
 #include "base/text.h"
+#include "pool/refusal.h"
 #include "pool/requests.h"
 #include "pool/routes.h"
 
@@ -13,15 +11,15 @@ namespace mayfly::pool {
 namespace {
 
 Json describe(const Session& session) {
-  const Profile& profile = session.profile();
-  return {{"id", profile.id},
-          {"state", session.state()},
-          {"image", profile.image},
-          {"started_from", profile.started_from},
-          {"limits", describe_limits(profile.limits)},
-          {"age_ms", since(profile.started).count()},
-          {"remaining_ms", std::max<Duration::rep>(-since(profile.deadline).count(), 0)},
-          {"log", profile.log}};
+  const SessionInfo& info = session.info();
+  return {{"id", info.id},
+          {"state", name_of(session.state())},
+          {"image", info.image},
+          {"started_from", info.started_from},
+          {"limits", describe_limits(info.limits)},
+          {"age_ms", since(info.started).count()},
+          {"remaining_ms", std::max<Duration::rep>(-since(info.deadline).count(), 0)},
+          {"log", info.log}};
 }
 
 Result<> answer(const Call& call, int status, const Json& body) {
@@ -30,9 +28,9 @@ Result<> answer(const Call& call, int status, const Json& body) {
 }
 
 Result<> answer_end(const Call& call, Session& session) {
-  const End end = session.wait_for_end();
-  Json body = TRY(parse_json(end.ending.record));
-  body["notes"] = end.notes;
+  const FinalReport report = session.wait_for_end();
+  Json body = TRY(parse_json(report.record));
+  body["notes"] = report.notes;
   return answer(call, 200, body);
 }
 
@@ -40,25 +38,25 @@ Outcome deserted() { return {Reason::cancelled, 128 + SIGKILL}; }
 
 }  // namespace
 
-void answer_failed_claim(const Call& call, const Pool::Claimed& claimed) {
-  const End end = claimed.session->wait_for_end();
+void answer_failed_claim(const Call& call, const Session::Started& started) {
+  const FinalReport report = started.session->wait_for_end();
   const HttpResponse response =
-      error_response(claimed.status.error(),
-                     fmt::format(R"(,"notes":{},"end":{})", dump_json(end.notes), trim(end.ending.record)));
+      error_response(started.claimed.error(),
+                     fmt::format(R"(,"notes":{},"end":{})", dump_json(report.notes), trim(report.record)));
   call.pool.metrics().count_refusal(response.status);
   call.client.answer(response);
 }
 
 Result<> create_sandbox(const Call& call) {
-  Pool::Order order{.spec = TRY(parse_sandbox_request(TRY(call.client.read_body()),
-                                                      call.pool.config().ceilings.lowered_defaults())),
-                    .is_unwanted = [&] { return call.client.has_hung_up(); }};
-  const Pool::Claimed claimed = TRY(call.pool.claim(order));
-  if (!claimed.status) {
-    answer_failed_claim(call, claimed);
+  Pool::Request wanted{.spec = TRY(parse_sandbox_request(TRY(call.client.read_body()),
+                                                         call.pool.config().ceilings.lowered_defaults())),
+                       .client_has_left = [&] { return call.client.has_hung_up(); }};
+  const Session::Started started = TRY(call.pool.start(wanted));
+  if (!started.claimed) {
+    answer_failed_claim(call, started);
     return {};
   }
-  Session& session = *claimed.session;
+  Session& session = *started.session;
   // No one would ever learn its id.
   if (call.client.has_hung_up()) session.ask_to_end(deserted());
   Json body = describe(session);
@@ -86,8 +84,8 @@ Result<> destroy_sandbox(const Call& call) {
 
 Result<> hold_sandbox(const Call& call) {
   const auto session = TRY(call.pool.find(call.id));
-  std::array<pollfd, 2> fds{{{call.client.socket(), 0}, {session->end_event(), POLLIN}}};
-  TEMP_FAILURE_RETRY(::poll(fds.data(), fds.size(), -1));
+  // Until the client hangs up or the sandbox ends.
+  (void)wait_for(call.client.socket(), 0, {no_deadline, session->end_event()});
   session->ask_to_end(deserted());
   return answer_end(call, *session);
 }

@@ -6,6 +6,7 @@
 
 #include "base/peer.h"
 #include "base/unix_socket.h"
+#include "pool/refusal.h"
 
 namespace mayfly::pool {
 namespace {
@@ -20,9 +21,8 @@ Result<> clear_dead_socket(const std::string& path) {
   return {};
 }
 
-void turn_away(int socket, int status, const std::string& why) {
-  (void)send_all(socket, format_response(error_response({.message = why, .errnum = status}), false), {},
-                 Clock::now());
+void turn_away(int socket, ErrorKind kind, const std::string& why) {
+  mayfly::turn_away(socket, error_response({.message = why, .kind = kind}));
 }
 
 }  // namespace
@@ -62,10 +62,11 @@ bool Server::accept_clients(int listener) {
 }
 
 void Server::admit(Fd socket) {
-  if (!peer_is_same_user(socket.get())) return turn_away(socket.get(), 403, "this pool is another user's");
+  if (!peer_is_same_user(socket.get()))
+    return turn_away(socket.get(), ErrorKind::forbidden, "this pool is another user's");
   const std::lock_guard lock(mutex_);
   if (clients_.size() >= pool_.config().capacity.clients)
-    return turn_away(socket.get(), 503, "the pool has too many connections");
+    return turn_away(socket.get(), ErrorKind::unavailable, "the pool has too many connections");
   const auto client = clients_.emplace(clients_.end(), std::move(socket));
   try {
     std::thread([this, client] {
@@ -75,7 +76,7 @@ void Server::admit(Fd socket) {
       changed_.notify_all();
     }).detach();
   } catch (const std::system_error&) {
-    turn_away(client->socket(), 503, "the pool cannot start another thread");
+    turn_away(client->socket(), ErrorKind::unavailable, "the pool cannot start another thread");
     clients_.erase(client);
   }
 }

@@ -7,10 +7,10 @@
 
 #include <cstdlib>
 
-#include "agent/wire.h"
 #include "base/files.h"
 #include "base/process.h"
 #include "base/units.h"
+#include "base/wire.h"
 #include "sandbox/host.h"
 
 namespace mayfly::cli {
@@ -23,14 +23,14 @@ constexpr std::string_view words_flag = "--words-from-fd";
 Result<Words> original_words(const Words& given) {
   if (given.size() != 2 || given[0] != words_flag) return given;
   const Fd file(parse_number<int>(given[1]).value_or(-1));
-  return agent::decode<Words>(TRY(read_to_end(file.get(), 16 * MiB)));
+  return wire::decode<Words>(TRY(read_to_end(file.get(), 16 * MiB)));
 }
 
 Result<> restart_with_cgroup(const Words& words) {
   auto command = delegation_command();
   if (!command) return {};
   const Fd file = TRY(own(::memfd_create("words", 0), "cannot create a memory file"));
-  TRY(write_all_at(file.get(), agent::encode(words), 0));
+  TRY(write_all_at(file.get(), wire::encode(words), 0));
   command->insert(command->end(),
                   {TRY(real_path("/proc/self/exe")), std::string(words_flag), std::to_string(file.get())});
   ::setenv(delegated_variable.c_str(), "1", 1);

@@ -4,19 +4,17 @@
 #include <cstdint>
 #include <string>
 
-#include "base/result.h"
+#include "base/error_kind.h"
 #include "rules/rule.h"
 
 namespace mayfly::proxy {
 
-// An Error with this code is policy at work, not a fault. Its hint is the flag that would allow it.
-inline constexpr int denied_code = -1;
-
+// A denial is the policy at work, and not a fault. Its hint is the flag that would allow what was denied.
 inline Failure deny(std::string reason, std::string flag = "") {
-  return Failure(Error{.message = std::move(reason), .hint = std::move(flag), .errnum = denied_code});
+  return Failure(Error{.message = std::move(reason), .hint = std::move(flag), .kind = ErrorKind::denied});
 }
 
-inline bool is_denial(const Error& error) { return error.errnum == denied_code; }
+inline bool is_denial(const Error& error) { return error.kind == ErrorKind::denied; }
 
 // One lookup or connection.
 struct Record {

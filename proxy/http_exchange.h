@@ -7,7 +7,7 @@
 #include <span>
 #include <string>
 
-#include "proxy/http_reader.h"
+#include "base/http_reader.h"
 #include "proxy/secrets.h"
 
 namespace mayfly::proxy {

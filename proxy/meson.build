@@ -4,8 +4,6 @@ proxy_libraries = [
   dependency('libssl', static: link_statically),
   base64,
   seccomp,
-  # Beast 1.81 asserts on a last chunk that arrives in pieces, which it parses correctly all the same.
-  declare_dependency(compile_args: '-DBOOST_DISABLE_ASSERTS'),
 ]
 
 proxy_core = declare_dependency(
@@ -15,7 +13,6 @@ proxy_core = declare_dependency(
     'confinement.cpp',
     'dns.cpp',
     'http_exchange.cpp',
-    'http_reader.cpp',
     'journal.cpp',
     'network.cpp',
     'opening.cpp',

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "base/http_reader.h"
 #include "base/text.h"
-#include "proxy/http_reader.h"
 #include "rules/rule.h"
 
 namespace mayfly::proxy {
@@ -37,7 +37,8 @@ Protocol recognise(std::string_view first_bytes, std::uint16_t port) {
   if (line.size() < text.size()) {
     return to_lower(line).find("http/1.") != npos ? Protocol::http : Protocol::other;
   }
-  if (first_bytes.size() <= HttpReader::max_head) return web ? Protocol::undecided : Protocol::part_line;
+  if (first_bytes.size() <= HttpReader::default_max_head)
+    return web ? Protocol::undecided : Protocol::part_line;
   return web || line.substr(0, 32).find(" /") != npos ? Protocol::http : Protocol::other;
 }
 

@@ -5,12 +5,6 @@
 #include <algorithm>
 
 namespace mayfly::proxy {
-namespace {
-
-// QEMU's user-mode network turns this address into the real host's 127.0.0.1.
-constexpr std::uint32_t outer_loopback = 0x0a000202;
-
-}  // namespace
 
 Policy::Policy(const Settings& settings)
     : settings_(settings),
@@ -55,8 +49,8 @@ Result<> Policy::check_address(const Address& address, std::uint16_t port, bool 
   if (!block && (own || std::ranges::any_of(settings_.outer_addresses, has_address)))
     block = ReservedBlock{Range::only(address), "this machine's own"};
   if (!block) return {};
-  // Whoever opens 10.0.0.0/8 does not mean the loopback.
-  const bool in_disguise = !settings_.outer_addresses.empty() && address == Address::from_v4(outer_loopback);
+  // A guest must not reach the outer host's loopback because a wide private range happens to hold its alias.
+  const bool in_disguise = address == settings_.outer_loopback;
   if (in_disguise) block = ReservedBlock{Range::only(address), "the real host's loopback"};
 
   const auto lets_in = [&](const Range& range) {
@@ -74,8 +68,7 @@ Result<> Policy::check_address(const Address& address, std::uint16_t port, bool 
 }
 
 Address Policy::way_to(const Address& address) const {
-  const bool leads_out = !settings_.outer_addresses.empty() && address == Address::from_v4(INADDR_LOOPBACK);
-  return leads_out ? Address::from_v4(outer_loopback) : address;
+  return address == Address::from_v4(INADDR_LOOPBACK) ? settings_.outer_loopback.value_or(address) : address;
 }
 
 Result<Address> Policy::synthetic_address(const std::string& name) {

@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "proxy/http_reader.h"
+#include "base/http_reader.h"
 #include "rules/settings.h"
 
 namespace mayfly::proxy {

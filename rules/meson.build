@@ -1,6 +1,7 @@
 rules = declare_dependency(
   link_with: static_library('rules',
     'address.cpp',
+    'outer_host.cpp',
     'protocol.cpp',
     'rule.cpp',
     'settings.cpp',

@@ -21,7 +21,8 @@ std::string format_spec(const EgressSpec& spec) {
                     {"ca_files_hex", ca_files},
                     {"upstream_proxy", spec.upstream_proxy},
                     {"synthetic_range", spec.synthetic_range},
-                    {"outer_addresses", spec.outer_addresses},
+                    {"outer_addresses", spec.outer_host.addresses},
+                    {"outer_loopback", spec.outer_host.loopback},
                     {"secrets", secrets}}) +
          "\n";
 }
@@ -33,11 +34,12 @@ Result<EgressSpec> parse_spec(std::string_view line) {
   JsonObject fields(*json);
   fields.require({"version"});
   fields.integer("version", protocol_version, protocol_version);
-  EgressSpec spec{.allow_hosts = fields.texts("allow_hosts"),
-                  .allow_private = fields.texts("allow_private"),
-                  .upstream_proxy = fields.text("upstream_proxy").value_or(""),
-                  .synthetic_range = fields.text("synthetic_range").value_or(""),
-                  .outer_addresses = fields.texts("outer_addresses")};
+  EgressSpec spec{
+      .allow_hosts = fields.texts("allow_hosts"),
+      .allow_private = fields.texts("allow_private"),
+      .upstream_proxy = fields.text("upstream_proxy").value_or(""),
+      .synthetic_range = fields.text("synthetic_range").value_or(""),
+      .outer_host = {fields.texts("outer_addresses"), fields.text("outer_loopback").value_or("")}};
   for (const auto& path : fields.texts("ca_files_hex")) spec.ca_files.push_back(from_hex(path).value_or(""));
   for (const Json* item : fields.array("secrets")) {
     JsonObject secret(*item, "secrets");

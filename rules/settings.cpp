@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "base/blame.h"
 #include "base/text.h"
 #include "base/units.h"
 
@@ -34,6 +35,14 @@ Result<std::vector<Rule>> parse_rules(const std::vector<std::string>& values) {
   }
   if (ports.size() > max_ports) return fail("--allow-host: at most {} different ports", max_ports);
   return rules;
+}
+
+Result<std::vector<Range>> parse_ranges(std::string_view flag, const std::vector<std::string>& values) {
+  if (values.size() > max_rules) return fail("{}: at most {} ranges", flag, max_rules);
+  std::vector<Range> ranges;
+  ranges.reserve(values.size());
+  for (const auto& value : values) ranges.push_back(TRY(for_flag(flag, value, Range::parse(value))));
+  return ranges;
 }
 
 Result<Range> parse_synthetic_range(std::string_view text) {
@@ -150,23 +159,22 @@ Range link_range() { return {Address::from_v4(Address::parse(gateway_address)->v
 
 Result<Settings> Settings::parse(const EgressSpec& spec) {
   Settings settings;
-  settings.rules = TRY(parse_rules(spec.allow_hosts));
-  if (spec.allow_private.size() > max_rules) return fail("--allow-private: at most {} ranges", max_rules);
-  for (const auto& value : spec.allow_private) {
-    settings.private_ranges.push_back(TRY(for_flag("--allow-private", value, Range::parse(value))));
-  }
-  if (std::ranges::count(spec.ca_files, "") > 0) return fail("--ca-file '': expected a file's path");
+  settings.rules = TRY(blame("allow_hosts", parse_rules(spec.allow_hosts)));
+  settings.private_ranges = TRY(blame("allow_private", parse_ranges("--allow-private", spec.allow_private)));
+  if (std::ranges::count(spec.ca_files, "") > 0)
+    return with_field(fail(ErrorKind::invalid, "--ca-file '': expected a file's path"), "ca_files");
   if (const auto& url = spec.upstream_proxy; !url.empty()) {
-    settings.upstream_proxy =
-        TRY(for_flag("--upstream-proxy", without_credentials(url), parse_proxy_url(url)));
+    settings.upstream_proxy = TRY(blame(
+        "upstream_proxy", for_flag("--upstream-proxy", without_credentials(url), parse_proxy_url(url))));
   }
   const std::string_view range =
       spec.synthetic_range.empty() ? default_synthetic_range : spec.synthetic_range;
-  settings.synthetic_range = TRY(for_flag("--synthetic-range", range, parse_synthetic_range(range)));
-  for (const auto& value : spec.outer_addresses) {
-    settings.outer_addresses.push_back(TRY(for_flag(outer_addresses_variable, value, Range::parse(value))));
-  }
-  settings.secrets = TRY(parse_secrets(spec.secrets, settings.rules));
+  settings.synthetic_range =
+      TRY(blame("synthetic_range", for_flag("--synthetic-range", range, parse_synthetic_range(range))));
+  settings.secrets = TRY(blame("secrets", parse_secrets(spec.secrets, settings.rules)));
+  settings.outer_addresses = TRY(parse_ranges("the outer host's addresses", spec.outer_host.addresses));
+  if (!spec.outer_host.loopback.empty())
+    settings.outer_loopback = TRY(Range::parse(spec.outer_host.loopback)).first;
   return settings;
 }
 

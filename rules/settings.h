@@ -35,6 +35,7 @@ struct Settings {
   Range synthetic_range;
   std::vector<Secret> secrets;
   std::vector<Range> outer_addresses;
+  std::optional<Address> outer_loopback;
 };
 
 // Checks the name and the hosts alone.

@@ -12,6 +12,14 @@ struct SecretSpec {
   std::string value;
 };
 
+// The machine that the caller sits at, if sandboxes run in a virtual machine on it. It is then guarded
+// as this machine is. Empty otherwise.
+struct OuterHost {
+  std::vector<std::string> addresses;
+  std::string loopback;  // the address that leads to its 127.0.0.1 from here
+  void fields(auto& visit) { visit(addresses, loopback); }
+};
+
 struct EgressSpec {
   std::vector<std::string> allow_hosts;
   std::vector<std::string> allow_private;
@@ -19,12 +27,8 @@ struct EgressSpec {
   std::string upstream_proxy;
   std::string synthetic_range;  // empty for the default
   std::vector<SecretSpec> secrets;
-  // Under `run --emulate`, the real host's addresses. It then counts as this machine.
-  std::vector<std::string> outer_addresses;
+  OuterHost outer_host;  // a fact about the host, which no caller sets
 };
-
-// Carries outer_addresses into the emulated host, separated by commas.
-inline constexpr const char* outer_addresses_variable = "MAYFLY_OUTER_ADDRESSES";
 
 // The same in every sandbox, so that a template's guest needs no new address. RFC 7335 sets these
 // addresses aside for links inside one machine, so no network that a guest may want has them.

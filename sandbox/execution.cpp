@@ -90,13 +90,16 @@ bool Execution::escalate(Progress& progress) {
   return send(Kind::kill).has_value();
 }
 
+// Once the command is being stopped, a further cancellation has nothing to add.
+WaitLimit Execution::limit_of(const Progress& progress) const {
+  return {progress.deadline, progress.verdict ? -1 : cancelled_.get()};
+}
+
 Result<agent::Frame> Execution::next_frame(Progress& progress) {
   for (;;) {
     const bool due = Clock::now() >= progress.deadline || (!progress.verdict && cancel_signal_ != 0);
     if (due && !escalate(progress)) return fail("the agent did not stop the command");
-    std::array<pollfd, 2> fds{{{channel_.get(), POLLIN}, {progress.verdict ? -1 : cancelled_.get(), POLLIN}}};
-    ::poll(fds.data(), fds.size(), poll_timeout(progress.deadline));
-    if (fds[0].revents == 0) continue;
+    if (!wait_for(channel_.get(), POLLIN, limit_of(progress))) continue;
     // Half a frame must not keep a cancellation waiting.
     auto frame = progress.reader.read(channel_.get(), std::min(progress.deadline, after(grace)));
     if (frame || frame.error().errnum != ETIMEDOUT) return frame;
@@ -105,11 +108,11 @@ Result<agent::Frame> Execution::next_frame(Progress& progress) {
 
 void Execution::deliver(const agent::Frame& frame, const OutputSink& sink, Progress& progress) {
   if (progress.sink_failed) return;
-  const auto delivered = sink(frame.kind == Kind::output ? Stream::output : Stream::errors, frame.payload,
-                              {progress.deadline, progress.verdict ? -1 : cancelled_.get()});
+  const auto delivered =
+      sink(frame.kind == Kind::output ? Stream::output : Stream::errors, frame.payload, limit_of(progress));
   if (delivered) return;
   progress.sink_failed = true;
-  if (delivered.error().errnum != ETIMEDOUT) cancel(delivered.error().errnum == EPIPE ? SIGPIPE : SIGKILL);
+  if (!reached_wait_limit(delivered.error())) cancel(delivered.error().errnum == EPIPE ? SIGPIPE : SIGKILL);
 }
 
 Result<Outcome> Execution::pump(const OutputSink& sink, const std::function<void(agent::Limit)>& on_limit) {

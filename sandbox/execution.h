@@ -26,7 +26,12 @@ struct Outcome {
 
 enum class Stream { output, errors };
 
-// Waits for its reader no longer than `limit` allows, and then fails with ETIMEDOUT. Any other failure
+// Whether a wait ended because of its WaitLimit.
+inline bool reached_wait_limit(const Error& error) {
+  return error.errnum == ETIMEDOUT || error.errnum == ECANCELED;
+}
+
+// Waits for its reader no longer than `limit` allows, and then fails as wait_for() does. Any other failure
 // cancels the command.
 using OutputSink = std::function<Result<>(Stream stream, std::string_view bytes, const WaitLimit& limit)>;
 
@@ -54,6 +59,7 @@ class Execution {
 
   Result<> send(agent::Kind kind, std::string_view payload = {});
   Result<Outcome> pump(const OutputSink& sink, const std::function<void(agent::Limit)>& on_limit);
+  WaitLimit limit_of(const Progress& progress) const;
   Result<agent::Frame> next_frame(Progress& progress);
   void deliver(const agent::Frame& frame, const OutputSink& sink, Progress& progress);
   bool escalate(Progress& progress);

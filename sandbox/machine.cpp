@@ -97,21 +97,6 @@ void Machine::kill() {
   lifeline_.reset();
 }
 
-Result<> Machine::call(const HttpCall& call, Duration patience) {
-  const auto reply = [&]() -> Result<HttpReply> {
-    const Fd socket = TRY(api_.connect());
-    return http_exchange(socket.get(), call, 4 * KiB, after(patience));
-  }();
-  if (!reply) return explain(in_context("the VMM's " + call.target, reply.error()).value());
-  if (reply->status / 100 != 2) return fail("the VMM refused {}: {}", call.target, reply->body);
-  return {};
-}
-
-Result<> Machine::fill_drive(const std::string& id, int file) {
-  return call(
-      {"PATCH", "/drives/" + id, fmt::format(R"({{"drive_id":"{}","path_on_host":"fd:0"}})", id), {file}});
-}
-
 Result<pid_t> Machine::vmm_pid(const Home& home) const {
   const std::string path = fmt::format("{}/mayfly-vmm/{}/root/mayfly-vmm.pid", home.run, jail_name(id()));
   if (const auto pid = parse_number<pid_t>(TRY(read_file(path)))) return *pid;

@@ -8,13 +8,14 @@
 #include <optional>
 #include <string>
 
-#include "base/http_client.h"
 #include "base/process.h"
 #include "sandbox/console.h"
 #include "sandbox/host.h"
 #include "sandbox/leftovers.h"
 
 namespace mayfly {
+
+struct HttpCall;
 
 // What the host's cgroup holds the VMM to.
 struct HostLimits {
@@ -37,8 +38,18 @@ struct HiddenSocket {
   Fd handle;
 };
 
+// Descriptors, which stay the caller's.
+struct SnapshotFiles {
+  int state;
+  int memory;
+  int prefetch;  // the list of pages to map at once
+  int image;     // takes the place of the drive named "image"
+};
+
 class Machine {
  public:
+  enum class Access { read_only, read_write };
+
   // Returns once the jailer is started. Calls wait for the VMM.
   static Result<std::unique_ptr<Machine>> launch(const Host& host, LiveId id, const HostLimits& limits);
 
@@ -54,15 +65,27 @@ class Machine {
   // Becomes readable when the VM has ended.
   int exit_event() const { return jailer_.exit_event(); }
 
-  Result<> call(const HttpCall& call, Duration patience = std::chrono::seconds(60));
+  // Setting up a new VM and booting it. A drive with no file, like the network card, starts empty.
+  Result<> set_size(unsigned vcpus, std::uint64_t memory);
+  Result<> set_kernel(int kernel, int initramfs, std::string_view arguments);
+  Result<> add_drive(const std::string& id, Access access, std::optional<int> file = {});
+  Result<> add_vsock();
+  Result<> add_network_card(std::string_view mac);
+  Result<> add_entropy();
+  Result<> boot();
 
+  // In place of all those: loads a snapshot and lets it run.
+  Result<> restore(const SnapshotFiles& files);
+
+  // For a VM that has started. It must be paused before it is saved.
   Result<> fill_drive(const std::string& id, int file);
+  Result<> attach_tap(int tap);
+  Result<> pause();
+  Result<> save(int state, int memory);
 
   // Once the VMM has answered a call.
   Result<pid_t> vmm_pid(const Home& home) const;
 
-  // The vsock device's listener, to be passed to the VMM once.
-  Fd take_vsock_listener() { return std::move(vsock_.listener); }
   Result<> wait_for_agent();
   Result<Fd> connect_to_agent(Deadline deadline);
 
@@ -70,10 +93,12 @@ class Machine {
   HostUsage usage() const;
 
   // If the VM has ended, an error that says how, with the console's last lines; otherwise `symptom`.
-  // Its code is ENOEXEC if the jailer could not start the VMM.
+  // Its errnum is ENOEXEC if the jailer could not start the VMM.
   Failure explain(const Error& symptom);
 
  private:
+  Result<> call(const HttpCall& call, Duration timeout = std::chrono::seconds(60));
+
   LiveId id_;
   std::string cgroup_;
   bool limits_cpu_ = false;

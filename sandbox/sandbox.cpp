@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/blame.h"
 #include "base/random.h"
 #include "sandbox/scratch.h"
 #include "sandbox/task_request.h"
@@ -44,6 +45,7 @@ Result<std::unique_ptr<Sandbox>> Sandbox::create(const Host& host, const rootfs:
   self.machine_ = std::move(parts.vm.machine);
   self.id_ = self.machine_->id();
   self.spec_ = std::move(parts.spec);
+  self.started_from_ = std::move(parts.vm.started_from);
   self.notify_ = std::move(parts.notify);
   self.workspace_ = std::move(parts.workspace);
   self.started_ = Clock::now();
@@ -52,26 +54,28 @@ Result<std::unique_ptr<Sandbox>> Sandbox::create(const Host& host, const rootfs:
   self.user_ = !spec.user.empty() ? spec.user : image.config.user;
   self.claim_channel_ = std::move(parts.vm.channel);
   self.env_ = base_environment(image.config);
-  self.egress_ = parts.egress ? std::move(parts.egress) : TRY(Egress::launch(spec.egress, host.install));
+  self.egress_ = std::move(parts.egress);
   if (self.egress_) TRY(self.egress_->await_ready());
   for (SecretSpec& secret : self.spec_.egress.secrets) secret.value.clear();
 
-  self.log_ = TRY(
-      BoundaryLog::open(spec.log.empty() ? TRY(default_log_path(host.home, self.id_)) : spec.log, self.id_));
-  record_start(*self.log_, {spec, host, image, parts.command, parts.vm.started_from, self.egress_.get()});
-  if (self.egress_) self.egress_->log_to(*self.log_);
-  self.workspace_->log_inputs(*self.log_);
-  TRY(self.log_->status());
+  const auto logged = self.begin_log(host, image, parts.command);
+  TRY(spec.log.empty() ? logged : blame("log", logged));
   for (const auto& note : self.workspace_->notes()) self.notify_(note);
   return sandbox;
 }
 
+Result<> Sandbox::begin_log(const Host& host, const rootfs::Image& image,
+                            const std::vector<std::string>& command) {
+  log_ = TRY(BoundaryLog::open(spec_.log.empty() ? TRY(default_log_path(host.home, id_)) : spec_.log, id_));
+  record_start(*log_, {spec_, host, image, command, started_from_, egress_.get()});
+  if (egress_) egress_->log_to(*log_);
+  workspace_->log_inputs(*log_);
+  return log_->status();
+}
+
 Result<agent::Network> Sandbox::attach_network() {
   if (!egress_) return agent::Network{};
-  TRY(machine_->call({"PATCH",
-                      "/network-interfaces/eth0",
-                      R"({"iface_id":"eth0","host_dev_name":"fd:0"})",
-                      {egress_->tap()}}));
+  TRY(machine_->attach_tap(egress_->tap()));
   const GuestNetwork& guest = egress_->guest();
   for (const auto& entry : guest.environment) set_variable(env_, entry);
   if (!guest.ca_certificate.empty()) {
@@ -100,6 +104,10 @@ Result<> Sandbox::claim(const Host& host) {
   claim.clock_ns = unix_time_ns();
   if (auto claimed = agent::ask(channel.get(), Kind::claim, agent::encode(claim), after(claim_patience));
       !claimed) {
+    // Only the guest can tell that its image has no such user. The image's own user is not the caller's
+    // fault.
+    if (spec_.user.empty()) claimed.error().kind = ErrorKind::internal;
+    if (claimed.error().kind == ErrorKind::no_such_user) claimed.error().field = "user";
     return machine_->explain(claimed.error());
   }
   // Only now, so that a small share of a CPU does not slow the start.
@@ -200,7 +208,7 @@ WritebackReport Sandbox::sync() {
 
 Result<Fd> Sandbox::open_root_stream() { return open_request(Kind::root, {}, after(claim_patience)); }
 
-Ending Sandbox::finish(const Result<Outcome>& outcome, Teardown teardown) {
+FinalReport Sandbox::finish(const Result<Outcome>& outcome) {
   EndFacts facts{.outcome = outcome.value_or(Outcome{Reason::error, failure_status})};
   if (!outcome) facts.error = outcome.error().message;
   const Limits& limits = spec_.limits;
@@ -227,19 +235,20 @@ Ending Sandbox::finish(const Result<Outcome>& outcome, Teardown teardown) {
   }
   struct stat scratch {};
   if (::fstat(scratch_.get(), &scratch) == 0) facts.disk_bytes = scratch.st_blocks * 512;
-  if (teardown == Teardown::now) machine_->kill();
+  machine_->kill();
   scratch_.reset();
 
   facts.writeback = worst_writeback_;
   if (facts.writeback != Writeback::complete) facts.outcome.exit_code = failure_status;
   facts.output_bytes = std::min(output_bytes_.load(), limits.output.value_or(UINT64_MAX));
   facts.lifetime = since(started_);
-  Ending ending{facts.outcome, facts.writeback, record_end(*log_, facts)};
+  FinalReport report{facts.outcome, facts.writeback, record_end(*log_, facts)};
+  if (!outcome) report.error = outcome.error();
   if (const auto logged = log_->status(); !logged) {
     notify_(logged.error().message);
-    ending.outcome.exit_code = failure_status;
+    report.outcome.exit_code = failure_status;
   }
-  return ending;
+  return report;
 }
 
 }  // namespace mayfly

@@ -1,5 +1,5 @@
 // A sandbox's life: a ready VM is claimed for one task, runs its commands, gives its changes back and
-// is destroyed. The CLI and the pool both drive this.
+// is destroyed. sandbox/start.h makes one.
 #pragma once
 
 #include <atomic>
@@ -9,6 +9,7 @@
 #include <set>
 
 #include "sandbox/execution.h"
+#include "sandbox/final_report.h"
 #include "sandbox/records.h"
 #include "sandbox/templates.h"
 
@@ -25,12 +26,6 @@ struct ExecRequest {
   std::optional<Duration> timeout;  // the sandbox's deadline holds anyway
 };
 
-struct Ending {
-  Outcome outcome;  // its exit code is 125 if work was lost or the log is incomplete
-  Writeback writeback = Writeback::complete;
-  std::string record;  // the log's last line
-};
-
 // Refuses what this host cannot enforce. Returns warnings about what it enforces less tightly.
 Result<std::vector<std::string>> check_enforceable(const Host& host, const Spec& spec);
 
@@ -43,7 +38,7 @@ class Sandbox {
     std::unique_ptr<Workspace> workspace;  // prepared under the VM's id
     std::vector<std::string> command;      // for the log
     Notify notify;
-    std::unique_ptr<Egress> egress;  // launched early to save time, or else by create()
+    std::unique_ptr<Egress> egress;  // null if no host is allowed
   };
 
   // Starts the log. From here on, finish() ends it.
@@ -54,6 +49,8 @@ class Sandbox {
 
   const std::string& id() const { return id_; }
   const Spec& spec() const { return spec_; }
+  const std::string& started_from() const { return started_from_; }
+  const std::string& workdir() const { return workdir_; }
   const std::string& log_path() const { return log_->path(); }
   Deadline deadline() const { return deadline_; }
   Machine& machine() { return *machine_; }
@@ -74,13 +71,12 @@ class Sandbox {
   Result<Fd> open_root_stream();
 
   // Stops the tasks, writes back, kills the VM and ends the log. Call it once.
-  // Teardown::later leaves the kill to the destructor, so that it takes no CPU from an answer.
-  enum class Teardown { now, later };
-  Ending finish(const Result<Outcome>& outcome, Teardown teardown = Teardown::now);
+  FinalReport finish(const Result<Outcome>& outcome);
 
   BoundaryLog& log() { return *log_; }
 
  private:
+  Result<> begin_log(const Host& host, const rootfs::Image& image, const std::vector<std::string>& command);
   Result<agent::Network> attach_network();
   Result<Fd> open_request(agent::Kind kind, std::string_view payload, Deadline deadline);
   void hit(const std::string& limit, std::string_view reported_by, const std::string& line);
@@ -89,6 +85,7 @@ class Sandbox {
 
   std::string id_;
   Spec spec_;
+  std::string started_from_;
   Notify notify_;
   std::vector<std::string> env_;
   std::string workdir_;

@@ -7,11 +7,11 @@
 #include <sys/vfs.h>
 #include <unistd.h>
 
-#include "agent/wire.h"
 #include "base/files.h"
 #include "base/process.h"
 #include "base/random.h"
 #include "base/units.h"
+#include "base/wire.h"
 
 namespace mayfly {
 namespace {
@@ -61,10 +61,10 @@ Result<std::vector<Extent>> formatted_extents(const Store& store, const std::str
                                               std::uint64_t size) {
   const Fd entry = TRY(store.find_or_build(key, [&](const std::string& folder) -> Result<> {
     const Fd disk = TRY(format_in_memory(size));
-    return write_file(folder + "/extents", agent::encode(TRY(used_extents(disk.get()))));
+    return write_file(folder + "/extents", wire::encode(TRY(used_extents(disk.get()))));
   }));
   const Fd file = TRY(open_at(entry.get(), "extents", O_RDONLY));
-  return agent::decode<std::vector<Extent>>(TRY(read_to_end(file.get(), GiB)));
+  return wire::decode<std::vector<Extent>>(TRY(read_to_end(file.get(), GiB)));
 }
 
 Result<Fd> make_nameless_file(const std::string& folder) {

@@ -134,7 +134,9 @@ Result<> check_secrets_apart(const Spec& spec) {
     for (const auto* list : {&spec.env, &spec.plain_secrets}) {
       const auto same = [&](Value entry) { return variable_name(entry) == secret.name; };
       if (std::any_of(list->begin(), list->end(), same)) {
-        return fail("{} is a --secret, so it cannot also be passed to the task in the clear", secret.name);
+        return with_field(
+            fail("{} is a --secret, so it cannot also be passed to the task in the clear", secret.name),
+            "secrets");
       }
     }
   }
@@ -156,20 +158,29 @@ const Setting& setting_for(std::string_view key) {
                        [&](const Setting& s) { return s.key == key; });
 }
 
-Result<Spec> make_spec(std::span<const Assignment> assignments) {
+Result<Spec> apply_assignments(std::span<const Assignment> assignments) {
   constexpr std::size_t max_assignments = 4096;
   if (assignments.size() > max_assignments) return fail("there are more than {} settings", max_assignments);
   Spec spec;
   for (const auto& [setting, value, origin] : assignments) {
-    if (auto applied = setting->apply(spec, value); !applied) return in_context(origin, applied.error());
+    if (auto applied = setting->apply(spec, value); !applied)
+      return with_field(in_context(origin, applied.error()), setting->key);
   }
   spec.workspace.max_bytes = spec.limits.disk;
-  if (spec.workspace.discard && !spec.workspace.changes_to.empty()) {
-    return fail("--discard and --changes-to exclude each other");
-  }
+  return spec;
+}
+
+Result<> check_consistent(const Spec& spec) {
+  if (spec.workspace.discard && !spec.workspace.changes_to.empty())
+    return with_field(fail("--discard and --changes-to exclude each other"), "discard");
   if (spec.cold && !spec.prewarm.empty())
-    return fail("--prewarm warms a template, which --cold does not use");
-  TRY(check_secrets_apart(spec));
+    return with_field(fail("--prewarm warms a template, which --cold does not use"), "prewarm");
+  return check_secrets_apart(spec);
+}
+
+Result<Spec> make_spec(std::span<const Assignment> assignments) {
+  Spec spec = TRY(apply_assignments(assignments));
+  TRY(check_consistent(spec));
   return spec;
 }
 

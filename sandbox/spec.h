@@ -58,7 +58,13 @@ struct Assignment {
   std::string origin;  // names it in errors: the flag, or the file and key
 };
 
-// Applies the assignments in order, and checks them together.
+// Applies the assignments in order. An error starts with the origin of the one at fault.
+Result<Spec> apply_assignments(std::span<const Assignment> assignments);
+
+// Refuses settings that contradict each other.
+Result<> check_consistent(const Spec& spec);
+
+// Both of the above.
 Result<Spec> make_spec(std::span<const Assignment> assignments);
 
 // Fills in the values of secrets, and of variables that were only named, from this process's environment.

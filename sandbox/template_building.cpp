@@ -1,6 +1,7 @@
 #include "sandbox/template_building.h"
 
 #include "agent/protocol.h"
+#include "base/error_kind.h"
 #include "base/files.h"
 #include "base/random.h"
 #include "rules/spec.h"
@@ -45,7 +46,9 @@ Result<> warm_up(Machine& machine, const StartRequest& request) {
   const Outcome outcome =
       TRY(run_script(machine, request.image, Kind::prewarm, request.shape.prewarm, 10min));
   if (outcome.exit_code == 0) return {};
-  return with_hint(fail("--prewarm: the command ended with status {}", outcome.exit_code), outcome.complaint);
+  const Failure failure =
+      fail(ErrorKind::invalid, "--prewarm: the command ended with status {}", outcome.exit_code);
+  return with_hint(with_field(failure, "prewarm"), outcome.complaint);
 }
 
 Result<> boot_and_save(const StartRequest& request, int folder) {
@@ -55,12 +58,8 @@ Result<> boot_and_save(const StartRequest& request, int folder) {
   const auto machine =
       TRY(launch_and_boot(request, TRY(LiveId::create(request.host.home)), request.shape.memory));
   TRY(warm_up(*machine, request));
-  TRY(machine->call({"PATCH", "/vm", R"({"state":"Paused"})"}));
-  return machine->call({"PUT",
-                        "/snapshot/create",
-                        R"({"snapshot_path":"fd:0","mem_file_path":"fd:1"})",
-                        {state.get(), memory.get()}},
-                       10min);
+  TRY(machine->pause());
+  return machine->save(state.get(), memory.get());
 }
 
 // Takes a clone through a claim and a command, as every run will. Its network card leads nowhere.

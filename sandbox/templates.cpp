@@ -6,6 +6,7 @@
 
 #include <cmath>
 
+#include "base/error_kind.h"
 #include "base/sha256.h"
 #include "base/version.h"
 #include "sandbox/template_building.h"
@@ -55,8 +56,7 @@ Result<Fd> find_template(const StartRequest& request, const Store& store, const 
 }
 
 bool is_hosts_fault(const Error& error) {
-  return error.errnum == EMFILE || error.errnum == ENFILE || error.errnum == ENOMEM ||
-         error.errnum == ENOSPC || error.errnum == EAGAIN || error.errnum == ENOEXEC;
+  return is_shortage(error) || error.errnum == EAGAIN || error.errnum == ENOEXEC;
 }
 
 }  // namespace

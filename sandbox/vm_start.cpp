@@ -19,28 +19,17 @@ Result<std::unique_ptr<Machine>> launch(const StartRequest& request, LiveId id,
                          {.cpus = shape.vcpus + 1.0, .memory = host_memory_for(shape) + extra_memory});
 }
 
-Result<> add_drive(Machine& machine, const std::string& id, bool read_only,
-                   const std::vector<int>& fds = {}) {
-  return machine.call(
-      {"PUT", "/drives/" + id,
-       fmt::format(R"({{"drive_id":"{}","path_on_host":"{}","is_root_device":false,"is_read_only":{}}})", id,
-                   fds.empty() ? "none:" : "fd:0", read_only),
-       fds});
-}
-
 // virtio-mmio has no hotplug, so every sandbox has every device, empty until it is claimed.
 Result<> add_devices(Machine& machine, const rootfs::Image& image) {
-  TRY(add_drive(machine, "image", true, {image.disk.get()}));
-  TRY(add_drive(machine, "scratch", false));
+  using enum Machine::Access;
+  TRY(machine.add_drive("image", read_only, image.disk.get()));
+  TRY(machine.add_drive("scratch", read_write));
   for (std::size_t slot = 0; slot < agent::mount_slots; ++slot) {
-    TRY(add_drive(machine, fmt::format("mount{}", slot), true));
+    TRY(machine.add_drive(fmt::format("mount{}", slot), read_only));
   }
-  const Fd listener = machine.take_vsock_listener();
-  TRY(machine.call({"PUT", "/vsock", R"({"guest_cid":3,"uds_path":"fd:0"})", {listener.get()}}));
-  TRY(machine.call(
-      {"PUT", "/network-interfaces/eth0",
-       fmt::format(R"({{"iface_id":"eth0","host_dev_name":"none:","guest_mac":"{}"}})", guest_mac)}));
-  return machine.call({"PUT", "/entropy", "{}"});
+  TRY(machine.add_vsock());
+  TRY(machine.add_network_card(guest_mac));
+  return machine.add_entropy();
 }
 
 Result<Fd> open_installed(const Install& install, const std::string& name) {
@@ -53,16 +42,10 @@ Result<Fd> open_installed(const Install& install, const std::string& name) {
 Result<> boot(Machine& machine, const StartRequest& request) {
   const Fd kernel = TRY(open_installed(request.host.install, "vmlinux"));
   const Fd initramfs = TRY(open_installed(request.host.install, "initramfs.cpio"));
-  TRY(machine.call({"PUT", "/machine-config",
-                    fmt::format(R"({{"vcpu_count":{},"mem_size_mib":{}}})", request.shape.vcpus,
-                                request.shape.memory / MiB)}));
-  TRY(machine.call({"PUT",
-                    "/boot-source",
-                    fmt::format(R"({{"kernel_image_path":"fd:0","initrd_path":"fd:1","boot_args":"{}"}})",
-                                kernel_arguments),
-                    {kernel.get(), initramfs.get()}}));
+  TRY(machine.set_size(request.shape.vcpus, request.shape.memory));
+  TRY(machine.set_kernel(kernel.get(), initramfs.get(), kernel_arguments));
   TRY(add_devices(machine, request.image));
-  TRY(machine.call({"PUT", "/actions", R"({"action_type":"InstanceStart"})"}));
+  TRY(machine.boot());
   return machine.wait_for_agent();
 }
 
@@ -86,13 +69,7 @@ Result<ReadyMachine> launch_and_restore(const StartRequest& request, int entry, 
   const Fd state = TRY(open_at(entry, "state", O_RDONLY));
   const Fd memory = TRY(open_at(entry, "memory", O_RDONLY));
   const Fd prefetch = TRY(open_at(entry, "prefetch", O_RDONLY));
-  const Fd listener = machine->take_vsock_listener();
-  TRY(machine->call({"PUT",
-                     "/snapshot/load",
-                     R"({"snapshot_path":"fd:0","mem_backend":{"backend_type":"File","backend_path":"fd:1"},)"
-                     R"("drive_overrides":[{"drive_id":"image","path_on_host":"fd:2"}],)"
-                     R"("vsock_override":{"uds_path":"fd:3"},"prefetch_path":"fd:4","resume_vm":true})",
-                     {state.get(), memory.get(), request.image.disk.get(), listener.get(), prefetch.get()}}));
+  TRY(machine->restore({state.get(), memory.get(), prefetch.get(), request.image.disk.get()}));
   request.timings.mark("jail and restore");
   Fd channel = TRY(reach_agent(*machine));
   request.timings.mark("reach agent");

@@ -75,14 +75,15 @@ Result<HttpResponse> answer(Instance& instance, HttpRequest& request) {
 }  // namespace
 
 Result<std::unique_ptr<HttpServer>> serve_api(EventLoop& loop, Fd listener, Instance& instance) {
-  const auto handle = [&instance](HttpRequest request, const HttpReply& reply) {
+  const auto handle = [&instance](HttpRequest& request) {
     const auto response = answer(instance, request);
     instance.log().write(
         response ? Log::Level::info : Log::Level::warning, "api",
         fmt::format("{} {}: {}", request.method, request.path, response ? "done" : response.error().message));
-    reply.send(response ? *response : fault(400, response.error().message));
+    return response ? *response : fault(400, response.error().message);
   };
-  return HttpServer::create(loop, std::move(listener), {.handle = handle, .refuse = fault});
+  const auto refuse = [](const Error& error) { return fault(http_status(error.kind), error.message); };
+  return HttpServer::create(loop, std::move(listener), {.handle = handle, .refuse = refuse});
 }
 
 }  // namespace mayfly::vmm

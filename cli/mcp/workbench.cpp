@@ -10,7 +10,7 @@ namespace mayfly::cli {
 Result<std::string> Workbench::sandbox(Words& notes, const WaitLimit& limit) {
   if (hold_) {
     const auto known = pool_.call("GET", sandbox_target(id_), "", limit);
-    if (!known && known.error().errnum == ECANCELED) return Failure(known.error());
+    if (!known && reached_wait_limit(known.error())) return Failure(known.error());
     if (known && field_text(*known, "state") != "ending") return id_;
     close(notes);
     notes.emplace_back(

@@ -1,16 +1,14 @@
 #include "cli/remote/client.h"
 
-#include <poll.h>
 #include <unistd.h>
 
-#include <array>
 #include <cstdlib>
 #include <nlohmann/json.hpp>
 
-#include "base/http_message.h"
+#include "base/error_kind.h"
+#include "base/http_client.h"
 #include "base/peer.h"
 #include "base/process.h"
-#include "base/units.h"
 #include "base/unix_socket.h"
 
 namespace mayfly::cli {
@@ -28,54 +26,33 @@ std::string percent_encode(std::string_view bytes) {
 Failure refusal_from(int status, std::string_view body) {
   const Json answer = parse_json(body).value_or(Json());
   Error error = error_in(answer).value_or(Error{fmt::format("the pool answered with status {}", status)});
-  // Without its field in front, a fault reads as it does with no pool. A ceiling needs the name.
-  const std::string lead = JsonObject(answer).text("field").value_or("") + ": ";
-  if (status != 403 && error.message.starts_with(lead)) error.message.erase(0, lead.size());
-  error.errnum = status;
+  // The pool puts the field's name in front of its message. Without that, the message is the one that the
+  // user would get with no pool. A ceiling has no such counterpart, and needs the name.
+  const std::string lead = error.field + ": ";
+  if (error.kind != ErrorKind::past_ceiling && error.message.starts_with(lead))
+    error.message.erase(0, lead.size());
   return Failure(error);
-}
-
-Result<std::size_t> read_patiently(int socket, std::span<char> buffer, const WaitLimit& limit) {
-  std::array<pollfd, 2> fds{{{socket, POLLIN}, {limit.cancel_event, POLLIN}}};
-  TEMP_FAILURE_RETRY(::poll(fds.data(), fds.size(), poll_timeout(limit.deadline)));
-  if (fds[0].revents == 0 || fds[1].revents != 0)
-    return Failure(Error{.message = "gave up waiting for the pool", .errnum = ECANCELED});
-  if (const std::size_t count = read_some(socket, buffer).value_or(0)) return count;
-  return with_hint(fail("the pool hung up before it had answered"),
-                   "it may have been killed; its stderr may say more");
 }
 
 }  // namespace
 
-Result<> Exchange::send(std::string_view piece) const { return send_all(socket_.get(), http_chunk(piece)); }
+Result<> Exchange::send(std::string_view piece) const { return send_http_piece(socket_.get(), piece); }
 
 Result<> Exchange::receive(const Take& take, const WaitLimit& limit) {
-  struct Reply {
-    std::string body;
-    bool complete = false;
-  } reply;
-  static constexpr http_parser_settings callbacks{
-      .on_body =
-          [](http_parser* self, const char* bytes, std::size_t size) {
-            static_cast<Reply*>(self->data)->body.append(bytes, size);
-            return 0;
-          },
-      .on_message_complete =
-          [](http_parser* self) {
-            static_cast<Reply*>(self->data)->complete = true;
-            return 0;
-          }};
-  http_parser parser{};
-  http_parser_init(&parser, HTTP_RESPONSE);
-  parser.data = &reply;
-  for (std::array<char, 64 * KiB> chunk; !reply.complete;) {
-    http_parser_execute(&parser, &callbacks, chunk.data(), TRY(read_patiently(socket_.get(), chunk, limit)));
-    if (parser.http_errno != HPE_OK) return fail("the pool's answer is not HTTP");
-    if (parser.status_code / 100 == 2 && !reply.body.empty()) TRY(take(std::exchange(reply.body, {})));
-  }
-  if (parser.status_code / 100 == 2) return {};
-  refusal_ = std::move(reply.body);
-  return refusal_from(parser.status_code, refusal_);
+  Result<> taken;
+  const auto sort = [&](int status, std::string_view bytes) {
+    if (status / 100 == 2) return taken = take(bytes);
+    refusal_ += bytes;
+    return Result<>();
+  };
+  const auto status = receive_http_response(socket_.get(), sort, limit);
+  TRY(taken);
+  if (status) return *status / 100 == 2 ? Result<>() : refusal_from(*status, refusal_);
+  if (reached_wait_limit(status.error()))
+    return Failure(Error{.message = "gave up waiting for the pool", .errnum = status.error().errnum});
+  if (status.error().errnum != EPIPE) return fail("the pool's answer is not HTTP");
+  return with_hint(fail("the pool hung up before it had answered"),
+                   "it may have been killed; its stderr may say more");
 }
 
 Result<Json> Exchange::receive_json(const WaitLimit& limit) {
@@ -111,11 +88,8 @@ Result<Exchange> PoolClient::open(std::string_view method, const std::string& ta
   if (!socket) return with_hint(in_context("the pool", socket.error()), start_one);
   // A request may carry secrets.
   if (!peer_is_same_user(socket->get())) return fail("the pool at {} is another user's", path_);
-  const std::string framing =
-      body ? fmt::format("Content-Length: {}", body->size()) : "Transfer-Encoding: chunked";
   // A pool that hangs up early has said why.
-  (void)send_all(socket->get(), fmt::format("{} {} HTTP/1.1\r\nHost: localhost\r\n{}\r\n\r\n{}", method,
-                                            target, framing, body.value_or("")));
+  (void)send_http_request(socket->get(), {method, target, body});
   return Exchange(std::move(*socket));
 }
 
@@ -142,7 +116,10 @@ std::optional<Error> error_in(const Json& answer) {
     return found != answer.end() && found->is_string() ? found->get<std::string>() : "";
   };
   if (!answer.contains("error")) return std::nullopt;
-  return Error{text("error"), text("hint")};
+  return Error{.message = text("error"),
+               .hint = text("hint"),
+               .kind = error_kind_named(text("code")),
+               .field = text("field")};
 }
 
 }  // namespace mayfly::cli

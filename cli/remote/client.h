@@ -21,15 +21,11 @@ class Exchange {
   // The next piece of a body that was left open. An empty one ends it.
   Result<> send(std::string_view piece) const;
 
-  // Passes on the answer's body as it comes. A refusal's code is its HTTP status; a cancelled wait's is
-  // ECANCELED.
+  // Passes on the answer's body as it comes. A refusal comes back as the error that the pool sent.
   Result<> receive(const Take& take, const WaitLimit& limit = endless);
 
   // The same for one JSON value, which is null if there is no body.
   Result<Json> receive_json(const WaitLimit& limit = endless);
-
-  // Leaves the connection for this process's exit to close.
-  void keep_open() { (void)socket_.release(); }
 
   // The whole body of a refusal.
   const std::string& refusal() const { return refusal_; }

@@ -80,7 +80,7 @@ class Relay {
     const WaitLimit limit = signal_ != 0 ? WaitLimit{after(2s), -1} : WaitLimit{deadline_, cancelled_.get()};
     const auto written = writer_.write(stream, bytes, limit);
     if (written) return;
-    if (written.error().errnum == ETIMEDOUT) {
+    if (reached_wait_limit(written.error())) {
       lost_status_ = signal_ != 0 ? 128 + signal_ : timeout_status;
       return;
     }
@@ -138,10 +138,7 @@ Result<int> relay_command(const PoolClient& pool, const std::string& target, Jso
   Exchange exchange = TRY(pool.open("POST", target, encode_body(std::move(body))));
   Fd cancelled = TRY(make_event());
   Fd given_up = TRY(make_event());
-  auto status = Relay(pool, options, std::move(cancelled), std::move(given_up)).run(exchange, last);
-  // Hanging up is the pool's cue to tear the VM down, which would take the CPU from our exit.
-  if (status) exchange.keep_open();
-  return status;
+  return Relay(pool, options, std::move(cancelled), std::move(given_up)).run(exchange, last);
 }
 
 }  // namespace mayfly::cli

@@ -1,6 +1,5 @@
 #include "sandbox/egress/egress.h"
 
-#include <ifaddrs.h>
 #include <poll.h>
 #include <sys/socket.h>
 #include <unistd.h>
@@ -9,11 +8,10 @@
 #include <cstring>
 #include <nlohmann/json.hpp>
 
-#include "base/owned.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "base/unix_socket.h"
-#include "rules/address.h"
+#include "rules/outer_host.h"
 #include "rules/protocol.h"
 
 namespace mayfly {
@@ -50,25 +48,10 @@ std::thread start_without_signals(Work work) {
 
 }  // namespace
 
-Result<std::string> outer_addresses_entry() {
-  ifaddrs* first = nullptr;
-  TRY(check(::getifaddrs(&first), "cannot list this machine's addresses"));
-  const Owned<ifaddrs, freeifaddrs> owner(first);
-  std::string entry = fmt::format("{}=127.0.0.1", outer_addresses_variable);
-  for (const ifaddrs* next = first; next != nullptr; next = next->ifa_next) {
-    // The emulated host has no IPv6.
-    if (next->ifa_addr != nullptr && next->ifa_addr->sa_family == AF_INET)
-      entry += "," + proxy::Address::from_socket(next->ifa_addr).text();
-  }
-  return entry;
-}
-
 Result<std::unique_ptr<Egress>> Egress::launch(const EgressSpec& spec, const Install& install) {
   if (spec.allow_hosts.empty()) return nullptr;
   EgressSpec whole = spec;
-  if (const auto outer = environment_variable(outer_addresses_variable)) {
-    for (const auto address : split(*outer, ',')) whole.outer_addresses.emplace_back(address);
-  }
+  whole.outer_host = TRY(read_outer_host());
   auto egress = std::make_unique<Egress>();
   {
     auto [ours, theirs] = TRY(make_socket_pair());

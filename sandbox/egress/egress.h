@@ -26,9 +26,6 @@ Result<> validate(const EgressSpec& spec);
 // Whether one --allow-host value allows everything that another does. False if either is malformed.
 bool rule_covers(std::string_view ceiling, std::string_view asked);
 
-// The variable that tells a proxy on an emulated host which addresses are this machine's.
-Result<std::string> outer_addresses_entry();
-
 struct GuestNetwork {
   std::string address;
   int prefix = 0;

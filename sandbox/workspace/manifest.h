@@ -38,6 +38,7 @@ struct Node {
   std::string target;
   std::string staged_digest;  // a git index's: copies are compared by this
   std::string git_config;     // a git config's: the guest's text, against which its next edit is measured
+  void fields(auto& visit) { visit(kind, mode, mtime, size, sha256, target, staged_digest, git_config); }
 };
 
 Node symlink_node(std::string target, timespec mtime);
@@ -48,6 +49,7 @@ using Tree = std::map<std::string, Node, std::less<>>;
 struct Withheld {
   Reason reason = Reason::none;
   bool in_part = false;  // it entered, but without its credentials or with only the included files
+  void fields(auto& visit) { visit(reason, in_part); }
 };
 
 // Files that the host acts on, and that a task therefore may not change. An absolute path is one on the
@@ -59,6 +61,7 @@ struct Manifest {
   std::map<std::string, Withheld, std::less<>> withheld;
   std::map<std::string, std::string> checkouts;  // a work tree in the mount → its git folder on the host
   ProtectedPaths protected_paths;                // worked out for each run, so never taken from the cache
+  void fields(auto& visit) { visit(nodes, withheld, checkouts, protected_paths); }
 };
 
 std::string encode_manifest(const Manifest& manifest);

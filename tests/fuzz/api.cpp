@@ -45,13 +45,13 @@ Result<> read_body(std::string_view text) {
 void serve(Input& input) {
   static const std::string path = scratch() + "/api";
   static const Fd listener = listen_unix(path).value();
-  const auto handle = [](const HttpRequest& request, const HttpReply& reply) {
+  const auto handle = [](const HttpRequest& request) {
     EXPECT(request.body.size() <= max_body_size);
     const auto read = read_body(request.body);
-    reply.send(read ? HttpResponse{} : HttpResponse{400, quote_json(read.error().message)});
+    return read ? HttpResponse{} : HttpResponse{400, quote_json(read.error().message)};
   };
-  const auto refuse = [](int status, std::string_view reason) {
-    return HttpResponse{status, quote_json(reason)};
+  const auto refuse = [](const Error& error) {
+    return HttpResponse{http_status(error.kind), quote_json(error.message)};
   };
   const auto loop = EventLoop::create().value();
   const auto server =

@@ -17,7 +17,8 @@ enum Request : std::uint8_t { run_body, exec_body, small_bodies, query, request_
 // A refusal is the client's fault, and can be sent to it as JSON.
 template <typename T>
 bool is_accepted(const Result<T>& request) {
-  EXPECT(request || (status_of(request.error()) == 400 && parse_json(quote_json(request.error().message))));
+  EXPECT(request ||
+         (request.error().kind == ErrorKind::invalid && parse_json(error_response(request.error()).body)));
   return request.has_value();
 }
 

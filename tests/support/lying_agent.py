@@ -43,7 +43,7 @@ def answer_command(send):
         send(frame(CLAIM))
     elif lie == "escapes":
         message = b"\x1b[2J\nmayfly: forged"
-        send(frame(FAILURE, struct.pack("<Q", len(message)) + message + bytes(8)))
+        send(frame(FAILURE, struct.pack("<Q", len(message)) + message + bytes(16)))
     elif lie == "endless-output":
         forever(send, frame(OUTPUT, bytes(60000)))
     elif lie == "endless-limits":

@@ -44,6 +44,8 @@ TEST_CASE("printable text cannot steer a terminal") {
 TEST_CASE("text files read the same as Windows saves them") {
   CHECK(decode_text_file("\xef\xbb\xbfx=1") == "x=1");
   CHECK(decode_text_file("\xff\xfex\0\x70\x65\x3d\xd8\x00\xde"sv) == "x数😀");
+  CHECK(decode_text_file("\xfe\xff\0x\x65\x70\xd8\x3d\xde\x00"sv) == "x数😀");
+  CHECK(decode_text_file("\xff\xfe"sv).empty());
   CHECK(split_lines("a\r\n\nb") == std::vector<std::string_view>{"a", "", "b"});
 }
 

@@ -2,6 +2,7 @@
 
 #include <future>
 
+#include "base/error_kind.h"
 #include "tests/unit/checks.h"
 
 namespace mayfly::pool {
@@ -20,7 +21,7 @@ std::future<Result<Admission::Slot>> join_queue(Admission& admission, std::uint6
 
 TEST_CASE("a slot's room comes back with it") {
   Admission admission({.sandboxes = 2, .memory = 3 * GiB, .queue_timeout = 0s}, plenty);
-  CHECK(admission.enter(4 * GiB).error().errnum == 403);
+  CHECK(admission.enter(4 * GiB).error().kind == ErrorKind::past_ceiling);
   auto large = must(admission.enter(2 * GiB));
   CHECK(fails_with(admission.enter(2 * GiB), "(max_memory)"));
   const auto small = must(admission.enter(MiB));
@@ -33,7 +34,7 @@ TEST_CASE("a slot's room comes back with it") {
 TEST_CASE("a host that is short of memory takes only a lone sandbox") {
   Admission admission({.queue_timeout = 0s}, [] { return GiB; });
   const auto lone = must(admission.enter(8 * GiB));
-  CHECK(admission.enter(2 * GiB).error().errnum == 429);
+  CHECK(admission.enter(2 * GiB).error().kind == ErrorKind::full);
   CHECK(admission.enter(GiB));
 }
 
@@ -55,11 +56,11 @@ TEST_CASE("closing turns the queue away, and tells when the last slot is back") 
   auto waiting = join_queue(admission, GiB);
   bool empty = false;
   admission.close([&] { empty = true; });
-  CHECK(waiting.get().error().errnum == 503);
+  CHECK(waiting.get().error().kind == ErrorKind::unavailable);
   CHECK(!empty);
   slot.reset();
   CHECK(empty);
-  CHECK(admission.enter(GiB).error().errnum == 503);
+  CHECK(admission.enter(GiB).error().kind == ErrorKind::unavailable);
 }
 
 }  // namespace

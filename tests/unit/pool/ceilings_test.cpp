@@ -1,6 +1,7 @@
 #include <unistd.h>
 
 #include "pool/config.h"
+#include "pool/refusal.h"
 #include "pool/requests.h"
 #include "tests/unit/checks.h"
 
@@ -28,7 +29,7 @@ class Rules {
 
   int status(std::string_view fields) const {
     const auto spec = admit(fields);
-    return spec ? 200 : spec.error().errnum;
+    return spec ? 200 : error_response(spec.error()).status;
   }
 
   const TempFolder& folder() const { return folder_; }

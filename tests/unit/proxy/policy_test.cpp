@@ -80,13 +80,12 @@ TEST_CASE("a rule opens its addresses on its ports, and --allow-private opens no
 }
 
 TEST_CASE("from an emulated host, the real one is this machine") {
-  const std::vector<std::string> outer{"127.0.0.1", "203.0.113.1"};
-  const Fixture wide(
-      {.allow_hosts = {"10.0.0.0/8"}, .allow_private = {"10.0.0.0/8"}, .outer_addresses = outer});
+  const OuterHost outer{{"127.0.0.1", "203.0.113.1"}, "10.0.2.2"};
+  const Fixture wide({.allow_hosts = {"10.0.0.0/8"}, .allow_private = {"10.0.0.0/8"}, .outer_host = outer});
   CHECK(wide.may_dial("10.0.3.2"));
   CHECK(wide.may_dial("203.0.113.2"));
   for (const char* address : {"10.0.2.2", "127.0.0.1", "203.0.113.1"}) CHECK(!wide.may_dial(address));
-  CHECK(Fixture({.allow_hosts = {"10.0.2.2"}, .outer_addresses = outer}).may_dial("10.0.2.2"));
+  CHECK(Fixture({.allow_hosts = {"10.0.2.2"}, .outer_host = outer}).may_dial("10.0.2.2"));
 
   const Address loopback = *Address::parse("127.0.0.1");
   CHECK(wide.policy.way_to(loopback).text() == "10.0.2.2");

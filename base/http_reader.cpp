@@ -1,10 +1,13 @@
-#include "proxy/http_reader.h"
+#include "base/http_reader.h"
 
+// Beast 1.81 asserts on a last chunk that arrives in pieces, which it parses correctly all the same.
+#define BOOST_DISABLE_ASSERTS
 #include <boost/beast/http/basic_parser.hpp>
 
+#include "base/error_kind.h"
 #include "base/units.h"
 
-namespace mayfly::proxy {
+namespace mayfly {
 
 struct HttpReader::Parser {
   virtual ~Parser() = default;
@@ -30,14 +33,15 @@ constexpr std::size_t max_fields = 1000;
 template <bool IsRequest>
 class BeastParser final : public HttpReader::Parser, private http::basic_parser<IsRequest> {
  public:
-  BeastParser() {
-    this->header_limit(HttpReader::max_head);
+  explicit BeastParser(std::uint32_t max_head) {
+    this->header_limit(max_head);
     this->body_limit(boost::none);
   }
 
   Result<std::size_t> parse(std::string_view bytes) override {
     error_code error;
     const std::size_t used = this->put(boost::asio::const_buffer(bytes.data(), bytes.size()), error);
+    if (error == http::error::header_limit) return fail(ErrorKind::too_large, "{}", error.message());
     if (error && error != http::error::need_more) return fail("{}", error.message());
     return used;
   }
@@ -56,6 +60,8 @@ class BeastParser final : public HttpReader::Parser, private http::basic_parser<
   }
   void on_header_impl(error_code&) override {
     head.chunked = this->chunked() && !this->is_done();
+    if (const auto length = this->content_length()) head.content_length = *length;
+    head.keep_alive = this->keep_alive();
     head_read = true;
   }
   std::size_t on_body_impl(Text bytes, error_code&) override {
@@ -70,9 +76,9 @@ class BeastParser final : public HttpReader::Parser, private http::basic_parser<
   void on_chunk_header_impl(std::uint64_t, Text, error_code&) override {}
 };
 
-std::unique_ptr<HttpReader::Parser> make_parser(HttpReader::Kind kind) {
-  if (kind == HttpReader::Kind::requests) return std::make_unique<BeastParser<true>>();
-  return std::make_unique<BeastParser<false>>();
+std::unique_ptr<HttpReader::Parser> make_parser(HttpReader::Kind kind, std::uint32_t max_head) {
+  if (kind == HttpReader::Kind::requests) return std::make_unique<BeastParser<true>>(max_head);
+  return std::make_unique<BeastParser<false>>(max_head);
 }
 
 }  // namespace
@@ -86,6 +92,8 @@ std::string format_fields(const std::vector<HttpField>& fields) {
   for (const auto& [name, value] : fields) text.append(name).append(": ").append(value).append("\r\n");
   return text + "\r\n";
 }
+
+std::string http_chunk(std::string_view bytes) { return fmt::format("{:x}\r\n{}\r\n", bytes.size(), bytes); }
 
 std::vector<std::string_view> HttpHead::values(std::string_view lower_case_name) const {
   std::vector<std::string_view> found;
@@ -102,11 +110,13 @@ std::string HttpHead::text() const {
   return start + format_fields(fields);
 }
 
-HttpReader::HttpReader(Kind kind) : kind_(kind), parser_(make_parser(kind)) {}
+HttpReader::HttpReader(Kind kind, std::uint32_t max_head)
+    : kind_(kind), max_head_(max_head), parser_(make_parser(kind, max_head)) {}
 HttpReader::~HttpReader() = default;
 
 HttpHead& HttpReader::head() { return parser_->head; }
 std::string_view HttpReader::body() const { return parser_->body; }
+bool HttpReader::is_in_message() const { return parser_->head_size > 0 && !parser_->end_reported; }
 
 void HttpReader::feed(std::string_view bytes) {
   if (unread_.empty()) {
@@ -124,7 +134,7 @@ void HttpReader::skip_body() {
 }
 
 Result<HttpReader::Event> HttpReader::next() {
-  if (parser_->end_reported) parser_ = make_parser(kind_);
+  if (parser_->end_reported) parser_ = make_parser(kind_, max_head_);
   Parser& parser = *parser_;
   parser.body = {};
   while (!parser.message_read) {
@@ -135,8 +145,8 @@ Result<HttpReader::Event> HttpReader::next() {
     const std::size_t used = unread_.empty() ? 0 : TRY(parser.parse(unread_));
     unread_.remove_prefix(used);
     if (in_head) parser.head_size += used;
-    if ((in_head ? parser.head_size : 0) + (used == 0 ? unread_.size() : 0) > max_head) {
-      return fail("a header is over {}", format_size(max_head));
+    if ((in_head ? parser.head_size : 0) + (used == 0 ? unread_.size() : 0) > max_head_) {
+      return fail(ErrorKind::too_large, "a header is over {}", format_size(max_head_));
     }
     if (in_head && parser.head_read) return Event::head;
     if (!parser.body.empty()) return Event::body;
@@ -151,4 +161,4 @@ Result<HttpReader::Event> HttpReader::next() {
   return Event::end;
 }
 
-}  // namespace mayfly::proxy
+}  // namespace mayfly

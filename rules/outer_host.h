@@ -1,0 +1,18 @@
+// How a host that is itself a virtual machine learns of the machine around it: from a file, which
+// `run --emulate` puts there.
+#pragma once
+
+#include "base/result.h"
+#include "rules/spec.h"
+
+namespace mayfly {
+
+inline constexpr const char* outer_host_file = "/run/mayfly-outer-host";
+
+// That file's content for this machine, whose loopback the inner host reaches at `loopback_alias`.
+Result<std::string> describe_as_outer_host(const std::string& loopback_alias);
+
+// Empty if there is no such file.
+Result<OuterHost> read_outer_host();
+
+}  // namespace mayfly

@@ -1,0 +1,95 @@
+#include "sandbox/lifetime.h"
+
+#include <poll.h>
+
+namespace mayfly {
+
+const char* name_of(Lifetime::State state) {
+  if (state == Lifetime::State::ending) return "ending";
+  return state == Lifetime::State::running ? "running" : "idle";
+}
+
+Result<Lifetime::Events> Lifetime::Events::create() {
+  Fd asked = TRY(make_event());
+  Fd ended = TRY(make_event());
+  return Events{std::move(asked), std::move(ended)};
+}
+
+Lifetime::State Lifetime::state() const {
+  const std::lock_guard lock(mutex_);
+  if (outcome_) return State::ending;
+  return tasks_ + write_backs_ > 0 ? State::running : State::idle;
+}
+
+std::shared_ptr<void> Lifetime::hold(Purpose purpose) {
+  const std::lock_guard lock(mutex_);
+  if (outcome_) return nullptr;
+  std::size_t& count = purpose == Purpose::task ? tasks_ : write_backs_;
+  ++count;
+  return {this, [this, &count](void*) {
+            const std::lock_guard leaving(mutex_);
+            --count;
+            changed_.notify_all();
+          }};
+}
+
+void Lifetime::ask_to_end(const Result<Outcome>& outcome, Deadline finish_by) {
+  const std::lock_guard lock(mutex_);
+  if (!outcome_) outcome_ = outcome;
+  finish_by_ = std::min(finish_by_, finish_by);
+  signal_event(events_.asked.get());
+  changed_.notify_all();
+}
+
+void Lifetime::conclude(const Result<Outcome>& outcome) {
+  ask_to_end(outcome, no_deadline);
+  const std::lock_guard lock(mutex_);
+  outcome_ = outcome;
+}
+
+void Lifetime::abandon() {
+  const std::lock_guard lock(mutex_);
+  if (!report_) kill_vm();
+}
+
+FinalReport Lifetime::wait_for_end() {
+  std::unique_lock lock(mutex_);
+  changed_.wait(lock, [&] { return report_.has_value(); });
+  return *report_;
+}
+
+// A command under way meets the same deadline or the same death, and gets time to report that itself.
+void Lifetime::wait_for_cause() {
+  const auto asked = wait_for(events_.asked.get(), POLLIN, {deadline_, death_event_});
+  if (asked) return;
+  if (asked.error().errnum == ETIMEDOUT)
+    return ask_to_end(Outcome{Reason::timeout, timeout_status}, after(grace_));
+  ask_to_end(explain_death(), after(grace_));
+}
+
+Result<Outcome> Lifetime::wait_for_holders() {
+  std::unique_lock lock(mutex_);
+  while (tasks_ > 0 && Clock::now() < finish_by_) changed_.wait_until(lock, Deadline(finish_by_));
+  lock.unlock();
+  stop_.request_stop();
+  lock.lock();
+  // A guest that stops answering must not keep its sandbox alive by holding up a command.
+  if (!changed_.wait_for(lock, grace_, [&] { return tasks_ == 0; })) kill_vm();
+  changed_.wait(lock, [&] { return tasks_ + write_backs_ == 0; });
+  return *outcome_;
+}
+
+void Lifetime::run_to_end(const std::function<void(const FinalReport&)>& on_end) {
+  wait_for_cause();
+  FinalReport report = finish(wait_for_holders());
+  on_end(report);
+  {
+    const std::lock_guard lock(mutex_);
+    report_ = std::move(report);
+    changed_.notify_all();
+    signal_event(events_.ended.get());
+  }
+  release();
+}
+
+}  // namespace mayfly

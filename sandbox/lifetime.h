@@ -1,0 +1,86 @@
+// When a sandbox that many threads share comes to its end, and who is waited for. It knows nothing of
+// VMs, so it is tested without one; a Session supplies the sandbox.
+#pragma once
+
+#include <condition_variable>
+#include <stop_token>
+
+#include "sandbox/final_report.h"
+
+namespace mayfly {
+
+// Any thread may call these.
+class Lifetime {
+ public:
+  // They are made before the sandbox is, because nothing may fail between its start and its owner.
+  struct Events {
+    static Result<Events> create();
+    Fd asked;
+    Fd ended;
+  };
+
+  enum class State { idle, running, ending };
+  enum class Purpose { task, write_back };
+
+  // How long commands get to notice that they are out of time, cancelled or without a VM.
+  static constexpr Duration default_grace = std::chrono::seconds(20);
+
+  // `death_event` becomes readable if the VM dies.
+  Lifetime(Events events, Deadline deadline, int death_event, Duration grace = default_grace)
+      : events_(std::move(events)), deadline_(deadline), death_event_(death_event), grace_(grace) {}
+  virtual ~Lifetime() = default;
+
+  State state() const;
+
+  // The sandbox does not end while a copy of the token lives. Null once it is ending. The holder of a
+  // token for a task must heed stop_token(). A write-back is never cut short.
+  std::shared_ptr<void> hold(Purpose purpose);
+  std::stop_token stop_token() const { return stop_.get_token(); }
+
+  // Tasks under way may go on until `finish_by`. The first outcome that is given stands.
+  void ask_to_end(const Result<Outcome>& outcome, Deadline finish_by = {});
+
+  // The same, for a sandbox's one command, whose outcome overrules any other. Call it while holding a token.
+  void conclude(const Result<Outcome>& outcome);
+
+  // Kills the VM now, with whatever it has not written back.
+  void abandon();
+
+  FinalReport wait_for_end();
+
+  // Readable once wait_for_end() would not wait.
+  int end_event() const { return events_.ended.get(); }
+
+  // One thread calls this. It waits for the deadline, the VM's death or ask_to_end(), and then ends the
+  // sandbox. `on_end` is called before anyone else learns of the end.
+  void run_to_end(const std::function<void(const FinalReport&)>& on_end);
+
+ protected:
+  virtual void kill_vm() = 0;
+  virtual Failure explain_death() = 0;
+  virtual FinalReport finish(const Result<Outcome>& outcome) = 0;
+
+  // Called last, when no other of these can be called any more.
+  virtual void release() = 0;
+
+ private:
+  void wait_for_cause();
+  Result<Outcome> wait_for_holders();
+
+  const Events events_;
+  const Deadline deadline_;
+  const int death_event_;
+  const Duration grace_;
+  std::stop_source stop_;
+  mutable std::mutex mutex_;
+  std::condition_variable changed_;
+  std::size_t tasks_ = 0;
+  std::size_t write_backs_ = 0;
+  std::optional<Result<Outcome>> outcome_;  // set once it is ending
+  Deadline finish_by_ = no_deadline;
+  std::optional<FinalReport> report_;
+};
+
+const char* name_of(Lifetime::State state);
+
+}  // namespace mayfly

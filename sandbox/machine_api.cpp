@@ -1,0 +1,93 @@
+// The part of Machine that speaks the VMM's API. "fd:N" in a request names the Nth descriptor sent with it.
+
+#include "base/http_client.h"
+#include "base/json.h"
+#include "base/units.h"
+#include "sandbox/machine.h"
+
+namespace mayfly {
+
+using namespace std::chrono_literals;
+
+Result<> Machine::call(const HttpCall& call, Duration timeout) {
+  // A guest that has taken over the VMM must not make us hold or wait for an endless answer.
+  constexpr std::size_t max_answer = 4 * KiB;
+  const Deadline deadline = after(timeout);
+  std::string answer;
+  const auto keep = [&](int, std::string_view bytes) -> Result<> {
+    if (answer.append(bytes).size() > max_answer) return fail("the reply is over {} bytes", max_answer);
+    return {};
+  };
+  const auto status = [&]() -> Result<int> {
+    const Fd socket = TRY(api_.connect());
+    TRY(send_http_request(socket.get(), call, deadline));
+    return receive_http_response(socket.get(), keep, {deadline});
+  }();
+  if (!status) return explain(in_context(fmt::format("the VMM's {}", call.target), status.error()).value());
+  if (*status / 100 != 2) return fail("the VMM refused {}: {}", call.target, answer);
+  return {};
+}
+
+Result<> Machine::set_size(unsigned vcpus, std::uint64_t memory) {
+  return call({"PUT", "/machine-config",
+               fmt::format(R"({{"vcpu_count":{},"mem_size_mib":{}}})", vcpus, memory / MiB)});
+}
+
+Result<> Machine::set_kernel(int kernel, int initramfs, std::string_view arguments) {
+  return call({"PUT",
+               "/boot-source",
+               fmt::format(R"({{"kernel_image_path":"fd:0","initrd_path":"fd:1","boot_args":{}}})",
+                           quote_json(arguments)),
+               {kernel, initramfs}});
+}
+
+Result<> Machine::add_drive(const std::string& id, Access access, std::optional<int> file) {
+  return call(
+      {"PUT", "/drives/" + id,
+       fmt::format(R"({{"drive_id":"{}","path_on_host":"{}","is_root_device":false,"is_read_only":{}}})", id,
+                   file ? "fd:0" : "none:", access == Access::read_only),
+       file ? std::vector{*file} : std::vector<int>()});
+}
+
+Result<> Machine::add_vsock() {
+  const Fd listener = std::move(vsock_.listener);
+  return call({"PUT", "/vsock", R"({"guest_cid":3,"uds_path":"fd:0"})", {listener.get()}});
+}
+
+Result<> Machine::add_network_card(std::string_view mac) {
+  return call({"PUT", "/network-interfaces/eth0",
+               fmt::format(R"({{"iface_id":"eth0","host_dev_name":"none:","guest_mac":"{}"}})", mac)});
+}
+
+Result<> Machine::add_entropy() { return call({"PUT", "/entropy", "{}"}); }
+
+Result<> Machine::boot() { return call({"PUT", "/actions", R"({"action_type":"InstanceStart"})"}); }
+
+Result<> Machine::fill_drive(const std::string& id, int file) {
+  return call(
+      {"PATCH", "/drives/" + id, fmt::format(R"({{"drive_id":"{}","path_on_host":"fd:0"}})", id), {file}});
+}
+
+Result<> Machine::attach_tap(int tap) {
+  return call({"PATCH", "/network-interfaces/eth0", R"({"iface_id":"eth0","host_dev_name":"fd:0"})", {tap}});
+}
+
+Result<> Machine::pause() { return call({"PATCH", "/vm", R"({"state":"Paused"})"}); }
+
+Result<> Machine::save(int state, int memory) {
+  return call(
+      {"PUT", "/snapshot/create", R"({"snapshot_path":"fd:0","mem_file_path":"fd:1"})", {state, memory}},
+      10min);
+}
+
+Result<> Machine::restore(const SnapshotFiles& files) {
+  const Fd listener = std::move(vsock_.listener);
+  return call({"PUT",
+               "/snapshot/load",
+               R"({"snapshot_path":"fd:0","mem_backend":{"backend_type":"File","backend_path":"fd:1"},)"
+               R"("drive_overrides":[{"drive_id":"image","path_on_host":"fd:2"}],)"
+               R"("vsock_override":{"uds_path":"fd:3"},"prefetch_path":"fd:4","resume_vm":true})",
+               {files.state, files.memory, files.image, listener.get(), files.prefetch}});
+}
+
+}  // namespace mayfly

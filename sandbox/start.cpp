@@ -1,0 +1,51 @@
+#include "sandbox/start.h"
+
+#include "base/blame.h"
+#include "sandbox/task_request.h"
+
+namespace mayfly {
+namespace {
+
+// The proxy comes first, so that it makes its keys while the mounts are packed and the VM starts.
+Result<Sandbox::Parts> gather_parts(const Host& host, SandboxPlan& plan, const StartOptions& options) {
+  const Spec& spec = plan.spec;
+  const Shape shape = Shape::of(spec);
+  auto egress = TRY(Egress::launch(spec.egress, host.install));
+  auto warm = options.warm == nullptr || spec.cold ? std::nullopt : options.warm->take(plan.image, shape);
+  LiveId id = warm ? LiveId{warm->ready.machine->id()} : TRY(LiveId::create(host.home));
+  auto workspace = blame("mounts", Workspace::prepare(spec.workspace, host.home, id.id));
+  if (!workspace) {
+    if (warm) options.warm->put_back(std::move(*warm));
+    return Failure(workspace.error());
+  }
+  options.timings.mark("pack mounts");
+  const StartRequest request{host, plan.image, shape, options.notify, options.timings};
+  ReadyMachine vm = warm ? std::move(warm->ready)
+                         : TRY((spec.cold ? boot_machine : restore_machine)(request, std::move(id)));
+  return Sandbox::Parts{std::move(plan.spec),    std::move(vm),  std::move(*workspace),
+                        std::move(plan.command), options.notify, std::move(egress)};
+}
+
+}  // namespace
+
+Result<SandboxPlan> SandboxPlan::make(Spec spec, const std::optional<std::vector<std::string>>& command,
+                                      const Home& home, const Install& install) {
+  rootfs::Image image = TRY(blame("image", rootfs::open_image(home, install, spec.image)));
+  std::vector<std::string> argv;
+  if (command) argv = TRY(blame("command", full_command(spec, image.config, *command)));
+  return SandboxPlan{std::move(spec), std::move(image), std::move(argv)};
+}
+
+Result<StartedSandbox> start_sandbox(const Host& host, SandboxPlan plan, const StartOptions& options) {
+  const auto warnings = TRY(blame("cpus", check_enforceable(host, plan.spec)));
+  for (const auto& warning : warnings) options.notify(warning);
+  Sandbox::Parts parts = TRY(gather_parts(host, plan, options));
+  if (options.before_logging) TRY(options.before_logging());
+  StartedSandbox started{TRY(Sandbox::create(host, plan.image, std::move(parts)))};
+  started.sandbox->log().observe(options.observer);
+  started.claimed = started.sandbox->claim(host);
+  options.timings.mark("claim");
+  return started;
+}
+
+}  // namespace mayfly
