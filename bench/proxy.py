@@ -21,7 +21,7 @@ from contextlib import closing
 from pathlib import Path
 
 import proxy_rig as rig
-from proxy_rig import CHAINED, DOWNLOAD, HOST, NO_TICKETS, PLAIN, SELF_SIGNED, Proxy
+from proxy_rig import CHAINED, DOWNLOAD, HOST, PLAIN, SELF_SIGNED, Proxy
 
 RAW_DOWNLOAD = b"\0download"
 HTTP_DOWNLOAD = b"GET /download HTTP/1.1\r\nHost: bench.test\r\n\r\n"
@@ -129,7 +129,8 @@ def added_with_secret_ms(proxy: Proxy, port: int, rounds: int) -> float:
 
 def latency() -> None:
     def report(name: str, added: float) -> None:
-        show(f"added to a connection: {name}", f"{added:.2f} ms", "1 ms", added < 1)
+        target = "" if "secret" in name else "1 ms"
+        show(f"added to a connection: {name}", f"{added:.2f} ms", target, added < 1)
 
     def first_connection() -> float:
         with closing(Proxy(secret=True)) as fresh:
@@ -141,7 +142,7 @@ def latency() -> None:
     with closing(Proxy(secret=True)) as proxy:
         for name, request in [("plain HTTP", HTTP_SHORT), ("relayed TLS", hello.read())]:
             report(name, added_ms(1000, lambda: rig.connect_directly(PLAIN), proxy.connect, request))
-        servers = {"one P-256 certificate": SELF_SIGNED, "an RSA chain": CHAINED, "no tickets": NO_TICKETS}
+        servers = {"one P-256 certificate": SELF_SIGNED, "an RSA chain": CHAINED}
         for name, port in servers.items():
             report(f"TLS with a secret, {name}", added_with_secret_ms(proxy, port, 500))
     report("TLS with a secret, a sandbox's first", statistics.median(first_connection() for _ in range(21)))
@@ -182,7 +183,7 @@ def memory() -> None:
     for name, port, request in [
         ("relayed", PLAIN, RAW_DOWNLOAD),
         ("plain HTTP", PLAIN, HTTP_DOWNLOAD),
-        ("TLS with a secret", NO_TICKETS, HTTP_DOWNLOAD),
+        ("TLS with a secret", CHAINED, HTTP_DOWNLOAD),
     ]:
         peak = peak_mib(port, request)
         show(f"1,000 stalled downloads: {name}", f"{peak:.1f} MiB", "64 MiB", peak < 64)

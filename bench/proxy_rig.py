@@ -18,8 +18,7 @@ from pathlib import Path
 PREFIX = Path(os.environ.get("MAYFLY_PREFIX") or Path(__file__).resolve().parent.parent / ".local")
 HOST = "bench.test"
 # SELF_SIGNED has one P-256 certificate. CHAINED has RSA ones, as many public servers do.
-# NO_TICKETS is like CHAINED, but resumes no session.
-PLAIN, SELF_SIGNED, CHAINED, NO_TICKETS, SOCAT = 7000, 7443, 7444, 7445, 7001
+PLAIN, SELF_SIGNED, CHAINED, SOCAT = 7000, 7443, 7444, 7001
 DOWNLOAD = 256 << 20
 FIRST_SYNTHETIC = "198.18.0.1"
 TUNGETDEVNETNS = 0x54E3
@@ -48,8 +47,6 @@ def serve(listener: socket.socket, certificate: str) -> None:
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER) if certificate else None
     if tls:
         tls.load_cert_chain(f"{certificate}.pem", f"{certificate}.key")
-        if listener.getsockname()[1] == NO_TICKETS:
-            tls.num_tickets = 0  # type: ignore[attr-defined]
     while True:
         threading.Thread(target=answer, args=(listener.accept()[0], tls), daemon=True).start()
 
@@ -83,8 +80,7 @@ def set_up() -> None:
 @contextlib.contextmanager
 def servers() -> Iterator[None]:
     with server(PLAIN), server(SELF_SIGNED, "self-signed"), server(CHAINED, "chained"):
-        with server(NO_TICKETS, "chained"):
-            yield
+        yield
 
 
 def enter(namespace: int) -> None:
@@ -108,7 +104,7 @@ def connect_directly(port: int) -> socket.socket:
 
 class Proxy:
     def __init__(self, secret: bool, roots: bool = True) -> None:
-        secure = [f"{HOST}:{port}" for port in (SELF_SIGNED, CHAINED, NO_TICKETS)]
+        secure = [f"{HOST}:{port}" for port in (SELF_SIGNED, CHAINED)]
         settings = {
             "version": 1,
             "allow_hosts": [f"{HOST}:{PLAIN}", *secure],

@@ -11,7 +11,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr auto commit_patience = 30min;
+constexpr auto commit_timeout = 30min;
 
 Result<> commit(Sandbox& sandbox, const Install& install, const std::string& name) {
   const Fd stream = TRY(sandbox.open_root_stream());
@@ -20,7 +20,7 @@ Result<> commit(Sandbox& sandbox, const Install& install, const std::string& nam
                fmt::format("--max-bytes={}", sandbox.spec().limits.disk)},
       .fds = {stream.get(), STDERR_FILENO, STDERR_FILENO},
   }));
-  if (process.wait(after(commit_patience)) != 0) return fail("the image {} was not saved", name);
+  if (process.wait(after(commit_timeout)) != 0) return fail("the image {} was not saved", name);
   sandbox.log().record_lines(
       "file_out", fmt::format(R"({{"path":"/","change":"modified","image":{}}})", quote_json(name)));
   return {};

@@ -81,5 +81,5 @@ Result<int> dispatch(const Words& words) {
 }  // namespace mayfly::cli
 
 int main(int argc, char** argv) {
-  return mayfly::cli::run_program("mayfly", {argv + 1, argv + argc}, mayfly::cli::dispatch);
+  return mayfly::run_program("mayfly", {argv + 1, argv + argc}, mayfly::cli::dispatch);
 }

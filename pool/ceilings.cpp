@@ -49,8 +49,8 @@ Result<> check_image(const Ceilings& ceilings, const std::string& image) {
 }
 
 bool range_covers(std::string_view ceiling, std::string_view asked) {
-  const auto outer = proxy::Range::parse(ceiling);
-  const auto inner = proxy::Range::parse(asked);
+  const auto outer = rules::Range::parse(ceiling);
+  const auto inner = rules::Range::parse(asked);
   return outer && inner && outer->contains(*inner);
 }
 

@@ -48,8 +48,8 @@ Result<Ceilings> read_ceilings(const Json& value) {
     ceilings.images = parse_each<std::string>(object, "images", rootfs::canonical_name);
   if (object.find("folders") != nullptr)
     ceilings.folders = parse_each<HostPath>(object, "folders", parse_folder);
-  parse_each<std::vector<proxy::Rule>>(object, "allow_hosts", proxy::parse_allow_host);
-  parse_each<proxy::Range>(object, "allow_private", proxy::Range::parse);
+  parse_each<std::vector<rules::Rule>>(object, "allow_hosts", rules::parse_allow_host);
+  parse_each<rules::Range>(object, "allow_private", rules::Range::parse);
   ceilings.allow_hosts = read_list(object, "allow_hosts");
   ceilings.allow_private = object.texts("allow_private");
   ceilings.upstream_proxy = object.text("upstream_proxy").value_or("");

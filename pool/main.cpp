@@ -28,13 +28,12 @@ struct Options {
   int lifeline = -1;
 };
 
-Result<Options> parse_options(const cli::Words& words) {
-  cli::Arguments arguments(
-      "mayfly-pool --socket PATH [OPTIONS]",
-      "Keep microVMs warm, and hand each to one task through an HTTP API on a Unix socket.\n"
-      "SIGTERM lets commands finish, writes changes back and ends every sandbox.",
-      "  mayfly-pool --socket $XDG_RUNTIME_DIR/mayfly.sock --warm 4 &\n"
-      "  MAYFLY_POOL=$XDG_RUNTIME_DIR/mayfly.sock mayfly run -- uname -a\n");
+Result<Options> parse_options(const Words& words) {
+  Arguments arguments("mayfly-pool --socket PATH [OPTIONS]",
+                      "Keep microVMs warm, and hand each to one task through an HTTP API on a Unix socket.\n"
+                      "SIGTERM lets commands finish, writes changes back and ends every sandbox.",
+                      "  mayfly-pool --socket $XDG_RUNTIME_DIR/mayfly.sock --warm 4 &\n"
+                      "  MAYFLY_POOL=$XDG_RUNTIME_DIR/mayfly.sock mayfly run -- uname -a\n");
   Options options;
   std::string warm = "2";
   std::string lifeline = "-1";
@@ -125,12 +124,12 @@ void serve_until_drained(Pool& pool, const Listener& listener, const Signals& si
   pool.close();
 }
 
-Result<int> run(const cli::Words& words) {
+Result<int> run(const Words& words) {
   const Options options = TRY(parse_options(words));
   Config config = TRY(load_config(options));
   TRY(fit_descriptors(config));
   Host host = TRY(Host::open());
-  if (!host.cgroup_parent && ::geteuid() != 0) TRY(cli::restart_with_cgroup(words));
+  if (!host.cgroup_parent && ::geteuid() != 0) TRY(restart_with_cgroup(words));
   TRY(check_warm_images(config, host));
   prepare_process();
 
@@ -148,5 +147,5 @@ Result<int> run(const cli::Words& words) {
 }  // namespace mayfly::pool
 
 int main(int argc, char** argv) {
-  return mayfly::cli::run_program("mayfly-pool", {argv + 1, argv + argc}, mayfly::pool::run);
+  return mayfly::run_program("mayfly-pool", {argv + 1, argv + argc}, mayfly::pool::run);
 }

@@ -9,7 +9,7 @@
 #include "base/fd.h"
 #include "base/text.h"
 
-namespace mayfly::cli {
+namespace mayfly {
 
 struct Arguments::Parser {
   CLI::App app;
@@ -101,4 +101,4 @@ Result<Words> Arguments::parse_command(const Words& words) {
   return command;
 }
 
-}  // namespace mayfly::cli
+}  // namespace mayfly

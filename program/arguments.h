@@ -8,7 +8,7 @@
 
 #include "base/result.h"
 
-namespace mayfly::cli {
+namespace mayfly {
 
 using Words = std::vector<std::string>;
 
@@ -38,4 +38,4 @@ class Arguments {
   std::unique_ptr<Parser> parser_;
 };
 
-}  // namespace mayfly::cli
+}  // namespace mayfly

@@ -13,7 +13,7 @@
 #include "base/wire.h"
 #include "sandbox/host.h"
 
-namespace mayfly::cli {
+namespace mayfly {
 namespace {
 
 constexpr std::string_view words_flag = "--words-from-fd";
@@ -37,4 +37,4 @@ Result<> restart_with_cgroup(const Words& words) {
   return exec(*command);
 }
 
-}  // namespace mayfly::cli
+}  // namespace mayfly

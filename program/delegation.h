@@ -3,7 +3,7 @@
 
 #include "program/arguments.h"
 
-namespace mayfly::cli {
+namespace mayfly {
 
 // The words given; or, after a restart, the words that were handed over.
 Result<Words> original_words(const Words& given);
@@ -11,4 +11,4 @@ Result<Words> original_words(const Words& given);
 // Does not return if systemd can give this process a cgroup of its own.
 Result<> restart_with_cgroup(const Words& words);
 
-}  // namespace mayfly::cli
+}  // namespace mayfly

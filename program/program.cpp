@@ -7,7 +7,7 @@
 #include "program/delegation.h"
 #include "sandbox/execution.h"
 
-namespace mayfly::cli {
+namespace mayfly {
 namespace {
 
 // Or the first file that we open would take a standard stream's place.
@@ -30,4 +30,4 @@ int run_program(std::string_view name, const Words& words, Result<int> (*work)(c
   return status.value_or(failure_status);
 }
 
-}  // namespace mayfly::cli
+}  // namespace mayfly

@@ -8,7 +8,7 @@
 #include "base/random.h"
 #include "base/text.h"
 #include "base/units.h"
-#include "rules/address.h"
+#include "proxy/rules.h"
 
 namespace mayfly::proxy {
 namespace {

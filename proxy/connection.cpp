@@ -18,6 +18,16 @@ constexpr Duration idle_timeout = 1h;
 constexpr Duration half_closed_timeout = 5min;
 constexpr Duration last_words_timeout = 5s;
 
+Task<Result<>> finish_handshake(Stream& stream, Deadline deadline) {
+  for (;;) {
+    const Progress progress = stream.handshake();
+    if (progress.failed) co_return stream.handshake_failure();
+    if (progress.wait == 0) co_return Result<>();
+    if (!co_await ready(stream.fd(), progress.wait, deadline))
+      co_return fail("the TLS handshake took over {}", format_duration(handshake_timeout));
+  }
+}
+
 class Connection {
  public:
   Connection(Services services, Fd socket, Record& record)
@@ -105,23 +115,14 @@ Result<> Connection::check_server_name(const ClientHello& hello) const {
   return {};
 }
 
-// Both at once, so that the guest's passes while the server's is on the wire. The guest's may finish
-// first, but nothing more is read from it until the server has proved its name.
+// The server goes first, so the guest's handshake succeeds only once the server has proved its name.
 Task<Result<>> Connection::shake_hands() {
+  const Deadline deadline = after(handshake_timeout);
   CO_TRY(server_.start_tls(services_.tls.connect(server_.fd(), destination_)));
-  Progress server = server_.handshake();
+  CO_TRY(co_await finish_handshake(server_, deadline));
   CO_TRY(guest_.start_tls(services_.tls.accept(guest_.fd(), destination_.host, opening_)));
   opening_.clear();
-  for (const Deadline deadline = after(handshake_timeout); !server.failed; server = server_.handshake()) {
-    const Progress guest = guest_.handshake();
-    if (guest.failed) co_return guest_.handshake_failure();
-    if (guest.wait == 0 && server.wait == 0) co_return Result<>();
-    const std::array waits{pollfd{guest_.fd(), guest.wait}, pollfd{server_.fd(), server.wait}};
-    if (!co_await ready(waits, deadline)) {
-      co_return fail("the TLS handshake took over {}", format_duration(handshake_timeout));
-    }
-  }
-  co_return server_.handshake_failure();
+  co_return co_await finish_handshake(guest_, deadline);
 }
 
 Task<Result<>> Connection::serve_tls() {
@@ -186,9 +187,9 @@ Task<Result<>> Connection::relay(HttpExchange* exchange) {
     if (*state == Relay::State::busy) {
       co_await yield();
     } else if (*state == Relay::State::waiting) {
-      const Duration patience = relay.half_closed() ? half_closed_timeout : idle_timeout;
+      const Duration timeout = relay.half_closed() ? half_closed_timeout : idle_timeout;
       const auto waits = relay.waits();
-      if (!co_await ready(waits, after(patience))) co_return fail("idle for {}", format_duration(patience));
+      if (!co_await ready(waits, after(timeout))) co_return fail("idle for {}", format_duration(timeout));
     } else {
       ended_cleanly_ = *state == Relay::State::finished;
       co_return Result<>();

@@ -5,7 +5,7 @@
 #include <string>
 
 #include "base/error_kind.h"
-#include "rules/rule.h"
+#include "proxy/rules.h"
 
 namespace mayfly::proxy {
 

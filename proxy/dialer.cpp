@@ -134,13 +134,6 @@ struct Dialer::Lookup {
   Result<Addresses> addresses;  // the other thread's until completion
 };
 
-void Dialer::prepare() {
-  Completion().complete_after([] {
-    ::sethostent(0);
-    ::endhostent();
-  });
-}
-
 Task<Result<Dialer::Addresses>> Dialer::resolve(const std::string& host) {
   if (const auto literal = Address::parse(host)) co_return Addresses(1, *literal);
   std::shared_ptr<Lookup> lookup = lookups_[host];

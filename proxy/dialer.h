@@ -17,9 +17,6 @@ class Dialer {
   Dialer(const Settings& settings, const Policy& policy, Routes routes)
       : settings_(settings), policy_(policy), routes_(std::move(routes)) {}
 
-  // Starts the resolver's threads and loads its settings, which the first lookup would. It sends nothing.
-  static void prepare();
-
   // Connects `server` to the record's destination, and notes the address in the record. Given an
   // upstream proxy, it leads to that proxy instead, and through it if `tunnel` is set.
   Task<Result<>> dial(Stream& server, Record& record, bool tunnel);

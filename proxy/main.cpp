@@ -4,7 +4,6 @@
 
 #include <array>
 #include <csignal>
-#include <thread>
 
 #include "base/unix_socket.h"
 #include "base/version.h"
@@ -58,13 +57,12 @@ Result<> start() {
   }
   Network network = TRY(Network::create(policy));
   Routes host_routes = TRY(Routes::open());
-  const bool has_spare_cpu = std::thread::hardware_concurrency() > 1;
   ready.confinement = TRY(confine(Tls::root_paths()));
 
   TRY(send_all(owner, format_ready(ready), std::array{network.tap.get()}));
   network.tap.reset();
   serve({settings, policy, std::move(network), std::move(host_routes), std::move(tls),
-         (descriptors - reserved) / 2, has_spare_cpu, owner});
+         (descriptors - reserved) / 2, owner});
 }
 
 int run(std::span<char*> arguments) {

@@ -8,7 +8,6 @@ proxy_libraries = [
 
 proxy_core = declare_dependency(
   link_with: static_library('proxy_core',
-    'algorithms.cpp',
     'certificates.cpp',
     'confinement.cpp',
     'dns.cpp',
@@ -22,7 +21,6 @@ proxy_core = declare_dependency(
     'routes.cpp',
     'secrets.cpp',
     'stream.cpp',
-    'tickets.cpp',
     'tls.cpp',
     dependencies: proxy_libraries),
   dependencies: proxy_libraries)

@@ -132,7 +132,7 @@ Result<Fd> watch_tap(int tap_index) {
   return socket;
 }
 
-Result<Network> furnish(const Policy& policy) {
+Result<Network> set_up_namespace(const Policy& policy) {
   Network network;
   quieten();
   network.tap = TRY(open_tap());
@@ -158,7 +158,7 @@ Result<Network> Network::create(const Policy& policy) {
   } job{policy};
   const auto work = [](void* argument) {
     Job& shared = *static_cast<Job*>(argument);
-    shared.network = furnish(shared.policy);
+    shared.network = set_up_namespace(shared.policy);
     return 0;
   };
   constexpr std::size_t stack_size = 256 * KiB;

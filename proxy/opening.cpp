@@ -4,7 +4,7 @@
 
 #include "base/http_reader.h"
 #include "base/text.h"
-#include "rules/rule.h"
+#include "proxy/rules.h"
 
 namespace mayfly::proxy {
 namespace {

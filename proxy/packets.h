@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-#include "rules/address.h"
+#include "proxy/rules.h"
 
 namespace mayfly::proxy {
 

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "proxy/decision.h"
-#include "rules/settings.h"
+#include "proxy/rules.h"
 
 namespace mayfly::proxy {
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/fd.h"
-#include "rules/address.h"
+#include "proxy/rules.h"
 
 namespace mayfly::proxy {
 

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "base/http_reader.h"
-#include "rules/settings.h"
+#include "proxy/rules.h"
 
 namespace mayfly::proxy {
 

@@ -40,7 +40,6 @@ class Server {
   bool refuse_packet(int socket);
   bool accept_connection(int socket);
 
-  void warm_up();
   Task<> attend(int socket, Handler handler);
   Task<> answer_stream(Fd socket);
   Task<> carry(Fd socket, std::list<Record>::iterator record);
@@ -183,18 +182,7 @@ Task<> Server::attend(int socket, Handler handler) {
   }
 }
 
-// Does a first connection's one-time work while the guest starts. That connection would repeat and
-// report whatever fails here.
-void Server::warm_up() {
-  Dialer::prepare();
-  const auto& secrets = parts_.settings.secrets;
-  if (secrets.empty()) return;
-  const std::string& name = secrets.front().hosts.front().name;  // an address has none
-  (void)parts_.tls.rehearse(name.empty() ? "localhost" : name);
-}
-
 Task<> Server::run() {
-  if (parts_.has_spare_cpu) warm_up();
   const Network& network = parts_.network;
   std::vector<std::pair<int, Handler>> sources;
   sources.emplace_back(network.name_server.get(), &Server::answer_datagram);

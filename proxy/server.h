@@ -17,7 +17,6 @@ struct ServerParts {
   Routes host_routes;
   Tls tls;
   std::size_t max_connections;
-  bool has_spare_cpu;
   int owner;  // the socket that takes the records, and whose end is the order to stop
 };
 

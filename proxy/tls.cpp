@@ -8,7 +8,6 @@
 #include "base/process.h"
 #include "base/text.h"
 #include "base/units.h"
-#include "proxy/algorithms.h"
 #include "proxy/decision.h"
 
 namespace mayfly::proxy {
@@ -25,7 +24,7 @@ std::optional<std::string_view> hello_extension(SSL* session, unsigned type) {
   return std::string_view(reinterpret_cast<const char*>(data), size);
 }
 
-// RFC 6066, section 3: a list of one name. Anything else could be read two ways.
+// RFC 6066, section 3: a list of one name. With more, a guest could show us one name and the server another.
 std::optional<std::string> only_server_name(std::string_view extension) {
   const auto length = [](std::size_t size) {
     return std::string{static_cast<char>(size >> 8), static_cast<char>(size)};
@@ -102,7 +101,9 @@ int verify_before_bundle(X509_STORE_CTX* check, void* argument) {
 }  // namespace
 
 Result<Tls> Tls::create(const std::vector<std::string>& ca_files, bool with_authority) {
-  TRY(start_openssl());
+  // The host's openssl.cnf must not weaken the proxy, or load modules into it.
+  if (::OPENSSL_init_crypto(OPENSSL_INIT_NO_LOAD_CONFIG | OPENSSL_INIT_NO_ATEXIT, nullptr) != 1)
+    return fail_openssl("cannot start OpenSSL");
   Tls tls;
   for (const auto& path : ca_files) {
     auto roots = read_certificates(path);
@@ -147,7 +148,6 @@ Result<SSL_CTX*> Tls::client_context() {
   for (const auto& root : extra_roots_) ::X509_STORE_add_cert(store, root.get());
   ::SSL_CTX_set_default_verify_dir(context.get());
   ::SSL_CTX_set_cert_verify_callback(context.get(), verify_before_bundle, context.get());
-  Tickets::collect_from(context.get());
   client_ = std::move(context);
   return client_.get();
 }
@@ -159,29 +159,6 @@ Result<X509*> Tls::leaf_for(const std::string& host) {
   if (leaves_.size() == max_leaves) leaves_.clear();
   Certificate leaf = TRY(authority_->issue(host, leaf_key_));
   return (leaves_[host] = std::move(leaf)).get();
-}
-
-Result<> Tls::rehearse(const std::string& host) {
-  X509* leaf = TRY(leaf_for(host));
-  const TlsSession server(::SSL_new(TRY(server_context())));
-  const TlsSession client(::SSL_new(TRY(client_context())));
-  const Owned<X509_STORE, X509_STORE_free> own_root(::X509_STORE_new());
-  BIO* near = nullptr;
-  BIO* far = nullptr;
-  if (!server || !client || !own_root || !authority_ ||
-      ::X509_STORE_add_cert(own_root.get(), authority_->certificate().get()) != 1 ||
-      SSL_set1_verify_cert_store(client.get(), own_root.get()) != 1 ||
-      ::SSL_use_cert_and_key(server.get(), leaf, leaf_key_.get(), nullptr, 1) != 1 ||
-      ::BIO_new_bio_pair(&near, 0, &far, 0) != 1) {
-    return fail_openssl("cannot start a TLS session");
-  }
-  ::SSL_set_bio(client.get(), near, near);
-  ::SSL_set_bio(server.get(), far, far);
-  ::SSL_connect(client.get());
-  ::SSL_accept(server.get());
-  if (::SSL_connect(client.get()) != 1 || ::SSL_accept(server.get()) != 1)
-    return fail_openssl("the rehearsal failed");
-  return {};
 }
 
 Result<std::optional<ClientHello>> Tls::read_hello(std::string_view bytes) {
@@ -209,7 +186,6 @@ Result<TlsSession> Tls::connect(int socket, const Authority& destination) {
     return fail_openssl("cannot start a TLS session");
   }
   ::SSL_set_hostflags(ssl, X509_CHECK_FLAG_NO_PARTIAL_WILDCARDS);
-  tickets_.attach(ssl, destination.text(), Clock::now());
   ::SSL_set_connect_state(ssl);
   return session;
 }

@@ -9,8 +9,7 @@
 #include <vector>
 
 #include "proxy/certificates.h"
-#include "proxy/tickets.h"
-#include "rules/rule.h"
+#include "proxy/rules.h"
 
 namespace mayfly::proxy {
 
@@ -21,7 +20,7 @@ struct ClientHello {
   bool may_speak_http = true;  // false if it offers ALPN protocols and HTTP/1.x is not among them
 };
 
-// OpenSSL is slow to start, so each part is set up when a connection or a rehearsal first needs it.
+// OpenSSL is slow to start, so each part is set up when a connection first needs it.
 class Tls {
  public:
   // Only a proxy with secrets needs an authority.
@@ -32,9 +31,6 @@ class Tls {
 
   // PEM: the authority, and the roots of --ca-file, which sign what the guest sees of relayed hosts.
   std::string guest_roots() const;
-
-  // Sets up what a first connection to `host` would, by a handshake between two sessions in memory.
-  Result<> rehearse(const std::string& host);
 
   // Empty until the bytes hold a whole hello.
   Result<std::optional<ClientHello>> read_hello(std::string_view bytes);
@@ -57,7 +53,6 @@ class Tls {
   std::optional<CertificateAuthority> authority_;
   Key leaf_key_;
   std::map<std::string, Certificate> leaves_;
-  Tickets tickets_;
   Context server_;
   Context client_;
 };

@@ -1,16 +1,14 @@
 #include "proxy/waiting.h"
 
-#include <sys/timerfd.h>
-
-#include <algorithm>
 #include <boost/asio/co_spawn.hpp>
 #include <boost/asio/io_context.hpp>
 #include <boost/asio/posix/stream_descriptor.hpp>
 #include <boost/asio/post.hpp>
+#include <boost/asio/redirect_error.hpp>
+#include <boost/asio/steady_timer.hpp>
 #include <boost/asio/thread_pool.hpp>
 #include <boost/asio/use_awaitable.hpp>
 #include <list>
-#include <map>
 
 namespace mayfly::proxy {
 namespace {
@@ -25,67 +23,18 @@ asio::io_context& loop() {
   return context;
 }
 
-// A task in one wait. Whatever wakes it first counts.
-struct Sleeper {
-  void wake() {
-    if (resume) std::exchange(resume, nullptr)();
-  }
+// A task sleeps on a timer of its own, and whatever wants to wake it early cancels that timer.
+using Sleeper = asio::steady_timer;
 
-  std::function<void()> resume;
-};
-
-// Every deadline, on one timerfd that is off while there is none. Asio's own timers, once used, would
-// wake the process every five minutes for ever.
-class Alarm {
- public:
-  Alarm() : timer_(loop(), ::timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK | TFD_CLOEXEC)) { listen(); }
-
-  Task<> sleep(Sleeper& sleeper, Deadline deadline) {
-    const auto place = sleepers_.emplace(deadline, &sleeper);
-    set();
-    const auto park = [&sleeper](auto handler) {
-      sleeper.resume = [parked = std::make_shared<decltype(handler)>(std::move(handler))] {
-        asio::post(loop(), std::move(*parked));
-      };
-    };
-    co_await asio::async_initiate<decltype(asio::use_awaitable), void()>(park, asio::use_awaitable);
-    sleepers_.erase(place);
-    set();
-  }
-
- private:
-  void listen() {
-    timer_.async_read_some(asio::buffer(&rings_, sizeof rings_), [this](const auto&, std::size_t) {
-      set_for_ = Deadline::min();  // each that wakes sets it anew
-      const auto due = sleepers_.upper_bound(Clock::now());
-      for (auto next = sleepers_.begin(); next != due; ++next) next->second->wake();
-      listen();
-    });
-  }
-
-  void set() {
-    const Deadline first = sleepers_.empty() ? no_deadline : sleepers_.begin()->first;
-    if (std::exchange(set_for_, first) == first) return;
-    const auto ns = first == no_deadline ? 0 : std::chrono::nanoseconds(first.time_since_epoch()).count();
-    const itimerspec when{.it_value = {ns / std::nano::den, ns % std::nano::den}};
-    ::timerfd_settime(timer_.native_handle(), TFD_TIMER_ABSTIME, &when, nullptr);
-  }
-
-  Descriptor timer_;
-  std::multimap<Deadline, Sleeper*> sleepers_;
-  Deadline set_for_ = no_deadline;
-  std::uint64_t rings_ = 0;
-};
-
-Alarm& alarm() {
-  static Alarm only;
-  return only;
+Task<> sleep_on(Sleeper& sleeper) {
+  boost::system::error_code woken_early;
+  co_await sleeper.async_wait(asio::redirect_error(asio::use_awaitable, woken_early));
 }
 
-// Sleeps at the end of the line, until woken there or the deadline.
+// Sleeps at the end of the line, until it is woken there or the deadline comes.
 Task<> wait_in(std::list<Sleeper>& line, Deadline deadline) {
-  const auto place = line.emplace(line.end());
-  co_await alarm().sleep(*place, deadline);
+  const auto place = line.emplace(line.end(), loop(), deadline);
+  co_await sleep_on(*place);
   line.erase(place);
 }
 
@@ -93,7 +42,7 @@ Task<> wait_in(std::list<Sleeper>& line, Deadline deadline) {
 class Watch {
  public:
   Watch(const pollfd& wait, const std::shared_ptr<Sleeper>& sleeper) : descriptor_(loop(), wait.fd) {
-    const auto wake = [sleeper](const boost::system::error_code&) { sleeper->wake(); };
+    const auto wake = [sleeper](const boost::system::error_code&) { sleeper->cancel(); };
     if ((wait.events & POLLIN) != 0) descriptor_.async_wait(Descriptor::wait_read, wake);
     if ((wait.events & POLLOUT) != 0) descriptor_.async_wait(Descriptor::wait_write, wake);
   }
@@ -120,12 +69,12 @@ void run_tasks(Task<> first) {
 }
 
 Task<bool> ready(std::span<const pollfd> waits, Deadline deadline) {
-  const auto sleeper = std::make_shared<Sleeper>();
+  const auto sleeper = std::make_shared<Sleeper>(loop(), deadline);
   std::list<Watch> watches;
   for (const pollfd& wait : waits) {
     if (wait.fd >= 0 && wait.events != 0) watches.emplace_back(wait, sleeper);
   }
-  co_await alarm().sleep(*sleeper, deadline);
+  co_await sleep_on(*sleeper);
   co_return Clock::now() < deadline;
 }
 
@@ -151,7 +100,7 @@ void Completion::complete_after(std::function<void()> work) {
     work();
     asio::post(loop(), [state] {
       state->complete = true;
-      for (Sleeper& waiter : state->waiters) waiter.wake();
+      for (Sleeper& waiter : state->waiters) waiter.cancel();
     });
   });
 }
@@ -178,9 +127,10 @@ Task<> Turns::take(Deadline deadline) {
 
 void Turns::give_back() {
   --state_->taken;
-  const auto is_asleep = [](const Sleeper& waiter) { return waiter.resume != nullptr; };
-  const auto next = std::ranges::find_if(state_->waiters, is_asleep);
-  if (next != state_->waiters.end()) next->wake();
+  // Those that were woken already stay in the line until they run.
+  for (Sleeper& waiter : state_->waiters) {
+    if (waiter.cancel() > 0) return;
+  }
 }
 
 Task<bool> send_all(Stream& stream, std::string_view bytes, Deadline deadline) {

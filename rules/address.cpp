@@ -8,7 +8,7 @@
 
 #include "base/units.h"
 
-namespace mayfly::proxy {
+namespace mayfly::rules {
 namespace {
 
 // The first match counts. The last three are all of IPv6 outside global unicast, 2000::/3.
@@ -136,4 +136,4 @@ std::optional<ReservedBlock> reserved_block(const Address& address) {
   return std::nullopt;
 }
 
-}  // namespace mayfly::proxy
+}  // namespace mayfly::rules

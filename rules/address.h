@@ -12,7 +12,7 @@
 
 #include "base/result.h"
 
-namespace mayfly::proxy {
+namespace mayfly::rules {
 
 // IPv4 is held as ::ffff:a.b.c.d, so the two spellings of one address cannot be told apart.
 struct Address {
@@ -53,4 +53,4 @@ struct ReservedBlock {
 // Empty for a public address.
 std::optional<ReservedBlock> reserved_block(const Address& address);
 
-}  // namespace mayfly::proxy
+}  // namespace mayfly::rules

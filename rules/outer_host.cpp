@@ -18,7 +18,7 @@ Result<std::string> describe_as_outer_host(const std::string& loopback_alias) {
   for (const ifaddrs* next = first; next != nullptr; next = next->ifa_next) {
     // The emulated host has no IPv6.
     if (next->ifa_addr != nullptr && next->ifa_addr->sa_family == AF_INET)
-      outer.addresses.push_back(proxy::Address::from_socket(next->ifa_addr).text());
+      outer.addresses.push_back(rules::Address::from_socket(next->ifa_addr).text());
   }
   return wire::encode(outer);
 }

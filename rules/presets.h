@@ -3,7 +3,7 @@
 
 #include <string_view>
 
-namespace mayfly::proxy {
+namespace mayfly::rules {
 
 struct Preset {
   std::string_view name;
@@ -20,4 +20,4 @@ inline constexpr Preset presets[] = {
     {"@pypi", "pypi.org files.pythonhosted.org"},
 };
 
-}  // namespace mayfly::proxy
+}  // namespace mayfly::rules

@@ -5,7 +5,7 @@
 #include "base/json.h"
 #include "base/text.h"
 
-namespace mayfly::proxy {
+namespace mayfly::rules {
 
 // Values and paths are in hex, because they need not be UTF-8.
 std::string format_spec(const EgressSpec& spec) {
@@ -73,4 +73,4 @@ Result<Ready> parse_ready(std::string_view line) {
   return ready;
 }
 
-}  // namespace mayfly::proxy
+}  // namespace mayfly::rules

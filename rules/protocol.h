@@ -8,7 +8,7 @@
 #include "base/result.h"
 #include "rules/spec.h"
 
-namespace mayfly::proxy {
+namespace mayfly::rules {
 
 inline constexpr int protocol_version = 1;
 inline constexpr std::size_t max_line = std::size_t{1} << 23;
@@ -26,4 +26,4 @@ Result<EgressSpec> parse_spec(std::string_view line);
 std::string format_ready(const Result<Ready>& ready);
 Result<Ready> parse_ready(std::string_view line);
 
-}  // namespace mayfly::proxy
+}  // namespace mayfly::rules

@@ -8,7 +8,7 @@
 #include "base/units.h"
 #include "rules/presets.h"
 
-namespace mayfly::proxy {
+namespace mayfly::rules {
 namespace {
 
 constexpr auto npos = std::string_view::npos;
@@ -141,4 +141,4 @@ Result<std::vector<Rule>> parse_allow_host(std::string_view text) {
   return std::vector<Rule>{std::move(rule)};
 }
 
-}  // namespace mayfly::proxy
+}  // namespace mayfly::rules

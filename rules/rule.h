@@ -9,7 +9,7 @@
 
 #include "rules/address.h"
 
-namespace mayfly::proxy {
+namespace mayfly::rules {
 
 // A name in lower case and punycode without its trailing dot, or an address in its usual form.
 Result<std::string> canonical_host(std::string_view text);
@@ -50,4 +50,4 @@ struct Rule {
 // One rule, or those of a preset.
 Result<std::vector<Rule>> parse_allow_host(std::string_view text);
 
-}  // namespace mayfly::proxy
+}  // namespace mayfly::rules

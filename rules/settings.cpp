@@ -7,7 +7,7 @@
 #include "base/text.h"
 #include "base/units.h"
 
-namespace mayfly::proxy {
+namespace mayfly::rules {
 namespace {
 
 constexpr auto npos = std::string_view::npos;
@@ -178,4 +178,4 @@ Result<Settings> Settings::parse(const EgressSpec& spec) {
   return settings;
 }
 
-}  // namespace mayfly::proxy
+}  // namespace mayfly::rules

@@ -8,7 +8,7 @@
 #include "rules/rule.h"
 #include "rules/spec.h"
 
-namespace mayfly::proxy {
+namespace mayfly::rules {
 
 struct Secret {
   // A host without a port stands for every port that is allowed on it.
@@ -44,4 +44,4 @@ Result<Secret> parse_secret_scope(const SecretSpec& spec);
 // The tap's subnet.
 Range link_range();
 
-}  // namespace mayfly::proxy
+}  // namespace mayfly::rules

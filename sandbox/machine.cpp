@@ -104,9 +104,9 @@ Result<pid_t> Machine::vmm_pid(const Home& home) const {
 }
 
 Result<> Machine::wait_for_agent() {
-  constexpr auto patience = 5min;
-  if (console_->wait_until_ready(after(patience))) return {};
-  return explain({"the guest did not boot within " + format_duration(patience), console_->last_lines(12)});
+  constexpr auto timeout = 5min;
+  if (console_->wait_until_ready(after(timeout))) return {};
+  return explain({"the guest did not boot within " + format_duration(timeout), console_->last_lines(12)});
 }
 
 Result<Fd> Machine::connect_to_agent(Deadline deadline) {

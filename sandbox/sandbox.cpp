@@ -16,8 +16,8 @@ namespace {
 using namespace std::chrono_literals;
 using agent::Kind;
 
-constexpr auto claim_patience = 2min;
-constexpr auto stop_patience = 10s;
+constexpr auto claim_timeout = 2min;
+constexpr auto stop_timeout = 10s;
 
 bool is_fraction(double cpus) { return cpus != std::ceil(cpus); }
 
@@ -102,7 +102,7 @@ Result<> Sandbox::claim(const Host& host) {
   }
 
   claim.clock_ns = unix_time_ns();
-  if (auto claimed = agent::ask(channel.get(), Kind::claim, agent::encode(claim), after(claim_patience));
+  if (auto claimed = agent::ask(channel.get(), Kind::claim, agent::encode(claim), after(claim_timeout));
       !claimed) {
     // Only the guest can tell that its image has no such user. The image's own user is not the caller's
     // fault.
@@ -139,7 +139,7 @@ Result<std::shared_ptr<Execution>> Sandbox::start(const ExecRequest& request) {
     for (const auto& entry : layer) set_variable(exec.env, entry);
   }
   const Deadline deadline = request.timeout ? std::min(deadline_, after(*request.timeout)) : deadline_;
-  auto channel = machine_->connect_to_agent(std::min(deadline_, after(claim_patience)) + stop_patience);
+  auto channel = machine_->connect_to_agent(std::min(deadline_, after(claim_timeout)) + stop_timeout);
   if (!channel) return machine_->explain(channel.error());
   return Execution::start(std::move(*channel), Kind::exec, exec, deadline);
 }
@@ -190,7 +190,7 @@ Result<Outcome> Sandbox::wait(Execution& execution, const OutputSink& sink) {
 
 // A guest that will not stop its tasks still has its changes asked for, within the same grace.
 void Sandbox::stop_tasks() {
-  const Deadline deadline = after(stop_patience);
+  const Deadline deadline = after(stop_timeout);
   if (const auto channel = machine_->connect_to_agent(deadline)) {
     (void)agent::ask(channel->get(), Kind::stop_tasks, {}, deadline);
   }
@@ -206,7 +206,7 @@ WritebackReport Sandbox::sync() {
   return report;
 }
 
-Result<Fd> Sandbox::open_root_stream() { return open_request(Kind::root, {}, after(claim_patience)); }
+Result<Fd> Sandbox::open_root_stream() { return open_request(Kind::root, {}, after(claim_timeout)); }
 
 FinalReport Sandbox::finish(const Result<Outcome>& outcome) {
   EndFacts facts{.outcome = outcome.value_or(Outcome{Reason::error, failure_status})};

@@ -10,7 +10,7 @@ namespace {
 using namespace std::chrono_literals;
 
 // How long a restored guest may take to answer before its template counts as bad.
-constexpr auto answer_patience = 60s;
+constexpr auto answer_timeout = 60s;
 
 Result<std::unique_ptr<Machine>> launch(const StartRequest& request, LiveId id,
                                         std::uint64_t extra_memory = 0) {
@@ -52,7 +52,7 @@ Result<> boot(Machine& machine, const StartRequest& request) {
 }  // namespace
 
 Result<Fd> reach_agent(Machine& machine) {
-  auto channel = machine.connect_to_agent(after(answer_patience));
+  auto channel = machine.connect_to_agent(after(answer_timeout));
   if (!channel) return machine.explain(channel.error());
   return channel;
 }

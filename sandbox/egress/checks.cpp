@@ -13,20 +13,20 @@ Result<SecretSpec> parse_secret(std::string_view text) {
   if (at != std::string_view::npos) {
     for (const auto host : split(text.substr(at + 1), ',')) spec.hosts.emplace_back(trim(host));
   }
-  TRY(proxy::parse_secret_scope(spec));
+  TRY(rules::parse_secret_scope(spec));
   return spec;
 }
 
 Result<> validate(const EgressSpec& spec) {
-  TRY(proxy::Settings::parse(spec));
+  TRY(rules::Settings::parse(spec));
   return {};
 }
 
 bool rule_covers(std::string_view ceiling, std::string_view asked) {
-  const auto limits = proxy::parse_allow_host(ceiling);
-  const auto wanted = proxy::parse_allow_host(asked);
-  return limits && wanted && std::ranges::all_of(*wanted, [&](const proxy::Rule& rule) {
-           return std::ranges::any_of(*limits, [&](const proxy::Rule& limit) { return limit.covers(rule); });
+  const auto limits = rules::parse_allow_host(ceiling);
+  const auto wanted = rules::parse_allow_host(asked);
+  return limits && wanted && std::ranges::all_of(*wanted, [&](const rules::Rule& rule) {
+           return std::ranges::any_of(*limits, [&](const rules::Rule& limit) { return limit.covers(rule); });
          });
 }
 

@@ -65,7 +65,7 @@ Result<std::unique_ptr<Egress>> Egress::launch(const EgressSpec& spec, const Ins
     egress->last_words_ = std::move(errors.read_end);
   }
   // If this fails, await_ready() finds out why.
-  (void)send_all(egress->socket_.get(), proxy::format_spec(whole), {}, after(start_timeout));
+  (void)send_all(egress->socket_.get(), rules::format_spec(whole), {}, after(start_timeout));
   return egress;
 }
 
@@ -80,7 +80,7 @@ Result<> Egress::await_ready() {
     const bool our_fault = line.error().errnum == 0;
     return fail("the proxy did not start: {}", our_fault ? line.error().message : cause_of_death());
   }
-  proxy::Ready ready = TRY(proxy::parse_ready(*line));
+  rules::Ready ready = TRY(rules::parse_ready(*line));
   if (!tap_) return fail("the proxy sent no tap");
   guest_ = {.address = guest_address,
             .prefix = link_prefix,
@@ -102,7 +102,7 @@ Result<std::string> Egress::read_ready_line() {
     TRY(wait_for(socket_.get(), POLLIN, deadline));
     const std::size_t count = TRY(receive_with_fds(socket_.get(), buffer, fds));
     if (count == 0) return Failure(Error{.errnum = EPIPE});
-    if (line.size() > proxy::max_line) return fail("its answer is over {}", format_size(proxy::max_line));
+    if (line.size() > rules::max_line) return fail("its answer is over {}", format_size(rules::max_line));
     line.append(buffer.data(), count);
   }
   if (!fds.empty()) tap_ = std::move(fds.front());

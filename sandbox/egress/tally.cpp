@@ -17,7 +17,7 @@ std::string destination(JsonObject& record) {
 
 // One host of a registry is seldom enough, so its preset is offered too.
 std::string with_preset(const std::string& flag) {
-  for (const auto& preset : proxy::presets) {
+  for (const auto& preset : rules::presets) {
     for (const auto host : split(preset.hosts, ' ')) {
       if (flag == fmt::format("--allow-host {}", host))
         return fmt::format("{} or --allow-host {}", flag, preset.name);

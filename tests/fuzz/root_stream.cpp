@@ -1,11 +1,9 @@
 // What a guest sends at the end of `mayfly image build`, merged with a base image into a new disk.
 #include <sys/stat.h>
 
-#include <set>
-
 #include "rootfs/import/commit.h"
-#include "rootfs/import/erofs_reader.h"
 #include "rootfs/root_records.h"
+#include "tests/fuzz/stored_image.h"
 #include "tests/fuzz/target.h"
 
 namespace mayfly::fuzz {
@@ -20,24 +18,6 @@ Image make_base() {
          writer.add_file("f", {}, std::string(5000, 'f')) && writer.add_symlink("l", {}, "d") &&
          writer.add_special("p", {}, S_IFIFO) && writer.finish());
   return base;
-}
-
-// The disk must read back as a tree of plain names, in which no folder has two.
-void check_folder(ErofsReader& disk, const ErofsReader::File& folder, std::set<std::uint64_t>& folders) {
-  EXPECT(folders.insert(folder.nid).second);
-  const std::string listing = disk.read_all(folder).value();
-  const auto entries = erofs::decode_directory(listing).value();
-  for (const auto& entry : entries) {
-    if (entry.name == "." || entry.name == "..") continue;
-    EXPECT(!entry.name.empty() && entry.name.find_first_of("/\0", 0, 2) == std::string::npos);
-    const auto file = disk.find(folder, entry.name).value().value();
-    EXPECT(file.links > 0 && file.attributes.mtime.tv_nsec < 1'000'000'000);
-    if (file.type == S_IFDIR) {
-      check_folder(disk, file, folders);
-    } else {
-      EXPECT(disk.read_all(file));
-    }
-  }
 }
 
 std::string record(RootKind kind, std::string_view name, mode_t type = 0, std::string_view text = "",
@@ -63,10 +43,7 @@ void run(Input input) {
   const Fd stream = file_of(std::string(root_stream_magic).append(input.rest()));
   if (!commit_image(store, base, read_pipe(stream.get()), {"new", 64 * KiB, true})) return;
 
-  const Image image = open_image_folder(store.folder_of(store.id_of("new").value()), "new").value();
-  ErofsReader disk(image.disk.get());
-  std::set<std::uint64_t> folders;
-  check_folder(disk, disk.root().value(), folders);
+  check_stored_image(store, "new");
   store.collect_garbage();
 }
 

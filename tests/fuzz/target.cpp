@@ -2,6 +2,7 @@
 
 #include <sys/mman.h>
 #include <sys/socket.h>
+#include <unistd.h>
 
 #include <csignal>
 #include <cstdio>
@@ -30,6 +31,15 @@ Fd file_of(std::string_view bytes) {
   Fd file(::memfd_create("input", MFD_CLOEXEC));
   EXPECT(write_all_at(file.get(), bytes, 0));
   return file;
+}
+
+std::string output_of(const std::function<void()>& work, std::string_view input) {
+  const Fd output = file_of("");
+  EXPECT(::dup2(file_of(input).get(), STDIN_FILENO) >= 0 && ::dup2(output.get(), STDOUT_FILENO) >= 0);
+  work();
+  std::fflush(stdout);
+  ::lseek(output.get(), 0, SEEK_SET);
+  return read_to_end(output.get(), SIZE_MAX).value();
 }
 
 Fd socket_of(std::string_view bytes, Fd& peer) {

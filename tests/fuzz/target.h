@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <functional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -68,7 +69,10 @@ const std::string& scratch();
 // A descriptor from which these bytes can be read, and then the end.
 Fd file_of(std::string_view bytes);
 
-// The same, but a socket, with `peer` kept open so that it can be written to.
+// Runs `work` with these bytes on standard input, and returns what it wrote to standard output.
+std::string output_of(const std::function<void()>& work, std::string_view input = "");
+
+// Like file_of(), but a socket, with `peer` kept open so that it can be written to.
 Fd socket_of(std::string_view bytes, Fd& peer);
 
 }  // namespace mayfly::fuzz

@@ -1,4 +1,4 @@
-"""The proxy when it is killed, starved of descriptors, or left alone."""
+"""The proxy when it is killed or starved of descriptors."""
 
 import contextlib
 import random
@@ -117,17 +117,3 @@ def test_roots_that_cannot_be_opened_are_reported_as_that_and_read_later(world, 
         errors += [record["error"] for record in proxy.find("connect", port=443) if record.get("error")]
     (error,) = errors
     assert error.endswith("the host's roots cannot be read: too many open files")
-
-
-def test_an_idle_proxy_has_no_timer_running(world, sandbox):
-    guest = sandbox("api.test", secrets=[("TOKEN", ["api.test"], TOKEN)], ca_files=[world.ca_file])
-    assert guest.curl("https://api.test/", "http://api.test/").stdout == "ok\nok\n"
-    process = Path(f"/proc/{guest.proxy.process.pid}")
-
-    def timers():
-        return re.findall(
-            r"it_value: (.*)", "".join(path.read_text() for path in (process / "fdinfo").iterdir())
-        )
-
-    wait_until(lambda: len(guest.proxy.find("connect")) == 2, "the connections to end")
-    wait_until(lambda: set(timers()) == {"(0, 0)"}, "the timers to stop")

@@ -11,8 +11,7 @@ import urllib.parse
 import pytest
 from support.egress import TOKEN, basic, sandbox, world
 
-# curl's statuses for a reset in its handshake, as it sends, and as it waits for the answer.
-RESET = (35, 55, 56)
+HANDSHAKE_FAILED = 35  # curl's status
 
 
 @pytest.fixture
@@ -57,7 +56,7 @@ def test_other_hosts_and_plain_http_get_only_the_placeholder(world, guest):
 def test_nothing_is_sent_to_an_unproven_server_or_another_host(world, guest):
     options = ["-k", "-H", f"Authorization: {guest.env['TOKEN']}"]
     for url in ["https://api.test:9443/", "https://misnamed.test/"]:
-        assert guest.curl(*options, url).returncode in RESET
+        assert guest.curl(*options, url).returncode == HANDSHAKE_FAILED
     for refused in [["-H", "Host: other.test"], ["-X", "TRACE"], ["--request-target", "https://other.test/"]]:
         assert "mayfly: denied api.test:443" in guest.curl(*options, *refused, "https://api.test/").stdout
     guest.proxy.finish()
@@ -72,13 +71,26 @@ def test_requests_wait_for_a_silent_server_s_proof_and_do_not_block_other_hosts(
 context = ssl.create_default_context()
 request = b"GET / HTTP/1.1\\r\\nHost: api.test\\r\\nAuthorization: %s\\r\\n\\r\\n"
 
-def ask(port):
-    client = context.wrap_socket(socket.create_connection(("api.test", port)), server_hostname="api.test")
-    client.sendall(request % os.environb[b"TOKEN"])
-    return client
+def connect(port):
+    plain = socket.create_connection(("api.test", port))
+    return context.wrap_socket(plain, server_hostname="api.test", do_handshake_on_connect=False)
 
-stuck = [ask(7000) for _ in range(64)]
-assert ask(443).recv(100).startswith(b"HTTP/1.1 200")
+stuck = [connect(7000) for _ in range(64)]
+for client in stuck:
+    client.setblocking(False)
+    try:
+        client.do_handshake()
+    except ssl.SSLWantReadError:
+        pass
+other = connect(443)
+other.sendall(request % os.environb[b"TOKEN"])
+assert other.recv(100).startswith(b"HTTP/1.1 200")
+for client in stuck:
+    try:
+        client.do_handshake()
+        raise AssertionError("the guest was answered before the server had proved its name")
+    except ssl.SSLWantReadError:
+        pass
 """)
     guest.proxy.finish()
 
@@ -86,13 +98,13 @@ assert ask(443).recv(100).startswith(b"HTTP/1.1 200")
     assert [record["bytes_out"] for record in guest.proxy.find("connect", port=7000)] == [0] * 64
 
 
-def test_a_server_s_ticket_serves_only_the_name_and_port_that_it_proved(world, guest):
+def test_a_server_proves_its_name_on_every_connection(world, guest):
     options = ["-H", f"Authorization: {guest.env['TOKEN']}"]
-    for server in ["api.test", "api.test", "api.test", "api.test:8443", "203.0.113.20"]:
+    for server in ["api.test", "api.test", "api.test:8443", "203.0.113.20"]:
         assert guest.curl(*options, f"https://{server}/").stdout == "ok\n"
-    # The same listener answers, and would take those tickets.
-    assert guest.curl(*options, "https://misnamed.test/").returncode in RESET
-    assert [seen["resumed"] for seen in world.seen("session")] == [False, True, True, False, False]
+    # The same listener answers, and would resume those sessions without showing a certificate.
+    assert guest.curl(*options, "https://misnamed.test/").returncode == HANDSHAKE_FAILED
+    assert [seen["resumed"] for seen in world.seen("session")] == [False] * 4
 
 
 def test_more_handshakes_than_may_run_at_once_all_finish(world, guest):
@@ -215,7 +227,7 @@ def test_each_sandbox_has_its_own_placeholder_and_ca_and_other_tls_is_untouched(
     assert second.curl("--cacert", world.ca_file, "https://other.test/").stdout == "ok\n"
     assert second.curl("https://other.test/").returncode == 60
     # Without --ca-file the proxy does not trust the test's CA either.
-    assert second.curl("-k", "https://api.test/").returncode in RESET
+    assert second.curl("-k", "https://api.test/").returncode == HANDSHAKE_FAILED
 
 
 def test_a_secret_passes_through_an_upstream_proxy(world, sandbox):

@@ -29,6 +29,8 @@ executable('threaded',
   'devices/threads_test.cpp',
   'pool/admission_test.cpp',
   'sandbox/execution_test.cpp',
+  'sandbox/lifetime_test.cpp',
   '../../pool/admission.cpp',
   '../../sandbox/execution.cpp',
+  '../../sandbox/lifetime.cpp',
   dependencies: [doctest, agent_protocol, fake_driver, sha256], build_by_default: false)

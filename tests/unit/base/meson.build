@@ -1,4 +1,6 @@
 executable('base_tests',
   'files_test.cpp',
+  'http_test.cpp',
   'text_test.cpp',
+  'wire_test.cpp',
   dependencies: [doctest, sha256], override_options: unit_options)

@@ -5,6 +5,5 @@ executable('proxy_tests',
   'policy_test.cpp',
   'relay_test.cpp',
   'settings_test.cpp',
-  'tickets_test.cpp',
   'tls_test.cpp',
   dependencies: [doctest, proxy_core, egress], override_options: unit_options)

@@ -4,7 +4,7 @@
 #include "sandbox/egress/egress.h"
 #include "tests/unit/checks.h"
 
-namespace mayfly::proxy {
+namespace mayfly::rules {
 
 TEST_CASE("a rule has one spelling") {
   const std::pair<const char*, const char*> cases[] = {
@@ -122,4 +122,4 @@ TEST_CASE("a spec and a failure cross the socket unchanged") {
   CHECK(parse_ready(format_ready(with_hint(fail("no"), "try this"))).error().hint == "try this");
 }
 
-}  // namespace mayfly::proxy
+}  // namespace mayfly::rules

@@ -10,9 +10,8 @@
 namespace mayfly::proxy {
 namespace {
 
-TEST_CASE("after a rehearsal, a server that shows the sandbox's own CA is still refused") {
+TEST_CASE("a server that shows the sandbox's own CA is refused") {
   Tls tls = Tls::create({}, true).value();
-  REQUIRE(tls.rehearse("api.test"));
 
   std::array<int, 2> ends{};
   REQUIRE(::socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, ends.data()) == 0);

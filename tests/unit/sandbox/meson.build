@@ -1,4 +1,5 @@
 executable('sandbox_tests',
   'execution_test.cpp',
+  'lifetime_test.cpp',
   'spec_test.cpp',
   dependencies: [doctest, sandbox], override_options: unit_options)

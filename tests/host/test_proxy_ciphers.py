@@ -1,4 +1,4 @@
-"""The proxy keeps only some of OpenSSL's algorithms. Those that servers and clients use are among them."""
+"""Where the proxy ends TLS, it works with the keys and ciphers that servers and clients use."""
 
 import contextlib
 import subprocess
