@@ -54,7 +54,7 @@ def test_a_request_that_never_ends_is_given_up_on(mayfly):
         half_a_head.sendall(b"POST /v1/run HT")
         for connection in [half_a_head, pool.send("POST", "/v1/run", b"{", length=9)]:
             answer = Answer(connection, ("POST", "/v1/run"))
-            assert (answer.status, answer.read()["error"]) == (408, "the request did not arrive in time")
+            assert (answer.status, answer.read()["code"]) == (408, "timed_out")
 
 
 def test_a_warm_vm_follows_its_images_name(mayfly):

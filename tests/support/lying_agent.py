@@ -35,7 +35,7 @@ def call_the_host():
     return answered
 
 
-def answer_command(send):
+def answer_command(send, stream):
     if lie == "oversized":
         send(struct.pack("<II", OUTPUT, 0xFFFFFFFF))
         forever(send, bytes(60000))
@@ -53,6 +53,8 @@ def answer_command(send):
     elif lie == "half-a-message":
         send(frame(EXIT, SUCCESS)[:-1])
     elif lie == "calls-the-host":
+        send(frame(OUTPUT, b"up\n"))
+        stream.read(8)  # the end of the input, once the test listens
         send(frame(OUTPUT, repr(call_the_host()).encode()) + frame(EXIT, SUCCESS))
     else:
         send(frame(EXIT, SUCCESS))
@@ -78,7 +80,7 @@ def serve(connection):
         request = stream.read(size)
         if kind == EXEC:
             lie = request[16 : 16 + request[8]].decode()
-            answer_command(connection.sendall)
+            answer_command(connection.sendall, stream)
         elif kind == CHANGES:
             answer_changes(connection.sendall)
         else:

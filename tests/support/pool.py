@@ -55,6 +55,10 @@ class Answer:
         self.connection.close()
 
 
+def fault_in(refusal):
+    return refusal["code"], refusal.get("field")
+
+
 def output_of(events, stream="stdout"):
     pieces = [event for event in events if event["event"] == stream]
     return b"".join(p["text"].encode() if "text" in p else base64.b64decode(p["base64"]) for p in pieces)

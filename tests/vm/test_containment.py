@@ -1,9 +1,11 @@
 """Hostile guests: root that looks around, and an agent that lies."""
 
+import contextlib
 import os
 import shutil
 import socket
 import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -143,6 +145,27 @@ def test_a_lying_agent_is_bounded_and_stopped(mayfly, liars_prefix, lie, status,
     assert mayfly.leftovers() == []
 
 
-def test_a_guest_cannot_open_a_connection_to_the_host(mayfly, liars_prefix):
+# Makes the jail's read-only root writable, from inside its mount namespace.
+UNSEAL = """
+import ctypes, os, sys
+libc = ctypes.CDLL(None)
+assert libc.setns(os.open(f"/proc/{sys.argv[1]}/ns/mnt", os.O_RDONLY), 0) == 0
+assert libc.mount(None, b"/", None, 32 | 4096, None) == 0  # MS_REMOUNT | MS_BIND
+"""
+
+
+@pytest.mark.parametrize("start", [["--cold"], []], ids=["booted", "restored"])
+def test_a_guest_cannot_open_a_connection_to_the_host(mayfly, liars_prefix, start):
+    """A VMM passes a call to port N on to the socket UDS_PATH_N, so the test listens on every such name."""
     mayfly.program = liars_prefix / "bin/mayfly"
-    assert mayfly("run", "-m", "128M", "calls-the-host").stdout == "[]"
+    words = ["run", "-i", "-m", "128M", *start, "calls-the-host"]
+    with mayfly.start(*words, stdin=subprocess.PIPE) as task, contextlib.ExitStack() as listeners:
+        assert task.stdout.readline() == b"up\n"
+        subprocess.run([sys.executable, "-c", UNSEAL, str(mayfly.vmm_pid())], check=True)
+        for uds_path in ["", *(f"fd:{index}" for index in range(8))]:
+            path = f"/proc/{mayfly.vmm_pid()}/root/{uds_path}_52"
+            listener = listeners.enter_context(socket.socket(socket.AF_UNIX))
+            listener.bind(path)
+            listener.listen()
+            os.chmod(path, 0o777)
+        assert task.communicate(timeout=PATIENCE)[0] == b"[]"

@@ -14,7 +14,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 from support import CHECKOUT, wait_until
 from support.cli import peak_memory
-from support.pool import WAIT, Answer, end_of, output_of, pool, sh, writable
+from support.pool import WAIT, Answer, end_of, fault_in, output_of, pool, sh, writable
 from support.pool_spec import OPERATIONS, body_fields, route_of
 
 RUN = ("POST", "/v1/run")
@@ -59,8 +59,8 @@ def test_each_path_takes_the_methods_that_the_file_lists(pool):
         answer = pool.open("PATCH", path.format(id="x"))
         allowed = set(answer.response.headers["Allow"].split(", "))
         assert allowed == {method for method, other in OPERATIONS if other == path}
-        assert answer.status == 405 and path.format(id="x") in answer.read()["error"]
-    assert "/v2/run" in pool("POST", "/v2/run", status=404)["error"]
+        assert (answer.status, answer.read()["code"]) == (405, "method_not_allowed")
+    assert pool("POST", "/v2/run", status=404)["code"] == "not_found"
 
 
 def test_each_field_of_the_file_is_read_and_named_when_it_is_wrong(pool):
@@ -69,7 +69,7 @@ def test_each_field_of_the_file_is_read_and_named_when_it_is_wrong(pool):
         for name in fields:
             body = {"command": ["true"]} if "command" in fields else {}
             refusal = pool(route[0], route[1].format(id="x"), body | {name: [[]]}, 400)
-            assert refusal["field"] == name and "unknown" not in refusal["error"]
+            assert fault_in(refusal) == ("invalid", name) and "unknown" not in refusal["error"]
 
 
 @pytest.mark.parametrize(
@@ -85,12 +85,22 @@ def test_each_field_of_the_file_is_read_and_named_when_it_is_wrong(pool):
         ({"secrets_plain": ["OWN"]}, "secret_values", "OWN has no value"),
         ({"allow_hosts": ["a b"]}, "allow_hosts", "a b"),
         ({"log": "/absent/log"}, "log", "/absent/log"),
-        ({"user": "nemo"}, "user", "no user 'nemo'"),
+        ({"cold": True, "prewarm": "true"}, "prewarm", "--cold"),
+        ({"prewarm": "exit 3", "memory": "128M"}, "prewarm", "status 3"),
+        ({"upstream_proxy": "ftp://--allow-host"}, "upstream_proxy", "expected http://"),
     ],
 )
 def test_a_bad_request_names_its_field(pool, fields, field, words):
     refusal = pool(*RUN, sh("true") | fields, 400)
-    assert refusal["field"] == field and words in refusal["error"]
+    assert fault_in(refusal) == ("invalid", field) and words in refusal["error"]
+
+
+def test_the_user_is_blamed_only_if_the_image_lacks_it(pool):
+    for user in ["nemo", "root:nemo"]:
+        assert fault_in(pool(*RUN, sh("true", user=user), 400)) == ("no_such_user", "user")
+    # The mount fails in the guest, with a message that holds the word "user".
+    mount = f"{CHECKOUT}/examples:/etc/passwd/user"
+    assert fault_in(pool(*RUN, sh("true", user="root", mounts=[mount]), 500)) == ("internal", None)
 
 
 def test_requests_past_a_limit_or_out_of_shape_are_refused(pool):
@@ -107,7 +117,9 @@ def test_requests_past_a_limit_or_out_of_shape_are_refused(pool):
         connection.sendall(request)
         connection.shutdown(socket.SHUT_WR)
         answer = Answer(connection, RUN)
-        assert words in answer.read()["error"] and answer.status == status
+        refusal = answer.read()
+        assert (answer.status, refusal["code"]) == (status, {400: "invalid", 413: "too_large"}[status])
+        assert words in refusal["error"]
 
 
 def test_a_connection_carries_several_requests(pool, box):
@@ -167,7 +179,7 @@ def test_a_streamed_command_is_fed_resized_and_cancelled(pool, box):
         "trap 'stty size' WINCH; trap 'echo bye; exit' INT; printf up; while :; do sleep 1000 & wait; done"
     )
     shell = box.stream(script, terminal={"rows": 5, "columns": 6})
-    pool("POST", shell.command + "/stdin", b"x", 409)
+    assert pool("POST", shell.command + "/stdin", b"x", 409)["code"] == "conflict"
     pool("POST", shell.command + "/resize", {"rows": 7, "columns": 8}, 204)
     events = [shell.event()]
     pool("POST", shell.command + "/cancel", {"signal": 2}, 204)
@@ -237,12 +249,15 @@ def test_files_go_in_and_out_whole_and_are_logged(box):
         ("PUT", "/files?path=/etc/passwd/x", 400, "path"),
         ("PUT", "/files?path=x&mode=4755", 400, "mode"),
     ]:
-        assert box(method, route, status=status)["field"] == field
+        assert fault_in(box(method, route, status=status)) == (
+            {400: "invalid", 404: "not_found"}[status],
+            field,
+        )
 
 
 def test_a_file_that_the_disk_cannot_hold_is_refused(pool):
     small = pool.create(disk="8M")
-    assert "no space left" in small("PUT", file_route("/big"), bytes(9 << 20), 413)["error"]
+    assert fault_in(small("PUT", file_route("/big"), bytes(9 << 20), 413)) == ("too_large", "path")
     assert small("DELETE")["reason"] == "exit"
 
 

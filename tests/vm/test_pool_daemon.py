@@ -13,7 +13,7 @@ from pathlib import Path
 
 from support import PATIENCE, wait_until
 from support.cli import ORDINARY_USER, mayfly, mayfly_as_user
-from support.pool import WAIT, Answer, Pool, end_of, output_of, sh, writable
+from support.pool import WAIT, Answer, Pool, end_of, fault_in, output_of, sh, writable
 
 CREATE = ("POST", "/v1/sandboxes")
 KILLS = int(os.environ.get("MAYFLY_TEST_KILLS") or 4)
@@ -39,7 +39,7 @@ def test_no_request_passes_a_ceiling(mayfly):
             ("log", f"{work}/read/log"),
             ("allow_hosts", ["allowed.test"]),
         ]:
-            assert pool(*CREATE, {field: value}, 403)["field"] == field
+            assert fault_in(pool(*CREATE, {field: value}, 403)) == ("past_ceiling", field)
         done = mayfly("run", "-v", "write-not:/w", "true", status=125)
         assert done.stderr.startswith(f"mayfly: mounts: this pool does not allow reading {work}/write-not\n")
         assert pool.jailers() == [] and os.listdir(work / "write-not") == []
@@ -53,11 +53,12 @@ def test_no_request_passes_a_ceiling(mayfly):
 
 def test_a_full_pool_refuses_and_says_when_to_try_again(mayfly):
     with Pool(mayfly, config={"max_memory": "1000M", "queue_timeout": "200ms"}) as pool:
-        assert pool(*CREATE, {"memory": "1G"}, 403)["field"] == "memory"
+        assert fault_in(pool(*CREATE, {"memory": "1G"}, 403)) == ("past_ceiling", "memory")
         pool.create()
         answer = pool.open(*CREATE)
         assert (answer.status, answer.response.headers["Retry-After"]) == (429, "1")
-        assert "512 MiB of 1000 MiB (max_memory)" in answer.read()["error"]
+        refusal = answer.read()
+        assert refusal["code"] == "full" and "512 MiB of 1000 MiB (max_memory)" in refusal["error"]
         assert "the pool is full" in mayfly("run", "true", status=125).stderr
 
 
@@ -114,7 +115,7 @@ def test_sigterm_lets_commands_finish_and_a_second_signal_does_not(mayfly):
         stuck = boxes["stuck"].stream("trap 'printf stuck >made; exit' TERM; echo up; sleep 1000 & wait")
         pool.process.terminate()
         assert end_of(holds["idle"])["reason"] == "cancelled"
-        assert pool(*CREATE, status=503)["error"] == "the pool is shutting down"
+        assert pool(*CREATE, status=503)["code"] == "unavailable"
         pool("POST", quick.command + "/stdin", b"quick", 204)
         assert quick.read()[-1]["exit_code"] == 0 and end_of(holds["quick"])["writeback"] == "complete"
         assert boxes["stuck"]("GET")["state"] == "ending"
@@ -144,7 +145,7 @@ def test_the_socket_is_its_owners_alone(mayfly_as_user):
         status = pool.socket.stat()
         assert (status.st_mode & 0o777, status.st_uid) == (0o600, ORDINARY_USER)
         # The mode does not stop root.
-        assert Answer(pool.connect(), CREATE).read() == {"error": "this pool is another user's"}
+        assert Answer(pool.connect(), CREATE).read()["code"] == "forbidden"
         as_root = subprocess.run([mayfly.program, "ls"], env=mayfly.env, capture_output=True, text=True)
         assert (as_root.returncode, as_root.stderr) == (
             125,
@@ -234,7 +235,7 @@ def test_a_pool_with_few_descriptors_keeps_enough_to_write_back(mayfly):
         assert pool.warning == "mayfly-pool: the limit of 100 open files lowers max_sandboxes to 1\n"
         box = pool.create(**writable(mayfly.cwd))
         box.sh("touch made")
-        pool(*CREATE, status=429)
+        assert pool(*CREATE, status=429)["code"] == "full"
         crowd = [pool.connect() for _ in range(100)]
         assert Answer(crowd[-1], CREATE).read() == {"error": "the pool has too many connections"}
     assert os.listdir(mayfly.cwd) == ["made"]

@@ -1,0 +1,62 @@
+#!/usr/bin/python3
+"""Checks every #include against the table of folders in docs/architecture.md.
+
+A folder may include its own headers and those that its row lists. A row may list only folders in the rows
+above it, so the imports cannot form a cycle.
+"""
+
+import re
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+MANUAL = "docs/architecture.md"
+ROW = re.compile(r"^\| `([\w-]+/)` \|.*\|(.*)\|$", re.MULTILINE)
+INCLUDE = re.compile(r'\s*#\s*include\s*["<]([^">]+)[">]')
+# These may use anything, and nothing uses them.
+EXEMPT = ("tests", "bench", "scripts")
+
+
+def folder_of(path: str) -> str:
+    return path.partition("/")[0] + "/"
+
+
+def read_table(checkout: Path) -> dict[str, list[str]]:
+    """Each folder's list of the folders and single headers that it may use."""
+    rows = ROW.findall((checkout / MANUAL).read_text().partition("\n## Folders\n")[2])
+    return {folder: re.findall(r"`([^`]+)`", uses) for folder, uses in rows}
+
+
+def check_order(table: dict[str, list[str]]) -> Iterator[str]:
+    for number, (folder, uses) in enumerate(table.items()):
+        for used in uses:
+            if folder_of(used) not in list(table)[:number]:
+                yield f"{MANUAL}: {folder} uses {used}, which is not in a row above it"
+
+
+def check_file(checkout: Path, name: str, allowed: list[str]) -> Iterator[str]:
+    for number, line in enumerate((checkout / name).read_text().splitlines(), 1):
+        found = INCLUDE.match(line)
+        if not found or not (checkout / folder_of(found[1])).is_dir():
+            continue
+        if ".." in found[1] or not found[1].startswith((folder_of(name), *allowed)):
+            yield f"{name}:{number}: {MANUAL} does not let {folder_of(name)} use {found[1]}"
+
+
+def check(checkout: Path) -> Iterator[str]:
+    table = read_table(checkout)
+    yield from check_order(table)
+    for folder in sorted(checkout.iterdir()):
+        if folder.name in EXEMPT or folder.name.startswith((".", "build")):
+            continue
+        sources = sorted([*folder.rglob("*.cpp"), *folder.rglob("*.h")])
+        if sources and folder.name + "/" not in table:
+            yield f"{MANUAL}: the table of folders lacks {folder.name}/"
+            continue
+        for source in sources:
+            yield from check_file(checkout, str(source.relative_to(checkout)), table[folder.name + "/"])
+
+
+if __name__ == "__main__":
+    faults = "\n".join(check(Path(sys.argv[1]) if sys.argv[1:] else Path(__file__).resolve().parent.parent))
+    sys.exit(faults or 0)
