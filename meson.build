@@ -40,6 +40,8 @@ seccomp = dependency('libseccomp', static: link_statically)
 
 subdir('base')
 
+subdir('confine')
+
 subdir('snapshot')
 
 subdir('devices')

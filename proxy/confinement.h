@@ -9,9 +9,6 @@
 
 namespace mayfly::proxy {
 
-// Keeps this process's memory out of core dumps, and from other processes of its user.
-Result<> hide_memory();
-
 // Raises the limit on descriptors towards `wanted`, and returns what it got.
 Result<std::size_t> allow_descriptors(std::size_t wanted);
 

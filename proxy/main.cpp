@@ -7,6 +7,7 @@
 
 #include "base/unix_socket.h"
 #include "base/version.h"
+#include "confine/privileges.h"
 #include "proxy/confinement.h"
 #include "proxy/secrets.h"
 #include "proxy/server.h"
@@ -39,7 +40,7 @@ Result<EgressSpec> read_spec() {
 
 // Returns only if it cannot start.
 Result<> start() {
-  TRY(hide_memory());
+  TRY(confine::hide_memory());
   TRY(set_nonblocking(owner));
   const EgressSpec spec = TRY(read_spec());
   Settings settings = TRY(Settings::parse(spec));

@@ -3,7 +3,7 @@ proxy_libraries = [
   cpp.find_library('ldns', static: link_statically),
   dependency('libssl', static: link_statically),
   base64,
-  seccomp,
+  confine,
 ]
 
 proxy_core = declare_dependency(

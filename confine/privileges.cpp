@@ -1,0 +1,58 @@
+#include "confine/privileges.h"
+
+#include <linux/capability.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+
+// It is there only in a build with AddressSanitizer.
+extern "C" [[gnu::weak]] void __asan_init();  // NOLINT(bugprone-reserved-identifier)
+
+namespace mayfly::confine {
+namespace {
+
+Result<> limit_memory(__rlimit_resource resource, rlim_t bytes) {
+  // The sanitizer has already reserved terabytes, so any limit would fail the next allocation.
+  if (&__asan_init != nullptr) return {};
+  rlimit limit{};
+  TRY(check(::getrlimit(resource, &limit), "cannot read the memory limit"));
+  limit.rlim_cur = limit.rlim_max = std::min(limit.rlim_max, bytes);
+  TRY(check(::setrlimit(resource, &limit), "cannot limit memory"));
+  return {};
+}
+
+}  // namespace
+
+Result<> hide_memory() {
+  const rlimit none{};
+  TRY(check(::setrlimit(RLIMIT_CORE, &none), "cannot turn off core dumps"));
+  TRY(check(::prctl(PR_SET_DUMPABLE, 0), "cannot turn off core dumps"));
+  return {};
+}
+
+bool memory_is_hidden() { return ::prctl(PR_GET_DUMPABLE) == 0; }
+
+Result<> keep_only_capabilities(std::initializer_list<int> kept) {
+  __user_cap_header_struct header{.version = _LINUX_CAPABILITY_VERSION_3};
+  std::array<__user_cap_data_struct, _LINUX_CAPABILITY_U32S_3> now{};
+  TRY(check(::syscall(SYS_capget, &header, now.data()), "cannot read the capabilities"));
+  std::array<__user_cap_data_struct, _LINUX_CAPABILITY_U32S_3> left{};
+  for (const int capability : kept) {
+    auto& word = left.at(CAP_TO_INDEX(capability));
+    word.permitted |= now.at(CAP_TO_INDEX(capability)).effective & CAP_TO_MASK(capability);
+    word.effective = word.permitted;
+  }
+  TRY(check(::syscall(SYS_capset, &header, left.data()), "cannot drop capabilities"));
+  TRY(check(::prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), "cannot set no_new_privs"));
+  return {};
+}
+
+Result<> limit_address_space(std::uint64_t bytes) { return limit_memory(RLIMIT_AS, bytes); }
+
+Result<> limit_allocations(std::uint64_t bytes) { return limit_memory(RLIMIT_DATA, bytes); }
+
+}  // namespace mayfly::confine
