@@ -60,6 +60,8 @@ subdir('proxy')
 
 subdir('sandbox')
 
+subdir('writeback')
+
 subdir('emulator')
 
 subdir('program')

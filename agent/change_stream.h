@@ -17,8 +17,11 @@ inline constexpr std::string_view change_stream_magic = "mayfly changes 1";
 inline constexpr std::size_t max_change_path_bytes = 4095;
 inline constexpr std::size_t max_change_depth = 128;
 
-// In place of a chunk's length: the guest could not read the file, and the stream has failed.
+// In place of a chunk's length: the guest could not read the file, which ends here and does not count.
 inline constexpr std::uint32_t unreadable_chunk = UINT32_MAX;
+
+// In place of a chunk's length: a hole in the file, whose 64-bit length follows.
+inline constexpr std::uint32_t hole_chunk = UINT32_MAX - 1;
 
 enum class ChangeKind : std::uint16_t {
   directory = 1,
@@ -29,6 +32,8 @@ enum class ChangeKind : std::uint16_t {
   removed,    // with everything beneath it
   end,
   failed,  // the text says why
+  moved,   // a file with the content that the disk has at the path in the text; no chunks follow
+  unsent,  // an entry that cannot be sent, with all beneath it; the path may be cut, and the text says why
 };
 
 struct ChangeHeader {

@@ -1,7 +1,6 @@
 #include "agent/changes.h"
 
 #include <sys/stat.h>
-#include <sys/xattr.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -10,6 +9,7 @@
 #include <set>
 
 #include "agent/change_stream.h"
+#include "agent/origins.h"
 #include "base/files.h"
 #include "base/units.h"
 #include "base/unix_socket.h"
@@ -36,19 +36,25 @@ class ChangeWriter {
   }
 
   // Stops at `size`, so that a task that is still appending cannot hold the stream open.
-  Result<> content(int file, std::uint64_t size) {
-    while (size > 0) {
-      chunk_.resize(std::min<std::uint64_t>(size, chunk_bytes));
-      const auto count = read_some(file, chunk_);
-      if (!count) {
-        put(unreadable_chunk);
-        return Failure(count.error());
+  Result<> content(int file, off_t size) {
+    for (off_t at = 0; at < size;) {
+      const off_t data = ::lseek(file, at, SEEK_DATA);
+      const off_t start = data >= 0 ? std::min(data, size) : errno == ENXIO ? size : at;
+      if (start > at) {
+        put(hole_chunk);
+        put(static_cast<std::uint64_t>(start - at));
       }
-      if (*count == 0) break;
-      put(static_cast<std::uint32_t>(*count));
-      pending_.append(chunk_, 0, *count);
-      size -= *count;
-      TRY(flush_if_full());
+      const off_t hole = start < size ? ::lseek(file, start, SEEK_HOLE) : size;
+      const off_t stop = hole > start ? std::min(hole, size) : size;
+      for (at = start; at < stop;) {
+        chunk_.resize(std::min<std::size_t>(stop - at, chunk_bytes));
+        const ssize_t count = TEMP_FAILURE_RETRY(::pread(file, chunk_.data(), chunk_.size(), at));
+        put(count < 0 ? unreadable_chunk : static_cast<std::uint32_t>(count));
+        if (count <= 0) return {};
+        pending_.append(chunk_, 0, count);
+        at += count;
+        TRY(flush_if_full());
+      }
     }
     put(std::uint32_t{0});
     return {};
@@ -73,11 +79,13 @@ class ChangeWriter {
   std::string chunk_;
 };
 
-// One folder in each layer; -1 where the layer has none that counts.
+// One folder in each layer; -1 where the layer has none.
 struct Layers {
   int merged;
   int lower;
   int upper;
+  bool in_place;                      // all that the upper folder lacks is as in the lower one
+  std::optional<std::string> origin;  // the lower folder that it is filled from: "", or a path and a slash
 };
 
 Result<std::optional<Status>> look(int folder, const std::string& name) {
@@ -97,17 +105,8 @@ Result<Fd> enter(int folder, const std::string& name) {
   return code == ENOENT || code == ENOTDIR || code == ELOOP ? Fd() : std::move(opened);
 }
 
-// Whether the overlay fills this upper folder from the lower folder of the same path. One that was
-// renamed or made anew has one of these marks (Documentation/filesystems/overlayfs.rst).
-bool merges_in_place(int upper) {
-  const auto lacks = [&](const char* mark) {
-    return ::fgetxattr(upper, mark, nullptr, 0) < 0 && errno == ENODATA;
-  };
-  return lacks("trusted.overlay.opaque") && lacks("trusted.overlay.redirect");
-}
-
 Result<std::vector<std::string>> names_to_visit(const Layers& layers) {
-  if (layers.upper >= 0) return list_directory(".", layers.upper);
+  if (layers.in_place) return list_directory(".", layers.upper);
   auto names = TRY(list_directory(".", layers.merged));
   if (layers.lower < 0) return names;
   const auto lower = TRY(list_directory(".", layers.lower));
@@ -118,7 +117,7 @@ Result<std::vector<std::string>> names_to_visit(const Layers& layers) {
 
 class Scanner {
  public:
-  explicit Scanner(ChangeWriter& out) : out_(out) {}
+  Scanner(ChangeWriter& out, int lower_root) : out_(out), lower_root_(lower_root) {}
 
   Result<> scan(const Layers& root) {
     TRY(visit_folder(root, ""));
@@ -136,8 +135,9 @@ class Scanner {
   Result<> visit(const Layers& layers, const std::string& name, const std::string& path) {
     if (path.size() > max_change_path_bytes ||
         static_cast<std::size_t>(std::count(path.begin(), path.end(), '/')) >= max_change_depth) {
-      return fail("a path is over {} bytes long or {} folders deep: {:.100}...", max_change_path_bytes,
-                  max_change_depth, path);
+      return out_.record(ChangeKind::unsent, std::string_view(path).substr(0, max_change_path_bytes), {},
+                         fmt::format("its path is over {} bytes long or {} folders deep",
+                                     max_change_path_bytes, max_change_depth));
     }
     const auto now = TRY(look(layers.merged, name));
     const auto before = TRY(look(layers.lower, name));
@@ -145,19 +145,25 @@ class Scanner {
     const bool stays_a_folder = before && now && S_ISDIR(before->st_mode) && S_ISDIR(now->st_mode);
     if (before && !stays_a_folder) TRY(note_links(layers.lower, name, *before));
     if (!now) return before ? out_.record(ChangeKind::removed, path) : Result<>();
-    if (!S_ISDIR(now->st_mode)) return send_leaf(layers.merged, name, path, *now);
+    if (!S_ISDIR(now->st_mode)) {
+      const auto origin =
+          S_ISREG(now->st_mode) ? file_origin(layers.upper, layers.origin, name) : std::nullopt;
+      return send_leaf(layers.merged, name, path, *now, origin);
+    }
 
     const Fd merged = TRY(enter(layers.merged, name));
     if (!merged) return {};
     const Fd lower = TRY(enter(layers.lower, name));
-    Fd upper = TRY(enter(layers.upper, name));
-    if (!lower || (upper && !merges_in_place(upper.get()))) upper.reset();
-    if (upper) partly_visited_.insert(path);
+    const Fd upper = TRY(enter(layers.upper, name));
+    const auto origin = folder_origin(upper.get(), layers.origin, name);
+    const bool in_place = layers.in_place && lower && upper && merges_in_place(upper.get());
+    if (in_place) partly_visited_.insert(path);
     TRY(out_.record(ChangeKind::directory, path, *now));
-    return visit_folder({merged.get(), lower.get(), upper.get()}, path + "/");
+    return visit_folder({merged.get(), lower.get(), upper.get(), in_place, origin}, path + "/");
   }
 
-  Result<> send_leaf(int folder, const std::string& name, const std::string& path, const Status& status) {
+  Result<> send_leaf(int folder, const std::string& name, const std::string& path, const Status& status,
+                     const std::optional<std::string>& origin) {
     if (S_ISLNK(status.st_mode)) {
       std::string target(max_change_path_bytes, '\0');
       target.resize(TRY(
@@ -166,13 +172,16 @@ class Scanner {
     }
     if (!S_ISREG(status.st_mode)) return out_.record(ChangeKind::special, path, status);
     const auto file = open_at(folder, name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK);
-    if (!file) return file.error().errnum == ENOENT ? Result<>() : Failure(file.error());
+    if (!file && file.error().errnum == ENOENT) return {};
+    if (!file) return out_.record(ChangeKind::unsent, path, {}, errno_text(file.error().errnum));
     Status opened{};
     TRY(check(::fstat(file->get(), &opened), "cannot examine {}", path));
     if (opened.st_nlink > 1) {
       const auto [first, is_first] = first_names_.try_emplace({opened.st_dev, opened.st_ino}, path);
       if (!is_first) return out_.record(ChangeKind::hard_link, path, opened, first->second);
     }
+    if (origin && has_lower_content(file->get(), lower_root_, *origin))
+      return out_.record(ChangeKind::moved, path, opened, *origin);
     TRY(out_.record(ChangeKind::file, path, opened));
     return out_.content(file->get(), opened.st_size);
   }
@@ -213,12 +222,13 @@ class Scanner {
         TRY(out_.record(ChangeKind::directory, folder, status));
       }
       unsent_folders_.clear();
-      TRY(send_leaf(merged, name, path, *now));
+      TRY(send_leaf(merged, name, path, *now, path));
     }
     return {};
   }
 
   ChangeWriter& out_;
+  int lower_root_;
   std::map<std::pair<dev_t, ino_t>, std::string> first_names_;
   std::set<ino_t> linked_inodes_;         // in the lower layer
   std::set<std::string> visited_;         // paths that the lower layer has
@@ -230,7 +240,9 @@ class Scanner {
 
 Result<> stream_changes(int merged_dir, int lower_dir, int upper_dir, int socket) {
   ChangeWriter out(socket);
-  auto scanned = Scanner(out).scan({merged_dir, lower_dir, upper_dir});
+  const bool is_overlay = upper_dir >= 0;
+  const auto origin = is_overlay ? std::optional<std::string>("") : std::nullopt;
+  auto scanned = Scanner(out, lower_dir).scan({merged_dir, lower_dir, upper_dir, is_overlay, origin});
   TRY(scanned ? out.record(ChangeKind::end, "")
               : out.record(ChangeKind::failed, "", {}, scanned.error().message.substr(0, 1024)));
   TRY(out.flush());

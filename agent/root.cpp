@@ -46,7 +46,7 @@ Result<> map_owner(const std::string& path, int mapping) {
 
 // `layers` are the lower folders, topmost first, and `base` the one whose root the overlay's resembles.
 Result<Overlay> mount_overlay(const std::string& name, const std::string& layers, const std::string& base,
-                              const std::string& target) {
+                              const std::string& target, bool metacopy) {
   const std::string upper = fmt::format("{}/{}", scratch_folder, name);
   Overlay overlay;
   overlay.lower = TRY(open_file(base, O_RDONLY | O_DIRECTORY));
@@ -59,12 +59,13 @@ Result<Overlay> mount_overlay(const std::string& name, const std::string& layers
   TRY(check(::fchmod(overlay.upper.get(), status.st_mode & 07777), "cannot give {} its mode", upper));
   ::futimens(overlay.upper.get(), std::array{status.st_atim, status.st_mtim}.data());
 
-  // Without redirect_dir a folder cannot be renamed; without index, hard links split on a write.
+  // Without redirect_dir a folder cannot be renamed; without index, hard links split on a write. With
+  // metacopy, a file that only gets a new name or mode takes no room on the scratch disk.
   TRY(mount_new(
       "overlay", "overlay", target, MS_NOATIME,
-      fmt::format("lowerdir={0},upperdir={1},workdir={1}.work,redirect_dir=on,index=on,metacopy=off,"
+      fmt::format("lowerdir={0},upperdir={1},workdir={1}.work,redirect_dir=on,index=on,metacopy={2},"
                   "xino=on,volatile",
-                  layers, upper)));
+                  layers, upper, metacopy ? "on" : "off")));
   overlay.mount = TRY(clone_mount(target));
   overlay.merged = TRY(open_at(overlay.mount.get(), ".", O_RDONLY | O_DIRECTORY));
   return overlay;
@@ -78,7 +79,7 @@ Result<Fd> prepare_mount(const Mount& mount, const Fd& mapping, Root& root) {
   if (mapping) TRY(map_owner(folder, mapping.get()));
   root.mounts.emplace_back();
   if (mount.writable) {
-    root.mounts.back() = TRY(mount_overlay(file_name(folder), folder, folder, folder + ".merged"));
+    root.mounts.back() = TRY(mount_overlay(file_name(folder), folder, folder, folder + ".merged", true));
     folder += ".merged";
   }
   return clone_mount(mount.single_file ? folder + "/file" : folder);
@@ -106,7 +107,7 @@ Result<> switch_root() {
 Result<Root> enter_root(const Claim& claim, const User& user) {
   TRY(build_local_layer(claim));
   Root root;
-  root.image = TRY(mount_overlay("root", local_folder + ":" + image_folder, image_folder, new_root));
+  root.image = TRY(mount_overlay("root", local_folder + ":" + image_folder, image_folder, new_root, false));
 
   Fd mapping;
   if (!claim.mounts.empty() && (user.uid != 0 || user.gid != 0)) mapping = TRY(make_owner_mapping(user));

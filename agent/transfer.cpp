@@ -1,9 +1,12 @@
 #include "agent/transfer.h"
 
+#include <sys/sendfile.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/files.h"
+#include "base/random.h"
+#include "base/units.h"
 
 namespace mayfly::agent {
 namespace {
@@ -26,6 +29,49 @@ Result<> make_folders_for(const User& user, const std::string& path) {
   return {};
 }
 
+// A file with no name, on the filesystem that `path` will be on if that can hold one.
+Result<Fd> make_draft(const std::string& path) {
+  std::string folder = parent_path(path);
+  while (!exists(folder)) folder = parent_path(folder);
+  auto draft = open_file(folder, O_RDWR | O_TMPFILE);
+  return draft ? std::move(draft) : open_file("/", O_RDWR | O_TMPFILE);
+}
+
+Result<> rename_over(int draft, const std::string& path) {
+  const std::string passing = fmt::format("{}/.mayfly-upload-{}", parent_path(path), random_hex(6));
+  TRY(check(::linkat(draft, "", AT_FDCWD, passing.c_str(), AT_EMPTY_PATH), "cannot create {}", path));
+  auto renamed = check(::rename(passing.c_str(), path.c_str()), "cannot replace {}", path);
+  if (renamed) return {};
+  ::unlink(passing.c_str());
+  return Failure(renamed.error());
+}
+
+// The space is taken first, so that a full disk leaves the old content whole.
+Result<> copy_over(int draft, const std::string& path, mode_t mode, const User& user) {
+  const Fd file = TRY(open_regular(path, O_WRONLY | O_CREAT, mode));
+  TRY(check(::fchown(file.get(), user.uid, user.gid), "cannot give {} to the task's user", path));
+  const off_t size = ::lseek(draft, 0, SEEK_END);
+  if (size > 0 && ::fallocate(file.get(), FALLOC_FL_KEEP_SIZE, 0, size) != 0 && errno == ENOSPC)
+    return fail_errno("cannot write {}", path);
+  off_t at = 0;
+  while (TRY(check(::sendfile(file.get(), draft, &at, GiB), "cannot write {}", path)) > 0) continue;
+  TRY(check(::ftruncate(file.get(), size), "cannot write {}", path));
+  return {};
+}
+
+Result<> put_in_place(int draft, const std::string& path, mode_t new_mode, const User& user) {
+  TRY(make_folders_for(user, parent_path(path)));
+  struct stat old {};
+  const bool replaces = ::lstat(path.c_str(), &old) == 0;
+  const mode_t mode = (replaces && S_ISREG(old.st_mode) ? old.st_mode : new_mode) & 0777;
+  TRY(check(::fchown(draft, user.uid, user.gid), "cannot give {} to the task's user", path));
+  TRY(check(::fchmod(draft, mode), "cannot set the mode of {}", path));
+  // A rename would part a file from its other names, and cannot replace one that is mounted by itself.
+  const bool stands_alone = !replaces || (S_ISREG(old.st_mode) && old.st_nlink == 1);
+  if (stands_alone && rename_over(draft, path)) return {};
+  return copy_over(draft, path, mode, user);
+}
+
 }  // namespace
 
 Result<> send_file(int socket, const std::string& path) {
@@ -38,17 +84,19 @@ Result<> send_file(int socket, const std::string& path) {
 }
 
 Result<> receive_file(int socket, const PutFile& request, const User& user) {
-  const std::string& path = request.path;
-  TRY(make_folders_for(user, parent_path(path)));
-  const Fd file = TRY(open_regular(path, O_WRONLY | O_CREAT | O_TRUNC, request.mode & 0777));
-  TRY(check(::fchown(file.get(), user.uid, user.gid), "cannot give {} to the task's user", path));
+  const std::string path = real_path(request.path).value_or(request.path);
+  if (exists(path)) TRY(open_regular(path, O_PATH));
+  const Fd draft = TRY(make_draft(path));
   FrameReader reader;
   for (;;) {
     const Frame frame = TRY(reader.read(socket));
-    if (frame.kind != Kind::input) return send_frame(socket, Kind::done);
-    if (auto written = write_all(file.get(), frame.payload); !written)
+    if (frame.kind == Kind::input_end) break;
+    if (frame.kind != Kind::input) return unexpected(frame);
+    if (auto written = write_all(draft.get(), frame.payload); !written)
       return in_context(path, written.error());
   }
+  TRY(put_in_place(draft.get(), path, request.mode, user));
+  return send_frame(socket, Kind::done);
 }
 
 }  // namespace mayfly::agent

@@ -8,7 +8,7 @@ namespace mayfly::agent {
 
 Result<> send_file(int socket, const std::string& path);
 
-// The file, and any folder made for it, belong to the user.
+// Nothing changes until the whole file has arrived. It, and any folder made for it, belong to the user.
 Result<> receive_file(int socket, const PutFile& request, const User& user);
 
 }  // namespace mayfly::agent

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cstring>
 #include <boost/beast/http/status.hpp>
 
 #include "base/error_kind.h"
@@ -60,6 +61,8 @@ Result<> HttpConnection::receive(std::span<char> scratch) {
   const std::size_t count = TRY(receive_with_fds(socket(), scratch, input_fds_));
   if (count == 0) return Failure(Error{.message = "the request ended early", .errnum = EPIPE});
   input_.assign(scratch.data(), count);
+  // A request may hold a secret, and the scratch space outlives it.
+  ::explicit_bzero(scratch.data(), count);
   reader_.feed(input_);
   needs_input_ = false;
   return {};
@@ -80,7 +83,7 @@ Result<> HttpConnection::parse() {
   // A read ends with the message that carried descriptors, so they belong to the request of its last byte.
   if (needs_input_ || reader_.unread().empty()) {
     std::ranges::move(std::exchange(input_fds_, {}), std::back_inserter(request_.fds));
-    input_ = std::string();
+    std::string().swap(input_);
     needs_input_ = true;
   }
   if (request_.fds.size() > max_passed_fds)

@@ -6,6 +6,7 @@
 #include "base/process.h"
 #include "cli/commands.h"
 #include "cli/run.h"
+#include "cli/streams.h"
 #include "emulator/emulator.h"
 #include "rules/outer_host.h"
 #include "sandbox/task_request.h"
@@ -59,6 +60,7 @@ Result<int> run_emulated(const RunPlan& original) {
   const rootfs::Image image = TRY(rootfs::open_image(home, install, spec.image));
   if (!original.is_server) TRY(full_command(spec, image.config, original.command));
   const WorkspaceNeeds needs = TRY(workspace_needs(spec.workspace, home));
+  for (const auto& note : needs.notes) tell_user(note);
 
   emulator::Job job{
       .env = whole_environment(),

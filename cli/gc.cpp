@@ -7,6 +7,7 @@
 
 #include "cli/commands.h"
 #include "cli/log_reader.h"
+#include "cli/streams.h"
 #include "sandbox/scratch.h"
 #include "sandbox/templates.h"
 
@@ -37,14 +38,16 @@ std::size_t trim_logs(const Home& home, Duration max_age, std::uint64_t& freed) 
 }  // namespace
 
 Result<int> gc_command(const Words& words) {
-  Arguments arguments("mayfly gc [OPTIONS]",
-                      "Remove old logs, images with no name and what crashes left, and trim the caches.\n"
-                      "Running sandboxes are not disturbed.",
-                      "  mayfly gc --older-than 7d\n");
+  Arguments arguments(
+      "mayfly gc [OPTIONS]",
+      "Finish interrupted write-backs, remove old logs and withheld files, images with no name and\n"
+      "what crashes left, and trim the caches. Running sandboxes are not disturbed.",
+      "  mayfly gc --older-than 7d\n");
   bool json = false;
   bool all = false;
   std::string older_than = "30d";
-  arguments.option("--older-than", "DURATION", older_than, "The age at which a log goes (default: 30d)");
+  arguments.option("--older-than", "DURATION", older_than,
+                   "The age at which logs and withheld files go (default: 30d)");
   arguments.flag("--all", all, "Empty the caches of templates and packed mounts");
   arguments.flag("--json", json, "Report as JSON");
   TRY(arguments.parse(words, 0));
@@ -55,6 +58,7 @@ Result<int> gc_command(const Words& words) {
   const std::size_t swept = sweep_leftovers(home, find_cgroup_parent());
   std::uint64_t freed =
       rootfs::collect_garbage(home) + trim_workspace_cache(home, all ? 0 : default_workspace_cache_bytes);
+  for (const auto& note : clear_up_write_backs(home, *max_age, freed)) tell_user(note);
   for (const Store& store : {template_store(home), scratch_store(home)})
     freed += all ? store.trim(0) : store.trim();
   const std::size_t logs = trim_logs(home, *max_age, freed);

@@ -3,8 +3,13 @@
 
 #include <unistd.h>
 
+#include <array>
+
+#include "base/text.h"
+#include "base/unix_socket.h"
 #include "cli/commands.h"
 #include "cli/run.h"
+#include "confine/child.h"
 
 namespace mayfly::cli {
 namespace {
@@ -15,14 +20,23 @@ constexpr auto commit_timeout = 30min;
 
 Result<> commit(Sandbox& sandbox, const Install& install, const std::string& name) {
   const Fd stream = TRY(sandbox.open_root_stream());
+  auto [ours, theirs] = TRY(make_socket_pair());
   Process process = TRY(Process::spawn({
       .argv = {install.file("mayfly-image"), "commit", "--from=" + sandbox.spec().image, "--name=" + name,
-               fmt::format("--max-bytes={}", sandbox.spec().limits.disk)},
-      .fds = {stream.get(), STDERR_FILENO, STDERR_FILENO},
+               fmt::format("--max-bytes={}", sandbox.spec().limits.disk), "--owner-fd=3"},
+      .fds = {stream.get(), STDERR_FILENO, STDERR_FILENO, theirs.get()},
   }));
-  if (process.wait(after(commit_timeout)) != 0) return fail("the image {} was not saved", name);
-  sandbox.log().record_lines(
-      "file_out", fmt::format(R"({{"path":"/","change":"modified","image":{}}})", quote_json(name)));
+  theirs.reset();
+  // It asks before it stores the image. By then the guest has read all that went into it.
+  const Deadline deadline = after(commit_timeout);
+  if (std::array<char, 1> question{}; read_exact(ours.get(), question, deadline)) {
+    TRY(sandbox.check_disks());
+    TRY(sandbox.log().record_ahead(
+        "file_out", fmt::format(R"({{"path":"/","change":"modified","image":{},"confinement":["{}"]}})",
+                                quote_json(name), join(confine::child_layers(), R"(",")"))));
+    TRY(send_all(ours.get(), "y"));
+  }
+  if (process.wait(deadline) != 0) return fail("the image {} was not saved", name);
   return {};
 }
 

@@ -16,8 +16,7 @@ namespace mayfly::confine {
 namespace {
 
 Result<> limit_memory(__rlimit_resource resource, rlim_t bytes) {
-  // The sanitizer has already reserved terabytes, so any limit would fail the next allocation.
-  if (&__asan_init != nullptr) return {};
+  if (!can_limit_memory()) return {};
   rlimit limit{};
   TRY(check(::getrlimit(resource, &limit), "cannot read the memory limit"));
   limit.rlim_cur = limit.rlim_max = std::min(limit.rlim_max, bytes);
@@ -50,6 +49,8 @@ Result<> keep_only_capabilities(std::initializer_list<int> kept) {
   TRY(check(::prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), "cannot set no_new_privs"));
   return {};
 }
+
+bool can_limit_memory() { return &__asan_init == nullptr; }
 
 Result<> limit_address_space(std::uint64_t bytes) { return limit_memory(RLIMIT_AS, bytes); }
 

@@ -16,6 +16,9 @@ bool memory_is_hidden();
 // can gain any privilege.
 Result<> keep_only_capabilities(std::initializer_list<int> kept);
 
+// False under AddressSanitizer, which reserves terabytes, so that any limit would fail the next allocation.
+bool can_limit_memory();
+
 // Bounds all that the process maps.
 Result<> limit_address_space(std::uint64_t bytes);
 

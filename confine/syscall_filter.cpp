@@ -21,8 +21,8 @@ constexpr int basic_calls[] = {
     SYS_close, SYS_fstat, SYS_lseek, SYS_poll, SYS_pread64, SYS_read, SYS_write, SYS_writev};
 
 // Whoever tries one of these has taken the process over.
-constexpr int fatal_calls[] = {SYS_mount,  SYS_process_vm_readv, SYS_process_vm_writev,
-                               SYS_ptrace, SYS_setns,            SYS_unshare};
+constexpr int fatal_calls[] = {SYS_mount, SYS_process_vm_readv, SYS_process_vm_writev, SYS_ptrace,
+                               SYS_setns, SYS_unshare};
 
 }  // namespace
 
@@ -39,8 +39,8 @@ SyscallFilter::SyscallFilter() : filter_(::seccomp_init(SCMP_ACT_ERRNO(ENOSYS)))
 
 void SyscallFilter::add(std::uint32_t action, int call, std::initializer_list<scmp_arg_cmp> tests) {
   if (status_ != 0) return;
-  status_ =
-      ::seccomp_rule_add_array(filter_.get(), action, call, static_cast<unsigned>(tests.size()), tests.begin());
+  status_ = ::seccomp_rule_add_array(filter_.get(), action, call, static_cast<unsigned>(tests.size()),
+                                     tests.begin());
 }
 
 void SyscallFilter::allow(int call, std::initializer_list<scmp_arg_cmp> tests) {

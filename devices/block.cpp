@@ -1,7 +1,9 @@
 #include "devices/block.h"
 
+#include <linux/futex.h>
 #include <linux/virtio_blk.h>
 #include <linux/virtio_ids.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "base/units.h"
@@ -13,6 +15,15 @@ constexpr std::uint64_t sector_size = 512;
 constexpr std::uint32_t max_segment_size = 256 * KiB;
 constexpr std::uint32_t max_segments = max_queue_size - 2;  // the header and the status take one each
 constexpr std::uint64_t max_request_size = std::uint64_t{max_segment_size} * max_segments;
+
+constexpr Duration space_interval(50);
+
+// A disk's thread may make no other call that waits, and may not read the clock.
+void sleep_for(Duration duration) {
+  const std::uint32_t never_changes = 0;
+  const timespec time{.tv_nsec = std::chrono::nanoseconds(duration).count()};
+  ::syscall(SYS_futex, &never_changes, FUTEX_WAIT_PRIVATE, 0, &time);
+}
 
 std::uint8_t status_of(bool succeeded) { return succeeded ? VIRTIO_BLK_S_OK : VIRTIO_BLK_S_IOERR; }
 
@@ -79,7 +90,10 @@ std::uint8_t Block::execute(Chain& chain) {
     case VIRTIO_BLK_T_OUT:
       return status_of(!options_.read_only && chain.writable.size() == 0 &&
                        transfer(Direction::from_guest, header->sector, chain.readable));
-    case VIRTIO_BLK_T_FLUSH: return status_of(flush().has_value());
+    case VIRTIO_BLK_T_FLUSH: {
+      const auto flushed = flush();
+      return status_of(flushed || host_failed(flushed.error().errnum));
+    }
     case VIRTIO_BLK_T_GET_ID: {
       std::string id = options_.id;
       id.resize(VIRTIO_BLK_ID_BYTES);
@@ -95,15 +109,28 @@ bool Block::transfer(Direction direction, std::uint64_t sector, Buffers& data) {
   if (sector > capacity || data.size() / sector_size > capacity - sector) return false;
 
   const bool reading = direction == Direction::to_guest;
+  Duration waited{};
   for (auto offset = static_cast<off_t>(sector * sector_size); data.size() > 0;) {
     const auto pieces = data.pieces();
     const ssize_t count = TEMP_FAILURE_RETRY((reading ? ::preadv : ::pwritev)(
         disk_.file.get(), pieces.data(), static_cast<int>(pieces.size()), offset));
-    if (count <= 0) return false;
+    if (count < 0 && (errno == ENOSPC || errno == EDQUOT) && !has_failed_ &&
+        waited < options_.space_timeout) {
+      sleep_for(space_interval);
+      waited += space_interval;
+      continue;
+    }
+    if (count <= 0) return host_failed(count < 0 ? errno : EIO);
     (reading ? counters_.received_bytes : counters_.sent_bytes) += data.skip(count);
     offset += count;
   }
   return true;
+}
+
+// Returns false, as the request's result.
+bool Block::host_failed(int errnum) {
+  if (!std::exchange(has_failed_, true) && options_.on_failure) options_.on_failure(options_.id, errnum);
+  return false;
 }
 
 }  // namespace mayfly::devices

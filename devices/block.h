@@ -18,6 +18,13 @@ class Block final : public VirtioDevice {
     std::string id;
     bool read_only = false;
     bool offers_flush = false;
+
+    // How long a write waits for room on the host's disk. Once one has failed, none waits.
+    Duration space_timeout{};
+
+    // Told of the first read, write or flush that the host failed, before the guest is. A guest's kernel
+    // may drop such a write in silence, so none of its files can be trusted afterwards.
+    std::function<void(const std::string& id, int errnum)> on_failure;
   };
 
   Block(Options options, Disk disk) : options_(std::move(options)), disk_(std::move(disk)) {}
@@ -34,9 +41,11 @@ class Block final : public VirtioDevice {
 
   std::uint8_t execute(Chain& chain);
   bool transfer(Direction direction, std::uint64_t sector, Buffers& data);
+  bool host_failed(int errnum);
 
   Options options_;
   Disk disk_;
+  bool has_failed_ = false;
 };
 
 }  // namespace mayfly::devices

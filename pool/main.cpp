@@ -12,6 +12,7 @@
 #include "base/files.h"
 #include "base/signals.h"
 #include "base/version.h"
+#include "confine/privileges.h"
 #include "pool/server.h"
 #include "program/delegation.h"
 #include "program/program.h"
@@ -131,6 +132,7 @@ Result<int> run(const Words& words) {
   Host host = TRY(Host::open());
   if (!host.cgroup_parent && ::geteuid() != 0) TRY(restart_with_cgroup(words));
   TRY(check_warm_images(config, host));
+  TRY(confine::hide_memory());
   prepare_process();
 
   const Signals signals = TRY(Signals::hold({SIGTERM, SIGINT, SIGHUP}));

@@ -18,7 +18,7 @@ pool = declare_dependency(
     dependencies: [base64, sandbox]),
   dependencies: [base64, sandbox])
 
-executable('mayfly-pool', 'main.cpp',
+executable('mayfly-pool', 'main.cpp', 'wiping.cpp',
   dependencies: [pool, program], link_args: static_link_args, install: true)
 
 install_data('mayfly-pool.service', 'openapi.json', install_dir: get_option('datadir') / 'mayfly')

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "pool/refusal.h"
+#include "pool/wiping.h"
 
 namespace mayfly::pool {
 namespace {
@@ -38,6 +39,7 @@ Result<Session::Started> Pool::start(Request& request) {
   auto started = Session::start(
       host_, std::move(*plan),
       {.timings = request.timings, .warm = &warm_, .observer = std::bind_front(&Pool::count_event, this)});
+  wipe_stack();
   if (!started) return lead_with_field(started.error());
   if (!started->claimed) started->claimed = lead_with_field(started->claimed.error());
   metrics_.count_start(started->session->info().started_from, Clock::now() - asked_at);

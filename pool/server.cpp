@@ -7,6 +7,7 @@
 #include "base/peer.h"
 #include "base/unix_socket.h"
 #include "pool/refusal.h"
+#include "pool/wiping.h"
 
 namespace mayfly::pool {
 namespace {
@@ -90,6 +91,7 @@ void Server::serve(Connection& client) {
   while (client.wait_for_request()) {
     count(1);
     serve_request(pool_, commands_, client);
+    wipe_stack();
     count(-1);
   }
   client.linger();

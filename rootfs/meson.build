@@ -7,6 +7,11 @@ erofs_writer = declare_dependency(
     dependencies: base),
   dependencies: base)
 
+erofs_reader = declare_dependency(
+  link_with: static_library('erofs_reader', 'import/erofs_reader.cpp', 'import/stream.cpp',
+    dependencies: [erofs_writer, sha256]),
+  dependencies: [erofs_writer, sha256])
+
 image_store = declare_dependency(
   link_with: static_library('image_store', 'image.cpp', 'image_store.cpp', dependencies: base),
   dependencies: base)
@@ -16,14 +21,13 @@ root_stream = declare_dependency(
   link_with: static_library('root_stream', '../agent/root_stream.cpp', dependencies: erofs_writer),
   dependencies: erofs_writer)
 
-image_import_dependencies = [erofs_writer, image_store, sha256, dependency('libarchive'), dependency('zlib')]
+image_import_dependencies = [confine, erofs_reader, image_store, dependency('libarchive'), dependency('zlib')]
 image_import = declare_dependency(
   link_with: static_library('image_import',
     'import/bundle.cpp',
     'import/catalog.cpp',
     'import/commit.cpp',
     'import/decompress.cpp',
-    'import/erofs_reader.cpp',
     'import/import.cpp',
     'import/layer.cpp',
     'import/manifest.cpp',
@@ -31,7 +35,6 @@ image_import = declare_dependency(
     'import/new_image.cpp',
     'import/progress.cpp',
     'import/pull.cpp',
-    'import/stream.cpp',
     'import/tar_reader.cpp',
     dependencies: image_import_dependencies),
   dependencies: image_import_dependencies)

@@ -10,6 +10,8 @@
 namespace mayfly {
 namespace {
 
+constexpr std::size_t max_waiting_bytes = 16 * MiB;
+
 std::string rfc3339_now() {
   timespec now{};
   ::clock_gettime(CLOCK_REALTIME, &now);
@@ -18,6 +20,17 @@ std::string rfc3339_now() {
   std::array<char, 32> text{};
   std::strftime(text.data(), text.size(), "%FT%T", &utc);
   return fmt::format("{}.{:03}Z", text.data(), now.tv_nsec / 1'000'000);
+}
+
+// Moves lines from the front of `lines` to the result, each behind `start`, until it has `enough` bytes.
+std::string take_lines(std::string_view start, std::string_view& lines, std::size_t enough) {
+  std::string batch;
+  while (!lines.empty() && batch.size() < enough) {
+    const auto line = lines.substr(0, lines.find('\n'));
+    lines.remove_prefix(std::min(line.size() + 1, lines.size()));
+    if (!line.empty()) batch.append(start).append(",").append(line.substr(1)).append("\n");
+  }
+  return batch;
 }
 
 }  // namespace
@@ -43,33 +56,45 @@ std::string BoundaryLog::record(std::string_view event, const Json& fields) {
 }
 
 void BoundaryLog::record_lines(std::string_view event, std::string_view lines) {
-  const std::string start = line_start(event) + ",";
-  std::string batch;
-  while (!lines.empty()) {
-    const auto line = lines.substr(0, lines.find('\n'));
-    lines.remove_prefix(std::min(line.size() + 1, lines.size()));
-    if (!line.empty()) batch.append(start).append(line.substr(1)).append("\n");
-    if (batch.size() >= 64 * KiB || lines.empty()) {
-      append(batch);
-      batch.clear();
-    }
-  }
+  const std::string start = line_start(event);
+  while (!lines.empty()) append(take_lines(start, lines, 64 * KiB));
+}
+
+Result<> BoundaryLog::record_ahead(std::string_view event, std::string_view lines) {
+  const std::string batch = take_lines(line_start(event), lines, SIZE_MAX);
+  const std::lock_guard lock(mutex_);
+  TRY(catch_up());
+  return write_whole(batch);
 }
 
 void BoundaryLog::append(std::string_view lines) {
   const std::lock_guard lock(mutex_);
-  if (!status_) return;
-  const off_t whole = ::lseek(file_.get(), 0, SEEK_END);
-  if (auto written = write_all(file_.get(), lines); !written) {
-    status_ = in_context("the boundary log " + path_, written.error());
-    // A full disk may have taken half a line.
-    if (whole >= 0 && ::ftruncate(file_.get(), whole) != 0) status_.error().hint = "its last line may be cut";
-  }
+  if (catch_up() && write_whole(lines)) return;
+  has_gap_ |= waiting_.size() + lines.size() > max_waiting_bytes;
+  if (!has_gap_) waiting_ += lines;
 }
 
-Result<> BoundaryLog::status() const {
+Result<> BoundaryLog::write_whole(std::string_view lines) const {
+  if (lines.empty()) return {};
+  const off_t whole = ::lseek(file_.get(), 0, SEEK_END);
+  auto written = write_all(file_.get(), lines);
+  if (written) return {};
+  // A full disk may have taken half a line.
+  if (whole >= 0 && ::ftruncate(file_.get(), whole) != 0) written.error().hint = "its last line may be cut";
+  return in_context("the boundary log " + path_, written.error());
+}
+
+Result<> BoundaryLog::catch_up() {
+  TRY(write_whole(waiting_));
+  std::string().swap(waiting_);
+  if (has_gap_)
+    return fail("the boundary log {} could not be written for so long that it lacks records", path_);
+  return {};
+}
+
+Result<> BoundaryLog::status() {
   const std::lock_guard lock(mutex_);
-  return status_;
+  return catch_up();
 }
 
 }  // namespace mayfly

@@ -13,7 +13,8 @@ namespace mayfly {
 
 inline constexpr int log_format_version = 1;
 
-// Any thread may write. Every write is of whole lines, so a killed run leaves a valid log.
+// Any thread may write. Every write is of whole lines, so a killed run leaves a valid log. Records that
+// cannot be written wait in memory, in their order, until the disk takes them.
 class BoundaryLog {
  public:
   // Appends to the file if it exists.
@@ -25,25 +26,31 @@ class BoundaryLog {
   // Many records of one event, cheaply: each line of `lines` is a JSON object with at least one field.
   void record_lines(std::string_view event, std::string_view lines);
 
+  // The same for what is yet to happen: the records are all in the file when this returns, or never will be.
+  Result<> record_ahead(std::string_view event, std::string_view lines);
+
   // Told of each later record(), on its caller's thread. Set it before other threads write.
   using Observer = std::function<void(std::string_view event, const Json& fields)>;
   void observe(Observer observer) { observer_ = std::move(observer); }
 
-  // Fails once a record could not be written.
-  Result<> status() const;
+  // Writes the records that wait, and fails if it cannot. Nothing may cross while it fails.
+  Result<> status();
 
   const std::string& path() const { return path_; }
 
  private:
   std::string line_start(std::string_view event) const;
   void append(std::string_view lines);
+  Result<> write_whole(std::string_view lines) const;
+  Result<> catch_up();
 
   std::string path_;
   std::string sandbox_;
   Fd file_;
   Observer observer_;
-  mutable std::mutex mutex_;
-  Result<> status_;
+  std::mutex mutex_;
+  std::string waiting_;
+  bool has_gap_ = false;
 };
 
 }  // namespace mayfly

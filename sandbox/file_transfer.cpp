@@ -15,9 +15,13 @@ struct Tally {
     hash.update(bytes);
   }
 
-  void record(BoundaryLog& log, std::string_view event, const std::string& path, std::string_view more = "") {
+  // Returns the hash.
+  std::string record(BoundaryLog& log, std::string_view event, const std::string& path,
+                     std::string_view more = "") {
+    std::string digest = hash.finish();
     log.record_lines(event, fmt::format(R"({{"path":{},{}"size":{},"sha256":"{}"}})", quote_json(path), more,
-                                        size, hash.finish()));
+                                        size, digest));
+    return digest;
   }
 
   std::uint64_t size = 0;
@@ -27,13 +31,15 @@ struct Tally {
 }  // namespace
 
 Result<> Sandbox::get_file(const std::string& path, const std::function<Result<>(std::string_view)>& take) {
+  TRY(log_->status());
+  TRY(check_disks());
   const Fd channel = TRY(open_request(Kind::get_file, path, deadline_));
   agent::FrameReader reader;
   Tally tally;
   const auto copied = [&]() -> Result<> {
     for (;;) {
       const agent::Frame frame = TRY(reader.read(channel.get(), deadline_));
-      if (frame.kind == Kind::done) return {};
+      if (frame.kind == Kind::done) return check_disks();
       if (frame.kind != Kind::output) return agent::unexpected(frame);
       if (tally.size + frame.payload.size() > spec_.limits.disk) {
         return Failure(Error{.message = path + " is larger than the sandbox's disk", .errnum = EFBIG});
@@ -47,8 +53,10 @@ Result<> Sandbox::get_file(const std::string& path, const std::function<Result<>
 }
 
 Result<> Sandbox::put_file(const agent::PutFile& file, const std::function<Result<std::string>()>& next) {
+  TRY(log_->status());
   const Fd channel = TRY(open_request(Kind::put_file, agent::encode(file), deadline_));
   Tally tally;
+  std::unique_lock no_sync(sync_mutex_, std::defer_lock);
   const auto copied = [&]() -> Result<> {
     Result<> sent;
     for (std::string bytes; sent && !(bytes = TRY(next())).empty();) {
@@ -58,13 +66,17 @@ Result<> Sandbox::put_file(const agent::PutFile& file, const std::function<Resul
             agent::send_frame(channel.get(), Kind::input, bytes.substr(at, agent::max_chunk_size), deadline_);
       }
     }
+    // The agent now puts the file in place, and no write-back may see it halfway.
+    no_sync.lock();
     // An agent that hung up has said why.
     if (sent) (void)agent::send_frame(channel.get(), Kind::input_end, {}, deadline_);
     const agent::Frame answer = TRY(agent::FrameReader().read(channel.get(), deadline_));
     if (answer.kind != Kind::done) return agent::unexpected(answer);
     return sent;
   }();
-  if (copied || tally.size > 0) tally.record(*log_, "file_in", file.path);
+  if (!copied && tally.size == 0) return copied;
+  const std::string digest = tally.record(*log_, "file_in", file.path);
+  if (copied) workspace_->note_upload(file.path, digest);
   return copied;
 }
 

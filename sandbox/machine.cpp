@@ -5,9 +5,11 @@
 
 #include <array>
 #include <cmath>
+#include <nlohmann/json.hpp>
 
 #include "agent/protocol.h"
 #include "base/files.h"
+#include "base/json.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "base/unix_socket.h"
@@ -143,6 +145,28 @@ HostUsage Machine::usage() const {
   return usage;
 }
 
+// The VMM writes whole lines. It may be hostile, so only so much is read at a time, and less is kept.
+void Machine::read_complaints() {
+  std::string text(64 * KiB, '\0');
+  const bool has_more = wait_for(complaints_.get(), POLLIN, Clock::now()).has_value();
+  text.resize(has_more ? read_some(complaints_.get(), text).value_or(0) : 0);
+  for (const auto line : split_lines(text)) {
+    const Json report = parse_json(line).value_or(Json::object());
+    JsonObject fields(report);
+    if (const auto drive = fields.text("failed_drive"); drive && !failed_drive_) {
+      failed_drive_ = {*drive, static_cast<int>(fields.integer("errno", 1, 4095).value_or(EIO))};
+    } else if (!drive && complaint_.size() < KiB) {
+      complaint_.append(line.substr(0, KiB)).append("\n");
+    }
+  }
+}
+
+std::optional<DriveFailure> Machine::failed_drive() {
+  const std::lock_guard lock(mutex_);
+  read_complaints();
+  return failed_drive_;
+}
+
 Failure Machine::explain(const Error& symptom) {
   // A socket closes a moment before the process that held it is gone.
   const bool hung_up =
@@ -151,7 +175,7 @@ Failure Machine::explain(const Error& symptom) {
   console_->wait_until_closed(after(1s));
   const std::lock_guard lock(mutex_);
   const int status = jailer_.wait().value_or(jailer_failure);
-  complaint_ += read_to_end(complaints_.get(), MiB, after(1s)).value_or("").substr(0, 1024);
+  read_complaints();
   std::string cause(trim(complaint_));
   if (cause.empty() && status == 0) cause = "the guest shut down or rebooted";
   if (cause.empty() && status == 128 + SIGKILL)

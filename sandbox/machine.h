@@ -29,6 +29,12 @@ struct HostUsage {
   bool throttled = false;
 };
 
+// A read or write that the host failed.
+struct DriveFailure {
+  std::string drive;
+  int errnum = 0;
+};
+
 // A listening socket that can be reached only through `handle`.
 struct HiddenSocket {
   static Result<HiddenSocket> create(const Home& home, const LiveId& owner);
@@ -92,12 +98,17 @@ class Machine {
   Result<> set_limits(const HostLimits& limits);
   HostUsage usage() const;
 
+  // The first that the VMM has reported. It reports one before the guest can act on it.
+  std::optional<DriveFailure> failed_drive();
+
   // If the VM has ended, an error that says how, with the console's last lines; otherwise `symptom`.
   // Its errnum is ENOEXEC if the jailer could not start the VMM.
   Failure explain(const Error& symptom);
 
  private:
   Result<> call(const HttpCall& call, Duration timeout = std::chrono::seconds(60));
+
+  void read_complaints();
 
   LiveId id_;
   std::string cgroup_;
@@ -107,6 +118,7 @@ class Machine {
   Fd complaints_;  // the jailer's and the VMM's stderr, apart from what the guest can write
   std::mutex mutex_;
   std::string complaint_;
+  std::optional<DriveFailure> failed_drive_;
   Fd lifeline_;
   std::unique_ptr<Console> console_;
   Process jailer_;

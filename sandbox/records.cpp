@@ -7,6 +7,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/files.h"
+#include "confine/privileges.h"
 
 namespace mayfly {
 namespace {
@@ -24,7 +25,8 @@ std::vector<std::string> names_of(const std::vector<std::string>& variables) {
 }
 
 // The jailer fails rather than leave out a layer, so a running VM has all that it was asked for.
-std::vector<std::string> confinement(const Host& host, const Egress* egress) {
+std::vector<std::string> confinement(const StartFacts& facts) {
+  const Host& host = facts.host;
   std::vector<std::string> layers{environment_variable("MAYFLY_EMULATED") ? "emulated_kvm" : "kvm",
                                   "namespaces",
                                   "chroot",
@@ -35,9 +37,11 @@ std::vector<std::string> confinement(const Host& host, const Egress* egress) {
                                   "seccomp"};
   if (host.cgroup_parent) layers.emplace_back("cgroup");
   if (host.limits_cpu) layers.emplace_back("cgroup_cpu");
-  if (egress != nullptr) {
-    for (const auto& layer : egress->confinement()) layers.push_back("proxy_" + layer);
+  if (facts.egress != nullptr) {
+    for (const auto& layer : facts.egress->confinement()) layers.push_back("proxy_" + layer);
   }
+  for (const auto& layer : facts.writeback_layers) layers.push_back("writeback_" + layer);
+  if (confine::memory_is_hidden()) layers.emplace_back("not_dumpable");
   return layers;
 }
 
@@ -73,7 +77,7 @@ void record_start(BoundaryLog& log, const StartFacts& facts) {
                        {"secrets", secrets},
                        {"secrets_plain", plain},
                        {"env", names_of(spec.env)},
-                       {"confinement", confinement(facts.host, facts.egress)},
+                       {"confinement", confinement(facts)},
                        {"started_from", facts.started_from}});
   for (const auto& name : plain)
     log.record("secret_use", {{"name", name}, {"host", "*"}, {"decision", "plain"}});

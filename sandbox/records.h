@@ -19,6 +19,7 @@ struct StartFacts {
   const std::vector<std::string>& command;
   const std::string& started_from;
   const Egress* egress = nullptr;
+  std::vector<std::string> writeback_layers;
 };
 
 struct EndFacts {

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstring>
 
 #include "base/blame.h"
 #include "base/random.h"
@@ -48,6 +49,7 @@ Result<std::unique_ptr<Sandbox>> Sandbox::create(const Host& host, const rootfs:
   self.started_from_ = std::move(parts.vm.started_from);
   self.notify_ = std::move(parts.notify);
   self.workspace_ = std::move(parts.workspace);
+  self.home_ = host.home;
   self.started_ = Clock::now();
   const Spec& spec = self.spec_;
   self.workdir_ = !spec.workdir.empty() ? spec.workdir : image.config.working_dir;
@@ -56,7 +58,10 @@ Result<std::unique_ptr<Sandbox>> Sandbox::create(const Host& host, const rootfs:
   self.env_ = base_environment(image.config);
   self.egress_ = std::move(parts.egress);
   if (self.egress_) TRY(self.egress_->await_ready());
-  for (SecretSpec& secret : self.spec_.egress.secrets) secret.value.clear();
+  for (SecretSpec& secret : self.spec_.egress.secrets) {
+    ::explicit_bzero(secret.value.data(), secret.value.capacity());
+    secret.value.clear();
+  }
 
   const auto logged = self.begin_log(host, image, parts.command);
   TRY(spec.log.empty() ? logged : blame("log", logged));
@@ -67,7 +72,7 @@ Result<std::unique_ptr<Sandbox>> Sandbox::create(const Host& host, const rootfs:
 Result<> Sandbox::begin_log(const Host& host, const rootfs::Image& image,
                             const std::vector<std::string>& command) {
   log_ = TRY(BoundaryLog::open(spec_.log.empty() ? TRY(default_log_path(host.home, id_)) : spec_.log, id_));
-  record_start(*log_, {spec_, host, image, command, started_from_, egress_.get()});
+  record_start(*log_, {spec_, host, image, command, started_from_, egress_.get(), workspace_->confinement()});
   if (egress_) egress_->log_to(*log_);
   workspace_->log_inputs(*log_);
   return log_->status();
@@ -126,6 +131,7 @@ Result<Fd> Sandbox::open_request(Kind kind, std::string_view payload, Deadline d
 
 Result<std::shared_ptr<Execution>> Sandbox::start(const ExecRequest& request) {
   TRY(log_->status());
+  TRY(check_disks());
   agent::Exec exec{.argv = request.argv,
                    .directory = !request.workdir.empty() ? request.workdir
                                 : workdir_.empty()       ? "/"
@@ -177,6 +183,7 @@ Result<Outcome> Sandbox::wait(Execution& execution, const OutputSink& sink) {
   };
   auto outcome = execution.wait(capped, [&](agent::Limit limit) { guest_hit(limit); });
   if (!outcome) outcome = machine_->explain(outcome.error());
+  if (const auto sound = check_disks(); !sound) outcome = Failure(sound.error());
   if (over_cap) {
     hit("output", "host",
         fmt::format("the task wrote over {} and was killed; raise --max-output", format_size(cap)));
@@ -201,9 +208,26 @@ WritebackReport Sandbox::sync() {
   const Deadline deadline = after(writeback_grace(spec_.limits));
   auto report = workspace_->write_back(
       [&](std::size_t disk) { return open_request(Kind::changes, agent::encode(disk), deadline); }, deadline,
-      *log_);
-  worst_writeback_ = std::max(worst_writeback_, report.outcome);
+      *log_, [&] { return check_disks(); });
+  last_writeback_ = report.outcome;
   return report;
+}
+
+Result<> Sandbox::check_disks() {
+  // The host's kernel may fail a write long after it took it. This starts none, and hears of each once.
+  if (scratch_ && ::sync_file_range(scratch_.get(), 0, 0, SYNC_FILE_RANGE_WAIT_BEFORE) != 0 &&
+      errno != ENOSYS)
+    scratch_errnum_ = errno;
+  auto failure = machine_->failed_drive();
+  if (!failure && scratch_errnum_ != 0) failure = {"scratch", scratch_errnum_};
+  if (!failure) return {};
+  const bool is_scratch = failure->drive == "scratch";
+  const std::string place = is_scratch                  ? "the guest's disk in " + home_.run
+                            : failure->drive == "image" ? "the image " + spec_.image
+                                                        : "a packed mount in " + home_.cache;
+  return with_hint(
+      make_failure(failure->errnum, "the host's disk failed under {}", fmt::make_format_args(place)),
+      is_scratch ? "free some space there, or set MAYFLY_RUN_DIR to another disk" : "");
 }
 
 Result<Fd> Sandbox::open_root_stream() { return open_request(Kind::root, {}, after(claim_timeout)); }
@@ -233,12 +257,18 @@ FinalReport Sandbox::finish(const Result<Outcome>& outcome) {
     if (!spec_.workspace.discard) stop_tasks();
     for (const auto& note : sync().notes) notify_(note);
   }
+  const Result<> disks_held = check_disks();
+  if (!disks_held && outcome) {
+    notify_(disks_held.error().message);
+    facts.outcome = {Reason::error, failure_status};
+    facts.error = disks_held.error().message;
+  }
   struct stat scratch {};
   if (::fstat(scratch_.get(), &scratch) == 0) facts.disk_bytes = scratch.st_blocks * 512;
   machine_->kill();
   scratch_.reset();
 
-  facts.writeback = worst_writeback_;
+  facts.writeback = last_writeback_;
   if (facts.writeback != Writeback::complete) facts.outcome.exit_code = failure_status;
   facts.output_bytes = std::min(output_bytes_.load(), limits.output.value_or(UINT64_MAX));
   facts.lifetime = since(started_);

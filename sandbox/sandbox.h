@@ -67,6 +67,10 @@ class Sandbox {
   // Writes the changes to :rw mounts back now.
   WritebackReport sync();
 
+  // Fails, for good, once the host has failed a read or write of any of the guest's disks. The guest may
+  // not have noticed, so none of its files can be trusted.
+  Result<> check_disks();
+
   // A connection on which the agent streams the changed root, for building an image.
   Result<Fd> open_root_stream();
 
@@ -95,7 +99,9 @@ class Sandbox {
   std::unique_ptr<BoundaryLog> log_;
   std::unique_ptr<Workspace> workspace_;
   std::unique_ptr<Egress> egress_;
+  Home home_;
   Fd scratch_;
+  std::atomic<int> scratch_errnum_ = 0;
   std::unique_ptr<Machine> machine_;
   Fd claim_channel_;
   bool claimed_ = false;
@@ -103,7 +109,7 @@ class Sandbox {
   std::mutex hits_mutex_;
   std::set<std::string> hits_;
   std::mutex sync_mutex_;
-  Writeback worst_writeback_ = Writeback::complete;
+  Writeback last_writeback_ = Writeback::complete;  // each one covers all that the earlier ones left
 };
 
 }  // namespace mayfly

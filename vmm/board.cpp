@@ -1,5 +1,8 @@
 #include "vmm/board.h"
 
+#include <unistd.h>
+
+#include "base/json.h"
 #include "base/random.h"
 #include "devices/rng.h"
 #include "devices/vsock.h"
@@ -8,6 +11,14 @@
 
 namespace mayfly::vmm {
 namespace {
+
+constexpr Duration space_timeout = std::chrono::seconds(15);
+
+// The VMM's owner reads this line; docs/vmm.md gives its fields.
+void report_failed_drive(const std::string& id, int errnum) {
+  (void)write_all(STDERR_FILENO,
+                  fmt::format("{{\"failed_drive\":{},\"errno\":{}}}\n", quote_json(id), errnum));
+}
 
 constexpr std::uint8_t panicked = 1;  // the one pvpanic event that we offer
 constexpr std::uint8_t power_off = 1 << 5 | layout::sleep_type_off << 2;  // ACPI 6.5, section 4.8.3.7
@@ -39,10 +50,12 @@ Result<> Board::add_devices(const VmConfig& config, Backings& backings) {
     // Writing and flushing can take long, so each writable drive has a thread. The rest share one.
     EventLoop* loop =
         TRY(loop_of(drive.is_read_only ? "disks" : fmt::format("disk{}", slots_.size()), disk_thread));
-    auto block = std::make_unique<devices::Block>(
-        devices::Block::Options{
-            .id = drive.id, .read_only = drive.is_read_only, .offers_flush = drive.writeback},
-        std::move(backings.disks[drive.id]));
+    auto block = std::make_unique<devices::Block>(devices::Block::Options{.id = drive.id,
+                                                                          .read_only = drive.is_read_only,
+                                                                          .offers_flush = drive.writeback,
+                                                                          .space_timeout = space_timeout,
+                                                                          .on_failure = report_failed_drive},
+                                                  std::move(backings.disks[drive.id]));
     blocks_.push_back(block.get());
     TRY(add("block_" + drive.id, std::move(block), loop, drive.path != no_backing));
   }

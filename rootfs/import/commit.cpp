@@ -1,6 +1,7 @@
 #include "rootfs/import/commit.h"
 
 #include "base/text.h"
+#include "confine/child.h"
 #include "rootfs/import/erofs_reader.h"
 #include "rootfs/import/progress.h"
 #include "rootfs/root_records.h"
@@ -11,6 +12,9 @@ namespace {
 using BaseFile = std::optional<ErofsReader::File>;
 
 constexpr std::size_t max_path_bytes = max_depth * (max_name_bytes + 1);
+
+// Enough for a tree of max_entries files, and for the base's beside it.
+constexpr std::uint64_t max_reader_memory = 4 * GiB;
 
 // A record, checked.
 struct Change {
@@ -171,16 +175,27 @@ class Merge {
 
 }  // namespace
 
-Result<> commit_image(const ImageStore& store, const Image& base, Stream changes,
-                      const ImageOptions& options) {
+Result<> merge_root_stream(int base_disk, const Stream& changes, int new_disk, std::uint64_t max_bytes) {
+  ErofsWriter writer(new_disk);
+  TRY(Merge(base_disk, changes, writer, max_bytes).run());
+  TRY(writer.finish());
+  return {};
+}
+
+Result<> commit_image(const ImageStore& store, const Image& base, Stream changes, const ImageOptions& options,
+                      const std::function<Result<>()>& may_store) {
   const Draft draft = TRY(store.make_draft());
-  const Filler fill = [&](ErofsWriter& writer) {
-    Progress progress("saving the changes", 0, options.quiet);
-    const Stream stream = progress.track(std::move(changes));
-    return Merge(base.disk.get(), stream, writer, options.max_bytes).run();
-  };
-  const auto id = write_image(draft.path(), base.config, fill, options.quiet);
+  const auto id = [&]() -> Result<std::string> {
+    const Fd disk = TRY(create_disk(draft.path()));
+    TRY(confine::run_confined("the reader of the guest's stream", max_reader_memory, [&] {
+      Progress progress("saving the changes", 0, options.quiet);
+      return merge_root_stream(base.disk.get(), progress.track(std::move(changes)), disk.get(),
+                               options.max_bytes);
+    }));
+    return seal_image(draft.path(), base.config, disk, options.quiet);
+  }();
   if (!id) return in_context(fmt::format("cannot save the image '{}'", options.name), id.error());
+  TRY(may_store());
   return store.publish(draft.path(), *id, {options.name});
 }
 

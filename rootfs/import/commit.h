@@ -6,8 +6,12 @@
 
 namespace mayfly::rootfs {
 
-// options.max_bytes bounds the data that the stream adds. Reads no further than the stream's own end.
-Result<> commit_image(const ImageStore& store, const Image& base, Stream changes,
-                      const ImageOptions& options);
+// Writes the new disk. `max_bytes` bounds the data that the stream adds. Reads no further than the stream's
+// own end.
+Result<> merge_root_stream(int base_disk, const Stream& changes, int new_disk, std::uint64_t max_bytes);
+
+// Does that in a confined process, and stores the image if `may_store` then agrees.
+Result<> commit_image(const ImageStore& store, const Image& base, Stream changes, const ImageOptions& options,
+                      const std::function<Result<>()>& may_store);
 
 }  // namespace mayfly::rootfs

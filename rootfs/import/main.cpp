@@ -22,6 +22,7 @@ struct Arguments {
   std::vector<std::string> refs;
   std::optional<std::string> name;
   std::optional<std::string> max_bytes;
+  int owner = -1;
   bool quiet = false;
   bool insecure = false;
   bool json = false;
@@ -64,6 +65,7 @@ void describe(CLI::App& app, Arguments& arguments) {
 
   auto* commit = app.add_subcommand("commit", "Store the root stream on standard input")->group("");
   commit->add_option("--from", arguments.source, "The image that the guest ran")->required();
+  commit->add_option("--owner-fd", arguments.owner, "A socket on which to ask before the image is stored");
   add_image_options(*commit, arguments);
   commit->get_option("--name")->required();
 
@@ -92,6 +94,14 @@ Result<ImageOptions> options_from(const Arguments& arguments) {
   return options;
 }
 
+// Only the sandbox's owner knows whether a disk failed the guest, and it logs the image first.
+Result<> ask_owner(int socket) {
+  if (socket < 0) return {};
+  std::array<char, 1> answer{};
+  if (write_all(socket, "?") && read_exact(socket, answer)) return {};
+  return fail("the sandbox's owner did not let the image be stored");
+}
+
 Result<Names> change_store(const Home& home, const Install& install, const Arguments& arguments) {
   const ImageStore store(home);
   const ImageOptions options = TRY(options_from(arguments));
@@ -99,8 +109,8 @@ Result<Names> change_store(const Home& home, const Install& install, const Argum
   if (arguments.command == "pull") return pull_image(store, arguments.source, options, arguments.insecure);
   if (arguments.command == "rm") return remove_images(store, arguments.refs);
   if (arguments.command == "build") return fail("only `mayfly image build` can run a task");
-  TRY(commit_image(store, TRY(open_image(home, install, arguments.source)), read_pipe(STDIN_FILENO),
-                   options));
+  TRY(commit_image(store, TRY(open_image(home, install, arguments.source)), read_pipe(STDIN_FILENO), options,
+                   [&] { return ask_owner(arguments.owner); }));
   return Names();  // standard output is the task's
 }
 

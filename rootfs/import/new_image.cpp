@@ -16,10 +16,20 @@ constexpr mode_t file_mode = 0444;
 
 Result<std::string> write_image(const std::string& folder, const ImageConfig& config, const Filler& fill,
                                 bool quiet) {
-  const Fd disk = TRY(open_file(folder + "/" + disk_file, O_RDWR | O_CREAT | O_EXCL));
+  const Fd disk = TRY(create_disk(folder));
   ErofsWriter writer(disk.get());
   TRY(fill(writer));
-  const std::uint64_t size = TRY(writer.finish());
+  TRY(writer.finish());
+  return seal_image(folder, config, disk, quiet);
+}
+
+Result<Fd> create_disk(const std::string& folder) {
+  return open_file(folder + "/" + disk_file, O_RDWR | O_CREAT | O_EXCL);
+}
+
+Result<std::string> seal_image(const std::string& folder, const ImageConfig& config, const Fd& disk,
+                               bool quiet) {
+  const std::uint64_t size = TRY(check(::lseek(disk.get(), 0, SEEK_END), "cannot read the disk's size"));
   // The disk goes to storage while it is hashed.
   ::sync_file_range(disk.get(), 0, 0, SYNC_FILE_RANGE_WRITE);
 

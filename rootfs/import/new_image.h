@@ -22,4 +22,9 @@ using Filler = std::function<Result<>(ErofsWriter& writer)>;
 Result<std::string> write_image(const std::string& folder, const ImageConfig& config, const Filler& fill,
                                 bool quiet);
 
+// The same in two steps, for a disk that another process writes.
+Result<Fd> create_disk(const std::string& folder);
+Result<std::string> seal_image(const std::string& folder, const ImageConfig& config, const Fd& disk,
+                               bool quiet);
+
 }  // namespace mayfly::rootfs

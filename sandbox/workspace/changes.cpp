@@ -2,6 +2,17 @@
 
 namespace mayfly::workspace {
 
+Baseline::Baseline(const Manifest& manifest, const Progress& progress)
+    : tree_(manifest.nodes.begin(), manifest.nodes.end()), created_(progress.created) {
+  for (const auto& [path, node] : progress.nodes) {
+    if (node) {
+      tree_[path] = *node;
+    } else {
+      tree_.erase(path);
+    }
+  }
+}
+
 const Node* Baseline::find(std::string_view path) const {
   const auto found = tree_.find(path);
   return found == tree_.end() ? nullptr : &found->second;
@@ -38,21 +49,19 @@ Changes Baseline::compare(const Received& received) const {
   }
   // The guest's disk never had these, so their removal shows only as their absence from a whole stream.
   for (const auto& path : created_) {
-    if (received.status && !received.present.contains(path)) changes[path].before = *find(path);
+    const bool is_gone =
+        received.status && !received.present.contains(path) && !received.refused.contains(path);
+    if (const Node* known = find(path); is_gone && known != nullptr) changes[path].before = *known;
   }
   return changes;
 }
 
-void Baseline::advance(const Changes& changes) {
+void Progress::advance(const Changes& changes) {
   for (const auto& [path, change] : changes) {
     if (!change.goes_ahead()) continue;
-    if (change.after) {
-      tree_[path] = *change.after;
-      if (!change.before) created_.insert(path);
-    } else {
-      tree_.erase(path);
-      created_.erase(path);
-    }
+    nodes[path] = change.after;
+    if (!change.after) created.erase(path);
+    if (!change.before) created.insert(path);
   }
 }
 

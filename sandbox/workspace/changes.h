@@ -23,15 +23,38 @@ struct Change {
   bool made_plain = false;             // a git config of which only part may pass
   std::optional<std::string> git_dir;  // the outermost one that it is in
   std::optional<Status> on_host;       // when it was checked for conflict
+  bool applied = false;                // by a write-back that was interrupted
+
+  void fields(auto& visit) {
+    bool is_on_host = on_host.has_value();
+    visit(incidental, before, after, content, held, held_with_folder, made_plain, git_dir, applied,
+          is_on_host);
+    if (!is_on_host) return;
+    Status& status = on_host ? *on_host : on_host.emplace();
+    visit(status.st_ino, status.st_mode, status.st_uid, status.st_gid, status.st_size, status.st_mtim);
+  }
 };
 
 // By relative path, so a folder comes before what is in it.
 using Changes = std::map<std::string, Change, std::less<>>;
 
+// How a sandbox's write-backs have moved a mount on from its disk.
+struct Progress {
+  // Takes on the changes that went ahead.
+  void advance(const Changes& changes);
+
+  std::map<std::string, std::optional<Node>, std::less<>> nodes;  // empty for what was removed
+  std::set<std::string, std::less<>> created;
+  void fields(auto& visit) { visit(nodes, created); }
+};
+
+// Files that were uploaded into a mount: each a path and the hash of its content.
+using Uploads = std::set<std::pair<std::string, std::string>>;
+
 // The tree that host and guest agree on: the disk's, moved on by each write-back.
 class Baseline {
  public:
-  explicit Baseline(const Manifest& manifest) : tree_(manifest.nodes.begin(), manifest.nodes.end()) {}
+  explicit Baseline(const Manifest& manifest, const Progress& progress = {});
 
   const Node* find(std::string_view path) const;
 
@@ -39,9 +62,6 @@ class Baseline {
   bool from_guest(std::string_view path) const { return created_.contains(path); }
 
   Changes compare(const Received& received) const;
-
-  // Takes on the changes that went ahead.
-  void advance(const Changes& changes);
 
  private:
   void remove_beneath(const std::string& folder, Changes& changes) const;

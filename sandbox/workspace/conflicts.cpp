@@ -1,21 +1,20 @@
 #include "sandbox/workspace/conflicts.h"
 
 #include <algorithm>
-#include <array>
 
 #include "base/files.h"
-#include "base/sha256.h"
+#include "sandbox/workspace/content.h"
 #include "sandbox/workspace/git_index.h"
 
 namespace mayfly::workspace {
 namespace {
 
-Result<std::string> hash_file(int root, std::string_view path) {
-  const Fd file = TRY(open_beneath(root, path, O_RDONLY | O_NONBLOCK));
-  Sha256 hash;
-  std::array<char, 64 * KiB> chunk;
-  while (const std::size_t count = TRY(read_some(file.get(), chunk))) hash.update({chunk.data(), count});
-  return hash.finish();
+bool is_only_time(const Change& change) {
+  return change.before && change.after && change.before->same_but_for_time(*change.after);
+}
+
+bool is_missing(const Error& error) {
+  return error.errnum == ENOENT || error.errnum == ENOTDIR || error.errnum == ELOOP;
 }
 
 bool host_has(int root, std::string_view path, const Status& status, const Node& node) {
@@ -31,8 +30,8 @@ bool host_has(int root, std::string_view path, const Status& status, const Node&
 
 class ConflictFinder {
  public:
-  ConflictFinder(int root, const Baseline& baseline, Changes& changes)
-      : root_(root), baseline_(baseline), changes_(changes) {}
+  ConflictFinder(int root, const Baseline& baseline, const Uploads& uploads, Changes& changes)
+      : root_(root), baseline_(baseline), uploads_(uploads), changes_(changes) {}
 
   void run() {
     for (auto& [path, change] : changes_) {
@@ -54,10 +53,6 @@ class ConflictFinder {
   }
 
  private:
-  static bool is_only_time(const Change& change) {
-    return change.before && change.after && change.before->same_but_for_time(*change.after);
-  }
-
   bool collides(const std::string& path, Change& change) const {
     const auto folder = changes_.find(folder_of(path));
     if (folder != changes_.end() && change.after) {
@@ -68,13 +63,21 @@ class ConflictFinder {
     }
     const auto status = status_beneath(root_, path);
     if (!status) {
-      const int code = status.error().errnum;
-      if (code != ENOENT && code != ENOTDIR && code != ELOOP) return true;
+      // A name that the host's filesystem cannot hold is no conflict. It fails when it is applied.
+      if (!is_missing(status.error())) return status.error().errnum != ENAMETOOLONG;
       return change.after && (change.before || !open_parent(root_, path));
     }
     change.on_host = *status;
     if (change.before && host_has(root_, path, *status, *change.before)) return false;
+    if (S_ISREG(status->st_mode) && was_uploaded(path)) return false;
     return !change.after || !host_has(root_, path, *status, *change.after);
+  }
+
+  bool was_uploaded(const std::string& path) const {
+    const auto first = uploads_.lower_bound({path, ""});
+    if (first == uploads_.end() || first->first != path) return false;
+    const auto hash = hash_file(root_, path);
+    return hash && uploads_.contains({path, *hash});
   }
 
   // These decide what the guest's new refs and objects mean, even if the guest left them alone.
@@ -119,13 +122,69 @@ class ConflictFinder {
 
   int root_;
   const Baseline& baseline_;
+  const Uploads& uploads_;
   Changes& changes_;
 };
 
+// Any step that was made can be made again, so it is enough that the host has the old entry, the new
+// one, or nothing.
+bool still_fits(int root, const std::string& path, Change& change) {
+  const auto status = status_beneath(root, path);
+  if (!status) {
+    change.on_host.reset();
+    return is_missing(status.error());
+  }
+  const bool is_old = change.on_host && is_untouched(*change.on_host, *status);
+  if (!is_old && !(change.after && host_has(root, path, *status, *change.after))) return false;
+  change.on_host = *status;
+  return true;
+}
+
+// A crash of the host may have emptied it. And it is a hard link to the new file, if that is in place.
+bool content_survived(int staging, const Change& change) {
+  const auto hash = hash_file(staging, change.content);
+  return hash ? *hash == change.after->sha256 : hash.error().errnum == EACCES;
+}
+
 }  // namespace
 
-void hold_conflicts(int root, const Baseline& baseline, Changes& changes) {
-  ConflictFinder(root, baseline, changes).run();
+void hold_conflicts(int root, const Baseline& baseline, const Uploads& uploads, Changes& changes) {
+  ConflictFinder(root, baseline, uploads, changes).run();
+}
+
+void hold_conflicts_again(int root, int staging, Changes& changes) {
+  for (auto& [path, change] : changes) {
+    if (!change.content.empty() && !content_survived(staging, change)) {
+      const auto staged = status_beneath(staging, change.content);
+      const auto now = status_beneath(root, path);
+      change.applied =
+          now && ((staged && is_untouched(*staged, *now)) || host_has(root, path, *now, *change.after));
+      change.content.clear();
+      if (change.goes_ahead() && !change.applied) change.held = Reason::lost;
+    }
+    if (root < 0 || !change.goes_ahead() || change.applied) continue;
+    const bool is_locked = change.git_dir && status_beneath(root, join_path(*change.git_dir, "index.lock"));
+    if (is_locked || !still_fits(root, path, change)) change.held = Reason::conflict;
+  }
+  hold_whole_git_folders(changes);
+}
+
+void hold_whole_git_folders(Changes& changes) {
+  std::map<std::string, Reason> held;
+  for (const auto& [path, change] : changes) {
+    if (change.git_dir && (change.held == Reason::conflict || change.held == Reason::lost))
+      held.emplace(*change.git_dir, change.held);
+  }
+  for (auto& [path, change] : changes) {
+    const auto found = change.git_dir && change.goes_ahead() ? held.find(*change.git_dir) : held.end();
+    if (found != held.end()) change.held = found->second;
+  }
+}
+
+bool is_untouched(const Status& was, const Status& now) {
+  if (S_ISDIR(was.st_mode) || S_ISDIR(now.st_mode)) return S_ISDIR(was.st_mode) && S_ISDIR(now.st_mode);
+  return was.st_mode == now.st_mode && was.st_size == now.st_size && was.st_mtime == now.st_mtime &&
+         was.st_mtim.tv_nsec == now.st_mtim.tv_nsec;
 }
 
 }  // namespace mayfly::workspace

@@ -18,6 +18,7 @@ struct GuardedInCommit {
   std::string path;    // in the guest
   std::string commit;  // its id, or "index" if the change is only staged
   Reason reason = Reason::none;
+  void fields(auto& visit) { visit(path, commit, reason); }
 };
 
 // What the guards found beside the changes that they marked. Each write-back finds only what is new.
@@ -25,6 +26,7 @@ struct GuardFindings {
   std::vector<std::string> notes;          // for stderr
   std::vector<GuardedInCommit> committed;  // for the log
   Changes originals;                       // to be kept: the guest's versions of what is `made_plain`
+  void fields(auto& visit) { visit(notes, committed, originals); }
 };
 
 // Marks the changes that are withheld. The changes to a repository that the host fails to check are

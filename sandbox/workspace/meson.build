@@ -1,9 +1,11 @@
-workspace_dependencies = [boundary_log, erofs_writer, sha256]
+workspace_dependencies = [boundary_log, confine, erofs_reader, erofs_writer, sha256]
 workspace = declare_dependency(
   link_with: static_library('workspace',
     'changes.cpp',
     'conflicts.cpp',
+    'content.cpp',
     'credentials.cpp',
+    'failpoint.cpp',
     'filter.cpp',
     'git_config.cpp',
     'git_guard.cpp',
@@ -11,20 +13,25 @@ workspace = declare_dependency(
     'git_layout.cpp',
     'git_view.cpp',
     'guards.cpp',
+    'journal.cpp',
     'link_guard.cpp',
     'manifest.cpp',
+    'messages.cpp',
     'mounts.cpp',
     'pack.cpp',
     'pack_cache.cpp',
     'paths.cpp',
     'placer.cpp',
+    'receiver.cpp',
     'records.cpp',
     'set_aside.cpp',
     'staging.cpp',
     'survey.cpp',
+    'ticket.cpp',
     'transaction.cpp',
     'workspace.cpp',
     'write_back.cpp',
+    'writer.cpp',
     dependencies: workspace_dependencies),
   dependencies: workspace_dependencies)
 

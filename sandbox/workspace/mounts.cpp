@@ -1,5 +1,6 @@
 #include "sandbox/workspace/mounts.h"
 
+#include <sys/statvfs.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -77,6 +78,21 @@ Result<> check_type(Mount& mount) {
   return {};
 }
 
+// Said before the task, so that its work does not end with nowhere to go. The owner of a read-only folder
+// may open it for a moment.
+Result<> check_writable(const Mount& mount) {
+  Status status{};
+  const std::string root = mount.root();
+  if (::stat(root.c_str(), &status) != 0 || ::faccessat(AT_FDCWD, root.c_str(), W_OK | X_OK, AT_EACCESS) == 0)
+    return {};
+  struct statvfs filesystem {};
+  int cause = errno;
+  if (::statvfs(root.c_str(), &filesystem) == 0 && (filesystem.f_flag & ST_RDONLY) != 0) cause = EROFS;
+  if (cause == EACCES && status.st_uid == ::geteuid()) return {};
+  return with_hint(make_failure(cause, "cannot write changes back in {}", fmt::make_format_args(root)),
+                   "mount it without :rw, or pass --changes-to or --discard");
+}
+
 // What is withheld from a folder must not get in by being mounted itself.
 Result<> check_name(Mount& mount, const WorkspaceSpec& spec) {
   const std::string name = file_name(mount.host);
@@ -103,6 +119,7 @@ Result<Mount> check_mount(const MountSpec& asked, const WorkspaceSpec& spec, con
   TRY(check_type(mount));
   TRY(check_place(mount.host, home));
   TRY(check_name(mount, spec));
+  if (mount.writable && !spec.discard && spec.changes_to.empty()) TRY(check_writable(mount));
   if (mount.guest == "/" || is_kernel_path(mount.guest) || is_within(mount.guest, linked_git_folder)) {
     return fail("the guest needs {} for itself", mount.guest);
   }

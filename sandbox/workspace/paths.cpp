@@ -9,10 +9,8 @@
 #include <algorithm>
 #include <array>
 #include <climits>
-#include <ctime>
 
 #include "base/files.h"
-#include "base/store.h"
 #include "base/text.h"
 
 namespace mayfly::workspace {
@@ -99,23 +97,6 @@ bool is_remote(int fd) {
   struct statfs filesystem {};
   return ::fstatfs(fd, &filesystem) != 0 ||
          std::count(remote.begin(), remote.end(), static_cast<std::uint32_t>(filesystem.f_type)) > 0;
-}
-
-std::uint64_t sweep_abandoned(const std::string& folder, std::string_view prefix) {
-  constexpr time_t surely_dead_seconds = 3600;
-  const auto opened = open_file(folder, O_RDONLY | O_DIRECTORY);
-  if (!opened) return 0;
-  std::uint64_t freed = 0;
-  for (const auto& name : list_directory(folder).value_or(std::vector<std::string>())) {
-    if (!name.starts_with(prefix)) continue;
-    const auto status = status_beneath(opened->get(), name);
-    if (!status) continue;
-    if (is_remote(opened->get()) && std::time(nullptr) - status->st_mtime < surely_dead_seconds) continue;
-    const std::string path = join_path(folder, name);
-    const std::uint64_t size = space_used(path);
-    if (remove_if_unlocked(path)) freed += size;
-  }
-  return freed;
 }
 
 }  // namespace mayfly::workspace

@@ -37,8 +37,4 @@ Result<std::string> read_beneath(int root, std::string_view path, std::size_t li
 // Whether another machine keeps the files, so that its clock stamps them and locks may not reach it.
 bool is_remote(int fd);
 
-// Removes the folders in `folder` whose names start with `prefix` and whose owners died.
-// Returns the bytes freed.
-std::uint64_t sweep_abandoned(const std::string& folder, std::string_view prefix);
-
 }  // namespace mayfly::workspace

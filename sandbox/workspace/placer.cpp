@@ -1,21 +1,12 @@
 #include "sandbox/workspace/placer.h"
 
-#include <sys/sendfile.h>
 #include <unistd.h>
 
 #include <array>
 
+#include "sandbox/workspace/content.h"
+
 namespace mayfly::workspace {
-namespace {
-
-Result<> copy_file(int from, Fd to) {
-  while (TRY(check(TEMP_FAILURE_RETRY(::sendfile(to.get(), from, nullptr, GiB)), "cannot write")) > 0)
-    continue;
-  TRY(check(::close(to.release()), "cannot write"));
-  return {};
-}
-
-}  // namespace
 
 Result<> set_time(int folder, const std::string& name, timespec mtime) {
   const std::array<timespec, 2> times = {timespec{.tv_nsec = UTIME_OMIT}, mtime};
@@ -43,7 +34,8 @@ Result<> Placer::place(const Change& change, const std::string& path) {
 
 Result<> Placer::place_content(const Change& change, const std::string& path, int folder,
                                const std::string& name) {
-  if (::linkat(staging_, change.content.c_str(), folder, name.c_str(), 0) == 0) return {};
+  if (way_ == Way::link && ::linkat(staging_, change.content.c_str(), folder, name.c_str(), 0) == 0)
+    return {};
   const auto [first, is_first] = copies_.try_emplace(change.content, path);
   if (!is_first) {
     // Copying again would let a guest multiply its data past the disk limit.
@@ -53,7 +45,12 @@ Result<> Placer::place_content(const Change& change, const std::string& path, in
         "cannot create the hard link"));
     return {};
   }
+  // An earlier placing by a link may have given it a mode that forbids reading.
+  const auto status = status_beneath(staging_, change.content);
+  const bool opened = status && (status->st_mode & S_IRUSR) == 0 &&
+                      ::fchmodat(staging_, change.content.c_str(), 0600, 0) == 0;
   const Fd from = TRY(open_at(staging_, change.content, O_RDONLY));
+  if (opened) ::fchmod(from.get(), status->st_mode & 0777);
   auto copied = copy_file(from.get(), TRY(open_at(folder, name, O_WRONLY | O_CREAT | O_EXCL)));
   if (!copied) ::unlinkat(folder, name.c_str(), 0);
   return copied;

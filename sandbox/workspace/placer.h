@@ -11,8 +11,12 @@ Result<> set_time(int folder, const std::string& name, timespec mtime);
 // Links to the staged content where it can. On another filesystem it copies once, and links to that copy.
 class Placer {
  public:
+  // A file that is linked shares its mode with every other place where the same content goes.
+  enum class Way { link, copy };
+
   // Paths are relative to `root`.
-  Placer(const Staging& staging, int root) : staging_(staging.folder()), root_(root) {}
+  Placer(const Staging& staging, int root, Way way = Way::link)
+      : staging_(staging.folder()), root_(root), way_(way) {}
 
   Result<> place(const Change& change, const std::string& path);
 
@@ -21,6 +25,7 @@ class Placer {
 
   int staging_;
   int root_;
+  Way way_;
   std::map<std::string, std::string> copies_;
 };
 

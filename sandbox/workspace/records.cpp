@@ -11,13 +11,14 @@ namespace {
 // Builds records of one event by hand, since a mount may need a million.
 class Records {
  public:
-  Records(BoundaryLog& log, std::string_view event) : log_(log), event_(event) {}
+  Records(BoundaryLog& log, std::string_view event, std::size_t batch_bytes = 64 * KiB)
+      : log_(log), event_(event), batch_bytes_(batch_bytes) {}
   Records(const Records&) = delete;
   Records& operator=(const Records&) = delete;
   ~Records() { flush(); }
 
   Records& start(std::string_view path) {
-    if (lines_.size() >= 64 * KiB) flush();
+    if (lines_.size() >= batch_bytes_) flush();
     lines_ += lines_.empty() ? "{\"path\":" : "}\n{\"path\":";
     quote(path);
     // JSON cannot hold every name that a filesystem can.
@@ -48,6 +49,10 @@ class Records {
     return text("change", change.before ? "modified" : "added").content(*change.after);
   }
 
+  Result<> write_ahead() {
+    return log_.record_ahead(event_, lines_.empty() ? "" : std::exchange(lines_, {}) + "}\n");
+  }
+
  private:
   void quote(std::string_view value) {
     const auto is_plain = [](char c) { return c >= ' ' && c <= '~' && c != '"' && c != '\\'; };
@@ -65,6 +70,7 @@ class Records {
 
   BoundaryLog& log_;
   std::string_view event_;
+  std::size_t batch_bytes_;
   std::string lines_;
 };
 
@@ -111,12 +117,6 @@ void log_packed(BoundaryLog& log, const Mount& mount, const Manifest& manifest) 
   }
 }
 
-void log_committed(BoundaryLog& log, const std::vector<GuardedInCommit>& committed) {
-  Records records(log, "file_committed");
-  for (const auto& [path, commit, reason] : committed)
-    records.start(path).text("commit", commit).text("reason", describe(reason).name);
-}
-
 std::vector<std::string> summarize_packed(const Mount& mount, const Manifest& manifest) {
   PathsByReason withheld;
   for (const auto& [path, why] : manifest.withheld) {
@@ -125,27 +125,57 @@ std::vector<std::string> summarize_packed(const Mount& mount, const Manifest& ma
   return summarize(withheld, "task");
 }
 
-std::vector<std::string> OutputRecorder::record(BoundaryLog& log, const Mount& mount, const Changes& changes,
-                                                const Places& places) {
-  Records withheld(log, "file_withheld");
-  Records left(log, "file_out");
-  PathsByReason summary;
+Result<> OutputRecorder::record_ahead(BoundaryLog& log, const Mount& mount, const Changes& changes,
+                                      const std::string& review) {
+  Records left(log, "file_out", SIZE_MAX);
   for (const auto& [path, change] : changes) {
-    if (change.held_with_folder || change.held == Reason::mount_point || is_implied(changes, path, change))
-      continue;
-    const std::string in_guest = mount.guest_path(path);
-    if (change.goes_ahead()) left.start(in_guest).change(change).text("kept_in", places.review);
+    if (!change.goes_ahead() || is_implied(changes, path, change)) continue;
+    left.start(mount.guest_path(path)).change(change).text("kept_in", review);
+    told_.erase(path);
+  }
+  return left.write_ahead();
+}
+
+bool OutputRecorder::is_news(const std::string& path, std::string what) {
+  return std::exchange(told_[path], what) != what;
+}
+
+std::vector<std::string> OutputRecorder::record_withheld(BoundaryLog& log, const Mount& mount,
+                                                         const Report& report, const Folders& folders) {
+  Records withheld(log, "file_withheld");
+  PathsByReason summary;
+  for (const auto& [path, change] : report.changes) {
     const Reason reason = change.goes_ahead() && change.made_plain ? Reason::git_config : change.held;
-    if (reason == Reason::none) continue;
+    if (reason == Reason::none || reason == Reason::mount_point || change.held_with_folder ||
+        is_implied(report.changes, path, change)) {
+      continue;
+    }
     const std::string version = change.after ? change.after->sha256 : "deleted";
-    if (!told_.insert(fmt::format("{} {} {}", describe(reason).name, version, path)).second) continue;
+    if (!is_news(path, fmt::format("{} {}", describe(reason).name, version))) continue;
+    const std::string in_guest = mount.guest_path(path);
     withheld.start(in_guest).text("direction", "out").text("reason", describe(reason).name);
     if (!change.goes_ahead()) withheld.change(change);
-    if (reason == Reason::conflict || reason == Reason::lost) withheld.text("kept_in", places.kept);
+    if (report.kept && (reason == Reason::conflict || reason == Reason::lost))
+      withheld.text("kept_in", folders.kept);
+    if (report.kept_withheld && is_kept_as_withheld(reason) && reason != Reason::special_file)
+      withheld.text("kept_in", folders.withheld);
     // `git init` makes a dozen of these, and git never runs them.
     if (reason != Reason::git_hook || !path.ends_with(".sample")) summary[reason].push_back(in_guest);
   }
-  return summarize(summary, "host");
+  for (const auto& [path, why] : report.refused) {
+    if (is_news(path, why))
+      withheld.start(mount.guest_path(path))
+          .text("direction", "out")
+          .text("reason", "lost")
+          .text("error", why);
+  }
+  Records committed(log, "file_committed");
+  for (const auto& [path, commit, reason] : report.committed)
+    committed.start(path).text("commit", commit).text("reason", describe(reason).name);
+
+  auto notes = summarize(summary, "host");
+  if (!notes.empty() && report.kept_withheld) notes.push_back("what was withheld is in " + folders.withheld);
+  return notes;
 }
 
 }  // namespace mayfly::workspace

@@ -2,14 +2,12 @@
 #pragma once
 
 #include "sandbox/boundary_log.h"
-#include "sandbox/workspace/guards.h"
+#include "sandbox/workspace/messages.h"
 
 namespace mayfly::workspace {
 
 void log_packed(BoundaryLog& log, const Mount& mount, const Manifest& manifest);
 std::vector<std::string> summarize_packed(const Mount& mount, const Manifest& manifest);
-
-void log_committed(BoundaryLog& log, const std::vector<GuardedInCommit>& committed);
 
 // Guest paths as part of a sentence: the first few, and the count of the rest.
 std::string name_some(const std::vector<std::string>& paths);
@@ -17,17 +15,18 @@ std::string name_some(const std::vector<std::string>& paths);
 // Tells of one mount's write-backs. Every stream repeats what was withheld, but it is told once.
 class OutputRecorder {
  public:
-  struct Places {
-    std::string review;  // where the changes went, if not to the source
-    std::string kept;    // where conflicts and lost changes went, if anywhere
-  };
+  // The changes that go ahead, before they are made: all of the records are in the log, or none.
+  Result<> record_ahead(BoundaryLog& log, const Mount& mount, const Changes& changes,
+                        const std::string& review);
 
-  // Returns lines for stderr.
-  std::vector<std::string> record(BoundaryLog& log, const Mount& mount, const Changes& changes,
-                                  const Places& places);
+  // All the others, and any of those that failed after all. Returns lines for stderr.
+  std::vector<std::string> record_withheld(BoundaryLog& log, const Mount& mount, const Report& report,
+                                           const Folders& folders);
 
  private:
-  std::set<std::string> told_;
+  bool is_news(const std::string& path, std::string what);
+
+  std::map<std::string, std::string> told_;  // by path
 };
 
 }  // namespace mayfly::workspace

@@ -1,13 +1,28 @@
-// Puts changes in a folder of their own: for review, or because they could not be applied.
+// Puts changes in a folder of their own: for review, or because they were not applied.
 #pragma once
+
+#include <functional>
 
 #include "sandbox/workspace/changes.h"
 
 namespace mayfly::workspace {
 
-// Takes the changes that are held for this reason, or for none. Each goes under its guest path in
-// `folder`, and deletions are listed in deleted.txt there. May be repeated with later changes.
-Result<> set_aside(const std::string& folder, const Mount& mount, const Staging& staging,
-                   const Changes& changes, Reason held);
+struct Aside {
+  std::string folder;
+  std::function<bool(const std::string& path, const Change&)> takes;
+
+  // Whether the source has the path, so that its removal is a change. By default it has.
+  std::function<bool(const std::string& path)> is_in_source;
+
+  // Nothing is executable, a symlink becomes a file with its target, and no folder is a git repository.
+  bool inert = false;
+
+  // What the folder has already is worth more than these changes.
+  bool only_adds = false;
+};
+
+// Each change goes under its guest path in the folder, and deletions are listed in deleted.txt there. May
+// be repeated with later changes. After a failure it goes on with the rest, and reports the first.
+Result<> set_aside(const Aside& aside, const Mount& mount, const Staging& staging, const Changes& changes);
 
 }  // namespace mayfly::workspace

@@ -1,42 +1,50 @@
-// Takes in a guest's change stream. The stream is hostile: past this file its paths are relative,
-// within the limits and form a tree, and its content lies in files named by number.
+// Where a guest's content waits, in files named by number, and how much of it a guest may send.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <set>
 
-#include "base/locations.h"
 #include "sandbox/workspace/manifest.h"
 #include "sandbox/workspace/mounts.h"
 
 namespace mayfly::workspace {
 
-// Both are for one write-back, over all its mounts.
+// All are for one write-back, over all its mounts. A hole takes no space, but it must be hashed.
 inline constexpr std::size_t max_changes = 500'000;
 inline constexpr std::size_t max_change_name_bytes = std::size_t{64} << 20;
+inline constexpr std::uint64_t max_hole_bytes = 16 * GiB;
 
 // What one write-back may still take from the guest.
 struct Allowance {
   Result<> count_entry(std::size_t text_bytes);
   Result<> count_bytes(std::uint64_t count);
+  Result<> count_hole(std::uint64_t count);
 
   std::uint64_t max_bytes = 0;
   std::size_t max_entries = max_changes;
   std::uint64_t bytes = 0;
   std::size_t entries = 0;
   std::size_t name_bytes = 0;
+  std::uint64_t hole_bytes = 0;
+  void fields(auto& visit) { visit(max_bytes, max_entries, bytes, entries, name_bytes, hole_bytes); }
 };
 
-// A private folder of received content, which goes with its owner.
+// A private folder of received content. It starts in Mayfly's state folder. If that runs out of space,
+// it moves once, to the filesystem that the changes are bound for.
 class Staging {
  public:
-  static Result<std::unique_ptr<Staging>> create(const Home& home, const std::string& sandbox_id,
-                                                 std::uint64_t max_bytes);
-  static std::uint64_t sweep(const Home& home);
-  ~Staging();
+  struct Place {
+    std::string path;
+    Fd folder;
+  };
+  using MakePlace = std::function<Result<Place>()>;
 
-  int folder() const { return folder_.get(); }
-  const std::string& path() const { return path_; }
+  Staging(Place place, const Allowance& allowance, MakePlace make_spare = {})
+      : place_(std::move(place)), allowance_(allowance), make_spare_(std::move(make_spare)) {}
+
+  int folder() const { return place_.folder.get(); }
+  const std::string& path() const { return place_.path; }
   Allowance& allowance() { return allowance_; }
 
   struct NewFile {
@@ -45,10 +53,19 @@ class Staging {
   };
   Result<NewFile> add();
 
+  // Runs a step that writes to the file. If the disk is full, it runs again in the new place.
+  Result<> write(NewFile& file, const std::function<Result<>(int file)>& step);
+
+  // Moves now if little room is left for the work ahead. After this, folder() and path() stay as they are.
+  void settle();
+
  private:
-  std::string path_;
-  Fd folder_;
+  bool make_room(const Error& error);
+  Result<> copy_to(const Place& spare) const;
+
+  Place place_;
   Allowance allowance_;
+  MakePlace make_spare_;
   std::size_t count_ = 0;
 };
 
@@ -60,10 +77,10 @@ struct Arrival {
 struct Received {
   std::map<std::string, Arrival, std::less<>> present;
   std::set<std::string, std::less<>> removed;
-  std::set<std::string> linked;  // content that has several names
-  Result<> status;               // after a failure, the rest is what had arrived whole
+  std::set<std::string> linked;                             // content that has several names
+  std::map<std::string, std::string, std::less<>> refused;  // entries that cannot come back → why
+  std::map<std::string, std::string> moved;  // a file that has no content yet → its path on the mount's disk
+  Result<> status;                           // after a failure, the rest is what had arrived whole
 };
-
-Received receive_changes(int stream, Deadline deadline, const Mount& mount, Staging& staging);
 
 }  // namespace mayfly::workspace

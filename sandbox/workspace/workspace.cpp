@@ -1,11 +1,14 @@
 #include "sandbox/workspace/workspace.h"
 
 #include <algorithm>
+#include <list>
 
 #include "base/files.h"
 #include "base/process.h"
+#include "base/random.h"
+#include "confine/landlock.h"
 #include "sandbox/workspace/git_layout.h"
-#include "sandbox/workspace/write_back.h"
+#include "sandbox/workspace/writer.h"
 
 namespace mayfly {
 namespace {
@@ -24,17 +27,34 @@ Result<std::string> make_review_folder(const WorkspaceSpec& spec) {
   return real_path(spec.changes_to);
 }
 
-// Each write-back gets its own, so that a later one never overwrites what an earlier one kept.
-std::string unused_rescue_folder(const Home& home, const std::string& sandbox_id) {
-  const std::string first = fmt::format("{}/kept/{}", home.data, sandbox_id);
-  std::string folder = first;
-  for (int number = 2; exists(folder); ++number) folder = fmt::format("{}-{}", first, number);
-  return folder;
-}
-
 void append(std::vector<std::string>& lines, const std::vector<std::string>& more) {
   lines.insert(lines.end(), more.begin(), more.end());
 }
+
+// A task must not start from a source that is half changed.
+std::vector<std::string> let_sources_settle(const Home& home, const std::vector<Mount>& mounts) {
+  std::vector<std::string> sources;
+  sources.reserve(mounts.size());
+  for (const Mount& mount : mounts) sources.push_back(mount.host);
+  wait_for_write_backs(home, sources);
+  std::uint64_t freed = 0;
+  return finish_abandoned_write_backs(home, freed);
+}
+
+// Whoever moved the folder away may mean it to stay as it was, as a backup does.
+bool is_where_it_was(const PackedMount& packed) {
+  Status now{};
+  const auto opened = status_beneath(packed.root.get(), "");
+  return opened && ::stat(packed.mount.root().c_str(), &now) == 0 && now.st_ino == opened->st_ino &&
+         now.st_dev == opened->st_dev;
+}
+
+// What a mount's write-backs remember from one to the next.
+struct History {
+  Progress progress;
+  Uploads uploads;
+  OutputRecorder recorder;
+};
 
 }  // namespace
 
@@ -49,13 +69,32 @@ std::vector<std::string> git_identity_variables() {
 }
 
 struct Workspace::State {
+  bool writes_back() const {
+    return !spec.discard && std::any_of(disks.begin(), disks.end(), std::mem_fn(&MountDisk::writable));
+  }
+
+  Job job_for(std::size_t disk, const Allowance& allowance, Deadline deadline) {
+    const History& history = histories[disk];
+    return {.mount = mounts[disk].mount,
+            .exclude = spec.exclude,
+            .include = spec.include,
+            .manifest = encode_manifest(mounts[disk].manifest),
+            .progress = history.progress,
+            .uploads = history.uploads,
+            .protected_paths = protected_paths,
+            .allowance = allowance,
+            .stream_milliseconds = poll_timeout(std::min(deadline, after(std::chrono::hours(24))))};
+  }
+
   WorkspaceSpec spec;
   Home home;
   std::string sandbox_id;
-  Destination destination;
+  std::string review;  // if not empty, changes go here and the sources stay as they are
+  ProtectedPaths protected_paths;
   std::vector<PackedMount> mounts;
   std::vector<MountDisk> disks;
-  std::map<std::size_t, MountWriter> writers;  // by disk, from its first write-back on
+  std::map<std::size_t, History> histories;  // by disk
+  std::vector<std::string> notes;
 };
 
 Workspace::Workspace(std::unique_ptr<State> state) : state_(std::move(state)) {}
@@ -65,14 +104,14 @@ Workspace::~Workspace() = default;
 Result<std::unique_ptr<Workspace>> Workspace::prepare(const WorkspaceSpec& spec, const Home& home,
                                                       const std::string& sandbox_id) {
   auto state = std::make_unique<State>(State{spec, home, sandbox_id});
-  Staging::sweep(home);
   const auto mounts = TRY(plan_mounts(spec, home));
-  state->destination.review = TRY(make_review_folder(spec));
+  state->notes = let_sources_settle(home, mounts);
+  state->review = TRY(make_review_folder(spec));
   state->mounts = TRY(pack_mounts(mounts, spec, home));
   for (PackedMount& packed : state->mounts) {
     const Mount& mount = packed.mount;
     state->disks.push_back({std::move(packed.disk), mount.guest, mount.writable, mount.single_file});
-    state->destination.protected_paths.merge(packed.manifest.protected_paths);
+    state->protected_paths.merge(packed.manifest.protected_paths);
   }
   return std::unique_ptr<Workspace>(new Workspace(std::move(state)));
 }
@@ -90,41 +129,86 @@ std::vector<std::string> Workspace::environment() const {
 }
 
 std::vector<std::string> Workspace::notes() const {
-  std::vector<std::string> notes;
+  std::vector<std::string> notes = state_->notes;
   for (const PackedMount& packed : state_->mounts)
     append(notes, summarize_packed(packed.mount, packed.manifest));
   return notes;
 }
 
-WritebackReport Workspace::write_back(const OpenStream& open_stream, Deadline deadline, BoundaryLog& log) {
-  const auto is_writable = [](const MountDisk& disk) { return disk.writable; };
-  if (state_->spec.discard || std::none_of(disks().begin(), disks().end(), is_writable)) return {};
-  const auto staging = Staging::create(state_->home, state_->sandbox_id, state_->spec.max_bytes);
-  if (!staging) return {Writeback::lost, {"cannot write back: " + staging.error().message}};
-
-  // Every stream is taken first, so that the host's own work does not use up the deadline.
-  std::map<std::size_t, Received> received;
-  for (std::size_t disk = 0; disk < disks().size(); ++disk) {
-    if (!disks()[disk].writable) continue;
-    const auto stream = open_stream(disk);
-    received[disk] = stream ? receive_changes(stream->get(), deadline, state_->mounts[disk].mount, **staging)
-                            : Received{.status = Failure(stream.error())};
-  }
+WritebackReport Workspace::write_back(const OpenStream& open_stream, Deadline deadline, BoundaryLog& log,
+                                      const CheckDisks& check_disks) {
+  State& state = *state_;
+  if (!state.writes_back()) return {};
   WritebackReport report;
-  state_->destination.rescue = unused_rescue_folder(state_->home, state_->sandbox_id);
-  for (const auto& [disk, changes] : received) {
-    MountWriter& writer = state_->writers.try_emplace(disk, state_->mounts[disk]).first->second;
-    const WritebackReport part = writer.write_back(changes, **staging, state_->destination, log);
+  const KeptFolders kept(state.home, state.sandbox_id);
+  Allowance allowance{.max_bytes = state.spec.max_bytes};
+  std::list<std::pair<std::size_t, Writer>> writers;
+  const auto receive = [&](std::size_t disk) -> Result<> {
+    const PackedMount& packed = state.mounts[disk];
+    History& history = state.histories[disk];
+    const Fd stream = TRY(open_stream(disk));
+    auto ticket =
+        TRY(Ticket::create(state.home, {state.sandbox_id, real_path(log.path()).value_or(""),
+                                        packed.mount.host, packed.mount.guest, packed.mount.single_file,
+                                        state.review, std::string(journal_prefix) + random_hex(6)}));
+    Writer& writer =
+        writers.emplace_back(disk, Writer(std::move(ticket), kept, {log, history.recorder, history.progress}))
+            .second;
+    const auto left = writer.receive(state.job_for(disk, allowance, deadline), stream.get(),
+                                     packed.root.get(), state.disks[disk].file.get());
+    allowance = left.value_or(allowance);
+    return {};
+  };
+  // Every stream is taken first, so that the host's own work does not use up the deadline.
+  for (std::size_t disk = 0; disk < state.disks.size(); ++disk) {
+    const auto received = state.disks[disk].writable ? receive(disk) : Result<>();
+    if (received) continue;
+    report.outcome = Writeback::lost;
+    report.notes.push_back(
+        fmt::format("cannot write back to {}: {}", state.mounts[disk].mount.host, received.error().message));
+  }
+  // Only now is it known that no disk failed while the guest read its files for the streams.
+  const Result<> disks_held = check_disks ? check_disks() : Result<>();
+  std::uint64_t freed = 0;
+  append(report.notes, finish_abandoned_write_backs(state.home, freed));
+  for (; !writers.empty(); writers.pop_front()) {
+    auto& [disk, writer] = writers.front();
+    Answer answer;
+    if (state.review.empty() && !is_where_it_was(state.mounts[disk]))
+      answer = {"it was renamed or removed while the task ran"};
+    if (!disks_held) answer = {disks_held.error().message, true};
+    const WritebackReport part = writer.finish(answer);
+    if (part.outcome == Writeback::complete) state.histories[disk].uploads.clear();
     report.outcome = std::max(report.outcome, part.outcome);
     append(report.notes, part.notes);
   }
   return report;
 }
 
+void Workspace::note_upload(const std::string& guest_path, const std::string& sha256) {
+  const std::string path = resolve_text("/", guest_path);
+  for (std::size_t disk = 0; disk < state_->mounts.size(); ++disk) {
+    const Mount& mount = state_->mounts[disk].mount;
+    if (const auto inside = path_under(path, mount.guest); inside && mount.writable)
+      state_->histories[disk].uploads.emplace(mount.single_file ? name_of(mount.host) : *inside, sha256);
+  }
+}
+
+// mayfly-writeback fails rather than leave out one of these.
+std::vector<std::string> Workspace::confinement() const {
+  if (!state_->writes_back()) return {};
+  std::vector<std::string> layers{"memory_limit", "seccomp"};
+  if (confine::landlock_version() >= confine::landlock_with_renames) layers.emplace_back("landlock");
+  return layers;
+}
+
 Result<WorkspaceNeeds> workspace_needs(const WorkspaceSpec& spec, const Home& home) {
   const auto mounts = TRY(plan_mounts(spec, home));
   const std::string review = TRY(make_review_folder(spec));
-  WorkspaceNeeds needs{.environment = git_identity_variables()};
+  WorkspaceNeeds needs{.environment = git_identity_variables(), .notes = let_sources_settle(home, mounts)};
+  Lease lease = TRY(Lease::take(home));
+  needs.environment.push_back(lease.variable);
+  needs.lease = std::move(lease.lock);
   if (!review.empty()) needs.folders.push_back({review, true});
   for (const Mount& mount : mounts) {
     needs.folders.push_back({mount.root(), mount.writable && !spec.discard && review.empty()});
@@ -134,7 +218,13 @@ Result<WorkspaceNeeds> workspace_needs(const WorkspaceSpec& spec, const Home& ho
 }
 
 std::uint64_t trim_workspace_cache(const Home& home, std::uint64_t max_bytes) {
-  return trim_packed_mounts(home, max_bytes) + Staging::sweep(home);
+  return trim_packed_mounts(home, max_bytes);
+}
+
+std::vector<std::string> clear_up_write_backs(const Home& home, Duration max_age, std::uint64_t& freed) {
+  wait_for_write_backs(home, {"/"});
+  freed += trim_withheld(home, max_age);
+  return finish_abandoned_write_backs(home, freed);
 }
 
 }  // namespace mayfly

@@ -55,7 +55,10 @@ class Workspace {
   // Connects to the agent, which then streams the changes to this one of disks().
   using OpenStream = std::function<Result<Fd>(std::size_t disk)>;
 
-  // Checks the mounts and packs those that the cache lacks.
+  // Fails if a disk behind the guest has ever failed it, so that its files may be damaged.
+  using CheckDisks = std::function<Result<>()>;
+
+  // Finishes any interrupted write-back, checks the mounts, and packs those that the cache lacks.
   static Result<std::unique_ptr<Workspace>> prepare(const WorkspaceSpec& spec, const Home& home,
                                                     const std::string& sandbox_id);
   ~Workspace();
@@ -73,7 +76,14 @@ class Workspace {
 
   // May be called again: each call applies what changed since the last. The deadline bounds the
   // streams. Opens none if nothing is writable or the changes are to be discarded.
-  WritebackReport write_back(const OpenStream& open_stream, Deadline deadline, BoundaryLog& log);
+  WritebackReport write_back(const OpenStream& open_stream, Deadline deadline, BoundaryLog& log,
+                             const CheckDisks& check_disks = {});
+
+  // The guest was given this content for this path. Not while a write-back runs.
+  void note_upload(const std::string& guest_path, const std::string& sha256);
+
+  // The layers that confine mayfly-writeback; none if nothing will be written back.
+  std::vector<std::string> confinement() const;
 
  private:
   struct State;
@@ -94,12 +104,18 @@ struct HostPath {
 struct WorkspaceNeeds {
   std::vector<HostPath> folders;
   std::vector<std::string> environment;
+  std::vector<std::string> notes;  // for stderr
+  Fd lease;                        // to be held for as long as the emulated host runs
 };
 
 // Makes prepare()'s refusals, and creates missing writable folders.
 Result<WorkspaceNeeds> workspace_needs(const WorkspaceSpec& spec, const Home& home);
 
-// Shrinks the cache of packed mounts and sweeps up after crashed write-backs. Returns the bytes freed.
+// Shrinks the cache of packed mounts. Returns the bytes freed.
 std::uint64_t trim_workspace_cache(const Home& home, std::uint64_t max_bytes);
+
+// Finishes interrupted write-backs, and removes what was withheld longer ago than `max_age`. Adds to the
+// bytes freed, and returns lines for stderr.
+std::vector<std::string> clear_up_write_backs(const Home& home, Duration max_age, std::uint64_t& freed);
 
 }  // namespace mayfly

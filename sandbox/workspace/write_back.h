@@ -1,30 +1,25 @@
-// One writable mount's way back: from a received stream to its source, a review folder or a rescue.
+// One writable mount's way back, from a guest's stream to its source, a review folder or a kept folder.
+// This is what mayfly-writeback runs once it is confined.
 #pragma once
 
-#include "sandbox/workspace/pack_cache.h"
-#include "sandbox/workspace/records.h"
+#include "sandbox/workspace/messages.h"
 
 namespace mayfly::workspace {
 
-struct Destination {
-  std::string review;  // if not empty, changes go here and the source stays as it is
-  std::string rescue;  // for changes that cannot be applied
-  ProtectedPaths protected_paths;
+// The process that keeps the log. A call fails if it has gone, and the plan then stays for another.
+struct Owner {
+  std::function<Result<Answer>(const Allowance&)> has_received;
+  std::function<Result<Answer>(const Changes&)> will_apply;
+  std::function<Result<Answer>(const Report&)> has_ended;
 };
 
-class MountWriter {
- public:
-  explicit MountWriter(const PackedMount& packed) : packed_(packed), baseline_(packed.manifest) {}
-
-  WritebackReport write_back(const Received& received, Staging& staging, const Destination& destination,
-                             BoundaryLog& log);
-
- private:
-  Result<> deliver(const Staging& staging, const Destination& destination, Changes& changes);
-
-  const PackedMount& packed_;
-  Baseline baseline_;
-  OutputRecorder recorder_;
+struct JobFiles {
+  Fd stream;
+  Fd source;  // the mount's root()
+  Fd disk;
 };
+
+// Fails only if it could not report.
+Result<> run_write_back(Job job, JobFiles files, const Owner& owner);
 
 }  // namespace mayfly::workspace

@@ -15,6 +15,7 @@ foreach name, code : {
   'root_stream': image_import,
   'vm_files': [vmm, fake_driver],
   'vsock': fake_driver,
+  'write_back': workspace,
 }
   executable(name, name + '.cpp',
     dependencies: code, link_with: fuzz_target, link_args: '-fsanitize=fuzzer', build_by_default: false)

@@ -39,12 +39,13 @@ std::string record(RootKind kind, std::string_view name, mode_t type = 0, std::s
 
 void run(Input input) {
   static const Image base = make_base();
-  const ImageStore store({.data = scratch()});
   const Fd stream = file_of(std::string(root_stream_magic).append(input.rest()));
-  if (!commit_image(store, base, read_pipe(stream.get()), {"new", 64 * KiB, true})) return;
+  const Fd written = file_of("");
+  if (!merge_root_stream(base.disk.get(), read_pipe(stream.get()), written.get(), 64 * KiB)) return;
 
-  check_stored_image(store, "new");
-  store.collect_garbage();
+  ErofsReader disk(written.get());
+  std::set<std::uint64_t> folders;
+  check_folder(disk, disk.root().value(), folders);
 }
 
 std::vector<std::string> seeds() {

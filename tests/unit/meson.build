@@ -4,7 +4,9 @@ doctest = declare_dependency(
   link_with: static_library('doctest_main', 'main.cpp', override_options: unit_options),
   dependencies: dependency('doctest'))
 
-# Each folder builds a program named *_tests, and scripts/test runs every one.
+subdir('bin')
+
+# Each other folder builds a program named *_tests, and scripts/test runs every one.
 subdir('base')
 
 subdir('devices')

@@ -1,17 +1,16 @@
-"""Processes killed at random moments, a full disk and too few descriptors, under `mayfly run`."""
+"""Processes that are killed, a full disk and too few descriptors, under `mayfly run`."""
 
 import contextlib
 import os
 import random
-import shutil
 import signal
-import subprocess
 import time
 
 import pytest
 from support import PATIENCE, wait_until
 from support.cli import mayfly, processes_naming
 from support.images import file, tar
+from support.write_back import small_disk_at, stopped_writer
 
 FILES = 20
 REWRITE = "for f in /w/*; do echo new >$f; done"
@@ -37,44 +36,58 @@ def descendant(pid, depth):
 
 
 @pytest.mark.parametrize("depth", [0, 1, 2], ids=["cli", "jailer", "vmm"])
-def test_a_kill_at_any_moment_damages_nothing_and_leaves_nothing(mayfly, depth):
-    source = mayfly.cwd / "w"
-    words = ["run", "-v", "w:/w:rw", "sh", "-c", REWRITE]
+def test_a_kill_at_any_moment_leaves_nothing(mayfly, depth):
     mayfly("run", "true")
-    reset(source)
     began = time.monotonic()
-    mayfly(*words)
+    mayfly("run", "true")
     length = time.monotonic() - began
 
     moments = random.Random(depth)
     for step in range(KILLS):
-        reset(source)
-        task = mayfly.start(*words, text=True)
+        task = mayfly.start("run", "true", text=True)
         time.sleep(length * (step + moments.random()) / KILLS)
         with contextlib.suppress(OSError, IndexError):
             os.kill(descendant(task.pid, depth), signal.SIGKILL)
         stderr = task.communicate(timeout=PATIENCE)[1]
-        if task.returncode == 0:
-            assert contents(source) == {"new\n"}
-        elif depth > 0:
-            assert (task.returncode, contents(source)) == (125, {"old\n"})
-            assert stderr.startswith("mayfly: ")
+        if task.returncode != 0 and depth > 0:
+            assert task.returncode == 125 and stderr.startswith("mayfly: ")
         wait_until(lambda: processes_naming(str(mayfly.home / "run")) == [], "the jailer to end")
-        mayfly("gc")
-        for journal in source.glob(".mayfly-writeback-*"):
-            assert depth == 0
-            shutil.rmtree(journal)
-        assert contents(source) <= {"old\n", "new\n"}
         wait_until(lambda: mayfly("gc") and mayfly.leftovers() == [], "the sweep")
+
+
+@pytest.mark.parametrize(
+    ("depth", "failpoint", "left"),
+    [
+        (0, "stage:1", "old"),
+        (0, "plan:1", "new"),
+        (0, "rename:2", "new"),
+        (2, "stage:1", "old"),
+        (1, "rename:2", "new"),
+    ],
+)
+def test_a_kill_in_write_back_leaves_all_of_the_changes_or_none(mayfly, depth, failpoint, left):
+    source = mayfly.cwd / "w"
+    reset(source)
+    # The stream is too long to wait in a socket's buffer.
+    script = f"{REWRITE}; head -c 4M /dev/zero >/w/big"
+    with mayfly.start(
+        "run", "-v", "w:/w:rw", "sh", "-c", script, env={"MAYFLY_FAILPOINTS": f"stop@{failpoint}"}
+    ) as task:
+        writer = stopped_writer(task)
+        os.kill(descendant(task.pid, depth), signal.SIGKILL)
+        wait_until(lambda: processes_naming(str(mayfly.home / "run")) == [], "the jailer to end")
+        os.kill(writer, signal.SIGCONT)
+        assert task.wait(PATIENCE) == (-signal.SIGKILL if depth == 0 else 125 if left == "old" else 0)
+    wait_until(lambda: mayfly("gc") and not os.listdir(mayfly.home / "staging"), "the sweep")
+    if left == "new":
+        (source / "big").unlink()
+    assert contents(source) == {f"{left}\n"} and mayfly.leftovers() == []
 
 
 @pytest.fixture
 def small_disk(tmp_path):
-    folder = tmp_path / "small"
-    folder.mkdir()
-    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=2M", "small", folder], check=True)
-    yield folder
-    subprocess.run(["umount", folder], check=True)
+    with small_disk_at(tmp_path / "small", "2M") as folder:
+        yield folder
 
 
 def test_a_full_disk_in_write_back_leaves_the_source_whole_and_keeps_the_work(mayfly, small_disk):

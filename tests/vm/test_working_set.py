@@ -118,10 +118,11 @@ def test_a_conflict_exits_125_and_names_where_the_work_is(mayfly):
     assert mayfly.records("end")[0]["writeback"] == "conflict"
 
 
-def test_a_sparse_file_cannot_bring_out_more_than_the_disk_limit(mayfly):
-    done = mayfly.sh("cd /w; echo a > a; truncate -s 1T z", "-v", "w:/w:rw", "--disk", "16M", status=125)
-    assert "disk limit" in done.stderr
-    assert shell(mayfly, f"ls -A w; cat {mayfly.home}/kept/*/w/a") == "a\n"
+def test_an_entry_that_cannot_come_back_costs_only_itself(mayfly):
+    script = "cd /w; echo a > report; truncate -s 1T z; mkdir -p $(printf d/%.0s $(seq 130))"
+    done = mayfly.sh(script, "-v", "w:/w:rw", "--disk", "16M", status=125)
+    assert "/w/z: the holes" in done.stderr and "/d/d: its path is over" in done.stderr
+    assert shell(mayfly, "ls -A w; cat w/report") == "d\nreport\na\n"
     assert mayfly.records("end")[0]["writeback"] == "lost"
 
 

@@ -1,5 +1,7 @@
 #include <unistd.h>
 
+#include <thread>
+
 #include "base/units.h"
 #include "tests/unit/checks.h"
 #include "tests/unit/devices/backings.h"
@@ -20,11 +22,15 @@ const std::string& original() {
 }
 
 struct Guest {
-  explicit Guest(bool read_only = false) : driver(make(read_only)) { driver.start(); }
+  explicit Guest(bool read_only = false, Duration wait = {}) : space_timeout(wait), driver(make(read_only)) {
+    driver.start();
+  }
 
   std::unique_ptr<Block> make(bool read_only = false) {
-    auto made = std::make_unique<Block>(Block::Options{"scratch", read_only, true},
-                                        Disk{must(duplicate(disk.file.get())), disk.size});
+    auto made = std::make_unique<Block>(
+        Block::Options{"scratch", read_only, true, space_timeout,
+                       [this](const std::string&, int errnum) { failures.push_back(errnum); }},
+        Disk{must(duplicate(disk.file.get())), disk.size});
     block = made.get();
     return made;
   }
@@ -32,6 +38,8 @@ struct Guest {
   std::string content() const { return must(read_file(fmt::format("/proc/self/fd/{}", disk.file.get()))); }
 
   Disk disk = disk_of(original());
+  Duration space_timeout;
+  std::vector<int> failures;
   Block* block = nullptr;
   Driver driver;
 };
@@ -102,6 +110,41 @@ TEST_CASE("block: the host's errors reach the guest as I/O errors") {
   guest.block->replace_disk({must(open_file("/dev/full", O_RDWR)), 512});
   CHECK(guest.status({{block_header(out)}, {sector('x')}, room(1)}) == io_error);
   CHECK(guest.status({{block_header(VIRTIO_BLK_T_FLUSH)}, room(1)}) == io_error);
+}
+
+TEST_CASE("block: the owner hears of the host's first error, and of none of the guest's") {
+  Guest guest;
+  CHECK(guest.status({{block_header(out, 99)}, {sector('x')}, room(1)}) == io_error);
+  CHECK(guest.failures.empty());
+  int expected = ENOSPC;
+  SUBCASE("a write") {
+    guest.block->replace_disk({must(open_file("/dev/full", O_RDWR)), 512});
+    for (int i = 0; i < 2; ++i) guest.status({{block_header(out)}, {sector('x')}, room(1)});
+  }
+  SUBCASE("a read") {
+    REQUIRE(::ftruncate(guest.disk.file.get(), 100) == 0);
+    guest.status({{block_header(in)}, room(513)});
+    expected = EIO;
+  }
+  SUBCASE("a flush") {
+    guest.block->replace_disk({must(open_file("/dev/full", O_RDWR)), 512});
+    guest.status({{block_header(VIRTIO_BLK_T_FLUSH)}, room(1)});
+    expected = EINVAL;
+  }
+  CHECK(guest.failures == std::vector{expected});
+}
+
+TEST_CASE("block: a write waits for room on the host, and then goes on") {
+  Guest guest(false, std::chrono::minutes(1));
+  Fd full = must(open_file("/dev/full", O_RDWR));
+  const int number = full.get();
+  guest.block->replace_disk({std::move(full), 512});
+  const std::jthread cleaner([&] {
+    std::this_thread::sleep_for(std::chrono::milliseconds(200));
+    ::dup2(guest.disk.file.get(), number);
+  });
+  CHECK(guest.status({{block_header(out)}, {sector('x')}, room(1)}) == ok);
+  CHECK((guest.failures.empty() && guest.content().starts_with(sector('x'))));
 }
 
 TEST_CASE("block: a new disk is announced, when it is swapped in and when a clone has it") {

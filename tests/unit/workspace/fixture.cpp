@@ -72,7 +72,7 @@ WritebackReport Fixture::write_back() {
     });
     return std::move(ends.first);
   };
-  return workspace->write_back(open_stream, no_deadline, *log_);
+  return workspace->write_back(open_stream, no_deadline, *log_, check_disks);
 }
 
 WritebackReport Fixture::write_back_stream(const std::string& stream, Deadline deadline) {
@@ -82,6 +82,11 @@ WritebackReport Fixture::write_back_stream(const std::string& stream, Deadline d
     return file;
   };
   return workspace->write_back(open_stream, deadline, *log_);
+}
+
+Lines Fixture::clear_up() const {
+  std::uint64_t freed = 0;
+  return clear_up_write_backs(home, std::chrono::hours(1), freed);
 }
 
 Lines Fixture::logged(const std::string& event, const Lines& fields) const {

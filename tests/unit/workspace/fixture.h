@@ -28,6 +28,9 @@ class Fixture {
   WritebackReport write_back();
   WritebackReport write_back_stream(const std::string& stream, Deadline deadline = no_deadline);
 
+  // What the next run, or `mayfly gc`, does about an interrupted write-back. Returns its notes.
+  Lines clear_up() const;
+
   // For each record of this event since start(), its path and these fields, with spaces between; sorted.
   Lines logged(const std::string& event, const Lines& fields = {}) const;
 
@@ -37,6 +40,8 @@ class Fixture {
   TempFolder folder;
   std::string source = folder / "source";
   std::string kept = folder / "home/kept/box";
+  std::string withheld = kept + "-withheld";
+  Workspace::CheckDisks check_disks;
   Home home{folder / "home", folder / "home/cache", folder / "home/run"};
   WorkspaceSpec spec;
   std::unique_ptr<Workspace> workspace;

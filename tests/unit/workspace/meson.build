@@ -1,7 +1,10 @@
 executable('workspace_tests',
+  'confinement_test.cpp',
   'fixture.cpp',
   'git_test.cpp',
   'pack_test.cpp',
   'stream_test.cpp',
   'write_back_test.cpp',
-  dependencies: [doctest, workspace, agent_changes], override_options: unit_options)
+  'recovery_test.cpp',
+  link_depends: writeback_for_tests,
+  dependencies: [doctest, workspace, agent_changes, writeback_confinement], override_options: unit_options)

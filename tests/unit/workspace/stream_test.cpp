@@ -2,7 +2,8 @@
 #include <random>
 
 #include "agent/change_stream.h"
-#include "sandbox/workspace/staging.h"
+#include "base/sha256.h"
+#include "sandbox/workspace/receiver.h"
 #include "tests/unit/workspace/fixture.h"
 
 namespace mayfly {
@@ -67,6 +68,8 @@ TEST_CASE("a malformed stream changes nothing, not even what came before the fau
       {record(static_cast<ChangeKind>(99), "x"), "unknown kind"},
       {file("big", std::string(MiB, 'x')), "disk limit"},
       {record(ChangeKind::file, "huge") + bytes_of(std::uint32_t{1} << 31), "disk limit"},
+      {record(ChangeKind::moved, "m", "../outside/f"), "moved from nowhere"},
+      {record(ChangeKind::moved, "m", "link"), "moved from nowhere"},
       {record(ChangeKind::failed, "", "its disk broke"), "its disk broke"},
   };
   for (const auto& [records, words] : faults) {
@@ -107,12 +110,46 @@ TEST_CASE("entries count against the limits, however small") {
   CHECK(mentions(f.write_back_stream(stream(many)).notes, "disk limit"));
 
   must(write_file(f.folder / "stream", stream(many)));
-  const auto staging = must(workspace::Staging::create(f.home, "box", GiB));
-  staging->allowance().max_entries = 10;
+  using namespace workspace;
+  Staging staging({f.home.run, must(open_file(f.home.run, O_RDONLY))}, {.max_bytes = GiB, .max_entries = 10});
   const Fd input = must(open_file(f.folder / "stream", O_RDONLY));
-  const auto received = workspace::receive_changes(input.get(), no_deadline, {}, *staging);
+  const auto received = receive_changes(input.get(), no_deadline, {{}, Filter({}, {}, {})}, staging);
   CHECK(fails_with(received.status, "over 10 entries"));
   CHECK(received.present.size() == 10);
+}
+
+TEST_CASE("bytes between holes count as whole blocks") {
+  Victim f;
+  std::string records = record(ChangeKind::file, "comb");
+  for (int i = 0; i < 300; ++i)
+    records += bytes_of(1U) + "x" + bytes_of(agent::hole_chunk) + bytes_of(std::uint64_t{8191});
+  CHECK(mentions(f.write_back_stream(stream(records + bytes_of(0U))).notes, "disk limit"));
+}
+
+TEST_CASE("a moved file comes from the disk and costs nothing, but only once") {
+  Fixture f;
+  f.host("seq 300000 > big");
+  const std::string content = f.host("cat big");
+  f.spec.max_bytes = MiB;
+  f.start();
+  const std::string once = record(ChangeKind::removed, "big") + record(ChangeKind::moved, "new", "big");
+  CHECK(mentions(f.write_back_stream(stream(once + record(ChangeKind::moved, "twin", "big"))).notes,
+                 "disk limit"));
+  for (int sync = 0; sync < 2; ++sync) CHECK(f.write_back_stream(stream(once)).notes == Lines{});
+  CHECK(f.host("ls") == "new\n");
+  CHECK(f.host("cat new") == content);
+  CHECK(f.logged("file_out", {"sha256"}) == Lines{"/work/big", "/work/new " + sha256(content)});
+}
+
+TEST_CASE("a file that the guest cannot read costs only itself, and is not taken for deleted") {
+  Victim f;
+  f.write_back_stream(stream(file("bad", "earlier")));
+  const auto report =
+      f.write_back_stream(stream(record(ChangeKind::file, "bad") + bytes_of(agent::unreadable_chunk) +
+                                 record(ChangeKind::hard_link, "twin", "bad") + file("good")));
+  CHECK(report.outcome == Writeback::lost);
+  CHECK(mentions(report.notes, "/work/bad, /work/twin: the guest could not read it"));
+  CHECK(f.host("cat bad good") == "earlierguest");
 }
 
 TEST_CASE("hard links do not multiply a file that the host rewrites") {

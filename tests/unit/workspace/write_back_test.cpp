@@ -5,8 +5,6 @@
 #include <random>
 
 #include "base/sha256.h"
-#include "sandbox/workspace/conflicts.h"
-#include "sandbox/workspace/transaction.h"
 #include "tests/unit/workspace/fixture.h"
 
 namespace mayfly {
@@ -235,24 +233,125 @@ TEST_CASE("a host that cannot store the changes keeps its source whole") {
   CHECK(host_equals_guest(f));
 }
 
-TEST_CASE("a failure at the last step undoes all the others") {
-  using namespace workspace;
+TEST_CASE("an entry that cannot come back costs only itself") {
   Fixture f;
-  f.host("mkdir -m 750 dir; touch dir/f edit gone; chmod 644 dir/f edit gone");
-  const auto staging = must(Staging::create(f.home, "box", MiB));
-  const Node empty{.mode = 0644, .sha256 = sha256("")};
-  const Node folder{.kind = Kind::directory, .mode = 0750};
-  const auto file = [&] { return Arrival{{.mode = 0600, .sha256 = sha256("")}, must(staging->add()).name}; };
-  const Baseline baseline(Manifest{{{"dir", folder}, {"dir/f", empty}, {"edit", empty}, {"gone", empty}}});
-  Changes changes = baseline.compare(
-      {.present = {{"dir", file()}, {"edit", file()}, {"new", {folder}}, {"new/f", file()}, {"z", file()}},
-       .removed = {"gone"}});
-  const Fd root = must(open_file(f.source, O_RDONLY));
-  hold_conflicts(root.get(), baseline, changes);
-  f.host("echo just now > z");
-  const std::string before = f.listing(f.source);
-  CHECK(fails_with(apply_changes(f.source, root.get(), *staging, changes), "cannot change z"));
-  CHECK(f.listing(f.source) == before);
+  f.start();
+  f.guest("echo done > report; mkdir -p $(printf d/%.0s $(seq 130)); truncate -s 1T vast");
+  const auto report = f.write_back();
+  CHECK(report.outcome == Writeback::lost);
+  CHECK(mentions(report.notes, "/d/d: its path is over 4095 bytes long or 128 folders deep"));
+  CHECK(mentions(report.notes, "/work/vast: the holes in sparse files"));
+  CHECK(f.host("cat report; ls") == "done\nd\nreport\n");
+  CHECK(f.logged("file_withheld", {"reason"}).back() == "/work/vast lost");
+}
+
+TEST_CASE("holes stay holes, and take none of the limit") {
+  Fixture f;
+  std::string other = "/dev/shm/mayfly-test-XXXXXX";
+  REQUIRE(::mkdtemp(other.data()) != nullptr);
+  SUBCASE("on the filesystem of Mayfly's state") {}
+  SUBCASE("on another") { f.source = f.spec.mounts[0].host = other; }
+  f.host("truncate -s 2M old");
+  f.spec.max_bytes = 3 * MiB;
+  f.start();
+  f.guest(
+      "echo a > new; truncate -s 20M new; echo b >> new; truncate -s 40M new; head -c 2M /dev/zero > old;"
+      "echo c >> old");
+  CHECK(f.write_back().notes == Lines{});
+  CHECK(host_equals_guest(f));
+  CHECK(std::stoi(f.host("du -sk .")) < 100);
+  CHECK(f.logged("file_out", {"sha256"}).front() == "/work/new " + f.host("sha256sum new").substr(0, 64));
+  must(remove_tree(other));
+}
+
+TEST_CASE("a conflict is kept in one folder, and is over once it is mended") {
+  Fixture f;
+  f.host("echo old > f");
+  f.start();
+  f.host("echo host > f");
+  for (const std::string version : {"one", "two"}) {
+    f.guest("echo " + version + " > f");
+    CHECK(f.write_back().outcome == Writeback::conflict);
+    CHECK(f.host("cat ../home/kept/*/work/f") == version + "\n");
+  }
+  f.workspace->note_upload("/work/./f", sha256("host\n"));
+  f.guest("printf 'host\\nmore\\n' > f");
+  CHECK(f.write_back().outcome == Writeback::complete);
+  CHECK(f.host("cat f") == "host\nmore\n");
+
+  // An upload excuses only that content, and only once.
+  f.host("echo host > f");
+  f.guest("echo again >> f");
+  CHECK(f.write_back().outcome == Writeback::conflict);
+}
+
+TEST_CASE("a review folder lists as deleted only what the source has and the guest has not") {
+  Fixture f;
+  f.host("touch old");
+  f.spec.changes_to = f.folder / "review";
+  f.start();
+  const auto listed_after = [&](const std::string& edits) {
+    f.guest(edits);
+    CHECK(f.write_back().notes == Lines{});
+    return read_file(f.folder / "review/deleted.txt").value_or("no list");
+  };
+  CHECK(listed_after("touch new") == "no list");
+  CHECK(listed_after("rm new") == "no list");
+  CHECK(listed_after("rm old") == "/work/old\n");
+  CHECK(listed_after("touch old") == "no list");
+  CHECK(listed_after("rm old") == "/work/old\n");
+}
+
+TEST_CASE("what is withheld is kept, and nothing in it can run") {
+  Fixture f;
+  f.host("echo secret > .env; git init -q");
+  f.spec.exclude = {"build"};
+  f.start();
+  f.guest(
+      "echo guest > .env; echo hook > .git/hooks/pre-commit; chmod 755 .git/hooks/pre-commit;"
+      "ln .git/hooks/pre-commit tool; ln -s /etc/passwd out; git init -q build");
+  const auto report = f.write_back();
+  CHECK(report.outcome == Writeback::complete);
+  CHECK(mentions(report.notes, "is in " + f.withheld));
+  CHECK(f.host("cd " + f.withheld + "/work; cat .env .git/hooks/pre-commit out") ==
+        "guest\nhook\n/etc/passwd");
+  CHECK(f.host("cd " + f.withheld + "; find . -type l -o -type f -perm /111 -o -name HEAD").empty());
+  CHECK(f.host("stat -c '%a %h' tool") == "755 1\n");
+  CHECK(std::ranges::count(f.logged("file_withheld", {"kept_in"}), "/work/out " + f.withheld) == 1);
+
+  f.host("mkdir -p " + f.kept + "/work; touch -d '2 hours ago' " + f.kept);
+  f.clear_up();
+  CHECK(exists(f.withheld));
+  f.host("touch -d '2 hours ago' " + f.withheld);
+  f.clear_up();
+  CHECK((!exists(f.withheld) && exists(f.kept)));
+}
+
+TEST_CASE("nothing is applied from a guest whose disk failed") {
+  Fixture f;
+  f.host("echo old | tee a both");
+  f.start();
+  f.host("echo host > both");
+  f.guest("echo good > both");
+  f.write_back();
+  f.guest("echo zeros | tee a both");
+  f.check_disks = []() -> Result<> { return fail("the disk is full"); };
+  const auto report = f.write_back();
+  CHECK(report.outcome == Writeback::lost);
+  CHECK(mentions(report.notes, "the disk is full"));
+  CHECK(mentions(report.notes, "which may be damaged, is kept in " + f.kept));
+  CHECK(f.host("cat a " + f.kept + "/work/a " + f.kept + "/work/both") == "old\nzeros\ngood\n");
+}
+
+TEST_CASE("a source that was renamed stays as it is, and the work is kept") {
+  Fixture f;
+  f.start();
+  f.guest("echo work > f");
+  f.host("mv ../source ../backup; mkdir ../source");
+  const auto report = f.write_back();
+  CHECK(report.outcome == Writeback::lost);
+  CHECK(mentions(report.notes, "renamed or removed"));
+  CHECK(f.host("ls -A; ls -A ../backup; cat " + f.kept + "/work/f") == "work\n");
 }
 
 }  // namespace

@@ -1,0 +1,16 @@
+// A secret's value passes through a request's bytes, its JSON and the proxy's settings, and each of those
+// makes copies. Rather than chase them all, the pool wipes whatever it frees, and the stack that it used.
+#pragma once
+
+#include <array>
+#include <cstring>
+
+namespace mayfly::pool {
+
+// Wipes what the functions that the caller has called left behind. A short string lies on the stack whole.
+[[gnu::noinline]] inline void wipe_stack() {
+  std::array<char, 32768> stack;
+  ::explicit_bzero(stack.data(), stack.size());
+}
+
+}  // namespace mayfly::pool

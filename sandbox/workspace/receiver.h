@@ -1,0 +1,17 @@
+// Takes in a guest's change stream. The stream is hostile: past this file its paths are relative,
+// within the limits and form a tree, and its content lies in the staging folder.
+#pragma once
+
+#include "sandbox/workspace/changes.h"
+#include "sandbox/workspace/pack_cache.h"
+
+namespace mayfly::workspace {
+
+Received receive_changes(int stream, Deadline deadline, const PackedMount& packed, Staging& staging);
+
+// Stages the content of the files that the guest only renamed. It comes from the mount's disk, which
+// holds what the guest has, whatever became of the source. A file that is on the host already needs none.
+void stage_moved_files(const PackedMount& packed, const Baseline& baseline, Staging& staging,
+                       Received& received);
+
+}  // namespace mayfly::workspace

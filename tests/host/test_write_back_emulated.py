@@ -1,0 +1,39 @@
+"""Write-back under `--emulate`, where the source and the state folder are on 9p."""
+
+import os
+
+from support import PATIENCE, wait_until
+from support.cli import mayfly
+from support.working_set import shell
+
+
+def test_an_emulated_write_back_is_confined_and_is_finished_outside_after_a_kill(mayfly):
+    shell(mayfly, "mkdir -p w/data; cd w; echo old | tee a z data/f; git init -q; git add .")
+    mayfly.env |= {"GIT_AUTHOR_NAME": "A", "GIT_AUTHOR_EMAIL": "a@example.com"}
+    mayfly.env |= {"GIT_COMMITTER_NAME": "A", "GIT_COMMITTER_EMAIL": "a@example.com"}
+    script = """
+        set -e; mv data dataset; echo new | tee a z; git add .; git commit -qm work
+        echo start > sparse; truncate -s 20M sparse; ln -s /etc/passwd out
+    """
+    words = ("run", "--emulate", "--disk=16M", "-v", "w:/w:rw", "-w/w", "sh", "-c", script)
+    with mayfly.start(*words, env={"MAYFLY_FAILPOINTS": "stop@settle:1"}) as task:
+        try:
+            wait_until(
+                lambda: task.poll() is not None or (mayfly.cwd / "w/z").read_text() == "new\n", "renames"
+            )
+            assert task.poll() is None, task.communicate()
+            # Its locks are not this host's, and still it must be left alone.
+            mayfly("run", "--emulate", "--image=default", "true")
+            assert len(list(mayfly.cwd.glob("w/.mayfly-writeback-*"))) == 1
+        finally:
+            task.kill()
+            task.communicate(timeout=PATIENCE)
+    assert "writeback_landlock" in min(mayfly.home.glob("logs/*")).read_text()
+    assert "finished an interrupted write-back" in mayfly("gc").stderr
+    assert sorted(os.listdir(mayfly.cwd / "w")) == [".git", "a", "dataset", "sparse", "z"]
+    assert (
+        shell(mayfly, "cd w; git fsck --no-dangling; git status --short; git log --format=%s")
+        == "?? sparse\nwork\n"
+    )
+    assert (mayfly.cwd / "w/sparse").stat().st_blocks < 100
+    assert shell(mayfly, f"cat {mayfly.home}/kept/*-withheld/w/out") == "/etc/passwd"
