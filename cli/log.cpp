@@ -73,6 +73,8 @@ Words describe(const Json& record) {
   if (event == "file_in" || event == "file_out") return {describe_file(record)};
   if (event == "file_withheld")
     return {fmt::format("{} on the way {}: {}", text("path"), text("direction"), text("reason"))};
+  if (event == "file_committed")
+    return {fmt::format("{} in {}: {}", text("path"), text("commit"), text("reason"))};
   if (event == "exec")
     return {fmt::format("{} → {}", words_of(member(record, "command")), text("exit_code"))};
   if (event == "limit") return {fmt::format("{}, reported by the {}", text("limit"), text("reported_by"))};

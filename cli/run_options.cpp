@@ -4,6 +4,7 @@
 
 #include "base/files.h"
 #include "sandbox/policy.h"
+#include "sandbox/workspace/protected_paths.h"
 
 namespace mayfly::cli {
 namespace {
@@ -11,6 +12,25 @@ namespace {
 std::string mount_place(const Assignment& assignment) {
   if (assignment.setting != &setting_for("mounts")) return "";
   return parse_mount(assignment.value).value_or(MountSpec{}).guest;
+}
+
+// A task that could change these files would set the terms of the next run. The pool and the emulated host
+// are given the settings and not the files, so the paths travel as a setting, with every symlink spelt out.
+Result<> protect_settings_files(Words files, std::vector<Assignment>& assignments) {
+  const Setting* protect = &setting_for("protect");
+  const auto is_given = [&](const Assignment& one) { return one.setting == protect && !one.value.empty(); };
+  bool writes = false;
+  for (const Assignment& one : assignments) {
+    if (is_given(one) || one.setting == &setting_for("ca_files")) files.push_back(one.value);
+    writes |= one.setting == &setting_for("mounts") && one.value.ends_with(":rw");
+  }
+  std::erase_if(assignments, is_given);
+  for (const auto& file : files) {
+    if (!writes || file.empty()) continue;
+    for (auto& name : workspace::names_on_host(TRY(absolute_path(file))))
+      assignments.push_back({protect, std::move(name), protect->flag});
+  }
+  return {};
 }
 
 }  // namespace
@@ -50,6 +70,9 @@ Result<std::vector<Assignment>> SettingOptions::assignments() const {
       std::erase_if(all, [&](const Assignment& other) { return mount_place(other) == place; });
   }
   all.insert(all.end(), given.begin(), given.end());
+  Words files = env_files_;
+  files.push_back(policy_);
+  TRY(protect_settings_files(std::move(files), all));
   return all;
 }
 

@@ -76,7 +76,7 @@ Result<> add_plain_secret(Spec& spec, Value name) {
 }
 
 // clang-format off
-constexpr std::array<Setting, 26> all_settings{{
+constexpr std::array<Setting, 27> all_settings{{
   {"image", "--image", 0, one, "REF", "An imported image (default: default)",
    [](Spec& s, Value v) { return store(s.image, v); }},
   {"mounts", "--volume", 'v', many, "HOST:GUEST[:ro|:rw]", "A file or folder of the working set, read-only unless :rw",
@@ -85,6 +85,8 @@ constexpr std::array<Setting, 26> all_settings{{
    [](Spec& s, Value v) { return append(s.workspace.exclude, v); }},
   {"include", "--include", 0, many, "GLOB", "Let these withheld files through",
    [](Spec& s, Value v) { return append(s.workspace.include, v); }},
+  {"protect", "--protect", 0, many, "PATH", "Withhold changes to this host file or folder",
+   [](Spec& s, Value v) -> Result<> { return v.empty() ? fail("expected a path") : append(s.workspace.protect, v); }},
   {"discard", "--discard", 0, flag, "", "Drop the changes to :rw mounts",
    [](Spec& s, Value v) { return store(s.workspace.discard, v == "true"); }},
   {"changes_to", "--changes-to", 0, one, "DIR", "Put the changes to :rw mounts here, and leave the source alone",
@@ -167,6 +169,13 @@ Result<Spec> apply_assignments(std::span<const Assignment> assignments) {
       return with_field(in_context(origin, applied.error()), setting->key);
   }
   spec.workspace.max_bytes = spec.limits.disk;
+  // A task that could add a root to these would decide which servers the next run trusts with its secrets.
+  for (const auto& path : spec.egress.ca_files) {
+    if (!path.empty()) spec.workspace.protect.push_back(path);
+  }
+  for (const char* name : {"SSL_CERT_FILE", "SSL_CERT_DIR"}) {
+    if (const auto path = environment_variable(name)) spec.workspace.protect.push_back(*path);
+  }
   return spec;
 }
 

@@ -28,7 +28,6 @@ bool is_credential_file(std::string_view name) {
          is_one_of(name, {".envrc",
                           ".netrc",
                           "_netrc",
-                          ".npmrc",
                           ".pypirc",
                           ".git-credentials",
                           ".gitconfig",
@@ -71,6 +70,36 @@ bool has_key_label(std::string_view text) {
   return false;
 }
 
+// Takes `key=value`, YAML's `key: value` and Yarn's `key "value"`. An npm key may start with a registry's
+// URL.
+bool holds_token(std::string_view line) {
+  const std::string lower = to_lower(trim(line));
+  if (lower.starts_with('#') || lower.starts_with(';'))
+    return contains_any(lower, "_auth authident token passw secret npm_ ghp_ glpat-");
+  const auto end = std::min(lower.find_first_of("= \t"), lower.size());
+  std::string_view key = std::string_view(lower).substr(0, end);
+  key = key.substr(0, key.find_last_not_of(":\"'") + 1);
+  key.remove_prefix(key.rfind(':') + 1);
+  std::string_view value = std::string_view(lower).substr(end);
+  value.remove_prefix(std::min(value.find_first_not_of("= \t\"'"), value.size()));
+  value = value.substr(0, value.find_last_not_of("\"'") + 1);
+  const bool is_variable = value.starts_with("${") && value.find_first_of("}:-") == value.size() - 1;
+  return !is_variable && (contains_any(key, "_auth authident token passw secret apikey api_key") ||
+                          is_one_of(key, {"key", "otp"}) || contains_any(value, "authtoken authident"));
+}
+
+// Calls `rewrite` for each line, which it gets with its ending.
+template <typename Rewrite>
+std::string rewrite_lines(std::string_view text, Rewrite rewrite) {
+  std::string result;
+  while (!text.empty()) {
+    const auto line = text.substr(0, std::min(text.find_first_of("\r\n"), text.size() - 1) + 1);
+    result += rewrite(line);
+    text.remove_prefix(line.size());
+  }
+  return result;
+}
+
 }  // namespace
 
 bool is_credential_name(std::string_view folder_name, std::string_view name, bool is_folder) {
@@ -90,6 +119,55 @@ bool is_private_key(std::string_view name, std::string_view start) {
   const bool may_embed = start.starts_with("-----BEGIN ") || ends_in(name, {".pem", ".key"}) ||
                          (start.starts_with('{') && start.find("\"private_key\"") != std::string_view::npos);
   return may_embed && has_key_label(start);
+}
+
+bool may_hold_tokens(std::string_view name) {
+  return is_one_of(to_lower(name), {".npmrc", ".yarnrc", ".yarnrc.yml", "pip.conf"});
+}
+
+std::string without_tokens(std::string_view settings) {
+  // In UTF-16 no line could be recognised.
+  const std::string text =
+      settings.find('\0') == std::string_view::npos ? std::string(settings) : decode_text_file(settings);
+  return rewrite_lines(text, [](std::string_view line) {
+    const bool has_mark = line.starts_with("\xEF\xBB\xBF");
+    if (holds_token(line.substr(has_mark ? 3 : 0))) return std::string();
+    return without_url_secrets(line, line.starts_with('#'));
+  });
+}
+
+std::string without_url_secrets(std::string_view line, bool keep_queries) {
+  std::string clean;
+  std::string_view rest = line;
+  for (auto at = rest.find("://"); at != std::string::npos; at = rest.find("://")) {
+    const bool is_ssh = rest.substr(0, at).ends_with("ssh");
+    clean += rest.substr(0, at + 3);
+    rest.remove_prefix(at + 3);
+    const auto authority = rest.substr(0, rest.find_first_of("/ \t\r\n"));
+    const auto user = authority.substr(0, authority.rfind('@') + 1);
+    if (is_ssh && user.find(':') == std::string::npos) clean += user;
+    rest.remove_prefix(user.size());
+    if (keep_queries) continue;
+    // One URL may follow another with no space between, so this one is taken to end at the next.
+    const auto url = rest.substr(0, rest.find("://"));
+    const auto query = url.find_first_of("? \t\r\n");
+    if (query == std::string::npos || url[query] != '?') continue;
+    clean += url.substr(0, query);
+    rest.remove_prefix(std::min(rest.find_first_of(" \t\r\n\"'", query), rest.size()));
+  }
+  return clean.append(rest);
+}
+
+std::string log_without_secrets(std::string_view log) {
+  return rewrite_lines(log, [](std::string_view line) {
+    // A commit's subject is in the history anyway, and often has a link with a harmless query.
+    return without_url_secrets(line, line.find("\tcommit") != std::string::npos);
+  });
+}
+
+bool contains_any(std::string_view text, std::string_view words) {
+  return std::ranges::any_of(split(words, ' '),
+                             [&](auto word) { return text.find(word) != std::string::npos; });
 }
 
 }  // namespace mayfly::workspace

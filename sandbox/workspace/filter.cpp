@@ -71,6 +71,13 @@ bool Filter::includes(std::string_view path) const {
   return std::any_of(include_.begin(), include_.end(), [&](const Pattern& p) { return matches(p, path); });
 }
 
+bool Filter::includes_from(std::string_view guarded, std::string_view path) const {
+  for (; !path.empty() && path.size() >= guarded.size(); path = folder_of(path)) {
+    if (includes(path)) return true;
+  }
+  return false;
+}
+
 bool Filter::includes_beneath(std::string_view folder) const {
   return std::any_of(include_.begin(), include_.end(), [&](const Pattern& pattern) {
     if (!pattern.anchored) return false;

@@ -31,6 +31,10 @@ class Filter {
   // Whether an --include pattern matches this very path.
   bool includes(std::string_view path) const;
 
+  // Whether one matches the path, or a folder between `guarded` and it. The guest chooses the names of
+  // folders, so a pattern for one above the guarded file must not let that file through.
+  bool includes_from(std::string_view guarded, std::string_view path) const;
+
   // Whether an --include pattern with a slash leads into this folder.
   bool includes_beneath(std::string_view folder) const;
 

@@ -134,68 +134,6 @@ std::string quote(std::string_view text) {
   return quoted + '"';
 }
 
-// Whether the word is among these, which spaces separate.
-bool among(std::string_view word, std::string_view words) {
-  const auto all = split(words, ' ');
-  return std::find(all.begin(), all.end(), word) != all.end();
-}
-
-bool mentions(std::string_view text, std::string_view words) {
-  const auto all = split(words, ' ');
-  return std::any_of(all.begin(), all.end(), [&](auto word) { return text.find(word) != std::string::npos; });
-}
-
-// A token may stand as the user name, or in the query. Only SSH keeps its user, which names an account.
-std::string without_url_secrets(std::string text) {
-  for (auto at = text.find("://"); at != std::string::npos; at = text.find("://", at + 3)) {
-    const auto start = at + 3;
-    const auto url = std::string_view(text).substr(start, text.find_first_of(" \t\n", start) - start);
-    const auto user = url.substr(0, url.substr(0, url.find('/')).rfind('@') + 1);
-    const bool names_account = text.substr(0, at).ends_with("ssh") && user.find(':') == std::string::npos;
-    if (const auto query = url.find('?', user.size()); query != std::string::npos) {
-      text.erase(start + query, url.size() - query);
-    }
-    if (!names_account) text.erase(start, user.size());
-  }
-  return text;
-}
-
-bool is_credential(const GitSetting& setting) {
-  return among(setting.section, "credential sendemail imap") ||
-         mentions(setting.key, "token passw secret apikey extraheader cookie askpass sshcommand sslkey") ||
-         (setting.section == "http" && setting.key == "sslcert");
-}
-
-bool suits_guest(const GitSetting& setting) {
-  return among(setting.section,
-               "core extensions remote branch submodule user author committer pull push fetch merge rebase "
-               "diff apply am index init commit tag status log blame color gc pack feature filter lfs i18n "
-               "rerere worktree advice notes") &&
-         !among(setting.key, "gpgsign forcesignannotated signingkey fsmonitor proxy gitproxy");
-}
-
-bool is_plain_word(std::string_view word, std::string_view punctuation) {
-  return !word.starts_with('-') && std::all_of(word.begin(), word.end(), [&](unsigned char c) {
-    return std::isalnum(c) != 0 || c >= 0x80 || punctuation.find(static_cast<char>(c)) != std::string::npos;
-  });
-}
-
-bool is_plain(const GitSetting& setting) {
-  const auto& [section, subsection, key, value] = setting;
-  if (subsection.empty()) {
-    return is_plain_word(value, "") &&
-           ((section == "core" &&
-             among(key, "repositoryformatversion filemode bare logallrefupdates symlinks ignorecase")) ||
-            (section == "extensions" && among(key, "objectformat refstorage")));
-  }
-  if (!is_plain_word(subsection, "-_./")) return false;
-  if (setting.is("remote", "url")) {
-    return (value.starts_with("https://") || value.starts_with("http://")) && is_plain_word(value, "-_./:~");
-  }
-  if (setting.is("branch", "remote")) return is_plain_word(value, "-_.");
-  return (setting.is("remote", "fetch") || setting.is("branch", "merge")) && is_plain_word(value, "-_./:+*");
-}
-
 }  // namespace
 
 GitConfig parse_git_config(std::string_view text) { return ConfigReader(text).read(); }
@@ -219,21 +157,10 @@ std::string git_value(const GitConfig& config, std::string_view section, std::st
   return last == config.rend() ? "" : last->value;
 }
 
-GuestGitConfig without_credentials(const GitConfig& config) {
-  GuestGitConfig guest;
-  for (const GitSetting& setting : config) {
-    const GitSetting clean{setting.section, without_url_secrets(setting.subsection), setting.key,
-                           without_url_secrets(setting.value)};
-    guest.had_credentials |= is_credential(setting) || clean != setting;
-    if (!is_credential(setting) && suits_guest(setting)) guest.config.push_back(clean);
-  }
-  return guest;
-}
-
-GitConfig plain_git_config(const GitConfig& config) {
-  GitConfig plain;
-  std::copy_if(config.begin(), config.end(), std::back_inserter(plain), is_plain);
-  return plain;
+bool is_plain_word(std::string_view word, std::string_view punctuation) {
+  return !word.starts_with('-') && std::all_of(word.begin(), word.end(), [&](unsigned char c) {
+    return std::isalnum(c) != 0 || c >= 0x80 || punctuation.find(static_cast<char>(c)) != std::string::npos;
+  });
 }
 
 }  // namespace mayfly::workspace

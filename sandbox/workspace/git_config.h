@@ -1,5 +1,5 @@
-// Git's config files (git-config(1), "Syntax"), and the forms in which they may cross the boundary.
-// What crosses is always written anew, so git never reads text that was only judged here.
+// Git's config files (git-config(1), "Syntax"). What crosses the boundary is always written anew, so
+// git never reads text that was only judged here.
 #pragma once
 
 #include <string>
@@ -30,15 +30,7 @@ std::string format_git_config(const GitConfig& config);
 // The last value given; empty if there is none.
 std::string git_value(const GitConfig& config, std::string_view section, std::string_view key);
 
-struct GuestGitConfig {
-  GitConfig config;
-  bool had_credentials = false;
-};
-
-// For the way in: what shapes the repository, without credentials or what needs the caller's keys.
-GuestGitConfig without_credentials(const GitConfig& config);
-
-// For the way out: the format, web remotes and what branches track. Nothing that names a program or a path.
-GitConfig plain_git_config(const GitConfig& config);
+// Whether it has only letters, digits and this punctuation, and cannot be taken for an option.
+bool is_plain_word(std::string_view word, std::string_view punctuation);
 
 }  // namespace mayfly::workspace

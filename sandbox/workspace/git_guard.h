@@ -1,15 +1,20 @@
-// Which changes would make the host's git run the guest's code, or would damage a repository.
+// Finds the git folders in a mount, and judges each change in one by its name alone.
 #pragma once
 
 #include <set>
 
 #include "sandbox/workspace/changes.h"
+#include "sandbox/workspace/git_names.h"
+#include "sandbox/workspace/path_guard.h"
 
 namespace mayfly::workspace {
 
-struct GitRuling {
-  Reason reason = Reason::none;
-  std::string_view guarded;  // the path, or the folder above it, that the reason is about
+// Each is a part of one path.
+struct GitPlace {
+  std::string_view outermost;  // submodules' and linked worktrees' git folders lie inside another
+  std::string_view common;     // the git folder with the objects
+  std::string_view git_dir;    // the nearest one
+  std::string_view inside;     // the rest of the path
 };
 
 // A git folder is one named `.git`, or any that git would take for a repository, counting what
@@ -18,26 +23,27 @@ class GitGuard {
  public:
   GitGuard(const Mount& mount, int root, const Baseline& baseline, const Received& received);
 
-  bool is_git_dir(std::string_view folder);
+  // Empty unless the path is inside a git folder.
+  std::optional<GitPlace> locate(std::string_view path);
 
-  // The outermost git folder that is this path or holds it.
-  std::optional<std::string> outermost(std::string_view path);
-
-  GitRuling judge(std::string_view path, const Change& change);
+  // What is not refused here must still have its content checked.
+  Ruling judge(std::string_view path, const Change& change, const Changes& changes);
 
  private:
+  enum class Folder : std::uint8_t { plain, git, must_stay_plain };
+
+  Folder examine(std::string_view folder);
   bool on_host(std::string_view folder, std::string_view name) const;
-  bool has(std::string_view folder, std::string_view name) const;
-  bool awakens_host_files(std::string_view path);
-  GitRuling judge_inside(std::string_view git_dir, std::string_view path, const Change& change,
-                         bool nearest) const;
+  bool has_host_files(std::string_view folder) const;
+  Ruling judge_outside(std::string_view path, const Change& change);
+  Reason judge_inside(std::string_view path, const GitPlace& place, const Change& change) const;
 
   const Mount& mount_;
   int root_;
   const Baseline& baseline_;
   const Received& received_;
   std::set<std::string> marks_;  // the stream's HEAD, objects and refs entries, with folded names
-  std::map<std::string, bool, std::less<>> git_dirs_;
+  std::map<std::string, Folder, std::less<>> folders_;
 };
 
 }  // namespace mayfly::workspace

@@ -1,145 +1,210 @@
-// As in base/sha256.cpp, the EVP interface would cost more than the hashing.
-#define OPENSSL_SUPPRESS_DEPRECATED
-
 #include "sandbox/workspace/git_index.h"
+
+#include <fmt/core.h>
 
 #include <algorithm>
 #include <climits>
+#include <tuple>
 
-#include "base/sha256.h"
 #include "base/text.h"
+#include "sandbox/workspace/git_hash.h"
 
 namespace mayfly::workspace {
 namespace {
 
-constexpr std::size_t header_bytes = 12;
-constexpr std::size_t mode_offset = 24;
-constexpr std::size_t object_offset = 40;
 constexpr unsigned assume_valid_flag = 0x8000;
 constexpr unsigned extended_flag = 0x4000;
-constexpr unsigned stage_mask = 0x3000;
+constexpr unsigned stage_shift = 12;
 constexpr unsigned length_mask = 0x0FFF;
+constexpr unsigned skip_worktree_flag = 0x4000;
+constexpr unsigned intent_to_add_flag = 0x2000;
 
-struct Entry {
-  std::size_t start;
-  std::size_t flags_at;
-  unsigned flags;
-  std::string_view path;
+// Once it runs out of bytes it gives zeros, and `ok` is false.
+struct Reader {
+  std::string_view take(std::size_t count) {
+    ok = ok && count <= rest.size();
+    const auto bytes = rest.substr(0, ok ? count : 0);
+    rest.remove_prefix(bytes.size());
+    return bytes;
+  }
+
+  template <typename T>
+  T number() {
+    std::uint64_t value = 0;
+    for (const unsigned char byte : take(sizeof(T))) value = value << 8 | byte;
+    return static_cast<T>(value);
+  }
+
+  std::string_view rest;
+  bool ok = true;
 };
-using Visit = std::function<void(const Entry&)>;
 
-std::uint32_t big_endian(std::string_view bytes) {
-  std::uint32_t value = 0;
-  for (const unsigned char byte : bytes) value = value << 8 | byte;
-  return value;
+template <typename T>
+void put(std::string& bytes, T value) {
+  for (std::size_t left = sizeof value; left > 0; --left) bytes += static_cast<char>(value >> (left - 1) * 8);
 }
+
+// In the file's order.
+template <typename Entry>
+auto numbers_of(Entry& entry) {
+  auto& seen = entry.seen;
+  return std::array{&seen.ctime, &seen.ctime_ns, &seen.mtime, &seen.mtime_ns, &seen.device,
+                    &seen.inode, &entry.mode,    &seen.user,  &seen.group,    &seen.size};
+}
+
+auto order_of(const IndexEntry& entry) { return std::tuple(std::string_view(entry.path), entry.stage); }
 
 // Version 4 starts a path with the count of bytes to drop from the end of the one before.
-bool drop_suffix(std::string_view body, std::size_t& at, std::string& path) {
-  for (std::size_t count = 0; at < body.size() && count <= path.size(); ++count) {
-    const auto byte = static_cast<unsigned char>(body[at++]);
+std::string_view shared_prefix(Reader& in, std::string_view previous) {
+  for (std::size_t count = 0; in.ok && count <= previous.size(); ++count) {
+    const auto byte = in.number<std::uint8_t>();
     count = count << 7 | (byte & 0x7F);
-    if (byte >= 0x80) continue;
-    if (count > path.size()) return false;
-    path.resize(path.size() - count);
-    return true;
+    if (byte < 0x80 && count <= previous.size()) return previous.substr(0, previous.size() - count);
   }
-  return false;
+  in.ok = false;
+  return "";
 }
 
-// Returns the extensions, which follow the entries; nothing if the entries do not parse.
-std::optional<std::string_view> walk(std::string_view index, std::size_t hash_bytes, const Visit& visit) {
-  if (!index.starts_with("DIRC") || index.size() < header_bytes + hash_bytes) return std::nullopt;
-  const auto body = index.substr(0, index.size() - hash_bytes);
-  const auto version = big_endian(body.substr(4, 4));
+IndexEntry read_entry(Reader& in, std::uint32_t version, std::size_t hash_bytes, std::string_view previous) {
+  const std::size_t left_at_start = in.rest.size();
+  IndexEntry entry;
+  for (std::uint32_t* field : numbers_of(entry)) *field = in.number<std::uint32_t>();
+  entry.id = in.take(hash_bytes);
+  const unsigned flags = in.number<std::uint16_t>();
+  const unsigned more = (flags & extended_flag) != 0 ? in.number<std::uint16_t>() : 0;
+  entry.stage = flags >> stage_shift & 3;
+  entry.assume_unchanged = (flags & assume_valid_flag) != 0;
+  entry.skip_worktree = (more & skip_worktree_flag) != 0;
+  entry.intent_to_add = (more & intent_to_add_flag) != 0;
+  if (version == 4) entry.path = shared_prefix(in, previous);
+  entry.path += in.take(in.rest.find('\0'));
+  in.take(version == 4 ? 1 : 8 - (left_at_start - in.rest.size()) % 8);
+  in.ok = in.ok && entry.path.size() <= PATH_MAX &&
+          std::min<std::size_t>(entry.path.size(), length_mask) == (flags & length_mask);
+  return entry;
+}
+
+// An EWAH bitmap (git's Documentation/technical/bitmap-format.txt), as far as `size` goes.
+std::vector<bool> read_bitmap(Reader& in, std::size_t size) {
+  std::vector<bool> bits;
+  in.number<std::uint32_t>();
+  Reader words{in.take(std::size_t{in.number<std::uint32_t>()} * 8)};
+  in.number<std::uint32_t>();
+  while (!words.rest.empty() && bits.size() < size) {
+    const auto run = words.number<std::uint64_t>();
+    bits.resize(std::min(size, bits.size() + (run >> 1 & UINT32_MAX) * 64), (run & 1) != 0);
+    for (auto literals = run >> 33; literals > 0 && !words.rest.empty(); --literals) {
+      const auto word = words.number<std::uint64_t>();
+      for (int bit = 0; bit < 64; ++bit) bits.push_back((word >> bit & 1) != 0);
+    }
+  }
+  bits.resize(size);
+  return bits;
+}
+
+// A split index says which of the shared index's entries are gone, and which its own first entries replace.
+bool join_shared(GitIndex& index, Reader link, const ReadSharedIndex& shared) {
+  index.was_split = true;
+  const std::string id = to_hex(link.take(index.hash_bytes));
+  if (id.find_first_not_of('0') == std::string::npos) return link.ok;
+  auto base = shared ? parse_git_index(shared("sharedindex." + id)) : std::nullopt;
+  if (!base || base->hash_bytes != index.hash_bytes) return false;
+  const auto removed = read_bitmap(link, base->entries.size());
+  const auto replaced = read_bitmap(link, base->entries.size());
+  std::size_t replacements = 0;
+  for (std::size_t i = 0; i < base->entries.size(); ++i) {
+    if (replaced[i] && replacements == index.entries.size()) return false;
+    if (replaced[i]) {
+      index.entries[replacements++].path = base->entries[i].path;
+    } else if (!removed[i]) {
+      index.entries.push_back(std::move(base->entries[i]));
+    }
+  }
+  std::ranges::stable_sort(index.entries, {}, order_of);
+  const auto twice = std::ranges::unique(index.entries, {}, order_of);
+  index.entries.erase(twice.begin(), twice.end());
+  return link.ok;
+}
+
+std::optional<GitIndex> parse_as(std::string_view bytes, std::size_t hash_bytes,
+                                 const ReadSharedIndex& shared) {
+  if (bytes.size() < hash_bytes) return std::nullopt;
+  Reader in{bytes.substr(0, bytes.size() - hash_bytes)};
+  if (in.take(4) != "DIRC") return std::nullopt;
+  const auto version = in.number<std::uint32_t>();
   if (version < 2 || version > 4) return std::nullopt;
-  std::size_t at = header_bytes;
-  std::string path;
-  for (auto left = big_endian(body.substr(8, 4)); left > 0; --left) {
-    Entry entry{.start = at, .flags_at = at + object_offset + hash_bytes};
-    if (entry.flags_at + 2 > body.size()) return std::nullopt;
-    entry.flags = big_endian(body.substr(entry.flags_at, 2));
-    at = entry.flags_at + ((entry.flags & extended_flag) != 0 ? 4 : 2);
-    if (version < 4) path.clear();
-    if (version == 4 && !drop_suffix(body, at, path)) return std::nullopt;
-    const auto end = body.find('\0', at);
-    if (end == std::string_view::npos) return std::nullopt;
-    path += body.substr(at, end - at);
-    if (path.empty() || path.size() > PATH_MAX) return std::nullopt;
-    if (std::min<std::size_t>(path.size(), length_mask) != (entry.flags & length_mask)) return std::nullopt;
-    at = version == 4 ? end + 1 : entry.start + (end - entry.start + 8) / 8 * 8;
-    entry.path = path;
-    visit(entry);
+  GitIndex index{.hash_bytes = hash_bytes};
+  std::size_t path_bytes = 0;
+  for (auto left = in.number<std::uint32_t>(); left > 0 && in.ok; --left) {
+    const auto previous = index.entries.empty() ? std::string_view() : index.entries.back().path;
+    index.entries.push_back(read_entry(in, version, hash_bytes, previous));
+    // A guest could fill the host's memory with short entries that each repeat a long path.
+    path_bytes += index.entries.back().path.size();
+    if (path_bytes > 8 * bytes.size()) return std::nullopt;
   }
-  if (at > body.size()) return std::nullopt;
-  return body.substr(at);
-}
-
-// A split index has only part of the entries.
-bool is_whole(std::string_view extensions) {
-  while (extensions.size() >= 8 && !extensions.starts_with("link")) {
-    const std::size_t size = 8 + std::size_t{big_endian(extensions.substr(4, 4))};
-    if (size > extensions.size()) return false;
-    extensions.remove_prefix(size);
+  std::optional<std::string_view> link;
+  while (in.ok && !in.rest.empty()) {
+    const auto name = in.take(4);
+    const auto content = in.take(in.number<std::uint32_t>());
+    if (name == "link") link = content;
   }
-  return extensions.empty();
-}
-
-// The file does not name its hash function, but parses with only one. Returns the size of a hash, or 0.
-std::size_t for_each_entry(std::string_view index, const Visit& visit) {
-  for (const std::size_t hash_bytes : {SHA_DIGEST_LENGTH, SHA256_DIGEST_LENGTH}) {
-    const auto extensions = walk(index, hash_bytes, [](const Entry&) {});
-    if (!extensions || !is_whole(*extensions)) continue;
-    walk(index, hash_bytes, visit);
-    return hash_bytes;
-  }
-  return 0;
-}
-
-std::string checksum(std::string_view body, std::size_t hash_bytes) {
-  if (hash_bytes == SHA256_DIGEST_LENGTH) return from_hex(sha256(body)).value_or("");
-  std::string digest(hash_bytes, '\0');
-  SHA_CTX context;
-  SHA1_Init(&context);
-  SHA1_Update(&context, body.data(), body.size());
-  SHA1_Final(reinterpret_cast<unsigned char*>(digest.data()), &context);
-  return digest;
+  if (!in.ok || (link && !join_shared(index, {*link}, shared))) return std::nullopt;
+  return index;
 }
 
 }  // namespace
 
-std::set<std::string, std::less<>> assumed_unchanged(std::string_view index) {
-  std::set<std::string, std::less<>> paths;
-  for_each_entry(index, [&](const Entry& entry) {
-    if ((entry.flags & assume_valid_flag) != 0) paths.emplace(entry.path);
-  });
-  return paths;
+const IndexEntry* GitIndex::find(std::string_view path, unsigned stage) const {
+  const std::tuple wanted(path, stage);
+  const auto found = std::ranges::lower_bound(entries, wanted, {}, order_of);
+  return found != entries.end() && order_of(*found) == wanted ? &*found : nullptr;
 }
 
-bool assume_unchanged(std::string& index, const PathTest& test) {
-  bool changed = false;
-  const std::size_t hash_bytes = for_each_entry(index, [&](const Entry& entry) {
-    if (test(entry.path) == ((entry.flags & assume_valid_flag) != 0)) return;
-    index[entry.flags_at] = static_cast<char>((entry.flags ^ assume_valid_flag) >> 8);
-    changed = true;
-  });
-  if (!changed) return false;
-  index.resize(index.size() - hash_bytes);
-  index += checksum(index, hash_bytes);
-  return true;
+// The file does not name its hash function, but parses with only one.
+std::optional<GitIndex> parse_git_index(std::string_view bytes, const ReadSharedIndex& shared) {
+  auto index = parse_as(bytes, SHA_DIGEST_LENGTH, shared);
+  return index ? std::move(index) : parse_as(bytes, SHA256_DIGEST_LENGTH, shared);
 }
 
-std::string staged_digest(std::string_view index) {
+std::string format_git_index(const GitIndex& index) {
+  const auto is_extended = [](const IndexEntry& entry) { return entry.skip_worktree || entry.intent_to_add; };
+  std::string bytes = "DIRC";
+  put<std::uint32_t>(bytes, std::ranges::any_of(index.entries, is_extended) ? 3 : 2);
+  put(bytes, static_cast<std::uint32_t>(index.entries.size()));
+  for (const IndexEntry& entry : index.entries) {
+    const std::size_t start = bytes.size();
+    for (const std::uint32_t* field : numbers_of(entry)) put(bytes, *field);
+    bytes += entry.id;
+    put(bytes,
+        static_cast<std::uint16_t>((entry.assume_unchanged ? assume_valid_flag : 0) |
+                                   (is_extended(entry) ? extended_flag : 0) | entry.stage << stage_shift |
+                                   std::min<std::size_t>(entry.path.size(), length_mask)));
+    if (is_extended(entry)) {
+      put(bytes, static_cast<std::uint16_t>((entry.skip_worktree ? skip_worktree_flag : 0) |
+                                            (entry.intent_to_add ? intent_to_add_flag : 0)));
+    }
+    bytes += entry.path;
+    bytes.append(8 - (bytes.size() - start) % 8, '\0');
+  }
+  if (std::ranges::any_of(index.entries, &IndexEntry::is_sparse_folder)) bytes.append("sdir").append(4, '\0');
+  GitHash hash(index.hash_bytes);
+  hash.update(bytes);
+  return bytes.append(from_hex(hash.finish()).value_or(""));
+}
+
+std::string digest_of(const GitIndex& index) {
   Sha256 hash;
-  const std::size_t hash_bytes = for_each_entry(index, [&](const Entry& entry) {
-    hash.update(index.substr(entry.start + mode_offset, 4));
-    hash.update(index.substr(entry.start + object_offset, entry.flags_at - entry.start - object_offset));
-    hash.update(std::string(1, static_cast<char>((entry.flags & (stage_mask | extended_flag)) >> 8)));
-    if ((entry.flags & extended_flag) != 0) hash.update(index.substr(entry.flags_at + 2, 2));
+  for (const IndexEntry& entry : index.entries) {
+    hash.update(fmt::format("{} {} {} {} ", entry.mode, entry.stage, entry.intent_to_add, entry.path.size()));
     hash.update(entry.path);
-    hash.update(std::string_view("\0", 1));
-  });
-  return hash_bytes == 0 ? sha256(index) : hash.finish();
+    hash.update(entry.id);
+  }
+  return hash.finish();
+}
+
+std::string staged_digest(std::string_view bytes) {
+  const auto index = parse_git_index(bytes);
+  return index ? digest_of(*index) : sha256(bytes);
 }
 
 }  // namespace mayfly::workspace

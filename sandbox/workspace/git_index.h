@@ -1,25 +1,71 @@
-// Git's index (gitformat-index(5), versions 2 to 4): as much as hiding a tracked file takes.
-// Bytes that are not such an index are left as they are.
+// Git's index (gitformat-index(5), versions 2 to 4). It is read and written here because git has no
+// plumbing that carries every flag from one index to another.
 #pragma once
 
+#include <array>
+#include <cstdint>
 #include <functional>
-#include <set>
+#include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace mayfly::workspace {
 
 inline constexpr std::size_t max_git_index_bytes = std::size_t{512} << 20;
 
-using PathTest = std::function<bool(std::string_view path)>;
+struct IndexEntry {
+  // What the file was like when git last looked. Git reads a file again if any of this differs.
+  struct Seen {
+    std::uint32_t ctime = 0;
+    std::uint32_t ctime_ns = 0;
+    std::uint32_t mtime = 0;
+    std::uint32_t mtime_ns = 0;
+    std::uint32_t device = 0;
+    std::uint32_t inode = 0;
+    std::uint32_t user = 0;
+    std::uint32_t group = 0;
+    std::uint32_t size = 0;
+  };
 
-// Git does not look for a file that it is told to assume unchanged, so it does not miss it.
-std::set<std::string, std::less<>> assumed_unchanged(std::string_view index);
+  bool is_submodule() const { return mode == 0160000; }
+  bool is_sparse_folder() const { return mode == 040000; }
+  bool stages_the_same(const IndexEntry& other) const {
+    return mode == other.mode && id == other.id && intent_to_add == other.intent_to_add;
+  }
 
-// Makes that so for exactly the paths that pass the test. Returns whether the bytes changed.
-bool assume_unchanged(std::string& index, const PathTest& test);
+  std::string path;
+  unsigned stage = 0;
+  std::uint32_t mode = 0;
+  std::string id;  // as bytes
+  Seen seen;
+  bool assume_unchanged = false;  // with either of these two, git does not look at the file
+  bool skip_worktree = false;
+  bool intent_to_add = false;
+};
+
+struct GitIndex {
+  // Null if there is none. The entries must be in order.
+  const IndexEntry* find(std::string_view path, unsigned stage = 0) const;
+
+  std::vector<IndexEntry> entries;
+  std::size_t hash_bytes = 0;
+  bool was_split = false;
+};
+
+// Gives the content of the file with this name beside the index, which a split index needs.
+using ReadSharedIndex = std::function<std::string(const std::string& name)>;
+
+// Empty if the bytes are not an index.
+std::optional<GitIndex> parse_git_index(std::string_view bytes, const ReadSharedIndex& shared = {});
+
+// In one file, and without the extensions that are caches.
+std::string format_git_index(const GitIndex& index);
 
 // A hash of what is staged. It stays the same when `git status` rewrites the index with new file times.
-std::string staged_digest(std::string_view index);
+std::string digest_of(const GitIndex& index);
+
+// The same from an index's bytes. If they do not parse by themselves, it is their plain hash.
+std::string staged_digest(std::string_view bytes);
 
 }  // namespace mayfly::workspace

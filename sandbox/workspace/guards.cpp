@@ -2,86 +2,125 @@
 
 #include <algorithm>
 
-#include "base/files.h"
-#include "base/sha256.h"
-#include "base/text.h"
-#include "sandbox/workspace/git_config.h"
 #include "sandbox/workspace/git_guard.h"
-#include "sandbox/workspace/git_index.h"
+#include "sandbox/workspace/git_repository.h"
+#include "sandbox/workspace/git_texts.h"
 #include "sandbox/workspace/link_guard.h"
+#include "sandbox/workspace/restager.h"
 
 namespace mayfly::workspace {
 namespace {
 
-// Far more than a new repository's config or a rebase's plan needs.
-constexpr std::size_t max_guest_text_bytes = 256 * KiB;
+// For one mount's write-back. Each repository takes a few runs of git, and a pack may be slow to check.
+constexpr std::size_t max_repositories = 1000;
+constexpr Duration max_git_time = std::chrono::minutes(10);
 
-// `git rebase --continue` runs the plan's exec lines.
-bool plans_a_command(std::string_view plan) {
-  const auto lines = split_lines(plan);
-  return std::any_of(lines.begin(), lines.end(), [](std::string_view line) {
-    return trim(line).starts_with('x') || trim(line).starts_with("exec");
-  });
+bool is_link(const std::optional<Node>& node) { return node && node->kind == Kind::symlink; }
+
+bool is_only_time(const Change& change) {
+  return change.before && change.after && change.before->same_but_for_time(*change.after);
+}
+
+// Nobody but git has a reason to choose these modes, and a guest could lock the owner out or let others in.
+void settle_git_mode(Change& change) {
+  if (!change.after) return;
+  Node& after = *change.after;
+  if (change.before && !change.changes_kind()) {
+    after.mode = change.before->mode;
+    change.incidental |= after.is_directory();
+  } else if (!is_link(after)) {
+    after.mode = after.is_directory() ? (after.mode | 0700) & 0775 : (after.mode | 0400) & 0664;
+  }
 }
 
 class Guard {
  public:
-  Guard(const GuardInputs& inputs, Staging& staging)
+  Guard(const GuardInputs& inputs, Staging& staging, Changes& changes, GuardFindings& findings)
       : in_(inputs),
-        root_(inputs.packed.root.get()),
         staging_(staging),
-        git_(inputs.packed.mount, root_, inputs.baseline, inputs.received),
-        links_(inputs.packed, inputs.baseline, inputs.received) {
-    const std::string root = inputs.packed.mount.root();
-    for (const auto& [host_path, reason] : inputs.protected_paths) {
-      if (const auto path = path_under(host_path, root)) trusted_.emplace(*path, reason);
-    }
-  }
+        changes_(changes),
+        findings_(findings),
+        paths_(inputs.packed.mount.root(), inputs.protected_paths),
+        git_(inputs.packed.mount, inputs.packed.root.get(), inputs.baseline, inputs.received),
+        links_(inputs.packed, inputs.baseline, inputs.received) {}
 
-  Result<> run(Changes& changes) {
-    Result<> status;
-    for (auto it = changes.begin(); it != changes.end();) {
-      auto& [path, change] = *it;
-      if (!retarget(path, change)) {
-        it = changes.erase(it);
-        continue;
+  void run() {
+    for (auto it = changes_.begin(); it != changes_.end();)
+      it = sort_out(it->first, it->second) ? std::next(it) : changes_.erase(it);
+    const Deadline deadline = after(max_git_time);
+    std::size_t count = 0;
+    for (auto& [common, repository] : repositories_) {
+      repository.common = common;
+      if (++count > max_repositories) {
+        hold(repository, Reason::lost);
+      } else if (in_.received.status) {
+        check_content(repository, deadline);
       }
-      change.git_dir = git_.outermost(path);
-      const auto folder = changes.find(folder_of(path));
-      // What is in a folder cannot arrive without the folder.
-      if (folder != changes.end() && !folder->second.goes_ahead() && change.after &&
-          (!folder->second.before || folder->second.changes_kind())) {
-        change.held = folder->second.held;
-        change.held_with_folder = true;
-      } else {
-        change.held = judge(path, change);
-      }
-      const auto remains = restage(path, change);
-      if (!remains) status = Failure(remains.error());
-      it = remains.value_or(false) ? std::next(it) : changes.erase(it);
     }
-    return status;
+    if (count > max_repositories)
+      findings_.notes.push_back(
+          fmt::format("cannot check more than {} git repositories at once", max_repositories));
+    for (const auto& [common, repository] : repositories_) {
+      for (const GitChange& one : repository.changes) {
+        if (one.needless) changes_.erase(changes_.find(one.path));
+      }
+    }
+    for (auto& [path, change] : changes_) {
+      if (change.goes_ahead()) hold_with_folder(path, change);
+    }
   }
 
  private:
   // Returns whether there is still a change.
-  bool retarget(const std::string& path, Change& change) const {
-    if (!change.after || change.after->kind != Kind::symlink) return true;
-    change.after = symlink_node(links_.host_target(path, change.after->target), change.after->mtime);
-    return !change.before || !change.before->same(*change.after);
+  bool sort_out(const std::string& path, Change& change) {
+    if (is_link(change.after)) {
+      change.after = symlink_node(links_.host_target(path, change.after->target), change.after->mtime);
+      if (change.before && change.before->same(*change.after)) return false;
+    }
+    const auto place = git_.locate(path);
+    if (place || fold_name(name_of(path)) == ".git") {
+      change.git_dir = place ? place->outermost : path;
+      settle_git_mode(change);
+    }
+    if (!hold_with_folder(path, change)) change.held = judge(path, change, place);
+    // Git touches an object instead of writing it again, and a checkout rewrites files with what they had.
+    if (is_only_time(change) && !change.after->is_directory() && (place || !change.goes_ahead()))
+      return false;
+    if (!place || !change.goes_ahead()) return true;
+    const bool is_file = (change.after ? change.after : change.before)->kind == Kind::file;
+    repositories_[std::string(place->common)].changes.push_back(
+        {path, change, is_file ? classify_git_file(place->inside).part : GitPart::folder});
+    return true;
   }
 
-  Reason judge(const std::string& path, const Change& change) {
+  // What is in a folder cannot arrive without the folder, and a repository that stays is named once.
+  bool hold_with_folder(std::string_view path, Change& change) const {
+    const auto found = changes_.find(folder_of(path));
+    if (found == changes_.end() || found->second.goes_ahead()) return false;
+    const Change& folder = found->second;
+    const bool stays = folder.held == Reason::git_removal || folder.held == Reason::git_worktree;
+    if (change.after ? folder.before && !folder.changes_kind() : !stays) return false;
+    change.held = folder.held;
+    change.held_with_folder = true;
+    return true;
+  }
+
+  Reason judge(const std::string& path, const Change& change, const std::optional<GitPlace>& place) {
     if (const Reason reason = judge_name(path, change); reason != Reason::none) return reason;
     if (change.after && change.after->kind == Kind::special) return Reason::special_file;
-    if (change.after && change.after->kind == Kind::symlink) {
+    const Filter& filter = in_.packed.filter;
+    if (is_link(change.after) && !filter.includes_from("", path)) {
       if (const Reason reason = links_.judge(path, change.after->target); reason != Reason::none)
         return reason;
     }
-    for (const GitRuling& ruling : {git_.judge(path, change), judge_trusted(path, change)}) {
-      if (ruling.reason != Reason::none && !included(path, ruling.guarded)) return ruling.reason;
+    const bool leads_to_included =
+        change.after && change.after->is_directory() && !change.before && filter.includes_beneath(path);
+    for (const Ruling& ruling : {git_.judge(path, change, changes_), judge_path(path, change, place)}) {
+      if (!ruling || leads_to_included || filter.includes_from(ruling.guarded, path)) continue;
+      if (ruling.guarded.empty() && in_.packed.mount.included) continue;
+      return place && is_from_template(*place, change) ? Reason::git_housekeeping : ruling.reason;
     }
-    return runs_commands(path, change) && !included(path, path) ? Reason::git_hook : Reason::none;
+    return Reason::none;
   }
 
   Reason judge_name(std::string_view path, const Change& change) const {
@@ -93,103 +132,75 @@ class Guard {
     const auto& withheld = in_.packed.manifest.withheld;
     for (auto above = path; !above.empty(); above = folder_of(above)) {
       const auto found = withheld.find(above);
-      if (found == withheld.end() || (found->second.in_part && by_name == Reason::none)) continue;
-      const Reason reason = found->second.reason;
+      if (found == withheld.end()) continue;
+      const auto [reason, in_part] = found->second;
+      // Git's allow-list has none of its private files. The guest's copy of a file with tokens lacks them.
+      if (reason == Reason::git_private || (in_part && by_name == Reason::none && reason != Reason::tokens))
+        continue;
       return reason == Reason::mount_point || reason == Reason::excluded ? reason : Reason::withheld_in;
     }
     // A credential file that the task made, where the host had none, is the task's work.
     return by_name == Reason::excluded ? by_name : Reason::none;
   }
 
-  GitRuling judge_trusted(std::string_view path, const Change& change) const {
-    const bool only_a_folder = change.after && change.after->is_directory() && !change.changes_kind();
-    for (const auto& [trusted, reason] : trusted_) {
-      if (path_under(to_lower(path), to_lower(trusted))) {
-        return only_a_folder ? GitRuling{} : GitRuling{reason, path.substr(0, trusted.size())};
-      }
-      const bool is_link = change.after && change.after->kind == Kind::symlink;
-      if (is_link && path_under(trusted, path)) return {reason, path};
+  Ruling judge_path(std::string_view path, const Change& change, const std::optional<GitPlace>& place) {
+    // An empty folder does no harm, and lets each file in it be judged and logged by its own name.
+    if (change.after && change.after->is_directory() && (!change.before || is_only_time(change))) return {};
+    Ruling ruling =
+        paths_.judge(place ? place->outermost : path, is_link(change.before) || is_link(change.after));
+    if (!ruling && place && place->inside != "config") ruling = paths_.judge(path, false, true);
+    if (ruling.reason != Reason::runs_unasked || change.after) return ruling;
+    // With `rm -r node_modules`, no folder is left for such a file to have run in.
+    const auto folder = changes_.find(folder_of(ruling.guarded));
+    return folder != changes_.end() && !folder->second.after && folder->second.goes_ahead() ? Ruling()
+                                                                                            : ruling;
+  }
+
+  // `git init` makes an info/exclude that has only comments.
+  bool is_from_template(const GitPlace& place, const Change& change) const {
+    if (place.inside != "info/exclude" || change.before || change.content.empty()) return false;
+    const auto text = Restager(in_, staging_, findings_).read(change, 4 * KiB);
+    return text && *text && has_only_comments(**text);
+  }
+
+  void check_content(RepositoryChanges& repository, Deadline deadline) {
+    const std::string name = in_.packed.mount.guest_path(repository.common);
+    const auto fault = guard_repository(in_, staging_, changes_, repository, deadline, findings_);
+    if (!fault) {
+      findings_.notes.push_back(
+          fmt::format("cannot check the changes to {}: {}", name, fault.error().message));
+      hold(repository, Reason::lost);
+    } else if (!fault->empty() && !in_.packed.filter.includes(repository.common)) {
+      findings_.notes.push_back(fmt::format("the task's changes would break {}: {}", name, *fault));
+      hold(repository, Reason::git_unsound);
     }
-    return {};
   }
 
-  bool runs_commands(std::string_view path, const Change& change) const {
-    if (!change.git_dir || change.content.empty() || to_lower(name_of(path)) != "git-rebase-todo")
-      return false;
-    const auto plan = read_staged(change, max_guest_text_bytes);
-    return !plan || plans_a_command(*plan);
-  }
-
-  // The guest chooses the names of folders, so a pattern counts only from the guarded one down.
-  bool included(std::string_view path, std::string_view guarded) const {
-    for (; !path.empty() && path.size() >= guarded.size(); path = folder_of(path)) {
-      if (in_.packed.filter.includes(path)) return true;
+  void hold(RepositoryChanges& repository, Reason reason) {
+    for (GitChange& one : repository.changes) {
+      if (one.change.goes_ahead()) one.change.held = reason;
     }
-    return false;
-  }
-
-  // Returns whether there is still a change.
-  Result<bool> restage(const std::string& path, Change& change) {
-    if (change.content.empty() || change.held_with_folder || !git_.is_git_dir(folder_of(path))) return true;
-    if (name_of(path) == "index" && change.goes_ahead()) return restage_index(path, change);
-    const bool is_new = change.before ? in_.baseline.from_guest(path) : !status_beneath(root_, path);
-    const bool in_guarded_place =
-        git_.judge(path, change).guarded != path || judge_trusted(path, change).reason != Reason::none;
-    if (name_of(path) != "config" || change.held != Reason::git_config || !is_new || in_guarded_place)
-      return true;
-    const auto text = read_staged(change, max_guest_text_bytes);
-    if (!text && text.error().errnum == EFBIG) return true;
-    const GitConfig config = parse_git_config(TRY(text));
-    const GitConfig plain = plain_git_config(config);
-    change.held = Reason::none;
-    change.made_plain = plain != config;
-    TRY(replace_content(change, format_git_config(plain)));
-    return !change.before || !change.before->same_but_for_time(*change.after);
-  }
-
-  // The marks that hid withheld files from the guest's git must not hide them from the host's.
-  Result<bool> restage_index(const std::string& path, Change& change) {
-    auto index = read_staged(change, max_git_index_bytes);
-    if (!index) return in_context(path, index.error());
-    change.after->staged_digest = staged_digest(*index);
-    if (change.before && change.before->staged_digest == change.after->staged_digest) return false;
-    const auto on_host = assumed_unchanged(read_beneath(root_, path, max_git_index_bytes).value_or(""));
-    if (assume_unchanged(*index, [&](std::string_view entry) { return on_host.contains(entry); })) {
-      TRY(replace_content(change, *index));
-    }
-    return true;
-  }
-
-  // Hard links cost nothing to send, so each name that is read, and perhaps rewritten, pays in full.
-  Result<std::string> read_staged(const Change& change, std::size_t limit) const {
-    if (in_.received.linked.contains(change.content))
-      TRY(staging_.allowance().count_bytes(change.after->size));
-    return read_beneath(staging_.folder(), change.content, limit);
-  }
-
-  Result<> replace_content(Change& change, std::string_view content) {
-    if (content.size() > change.after->size)
-      TRY(staging_.allowance().count_bytes(content.size() - change.after->size));
-    auto [name, file] = TRY(staging_.add());
-    TRY(write_all(file.get(), content));
-    change.content = name;
-    change.after->size = content.size();
-    change.after->sha256 = sha256(content);
-    return {};
+    const auto folder = changes_.find(repository.common);
+    if (folder != changes_.end() && !folder->second.before && folder->second.goes_ahead())
+      folder->second.held = reason;
   }
 
   const GuardInputs& in_;
-  int root_;
   Staging& staging_;
+  Changes& changes_;
+  GuardFindings& findings_;
+  PathGuard paths_;
   GitGuard git_;
   LinkGuard links_;
-  std::map<std::string, Reason> trusted_;
+  std::map<std::string, RepositoryChanges> repositories_;
 };
 
 }  // namespace
 
-Result<> guard_changes(const GuardInputs& inputs, Staging& staging, Changes& changes, GuardFindings&) {
-  return Guard(inputs, staging).run(changes);
+Result<> guard_changes(const GuardInputs& inputs, Staging& staging, Changes& changes,
+                       GuardFindings& findings) {
+  Guard(inputs, staging, changes, findings).run();
+  return {};
 }
 
 }  // namespace mayfly::workspace

@@ -14,12 +14,13 @@ class LinkGuard {
   // An absolute guest path means nothing on the host, so one that leads into the mount becomes relative.
   std::string host_target(std::string_view path, std::string_view guest_target) const;
 
-  // Follows a host_target() through the tree as it will be, with the host's own symlinks in it.
+  // Follows a host_target() through the guest's symlinks and the host's own.
   Reason judge(std::string_view path, std::string_view target) const;
 
  private:
-  Reason follow(std::string& at, std::string_view target, int& steps) const;
-  std::optional<std::string> link_at(const std::string& path) const;
+  Reason follow(std::string at, std::string_view target, std::string_view rest, int& steps) const;
+  std::vector<std::string> links_at(const std::string& path) const;
+  bool is_interpreter(std::string_view path, std::string_view target) const;
   bool is_secret(std::string_view path) const;
 
   const PackedMount& packed_;

@@ -7,10 +7,13 @@
 #include "sandbox/workspace/credentials.h"
 #include "sandbox/workspace/git_config.h"
 #include "sandbox/workspace/git_index.h"
+#include "sandbox/workspace/git_names.h"
 #include "sandbox/workspace/paths.h"
 
 namespace mayfly::workspace {
 namespace {
+
+constexpr std::size_t max_settings_bytes = MiB;
 
 Failure changed_meanwhile(std::string_view path) {
   return Failure(Error{.message = fmt::format("{} keeps changing while it is read", path),
@@ -31,7 +34,7 @@ rootfs::Attributes attributes_of(mode_t mode, timespec mtime) {
 class Packer {
  public:
   Packer(const Mount& mount, int root, const GitContext& git, int disk)
-      : mount_(mount), root_(root), writer_(disk), git_(mount, git, manifest_) {}
+      : mount_(mount), root_(root), writer_(disk), context_(git), git_(mount, git, manifest_) {}
 
   Result<Manifest> run(const Survey& survey) {
     manifest_.withheld = survey.withheld;
@@ -49,7 +52,7 @@ class Packer {
 
  private:
   Result<> add(const SurveyEntry& entry) {
-    if (entry.role == GitRole::folder || entry.role == GitRole::hook_link) git_.note(entry);
+    if (entry.role == GitRole::folder) git_.note_git_folder(entry);
     if (S_ISREG(entry.mode)) return add_file(entry);
     const auto attributes = attributes_of(entry.mode, entry.mtime);
     if (S_ISDIR(entry.mode)) {
@@ -79,6 +82,8 @@ class Packer {
     TRY(read_part(file->get(), start_, entry.path));
     if (!entry.included && is_private_key(name_of(entry.path), start_))
       return withhold(entry, Reason::credential);
+    if (!entry.included && may_hold_tokens(name_of(entry.path)))
+      return add_settings(entry, file->get(), status);
     if (status.st_nlink > 1) {
       const auto [first, is_first] =
           linked_.try_emplace({status.st_dev, status.st_ino}, manifest_.nodes.size());
@@ -104,23 +109,48 @@ class Packer {
     };
     TRY(writer_.add_file(mount_.single_file ? single_file_name : entry.path,
                          attributes_of(status.st_mode, status.st_mtim), status.st_size, source));
-    add_node(entry, status, status.st_size, hash.finish());
+    add_node(entry.path, status, status.st_size, hash.finish());
     return {};
   }
 
-  Result<> add_git_file(const SurveyEntry& entry, int file, const Status& status) {
-    const bool is_index = entry.role == GitRole::index;
-    auto original = read_to_end(file, is_index ? max_git_index_bytes : max_git_config_bytes);
-    if (!original) return in_context(entry.path, original.error());
-    const std::string content = git_.rewrite(entry, *std::move(original));
-    add_node(entry, status, content.size(), sha256(content));
-    if (is_index) manifest_.nodes.back().second.staged_digest = staged_digest(content);
-    return writer_.add_file(entry.path, attributes_of(status.st_mode, status.st_mtim), content);
+  // The file has been read as far as start_ goes.
+  Result<> add_settings(const SurveyEntry& entry, int file, const Status& status) {
+    const auto rest = read_to_end(file, max_settings_bytes);
+    if (!rest) return withhold(entry, Reason::credential);
+    const std::string content = without_tokens(start_ + *rest);
+    if (content != start_ + *rest) manifest_.withheld[entry.path] = {Reason::tokens, true};
+    return add_text(entry.path, status, content);
   }
 
-  void add_node(const SurveyEntry& entry, const Status& status, std::uint64_t size, std::string hash) {
-    manifest_.nodes.emplace_back(entry.path, Node{Kind::file, safe_mode(Kind::file, status.st_mode),
-                                                  status.st_mtim, size, std::move(hash)});
+  Result<> add_git_file(const SurveyEntry& entry, int file, const Status& status) {
+    auto original =
+        read_to_end(file, entry.role == GitRole::config ? max_git_config_bytes : max_git_index_bytes);
+    if (!original) return in_context(entry.path, original.error());
+    Node node;
+    const std::string content = git_.rewrite(entry, *std::move(original), node);
+    TRY(add_text(entry.path, status, content, std::move(node)));
+    if (name_of(entry.path) != "config" || entry.role != GitRole::config) return {};
+    for (const auto name : {guest_attributes_file, guest_excludes_file}) {
+      const auto& files = context_.surroundings.git_files;
+      const auto rules = files.find(join_path(folder_of(entry.path), name));
+      if (rules != files.end()) TRY(add_text(rules->first, status, rules->second));
+    }
+    return {};
+  }
+
+  Result<> add_text(const std::string& path, const Status& status, std::string_view content, Node node = {}) {
+    add_node(path, status, content.size(), sha256(content), std::move(node));
+    return writer_.add_file(mount_.single_file ? single_file_name : path,
+                            attributes_of(status.st_mode, status.st_mtim), content);
+  }
+
+  void add_node(const std::string& path, const Status& status, std::uint64_t size, std::string hash,
+                Node node = {}) {
+    node.mode = safe_mode(Kind::file, status.st_mode);
+    node.mtime = status.st_mtim;
+    node.size = size;
+    node.sha256 = std::move(hash);
+    manifest_.nodes.emplace_back(path, std::move(node));
   }
 
   // The host need not have it, so it is on the disk but not among the manifest's nodes.
@@ -144,6 +174,7 @@ class Packer {
   int root_;
   rootfs::ErofsWriter writer_;
   Manifest manifest_;
+  const GitContext& context_;
   GitView git_;
   std::map<std::pair<dev_t, ino_t>, std::size_t> linked_;  // → the first name's place in the nodes
   std::string start_;

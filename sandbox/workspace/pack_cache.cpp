@@ -9,14 +9,16 @@
 #include "base/store.h"
 #include "base/text.h"
 #include "base/version.h"
+#include "sandbox/workspace/git_layout.h"
 #include "sandbox/workspace/pack.h"
 #include "sandbox/workspace/paths.h"
+#include "sandbox/workspace/protected_paths.h"
 
 namespace mayfly::workspace {
 namespace {
 
 // Raise it with any change to what a disk or a manifest holds for the same files.
-constexpr int pack_format = 2;
+constexpr int pack_format = 3;
 
 constexpr int max_attempts = 4;
 constexpr auto longest_wait = std::chrono::milliseconds(25);
@@ -44,12 +46,20 @@ std::string mount_key(const Mount& mount, const WorkspaceSpec& spec, const Surve
   for (const auto& glob : spec.include) key << "include" << glob;
   for (const auto& point : mount.nested) key << (point.is_file ? "file" : "folder") << point.path;
   if (!survey.has_git) return key.finish();
-  key << git.caller.name << git.caller.email << git.caller.hooks_path;
+  key << (mount.writable ? "rw" : "ro");
   for (const Mount& other : git.mounts) key << "mount" << other.host << other.guest;
   for (const auto& [git_dir, paths] : git.missing) {
     if (!is_within(git_dir, mount.host)) continue;
     for (const auto& path : paths) key << "missing" << git_dir << path;
   }
+  return key.finish();
+}
+
+// Git's settings can change while the mount's files stay the same.
+std::string version_key(const Survey& survey, const GitContext& git) {
+  KeyHash key;
+  key << survey.digest;
+  for (const auto& [path, content] : git.surroundings.git_files) key << path << content;
   return key.finish();
 }
 
@@ -70,12 +80,12 @@ class PackCache {
     const Mount& mount = packed.mount;
     const Survey survey = TRY(survey_mount(mount, packed.root.get(), packed.filter));
     packed.has_git = survey.has_git;
-    git.caller = survey.has_git && mount.writable ? git_caller(mount.root()) : GitCaller();
+    git.surroundings = TRY(find_surroundings(mount, survey, git.mounts));
     const std::string family = mount_key(mount, spec_, survey, git) + "-";
 
     // Content that is read before its times have settled may not be what those times come to stand for.
     const bool reusable = survey.settled_at <= std::chrono::system_clock::now() + longest_wait;
-    const std::string key = family + (reusable ? survey.digest.substr(0, 32) : random_hex(16));
+    const std::string key = family + (reusable ? version_key(survey, git) : random_hex(16));
     std::optional<Manifest> built;
     const Fd entry = TRY(store_.find_or_build(key, [&](const std::string& folder) -> Result<> {
       drop_versions(family);
@@ -111,6 +121,10 @@ class PackCache {
   Store store_;
 };
 
+Result<Fd> open_root(const Mount& mount) {
+  return open_file(mount.root(), (mount.single_file ? O_PATH : O_RDONLY) | O_DIRECTORY);
+}
+
 Result<> check_single_file(const PackedMount& packed) {
   if (!packed.mount.single_file || !packed.manifest.nodes.empty()) return {};
   const auto& withheld = packed.manifest.withheld;
@@ -125,11 +139,8 @@ Result<> check_single_file(const PackedMount& packed) {
 Result<std::vector<PackedMount>> pack_mounts(const std::vector<Mount>& mounts, const WorkspaceSpec& spec,
                                              const Home& home) {
   std::vector<PackedMount> all;
-  for (const Mount& mount : mounts) {
-    const int access = mount.single_file ? O_PATH : O_RDONLY;
-    all.push_back({mount, Filter(mount, spec.exclude, spec.include),
-                   TRY(open_file(mount.root(), access | O_DIRECTORY))});
-  }
+  for (const Mount& mount : mounts)
+    all.push_back({mount, Filter(mount, spec.exclude, spec.include), TRY(open_root(mount))});
   // An index must know what its work tree lacks, so a checkout goes before the mount with its repository.
   std::vector<PackedMount*> order;
   for (PackedMount& packed : all) {
@@ -142,8 +153,26 @@ Result<std::vector<PackedMount>> pack_mounts(const std::vector<Mount>& mounts, c
     if (filled) filled = check_single_file(*packed);
     if (!filled) return in_context("cannot mount " + packed->mount.host, filled.error());
     add_missing_files(packed->manifest, git.missing);
+    packed->manifest.protected_paths = std::move(git.surroundings.protected_paths);
+    for (const auto& path : spec.protect)
+      protect(packed->manifest.protected_paths, TRY(absolute_path(path)), Reason::run_settings);
   }
   return all;
+}
+
+Result<std::vector<std::string>> variables_for_packing(const std::vector<Mount>& mounts,
+                                                       const WorkspaceSpec& spec) {
+  std::vector<std::string> variables;
+  if (std::ranges::none_of(mounts, &Mount::writable)) return variables;
+  for (const Mount& mount : mounts) {
+    const Fd root = TRY(open_root(mount));
+    const auto surroundings =
+        survey_mount(mount, root.get(), Filter(mount, spec.exclude, spec.include))
+            .and_then([&](const Survey& survey) { return find_surroundings(mount, survey, mounts); });
+    if (!surroundings) return in_context("cannot mount " + mount.host, surroundings.error());
+    std::ranges::move(surroundings_variables(mount, *surroundings), std::back_inserter(variables));
+  }
+  return variables;
 }
 
 std::uint64_t trim_packed_mounts(const Home& home, std::uint64_t max_bytes) {

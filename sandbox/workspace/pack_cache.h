@@ -20,6 +20,11 @@ struct PackedMount {
 Result<std::vector<PackedMount>> pack_mounts(const std::vector<Mount>& mounts, const WorkspaceSpec& spec,
                                              const Home& home);
 
+// NAME=VALUE entries with which a process packs the same, though it sees only the mounts and none of the
+// host around them.
+Result<std::vector<std::string>> variables_for_packing(const std::vector<Mount>& mounts,
+                                                       const WorkspaceSpec& spec);
+
 std::uint64_t trim_packed_mounts(const Home& home, std::uint64_t max_bytes);
 
 }  // namespace mayfly::workspace

@@ -48,7 +48,7 @@ constexpr ReasonText describe(Reason reason) {
     case Reason::none: break;
     case Reason::excluded: return {"excluded", "excluded paths", true};
     case Reason::credential: return {"credential", "credential files", true};
-    case Reason::git_credentials: return {"git_credentials", "the credentials in git config", true};
+    case Reason::git_credentials: return {"git_credentials", "the credentials in git config and logs", true};
     case Reason::special_file: return {"special_file", "sockets, FIFOs or devices"};
     case Reason::unreadable: return {"unreadable", "unreadable files"};
     case Reason::mayfly_state: return {"mayfly_state", "Mayfly's own state"};
@@ -68,7 +68,7 @@ constexpr ReasonText describe(Reason reason) {
     case Reason::git_housekeeping: return {"git_housekeeping", "", true};
     case Reason::git_other: return {"git_other", "git's other files", true};
     case Reason::runs_unasked: return {"runs_unasked", "files that your tools run by themselves", true};
-    case Reason::run_settings: return {"run_settings", "this run's own settings", true};
+    case Reason::run_settings: return {"run_settings", "protected files, such as this run's settings", true};
     case Reason::git_program: return {"git_program", "programs that your git config names", true};
     case Reason::git_removal: return {"git_removal", "the removal of git repositories", true};
     case Reason::git_unsound: return {"git_unsound", "changes that would break a git repository", true};

@@ -6,6 +6,7 @@
 #include "agent/change_stream.h"
 #include "base/files.h"
 #include "base/sha256.h"
+#include "sandbox/workspace/git_names.h"
 #include "sandbox/workspace/paths.h"
 
 namespace mayfly::workspace {
@@ -24,7 +25,8 @@ struct Folder {
   Verdict verdict;
   bool remote = false;
   bool is_git = false;
-  bool is_git_hooks = false;
+  std::optional<std::string>
+      in_git_dir;  // its path from the nearest git folder, if that is a `.git` or in one
   std::size_t depth = 0;
 };
 
@@ -34,13 +36,11 @@ bool is_git_folder(std::string_view name, const std::vector<std::string>& names)
 }
 
 GitRole role_of(const Folder& folder, std::string_view name, mode_t mode) {
-  if (S_ISLNK(mode)) {
-    const bool leads_to_code =
-        folder.is_git_hooks || (folder.is_git && (name == "hooks" || name == "config"));
-    return leads_to_code ? GitRole::hook_link : GitRole::none;
-  }
+  if (S_ISLNK(mode)) return GitRole::none;
   if (name == ".git") return S_ISDIR(mode) ? GitRole::folder : GitRole::pointer;
   if (!S_ISREG(mode)) return GitRole::none;
+  if (folder.in_git_dir && (is_within("/" + *folder.in_git_dir, "/logs") || name == "FETCH_HEAD"))
+    return GitRole::log;
   if (name == "config" || name == "config.worktree") {
     const bool in_module = folder.verdict.in_git &&
                            ("/" + folder.path).find("/modules/") != std::string::npos &&
@@ -74,6 +74,7 @@ class Surveyor {
   Result<> visit_folder(Folder& folder, std::string_view name) {
     const auto names = TRY(list_directory(".", folder.fd));
     folder.is_git = is_git_folder(name, names);
+    if (folder.is_git && folder.verdict.in_git) folder.in_git_dir = "";
     for (const auto& inner : names) TRY(visit(folder, inner));
     return {};
   }
@@ -88,7 +89,11 @@ class Surveyor {
       return errno == ENOENT || errno == EACCES ? Result<>() : fail_errno("cannot examine {}", path);
     }
     const bool is_folder = S_ISDIR(status.st_mode);
-    const Verdict verdict = filter_.judge(folder.verdict, path, is_folder);
+    Verdict verdict = filter_.judge(folder.verdict, path, is_folder);
+    const auto in_git_dir =
+        folder.in_git_dir ? std::optional(join_path(*folder.in_git_dir, name)) : std::nullopt;
+    if (in_git_dir && verdict.reason == Reason::none && !verdict.included)
+      verdict.reason = reason_to_keep_out(*in_git_dir);
     if (const Reason reason = fixed_reason(path, status); reason != Reason::none) {
       withhold(path, {reason});
       return {};
@@ -114,7 +119,7 @@ class Surveyor {
                  .path = path,
                  .verdict = verdict,
                  .remote = folder.remote || (status.st_dev != device_ && is_remote(opened->get())),
-                 .is_git_hooks = folder.is_git && name == "hooks",
+                 .in_git_dir = in_git_dir,
                  .depth = folder.depth + 1};
     add(inner, {.path = path, .role = role}, status);
     return visit_folder(inner, name);

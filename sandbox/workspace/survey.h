@@ -13,7 +13,7 @@ namespace mayfly::workspace {
 inline constexpr std::size_t max_mount_entries = 1'000'000;
 
 // The entries that need more than copying.
-enum class GitRole : std::uint8_t { none, folder, pointer, back_pointer, config, index, hook_link };
+enum class GitRole : std::uint8_t { none, folder, pointer, back_pointer, config, index, log };
 
 struct SurveyEntry {
   std::string path;

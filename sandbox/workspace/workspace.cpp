@@ -212,8 +212,8 @@ Result<WorkspaceNeeds> workspace_needs(const WorkspaceSpec& spec, const Home& ho
   if (!review.empty()) needs.folders.push_back({review, true});
   for (const Mount& mount : mounts) {
     needs.folders.push_back({mount.root(), mount.writable && !spec.discard && review.empty()});
-    if (mount.writable && !mount.single_file) needs.environment.push_back(git_caller_variable(mount.host));
   }
+  append(needs.environment, TRY(variables_for_packing(mounts, spec)));
   return needs;
 }
 

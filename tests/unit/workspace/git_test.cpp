@@ -1,28 +1,13 @@
 #include "base/process.h"
 #include "base/text.h"
 #include "sandbox/workspace/git_config.h"
-#include "tests/unit/workspace/fixture.h"
+#include "tests/unit/workspace/repository.h"
 
 namespace mayfly {
 namespace {
 
-struct Repository : Fixture {
-  explicit Repository(const std::string& options = "") {
-    host("git init -q --template= " + options +
-         "; mkdir .git/hooks .ssh; echo old | tee a b .env .ssh/key; git add .; git commit -qm first");
-  }
-
-  Lines withheld_out() const {
-    Lines lines;
-    for (const auto& line : logged("file_withheld", {"reason", "direction"})) {
-      if (line.ends_with(" out")) lines.push_back(line.substr(0, line.size() - 4));
-    }
-    return lines;
-  }
-};
-
 TEST_CASE("a commit comes back under the caller's name, and withheld files stay tracked") {
-  for (const std::string variant : {"2", "3", "4", "sha256"}) {
+  for (const std::string variant : {"2", "3", "4", "sha256", "split"}) {
     CAPTURE(variant);
     const bool sha256 = variant == "sha256";
     Repository f(sha256 ? "--object-format=sha256" : "");
@@ -30,6 +15,11 @@ TEST_CASE("a commit comes back under the caller's name, and withheld files stay 
     if (variant == "3")
       f.host("touch c; git add -N c; git commit -qm second c; git update-index --skip-worktree c");
     if (variant == "4") f.host("git update-index --index-version 4");
+    if (variant == "split") {
+      f.host("seq 200 | xargs touch; git add .; git config splitIndex.maxPercentChange 100;"
+             "git config core.splitIndex true; git update-index --split-index; git rm -q 7 150;"
+             "echo x | tee 3 199 added; git add .; git commit -qm second");
+    }
     f.start();
     CHECK(f.guest("git fsck; git status --porcelain").empty());
     f.guest("echo new > a; git add -A; git commit -qam edit");
@@ -42,8 +32,9 @@ TEST_CASE("a commit comes back under the caller's name, and withheld files stay 
   }
 }
 
-TEST_CASE("the caller's identity reaches a process that cannot read the caller's config") {
+TEST_CASE("what the caller's config says reaches a process that cannot read it") {
   Repository f;
+  f.host("git config --global filter.s.clean 'sh strip.sh'");
   const Lines variables = must(workspace_needs(f.spec, f.home)).environment;
   const auto parts = split(variables.back(), '=');
   const std::string name(parts[0]);
@@ -51,7 +42,9 @@ TEST_CASE("the caller's identity reaches a process that cannot read the caller's
   f.host("rm ../gitconfig");
   f.start();
   ::unsetenv(name.c_str());
-  CHECK(f.guest("git config user.name") == "Caller\n");
+  CHECK(f.guest("git config user.name; echo evil > strip.sh") == "Caller\n");
+  f.write_back();
+  CHECK(withheld_out(f) == Lines{"/work/strip.sh git_program"});
 }
 
 TEST_CASE("`git status`, on either side, is no change") {
@@ -129,7 +122,7 @@ TEST_CASE("nothing that makes the host's git run code comes back") {
   CHECK(f.host("grep -rl evil . | sort | xargs; git branch | xargs; ls .git/hooks | xargs") ==
         "./src/config ./src/hooks/use.js\nconfig hooks/x * main\nold pre-push\n");
   CHECK(f.host("cat .git/config; find ln .git -maxdepth 1 -type l") == config);
-  CHECK(f.withheld_out().size() == 18);
+  CHECK(withheld_out(f).size() == 18);
 }
 
 TEST_CASE("--include lets one guarded file through, but not by the name of a folder above it") {

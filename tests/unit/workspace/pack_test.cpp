@@ -89,7 +89,7 @@ TEST_CASE("a disk holds the source, and the log names every file with its hash")
 TEST_CASE("credentials, sockets and Mayfly's state stay out, and look-alikes go in") {
   Fixture f;
   f.host(R"(mkdir -p .ssh sub/.aws venv/.env .docker state; mkfifo pipe
-    touch .env .env.local .env.example sub/.NETRC .npmrc sub/.aws/config .ssh/known_hosts venv/.env/python
+    touch .env .env.local .env.example sub/.NETRC .pypirc sub/.aws/config .ssh/known_hosts venv/.env/python
     touch id_rsa id_rsa.pub .docker/config.json config.json state/log
     key='-----BEGIN OPENSSH PRIVATE KEY-----'
     printf '\357\273\277\r\n%s\r\n' "$key" > deploy; ln deploy alias
@@ -101,7 +101,7 @@ TEST_CASE("credentials, sockets and Mayfly's state stay out, and look-alikes go 
         "./.env.example ./ca.pem ./config.json ./id_rsa.pub ./test.py ./venv/.env/python\n");
   CHECK(f.logged("file_withheld", {"reason"}) ==
         Lines{"/work/.docker/config.json credential", "/work/.env credential", "/work/.env.local credential",
-              "/work/.npmrc credential", "/work/.ssh credential", "/work/account.json credential",
+              "/work/.pypirc credential", "/work/.ssh credential", "/work/account.json credential",
               "/work/alias credential", "/work/bundle.pem credential", "/work/deploy credential",
               "/work/id_rsa credential", "/work/pipe special_file", "/work/state mayfly_state",
               "/work/sub/.NETRC credential", "/work/sub/.aws credential"});
