@@ -2,6 +2,7 @@ devices = declare_dependency(
   link_with: static_library('devices',
     'block.cpp',
     'buffers.cpp',
+    'keyboard.cpp',
     'net.cpp',
     'rng.cpp',
     'serial.cpp',

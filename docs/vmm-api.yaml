@@ -190,12 +190,12 @@ paths:
         content:
           application/json:
             schema: {$ref: "#/components/schemas/Metrics"}
-            example: {metrics_path: metrics.jsonl}
+            example: {metrics_path: metrics.jsonl, emit_id: true, properties: {team: search}}
       responses: *done
 
   /actions:
     put:
-      summary: Start the VM, or write a line of metrics
+      summary: Start the VM, press Ctrl-Alt-Del on its keyboard, or write a line of metrics
       requestBody:
         required: true
         content:
@@ -225,7 +225,7 @@ paths:
         content:
           application/json:
             schema: {$ref: "#/components/schemas/SnapshotCreation"}
-            example: {snapshot_path: vm.state, mem_file_path: vm.memory, snapshot_type: Full}
+            example: {snapshot_path: vm.state, mem_file_path: vm.memory, snapshot_type: Full, sync_snapshot_files: true}
       responses: *done
 
   /snapshot/load:
@@ -243,6 +243,7 @@ paths:
               prefetch_path: vm.pages
               resume_vm: true
               clock_realtime: true
+              huge_pages: Snapshot
               drive_overrides: [{drive_id: data, path_on_host: data.img}]
               network_overrides: [{iface_id: eth0, host_dev_name: tap2}]
               vsock_override: {uds_path: clone.vsock}
@@ -404,13 +405,18 @@ components:
       required: [metrics_path]
       properties:
         metrics_path: {type: string, description: A file or a named pipe}
+        emit_id: {type: boolean, default: false, description: Put the instance's id on each line}
+        properties:
+          type: object
+          additionalProperties: {type: string}
+          description: Put this object, of at most 2 KiB, on each line
 
     Action:
       type: object
       additionalProperties: false
       required: [action_type]
       properties:
-        action_type: {type: string, enum: [InstanceStart, FlushMetrics]}
+        action_type: {type: string, enum: [InstanceStart, SendCtrlAltDel, FlushMetrics]}
 
     VmChange:
       type: object
@@ -427,6 +433,7 @@ components:
         snapshot_path: {type: string}
         mem_file_path: {type: string}
         snapshot_type: {type: string, enum: [Full]}
+        sync_snapshot_files: {type: boolean, description: Files that are named by path are flushed either way}
 
     SnapshotLoad:
       type: object
@@ -447,7 +454,12 @@ components:
         clock_realtime:
           type: boolean
           default: false
-          description: Advance kvmclock by the time that has passed since the snapshot
+          description: Advance kvmclock and the TSC by the time that has passed since the snapshot
+        huge_pages:
+          type: string
+          enum: [Snapshot, None, Transparent]
+          default: Snapshot
+          description: For memory that the snapshot does not hold. None forbids huge pages, whatever the host's default
         drive_overrides:
           type: array
           items:

@@ -51,9 +51,11 @@ std::vector<std::string> hardware(const Machine::Setup& setup) {
   add(argv, {"-machine", "pc", "-accel", "tcg,thread=single", "-smp", std::to_string(setup.job.cpus)});
   // "max" has AMD-V. Five-level paging, protection keys and "fast" string moves are slow to emulate.
   add(argv, {"-cpu", "max,la57=off,pku=off,pks=off,erms=off", "-m", std::to_string(setup.job.memory / MiB)});
-  // QEMU translates a program anew at each address that it runs at, hence norandmaps.
-  add(argv,
-      {"-append", "console=ttyS0 quiet panic=-1 mitigations=off init_on_alloc=0 rodata=off norandmaps"});
+  // QEMU translates a program anew at each address that it runs at, hence norandmaps. Its CMPXCHG16B can
+  // corrupt EFLAGS, so the kernel does without; vmm/emulated_cpu.cpp does the same for guests.
+  add(argv, {"-append",
+             "console=ttyS0 quiet panic=-1 mitigations=off init_on_alloc=0 rodata=off norandmaps "
+             "clearcpuid=cx16"});
   add(argv, {"-device", "virtio-serial-pci,addr=2,max_ports=5"});
   for (int port = 0; port <= control_port; ++port) {
     add(argv, {"-device", fmt::format("virtserialport,chardev=port{},nr={}", port, port + 1)});

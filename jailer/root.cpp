@@ -123,6 +123,7 @@ Result<> Root::make_folder(const std::string& base, const std::string& id) {
 
 Result<> Root::make_mount_points(Entries& entries, int root) const {
   TRY(entries.folder(root, "dev"));
+  if (!sealed_) TRY(entries.folder(root, "run"));  // for the API's default socket
   for (const Bind& bind : binds_) {
     TRY(entries.mount_point(root, bind.jail_path, S_ISDIR(TRY(examine(bind.host_path)).st_mode)));
   }
@@ -159,6 +160,8 @@ Result<> Root::pivot_into(const Identity& owner) const {
   const Fd root = TRY(mount_root(entries));
   if (owner.from_root && !sealed_) {
     TRY(check(::fchown(folder_.get(), owner.uid, owner.gid), "cannot give {} to uid {}", path_, owner.uid));
+    const Fd run = TRY(entries.folder(root.get(), "run"));
+    TRY(check(::fchown(run.get(), owner.uid, owner.gid), "cannot give {}/run to uid {}", path_, owner.uid));
   }
   TRY(mount_devices(entries, root.get(), owner));
   for (const Bind& bind : binds_) {

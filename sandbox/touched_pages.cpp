@@ -20,16 +20,18 @@ struct PageRange {
 };
 constexpr std::size_t max_ranges = MiB / sizeof(PageRange);
 
-// Nothing else in the VMM is as large as the smallest guest.
-Result<std::uint64_t> find_guest_memory(pid_t vmm, std::uint64_t size) {
+// Each piece of the template's memory file is mapped at its own offset from the start.
+Result<std::uint64_t> find_guest_memory(pid_t vmm) {
   const std::string mappings = TRY(read_file(fmt::format("/proc/{}/maps", vmm)));
   for (const auto line : split_lines(mappings)) {
-    std::uint64_t start = 0, end = 0;
-    const char* dash = std::from_chars(line.begin(), line.end(), start, 16).ptr;
-    if (dash != line.end()) std::from_chars(dash + 1, line.end(), end, 16);
-    if (end - start == size) return start;
+    const auto columns = split(line, ' ');
+    if (columns.size() < 3 || !line.ends_with("/memory")) continue;
+    std::uint64_t start = 0, offset = 0;
+    std::from_chars(columns[0].begin(), columns[0].end(), start, 16);
+    std::from_chars(columns[2].begin(), columns[2].end(), offset, 16);
+    return start - offset;
   }
-  return fail("the VMM has no mapping of the guest's size");
+  return fail("the VMM has not mapped the template's memory");
 }
 
 // The bits are those of Linux's Documentation/admin-guide/mm/pagemap.rst.
@@ -48,7 +50,7 @@ void add_page(std::vector<PageRange>& ranges, std::uint32_t page, std::uint64_t 
 }  // namespace
 
 Result<std::string> list_touched_pages(pid_t vmm, std::uint64_t memory_size) {
-  const std::uint64_t start = TRY(find_guest_memory(vmm, memory_size));
+  const std::uint64_t start = TRY(find_guest_memory(vmm));
   const Fd pagemap = TRY(open_file(fmt::format("/proc/{}/pagemap", vmm), O_RDONLY));
   std::vector<std::uint64_t> entries(MiB / page_size);  // a guest has a whole number of MiB
   TRY(check(::lseek(pagemap.get(), static_cast<off_t>(start / page_size * sizeof entries[0]), SEEK_SET),

@@ -16,6 +16,17 @@ PYTEST = ["/usr/bin/python3", "-B", "-m", "pytest", "-q", "--tb=short", "--durat
 JOBS = int(os.environ.get("MAYFLY_JOBS") or min(os.cpu_count() or 1, 4))
 SUITE_SECONDS = 3000
 
+# The tests that depend on the host's CPU. Bochs is too slow for many more.
+CPU_TESTS = ["tests/vm/test_vmm_cpu.py", "tests/vm/test_hosts.py"]
+# Those that depend on its kernel too.
+KERNEL_TESTS = [f"tests/vm/test_{name}.py" for name in ("vmm_snapshots", "templates", "cgroups")]
+# For --host: the script in tests/hosts that runs a command there, with its options, and the tests.
+HOSTS = {
+    "intel": (["intel"], CPU_TESTS),
+    "intel-no-xsave": (["intel", "--model", "corei5_arrandale_m520"], CPU_TESTS),
+    "linux-6.1": (["linux-6.1"], CPU_TESTS + KERNEL_TESTS),
+}
+
 
 @dataclass
 class Suite:
@@ -63,9 +74,21 @@ def vm_suites(pytest: list[str], emulate: bool, scratch: Path) -> Iterator[Suite
         yield Suite(f"tests with VMs, on emulated host {number + 1}", emulator + inside, scratch)
 
 
+def host_suite(name: str, paths: list[str], options: list[str]) -> Suite:
+    if name not in HOSTS:
+        sys.exit(f"--host takes one of {', '.join(HOSTS)}")
+    (script, *arguments), chosen = HOSTS[name]
+    command = [str(CHECKOUT / "tests/hosts" / script), *arguments, *PYTEST, *(paths or chosen), *options]
+    return Suite(f"tests with VMs, on {name}", command)
+
+
 def suites(words: list[str], scratch: Path) -> Iterator[Suite]:
     named = [word for word in words if word.startswith("tests/")]
     options = [word for word in words if word not in [*named, "--emulate", "--direct", "--slow"]]
+    if "--host" in options:
+        at = options.index("--host")
+        yield host_suite("".join(options[at + 1 : at + 2]), named, options[:at] + options[at + 2 :])
+        return
     paths = named or ["tests/unit", "tests/host", "tests/vm"]
     if "--slow" in words:
         paths.append("tests/slow")

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <cstring>
+#include <vector>
 
 #include "base/fd.h"
 #include "base/units.h"
@@ -12,7 +13,33 @@ namespace mayfly::snapshot {
 namespace {
 
 constexpr std::size_t page_size = 4 * KiB;
-constexpr std::size_t huge_page_size = 2 * MiB;
+
+// Each run of data costs a mapping, so a shorter hole is neither made nor looked for.
+constexpr std::size_t least_hole_size = 64 * KiB;
+
+// Linux allows a process 65,530 mappings, and each run of data has an anonymous one after it.
+constexpr std::size_t max_runs = 8192;
+
+struct Run {
+  std::size_t start;
+  std::size_t end;
+};
+
+// Where a filesystem cannot tell, the rest of the file counts as data.
+std::vector<Run> find_data(int file, std::size_t size) {
+  std::vector<Run> runs;
+  for (std::size_t at = 0; at < size; at = runs.back().end) {
+    const off_t data = ::lseek(file, static_cast<off_t>(at), SEEK_DATA);
+    if ((data < 0 && errno == ENXIO) || std::cmp_greater_equal(data, size)) break;
+    const off_t hole = data < 0 || runs.size() == max_runs ? -1 : ::lseek(file, data, SEEK_HOLE);
+    const std::size_t start = data < 0 ? at : data / page_size * page_size;
+    const std::size_t end =
+        hole <= data ? size : std::min(size, (hole + page_size - 1) / page_size * page_size);
+    if (runs.empty() || start >= runs.back().end + least_hole_size) runs.push_back({start, end});
+    runs.back().end = end;
+  }
+  return runs;
+}
 
 bool is_zero(std::span<const char> page) {
   return page[0] == 0 && std::memcmp(page.data(), page.data() + 1, page.size() - 1) == 0;
@@ -37,7 +64,14 @@ Result<Mapping> Mapping::zeroed(std::size_t size) {
 }
 
 Result<Mapping> Mapping::copy_on_write(int file, std::size_t size) {
-  return map(file, size, MAP_PRIVATE | MAP_NORESERVE);
+  Mapping mapping = TRY(zeroed(size));
+  for (const auto& [start, end] : find_data(file, size)) {
+    if (::mmap(&mapping.bytes_[start], end - start, PROT_READ | PROT_WRITE,
+               MAP_PRIVATE | MAP_NORESERVE | MAP_FIXED, file, static_cast<off_t>(start)) == MAP_FAILED) {
+      return fail_errno("cannot map the memory file");
+    }
+  }
+  return mapping;
 }
 
 Result<Mapping> Mapping::shared(int file, std::size_t size) { return map(file, size, MAP_SHARED); }
@@ -54,13 +88,19 @@ Mapping::~Mapping() {
 
 Result<> write_memory_file(int file, std::span<const char> ram) {
   TRY(check(::ftruncate(file, static_cast<off_t>(ram.size())), "cannot set the size"));
-  for (std::size_t start = 0; start < ram.size();) {
-    std::size_t end = start;
-    while (end < ram.size() && !is_zero(ram.subspan(end, page_size))) end += page_size;
-    TRY(write_all_at(file, {ram.data() + start, end - start}, start));
-    start = end + page_size;
+  Run run{0, 0};
+  const auto write_run = [&] {
+    return write_all_at(file, {ram.data() + run.start, run.end - run.start}, run.start);
+  };
+  for (std::size_t at = 0; at < ram.size(); at += page_size) {
+    if (is_zero(ram.subspan(at, page_size))) continue;
+    if (at >= run.end + least_hole_size) {
+      TRY(write_run());
+      run.start = at;
+    }
+    run.end = at + page_size;
   }
-  return {};
+  return write_run();
 }
 
 }  // namespace mayfly::snapshot

@@ -8,10 +8,15 @@
 
 namespace mayfly::snapshot {
 
+inline constexpr std::size_t huge_page_size = std::size_t{2} << 20;
+
 class Mapping {
  public:
   // Neither of these touches or reserves a page, so neither takes longer for a larger guest.
   static Result<Mapping> zeroed(std::size_t size);
+
+  // The file's holes become anonymous memory. A page that came from a hole would cost two, the file's and
+  // the guest's copy, and on tmpfs the file would keep its own for ever.
   static Result<Mapping> copy_on_write(int file, std::size_t size);
 
   static Result<Mapping> shared(int file, std::size_t size);
@@ -30,7 +35,7 @@ class Mapping {
   std::span<char> bytes_;
 };
 
-// Into an empty file. Pages of zeros become holes.
+// Into an empty file. Long runs of zeros become holes.
 Result<> write_memory_file(int file, std::span<const char> ram);
 
 }  // namespace mayfly::snapshot

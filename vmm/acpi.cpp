@@ -77,6 +77,9 @@ std::string dsdt(std::size_t virtio_count) {
   using namespace aml;
   std::string devices = hardware(
       "COM1", "PNP0501", resources(io_ports(layout::serial_port, 8) + edge_interrupt(layout::serial_irq)));
+  devices += hardware("KBD0", "PNP0303",
+                      resources(io_ports(layout::keyboard_port, 1) + io_ports(layout::reset_port, 1) +
+                                edge_interrupt(layout::keyboard_irq)));
   devices += hardware("PANC", "QEMU0001", resources(io_ports(layout::panic_port, 1)));
 
   // A new generation ID is announced through a generic event device.

@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include "base/bytes.h"
 #include "base/json.h"
 #include "base/random.h"
 #include "devices/rng.h"
@@ -39,6 +40,9 @@ Result<std::unique_ptr<Board>> Board::create(const Kvm& kvm, devices::GuestMemor
   auto board = std::make_unique<Board>(kvm, memory);
   board->console_ = TRY(Console::create());
   TRY(kvm.connect_interrupt(board->console_->interrupt_event(), layout::serial_irq));
+  board->keyboard_interrupt_ = TRY(make_event());
+  TRY(kvm.connect_interrupt(board->keyboard_interrupt_.get(), layout::keyboard_irq));
+  board->keyboard_ = std::make_unique<devices::Keyboard>(board->keyboard_interrupt_.get());
   board->generation_interrupt_ = TRY(make_event());
   TRY(kvm.connect_interrupt(board->generation_interrupt_.get(), layout::generation_irq));
   TRY(board->add_devices(config, backings));
@@ -119,13 +123,16 @@ std::vector<Threads::Work> Board::work() {
 std::uint8_t Board::read_port(std::uint16_t port) {
   if (is_serial(port)) return console_->serial().read(port - layout::serial_port);
   if (port == layout::panic_port) return panicked;
-  // A rebooting guest waits for the i8042 to be idle.
-  return port == layout::reset_port || port == layout::sleep_port ? 0 : 0xff;
+  if (port == layout::keyboard_port) return keyboard_->read_data();
+  if (port == layout::reset_port) return keyboard_->read_status();
+  return port == layout::sleep_port ? 0 : 0xff;
 }
 
 std::optional<Ending> Board::write_port(std::uint16_t port, std::uint8_t value) {
   if (is_serial(port)) console_->serial().write(port - layout::serial_port, value);
   if (port == layout::reset_port && value == layout::reset_command) return Ending{};
+  if (port == layout::reset_port) keyboard_->write_command(value);
+  if (port == layout::keyboard_port) keyboard_->write_data(value);
   if (port == layout::sleep_port && value == power_off) return Ending{};
   if (port == layout::panic_port && (value & panicked) != 0)
     return Ending{exit_guest_panic, "the guest's kernel panicked"};
@@ -166,6 +173,8 @@ void Board::start_generation(bool announce) {
 
 Result<BoardState> Board::save() {
   for (const devices::Block* block : blocks_) TRY(block->flush());
+  const devices::KeyboardState keyboard = keyboard_->save();
+  bytes_of(keyboard).copy(&memory_.low()[layout::keyboard_state], sizeof keyboard);
   BoardState state{.serial = console_->serial().save()};
   for (const Slot& slot : slots_) state.virtio.push_back(slot.transport->save());
   return state;
@@ -175,6 +184,9 @@ Result<> Board::restore(const BoardState& state) {
   if (state.virtio.size() != slots_.size())
     return fail("the saved devices do not match the saved configuration");
   if (!console_->serial().restore(state.serial)) return fail("the saved serial port is not valid");
+  devices::KeyboardState keyboard;
+  std::copy_n(&memory_.low()[layout::keyboard_state], sizeof keyboard, writable_bytes_of(keyboard).begin());
+  keyboard_->restore(keyboard);
   for (std::size_t slot = 0; slot < slots_.size(); ++slot) {
     const auto restored = slots_[slot].transport->restore(state.virtio[slot]);
     if (!restored) return in_context(slots_[slot].name, restored.error());

@@ -3,6 +3,7 @@
 
 #include <list>
 
+#include "devices/keyboard.h"
 #include "devices/virtio_mmio.h"
 #include "vmm/backings.h"
 #include "vmm/console.h"
@@ -25,6 +26,7 @@ class Board {
 
   std::vector<Threads::Work> work();
   Console& console() { return *console_; }
+  devices::Keyboard& keyboard() { return *keyboard_; }
 
   // For vCPU threads. Where there is no device, a read gives all ones and a write does nothing.
   std::uint8_t read_port(std::uint16_t port);
@@ -39,7 +41,8 @@ class Board {
   // Gives the guest a new VM generation ID, on which Linux reseeds its random generator.
   void start_generation(bool announce);
 
-  // While the threads are parked. Flushes the drives too.
+  // While the threads are parked. Flushes the drives too. The keyboard's few bytes of state go to
+  // a reserved place in the guest's memory, which is zero in a snapshot of a VM that had no keyboard.
   Result<BoardState> save();
   Result<> restore(const BoardState& state);
 
@@ -71,6 +74,8 @@ class Board {
   const Kvm& kvm_;
   devices::GuestMemory memory_;
   std::unique_ptr<Console> console_;
+  Fd keyboard_interrupt_;
+  std::unique_ptr<devices::Keyboard> keyboard_;
   Fd generation_interrupt_;
   std::list<Worker> workers_;
   std::vector<Slot> slots_;

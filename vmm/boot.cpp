@@ -9,6 +9,7 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "vmm/acpi.h"
+#include "vmm/emulated_cpu.h"
 #include "vmm/layout.h"
 
 namespace mayfly::vmm {
@@ -147,7 +148,8 @@ std::string kernel_command_line(const VmConfig& config) {
   const bool says_how_to_panic =
       std::any_of(words.begin(), std::ranges::find(words, "--"),
                   [](std::string_view word) { return word.starts_with("panic="); });
-  std::string ours = says_how_to_panic ? "" : "panic=-1 ";
+  std::string ours(emulated_cpu_boot_args());
+  if (!says_how_to_panic) ours += "panic=-1 ";
   if (!config.drives.empty() && config.drives[0].is_root_device) {
     const Drive& root = config.drives[0];
     ours += fmt::format("root={} {} ", root.partuuid ? "PARTUUID=" + *root.partuuid : "/dev/vda",

@@ -6,6 +6,7 @@
 #include <bit>
 
 #include "base/bytes.h"
+#include "vmm/cpu_features.h"
 
 namespace mayfly::vmm {
 namespace {
@@ -37,8 +38,9 @@ void set_bits(std::uint32_t& word, int first, int count, std::uint32_t value) {
 
 void set_bit(std::uint32_t& word, int bit, bool value) { set_bits(word, bit, 1, value ? 1 : 0); }
 
-// Nested virtualisation and performance counters are hidden: both are a wide way into the host's kernel.
-void choose_features(Leaf& leaf) {
+// What every guest has, and what none may have, not even one that comes from a snapshot. Nested
+// virtualisation and performance counters are both a wide way into the host's kernel.
+void set_fixed_features(Leaf& leaf) {
   switch (leaf.function) {
     case basic_features:
       set_bit(leaf.ecx, 5, false);   // VMX
@@ -133,9 +135,7 @@ constexpr FeatureWord feature_words[] = {
     {0x80000008, 0, &Leaf::ebx, "EBX"}, {0x80000021, 0, &Leaf::eax, "EAX"},
 };
 
-}  // namespace
-
-Cpuid guest_cpuid(Cpuid supported, Topology topology, unsigned index) {
+Cpuid describe_vcpu(Cpuid supported, Topology topology, unsigned index) {
   const std::string vendor = vendor_of(supported);
   const Place place{.id = index,
                     .count = topology.vcpu_count,
@@ -143,7 +143,7 @@ Cpuid guest_cpuid(Cpuid supported, Topology topology, unsigned index) {
                     .is_amd = vendor == "AuthenticAMD" || vendor == "HygonGenuine"};
   const bool has_amd_topology = place.is_amd && find(supported, amd_topology).function != 0;
   for (Leaf& leaf : supported) {
-    choose_features(leaf);
+    set_fixed_features(leaf);
     describe_place(leaf, place);
     if (leaf.function == extended_features && has_amd_topology) set_bit(leaf.ecx, 22, true);
   }
@@ -152,7 +152,14 @@ Cpuid guest_cpuid(Cpuid supported, Topology topology, unsigned index) {
   return supported;
 }
 
-Result<> check_cpu_features(const Cpuid& saved, const Cpuid& offered) {
+}  // namespace
+
+Cpuid guest_cpuid(Cpuid supported, Topology topology, unsigned index) {
+  return describe_vcpu(allowed_features(std::move(supported)), topology, index);
+}
+
+Result<> check_cpu_features(const Cpuid& saved, const Cpuid& supported, Topology topology) {
+  const Cpuid offered = describe_vcpu(supported, topology, 0);
   if (vendor_of(saved) != vendor_of(offered)) {
     return fail("the snapshot was made on a CPU from {}, and this one is from {}", vendor_of(saved),
                 vendor_of(offered));

@@ -17,10 +17,11 @@ struct Topology {
   bool smt = false;
 };
 
-// For the vCPU whose APIC ID is `index`.
+// For the vCPU whose APIC ID is `index`. It has only the features that vmm/cpu_features.cpp allows.
 Cpuid guest_cpuid(Cpuid supported, Topology topology, unsigned index);
 
-// Fails, naming a feature, unless a guest that was told `saved` can go on where `offered` is true.
-Result<> check_cpu_features(const Cpuid& saved, const Cpuid& offered);
+// Fails, naming a feature, unless a guest that was told `saved` can go on where KVM has `supported`.
+// The allow-list does not apply, since a snapshot may be older than the list.
+Result<> check_cpu_features(const Cpuid& saved, const Cpuid& supported, Topology topology);
 
 }  // namespace mayfly::vmm

@@ -2,7 +2,6 @@
 
 #include "base/version.h"
 #include "snapshot/state_file.h"
-#include "vmm/load_request.h"
 
 namespace mayfly::vmm {
 namespace {
@@ -108,11 +107,7 @@ Result<> Instance::put_entropy(Request& request) {
 Result<> Instance::put_logger(Request& request) { return log_.configure(request.body, request.opener); }
 
 Result<> Instance::put_metrics(Request& request) {
-  request.body.require({"metrics_path"});
-  const auto path = request.body.text("metrics_path");
-  TRY(request.body.finish());
-  metrics_ = TRY(request.opener.sink("metrics_path", *path));
-  return {};
+  return metrics_.configure(request.body, request.opener, id_);
 }
 
 Result<> Instance::boot_from_file(const Json& file) {
@@ -123,22 +118,27 @@ Result<> Instance::boot_from_file(const Json& file) {
   commit(TRY(parse_vm_config(sections)));
   Opener opener;
   if (logger != nullptr) TRY(log_.configure(JsonObject(*logger, "logger"), opener));
-  if (metrics != nullptr) {
-    Request request{JsonObject(*metrics, "metrics"), opener};
-    TRY(put_metrics(request));
-  }
+  if (metrics != nullptr) TRY(metrics_.configure(JsonObject(*metrics, "metrics"), opener, id_));
   backings_ = TRY(opener.everything(config_));
   return boot();
 }
 
 Result<> Instance::act(Request& request) {
   request.body.require({"action_type"});
-  const bool is_start = choice(request.body, "action_type", {"InstanceStart", "FlushMetrics"}) == 0;
+  const std::size_t action =
+      choice(request.body, "action_type", {"InstanceStart", "SendCtrlAltDel", "FlushMetrics"});
   TRY(request.body.finish());
-  if (is_start) return boot();
-  if (!metrics_) return fail("there is nowhere to flush metrics to: PUT /metrics first");
+  if (action == 0) return boot();
+  if (action == 1) return send_ctrl_alt_del();
+  if (!metrics_.is_configured()) return fail("there is nowhere to flush metrics to: PUT /metrics first");
   flush_metrics();
   return {};
+}
+
+Result<> Instance::send_ctrl_alt_del() {
+  if (!vm_) return fail("the VM has not started");
+  if (vm_->board().keyboard().press_ctrl_alt_del()) return {};
+  return fail("the guest does not read its keyboard: it is paused, is still booting, or has no i8042 driver");
 }
 
 Result<> Instance::boot() {
@@ -172,7 +172,7 @@ Result<> Instance::load_snapshot(Request& request) {
     wanted = TRY(read_page_ranges(TRY(request.opener.disk("prefetch_path", *load.prefetch_path)),
                                   state.config.machine.memory_size()));
   Backings backings = TRY(request.opener.everything(state.config));
-  auto vm = TRY(Vm::restore(state, memory_file, backings, load.advance_clock));
+  auto vm = TRY(Vm::restore(state, memory_file, backings, load));
   vm->prefetch(wanted);
   backings_ = std::move(backings);
   commit(std::move(state.config));
@@ -227,6 +227,7 @@ Result<> Instance::create_snapshot(Request& request) {
   const auto state_path = request.body.text("snapshot_path");
   const auto memory_path = request.body.text("mem_file_path");
   choice(request.body, "snapshot_type", {"Full"});
+  request.body.boolean("sync_snapshot_files");  // the files are flushed either way
   TRY(request.body.finish());
   if (*state_path == *memory_path) return fail("snapshot_path and mem_file_path must differ");
   if (!vm_->is_paused()) return fail("the VM is running: pause it first, with PATCH /vm");
@@ -238,15 +239,11 @@ Result<> Instance::create_snapshot(Request& request) {
   return {};
 }
 
-void Instance::flush_metrics() {
-  const auto now = std::chrono::duration_cast<Duration>(std::chrono::system_clock::now().time_since_epoch());
-  write_line(metrics_,
-             fmt::format(R"({{"utc_timestamp_ms":{}{}}})", now.count(), vm_ ? "," + vm_->metrics() : ""));
-}
+void Instance::flush_metrics() { metrics_.write(vm_ ? vm_->metrics() : ""); }
 
 void Instance::finish(const Ending& ending) {
   if (vm_) vm_->board().console().drain(after(console_patience));
-  if (metrics_) flush_metrics();
+  if (metrics_.is_configured()) flush_metrics();
   log_.write(ending.status == 0 ? Log::Level::info : Log::Level::error, "vm",
              ending.status == 0 ? "the guest rebooted or powered off" : ending.message);
 }

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "vmm/log.h"
+#include "vmm/metrics.h"
 #include "vmm/vm.h"
 
 namespace mayfly::vmm {
@@ -55,13 +56,14 @@ class Instance {
   void commit(VmConfig config);
   Result<> boot();
   Result<> start(std::unique_ptr<Vm> vm);
+  Result<> send_ctrl_alt_del();
   void flush_metrics();
 
   std::string id_;
   EndingSlot& ending_;
   bool use_seccomp_;
   Log log_;
-  Fd metrics_;
+  Metrics metrics_;
   VmConfig config_;
   bool is_configured_ = false;
   Backings backings_;

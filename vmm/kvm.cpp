@@ -3,8 +3,8 @@
 #include <cpuid.h>
 #include <unistd.h>
 
-#include "base/bytes.h"
 #include "base/deadline.h"
+#include "vmm/emulated_cpu.h"
 #include "vmm/layout.h"
 
 namespace mayfly::vmm {
@@ -18,22 +18,6 @@ bool cpu_can_virtualise() {
   if ((ecx & vmx) != 0) return true;
   __cpuid(0x80000001, eax, ebx, ecx, edx);
   return (ecx & svm) != 0;
-}
-
-// QEMU's emulator (7.2) lets a guest's XSETBV through unseen, so KVM keeps its AVX registers switched off.
-// A program that finds AVX in CPUID would crash, so there neither it nor XSAVE is offered.
-void hide_xsave_if_emulated(Cpuid& cpuid) {
-  std::array<unsigned, 4> signature{};
-  __cpuid(0x40000000, signature[0], signature[1], signature[2], signature[3]);
-  if (!bytes_of(signature).ends_with("TCGTCGTCGTCG")) return;
-  constexpr unsigned fma = 1 << 12, xsave = 1 << 26, avx = 1 << 28, f16c = 1 << 29, avx2 = 1 << 5,
-                     vaes = 1 << 9;
-  for (kvm_cpuid_entry2& leaf : cpuid) {
-    if (leaf.function == 1) leaf.ecx &= ~(fma | xsave | avx | f16c);
-    if (leaf.function != 7 || leaf.index != 0) continue;
-    leaf.ebx &= ~avx2;
-    leaf.ecx &= ~vaes;
-  }
 }
 
 }  // namespace
@@ -76,7 +60,7 @@ Result<Cpuid> Kvm::supported_cpuid() const {
   KvmList<kvm_cpuid_entry2, max_cpuid_entries> list;
   TRY(KVM_CALL(system_, KVM_GET_SUPPORTED_CPUID, &list));
   Cpuid cpuid(list.entries.begin(), list.entries.begin() + list.count);
-  hide_xsave_if_emulated(cpuid);
+  adapt_to_emulated_cpu(cpuid);
   return cpuid;
 }
 
@@ -121,10 +105,8 @@ Result<ChipsetState> Kvm::save() const {
   return state;
 }
 
-Result<> Kvm::restore(const ChipsetState& state, bool advance_clock) const {
-  kvm_clock_data clock{.clock = state.clock_ns};
-  if (advance_clock)
-    clock.clock += std::max<std::uint64_t>(unix_time_ns(), state.host_time_ns) - state.host_time_ns;
+Result<> Kvm::restore(const ChipsetState& state, std::uint64_t advance_ns) const {
+  const kvm_clock_data clock{.clock = state.clock_ns + advance_ns};
   TRY(KVM_CALL(vm_, KVM_SET_CLOCK, &clock));
   for (const kvm_irqchip& chip : state.interrupt_controllers) TRY(KVM_CALL(vm_, KVM_SET_IRQCHIP, &chip));
   return {};

@@ -53,8 +53,8 @@ class Kvm {
 
   Result<ChipsetState> save() const;
 
-  // With `advance_clock`, the guest's clock gains the time that has passed on the host's.
-  Result<> restore(const ChipsetState& state, bool advance_clock) const;
+  // The guest's clock gains `advance_ns`.
+  Result<> restore(const ChipsetState& state, std::uint64_t advance_ns) const;
 
  private:
   Result<> add_memory(std::uint32_t slot, std::uint64_t address, std::span<char> ram) const;

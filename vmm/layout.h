@@ -19,6 +19,7 @@ inline constexpr std::uint64_t reserved_start = 0x9f000;
 inline constexpr std::uint64_t generation_id = 0xdf000;
 inline constexpr std::uint64_t snapshot_stamp = 0xdf010;  // ties a memory file to its state file
 inline constexpr std::size_t id_size = 16;                // of both
+inline constexpr std::uint64_t keyboard_state = 0xdf020;  // as it was at the last snapshot
 inline constexpr std::uint64_t acpi_tables = 0xe0000;
 inline constexpr std::uint64_t reserved_end = 0x100000;
 
@@ -29,6 +30,7 @@ inline constexpr std::uint32_t io_apic = 0xfec00000;
 inline constexpr std::uint32_t local_apic = 0xfee00000;
 inline constexpr std::uint64_t intel_tss = 0xfffbd000;
 
+inline constexpr std::uint16_t keyboard_port = 0x60;
 inline constexpr std::uint16_t reset_port = 0x64;  // the i8042's command port
 inline constexpr std::uint8_t reset_command = 0xfe;
 inline constexpr std::uint16_t serial_port = 0x3f8;
@@ -36,6 +38,7 @@ inline constexpr std::uint16_t panic_port = 0x505;
 inline constexpr std::uint16_t sleep_port = 0x600;
 inline constexpr std::uint8_t sleep_type_off = 5;
 
+inline constexpr std::uint32_t keyboard_irq = 1;
 inline constexpr std::uint32_t serial_irq = 4;
 inline constexpr std::uint32_t generation_irq = 5;
 inline constexpr std::uint32_t first_virtio_irq = 6;

@@ -47,6 +47,8 @@ Result<LoadRequest> parse_load_request(JsonObject fields) {
                       .resume = fields.boolean("resume_vm").value_or(false),
                       .advance_clock = fields.boolean("clock_realtime").value_or(false)};
   request.memory_path = TRY(parse_memory_path(fields));
+  request.huge_pages =
+      static_cast<HugePages>(choice(fields, "huge_pages", {"Snapshot", "None", "Transparent"}));
   request.prefetch_path = fields.text("prefetch_path");
   request.drive_paths = TRY(parse_overrides(fields, "drive_overrides", "drive_id", "path_on_host"));
   request.tap_names = TRY(parse_overrides(fields, "network_overrides", "iface_id", "host_dev_name"));
@@ -63,6 +65,8 @@ Result<LoadRequest> parse_load_request(JsonObject fields) {
 }
 
 Result<> apply_overrides(const LoadRequest& request, VmConfig& config) {
+  if (request.huge_pages != HugePages::as_saved)
+    config.machine.transparent_huge_pages = request.huge_pages == HugePages::transparent;
   for (const auto& [id, path] : request.drive_paths) config.drives[TRY(config.find_drive(id))].path = path;
   for (const auto& [id, name] : request.tap_names)
     config.interfaces[TRY(config.find_interface(id))].host_dev_name = name;

@@ -7,12 +7,15 @@
 
 namespace mayfly::vmm {
 
+enum class HugePages { as_saved, none, transparent };
+
 struct LoadRequest {
   std::string snapshot_path;
   std::string memory_path;
   std::optional<std::string> prefetch_path;
   bool resume = false;
   bool advance_clock = false;
+  HugePages huge_pages = HugePages::as_saved;
   std::map<std::string, std::string> drive_paths;  // by id
   std::map<std::string, std::string> tap_names;
   std::optional<std::string> vsock_path;

@@ -74,6 +74,16 @@ Result<> write_msrs(const Fd& vcpu, const Msrs& msrs) {
   return {};
 }
 
+std::uint64_t advance_tsc(Msrs& msrs, std::uint64_t cycles) {
+  const auto counter = std::ranges::find(msrs, tsc, &kvm_msr_entry::index);
+  return counter == msrs.end() ? 0 : counter->data += cycles;
+}
+
+Result<> prepare_tsc_for(const Fd& vcpu, std::uint64_t value) {
+  constexpr std::uint64_t some_minutes = std::uint64_t{1} << 40;
+  return write_msrs(vcpu, {{.index = tsc, .data = value + some_minutes}});
+}
+
 void rearm_deadline_timer(Msrs& msrs) {
   const auto now = std::ranges::find(msrs, tsc, &kvm_msr_entry::index);
   const auto deadline = std::ranges::find(msrs, tsc_deadline, &kvm_msr_entry::index);

@@ -23,6 +23,15 @@ Result<Msrs> read_msrs(const Fd& vcpu, std::span<const std::uint32_t> indexes);
 
 Result<> write_msrs(const Fd& vcpu, const Msrs& msrs);
 
+// Adds to the saved time-stamp counter, and returns its new value.
+std::uint64_t advance_tsc(Msrs& msrs, std::uint64_t cycles);
+
+// Call it before the first vCPU's counter is restored to `value`. KVM takes a write within a second of the
+// last one for an attempt to keep two vCPUs in step, and drops it. Linux 6.1 counts a vCPU's creation as a
+// write of zero, so a guest that is under a second old would see its counter go back. This makes the last
+// write a distant one. The other vCPUs then fall into step with the first.
+Result<> prepare_tsc_for(const Fd& vcpu, std::uint64_t value);
+
 // A deadline timer that has just fired reads as zero, while its interrupt may not have reached the
 // APIC's registers. This makes it fire again at once; a spare timer interrupt harms no guest.
 void rearm_deadline_timer(Msrs& msrs);

@@ -1,18 +1,31 @@
 #include "vmm/options.h"
 
-namespace mayfly::vmm {
+#include <algorithm>
 
-const char* const usage = R"(Usage: mayfly-vmm --api-sock PATH [--config-file FILE] [OPTIONS]
+namespace mayfly::vmm {
+namespace {
+
+// Those that Firecracker has and this program lacks.
+constexpr std::string_view firecrackers_options[] = {
+    "--describe-snapshot", "--enable-pci",      "--http-api-max-payload-size", "--level",  "--log-path",
+    "--metadata",          "--metrics-path",    "--mmds-size-limit",           "--module", "--seccomp-filter",
+    "--show-level",        "--show-log-origin", "--snapshot-version"};
+
+}  // namespace
+
+const char* const usage = R"(Usage: mayfly-vmm [--api-sock PATH] [--config-file FILE] [OPTIONS]
        mayfly-vmm --no-api --config-file FILE [OPTIONS]
 
 Runs one KVM microVM. The API and the configuration file are Firecracker's.
 The serial console is standard input and output.
 
   --api-sock PATH     serve the API on a new Unix socket, or on the inherited listening socket fd:N
+                      (default: /run/firecracker.socket)
   --config-file FILE  boot the VM that this JSON file describes
   --no-api            serve no API
   --id ID             the instance's name in the API and the log
   --no-seccomp        load no system call filters: for debugging, never for an untrusted guest
+  --boot-timer        accepted for Firecracker's clients; no time is logged
   --version, --help
 
 Exit status: 0 after a reboot or a power-off, 1 after an error, 2 for bad usage,
@@ -44,15 +57,20 @@ Result<Options> parse_options(std::span<const char* const> arguments) {
       no_api = true;
     } else if (argument == "--no-seccomp") {
       options.use_seccomp = false;
+    } else if (argument == "--boot-timer") {
+      continue;
     } else if (argument == "--version") {
       return Options{.wants_version = true};
     } else if (argument == "--help" || argument == "-h") {
       return Options{.wants_help = true};
+    } else if (std::ranges::count(firecrackers_options, name) > 0) {
+      return fail("mayfly-vmm does not support {}", name);
     } else {
       return fail("unknown option '{}'; see --help", argument);
     }
   }
-  if (no_api == options.api_socket.has_value()) return fail("give either --api-sock or --no-api; see --help");
+  if (no_api && options.api_socket) return fail("give either --api-sock or --no-api; see --help");
+  if (!no_api && !options.api_socket) options.api_socket = "/run/firecracker.socket";
   if (no_api && !options.config_file) return fail("--no-api needs --config-file");
   return options;
 }

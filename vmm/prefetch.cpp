@@ -10,6 +10,17 @@ namespace {
 
 constexpr std::uint64_t page_size = 4 * KiB;
 
+// Every clone touches these pages, and a huge page around each would multiply the size of an idle one.
+void keep_pages_small(std::span<const PageRange> ranges, std::span<char> ram) {
+  constexpr std::uint64_t huge = snapshot::huge_page_size;
+  std::uint64_t done = 0;
+  for (const PageRange& range : ranges) {
+    const std::uint64_t start = std::max(done, range.first * page_size / huge * huge);
+    done = std::min(ram.size(), (range.first * page_size + range.count * page_size + huge - 1) / huge * huge);
+    if (start < done) ::madvise(ram.data() + start, done - start, MADV_NOHUGEPAGE);
+  }
+}
+
 }  // namespace
 
 Result<std::vector<PageRange>> read_page_ranges(const devices::Disk& file, std::uint64_t memory_size) {
@@ -28,6 +39,7 @@ Result<std::vector<PageRange>> read_page_ranges(const devices::Disk& file, std::
 }
 
 void prefetch(std::span<const PageRange> ranges, std::span<char> ram, const Vcpu& vcpu) {
+  keep_pages_small(ranges, ram);
   for (const PageRange& range : ranges) {
     const std::uint64_t offset = range.first * page_size, size = range.count * page_size;
     // KVM maps a page writable only if this process has its own copy already.

@@ -184,6 +184,7 @@ inline constexpr Syscall startup_syscalls[] = {
     {SYS_listen, "listen", "the API and vsock sockets"},
     {SYS_getsockopt, "getsockopt", "check that a passed socket listens"},
     {SYS_pread64, "pread64", "read the kernel, the initrd and a state file"},
+    {SYS_lseek, "lseek", "find the holes in a memory file"},
     {SYS_fcntl, "fcntl", "copy descriptors", any_thread, startup_fcntls},
     {SYS_ioctl, "ioctl", "build or restore the VM; read the terminal's mode", any_thread, startup_ioctls},
 };

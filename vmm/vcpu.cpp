@@ -52,22 +52,26 @@ Result<VcpuState> Vcpu::save(std::span<const std::uint32_t> msr_indexes) const {
   return state;
 }
 
-Result<> Vcpu::restore(const VcpuState& state) const {
+Result<> Vcpu::restore(const VcpuState& state, std::uint64_t advance_ns) const {
   const VcpuState::Registers& registers = state.registers;
   // KVM reads as many bytes as this host's layout has.
   std::string xsave = state.xsave;
   xsave.resize(std::max(xsave2_size_, sizeof(kvm_xsave)));
+  Msrs msrs = state.msrs;
+  const std::uint64_t tsc = advance_tsc(msrs, advance_ns / 1'000'000 * registers.tsc_khz);
 
   TRY(match_tsc_frequency(registers.tsc_khz));
   TRY(KVM_CALL(fd_, KVM_SET_MP_STATE, &registers.run_state));
   TRY(KVM_CALL(fd_, KVM_SET_REGS, &registers.general));
   TRY(KVM_CALL(fd_, KVM_SET_SREGS, &registers.special));
   TRY(KVM_CALL(fd_, KVM_SET_XSAVE, xsave.data()));
-  TRY(KVM_CALL(fd_, KVM_SET_XCRS, &registers.extended_control));
+  // A CPU without XSAVE has none of these, and there KVM refuses even an empty list.
+  if (registers.extended_control.nr_xcrs > 0) TRY(KVM_CALL(fd_, KVM_SET_XCRS, &registers.extended_control));
   TRY(KVM_CALL(fd_, KVM_SET_DEBUGREGS, &registers.debug));
   // The APIC's mode came with the special registers, and its timer's deadline comes with the MSRs.
   TRY(KVM_CALL(fd_, KVM_SET_LAPIC, &registers.apic));
-  TRY(write_msrs(fd_, state.msrs));
+  if (index_ == 0) TRY(prepare_tsc_for(fd_, tsc));
+  TRY(write_msrs(fd_, msrs));
   TRY(KVM_CALL(fd_, KVM_SET_VCPU_EVENTS, &registers.events));
   announce_pause();
   return {};

@@ -37,7 +37,9 @@ class Vcpu {
   Result<> prepare_boot(std::optional<std::uint64_t> entry) const;
 
   Result<VcpuState> save(std::span<const std::uint32_t> msr_indexes) const;
-  Result<> restore(const VcpuState& state) const;
+
+  // Its time-stamp counter gains `advance_ns`.
+  Result<> restore(const VcpuState& state, std::uint64_t advance_ns) const;
 
   // Fills in KVM's page tables for this range of guest addresses, where the kernel can.
   void map_ahead(std::uint64_t address, std::uint64_t size) const;

@@ -43,7 +43,7 @@ Result<std::unique_ptr<Vm>> Vm::boot(const VmConfig& config, Backings& backings)
 }
 
 Result<std::unique_ptr<Vm>> Vm::restore(const VmState& state, const devices::Disk& memory_file,
-                                        Backings& backings, bool advance_clock) {
+                                        Backings& backings, const LoadRequest& request) {
   const MachineConfig& machine = state.config.machine;
   if (memory_file.size != machine.memory_size()) {
     return fail("the memory file is truncated or not this snapshot's: it has {} bytes, and the guest has {}",
@@ -52,21 +52,27 @@ Result<std::unique_ptr<Vm>> Vm::restore(const VmState& state, const devices::Dis
   auto vm = std::make_unique<Vm>();
   vm->ram_ = TRY(snapshot::Mapping::copy_on_write(memory_file.file.get(), machine.memory_size()));
   advise(vm->ram_.bytes(), machine);
+  if (request.huge_pages == HugePages::none)
+    ::madvise(vm->ram_.bytes().data(), machine.memory_size(), MADV_NOHUGEPAGE);
   if (!std::ranges::equal(vm->stamp(), state.stamp))
     return fail("the memory file belongs to another snapshot");
 
   vm->kvm_ = TRY(Kvm::create(vm->memory()));
-  const Cpuid offered = guest_cpuid(TRY(vm->kvm_.supported_cpuid()), topology_of(machine), 0);
+  const Cpuid supported = TRY(vm->kvm_.supported_cpuid());
   for (unsigned index = 0; const VcpuState& saved : state.vcpus) {
-    TRY(check_cpu_features(saved.cpuid, offered));
+    TRY(check_cpu_features(saved.cpuid, supported, topology_of(machine)));
     vm->vcpus_.push_back(TRY(Vcpu::create(vm->kvm_, index++, saved.cpuid)));
   }
   vm->board_ = TRY(Board::create(vm->kvm_, vm->memory(), state.config, backings));
 
+  // A host whose clock has been set back must not take the guest's back with it.
+  const std::uint64_t now = unix_time_ns(), saved_at = state.chipset.host_time_ns;
+  const std::uint64_t advance_ns = request.advance_clock && now > saved_at ? now - saved_at : 0;
+
   // Creating a vCPU sets its TSC, so all exist before any is restored. Devices come last: they interrupt.
   for (std::size_t index = 0; index < state.vcpus.size(); ++index)
-    TRY(vm->vcpus_[index].restore(state.vcpus[index]));
-  TRY(vm->kvm_.restore(state.chipset, advance_clock));
+    TRY(vm->vcpus_[index].restore(state.vcpus[index], advance_ns));
+  TRY(vm->kvm_.restore(state.chipset, advance_ns));
   TRY(vm->board_->restore(state.board));
   vm->board_->start_generation(true);
   return vm;

@@ -1,6 +1,7 @@
 // One virtual machine, from boot or from a snapshot. Only the main thread uses it.
 #pragma once
 
+#include "vmm/load_request.h"
 #include "vmm/prefetch.h"
 #include "vmm/vm_state.h"
 
@@ -12,7 +13,7 @@ class Vm {
   // They take the devices' backings, and leave the vsock's file to the caller.
   static Result<std::unique_ptr<Vm>> boot(const VmConfig& config, Backings& backings);
   static Result<std::unique_ptr<Vm>> restore(const VmState& state, const devices::Disk& memory_file,
-                                             Backings& backings, bool advance_clock);
+                                             Backings& backings, const LoadRequest& request);
 
   void prefetch(std::span<const PageRange> ranges) const { vmm::prefetch(ranges, ram_.bytes(), vcpus_[0]); }
 

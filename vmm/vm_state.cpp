@@ -13,6 +13,7 @@ static_assert(sizeof(VcpuState::Registers) == 2072);
 static_assert(sizeof(kvm_cpuid_entry2) == 40);
 static_assert(sizeof(kvm_msr_entry) == 16);
 static_assert(sizeof(devices::SerialState) == 73);
+static_assert(sizeof(devices::KeyboardState) == 19);
 static_assert(sizeof(devices::MmioRegisters) == 144);
 
 void list_fields(auto& file, auto& config_json, auto& state) {

@@ -7,7 +7,6 @@
 #include "base/process.h"
 #include "base/random.h"
 #include "confine/landlock.h"
-#include "sandbox/workspace/git_layout.h"
 #include "sandbox/workspace/writer.h"
 
 namespace mayfly {

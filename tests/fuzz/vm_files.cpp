@@ -36,7 +36,7 @@ void load_state(std::string_view file) {
   if (!state) return;
   const std::string again = encode_state(*state);
   EXPECT(encode_state(decode_state(again).value()) == again);
-  (void)check_cpu_features(state->vcpus[0].cpuid, state->vcpus.back().cpuid);
+  (void)check_cpu_features(state->vcpus[0].cpuid, state->vcpus.back().cpuid, {});
   if (state->board.virtio.empty()) return;
   devices::Driver driver(std::make_unique<devices::Rng>(), 0x8000);
   if (driver.transport().restore(state->board.virtio.back())) driver.settle(2);

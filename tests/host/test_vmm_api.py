@@ -90,6 +90,14 @@ def test_what_firecracker_has_and_we_lack_is_refused_as_unsupported(spawn, work)
         assert ran.stderr == f"mayfly-vmm: vm.json: {section}: mayfly-vmm does not support this\n"
 
 
+def test_each_option_that_the_manual_refuses_is_refused_as_unsupported():
+    options = re.findall("`(--[a-z-]+)`", MANUAL.split("### What is refused")[1].split("\n#")[0])
+    assert {"--enable-pci", "--metadata", "--seccomp-filter"} <= set(options)
+    for option in options:
+        ran = run_vmm("--no-api", option)
+        assert (ran.returncode, ran.stderr) == (2, f"mayfly-vmm: mayfly-vmm does not support {option}\n")
+
+
 def test_bad_requests_get_a_clear_error_and_change_nothing(spawn):
     vmm = spawn()
     before = vmm.get("/vm/config")
@@ -106,6 +114,7 @@ def test_bad_requests_get_a_clear_error_and_change_nothing(spawn):
         (put(b"/entropy", b"[" * 33 + b"]" * 33), 400, "deeper than 32"),
         (put(b"/machine-config", b'{"vcpu_count": 1e400}'), 400, "bad JSON"),
         (put(b"/machine-config", b'{"vcpus": 2}'), 400, "unknown key 'vcpus'"),
+        (put(b"/metrics", b'{"metrics_path": "m", "properties": {"a": "%s"}}' % (b"x" * 2048)), 400, "2 KiB"),
         (put(b"/boot-source", b'{"kernel_image_path": "a\\u0000b"}'), 400, "NUL"),
         (put(b"/entropy", b"{}".ljust(65537)), 413, "larger than 65536 bytes"),
         (chunked + (b"8000\r\n" + b" " * 0x8000 + b"\r\n") * 3, 413, "larger than 65536 bytes"),
@@ -288,10 +297,10 @@ def test_the_log_keeps_a_clients_text_on_one_line_and_never_waits(spawn, work):
 @pytest.mark.parametrize(
     "arguments, status, words",
     [
-        ([], 2, "either --api-sock or --no-api"),
+        (["--api-sock", "a", "--no-api"], 2, "either --api-sock or --no-api"),
         (["--no-api"], 2, "needs --config-file"),
         (["--api-sock"], 2, "needs a value"),
-        (["--api-sock", "a", "--boot-timer"], 2, "unknown option '--boot-timer'"),
+        (["--api-sock", "a", "--turbo"], 2, "unknown option '--turbo'"),
         (["--api-sock", "fd:0"], 1, "not a listening socket"),
         (["--api-sock", "/no/such/folder/api"], 1, "cannot listen on /no/such/folder/api"),
         (["--no-api", "--config-file", "/no/such/file"], 1, "/no/such/file"),

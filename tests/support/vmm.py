@@ -114,6 +114,11 @@ def connect(path):
     return client
 
 
+def listens(path):
+    with socket.socket(socket.AF_UNIX) as client:
+        return client.connect_ex(str(path)) == 0
+
+
 def read_to_end(stream):
     return b"".join(iter(lambda: stream.recv(1 << 16), b""))
 

@@ -5,11 +5,10 @@ import lzma
 import os
 import shutil
 import signal
-import socket
 import subprocess
 
 from support import BIN, PATIENCE, PREFIX, PRIVATE, examples, wait_until
-from support.vmm import BOOT_ARGS, Api, initramfs, kernel, local, make_disk, spawn, work
+from support.vmm import BOOT_ARGS, Api, initramfs, kernel, listens, local, make_disk, spawn, work
 
 STOCK_MODULES = """virtio_mmio virtio_blk virtio-rng failover net_failover virtio_net
     vsock vmw_vsock_virtio_transport_common vmw_vsock_virtio_transport""".split()
@@ -179,11 +178,6 @@ def test_the_jailers_example_boots_and_saves_by_path_as_firecrackers_would(work)
             assert (api.get("/")["id"], (root / "memory").stat().st_size) == ("vm1", 128 << 20)
         finally:
             jailer.terminate()
-
-
-def listens(path):
-    with socket.socket(socket.AF_UNIX) as client:
-        return client.connect_ex(str(path)) == 0
 
 
 def test_the_manuals_walk_through(work):

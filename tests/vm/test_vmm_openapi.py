@@ -16,7 +16,7 @@ def fields(schema, value, trail=()):
     if schema["type"] == "array":
         yield from fields(schema["items"], value[0], (*trail, 0))
     elif schema["type"] == "object":
-        yield (*trail, "surprise"), None, False
+        yield (*trail, "surprise"), schema["additionalProperties"] or None, False
         for name, field in schema.get("properties", {}).items():
             assert name in value or field.get("deprecated"), f"the example lacks {name}"
             if name in value:
@@ -98,6 +98,7 @@ def test_the_server_does_what_its_specification_says(private_network, spawn):
     vmm.wait_for_console("READY")
     check_state(vmm, "Running")
     assert vmm.get("/vm/config") == config
+    vmm.run("echo 0 >/proc/sys/kernel/ctrl-alt-del")  # or that action would end the guest
     probe(vmm, act)
     perform(vmm, act)
     go_through("after")

@@ -7,13 +7,12 @@ import re
 import resource
 import struct
 import subprocess
-import time
-import zlib
 from pathlib import Path
 
 import pytest
 from support import wait_until
 from support.restore_chain import run_chain
+from support.snapshots import State
 from support.vmm import ECHO_PORT, FUTEX, SlowDisk, Vmm, make_disk, read_response, spawn, work
 
 
@@ -24,7 +23,7 @@ def snapshot(tmp_path_factory):
     folder.mkdir()
     vmm = Vmm(folder)
     vmm.add_drive("data", make_disk(folder / "disk", b"first\n", 8 << 20), is_read_only=True)
-    vmm.boot("clocksource=kvm-clock", vcpus=2)
+    vmm.boot(vcpus=2)
     with vmm.dial(ECHO_PORT):
         assert vmm.run("ps | grep -c '[/]init'") == "5"
         yield vmm.save("base")
@@ -50,23 +49,9 @@ def test_clones_share_pages_but_not_writes_drives_or_random_numbers(snapshot, sp
     assert len({clone.run("head -c 16 /dev/urandom | xxd -p") for clone in (first, second)}) == 2
     assert first.run("echo mine >/file; head -1 /dev/vda") == "first"
     assert second.run("test -e /file || head -1 /dev/vda") == "second"
-    mapping = Path(f"/proc/{first.pid}/smaps").read_text().split(str(snapshot[1]))[1]
-    assert sum(map(int, re.findall(r"Shared_\w+: +(\d+)", mapping)[:2])) > 2048
+    pieces = Path(f"/proc/{first.pid}/smaps").read_text().split(str(snapshot[1]))[1:]
+    assert sum(int(size) for piece in pieces for size in re.findall(r"Shared_\w+: +(\d+)", piece)[:2]) > 2048
     assert hashlib.md5(snapshot[1].read_bytes()).digest() == before
-
-
-def test_the_clock_stops_at_a_snapshot_unless_asked_to_catch_up(snapshot, spawn, work):
-    # The host's time is the last field of the chipset's state. This snapshot seems a day old.
-    state = snapshot[0].read_bytes()
-    (config_size,) = struct.unpack_from("<I", state, 20)
-    at = 24 + config_size + 20 + 1568
-    (saved_at,) = struct.unpack_from("<Q", state, at)
-    assert abs(saved_at / 1e9 - time.time()) < 3600
-    old = patched(snapshot, work, at, struct.pack("<Q", saved_at - 86400 * 10**9))
-    for catches_up in (False, True):
-        vmm = spawn()
-        vmm.load(old, clock_realtime=catches_up)
-        assert float(vmm.run("cat /proc/uptime").split()[0]) // 86400 == catches_up
 
 
 def test_requests_in_flight_finish_after_a_restore(snapshot, spawn, work):
@@ -95,12 +80,9 @@ def test_requests_in_flight_finish_after_a_restore(snapshot, spawn, work):
 
 
 def patched(snapshot, folder, at, replacement):
-    """The snapshot with other bytes in its state file, under a checksum that fits them."""
-    state = bytearray(snapshot[0].read_bytes())
-    state[at : at + len(replacement)] = replacement
-    struct.pack_into("<I", state, 16, zlib.crc32(state[20:]))
-    (folder / "patched").write_bytes(state)
-    return folder / "patched", snapshot[1]
+    state = State(snapshot)
+    state.bytes[at : at + len(replacement)] = replacement
+    return state.save(folder / "patched")
 
 
 def test_a_state_that_this_host_cannot_run_is_refused_and_a_good_one_still_loads(snapshot, spawn, work):

@@ -4,6 +4,7 @@ fake_driver = declare_dependency(
 
 executable('devices_tests',
   'block_test.cpp',
+  'keyboard_test.cpp',
   'mmio_test.cpp',
   'net_test.cpp',
   'serial_test.cpp',

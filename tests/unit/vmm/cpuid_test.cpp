@@ -58,16 +58,17 @@ TEST_CASE("on Intel, every shape is one package") {
 
 TEST_CASE("on Intel, VMX and the performance counters are hidden") {
   Cpuid cpuid = guest_cpuid(intel_host(), {}, 0);
-  CHECK(leaf(cpuid, 1).ecx == (all & ~(1U << 5 | 1U << 15)));
-  CHECK(leaf(cpuid, 0xa).eax == 0);
+  CHECK((leaf(cpuid, 1).ecx & (1U << 5 | 1U << 15)) == 0);
+  CHECK(std::ranges::count(cpuid, 0xaU, &kvm_cpuid_entry2::function) == 0);
 }
 
 TEST_CASE("a snapshot moves to a CPU with more features, but not to one with fewer") {
   const Cpuid newer = intel_host();
   Cpuid older = newer;
   leaf(older, 7).ebx &= ~(1U << 16);
-  CHECK(check_cpu_features(older, newer));
-  CHECK(fails_with(check_cpu_features(newer, older), "leaf 0x7, subleaf 0, EBX bit 16"));
+  CHECK(check_cpu_features(guest_cpuid(older, {}, 0), newer, {}));
+  CHECK(fails_with(check_cpu_features(guest_cpuid(newer, {}, 0), older, {}),
+                   "leaf 0x7, subleaf 0, EBX bit 16"));
 }
 
 }  // namespace

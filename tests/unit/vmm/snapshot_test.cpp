@@ -1,4 +1,8 @@
+#include <sys/mman.h>
 #include <sys/stat.h>
+#include <unistd.h>
+
+#include <random>
 
 #include "snapshot/state_file.h"
 #include "tests/unit/checks.h"
@@ -67,6 +71,38 @@ TEST_CASE("a memory file has holes for zero pages, and a clone never writes to i
   CHECK(std::ranges::equal(clone.bytes(), ram));
   clone.bytes()[0] = 1;
   CHECK((must(read_file(folder / "memory", size)) == ram));
+}
+
+std::size_t stored_size(const Fd& file) {
+  struct stat status {};
+  REQUIRE(::fstat(file.get(), &status) == 0);
+  return status.st_blocks * 512;
+}
+
+TEST_CASE("a clone that writes all its memory adds nothing to a memory file on tmpfs") {
+  constexpr std::size_t size = 4 << 20, page = 4096;
+  for (unsigned seed = 0; seed < 12; ++seed) {
+    std::mt19937 random(seed);
+    std::string ram(size, '\0');
+    for (unsigned count = seed * seed; count > 0; --count) ram[random() % size] = 1;
+    const Fd file(::memfd_create("memory", MFD_CLOEXEC));
+    must(snapshot::write_memory_file(file.get(), ram));
+    const std::size_t before = stored_size(file);
+    const auto clone = must(snapshot::Mapping::copy_on_write(file.get(), size));
+    CHECK(std::string_view(clone.bytes().data(), size).compare(ram) == 0);
+    for (std::size_t at = 0; at < size; at += page) clone.bytes()[at] = 2;
+    CHECK(stored_size(file) == before);
+  }
+}
+
+TEST_CASE("a memory file with more runs of data than a process may have mappings loads whole") {
+  constexpr std::size_t runs = 34'000, stride = 17 * 4096;
+  const Fd file(::memfd_create("memory", MFD_CLOEXEC));
+  REQUIRE(::ftruncate(file.get(), runs * stride) == 0);
+  for (std::size_t run = 0; run < runs; ++run) must(write_all_at(file.get(), "x", run * stride));
+  const auto clone = must(snapshot::Mapping::copy_on_write(file.get(), runs * stride));
+  for (const std::size_t run : {std::size_t{0}, std::size_t{8191}, std::size_t{8192}, runs - 1})
+    CHECK(clone.bytes()[run * stride] == 'x');
 }
 
 }  // namespace

@@ -6,7 +6,8 @@
 //   1002  waits for one more round of the churn, then says "ROUNDS FAULTS"
 //
 // As /guest it has commands too: `dial PORT` joins its streams to a host port, and `churn DISK`
-// sleeps, computes and writes for ever, checking every result.
+// sleeps, computes and writes for ever, checking every result. `vectors FILE` fills the widest vector
+// registers there are, writes their name to FILE, spins, and removes FILE if one of them changes.
 #include <fcntl.h>
 #include <glob.h>
 #include <sys/mman.h>
@@ -67,6 +68,34 @@ bool sums_correctly(unsigned seed) {
     for (const std::uint32_t word : block) good &= word == (round + 1 < blocks ? 0 : round + 1 - blocks);
     if (!good) ++state.faults;
   }
+}
+
+// The spin never leaves user mode, so a snapshot finds the registers in the CPU and not in memory.
+// Each loop compares a register with the pattern that it was loaded from.
+int hold_vectors(const char* path) {
+  alignas(64) static std::array<std::uint8_t, 64> pattern;
+  for (std::size_t i = 0; i < pattern.size(); ++i) pattern.at(i) = static_cast<std::uint8_t>(i + 1);
+  const bool has_zmm = __builtin_cpu_supports("avx512f"), has_ymm = __builtin_cpu_supports("avx2");
+  dprintf(open(path, O_WRONLY | O_CREAT, 0600), "%cmm", has_zmm ? 'z' : has_ymm ? 'y' : 'x');
+  if (has_zmm) {
+    asm volatile(
+        "vmovdqa32 %0, %%zmm7; vmovdqa32 %0, %%zmm31; kxnorw %%k7, %%k7, %%k7;"
+        "1: vpcmpeqd %0, %%zmm7, %%k1%{%%k7%}; vpcmpeqd %0, %%zmm31, %%k2%{%%k1%}; kortestw %%k2, %%k2; jc 1b"
+        :
+        : "m"(pattern)
+        : "xmm7", "cc");
+  } else if (has_ymm) {
+    asm volatile("vmovdqa %0, %%ymm7; 1: vpxor %0, %%ymm7, %%ymm6; vptest %%ymm6, %%ymm6; jz 1b"
+                 :
+                 : "m"(pattern)
+                 : "xmm6", "xmm7", "cc");
+  } else {
+    asm volatile("movdqa %0, %%xmm7; 1: movdqa %%xmm7, %%xmm6; pxor %0, %%xmm6; ptest %%xmm6, %%xmm6; jz 1b"
+                 :
+                 : "m"(pattern)
+                 : "xmm6", "xmm7", "cc");
+  }
+  return unlink(path);
 }
 
 long copy(int from, int to) {
@@ -164,5 +193,6 @@ int main(int argc, char** argv) {
   if (getpid() == 1) init(argv + 1);
   if (argc != 3) return 2;
   if (std::string_view(argv[1]) == "churn") churn(argv[2]);
+  if (std::string_view(argv[1]) == "vectors") return hold_vectors(argv[2]);
   return dial(static_cast<unsigned>(strtoul(argv[2], nullptr, 10)));
 }

@@ -1,0 +1,36 @@
+#include "vmm/metrics.h"
+
+#include "base/units.h"
+#include "vmm/log.h"
+#include "vmm/read_json.h"
+
+namespace mayfly::vmm {
+namespace {
+
+// A pipe takes 4 KiB in one piece, and the counters need room too.
+constexpr std::size_t max_labels_size = 2 * KiB;
+
+}  // namespace
+
+Result<> Metrics::configure(JsonObject fields, Opener& opener, std::string_view instance_id) {
+  fields.require({"metrics_path"});
+  const auto path = fields.text("metrics_path");
+  std::string labels = fields.boolean("emit_id").value_or(false) ? R"(,"id":)" + quote_json(instance_id) : "";
+  if (const Json* properties = fields.find("properties")) {
+    const std::string text = dump_json(*properties);
+    if (!is_object_of_strings(*properties)) fields.refuse("properties", "expected an object of strings");
+    if (text.size() > max_labels_size) fields.refuse("properties", "it is larger than 2 KiB");
+    labels += R"(,"properties":)" + text;
+  }
+  TRY(fields.finish());
+  sink_ = TRY(opener.sink("metrics_path", *path));
+  labels_ = std::move(labels);
+  return {};
+}
+
+void Metrics::write(const std::string& members) const {
+  write_line(sink_, fmt::format(R"({{"utc_timestamp_ms":{}{}{}{}}})", unix_time_ns() / 1'000'000, labels_,
+                                members.empty() ? "" : ",", members));
+}
+
+}  // namespace mayfly::vmm
