@@ -10,6 +10,7 @@
 
 #include "agent/cgroups.h"
 #include "agent/changes.h"
+#include "agent/clock.h"
 #include "agent/local_layer.h"
 #include "agent/mounting.h"
 #include "agent/network.h"
@@ -121,6 +122,9 @@ Result<> Guest::serve_claimed(int socket, const Frame& request) const {
     case Kind::put_file: return receive_file(socket, TRY(decode<PutFile>(request.payload)), user_);
     case Kind::root: return stream_root(root_.image.merged.get(), root_.image.upper.get(), socket);
     case Kind::stop_tasks: TRY(empty_cgroup(tasks_.get())); return send_frame(socket, Kind::done);
+    case Kind::set_clock:
+      TRY(follow_host_time(TRY(decode<HostTime>(request.payload))));
+      return send_frame(socket, Kind::done);
     case Kind::changes: {
       const auto slot = TRY(decode<std::size_t>(request.payload));
       if (slot >= root_.mounts.size()) return fail("there is no mount {}", slot);

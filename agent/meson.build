@@ -8,6 +8,7 @@ agent_protocol = declare_dependency(
 
 agent = executable('mayfly-agent',
   'cgroups.cpp',
+  'clock.cpp',
   'guest.cpp',
   'local_layer.cpp',
   'main.cpp',

@@ -64,6 +64,9 @@ enum class Kind : std::uint32_t {
   exit,         // Exit
   done,
   failure,  // Fault
+
+  // One more request.
+  set_clock,  // HostTime; `done` or `failure`
 };
 
 struct Frame {
@@ -115,6 +118,12 @@ struct Claim {
   std::vector<Mount> mounts;
   Network network;
   void fields(auto& visit) { visit(clock_ns, seed, host_name, user, max_pids, mounts, network); }
+};
+
+struct HostTime {
+  std::int64_t ns = 0;  // since 1970
+  bool was_set_back = false;
+  void fields(auto& visit) { visit(ns, was_set_back); }
 };
 
 struct WindowSize {

@@ -29,6 +29,7 @@ base = declare_dependency(
     'text.cpp',
     'units.cpp',
     'unix_socket.cpp',
+    'user_namespaces.cpp',
     dependencies: base_headers),
   dependencies: base_headers)
 

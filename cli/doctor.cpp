@@ -15,6 +15,9 @@
 #include "base/json.h"
 #include "base/process.h"
 #include "base/text.h"
+#include "base/user_namespaces.h"
+#include "cli/host_facts.h"
+#include "cli/trial_run.h"
 #include "emulator/emulator.h"
 #include "sandbox/host.h"
 
@@ -68,25 +71,9 @@ Result<> try_namespaces() {
   return fail_errno("cannot create a jail's namespaces");
 }
 
-std::string namespace_fix() {
-  const auto is_set = [](const std::string& name, std::string_view value) {
-    return trim(read_file("/proc/sys/" + name).value_or("")) == value;
-  };
-  if (is_set("kernel/apparmor_restrict_unprivileged_userns", "1")) {
-    return "give mayfly and mayfly-jailer an AppArmor profile that allows `userns`, or run\n"
-           "sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0";
-  }
-  if (is_set("kernel/unprivileged_userns_clone", "0"))
-    return "sudo sysctl kernel.unprivileged_userns_clone=1";
-  for (const std::string kind : {"user", "mnt", "pid", "net", "ipc", "uts", "cgroup"}) {
-    if (is_set("user/max_" + kind + "_namespaces", "0"))
-      return "sudo sysctl user.max_" + kind + "_namespaces=16384";
-  }
-  return "in a container, start it with --privileged; a chroot can have no user namespaces";
-}
-
 Finding check_namespaces() {
-  if (const auto tried = try_namespaces(); !tried) return with_hint(Failure(tried.error()), namespace_fix());
+  if (const auto tried = try_namespaces(); !tried)
+    return with_hint(Failure(tried.error()), how_to_allow_namespaces());
   return ::geteuid() == 0 ? "available to root" : "available inside a user namespace";
 }
 
@@ -138,8 +125,21 @@ Finding check_program(const std::string& name, std::string_view package, std::st
                    fmt::format("sudo apt-get install {}", package));
 }
 
+Finding try_run(const std::vector<std::string>& options, std::string_view result) {
+  TRY(trial_run(options));
+  return std::string(result);
+}
+
+bool allow_a_run(const std::vector<Check>& checks) {
+  return std::ranges::all_of(checks, [](const Check& check) { return check.finding || !check.required; });
+}
+
+bool has_passed(const std::vector<Check>& checks, std::string_view name) {
+  return std::ranges::find(checks, name, &Check::name)->finding.has_value();
+}
+
 std::vector<Check> examine() {
-  return {
+  std::vector<Check> checks{
       {"kvm", true, check_hypervisor()},
       {"kernel", true, check_kernel()},
       {"namespaces", true, check_namespaces()},
@@ -151,6 +151,29 @@ std::vector<Check> examine() {
       {"skopeo", false, check_program("skopeo", "skopeo", "`mayfly image pull` needs")},
       {"emulator", false, emulator::check_installed()},
   };
+  // Each trial is left out if it could only repeat a failure. The last one's task makes no connection.
+  if (allow_a_run(checks))
+    checks.push_back({"boot", true, try_run({"--cold"}, "a VM booted and ran a task")});
+  if (allow_a_run(checks))
+    checks.push_back({"restore", true, try_run({}, "a VM was restored and ran a task")});
+  if (allow_a_run(checks) && has_passed(checks, "tun"))
+    checks.push_back(
+        {"proxy", false, try_run({"--allow-host", "doctor.invalid"}, "a VM was given a network")});
+  return checks;
+}
+
+std::string as_text(const HostFacts& facts) {
+  std::string text;
+  for (const auto& [name, value] : facts) text += fmt::format("{:<21}{}\n", name, printable(value));
+  return facts.empty() ? text : text + "\n";
+}
+
+// A member of the report, with a comma before it; or nothing.
+std::string as_json(const HostFacts& facts) {
+  std::vector<std::string> members;
+  for (const auto& [name, value] : facts)
+    members.push_back(fmt::format(R"("{}":{})", name, quote_json(value)));
+  return facts.empty() ? "" : fmt::format(R"(,"host":{{{}}})", join(members, ","));
 }
 
 std::string as_text(const std::vector<Check>& checks, bool can_run, bool can_emulate) {
@@ -165,7 +188,8 @@ std::string as_text(const std::vector<Check>& checks, bool can_run, bool can_emu
          (can_emulate ? ", but `mayfly run --emulate` can.\n" : ".\n");
 }
 
-std::string as_json(const std::vector<Check>& checks, bool can_run, bool can_emulate) {
+std::string as_json(const std::vector<Check>& checks, const HostFacts& facts, bool can_run,
+                    bool can_emulate) {
   std::vector<std::string> objects;
   objects.reserve(checks.size());
   for (const Check& check : checks) {
@@ -174,22 +198,23 @@ std::string as_json(const std::vector<Check>& checks, bool can_run, bool can_emu
                                   quote_json(check.finding ? *check.finding : check.finding.error().message),
                                   check.finding ? "null" : quote_json(check.finding.error().hint)));
   }
-  return fmt::format(R"({{"can_run":{},"can_emulate":{},"checks":[{}]}})", can_run, can_emulate,
-                     join(objects, ",")) +
+  return fmt::format(R"({{"can_run":{},"can_emulate":{},"checks":[{}]{}}})", can_run, can_emulate,
+                     join(objects, ","), as_json(facts)) +
          "\n";
 }
 
 }  // namespace
 
-int doctor(bool json) {
+int doctor(bool json, bool report) {
   const std::vector<Check> checks = examine();
-  const bool can_run =
-      std::ranges::all_of(checks, [](const Check& check) { return check.finding || !check.required; });
+  const HostFacts facts = report ? gather_host_facts() : HostFacts();
+  const bool can_run = allow_a_run(checks);
   // The emulated host brings a kernel of its own, so only files matter.
-  const bool can_emulate = std::ranges::all_of(
-      std::array{"installed", "state", "mke2fs", "emulator"},
-      [&](const char* name) { return std::ranges::find(checks, name, &Check::name)->finding.has_value(); });
-  const auto printed = write_all(STDOUT_FILENO, (json ? as_json : as_text)(checks, can_run, can_emulate));
+  const bool can_emulate = std::ranges::all_of(std::array{"installed", "state", "mke2fs", "emulator"},
+                                               [&](const char* name) { return has_passed(checks, name); });
+  const auto printed =
+      write_all(STDOUT_FILENO, json ? as_json(checks, facts, can_run, can_emulate)
+                                    : as_text(facts) + as_text(checks, can_run, can_emulate));
   return printed && can_run ? 0 : 1;
 }
 

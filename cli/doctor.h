@@ -4,6 +4,7 @@
 namespace mayfly::cli {
 
 // Prints every check. Returns the exit status: 0 only if `mayfly run` can work.
-int doctor(bool json);
+// With `report`, it also describes the machine.
+int doctor(bool json, bool report);
 
 }  // namespace mayfly::cli

@@ -15,13 +15,16 @@ namespace mayfly::cli {
 namespace {
 
 Result<int> doctor_command(const Words& words) {
-  Arguments arguments("mayfly doctor [--json]",
-                      "Check that this machine can run sandboxes, and say how to fix it if not.",
-                      "  mayfly doctor --json | jq .can_run\n");
+  Arguments arguments(
+      "mayfly doctor [--json] [--report]",
+      "Check that this machine can run sandboxes, by starting some, and say how to fix it if not.",
+      "  mayfly doctor --json | jq .can_run\n");
   bool json = false;
+  bool report = false;
   arguments.flag("--json", json, "Report as JSON");
+  arguments.flag("--report", report, "Describe the CPU, the kernel and the rest, for a bug report");
   TRY(arguments.parse(words, 0));
-  return doctor(json);
+  return doctor(json, report);
 }
 
 struct Subcommand {

@@ -2,6 +2,8 @@ cli_dependencies = [base64, emulator, program]
 cli = declare_dependency(
   link_with: static_library('cli',
     'doctor.cpp',
+  'host_facts.cpp',
+  'trial_run.cpp',
     'emulate.cpp',
     'gc.cpp',
     'image.cpp',

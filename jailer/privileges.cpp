@@ -11,6 +11,7 @@
 #include <algorithm>
 
 #include "base/files.h"
+#include "base/user_namespaces.h"
 
 namespace mayfly::jailer {
 namespace {
@@ -20,6 +21,15 @@ constexpr rlim_t default_open_files = 2048;
 Result<> join_user_namespace(int user_namespace) {
   TRY(check(::setns(user_namespace, CLONE_NEWUSER), "cannot join the user namespace"));
   return {};
+}
+
+Result<> create_user_namespace() {
+  const uid_t uid = ::geteuid();
+  const gid_t gid = ::getegid();
+  TRY(check(::unshare(CLONE_NEWUSER), "cannot create a user namespace (see `mayfly doctor`)"));
+  TRY(write_file("/proc/self/setgroups", "deny"));
+  TRY(write_file("/proc/self/uid_map", fmt::format("{0} {0} 1", uid)));
+  return write_file("/proc/self/gid_map", fmt::format("{0} {0} 1", gid));
 }
 
 Result<> set_limit(__rlimit_resource resource, rlim_t value, std::string_view name) {
@@ -64,12 +74,9 @@ Result<Identity> choose_identity(const Options& options, uid_t caller_uid, gid_t
 
 Result<> borrow_privileges(int user_namespace) {
   if (user_namespace >= 0) return join_user_namespace(user_namespace);
-  const uid_t uid = ::geteuid();
-  const gid_t gid = ::getegid();
-  TRY(check(::unshare(CLONE_NEWUSER), "cannot create a user namespace (see `mayfly doctor`)"));
-  TRY(write_file("/proc/self/setgroups", "deny"));
-  TRY(write_file("/proc/self/uid_map", fmt::format("{0} {0} 1", uid)));
-  return write_file("/proc/self/gid_map", fmt::format("{0} {0} 1", gid));
+  const auto created = create_user_namespace();
+  if (!created) return with_hint(Failure(created.error()), how_to_allow_namespaces());
+  return {};
 }
 
 Result<> limit_resources(const Options& options) {

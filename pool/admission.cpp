@@ -7,7 +7,7 @@ namespace mayfly::pool {
 
 std::uint64_t available_host_memory() {
   const auto kibibytes = keyed_number(read_file("/proc/meminfo").value_or(""), "MemAvailable:");
-  return kibibytes ? *kibibytes * KiB : UINT64_MAX;
+  return std::min(kibibytes ? *kibibytes * KiB : UINT64_MAX, cgroup_memory_left());
 }
 
 std::string Admission::obstacle(std::uint64_t memory) const {

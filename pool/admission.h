@@ -11,7 +11,8 @@
 
 namespace mayfly::pool {
 
-// What the host could give a new guest without swapping.
+// What the host could give a new guest without swapping, and without passing the limit of this
+// process's cgroup.
 std::uint64_t available_host_memory();
 
 class Admission {

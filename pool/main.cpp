@@ -69,6 +69,19 @@ Result<> check_warm_images(const Config& config, const Host& host) {
   return {};
 }
 
+// Much that can be wrong with a host shows only when a VM starts. This also builds the first template.
+Result<> start_one_vm(const Config& config, const Host& host) {
+  const auto warm = std::ranges::find_if(config.warm, [](const WarmSpec& spec) { return spec.count > 0; });
+  WarmSpec spec = warm != config.warm.end() ? *warm : WarmSpec{Spec().image, Shape::of(Spec())};
+  spec.shape.prewarm.clear();  // a fault in that command is not the host's
+  const rootfs::Image image = TRY(rootfs::open_image(host.home, host.install, spec.image));
+  Timings unused;
+  const auto started =
+      restore_machine({host, image, spec.shape, tell_operator, unused}, TRY(LiveId::create(host.home)));
+  if (!started) return in_context("no VM can start", started.error());
+  return {};
+}
+
 Result<> fit_descriptors(Config& config) {
   rlimit files{};
   ::getrlimit(RLIMIT_NOFILE, &files);
@@ -138,6 +151,8 @@ Result<int> run(const Words& words) {
   const Signals signals = TRY(Signals::hold({SIGTERM, SIGINT, SIGHUP}));
   const Fd drained = TRY(make_event());
   const Listener listener = TRY(Listener::open(options.socket));
+  // Clients that come meanwhile wait. A private pool's first client is told of a failure itself.
+  if (options.lifeline == -1) TRY(start_one_vm(config, host));
   Pool pool(std::move(host), std::move(config));
   if (options.lifeline == -1) tell_operator("listening on " + options.socket);
   tell_systemd("READY=1");

@@ -19,6 +19,7 @@
 
 #include "base/files.h"
 #include "base/units.h"
+#include "base/user_namespaces.h"
 #include "proxy/routes.h"
 
 namespace mayfly::proxy {
@@ -168,9 +169,10 @@ Result<Network> Network::create(const Policy& policy) {
   if (child > 0) {
     TEMP_FAILURE_RETRY(::waitpid(child, nullptr, 0));
   } else {
-    job.network = with_hint(fail_errno("cannot create a user and a network namespace"),
-                            "`mayfly doctor` says how to allow user namespaces");
+    job.network = fail_errno("cannot create a user and a network namespace");
   }
+  if (!job.network && (child < 0 || job.network.error().errnum == EPERM))
+    job.network.error().hint = how_to_allow_namespaces();
   if (!job.network) return in_context("the sandbox's network", job.network.error());
   return std::move(job.network);
 }

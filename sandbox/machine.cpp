@@ -176,14 +176,20 @@ Failure Machine::explain(const Error& symptom) {
   const std::lock_guard lock(mutex_);
   const int status = jailer_.wait().value_or(jailer_failure);
   read_complaints();
-  std::string cause(trim(complaint_));
+  // Lines after the first are the jailer's hint.
+  const std::size_t end_of_cause = std::min(complaint_.find('\n'), complaint_.size());
+  std::string cause(trim(complaint_.substr(0, end_of_cause)));
+  std::vector<std::string> hint;
+  for (const auto line : split_lines(trim(std::string_view(complaint_).substr(end_of_cause))))
+    hint.emplace_back(trim(line));
   if (cause.empty() && status == 0) cause = "the guest shut down or rebooted";
   if (cause.empty() && status == 128 + SIGKILL)
     cause = "the VMM was killed, perhaps because the host is short of memory";
   if (cause.empty()) cause = fmt::format("the VMM ended with status {}", status);
-  const std::string lines = console_->last_lines(12);
+  if (const std::string lines = console_->last_lines(12); !lines.empty())
+    hint.push_back("its console said:\n" + lines);
   return Failure(Error{.message = "the VM ended early: " + cause,
-                       .hint = lines.empty() ? "" : "its console said:\n" + lines,
+                       .hint = join(hint, "\n"),
                        .errnum = status == jailer_failure ? ENOEXEC : 0});
 }
 

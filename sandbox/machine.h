@@ -81,7 +81,7 @@ class Machine {
   Result<> boot();
 
   // In place of all those: loads a snapshot and lets it run.
-  Result<> restore(const SnapshotFiles& files);
+  Result<> restore(const SnapshotFiles& files, bool huge_pages);
 
   // For a VM that has started. It must be paused before it is saved.
   Result<> fill_drive(const std::string& id, int file);

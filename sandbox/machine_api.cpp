@@ -80,13 +80,14 @@ Result<> Machine::save(int state, int memory) {
       10min);
 }
 
-Result<> Machine::restore(const SnapshotFiles& files) {
+Result<> Machine::restore(const SnapshotFiles& files, bool huge_pages) {
   const Fd listener = std::move(vsock_.listener);
   return call({"PUT",
                "/snapshot/load",
                R"({"snapshot_path":"fd:0","mem_backend":{"backend_type":"File","backend_path":"fd:1"},)"
                R"("drive_overrides":[{"drive_id":"image","path_on_host":"fd:2"}],)"
-               R"("vsock_override":{"uds_path":"fd:3"},"prefetch_path":"fd:4","resume_vm":true})",
+               R"("vsock_override":{"uds_path":"fd:3"},"prefetch_path":"fd:4","resume_vm":true,)" +
+                   fmt::format(R"("huge_pages":"{}"}})", huge_pages ? "Transparent" : "None"),
                {files.state, files.memory, files.image, listener.get(), files.prefetch}});
 }
 

@@ -9,6 +9,8 @@ subdir('egress')
 sandbox_dependencies = [agent_protocol, boundary_log, egress, image_store, sha256, workspace]
 sandbox = declare_dependency(
   link_with: static_library('sandbox',
+    'cgroups.cpp',
+    'clock_sync.cpp',
     'console.cpp',
     'execution.cpp',
     'file_transfer.cpp',

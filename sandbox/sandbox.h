@@ -8,6 +8,7 @@
 #include <mutex>
 #include <set>
 
+#include "sandbox/clock_sync.h"
 #include "sandbox/execution.h"
 #include "sandbox/final_report.h"
 #include "sandbox/records.h"
@@ -103,6 +104,7 @@ class Sandbox {
   Fd scratch_;
   std::atomic<int> scratch_errnum_ = 0;
   std::unique_ptr<Machine> machine_;
+  std::optional<ClockSync> clock_sync_;
   Fd claim_channel_;
   bool claimed_ = false;
   std::atomic<std::uint64_t> output_bytes_ = 0;

@@ -1,5 +1,7 @@
 #include "sandbox/vm_start.h"
 
+#include <unistd.h>
+
 #include "agent/protocol.h"
 #include "base/files.h"
 #include "rules/spec.h"
@@ -69,7 +71,9 @@ Result<ReadyMachine> launch_and_restore(const StartRequest& request, int entry, 
   const Fd state = TRY(open_at(entry, "state", O_RDONLY));
   const Fd memory = TRY(open_at(entry, "memory", O_RDONLY));
   const Fd prefetch = TRY(open_at(entry, "prefetch", O_RDONLY));
-  TRY(machine->restore({state.get(), memory.get(), prefetch.get(), request.image.disk.get()}));
+  // The list keeps huge pages away from what every clone touches. The clone that makes the list has none yet.
+  const bool huge_pages = ::lseek(prefetch.get(), 0, SEEK_END) > 0;
+  TRY(machine->restore({state.get(), memory.get(), prefetch.get(), request.image.disk.get()}, huge_pages));
   request.timings.mark("jail and restore");
   Fd channel = TRY(reach_agent(*machine));
   request.timings.mark("reach agent");

@@ -5,10 +5,11 @@
 
 namespace mayfly {
 
-// Probing for hardware that is not there, and every byte on the console, cost VM exits.
+// Probing for hardware that is not there, and every byte on the console, cost VM exits. The guest's clock
+// is kvmclock, so a watchdog for the TSC would wake it for nothing.
 inline constexpr std::string_view kernel_arguments =
-    "console=ttyS0 quiet loglevel=3 reboot=k panic=-1 pci=off no_timer_check tsc=reliable swiotlb=noforce "
-    "rcupdate.rcu_expedited=1";
+    "console=ttyS0 quiet loglevel=3 reboot=k panic=-1 pci=off no_timer_check tsc=nowatchdog swiotlb=noforce "
+    "i8042.nokbd rcupdate.rcu_expedited=1";
 
 // `extra_memory` is added to what its cgroup allows.
 Result<std::unique_ptr<Machine>> launch_and_boot(const StartRequest& request, LiveId id,

@@ -1,8 +1,11 @@
 """Templates: one build, many unrelated clones, and nothing of any task."""
 
 import json
+import re
 import subprocess
+import tempfile
 import time
+from pathlib import Path
 
 import pytest
 from support import PATIENCE
@@ -48,6 +51,26 @@ def test_concurrent_first_runs_build_one_template_and_get_their_own_identity(may
 
     assert json.loads(mayfly("gc", "--all", "--json").stdout)["freed_bytes"] > 1 << 20
     assert list(templates.iterdir()) == []
+
+
+def test_fresh_memory_in_a_clone_is_anonymous_and_leaves_a_template_on_tmpfs_alone(mayfly):
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as cache:
+        mayfly.env["MAYFLY_CACHE_DIR"] = cache
+        # The first byte of each page is enough, and is quick to emulate.
+        script = (
+            "$| = 1; vec($memory, (200 << 20) - $_ * 4096, 8) = 1 for 1 .. 51200; print qq(full\\n); <STDIN>"
+        )
+        flags = ["-i", "-m", "256M", "--disk", "16M"]
+        mayfly("run", *flags, "true")
+        (memory,) = Path(cache).glob("templates/*/memory")
+        stored = memory.stat().st_blocks
+        with mayfly.start("run", *flags, "perl", "-e", script, stdin=subprocess.PIPE) as run:
+            assert run.stdout.readline() == b"full\n", run.stderr.read()
+            usage = Path(f"/proc/{mayfly.vmm_pid()}/smaps_rollup").read_text()
+            run.communicate(timeout=PATIENCE)
+        assert run.returncode == 0 and memory.stat().st_blocks == stored
+    huge = int(re.search(r"AnonHugePages: +(\d+)", usage)[1])
+    assert (huge > 0) == ("[never]" not in Path("/sys/kernel/mm/transparent_hugepage/enabled").read_text())
 
 
 def test_prewarming_keeps_pages_and_drops_writes(mayfly, templates):
