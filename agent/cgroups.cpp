@@ -1,6 +1,8 @@
 #include "agent/cgroups.h"
 
 #include <poll.h>
+#include <sched.h>
+#include <sys/mount.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
 #include <unistd.h>
@@ -19,8 +21,10 @@ using namespace std::chrono_literals;
 
 constexpr std::uint64_t agent_reserve = 8 * MiB;
 
-// ext4 refuses a write while it still has a few blocks in hand.
+// ext4 refuses a write while it still has a few blocks in hand. The overlay needs a second inode for a moment
+// when it makes some files, and gives back the first if there is none.
 constexpr std::uint64_t full_disk_slack = 512 * KiB;
+constexpr std::uint64_t inode_slack = 2;
 
 Result<> set(int cgroup, const std::string& file, std::string_view value) {
   const Fd control = TRY(open_at(cgroup, file, O_WRONLY));
@@ -34,17 +38,17 @@ std::uint64_t read_counter(const Fd& file, std::string_view key) {
   return keyed_number(text.data(), key).value_or(0);
 }
 
-bool disk_is_full() {
-  struct statvfs disk {};
-  return ::statvfs("/", &disk) == 0 && (disk.f_bavail * disk.f_frsize < full_disk_slack || disk.f_ffree == 0);
-}
-
 }  // namespace
 
 Result<Fd> make_tasks_cgroup() {
   TRY(mount_new("cgroup2", "cgroup", "/cgroup"));
-  TRY(write_file("/cgroup/cgroup.subtree_control", "+memory +pids"));
+  TRY(write_file("/cgroup/cgroup.subtree_control", "+cpu +cpuset +memory +pids"));
   TRY(make_directories("/cgroup/tasks"));
+  // A cgroup namespace is rooted where its maker stands. The agent keeps it, so every task inherits it.
+  TRY(write_file("/cgroup/tasks/cgroup.procs", "0"));
+  TRY(check(::unshare(CLONE_NEWCGROUP), "cannot create a cgroup namespace"));
+  TRY(write_file("/cgroup/cgroup.procs", "0"));
+  TRY(mount_new("cgroup2", "cgroup", "/sys/fs/cgroup", MS_NOSUID | MS_NODEV | MS_NOEXEC));
   return open_file("/cgroup/tasks", O_RDONLY | O_DIRECTORY);
 }
 
@@ -76,18 +80,37 @@ CommandCgroup::~CommandCgroup() { ::unlinkat(tasks_, name_.c_str(), AT_REMOVEDIR
 
 LimitWatch::LimitWatch(int tasks)
     : memory_(::openat(tasks, "memory.events", O_RDONLY | O_CLOEXEC)),
-      pids_(::openat(tasks, "pids.events", O_RDONLY | O_CLOEXEC)),
-      kills_before_(read_counter(memory_, "oom_kill")),
+      own_memory_(::openat(tasks, "memory.events.local", O_RDONLY | O_CLOEXEC)),
+      pids_(::openat(tasks, "pids.events.local", O_RDONLY | O_CLOEXEC)),
+      seen_(count_memory_events()),
       refusals_before_(read_counter(pids_, "max")) {}
+
+LimitWatch::MemoryEvents LimitWatch::count_memory_events() const {
+  // The kernel counts a shortage before its kill, so in this order no kill is seen without its cause.
+  const std::uint64_t kills = read_counter(memory_, "oom_kill");
+  return {kills, read_counter(memory_, "oom"), read_counter(own_memory_, "oom")};
+}
+
+// A kill counts unless the only limit that was reached is one that the task set itself, as for a container.
+// When the whole guest runs out, no limit is reached.
+bool LimitWatch::killed_for_memory() {
+  const MemoryEvents now = count_memory_events();
+  if (now.kills == seen_.kills) return false;
+  const MemoryEvents before = std::exchange(seen_, now);
+  return now.own_shortages > before.own_shortages || now.shortages == before.shortages;
+}
 
 std::vector<Limit> LimitWatch::new_hits() {
   std::vector<Limit> hits;
   const auto note = [&](Limit limit, bool hit) {
     if (hit && !std::exchange(reported_[static_cast<std::size_t>(limit)], true)) hits.push_back(limit);
   };
-  note(Limit::memory, read_counter(memory_, "oom_kill") > kills_before_);
+  note(Limit::memory, killed_for_memory());
   note(Limit::pids, read_counter(pids_, "max") > refusals_before_);
-  note(Limit::disk, disk_is_full());
+  if (struct statvfs disk{}; ::statvfs("/", &disk) == 0) {
+    note(Limit::disk, disk.f_bavail * disk.f_frsize < full_disk_slack);
+    note(Limit::inodes, disk.f_ffree < inode_slack);
+  }
   return hits;
 }
 

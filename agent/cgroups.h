@@ -1,5 +1,5 @@
 // The guest's cgroups: one that bounds all tasks, and one in it for each command.
-// They are not mounted in the tasks' root.
+// Tasks see the first as /sys/fs/cgroup, so runtimes find the limits there, and containers stay inside them.
 #pragma once
 
 #include <array>
@@ -9,7 +9,7 @@
 
 namespace mayfly::agent {
 
-// Mounts the hierarchy and returns the tasks' cgroup.
+// Mounts the hierarchy and returns the tasks' cgroup. Call it before the agent has a second thread.
 Result<Fd> make_tasks_cgroup();
 
 // Keeps enough memory from the tasks for the agent to report and write back after they ran out.
@@ -44,11 +44,20 @@ class LimitWatch {
   std::vector<Limit> new_hits();
 
  private:
+  struct MemoryEvents {
+    std::uint64_t kills;
+    std::uint64_t shortages;      // at any cgroup's limit
+    std::uint64_t own_shortages;  // at the sandbox's
+  };
+  MemoryEvents count_memory_events() const;
+  bool killed_for_memory();
+
   Fd memory_;
+  Fd own_memory_;
   Fd pids_;
-  std::uint64_t kills_before_;
+  MemoryEvents seen_;
   std::uint64_t refusals_before_;
-  std::array<bool, 3> reported_{};
+  std::array<bool, 4> reported_{};
 };
 
 }  // namespace mayfly::agent

@@ -16,6 +16,7 @@
 #include "agent/network.h"
 #include "agent/relay.h"
 #include "agent/root_stream.h"
+#include "agent/settings.h"
 #include "agent/transfer.h"
 #include "base/files.h"
 
@@ -28,6 +29,7 @@ Result<> mount_kernel_filesystems() {
   TRY(mount_new("sysfs", "sysfs", "/sys", inert));
   TRY(mount_new("devtmpfs", "dev", "/dev", MS_NOSUID));
   TRY(mount_new("devpts", "devpts", "/dev/pts", MS_NOSUID | MS_NOEXEC, "gid=5,mode=620,ptmxmode=666"));
+  TRY(mount_new("mqueue", "mqueue", "/dev/mqueue", inert));
   for (const auto& [link, target] : {std::pair("/dev/fd", "/proc/self/fd"),
                                      {"/dev/stdin", "fd/0"},
                                      {"/dev/stdout", "fd/1"},
@@ -47,6 +49,7 @@ Result<> outrank_tasks() {
 // ask the entropy device for more every minute; that has served the boot, and the claim brings a new seed.
 Result<> stop_chores() {
   TRY(write_file("/proc/sys/vm/dirty_writeback_centisecs", "0"));
+  TRY(write_file("/proc/sys/vm/compaction_proactiveness", "0"));
   const std::string driver = "/sys/bus/virtio/drivers/virtio_rng";
   const auto entries = TRY(list_directory(driver));
   for (const auto& name : entries) {
@@ -84,8 +87,7 @@ Result<> Guest::become_ready() {
   ::umask(0);
   TRY(mount_kernel_filesystems());
   TRY(outrank_tasks());
-  const rlimit open_files{65536, 1048576};
-  TRY(check(::setrlimit(RLIMIT_NOFILE, &open_files), "cannot raise the limit on open files"));
+  TRY(apply_settings());
   TRY(stop_chores());
   TRY(mount_drive(image_drive, "erofs", image_folder, MS_RDONLY));
   TRY(bring_up_loopback());

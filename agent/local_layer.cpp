@@ -88,9 +88,13 @@ Result<> build_local_layer(const Claim& claim) {
 
   TRY(add_file("/etc/hostname", claim.host_name + "\n"));
   TRY(add_file("/etc/machine-id", random_hex(16) + "\n"));
-  TRY(add_file(
-      "/etc/hosts",
-      fmt::format("127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost\n127.0.1.1\t{}\n", claim.host_name)));
+  TRY(add_file("/etc/hosts",
+               fmt::format("127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback\n127.0.1.1\t{}\n",
+                           claim.host_name)));
+  if (!open_in_image("/etc/mtab", O_PATH | O_NOFOLLOW)) {
+    const std::string link = local_folder + resolve("/etc") + "/mtab";
+    TRY(check(::symlink("/proc/mounts", link.c_str()), "cannot create /etc/mtab"));
+  }
   const Network& network = claim.network;
   TRY(add_file("/etc/resolv.conf", network.address.empty() ? "" : "nameserver " + network.nameserver + "\n"));
   if (!network.ca_certificate.empty()) TRY(add_certificate(network.ca_certificate));

@@ -16,6 +16,7 @@ agent = executable('mayfly-agent',
   'network.cpp',
   'relay.cpp',
   'root.cpp',
+  'settings.cpp',
   'task.cpp',
   'transfer.cpp',
   dependencies: [agent_protocol, agent_changes, root_stream], link_args: static_link_args)

@@ -149,7 +149,7 @@ struct PutFile {
   void fields(auto& visit) { visit(path, mode); }
 };
 
-enum class Limit : std::uint32_t { memory, disk, pids };
+enum class Limit : std::uint32_t { memory, disk, inodes, pids };
 
 struct Exit {
   std::uint8_t status = 0;  // as a shell gives it

@@ -120,7 +120,7 @@ Result<Root> enter_root(const Claim& claim, const User& user) {
   const Fd boot_id = TRY(clone_mount("/boot_id"));
   const Fd dev = TRY(clone_mount("/dev", AT_RECURSIVE));
   const Fd proc = TRY(clone_mount("/proc"));
-  const Fd sys = TRY(clone_mount("/sys"));
+  const Fd sys = TRY(clone_mount("/sys", AT_RECURSIVE));
 
   TRY(switch_root());
   TRY(attach_mount(dev.get(), "/dev"));

@@ -43,6 +43,15 @@ bool is_on_erofs(const Status& status) {
   return (status.stx_attributes & STATX_ATTR_IMMUTABLE) != 0 && (status.stx_mask & STATX_BTIME) == 0;
 }
 
+// The root overlay names a file's layer in the top three of its number's 32 bits: see the patch in
+// guest-kernel-config. A number that leaves no room for them is shown as it is, on another device.
+std::uint32_t number_in_layer(const Status& file, const Status& folder) {
+  const auto number = static_cast<std::uint32_t>(file.stx_ino);
+  const bool is_marked =
+      file.stx_dev_major == folder.stx_dev_major && file.stx_dev_minor == folder.stx_dev_minor;
+  return is_marked ? number & (UINT32_MAX >> 3) : number;
+}
+
 // Runs a call that fills a buffer and returns the length. A missing attribute reads as empty.
 template <typename Call>
 Result<std::string> fetch_text(Call call) {
@@ -76,7 +85,6 @@ RootRecord record_of(RootKind kind, const Status& status) {
           .mtime = status.stx_mtime.tv_sec,
           .mtime_nsec = status.stx_mtime.tv_nsec,
           .device = static_cast<std::uint32_t>(makedev(status.stx_rdev_major, status.stx_rdev_minor)),
-          .number = static_cast<std::uint32_t>(status.stx_ino),
           .data_size = S_ISREG(status.stx_mode) ? status.stx_size : 0};
 }
 
@@ -143,8 +151,9 @@ class Sender {
     }
     // Neither in the upper folder nor on EROFS: a file of the middle layer, or one that was changed through
     // another of its names and lives in the overlay's index. The host can tell which.
-    return send_file(folder.merged.get(), name,
-                     record_of(in_upper ? RootKind::file : RootKind::alias, status));
+    RootRecord record = record_of(in_upper ? RootKind::file : RootKind::alias, status);
+    if (!in_upper) record.number = number_in_layer(status, TRY(status_of(folder.merged.get(), ".")));
+    return send_file(folder.merged.get(), name, record);
   }
 
   Result<> send_file(int folder, const std::string& name, const RootRecord& record) {

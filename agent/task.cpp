@@ -106,7 +106,11 @@ ChildFailure run_child(const Launch& launch) {
   for (const auto& path : launch.candidates) {
     ::execve(path.c_str(), launch.argv.data(), launch.env.data());
     const int refusal = errno;
-    if (refusal != ENOENT && ::access(path.c_str(), F_OK) == 0) code = refusal;
+    if (::access(path.c_str(), F_OK) != 0) continue;
+    // The first executable file is the one that was meant. If it cannot start, no later one runs in its
+    // place.
+    code = refusal;
+    if (refusal != EACCES) break;
   }
   return {ChildFailure::execute, code};
 }
@@ -118,8 +122,9 @@ Result<Exit> explain(const ChildFailure& failure, const Launch& launch) {
   if (failure.step == ChildFailure::enter_directory) return fail_errno("cannot work in {}", exec.directory);
   const std::string name = exec.argv[0].substr(0, 1000);
   if (failure.code != ENOENT) {
+    const char* hint = failure.code == ENOEXEC ? " (it has no #! line, or is built for another machine)" : "";
     return Exit{.status = 126,
-                .complaint = fmt::format("cannot execute {}: {}", name, errno_text(failure.code))};
+                .complaint = fmt::format("cannot execute {}: {}{}", name, errno_text(failure.code), hint)};
   }
   const bool present = std::any_of(launch.candidates.begin(), launch.candidates.end(), [&](const auto& path) {
     return !path.empty() && exists(path.starts_with('/') ? path : exec.directory + "/" + path);

@@ -1,6 +1,5 @@
 # Runs a pull request's tests in a sandbox that can reach only PyPI, and keeps the log of what crossed.
-# Copy it to .github/workflows/, and set the repository variables MAYFLY_DEB_URL and MAYFLY_DEB_SHA256 to
-# where you keep the package that scripts/package built, and to its checksum.
+# Copy it to .github/workflows/, and fill in the two values below.
 name: Sandboxed tests
 
 on: pull_request
@@ -8,18 +7,23 @@ on: pull_request
 permissions:
   contents: read
 
+# The package's address and its checksum, from a release or from scripts/package. They stand in this file
+# because a pull request from a fork gets none of the repository's variables.
+env:
+  MAYFLY_DEB_URL: ""
+  MAYFLY_DEB_SHA256: ""
+
 jobs:
   test:
     runs-on: ubuntu-24.04
     timeout-minutes: 20
     steps:
       - name: Install Mayfly
-        env:
-          URL: ${{ vars.MAYFLY_DEB_URL }}
-          SHA256: ${{ vars.MAYFLY_DEB_SHA256 }}
         run: |
-          curl --fail --location --output "$RUNNER_TEMP/mayfly.deb" "$URL"
-          echo "$SHA256  $RUNNER_TEMP/mayfly.deb" | sha256sum --check
+          : "${MAYFLY_DEB_URL:?fill it in at the top of the workflow}"
+          : "${MAYFLY_DEB_SHA256:?fill it in at the top of the workflow}"
+          curl --fail --location --output "$RUNNER_TEMP/mayfly.deb" "$MAYFLY_DEB_URL"
+          echo "$MAYFLY_DEB_SHA256  $RUNNER_TEMP/mayfly.deb" | sha256sum --check
           sudo apt-get update
           sudo apt-get install --yes "$RUNNER_TEMP/mayfly.deb"
           sudo mayfly doctor

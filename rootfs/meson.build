@@ -21,7 +21,11 @@ root_stream = declare_dependency(
   link_with: static_library('root_stream', '../agent/root_stream.cpp', dependencies: erofs_writer),
   dependencies: erofs_writer)
 
-image_import_dependencies = [confine, erofs_reader, image_store, dependency('libarchive'), dependency('zlib')]
+image_import_dependencies = [confine, erofs_reader, image_store]
+# libarchive's own list for a static link has much that reading a tar does not use.
+foreach name : ['archive', 'bz2', 'lz4', 'lzma', 'zstd', 'z']
+  image_import_dependencies += cpp.find_library(name, static: link_statically)
+endforeach
 image_import = declare_dependency(
   link_with: static_library('image_import',
     'import/bundle.cpp',
@@ -40,6 +44,8 @@ image_import = declare_dependency(
   dependencies: image_import_dependencies)
 
 # Its one file is nearly all CLI11, which is slow to optimise and runs once.
+# Only glibc is shared, because iconv() loads the host's modules.
 executable('mayfly-image', 'import/main.cpp',
   dependencies: image_import, override_options: ['optimization=0'],
+  link_args: link_statically ? ['-static-libstdc++', '-static-libgcc'] : [],
   install: true, install_dir: private_dir)

@@ -166,6 +166,10 @@ void Sandbox::guest_hit(agent::Limit limit) {
   } else if (limit == agent::Limit::disk) {
     hit("disk", "guest",
         fmt::format("the task filled its disk ({}); raise --disk", format_size(limits.disk)));
+  } else if (limit == agent::Limit::inodes) {
+    hit("disk", "guest",
+        fmt::format("the task ran out of inodes: its disk ({}) holds no more files; raise --disk",
+                    format_size(limits.disk)));
   } else {
     hit("pids", "guest",
         fmt::format("the task reached its limit of {} processes; raise --pids", limits.pids));

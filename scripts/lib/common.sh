@@ -45,6 +45,17 @@ as_root() {
   fi
 }
 
+# Prints 12 or 13 on those releases of Debian for x86-64. Anywhere else it says how to build, and fails.
+debian_release() {
+  local version
+  version=$(cat /etc/debian_version 2>/dev/null || true)
+  [ "$(uname -m)" = x86_64 ] || die "Mayfly builds and runs only on x86-64"
+  [[ $version =~ ^(12|13)\. ]] || die "set-up needs Debian 12 or 13; here, build the packages in a container and" \
+    "install one from build/packages: podman run --rm -v $(printf %q "$checkout"):/src:z" \
+    "docker.io/library/debian:12 /src/scripts/package"
+  echo "${BASH_REMATCH[1]}"
+}
+
 # Fetches the package lists if this machine has none, or none that know PACKAGE.
 know_package() {
   apt-cache policy "$1" 2>/dev/null | grep -q '^ *[0-9]\+ \+[a-z+]\+:' || as_root apt-get update -qq >&2
@@ -67,7 +78,7 @@ unpack_package() {
 
 install_packages() {
   local missing=() package installed
-  command -v apt-get >/dev/null || die "set-up needs apt: run it on Debian 12, or in a debian:12 container"
+  debian_release >/dev/null
   installed=$(dpkg-query -W -f '${db:Status-Status} ${Package}\n' "$@" 2>/dev/null || true)
   for package in "$@"; do
     grep -qxF "installed $package" <<<"$installed" || missing+=("$package")
@@ -79,10 +90,17 @@ install_packages() {
     apt-get install -y -qq --no-install-recommends "${missing[@]}" >&2 </dev/null
 }
 
-# Installs the packages named in a file, where # starts a comment.
+# Prints the packages named in a file, one a line. # starts a comment, and 12:NAME is only for Debian 12.
+listed_packages() {
+  local release
+  release=$(debian_release) || exit
+  sed 's/#.*//' "$1" | tr -s ' ' '\n' | sed -E "s/^$release://; /^([0-9]+:|\$)/d"
+}
+
 install_listed_packages() {
-  local packages
-  read -r -d '' -a packages < <(sed 's/#.*//' "$1") || true
+  local names packages
+  names=$(listed_packages "$1") || exit
+  mapfile -t packages <<<"$names"
   install_packages "${packages[@]}"
 }
 

@@ -10,12 +10,13 @@ source_table() {
 # write_third_party FOLDER SCRATCH
 # shellcheck disable=SC2154,SC2016  # common.sh sets $checkout
 write_third_party() {
-  local folder=$1 scratch=$2 kernel emulator root linked package
+  local folder=$1 scratch=$2 kernel emulator root linked package linux=linux
   local format='${Package} ${source:Package} ${source:Version}\n'
+  [ "$(debian_release)" != 12 ] || linux=linux-6.12
   kernel=$("$checkout/guest-kernel-config/build")
   emulator=$("$checkout/emulator/build")
   root=$("$checkout/rootfs/default/build")
-  mapfile -t linked < <(sed 's/#.*//' "$checkout/scripts/packages" | grep -oE '[^ ]+-dev\b' |
+  mapfile -t linked < <(listed_packages "$checkout/scripts/packages" | grep -e '-dev$' |
     grep -vxE 'doctest-dev|libelf-dev')
   linked+=(libc6-dev "libstdc++-$(g++ -dumpversion)-dev")
 
@@ -25,13 +26,15 @@ write_third_party() {
   done
   cp -RL /usr/share/common-licenses "$folder/licences/common-licenses"
   cp "$kernel/config" "$folder/guest-kernel.config"
+  cat "$checkout"/guest-kernel-config/*.patch >"$folder/guest-kernel.patch"
   tar -xf "$root/root.tar" -C "$scratch" --no-same-owner ./var/lib/dpkg/status
 
   {
     cat <<'END'
 # Others' work in this package
 
-Mayfly is under the Apache License 2.0 (`LICENSE`). All that follows is Debian's, with no change to its source.
+Mayfly is under the Apache License 2.0 (`LICENSE`). All that follows is Debian's. Only the guest's kernel has a
+change to its source.
 
 ## Libraries in the programs
 
@@ -43,12 +46,12 @@ END
 
 ## Kernels
 
-The guest's kernel is Linux, built with `guest-kernel.config`. The emulated host has Debian's build of Linux,
-and BusyBox. All are under the GPL, version 2 (`licences/common-licenses/GPL-2`).
+The guest's kernel is Linux, built with `guest-kernel.patch` and `guest-kernel.config`. The emulated host has Debian's
+build of Linux, and BusyBox. All are under the GPL, version 2 (`licences/common-licenses/GPL-2`).
 END
     {
-      echo "linux-source-6.12 linux-6.12 $(cat "$kernel/version")"
-      echo "linux-image-$(cut -d' ' -f1 "$emulator/version")-unsigned linux-6.12" \
+      echo "linux-source-6.12 $linux $(cat "$kernel/version")"
+      echo "linux-image-$(cut -d' ' -f1 "$emulator/version")-unsigned $linux" \
         "$(grep -aoE -m1 'Debian 6\.[^ ]+' "$emulator/vmlinuz" | cut -d' ' -f2)"
       dpkg-query -W -f "$format" busybox-static
     } | source_table
