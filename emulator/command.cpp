@@ -17,10 +17,10 @@ struct Streams {
   Fd terminal;
 };
 
-Result<Streams> connect_terminal(const Order& order, Link& link) {
+Result<Streams> connect_terminal(const LaunchRequest& request, Link& link) {
   int master = -1;
   int slave = -1;
-  const winsize window = unpack_window(order.settings.window);
+  const winsize window = unpack_window(request.settings.window);
   TRY(check(::openpty(&master, &slave, nullptr, nullptr, &window), "cannot open a terminal"));
   Streams streams{.terminal = Fd(master)};
   const Fd inner(slave);
@@ -33,7 +33,7 @@ Result<Streams> connect_terminal(const Order& order, Link& link) {
   return streams;
 }
 
-Result<Streams> connect_pipes(const Order& order, Link& link) {
+Result<Streams> connect_pipes(const LaunchRequest& request, Link& link) {
   Streams streams;
   Pipe input = TRY(make_pipe());
   TRY(set_nonblocking(input.write_end.get()));
@@ -44,23 +44,23 @@ Result<Streams> connect_pipes(const Order& order, Link& link) {
     link.send_from(stream, std::move(output.read_end));
     streams.inner.at(stream) = std::move(output.write_end);
   }
-  if (order.settings.one_output)
+  if (request.settings.one_output)
     streams.inner[STDERR_FILENO] = TRY(duplicate(streams.inner[STDOUT_FILENO].get()));
   return streams;
 }
 
-[[noreturn]] void become_command(const Order& order, const Streams& streams) {
+[[noreturn]] void become_command(const LaunchRequest& request, const Streams& streams) {
   ::setsid();
   for (int fd = 0; fd < stream_count; ++fd) ::dup2(streams.inner.at(fd).get(), fd);
   ::closefrom(stream_count);
   if (streams.terminal) ::ioctl(STDIN_FILENO, TIOCSCTTY, 0);
-  ::umask(order.settings.umask);
+  ::umask(request.settings.umask);
   sigset_t none;
   sigemptyset(&none);
   ::sigprocmask(SIG_SETMASK, &none, nullptr);
-  auto env = c_strings(order.env);
+  auto env = c_strings(request.env);
   environ = env.data();
-  const Error error = exec(order.command).value();
+  const Error error = exec(request.command).value();
   report("mayfly", error);
   ::_exit(error.errnum == ENOENT ? 127 : 126);
 }
@@ -96,11 +96,11 @@ void end_everything_else() {
 
 }  // namespace
 
-Result<> run_command(const Order& order, Link& link) {
+Result<> run_command(const LaunchRequest& request, Link& link) {
   const Signals signals = TRY(Signals::hold({SIGCHLD}));
-  Streams streams = TRY(order.settings.terminal ? connect_terminal(order, link) : connect_pipes(order, link));
+  Streams streams = TRY(request.settings.terminal ? connect_terminal(request, link) : connect_pipes(request, link));
   const pid_t command = TRY(check(::fork(), "cannot start the command"));
-  if (command == 0) become_command(order, streams);
+  if (command == 0) become_command(request, streams);
   streams.inner = {};
   link.send({Message::Kind::started});
   for (;;) {

@@ -2,12 +2,12 @@
 #pragma once
 
 #include "emulator/link.h"
-#include "emulator/order.h"
+#include "emulator/launch_request.h"
 
 namespace mayfly::emulator {
 
 // As PID 1: runs the command, relays its streams and reports its status. Returns only on a failure,
 // since the caller ends the machine once it has everything.
-Result<> run_command(const Order& order, Link& link);
+Result<> run_command(const LaunchRequest& request, Link& link);
 
 }  // namespace mayfly::emulator

@@ -29,9 +29,9 @@ mode_t current_umask() {
   return mask;
 }
 
-Result<Order> make_order(const Job& job, const Install& install) {
+Result<LaunchRequest> make_request(const Job& job, const Install& install) {
   if (job.command.empty()) return fail("there is no command to run");
-  Order order{.settings = {.umask = current_umask(),
+  LaunchRequest request{.settings = {.umask = current_umask(),
                            .window = pack_window(window_size()),
                            .network = job.network,
                            .terminal = job.terminal,
@@ -43,11 +43,11 @@ Result<Order> make_order(const Job& job, const Install& install) {
               .files = job.files};
   for (const std::string setting : {"MAYFLY_EMULATED=1", "MAYFLY_RUN_DIR=/run/mayfly"}) {
     const std::string name = setting.substr(0, setting.find('=') + 1);
-    std::erase_if(order.env, [&](const std::string& given) { return given.starts_with(name); });
-    order.env.push_back(setting);
+    std::erase_if(request.env, [&](const std::string& given) { return given.starts_with(name); });
+    request.env.push_back(setting);
   }
-  TRY(lay_out(job, install, order));
-  return order;
+  TRY(lay_out(job, install, request));
+  return request;
 }
 
 // A stream that the caller has closed is an empty one.
@@ -61,15 +61,15 @@ class Session {
 
   bool started() const { return started_; }
 
-  Result<int> run(Order& order, bool is_ready) {
+  Result<int> run(LaunchRequest& request, bool is_ready) {
     link_.deliver_to(STDOUT_FILENO, copy_of(STDOUT_FILENO));
     link_.deliver_to(STDERR_FILENO, copy_of(STDERR_FILENO));
-    if (is_ready) send_order(order);
-    const Deadline boot_deadline = after(boot_patience);
+    if (is_ready) send_request(request);
+    const Deadline boot_deadline = after(boot_timeout);
     while (!status_ || !link_.all_delivered()) {
       const auto messages = TRY(link_.step(signals_.fd(), started_ ? no_deadline : boot_deadline));
       for (const Message& message : messages) {
-        if (message.kind == Message::Kind::ready) send_order(order);
+        if (message.kind == Message::Kind::ready) send_request(request);
         if (message.kind == Message::Kind::started) attach_input();
         if (message.kind == Message::Kind::exited) status_ = static_cast<int>(message.value);
       }
@@ -81,10 +81,10 @@ class Session {
   }
 
  private:
-  void send_order(Order& order) {
-    order.settings.clock_ns = unix_time_ns();
-    const std::string encoded = wire::encode(order);
-    link_.send({.kind = Message::Kind::order, .value = encoded.size()}, encoded);
+  void send_request(LaunchRequest& request) {
+    request.settings.clock_ns = unix_time_ns();
+    const std::string encoded = wire::encode(request);
+    link_.send({.kind = Message::Kind::request, .value = encoded.size()}, encoded);
   }
 
   // Not sooner, so that Ctrl-C stops a boot and a failed one consumes no input.
@@ -139,15 +139,15 @@ Result<std::string> check_installed() {
 
 Result<int> run(const Job& job) {
   const Install install = TRY(Install::find());
-  Order order = TRY(make_order(job, install));
+  LaunchRequest request = TRY(make_request(job, install));
   const Signals signals = TRY(Signals::hold({SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGWINCH, SIGPIPE}));
-  Machine::Setup setup{install, job, order.mounts};
+  Machine::Setup setup{install, job, request.mounts};
   // QEMU refuses a saved state that is damaged or that its firmware no longer fits. Booting still works.
   for (Fd saved = open_saved_state(setup);; saved.reset()) {
     setup.saved_state = saved.get();
     Machine machine = TRY(Machine::start(setup));
     Session session(job, machine.take_ports(), signals);
-    auto status = session.run(order, static_cast<bool>(saved));
+    auto status = session.run(request, static_cast<bool>(saved));
     if (status || (status.error().errnum != EPIPE && status.error().errnum != ETIMEDOUT)) return status;
     if (session.started()) return machine.failure("the emulated host stopped before the command ended");
     if (!saved || !machine.qemu_failed()) return machine.failure("the emulated host did not start");

@@ -79,17 +79,17 @@ Result<> leave_initramfs() {
 
 }  // namespace
 
-Result<> assemble_root(const Order& order) {
+Result<> assemble_root(const LaunchRequest& request) {
   TRY(leave_initramfs());
   TRY(make_directories(in_workshop("")));
-  for (std::size_t index = 0; index < order.mounts.size(); ++index)
-    TRY(mount_share(index, order.mounts[index]));
-  for (const Alias& alias : order.aliases) add_alias(alias);
+  for (std::size_t index = 0; index < request.mounts.size(); ++index)
+    TRY(mount_share(index, request.mounts[index]));
+  for (const Alias& alias : request.aliases) add_alias(alias);
   TRY(make_directories("/lib/modules", 0755));
-  TRY(mount_on("/lib/modules", order.modules, nullptr, MS_BIND));
-  if (order.settings.network) TRY(use_emulated_resolver());
-  if (!exists(order.directory)) TRY(make_directories(order.directory, 0755));
-  TRY(check(::chdir(order.directory.c_str()), "cannot enter {}", order.directory));
+  TRY(mount_on("/lib/modules", request.modules, nullptr, MS_BIND));
+  if (request.settings.network) TRY(use_emulated_resolver());
+  if (!exists(request.directory)) TRY(make_directories(request.directory, 0755));
+  TRY(check(::chdir(request.directory.c_str()), "cannot enter {}", request.directory));
   return {};
 }
 

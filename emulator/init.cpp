@@ -40,20 +40,20 @@ Result<Ports> open_ports() {
 }
 
 // A saved machine is saved while it waits here.
-Result<Order> receive_order(int control) {
+Result<LaunchRequest> receive_request(int control) {
   Message header{};
   TRY(read_exact(control, header.storage()));
   std::string bytes(header.value, '\0');
   TRY(read_exact(control, bytes));
-  return wire::decode<Order>(bytes);
+  return wire::decode<LaunchRequest>(bytes);
 }
 
 // Machines resumed from one state would otherwise share its time and its random numbers.
-Result<> catch_up(const Order& order) {
-  const timespec now{order.settings.clock_ns / std::nano::den, order.settings.clock_ns % std::nano::den};
+Result<> catch_up(const LaunchRequest& request) {
+  const timespec now{request.settings.clock_ns / std::nano::den, request.settings.clock_ns % std::nano::den};
   TRY(check(::clock_settime(CLOCK_REALTIME, &now), "cannot set the clock"));
   const Fd random = TRY(open_file("/dev/urandom", O_WRONLY));
-  TRY(write_all(random.get(), order.seed));
+  TRY(write_all(random.get(), request.seed));
   TRY(check(::ioctl(random.get(), RNDRESEEDCRNG), "cannot reseed the kernel"));
   return {};
 }
@@ -64,14 +64,14 @@ Result<> serve() {
   ::setrlimit(RLIMIT_NOFILE, &systemds_open_files);
   TRY(run_early("boot"));
   Ports ports = TRY(open_ports());
-  const Order order = TRY(receive_order(ports[control_port].get()));
-  TRY(catch_up(order));
-  if (order.settings.network) TRY(run_early("connect"));
-  TRY(assemble_root(order));
-  for (const auto& [path, content] : order.files) TRY(write_file(path, content, 0644));
+  const LaunchRequest request = TRY(receive_request(ports[control_port].get()));
+  TRY(catch_up(request));
+  if (request.settings.network) TRY(run_early("connect"));
+  TRY(assemble_root(request));
+  for (const auto& [path, content] : request.files) TRY(write_file(path, content, 0644));
   for (const Fd& port : ports) TRY(set_nonblocking(port.get()));
   Link link(std::move(ports));
-  return run_command(order, link);
+  return run_command(request, link);
 }
 
 }  // namespace

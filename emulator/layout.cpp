@@ -19,14 +19,14 @@ bool is_the_emulated_hosts_own(const std::string& path) {
 }
 
 // The path without symlinks. The name that the caller used must work inside too.
-Result<std::string> resolve(const std::string& path, Order& order) {
+Result<std::string> resolve(const std::string& path, LaunchRequest& request) {
   std::string real = TRY(real_path(path));
-  if (path.starts_with('/') && path != real) order.aliases.push_back({path, real});
+  if (path.starts_with('/') && path != real) request.aliases.push_back({path, real});
   return real;
 }
 
-Result<> add_mount(const std::string& path, Mount::Kind kind, Order& order) {
-  const std::string real = TRY(resolve(path, order));
+Result<> add_mount(const std::string& path, Mount::Kind kind, LaunchRequest& request) {
+  const std::string real = TRY(resolve(path, request));
   if (is_the_emulated_hosts_own(real)) {
     return with_hint(fail("cannot share {}: the emulated host has its own", real),
                      "share, or start in, a folder that holds only what the command needs");
@@ -36,7 +36,7 @@ Result<> add_mount(const std::string& path, Mount::Kind kind, Order& order) {
   if (!S_ISDIR(status.st_mode) && !S_ISREG(status.st_mode)) {
     return fail("cannot share {}: it is neither a folder nor a regular file", path);
   }
-  order.mounts.push_back({real, kind, S_ISREG(status.st_mode)});
+  request.mounts.push_back({real, kind, S_ISREG(status.st_mode)});
   return {};
 }
 
@@ -59,20 +59,20 @@ std::vector<Mount> simplify(std::vector<Mount> wanted) {
 
 }  // namespace
 
-Result<> lay_out(const Job& job, const Install& install, Order& order) {
+Result<> lay_out(const Job& job, const Install& install, LaunchRequest& request) {
   for (const std::string folder : system_folders) {
-    if (exists(folder)) TRY(add_mount(folder, Mount::Kind::system, order));
+    if (exists(folder)) TRY(add_mount(folder, Mount::Kind::system, request));
   }
   // Not the whole prefix, which may be ~/.local.
   for (const std::string& folder : {install.prefix + "/bin", install.prefix + "/lib/mayfly"}) {
-    TRY(add_mount(folder, Mount::Kind::installed, order));
+    TRY(add_mount(folder, Mount::Kind::installed, request));
   }
   for (const Share& share : job.shares) {
-    TRY(add_mount(share.path, share.writable ? Mount::Kind::writable : Mount::Kind::read_only, order));
+    TRY(add_mount(share.path, share.writable ? Mount::Kind::writable : Mount::Kind::read_only, request));
   }
-  order.mounts = simplify(std::move(order.mounts));
+  request.mounts = simplify(std::move(request.mounts));
   const std::string directory = job.directory.empty() ? "/" : TRY(absolute_path(job.directory));
-  order.directory = resolve(directory, order).value_or(directory);
+  request.directory = resolve(directory, request).value_or(directory);
   return {};
 }
 

@@ -3,11 +3,11 @@
 
 #include "base/locations.h"
 #include "emulator/emulator.h"
-#include "emulator/order.h"
+#include "emulator/launch_request.h"
 
 namespace mayfly::emulator {
 
-// Fills in the order's mounts, aliases and directory.
-Result<> lay_out(const Job& job, const Install& install, Order& order);
+// Fills in the request's mounts, aliases and directory.
+Result<> lay_out(const Job& job, const Install& install, LaunchRequest& request);
 
 }  // namespace mayfly::emulator

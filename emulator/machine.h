@@ -9,13 +9,13 @@
 #include "base/process.h"
 #include "emulator/emulator.h"
 #include "emulator/link.h"
-#include "emulator/order.h"
+#include "emulator/launch_request.h"
 
 namespace mayfly::emulator {
 
 inline constexpr const char* qemu_name = "qemu-system-x86_64";
 inline constexpr const char* own_program = "mayfly-emulator";
-inline constexpr Duration boot_patience = std::chrono::minutes(5);
+inline constexpr Duration boot_timeout = std::chrono::minutes(5);
 
 // Owns QEMU, which also dies with the thread that started it.
 class Machine {

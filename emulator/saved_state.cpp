@@ -42,7 +42,7 @@ Result<> boot_and_save(Machine::Setup setup, int file) {
   Machine machine = TRY(Machine::start(setup));
   far_end.reset();
   const Ports ports = machine.take_ports();
-  const Deadline deadline = after(boot_patience);
+  const Deadline deadline = after(boot_timeout);
   Message ready{};
   if (!read_exact(ports[control_port].get(), ready.storage(), deadline)) {
     return machine.failure("the emulated host did not boot");

@@ -19,18 +19,18 @@ using agent::Kind;
 
 // Does nothing, with the loader and the C library that most of an image's programs need.
 constexpr const char* rehearsal_script = ":";
-constexpr auto rehearsal_patience = 30s;
+constexpr auto rehearsal_timeout = 30s;
 
 // The outcome's complaint starts with the end of what the script wrote.
 Result<Outcome> run_script(Machine& machine, const rootfs::Image& image, Kind kind, const std::string& script,
-                           Duration patience) {
+                           Duration timeout) {
   std::string said;
   const auto keep_end = [&](Stream, std::string_view bytes, const WaitLimit&) -> Result<> {
     said.append(bytes).erase(0, said.size() - std::min<std::size_t>(said.size(), 1024));
     return {};
   };
   const auto execution =
-      TRY(Execution::start(TRY(reach_agent(machine)), kind, script_request(image, script), after(patience)));
+      TRY(Execution::start(TRY(reach_agent(machine)), kind, script_request(image, script), after(timeout)));
   auto outcome = execution->wait(keep_end, [](agent::Limit) {});
   if (!outcome) return machine.explain(outcome.error());
   outcome->complaint.insert(0, said);
@@ -40,7 +40,7 @@ Result<Outcome> run_script(Machine& machine, const rootfs::Image& image, Kind ki
 Result<> warm_up(Machine& machine, const StartRequest& request) {
   if (request.shape.prewarm.empty()) {
     // An image need not have a shell.
-    (void)run_script(machine, request.image, Kind::prewarm, rehearsal_script, rehearsal_patience);
+    (void)run_script(machine, request.image, Kind::prewarm, rehearsal_script, rehearsal_timeout);
     return {};
   }
   const Outcome outcome =
@@ -77,8 +77,8 @@ Result<std::string> rehearse(const StartRequest& request, int folder) {
                            .host_name = machine.id(),
                            .max_pids = limits.pids,
                            .network = {guest_address, link_prefix, gateway_address, gateway_address}};
-  TRY(agent::ask(clone.channel.get(), Kind::claim, agent::encode(claim), after(rehearsal_patience)));
-  TRY(run_script(machine, request.image, Kind::exec, rehearsal_script, rehearsal_patience));
+  TRY(agent::ask(clone.channel.get(), Kind::claim, agent::encode(claim), after(rehearsal_timeout)));
+  TRY(run_script(machine, request.image, Kind::exec, rehearsal_script, rehearsal_timeout));
   return list_touched_pages(TRY(machine.vmm_pid(home)), request.shape.memory);
 }
 

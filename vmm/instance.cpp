@@ -7,7 +7,7 @@ namespace mayfly::vmm {
 namespace {
 
 // How long a slow reader of the console may delay the end of the process.
-constexpr Duration console_patience = std::chrono::seconds(2);
+constexpr Duration console_timeout = std::chrono::seconds(2);
 
 Result<> check_same_id(std::string_view field, const std::string& in_body, const std::string& in_path) {
   if (in_body == in_path) return {};
@@ -242,7 +242,7 @@ Result<> Instance::create_snapshot(Request& request) {
 void Instance::flush_metrics() { metrics_.write(vm_ ? vm_->metrics() : ""); }
 
 void Instance::finish(const Ending& ending) {
-  if (vm_) vm_->board().console().drain(after(console_patience));
+  if (vm_) vm_->board().console().drain(after(console_timeout));
   if (metrics_.is_configured()) flush_metrics();
   log_.write(ending.status == 0 ? Log::Level::info : Log::Level::error, "vm",
              ending.status == 0 ? "the guest rebooted or powered off" : ending.message);

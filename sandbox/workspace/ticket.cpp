@@ -23,8 +23,8 @@ constexpr std::string_view version = "mayfly ticket 1\n";
 constexpr const char* lease_variable = "MAYFLY_LEASE";
 constexpr std::string_view lease_prefix = "lease-";
 
-constexpr auto turn_patience = 10min;
-constexpr auto packing_patience = 1min;
+constexpr auto turn_timeout = 10min;
+constexpr auto packing_timeout = 1min;
 
 // For a ticket of another machine that shares the state folder.
 constexpr time_t surely_dead_seconds = 3600;
@@ -135,7 +135,7 @@ Result<> Ticket::set_stage(Stage stage) {
 // Each announces itself first and looks for others second, so at least one of two sees the other. This needs
 // no lock, and so it also holds between emulated hosts.
 Result<> Ticket::take_turn() {
-  const Deadline deadline = after(turn_patience);
+  const Deadline deadline = after(turn_timeout);
   const Stage wanted = std::max(stage_, Stage::applying);
   const auto is_in_the_way = [&](const std::string& other) {
     return other != path_ && facts_.review.empty() && is_changing(other, facts_.host);
@@ -146,12 +146,12 @@ Result<> Ticket::take_turn() {
     if (std::none_of(others.begin(), others.end(), is_in_the_way)) return {};
     TRY(set_stage(Stage::receiving));
     if (Clock::now() >= deadline)
-      return fail("another write-back has been changing it for {}", format_duration(turn_patience));
+      return fail("another write-back has been changing it for {}", format_duration(turn_timeout));
   }
 }
 
 void wait_for_write_backs(const Home& home, const std::vector<std::string>& paths) {
-  const Deadline deadline = after(packing_patience);
+  const Deadline deadline = after(packing_timeout);
   for (const auto& ticket : list_tickets(tickets_folder(home))) {
     for (const auto& path : paths) {
       while (is_changing(ticket, path) && Clock::now() < deadline) pause_briefly();

@@ -17,7 +17,7 @@ using namespace std::chrono_literals;
 constexpr std::string_view withheld_suffix = "-withheld";
 
 // For each step of mayfly-writeback's own work. Only one that is stuck, or has been taken over, needs it.
-constexpr auto patience = 1h;
+constexpr auto step_timeout = 1h;
 
 // It needs to find git, and nothing else of the caller's.
 std::vector<std::string> small_environment() {
@@ -63,14 +63,14 @@ std::uint64_t trim_withheld(const Home& home, Duration max_age) {
   return freed;
 }
 
-Writer::Writer(std::unique_ptr<Ticket> ticket, const KeptFolders& kept, Books books)
+Writer::Writer(std::unique_ptr<Ticket> ticket, const KeptFolders& kept, Recording recording)
     : ticket_(std::move(ticket)),
       mount_{.host = ticket_->facts().host,
              .guest = ticket_->facts().guest,
              .writable = true,
              .single_file = ticket_->facts().single_file},
       folders_{ticket_->staging_path(), ticket_->facts().review, kept.kept, kept.withheld},
-      books_(books) {}
+      recording_(recording) {}
 
 Result<> Writer::start(Job job, int stream, int source, int disk) {
   job.folders = folders_;
@@ -89,12 +89,12 @@ Result<> Writer::start(Job job, int stream, int source, int disk) {
       .new_session = true,
   }));
   theirs.reset();
-  return send_message(socket_.get(), job, after(patience));
+  return send_message(socket_.get(), job, after(step_timeout));
 }
 
 Result<Allowance> Writer::receive(Job job, int stream, int source, int disk) {
   auto allowance = start(std::move(job), stream, source, disk).and_then([&] {
-    return receive_message<Allowance>(socket_.get(), after(patience));
+    return receive_message<Allowance>(socket_.get(), after(step_timeout));
   });
   if (!allowance) received_ = Failure(allowance.error());
   return allowance;
@@ -102,27 +102,27 @@ Result<Allowance> Writer::receive(Job job, int stream, int source, int disk) {
 
 // The records come first: a change that is not in the log is never made.
 Result<WritebackReport> Writer::follow() {
-  const auto changes = TRY(receive_message<Changes>(socket_.get(), after(patience)));
+  const auto changes = TRY(receive_message<Changes>(socket_.get(), after(step_timeout)));
   Result<> logged;
   if (ticket_->stage() != Ticket::Stage::logged && !changes.empty()) {
-    logged = books_.recorder.record_ahead(books_.log, mount_, changes, folders_.review);
+    logged = recording_.recorder.record_ahead(recording_.log, mount_, changes, folders_.review);
     if (logged) (void)ticket_->set_stage(Ticket::Stage::logged);
   }
-  TRY(send_message(socket_.get(), Answer{logged ? "" : logged.error().message}, after(patience)));
+  TRY(send_message(socket_.get(), Answer{logged ? "" : logged.error().message}, after(step_timeout)));
 
-  Report report = TRY(receive_message<Report>(socket_.get(), after(patience)));
+  Report report = TRY(receive_message<Report>(socket_.get(), after(step_timeout)));
   WritebackReport result{report.outcome};
   if (report.is_unfinished) {
     ticket_->leave_for_later();
   } else {
     // The records below may take back some of those above, so another attempt would need them anew.
     if (report.outcome != Writeback::complete) (void)ticket_->set_stage(Ticket::Stage::applying);
-    result.notes = books_.recorder.record_withheld(books_.log, mount_, report, folders_);
-    books_.progress.advance(report.changes);
+    result.notes = recording_.recorder.record_withheld(recording_.log, mount_, report, folders_);
+    recording_.progress.advance(report.changes);
     (void)ticket_->set_stage(Ticket::Stage::ended);
   }
   result.notes.insert(result.notes.end(), report.notes.begin(), report.notes.end());
-  if (!send_message(socket_.get(), Answer{}, after(patience)) || process_.wait(after(patience)) != 0)
+  if (!send_message(socket_.get(), Answer{}, after(step_timeout)) || process_.wait(after(step_timeout)) != 0)
     ticket_->leave_for_later();
   return result;
 }
@@ -144,7 +144,7 @@ WritebackReport Writer::finish(Answer answer) {
     TRY(received_);
     if (const auto turn = answer.objection.empty() ? ticket_->take_turn() : Result<>(); !turn)
       answer.objection = turn.error().message;
-    TRY(send_message(socket_.get(), answer, after(patience)));
+    TRY(send_message(socket_.get(), answer, after(step_timeout)));
     return follow();
   }();
   if (report) return *report;
@@ -181,12 +181,12 @@ WritebackReport Writer::take_over() {
 
 WritebackReport Writer::resume() {
   if (ticket_->stage() == Ticket::Stage::ended) {
-    if (!start_again(Job::Task::sweep) || process_.wait(after(patience)) != 0) ticket_->leave_for_later();
+    if (!start_again(Job::Task::sweep) || process_.wait(after(step_timeout)) != 0) ticket_->leave_for_later();
     return {};
   }
   WritebackReport report = take_over();
   static constexpr std::array outcomes{"complete", "conflict", "lost"};
-  books_.log.record_lines("writeback_resumed",
+  recording_.log.record_lines("writeback_resumed",
                           fmt::format(R"({{"path":{},"writeback":"{}"}})", quote_json(mount_.guest),
                                       outcomes.at(static_cast<std::size_t>(report.outcome))));
   report.notes.insert(report.notes.begin(),

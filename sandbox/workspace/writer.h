@@ -24,13 +24,13 @@ std::uint64_t trim_withheld(const Home& home, Duration max_age);
 
 class Writer {
  public:
-  struct Books {
+  struct Recording {
     BoundaryLog& log;
     OutputRecorder& recorder;
     Progress& progress;
   };
 
-  Writer(std::unique_ptr<Ticket> ticket, const KeptFolders& kept, Books books);
+  Writer(std::unique_ptr<Ticket> ticket, const KeptFolders& kept, Recording recording);
 
   // Returns once the stream has been read, with what is left of the allowance. The descriptors are
   // those of JobFiles.
@@ -52,7 +52,7 @@ class Writer {
   std::unique_ptr<Ticket> ticket_;
   Mount mount_;
   Folders folders_;
-  Books books_;
+  Recording recording_;
   Fd socket_;
   Fd last_words_;
   Process process_;

@@ -4,7 +4,7 @@ import json
 import shutil
 import subprocess
 
-from support import BIN, PATIENCE
+from support import BIN, TIMEOUT
 
 AS_NOBODY = "setpriv --reuid 65534 --regid 65534 --clear-groups"
 
@@ -26,7 +26,7 @@ def test_each_fault_is_named_with_its_fix(tmp_path):
         rm /usr/bin/skopeo /usr/sbin/mke2fs
         export MAYFLY_HOME=/tmp/root; doctor {AS_NOBODY}"""
     command = [BIN / "mayfly", "emulate", "--", "env", "PATH=/usr/bin", "sh", "-c", script, BIN / "mayfly"]
-    ran = subprocess.run(command, cwd=tmp_path, input="", capture_output=True, text=True, timeout=PATIENCE)
+    ran = subprocess.run(command, cwd=tmp_path, input="", capture_output=True, text=True, timeout=TIMEOUT)
     root, root_status, user, user_status, broken, broken_status = map(json.loads, ran.stdout.splitlines())
 
     assert (root_status, root["can_run"], complaints(root)) == (0, True, {})

@@ -15,7 +15,7 @@ import time
 from pathlib import Path
 
 import pytest
-from support import BIN, PATIENCE, PRIVATE, wait_until
+from support import BIN, TIMEOUT, PRIVATE, wait_until
 from support.jailer import ORDINARY_ID, has_ended
 
 PIPES = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
@@ -45,7 +45,7 @@ def start(folder):
 
 
 def finish(process, stdin=b""):
-    out, err = process.communicate(stdin, timeout=PATIENCE)
+    out, err = process.communicate(stdin, timeout=TIMEOUT)
     return process.returncode, out, err
 
 
@@ -90,7 +90,7 @@ def test_a_reader_that_leaves_breaks_the_pipe(start):
     process = start("exec yes")
     assert process.stdout.readline() == b"y\n"
     process.stdout.close()
-    assert process.wait(PATIENCE) == 128 + signal.SIGPIPE
+    assert process.wait(TIMEOUT) == 128 + signal.SIGPIPE
 
 
 def test_output_that_cannot_be_written_is_an_error(start):
@@ -101,7 +101,7 @@ def test_output_that_cannot_be_written_is_an_error(start):
 
 def test_it_ends_with_the_command_whatever_holds_the_streams(start):
     process = start("sleep 1000 & kill -KILL $$")
-    assert process.wait(PATIENCE) == 137
+    assert process.wait(TIMEOUT) == 137
 
 
 def test_a_command_that_cannot_run_says_so(folder):
@@ -122,7 +122,7 @@ def test_signals_reach_the_command(start):
         process.send_signal(signal.Signals[f"SIG{name}"])
         assert process.stdout.readline().decode() == f"{name}\n"
     process.terminate()
-    assert process.wait(PATIENCE) == 128 + signal.SIGTERM
+    assert process.wait(TIMEOUT) == 128 + signal.SIGTERM
 
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGINT])
@@ -130,7 +130,7 @@ def test_qemu_ends_with_its_parent_even_while_booting(start, number):
     process = start("true", "--memory", "300M")
     qemu = qemu_of(process)
     process.send_signal(number)
-    assert process.wait(PATIENCE) in (-signal.SIGKILL, 128 + signal.SIGINT)
+    assert process.wait(TIMEOUT) in (-signal.SIGKILL, 128 + signal.SIGINT)
     wait_until(lambda: has_ended(qemu), "QEMU to end")
 
 
@@ -183,7 +183,7 @@ def test_a_terminal_is_raw_outside_and_follows_the_window(start):
         termios.tcsetwinsize(master, (50, 132))
         expect(b"50 132\r\n")
         os.write(master, b"\x03")
-        assert process.wait(PATIENCE) == 128 + signal.SIGINT
+        assert process.wait(TIMEOUT) == 128 + signal.SIGINT
         assert termios.tcgetattr(slave) == before
     os.close(slave)
 
@@ -276,7 +276,7 @@ for options in ([], ["--network"]):
 def test_there_is_a_network_only_when_asked(folder):
     # The namespace has no uplink, and 10.0.2.2 is its loopback.
     command = ["unshare", "-Urn", sys.executable, "-c", NETWORK_CHECK, BIN / "mayfly"]
-    ran = subprocess.run(command, cwd=folder, input="", capture_output=True, text=True, timeout=PATIENCE)
+    ran = subprocess.run(command, cwd=folder, input="", capture_output=True, text=True, timeout=TIMEOUT)
     assert ran.stdout == "hello\nnameserver 10.0.2.3\n", ran.stderr
     assert "Network is unreachable" in ran.stderr
 

@@ -10,7 +10,7 @@ import re
 import subprocess
 
 import pytest
-from support import PATIENCE, PRIVATE, wait_until
+from support import TIMEOUT, PRIVATE, wait_until
 from support.images import (
     Layout,
     awkward_layers,
@@ -224,7 +224,7 @@ def test_progress(images, tmp_path):
             env=images.env,
             stdin=terminal,
             capture_output=True,
-            timeout=PATIENCE,
+            timeout=TIMEOUT,
         ).stderr
     )
     os.close(screen)

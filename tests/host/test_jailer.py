@@ -10,7 +10,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from support import PATIENCE, wait_until
+from support import TIMEOUT, wait_until
 from support.jailer import AUTO_ID_BASE, caller, has_ended, process_status
 
 # x86-64 system calls.
@@ -165,7 +165,7 @@ def test_the_program_dies_with_its_supervisor_at_any_moment(caller):
         while not pid_file.exists() and not (round_number % 2 and children.exists() and children.read_text()):
             assert supervisor.poll() is None
         supervisor.kill()
-        supervisor.communicate(timeout=PATIENCE)  # a survivor would hold the pipes open
+        supervisor.communicate(timeout=TIMEOUT)  # a survivor would hold the pipes open
 
 
 def test_closing_the_lifeline_ends_everything(caller):
@@ -177,7 +177,7 @@ def test_closing_the_lifeline_ends_everything(caller):
     os.close(ours)
     assert jail.wait() == 128 + signal.SIGKILL
     assert has_ended(jail.pid)
-    assert caller.jailer("--lifeline-fd", theirs, "--", "linger", pass_fds=[theirs]).wait(PATIENCE) == 137
+    assert caller.jailer("--lifeline-fd", theirs, "--", "linger", pass_fds=[theirs]).wait(TIMEOUT) == 137
     os.close(theirs)
     assert caller.leftovers() == []
 
@@ -273,7 +273,7 @@ def test_named_namespaces_are_joined(caller):
 
 def test_a_daemon_outlives_the_jailer(caller):
     jailer = caller.jailer("--daemonize", "--new-pid-ns", "--", "linger")
-    assert (*jailer.communicate(timeout=PATIENCE), jailer.returncode) == ("", "", 0)
+    assert (*jailer.communicate(timeout=TIMEOUT), jailer.returncode) == ("", "", 0)
     pid = int((caller.root() / "prisoner.pid").read_text())
     try:
         assert [os.readlink(f"/proc/{pid}/fd/{fd}") for fd in range(3)] == ["/dev/null"] * 3

@@ -7,7 +7,7 @@ import socket
 import subprocess
 
 import pytest
-from support import BIN, CHECKOUT, PATIENCE
+from support import BIN, CHECKOUT, TIMEOUT
 from support.cli import Mayfly, mayfly
 from support.mcp import Server, texts
 
@@ -20,8 +20,8 @@ class OfficialClient:
         print(json.dumps([method, *arguments]), file=self.process.stdin, flush=True)
         return json.loads(self.process.stdout.readline())
 
-    def call(self, tool, patience=PATIENCE, **arguments):
-        answer = self("callTool", {"name": tool, "arguments": arguments}, None, {"timeout": patience * 1000})
+    def call(self, tool, client_timeout=TIMEOUT, **arguments):
+        answer = self("callTool", {"name": tool, "arguments": arguments}, None, {"timeout": client_timeout * 1000})
         return answer.get("result") or answer["error"]
 
 
@@ -47,7 +47,7 @@ def client(tmp_path_factory):
         official = OfficialClient(process)
         official.out = cli.cwd / "out"
         yield official
-        process.communicate(timeout=PATIENCE)
+        process.communicate(timeout=TIMEOUT)
     assert process.returncode == 0
 
 
@@ -68,7 +68,7 @@ def test_commands(client):
     done = client.call("run_command", command="sleep 1000", timeout=0.2)
     assert texts(done) == ["exit code 124", "mayfly: the command ran out of time (200ms)"]
     # The client cancels what it has given up on, or the next call would never run.
-    assert "timed out" in client.call("run_command", command="sleep 1000", patience=0.5)
+    assert "timed out" in client.call("run_command", command="sleep 1000", client_timeout=0.5)
     assert texts(client.call("run_command", command="true")) == ["exit code 0"]
 
 
@@ -151,4 +151,4 @@ def test_only_so_many_calls_wait_and_a_signal_ends_them_all(server):
         refusal = server.read()
         assert (refusal["id"], refusal["error"]["message"]) == (last, "64 calls are waiting already")
         server.process.terminate()
-        assert server.process.wait(PATIENCE) == 0 and server.process.stdout.read() == ""
+        assert server.process.wait(TIMEOUT) == 0 and server.process.stdout.read() == ""

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import jsonschema
 import pytest
-from support import BIN, CHECKOUT, PATIENCE, examples
+from support import BIN, CHECKOUT, TIMEOUT, examples
 from support.cli import mayfly
 from support.pool_spec import DOCUMENT, OPERATIONS, body_fields
 
@@ -128,6 +128,6 @@ def test_a_broken_answer_is_a_failure_that_loses_nothing(mayfly, words, answer, 
         with pool.accept()[0] as connection:
             connection.recv(65536)
             connection.sendall(answer)
-    assert said in command.communicate(timeout=PATIENCE)[1] and command.returncode == 125
+    assert said in command.communicate(timeout=TIMEOUT)[1] and command.returncode == 125
     assert sorted(path.name for path in mayfly.cwd.iterdir()) == ["old", "pool"]
     assert (mayfly.cwd / "old").read_text() == "mine"

@@ -4,7 +4,7 @@ import csv
 import os
 import subprocess
 
-from support import BIN, CHECKOUT, PATIENCE, examples
+from support import BIN, CHECKOUT, TIMEOUT, examples
 
 
 def test_the_first_command_and_the_two_offline_tasks(tmp_path):
@@ -12,7 +12,7 @@ def test_the_first_command_and_the_two_offline_tasks(tmp_path):
     script = first.splitlines()[0] + "\n" + tasks
     env = os.environ | {"MAYFLY_HOME": str(tmp_path)}
     done = subprocess.run(
-        ["sh", "-ec", script], cwd=CHECKOUT, env=env, capture_output=True, text=True, timeout=3 * PATIENCE
+        ["sh", "-ec", script], cwd=CHECKOUT, env=env, capture_output=True, text=True, timeout=3 * TIMEOUT
     )
     assert done.returncode == 0, done.stderr
     with open("/usr/share/distro-info/debian.csv") as releases:
@@ -34,7 +34,7 @@ def test_the_emulation_examples(tmp_path):
         input="ls ~/data; exit\n",
         capture_output=True,
         text=True,
-        timeout=3 * PATIENCE,
+        timeout=3 * TIMEOUT,
     )
     assert done.returncode == 0, done.stderr
     assert done.stdout.startswith("42\n") and "can work here" in done.stdout and "shared-file" in done.stdout

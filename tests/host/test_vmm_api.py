@@ -12,7 +12,7 @@ from pathlib import Path
 
 import jsonschema
 import pytest
-from support import BIN, CHECKOUT, PATIENCE
+from support import BIN, CHECKOUT, TIMEOUT
 from support.vmm import connect, kernel, read_response, read_to_end, spawn, work
 from support.vmm_spec import DOCUMENT, FIRECRACKER, OPERATIONS, read_yaml
 
@@ -22,7 +22,7 @@ STATE_V1 = CHECKOUT / "tests/fixtures/vmm-state-v1.bin"
 
 def run_vmm(*arguments, **settings):
     command = [BIN / "mayfly-vmm", *arguments]
-    return subprocess.run(command, input="", capture_output=True, text=True, timeout=PATIENCE, **settings)
+    return subprocess.run(command, input="", capture_output=True, text=True, timeout=TIMEOUT, **settings)
 
 
 def exchange(vmm, message):
@@ -156,7 +156,7 @@ def test_stalled_clients_are_dropped_and_hold_up_nobody(spawn):
 def hangs_up(client):
     watcher = select.poll()
     watcher.register(client, select.POLLHUP)
-    return bool(watcher.poll(PATIENCE * 1000))
+    return bool(watcher.poll(TIMEOUT * 1000))
 
 
 def test_too_many_clients_are_turned_away_until_some_leave(spawn):

@@ -2,7 +2,7 @@
 
 import os
 
-from support import PATIENCE, wait_until
+from support import TIMEOUT, wait_until
 from support.cli import mayfly
 from support.working_set import shell
 
@@ -27,7 +27,7 @@ def test_an_emulated_write_back_is_confined_and_is_finished_outside_after_a_kill
             assert len(list(mayfly.cwd.glob("w/.mayfly-writeback-*"))) == 1
         finally:
             task.kill()
-            task.communicate(timeout=PATIENCE)
+            task.communicate(timeout=TIMEOUT)
     assert "writeback_landlock" in min(mayfly.home.glob("logs/*")).read_text()
     assert "finished an interrupted write-back" in mayfly("gc").stderr
     assert sorted(os.listdir(mayfly.cwd / "w")) == [".git", "a", "dataset", "sparse", "z"]

@@ -8,7 +8,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from support import CHECKOUT, PATIENCE, wait_until
+from support import CHECKOUT, TIMEOUT, wait_until
 from support.cli import CGROUPS, ORDINARY_USER, mayfly, mayfly_as_user
 from support.egress import TOKEN, find, world
 from support.egress_runs import online, with_secret
@@ -121,7 +121,7 @@ def test_the_unit_gives_an_ordinary_user_cgroups_and_drains_on_stop(mayfly_as_us
     def systemctl(*words):
         inside = ["nsenter", f"--target={manager.pid}", "--mount", *mayfly.wrapper]
         command = [*inside, "systemctl", "--user", *words, "mayfly-pool"]
-        return subprocess.check_output(command, env=mayfly.env, text=True, timeout=PATIENCE)
+        return subprocess.check_output(command, env=mayfly.env, text=True, timeout=TIMEOUT)
 
     with subprocess.Popen(argv, env=mayfly.env) as manager:
         try:

@@ -12,7 +12,7 @@ PRIVATE = PREFIX / "lib" / "mayfly"
 BUILD = CHECKOUT / "build"
 
 # Only a hang waits this long, so it suits a busy emulated host too.
-PATIENCE = 180
+TIMEOUT = 180
 
 
 def examples(page, language="sh"):
@@ -22,7 +22,7 @@ def examples(page, language="sh"):
 
 def wait_until(condition, what):
     """Returns the condition's first true value."""
-    deadline = time.monotonic() + PATIENCE
+    deadline = time.monotonic() + TIMEOUT
     while not (value := condition()):
         assert time.monotonic() < deadline, f"gave up waiting for {what}"
         time.sleep(0.05)

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from support import BIN, PATIENCE, PREFIX
+from support import BIN, TIMEOUT, PREFIX
 
 ORDINARY_USER = 4242
 CGROUPS = Path("/sys/fs/cgroup")
@@ -49,7 +49,7 @@ class Mayfly:
             **{"cwd": self.cwd, **streams, **options},
         )
 
-    def __call__(self, *words, status=0, input=None, text=True, timeout=PATIENCE, **options):
+    def __call__(self, *words, status=0, input=None, text=True, timeout=TIMEOUT, **options):
         """Runs `mayfly WORDS` to its end and checks the status, unless that is None."""
         if input is not None:
             options["stdin"] = subprocess.PIPE

@@ -19,7 +19,7 @@ from pathlib import Path
 
 import pytest
 
-from support import BIN, PATIENCE, wait_until
+from support import BIN, TIMEOUT, wait_until
 
 HERE = Path(__file__).parent
 TOKEN = "tok_7f3a/Zq+91bc44e0d2e8f6a5"
@@ -93,7 +93,7 @@ class Namespace:
     def run(self, *argv, env=None, text=True, **options):
         argv = [*self.enter, *map(str, argv)]
         env = ENV | (env or {})
-        return subprocess.run(argv, env=env, capture_output=True, text=text, timeout=PATIENCE, **options)
+        return subprocess.run(argv, env=env, capture_output=True, text=text, timeout=TIMEOUT, **options)
 
     def must(self, *argv, **options):
         result = self.run(*argv, **options)
@@ -222,7 +222,7 @@ class Proxy:
 
     def __init__(self, world, stack, allow, secrets=(), ca_files=(), launcher=(), program=None, **settings):
         self.socket, theirs = socket.socketpair()
-        self.socket.settimeout(PATIENCE)
+        self.socket.settimeout(TIMEOUT)
         stack.callback(self.socket.close)
         with theirs:
             argv = [*world.host.enter, *launcher, program or BIN / "mayfly-proxy"]
@@ -251,7 +251,7 @@ class Proxy:
 
     def finish(self):
         self.socket.shutdown(socket.SHUT_WR)
-        assert self.process.wait(PATIENCE) == 0
+        assert self.process.wait(TIMEOUT) == 0
         self.reader.join()
         assert self.records[-1]["event"] == "finished"
 
@@ -289,7 +289,7 @@ class Guest(Namespace):
 
     def exchange(self, host, port, data):
         """Sends the bytes, closes that half, and returns all that comes back."""
-        return self.run("socat", "-t", PATIENCE, "-", f"TCP:{host}:{port}", input=data, text=False).stdout
+        return self.run("socat", "-t", TIMEOUT, "-", f"TCP:{host}:{port}", input=data, text=False).stdout
 
 
 @pytest.fixture

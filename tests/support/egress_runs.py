@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from support import PATIENCE
+from support import TIMEOUT
 from support.egress import TOKEN, find
 
 
@@ -31,7 +31,7 @@ def with_secret(world, host):
 
 def proxy_of(run):
     """The pid of a run's proxy, as soon as there is one."""
-    deadline = time.monotonic() + PATIENCE
+    deadline = time.monotonic() + TIMEOUT
     while run.poll() is None and time.monotonic() < deadline:
         for child in Path(f"/proc/{run.pid}/task/{run.pid}/children").read_text().split():
             with contextlib.suppress(FileNotFoundError, ProcessLookupError):
@@ -61,7 +61,7 @@ def kill_proxies(online, world, seed, count):
                 # Squared, because the start's steps are short and many.
                 time.sleep(dice.random() ** 2 * span)
             os.kill(proxy, signal.SIGKILL)
-            stdout, stderr = run.communicate(timeout=PATIENCE)
+            stdout, stderr = run.communicate(timeout=TIMEOUT)
         if run.returncode == 125:
             assert stderr.startswith("mayfly: the proxy did not start: it was killed by signal 9"), stderr
             assert world.seen("tcp") == []

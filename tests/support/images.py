@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 
-from support import PATIENCE, PRIVATE
+from support import TIMEOUT, PRIVATE
 
 OCI = "application/vnd.oci.image"
 MTIME = 1_700_000_000
@@ -194,7 +194,7 @@ class Images:
 
     def run(self, *args, stdin=b""):
         return subprocess.run(
-            self.command(*args), input=stdin, env=self.env, capture_output=True, timeout=PATIENCE
+            self.command(*args), input=stdin, env=self.env, capture_output=True, timeout=TIMEOUT
         )
 
     def ok(self, *args, stdin=b""):

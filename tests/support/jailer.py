@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from support import BIN, BUILD, PATIENCE
+from support import BIN, BUILD, TIMEOUT
 
 ORDINARY_ID = 54321
 AUTO_ID_BASE = 0x7000_0000
@@ -44,7 +44,7 @@ class Jail:
         return int(answer) if answer else None
 
     def wait(self):
-        return self.supervisor.wait(PATIENCE)
+        return self.supervisor.wait(TIMEOUT)
 
     def finish(self):
         self.supervisor.stdin.close()
@@ -88,7 +88,7 @@ class Caller:
     def refusal(self, *options, **settings):
         """The one line with which the jailer refuses to run anything."""
         process = self.jailer(*options, **settings)
-        out, err = process.communicate(timeout=PATIENCE)
+        out, err = process.communicate(timeout=TIMEOUT)
         assert (process.returncode, out, err.count("\n")) == (125, "", 1), err
         return err
 

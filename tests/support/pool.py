@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from support import PATIENCE, wait_until
+from support import TIMEOUT, wait_until
 from support.cli import CGROUPS, Mayfly, processes_naming
 from support.pool_spec import answer_judge, request_judge, route_of
 
@@ -101,7 +101,7 @@ class Pool:
         return self.wait()
 
     def wait(self):
-        said = self.process.communicate(timeout=PATIENCE)[1]
+        said = self.process.communicate(timeout=TIMEOUT)[1]
         assert self.process.returncode == 0, said
         assert not self.socket.exists() and self.mayfly.leftovers() == [] and self.jailers() == []
         return said
@@ -109,7 +109,7 @@ class Pool:
     def connect(self):
         connection = socket.socket(socket.AF_UNIX)
         connection.connect(str(self.socket))
-        connection.settimeout(PATIENCE)
+        connection.settimeout(TIMEOUT)
         return connection
 
     def send(self, method, target, body=b"", length=None):

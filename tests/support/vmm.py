@@ -16,7 +16,7 @@ from pathlib import Path
 
 import pytest
 
-from support import BIN, BUILD, CHECKOUT, PATIENCE, PRIVATE, wait_until
+from support import BIN, BUILD, CHECKOUT, TIMEOUT, PRIVATE, wait_until
 
 BOOT_ARGS = "console=ttyS0 quiet pci=off"
 SHELL_PORT, ECHO_PORT, CHURN_PORT = 1000, 1001, 1002
@@ -85,7 +85,7 @@ class SlowDisk:
         )
 
     def wait_for_a_read(self):
-        assert select.select([self.group], [], [], PATIENCE)[0]
+        assert select.select([self.group], [], [], TIMEOUT)[0]
 
     def release(self):
         os.close(self.group)
@@ -103,13 +103,13 @@ def listen(path):
     listener = socket.socket(socket.AF_UNIX)
     listener.bind(str(path))
     listener.listen()
-    listener.settimeout(PATIENCE)
+    listener.settimeout(TIMEOUT)
     return listener
 
 
 def connect(path):
     client = socket.socket(socket.AF_UNIX)
-    client.settimeout(PATIENCE)
+    client.settimeout(TIMEOUT)
     client.connect(str(path))
     return client
 
@@ -281,7 +281,7 @@ class Vmm(Api):
 
     def wait(self):
         """The exit status and stderr."""
-        _, errors = self.process.communicate(timeout=PATIENCE)
+        _, errors = self.process.communicate(timeout=TIMEOUT)
         return self.process.returncode, (errors or b"").decode()
 
     def threads(self):

@@ -5,7 +5,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from support import PATIENCE, wait_until
+from support import TIMEOUT, wait_until
 from support.cli import CGROUPS, mayfly, mayfly_as_user
 from support.pool import Pool
 
@@ -38,7 +38,7 @@ def cgroup_of_vmm(mayfly, *flags):
         assert run.stdout.readline() == "up\n", run.stderr.read()
         (pid_file,) = mayfly.home.glob("run/mayfly-vmm/*/root/mayfly-vmm.pid")
         path = Path(f"/proc/{pid_file.read_text()}/cgroup").read_text().split("0::/")[1].strip()
-        said = run.communicate(timeout=PATIENCE)[1]
+        said = run.communicate(timeout=TIMEOUT)[1]
     assert run.returncode == 0, said
     return CGROUPS / path, said
 

@@ -3,7 +3,7 @@
 import os
 import subprocess
 
-from support import BIN, PATIENCE
+from support import BIN, TIMEOUT
 from support.cli import mayfly
 
 # The guest answers each line with its time of day.
@@ -47,6 +47,6 @@ def test_the_guest_follows_jumps_of_the_hosts_clock_but_never_steps_back_for_dri
     command = [*own_host, "/usr/bin/python3", "-c", SCRIPT, BIN / "mayfly"]
     env = {"PATH": mayfly.env["PATH"], "MAYFLY_HOME": "/tmp/home"} if own_host else mayfly.env
     done = subprocess.run(
-        command, cwd=mayfly.cwd, env=env, input=b"", capture_output=True, timeout=2 * PATIENCE
+        command, cwd=mayfly.cwd, env=env, input=b"", capture_output=True, timeout=2 * TIMEOUT
     )
     assert (done.returncode, done.stdout.split()) == (0, [b"0", b"0", b"True"]), done.stderr

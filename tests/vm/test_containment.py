@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 
 import pytest
-from support import BIN, CHECKOUT, PATIENCE, PRIVATE
+from support import BIN, CHECKOUT, TIMEOUT, PRIVATE
 from support.cli import mayfly, peak_memory
 
 # Everything that root can read but the image, whose bytes were fixed before the canaries were made.
@@ -131,7 +131,7 @@ def test_a_lying_agent_is_bounded_and_stopped(mayfly, liars_prefix, lie, status,
     (mayfly.cwd / "w/kept").write_text("good")
     in_changes = said in ("disk limit", "stream of changes has")
     flags = ["-v", "w:/w:rw"] if in_changes else ["--timeout", "1s" if status == 124 else "10m"]
-    peak, deadline = 0, time.monotonic() + PATIENCE
+    peak, deadline = 0, time.monotonic() + TIMEOUT
     with mayfly.start("run", "-m", "128M", "--disk", "8M", *flags, lie, stdout=subprocess.DEVNULL) as task:
         while task.poll() is None and time.monotonic() < deadline:
             time.sleep(0.2)
@@ -168,4 +168,4 @@ def test_a_guest_cannot_open_a_connection_to_the_host(mayfly, liars_prefix, star
             listener.bind(path)
             listener.listen()
             os.chmod(path, 0o777)
-        assert task.communicate(timeout=PATIENCE)[0] == b"[]"
+        assert task.communicate(timeout=TIMEOUT)[0] == b"[]"

@@ -8,14 +8,14 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from support import CHECKOUT, PATIENCE, PREFIX, examples, wait_until
+from support import CHECKOUT, TIMEOUT, PREFIX, examples, wait_until
 from support.cli import mayfly, mayfly_as_user, processes_naming
 from support.egress import TOKEN, basic, find, world
 from support.egress_packages import built_fixture, make_wheel, publish_deb, publish_npm, publish_wheel
 from support.egress_runs import go_online, kill_proxies, online, proxy_of, with_secret
 
 # A package manager is slow under emulation.
-INSTALLING = 3 * PATIENCE
+INSTALLING = 3 * TIMEOUT
 
 
 def test_the_coding_agent_installs_a_package_and_pushes_with_a_token(online, world):
@@ -178,7 +178,7 @@ def test_no_secret_is_in_the_guests_memory_or_in_any_file(online, world):
         assert any(b"*" * len(TOKEN) in disk for disk in others)
         for pid in [*family, proxy_of(run)]:
             others += [Path(f"/proc/{pid}/{name}").read_bytes() for name in ("cmdline", "environ")]
-        run.communicate(b"\n", PATIENCE)
+        run.communicate(b"\n", TIMEOUT)
     others += [path.read_bytes() for path in online.home.rglob("*") if path.is_file()]
 
     # A string may lie across two guest pages that are far apart, but then one of its halves does not.
@@ -233,7 +233,7 @@ def test_a_guest_reaches_neither_the_host_nor_a_neighbour_nor_mayflys_sockets(on
         assert neighbour.stdout.readline() == b"listening\n"
         assert world.network_state() == before
         done = online("run", *wide, "python3", "-Sc", PROWLER)
-        assert neighbour.communicate(b"\n", PATIENCE)[0] == b"only me\n"
+        assert neighbour.communicate(b"\n", TIMEOUT)[0] == b"only me\n"
     assert done.stdout == "[('api.test', 8080)]\n0\n"
     assert reached.read_text() == ""
     assert "denied own.test:8080: its address, 203.0.113.1, is this machine's own" in done.stderr

@@ -7,7 +7,7 @@ import signal
 import time
 
 import pytest
-from support import PATIENCE, wait_until
+from support import TIMEOUT, wait_until
 from support.cli import mayfly, processes_naming
 from support.images import file, tar
 from support.write_back import small_disk_at, stopped_writer
@@ -48,7 +48,7 @@ def test_a_kill_at_any_moment_leaves_nothing(mayfly, depth):
         time.sleep(length * (step + moments.random()) / KILLS)
         with contextlib.suppress(OSError, IndexError):
             os.kill(descendant(task.pid, depth), signal.SIGKILL)
-        stderr = task.communicate(timeout=PATIENCE)[1]
+        stderr = task.communicate(timeout=TIMEOUT)[1]
         if task.returncode != 0 and depth > 0:
             assert task.returncode == 125 and stderr.startswith("mayfly: ")
         wait_until(lambda: processes_naming(str(mayfly.home / "run")) == [], "the jailer to end")
@@ -77,7 +77,7 @@ def test_a_kill_in_write_back_leaves_all_of_the_changes_or_none(mayfly, depth, f
         os.kill(descendant(task.pid, depth), signal.SIGKILL)
         wait_until(lambda: processes_naming(str(mayfly.home / "run")) == [], "the jailer to end")
         os.kill(writer, signal.SIGCONT)
-        assert task.wait(PATIENCE) == (-signal.SIGKILL if depth == 0 else 125 if left == "old" else 0)
+        assert task.wait(TIMEOUT) == (-signal.SIGKILL if depth == 0 else 125 if left == "old" else 0)
     wait_until(lambda: mayfly("gc") and not os.listdir(mayfly.home / "staging"), "the sweep")
     if left == "new":
         (source / "big").unlink()

@@ -5,7 +5,7 @@ import os
 import shutil
 import subprocess
 
-from support import BIN, PATIENCE, wait_until
+from support import BIN, TIMEOUT, wait_until
 from support.vmm import Api, initramfs, kernel, listens, local, make_disk, private_network, spawn, work
 
 JAILED_USER = 123
@@ -43,7 +43,7 @@ def test_the_go_sdk_starts_a_jailed_vm_and_shuts_it_down(work):
             api.put("/actions", action_type="InstanceStart")
             assert b"READY\r\n" in jailer.stdout
             api.put("/actions", action_type="SendCtrlAltDel")
-            assert b"Restarting system" in jailer.communicate(timeout=PATIENCE)[0]
+            assert b"Restarting system" in jailer.communicate(timeout=TIMEOUT)[0]
             assert jailer.returncode == 0
         finally:
             jailer.terminate()

@@ -4,7 +4,7 @@ import json
 import os
 import subprocess
 
-from support import BIN, PATIENCE, PRIVATE
+from support import BIN, TIMEOUT, PRIVATE
 from support.cli import mayfly, mayfly_as_user
 
 # As on Ubuntu 24.04, a user namespace can be made but not set up.
@@ -50,7 +50,7 @@ def test_ubuntus_restriction_of_user_namespaces_is_named_with_its_fix(mayfly_as_
 def test_a_pool_that_cannot_start_a_vm_is_never_ready(mayfly):
     def refusal(wrapper):
         command = [*wrapper, BIN / "mayfly-pool", "--socket", mayfly.cwd / "socket", "--warm=0"]
-        done = subprocess.run(command, env=mayfly.env, capture_output=True, text=True, timeout=PATIENCE)
+        done = subprocess.run(command, env=mayfly.env, capture_output=True, text=True, timeout=TIMEOUT)
         assert done.returncode == 125 and "listening" not in done.stderr and "module" not in done.stderr
         assert not (mayfly.cwd / "socket").exists()
         return done.stderr

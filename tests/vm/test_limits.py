@@ -5,7 +5,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from support import PATIENCE
+from support import TIMEOUT
 from support.cli import CGROUPS, ORDINARY_USER, mayfly, mayfly_as_user
 
 
@@ -20,7 +20,7 @@ def test_a_spin_loop_gets_its_fraction_of_a_cpu(mayfly):
     cgroup = CGROUPS / f"mayfly-{mayfly.records()[0]['sandbox']}"
     assert (cgroup / "cpu.max").read_text() == "50000 100000\n"
     assert int((cgroup / "memory.max").read_text()) <= (512 + 104 + 2048) << 20
-    assert "slowed to 0.5 CPUs" in task.communicate(timeout=PATIENCE)[1]
+    assert "slowed to 0.5 CPUs" in task.communicate(timeout=TIMEOUT)[1]
     assert task.returncode == 124
     assert hits(mayfly) == [("timeout", "host"), ("cpu", "host")]
 

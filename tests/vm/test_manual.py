@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from support import BIN, PATIENCE, examples
+from support import BIN, TIMEOUT, examples
 from support.cli import mayfly
 from support.egress import world
 from support.egress_packages import publish_wheel
@@ -71,6 +71,6 @@ def test_the_images_examples(online, world):
         "--allow-host", f"--ca-file {world.ca_file} --allow-host", 1
     )
     online.program = "sh"
-    done = online("-c", f"{stand_ins}{script}mayfly image ls", timeout=3 * PATIENCE)
+    done = online("-c", f"{stand_ins}{script}mayfly image ls", timeout=3 * TIMEOUT)
     _, found, listing = done.stdout.partition("pandas is installed\n")
     assert found and all(name in listing for name in ["python:3.12-slim", "my-agent", "pandas"])

@@ -4,7 +4,7 @@ import os
 import signal
 
 import pytest
-from support import PATIENCE, wait_until
+from support import TIMEOUT, wait_until
 from support.cli import mayfly, processes_naming
 from support.mcp import Server, texts
 from support.pool import Pool
@@ -18,9 +18,9 @@ def test_changes_come_back_and_nothing_stays_however_the_client_leaves(mayfly, n
         if number:
             server.begin("run_command", command="sleep 1000")
             server.process.send_signal(number)
-            server.process.wait(PATIENCE)
+            server.process.wait(TIMEOUT)
         # Its pool shares its stderr, so this waits for both.
-        assert server.process.communicate(timeout=PATIENCE) == ("", "")
+        assert server.process.communicate(timeout=TIMEOUT) == ("", "")
     assert server.process.returncode == (-number if number == signal.SIGKILL else 0)
     assert (mayfly.cwd / "made").read_text() == "work\n" and mayfly.leftovers() == []
 
@@ -53,7 +53,7 @@ def test_a_conflict_at_the_end_is_the_servers_failure(mayfly):
     with Server(mayfly, "-v", ".:/w:rw") as server:
         server.call("write_file", path="/w/file", content="the agent's")
         (mayfly.cwd / "file").write_text("mine")
-        stderr = server.process.communicate(timeout=PATIENCE)[1]
+        stderr = server.process.communicate(timeout=TIMEOUT)[1]
     (kept,) = mayfly.home.glob("kept/*")
     assert server.process.returncode == 125 and str(kept) in stderr
     assert ((mayfly.cwd / "file").read_text(), (kept / "w/file").read_text()) == ("mine", "the agent's")

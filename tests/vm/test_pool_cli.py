@@ -8,7 +8,7 @@ import subprocess
 import sys
 
 import pytest
-from support import BIN, CHECKOUT, PATIENCE, wait_until
+from support import BIN, CHECKOUT, TIMEOUT, wait_until
 from support.cli import mayfly, shared_cache
 from support.pool import WAIT, pool
 from support.terminal import Terminal
@@ -75,7 +75,7 @@ def test_a_signal_reaches_the_task_and_its_changes_come_back(client):
     task = client.start("run", "-v", ".:/w:rw", "sh", "-c", script)
     assert task.stdout.readline() == b"up\n"
     task.send_signal(signal.SIGINT)
-    assert task.communicate(timeout=PATIENCE) == (b"bye\n", b"")
+    assert task.communicate(timeout=TIMEOUT) == (b"bye\n", b"")
     assert (task.returncode, os.listdir(client.cwd)) == (130, ["bye"])
 
 
@@ -83,9 +83,9 @@ def test_readers_that_leave_stall_or_fill_up(client):
     task = client.start("run", "yes")
     assert task.stdout.readline() == b"y\n"
     task.stdout.close()
-    assert task.wait(PATIENCE) == 128 + signal.SIGPIPE
+    assert task.wait(TIMEOUT) == 128 + signal.SIGPIPE
     task = client.start("run", "--timeout=1s", "yes")
-    assert task.wait(PATIENCE) == 124 and b"ran out of time (1s)" in task.stderr.read()
+    assert task.wait(TIMEOUT) == 124 and b"ran out of time (1s)" in task.stderr.read()
     with open("/dev/full", "w") as full:
         assert "no space left" in client("run", "echo", "lost", stdout=full, status=125).stderr
 
@@ -99,7 +99,7 @@ def test_a_terminal_resizes_and_takes_ctrl_c(client):
     terminal.resize(40, 120)
     terminal.expect(b"40 120\r\n")
     terminal.type(b"\x03")
-    assert task.wait(PATIENCE) == 9 and terminal.modes() == modes
+    assert task.wait(TIMEOUT) == 9 and terminal.modes() == modes
 
 
 def test_the_manuals_session_runs_as_it_is_written(client):
@@ -139,7 +139,7 @@ def test_a_kept_sandbox_from_a_shell(client):
     done = client("rm", "--json", "absent", id, status=125)
     assert done.stderr == "mayfly: there is no sandbox 'absent'\n"
     assert json.loads(done.stdout)["writeback"] == "complete" and (client.cwd / "out/made").exists()
-    assert command.wait(PATIENCE) == 128 + signal.SIGTERM
+    assert command.wait(TIMEOUT) == 128 + signal.SIGTERM
     assert "has ended" in client("exec", id, "true", status=125).stderr
 
 
@@ -163,7 +163,7 @@ def test_the_ci_example_reports_a_failing_test_and_leaves_the_checkout_alone(cli
 
 def test_the_python_example_needs_only_the_standard_library(pool):
     argv = [sys.executable, "-I", "-S", CHECKOUT / "examples/pool_client.py", pool.socket]
-    assert subprocess.check_output(argv, timeout=PATIENCE) == b"Linux\n1\n2\n3\n"
+    assert subprocess.check_output(argv, timeout=TIMEOUT) == b"Linux\n1\n2\n3\n"
 
 
 def test_a_short_soak():

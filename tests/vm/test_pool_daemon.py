@@ -11,7 +11,7 @@ import subprocess
 import time
 from pathlib import Path
 
-from support import PATIENCE, wait_until
+from support import TIMEOUT, wait_until
 from support.cli import ORDINARY_USER, mayfly, mayfly_as_user
 from support.pool import WAIT, Answer, Pool, end_of, fault_in, output_of, sh, writable
 
@@ -186,9 +186,9 @@ def test_no_vm_survives_sigkill_and_the_next_start_cleans_up(mayfly):
         os.kill(pool.jailers()[0], signal.SIGKILL)
         pool.process.kill()
         pool.process.wait()
-    assert "the pool hung up" in command.communicate(timeout=PATIENCE)[1] and command.returncode == 125
+    assert "the pool hung up" in command.communicate(timeout=TIMEOUT)[1] and command.returncode == 125
     for watch in watches:
-        assert select.select([watch], [], [], PATIENCE)[0]
+        assert select.select([watch], [], [], TIMEOUT)[0]
         os.close(watch)
     # As a kill leaves it in the moment for which a VM's socket has a name.
     (mayfly.home / f"run/.socket-{box.id}").touch()
@@ -213,13 +213,13 @@ def test_a_kill_at_any_moment_damages_nothing_and_leaves_nothing(mayfly):
             began = time.monotonic()
             task = mayfly.start("run", "-v", ".:/w:rw", "sh", "-c", "for f in /w/*; do echo new >$f; done")
             if length is None:
-                assert task.wait(PATIENCE) == 0
+                assert task.wait(TIMEOUT) == 0
                 length = 2 * (time.monotonic() - began)
             else:
                 time.sleep(length * (step + moments.random()) / KILLS)
             pool.process.kill()
             pool.process.wait()
-        stderr = task.communicate(timeout=PATIENCE)[1]
+        stderr = task.communicate(timeout=TIMEOUT)[1]
         assert task.returncode == 0 or (task.returncode == 125 and stderr.startswith(b"mayfly: the pool"))
         assert {file.read_text() for file in files} <= ({"old\n", "new\n"} if task.returncode else {"new\n"})
         wait_until(lambda: pool.jailers() == [], "the jailers to end")

@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 
 import pytest
-from support import PATIENCE, wait_until
+from support import TIMEOUT, wait_until
 from support.cli import mayfly, peak_memory, processes_naming
 from support.terminal import Terminal
 
@@ -36,7 +36,7 @@ def test_100_mb_on_both_streams_reach_a_slow_reader_whole(mayfly):
         reader.join()
     assert whole == [True, True]
     assert peak_memory(task.pid) < 16 << 20
-    assert task.communicate(timeout=PATIENCE) == (b"", b"") and task.returncode == 0
+    assert task.communicate(timeout=TIMEOUT) == (b"", b"") and task.returncode == 0
 
 
 def test_input_arrives_whole(mayfly):
@@ -57,7 +57,7 @@ def test_a_reader_that_leaves_ends_the_task(mayfly):
     task = mayfly.start("run", "yes")
     assert task.stdout.readline() == b"y\n"
     task.stdout.close()
-    assert task.wait(PATIENCE) == 128 + signal.SIGPIPE
+    assert task.wait(TIMEOUT) == 128 + signal.SIGPIPE
 
 
 def test_output_that_cannot_be_saved_is_a_failure(mayfly):
@@ -67,7 +67,7 @@ def test_output_that_cannot_be_saved_is_a_failure(mayfly):
 
 def test_a_time_out_holds_against_children_and_a_stalled_reader(mayfly):
     task = mayfly.start("run", "--timeout", "3s", "--", "sh", "-c", "setsid sleep 1000 & trap '' TERM; yes")
-    assert task.wait(PATIENCE) == 124
+    assert task.wait(TIMEOUT) == 124
     assert task.stderr.read() == b"mayfly: the task ran out of time (3s); raise --timeout\n"
     assert [(r["limit"], r["reported_by"]) for r in mayfly.records("limit")] == [("timeout", "host")]
     assert mayfly.records("end")[0]["reason"] == "timeout"
@@ -88,7 +88,7 @@ def start_waiting(mayfly, script):
 def test_a_signal_reaches_the_task_and_ends_it_either_way(mayfly, number, trap, said):
     task = start_waiting(mayfly, trap)
     task.send_signal(number)
-    assert task.communicate(timeout=PATIENCE) == (said, b"")
+    assert task.communicate(timeout=TIMEOUT) == (said, b"")
     assert task.returncode == 128 + number
     assert mayfly.records("end")[0]["reason"] == "cancelled"
     assert mayfly.leftovers() == []
@@ -124,5 +124,5 @@ def test_a_terminal_resizes_and_takes_ctrl_c(mayfly):
     terminal.resize(40, 120)
     terminal.expect(b"40 120\r\n")
     terminal.type(b"\x03")
-    assert task.wait(PATIENCE) == 9
+    assert task.wait(TIMEOUT) == 9
     assert terminal.modes() == modes

@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 
 import pytest
-from support import PATIENCE
+from support import TIMEOUT
 from support.cli import mayfly
 
 IDENTITY = """date +%s.%N; hostname; cat /etc/machine-id /proc/sys/kernel/random/boot_id
@@ -25,7 +25,7 @@ def test_concurrent_first_runs_build_one_template_and_get_their_own_identity(may
     (mayfly.cwd / "data").write_text("canary-in-a-file")
     flags = ["--timings", "-m", "128M", "-v", "data:/data", "-e", "X=canary-in-a-variable"]
     tasks = [mayfly.start("run", *flags, "sh", "-c", IDENTITY, text=True) for _ in range(3)]
-    outputs = [task.communicate(timeout=PATIENCE) for task in tasks]
+    outputs = [task.communicate(timeout=TIMEOUT) for task in tasks]
     assert [task.returncode for task in tasks] == [0, 0, 0], outputs
     assert sum("build template" in stderr for _, stderr in outputs) == 1
     (template,) = templates.iterdir()
@@ -67,7 +67,7 @@ def test_fresh_memory_in_a_clone_is_anonymous_and_leaves_a_template_on_tmpfs_alo
         with mayfly.start("run", *flags, "perl", "-e", script, stdin=subprocess.PIPE) as run:
             assert run.stdout.readline() == b"full\n", run.stderr.read()
             usage = Path(f"/proc/{mayfly.vmm_pid()}/smaps_rollup").read_text()
-            run.communicate(timeout=PATIENCE)
+            run.communicate(timeout=TIMEOUT)
         assert run.returncode == 0 and memory.stat().st_blocks == stored
     huge = int(re.search(r"AnonHugePages: +(\d+)", usage)[1])
     assert (huge > 0) == ("[never]" not in Path("/sys/kernel/mm/transparent_hugepage/enabled").read_text())

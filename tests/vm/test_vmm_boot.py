@@ -7,7 +7,7 @@ import shutil
 import signal
 import subprocess
 
-from support import BIN, PATIENCE, PREFIX, PRIVATE, examples, wait_until
+from support import BIN, TIMEOUT, PREFIX, PRIVATE, examples, wait_until
 from support.vmm import BOOT_ARGS, Api, initramfs, kernel, listens, local, make_disk, spawn, work
 
 STOCK_MODULES = """virtio_mmio virtio_blk virtio-rng failover net_failover virtio_net
@@ -45,7 +45,7 @@ def test_a_config_file_boots_from_a_root_drive_with_no_initrd(work):
     (work / "input").write_text("early input\n")
     with (work / "input").open() as stdin:
         command = [local(BIN / "mayfly-vmm"), "--no-api", "--config-file", "vm.json"]
-        ran = subprocess.run(command, cwd=work, stdin=stdin, capture_output=True, text=True, timeout=PATIENCE)
+        ran = subprocess.run(command, cwd=work, stdin=stdin, capture_output=True, text=True, timeout=TIMEOUT)
     assert (ran.returncode, ran.stderr) == (0, ""), ran.stdout
     assert f"panic=-1 root=/dev/vda rw {arguments}\n" in ran.stdout
     assert "got early input\n" in ran.stdout
@@ -158,7 +158,7 @@ def example(page, folder):
     """The arguments with which subprocess runs a page's shell example."""
     (script,) = examples(f"docs/{page}")
     env = {"PATH": f"{BIN}:/usr/bin:/bin", "HOME": folder}
-    return {"args": ["timeout", str(2 * PATIENCE), "sh", "-ec", script], "cwd": folder, "env": env}
+    return {"args": ["timeout", str(2 * TIMEOUT), "sh", "-ec", script], "cwd": folder, "env": env}
 
 
 def test_the_jailers_example_boots_and_saves_by_path_as_firecrackers_would(work):

@@ -14,7 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from support import PATIENCE, wait_until
+from support import TIMEOUT, wait_until
 from support.vmm import (
     ECHO_PORT,
     EPOLL_WAIT,
@@ -162,10 +162,10 @@ def frames_read_from(name):
 
 def exchange_over_tcp(vmm):
     with socket.create_server(("10.9.0.1", 0)) as server, vmm.dial(SHELL_PORT) as shell:
-        server.settimeout(PATIENCE)
+        server.settimeout(TIMEOUT)
         shell.sendall(f"nc 10.9.0.1 {server.getsockname()[1]} -e cat\n".encode())
         with server.accept()[0] as stream, ThreadPoolExecutor() as pool:
-            stream.settimeout(PATIENCE)
+            stream.settimeout(TIMEOUT)
             pool.submit(lambda: (stream.sendall(DATA), stream.shutdown(socket.SHUT_WR)))
             assert read_to_end(stream) == DATA
 
@@ -222,4 +222,4 @@ def test_the_console_bounds_its_input_and_never_waits_for_its_reader(guest, spaw
     assert vmm.run("head -c 3000 /dev/ttyS0 | md5sum") == f"{hashlib.md5(DATA[:3000]).hexdigest()}  -"
 
     assert vmm.run("head -c 9000 /dev/vda >/dev/ttyS0; poweroff -f") == ""
-    assert vmm.process.wait(PATIENCE) == 0
+    assert vmm.process.wait(TIMEOUT) == 0

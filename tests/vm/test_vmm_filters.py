@@ -12,7 +12,7 @@ import subprocess
 import termios
 
 import pytest
-from support import CHECKOUT, PATIENCE, wait_until
+from support import CHECKOUT, TIMEOUT, wait_until
 from support.vmm import (
     SHELL_PORT,
     checked,
@@ -150,7 +150,7 @@ def test_every_allowed_call_is_used(private_network, spawn, work, block_device):
         exercise(vmm, block_device, master, output)
         wait_until(lambda: vmm.waits_in("mayfly-vmm", POLL), "the last words to meet a full pipe")
         os.close(screen)
-        assert (vmm.process.wait(PATIENCE), tracer.wait(PATIENCE)) == (3, 0)
+        assert (vmm.process.wait(TIMEOUT), tracer.wait(TIMEOUT)) == (3, 0)
     assert termios.tcgetattr(terminal) == mode
 
     used = {name: set() for name in allowed}

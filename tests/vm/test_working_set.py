@@ -4,7 +4,7 @@ import signal
 import subprocess
 
 import pytest
-from support import PATIENCE
+from support import TIMEOUT
 from support.cli import mayfly, mayfly_as_user
 from support.working_set import differences, logged_changes, logged_inputs, shell, snapshot, withheld
 
@@ -100,7 +100,7 @@ def test_work_comes_back_after_ctrl_c(mayfly):
     with mayfly.start("run", "-v", "out:/out:rw", "--", "sh", "-c", script) as process:
         assert process.stdout.readline() == b"ready\n"
         process.send_signal(signal.SIGINT)
-        assert process.wait(PATIENCE) == 130
+        assert process.wait(TIMEOUT) == 130
     assert (mayfly.cwd / "out/f").read_text() == "saved\n"
 
 
@@ -111,7 +111,7 @@ def test_a_conflict_exits_125_and_names_where_the_work_is(mayfly):
     with mayfly.start(*words, stdin=subprocess.PIPE, text=True) as process:
         assert process.stdout.readline() == "guest\n"
         (mayfly.cwd / "w/both").write_text("host\n")
-        _, stderr = process.communicate("\n", PATIENCE)
+        _, stderr = process.communicate("\n", TIMEOUT)
     assert process.returncode == 125
     kept = stderr.split("is kept in ")[1].splitlines()[0]
     assert shell(mayfly, f"cat w/both w/free {kept}/w/both") == "host\nguest\nguest\n"

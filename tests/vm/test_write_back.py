@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 
 import pytest
-from support import PATIENCE, wait_until
+from support import TIMEOUT, wait_until
 from support.cli import Mayfly, mayfly, mayfly_as_user
 from support.pool import Pool, pool, writable
 from support.working_set import logged_changes, shell
@@ -47,7 +47,7 @@ def test_a_vm_waits_for_room_on_the_host_and_goes_on(mayfly, crowded, tmp_path):
             time.sleep(1)
             assert task.poll() is None
             (disk / "filler").unlink()
-            assert (task.communicate(timeout=PATIENCE)[1], task.returncode) == (b"", 0)
+            assert (task.communicate(timeout=TIMEOUT)[1], task.returncode) == (b"", 0)
     shell(mayfly, "cmp in/data w/1")
 
 
@@ -238,5 +238,5 @@ def test_the_reader_of_a_built_image_is_confined(mayfly):
             return False
 
         wait_until(confined_reader, "the confined reader")
-        assert build.wait(PATIENCE) == 0
+        assert build.wait(TIMEOUT) == 0
     assert {"seccomp", "memory_limit", "landlock"} <= set(mayfly.records("file_out")[0]["confinement"])

@@ -36,7 +36,7 @@ struct Alias {
   void fields(auto& visit) { visit(path, target); }
 };
 
-struct Order {
+struct LaunchRequest {
   struct Settings {
     std::int64_t clock_ns;
     std::uint32_t umask;
