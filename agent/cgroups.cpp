@@ -21,8 +21,8 @@ using namespace std::chrono_literals;
 
 constexpr std::uint64_t agent_reserve = 8 * MiB;
 
-// ext4 refuses a write while it still has a few blocks in hand. The overlay needs a second inode for a moment
-// when it makes some files, and gives back the first if there is none.
+// The disk counts as full with less than this free. ext4 refuses a write while it still has a few blocks
+// left. The overlay briefly needs two inodes to make some files, so it can fail with one still free.
 constexpr std::uint64_t full_disk_slack = 512 * KiB;
 constexpr std::uint64_t inode_slack = 2;
 
@@ -44,7 +44,8 @@ Result<Fd> make_tasks_cgroup() {
   TRY(mount_new("cgroup2", "cgroup", "/cgroup"));
   TRY(write_file("/cgroup/cgroup.subtree_control", "+cpu +cpuset +memory +pids"));
   TRY(make_directories("/cgroup/tasks"));
-  // A cgroup namespace is rooted where its maker stands. The agent keeps it, so every task inherits it.
+  // A cgroup namespace is rooted at the cgroup of the process that makes it, so the agent enters the tasks'
+  // cgroup, makes the namespace and moves back out. Every task inherits the namespace from the agent.
   TRY(write_file("/cgroup/tasks/cgroup.procs", "0"));
   TRY(check(::unshare(CLONE_NEWCGROUP), "cannot create a cgroup namespace"));
   TRY(write_file("/cgroup/cgroup.procs", "0"));
@@ -91,8 +92,9 @@ LimitWatch::MemoryEvents LimitWatch::count_memory_events() const {
   return {kills, read_counter(memory_, "oom"), read_counter(own_memory_, "oom")};
 }
 
-// A kill counts unless the only limit that was reached is one that the task set itself, as for a container.
-// When the whole guest runs out, no limit is reached.
+// Whether the kernel has killed a process because the sandbox ran out of memory: at the sandbox's limit, or
+// with no limit reached, which means that the whole guest ran out. A kill at a limit that the task set
+// itself, as for a container, does not count.
 bool LimitWatch::killed_for_memory() {
   const MemoryEvents now = count_memory_events();
   if (now.kills == seen_.kills) return false;

@@ -45,8 +45,9 @@ Result<> outrank_tasks() {
   return write_file("/proc/self/oom_score_adj", "-1000");
 }
 
-// Timers that would wake an idle sandbox. No write has to last, so none needs flushing. The kernel would
-// ask the entropy device for more every minute; that has served the boot, and the claim brings a new seed.
+// Stops the kernel's periodic work, which would wake an idle sandbox. Write-back is not needed, since the
+// disk is thrown away. The entropy device, which the kernel would read every minute, is needed only for the
+// boot, since the claim brings a new seed.
 Result<> stop_chores() {
   TRY(write_file("/proc/sys/vm/dirty_writeback_centisecs", "0"));
   TRY(write_file("/proc/sys/vm/compaction_proactiveness", "0"));
@@ -58,7 +59,7 @@ Result<> stop_chores() {
   return {};
 }
 
-// Clones of a template start with one random state. This parts them before anything reads it.
+// Clones of a template start with the same random state. This gives each its own before any task can read it.
 Result<> reseed(const std::string& seed) {
   struct {
     int bits = 256;
@@ -112,7 +113,8 @@ Result<> Guest::claim(const Claim& claim) {
 Result<> Guest::prewarm(int socket, const Exec& exec) const {
   TRY(check(::unshare(CLONE_FS | CLONE_NEWNS), "cannot create a mount namespace"));
   TRY(mount_new("tmpfs", "scratch", scratch_folder));
-  // With a certificate to add, the image's bundle is read, and so is in memory when a secret needs it.
+  // The dummy certificate makes the agent read the image's CA bundle, so that it is already in memory when a
+  // sandbox with secrets needs it.
   TRY(enter_root(Claim{.host_name = "mayfly", .network = {.ca_certificate = "\n"}}, User{}));
   return run_and_relay(socket, exec, User{}, tasks_.get());
 }

@@ -22,7 +22,8 @@ Fd open_in_image(const std::string& path, int flags) {
   return Fd(static_cast<int>(::syscall(SYS_openat2, image.get(), path.c_str(), &how, sizeof how)));
 }
 
-// The path without the image's symlinks, which a folder of ours would hide. The root is "".
+// Resolves the image's symlinks in `path`. A folder made in our layer under a symlink's name would hide the
+// symlink, so entries are made at the resolved path. The root is "".
 std::string resolve(const std::string& path) {
   if (path == "/" || !path.starts_with('/')) return "";
   const Fd found = open_in_image(path, O_PATH);
@@ -34,7 +35,7 @@ std::string resolve(const std::string& path) {
   return resolve(parent_path(path)) + "/" + file_name(path);
 }
 
-// The topmost layer decides how a folder looks, so ours copies the image's.
+// An overlay takes a folder's mode and owner from its topmost layer, so ours copies them from the image's.
 Result<> mirror_folder(const std::string& resolved, mode_t mode) {
   if (resolved.size() <= 1) return {};
   const std::string local = local_folder + resolved;

@@ -2,7 +2,7 @@
 // Requests are served by threads rather than children, since no task can kill PID 1.
 
 #include <sys/socket.h>
-// After <sys/socket.h>, which it needs.
+// This header must come after <sys/socket.h>, whose types it uses.
 #include <linux/vm_sockets.h>
 #include <malloc.h>
 #include <poll.h>

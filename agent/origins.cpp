@@ -70,7 +70,8 @@ bool has_lower_content(int file, int lower_root, const std::string& origin) {
   if (!lower || ::fstat(file, &now) != 0 || ::fstat(lower->get(), &before) != 0) return false;
   // An empty file may be a mount point, which the host does not count among the disk's files.
   if (!S_ISREG(before.st_mode) || before.st_size != now.st_size || now.st_size == 0) return false;
-  // A write through another name of the file leaves no mark on this one.
+  // With hard links, a write through another name leaves no overlay mark on this one, so the bytes are
+  // compared.
   return before.st_nlink == 1 || same_bytes(file, lower->get(), now.st_size);
 }
 

@@ -65,7 +65,7 @@ enum class Kind : std::uint32_t {
   done,
   failure,  // Fault
 
-  // One more request.
+  // A request, like those in the first group.
   set_clock,  // HostTime; `done` or `failure`
 };
 

@@ -38,7 +38,8 @@ class Relay {
       if (fds[1].revents != 0) feed_input((fds[1].revents & POLLHUP) != 0);
       if (fds[2].revents != 0) collect(task_.output, Kind::output);
       if (fds[3].revents != 0) collect(task_.errors, Kind::errors);
-      // A complaint on stderr is the cue to look at the disk, before the task frees it again.
+      // A full disk raises no event, so any output on stderr prompts a check, before the task frees the
+      // space.
       if ((fds[3].revents | fds[4].revents | fds[5].revents) != 0) collect_limits();
       if (fds[6].revents != 0) return {};
       TRY(send_some());
@@ -49,7 +50,7 @@ class Relay {
   Result<> finish(int wait_status) {
     collect_limits();
     for (const auto& [pipe, kind] : {std::pair(&task_.output, Kind::output), {&task_.errors, Kind::errors}}) {
-      // A terminal counts only a part of what it holds, which is at most this.
+      // FIONREAD reports only a part of what a terminal holds, so for a terminal this upper bound is used.
       int left = 128 << 10;
       if (!exec_.terminal) ::ioctl(pipe->get(), FIONREAD, &left);
       for (ssize_t count = 0; left > 0 && (count = collect(*pipe, kind)) > 0;
@@ -98,7 +99,8 @@ class Relay {
       inbox_ += static_cast<char>(modes.c_cc[VEOF]);
   }
 
-  // Input for a task that closed its end stays here, so the host's window closes and it stops reading.
+  // If the task has closed its input, the rest stays in the inbox unacknowledged. The host then runs out of
+  // input_window and stops sending.
   void feed_input(bool hung_up) {
     const ssize_t count = inbox_.empty() ? 0 : ::write(task_.input.get(), inbox_.data(), inbox_.size());
     if (count > 0) {

@@ -94,7 +94,8 @@ Result<> place_mount(const Mount& mount, int detached) {
   return attach_mount(detached, mount.path);
 }
 
-// A plain chroot would stop tasks from creating user namespaces.
+// Moves the new root over "/" first, because the kernel refuses user namespaces to a process in a plain
+// chroot.
 Result<> switch_root() {
   TRY(check(::chdir(new_root.c_str()), "cannot enter the new root"));
   TRY(check(::mount(".", "/", nullptr, MS_MOVE, nullptr), "cannot move the new root"));
@@ -115,7 +116,8 @@ Result<Root> enter_root(const Claim& claim, const User& user) {
   detached.reserve(claim.mounts.size());
   for (const Mount& mount : claim.mounts) detached.push_back(TRY(prepare_mount(mount, mapping, root)));
 
-  // The kernel's boot id is fixed once read, which a template's may have been.
+  // The kernel fixes its boot id at the first read, which may have been in the template. So each sandbox gets
+  // a new one, mounted over the kernel's.
   TRY(write_file("/boot_id", TRY(read_file("/proc/sys/kernel/random/uuid")), 0444));
   const Fd boot_id = TRY(clone_mount("/boot_id"));
   const Fd dev = TRY(clone_mount("/dev", AT_RECURSIVE));

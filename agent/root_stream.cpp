@@ -37,8 +37,8 @@ Result<Status> status_of(int folder, const std::string& name) {
   return status;
 }
 
-// The overlay reports these from the filesystem that really holds the file. EROFS calls every file immutable,
-// and knows no time of birth.
+// Whether a file is still the image's. The overlay passes on attributes from the filesystem that really holds
+// the file, and EROFS reports every file as immutable and with no time of birth.
 bool is_on_erofs(const Status& status) {
   return (status.stx_attributes & STATX_ATTR_IMMUTABLE) != 0 && (status.stx_mask & STATX_BTIME) == 0;
 }

@@ -80,7 +80,8 @@ Result<Stdio> open_pipes(const Exec& exec, Task& task) {
   return Stdio{std::move(in.read_end), std::move(out.write_end), std::move(err.write_end)};
 }
 
-// Undoes what protects the agent. The C library's set*id calls would signal threads that are not here.
+// In the child: drops the agent's signal settings, priority and OOM protection, and becomes the user. It uses
+// raw system calls, because glibc's set*id would signal the agent's threads, which the child does not have.
 bool become_task(const Launch& launch) {
   sigset_t none;
   sigemptyset(&none);
@@ -149,7 +150,7 @@ Result<Task> start_task(const Exec& exec, const User& user, int cgroup) {
   TRY(make_working_directory(exec.directory, user));
   Task task;
   const Stdio stdio = TRY(exec.terminal ? open_terminal(exec, task) : open_pipes(exec, task));
-  // Or the task could not reopen /dev/stdout.
+  // The task's user must own its pipes, or it could not open them again through /dev/stdout and the like.
   for (int fd = exec.input ? 0 : 1; fd < 3; ++fd) {
     TRY(check(::fchown(stdio[fd].get(), user.uid, user.gid), "cannot give the task its pipes"));
   }
@@ -157,7 +158,7 @@ Result<Task> start_task(const Exec& exec, const User& user, int cgroup) {
   if (!find_variable(env, "HOME=")) env.push_back("HOME=" + user.home);
   const Launch launch{exec, user, stdio, candidates_for(exec), c_strings(exec.argv), c_strings(env)};
 
-  // Being born in the cgroup avoids the RCU wait that moving into one costs.
+  // The task starts inside the cgroup, because moving it there afterwards would wait for an RCU grace period.
   Pipe verdict = TRY(make_pipe());
   int pidfd = -1;
   clone_args arguments{.flags = CLONE_INTO_CGROUP | CLONE_PIDFD,

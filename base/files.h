@@ -29,7 +29,7 @@ Result<std::vector<std::string>> list_directory(const std::string& path, int dir
 // Absolute, with every symlink resolved. The path must exist.
 Result<std::string> real_path(const std::string& path);
 
-// Absolute, by the current folder alone.
+// Puts the current folder in front of a relative path. The path need not exist, and its symlinks are kept.
 Result<std::string> absolute_path(const std::string& path);
 
 std::string parent_path(std::string_view path);

@@ -5,8 +5,8 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <cstring>
 #include <boost/beast/http/status.hpp>
+#include <cstring>
 
 #include "base/error_kind.h"
 #include "base/text.h"
@@ -80,7 +80,8 @@ Result<> HttpConnection::parse() {
     needs_input_ = *event == HttpReader::Event::need_more;
     is_complete_ = *event == HttpReader::Event::end;
   }
-  // A read ends with the message that carried descriptors, so they belong to the request of its last byte.
+  // The kernel ends a read at a message that carries descriptors. So they belong to the request that holds
+  // the read's last byte, and are handed over only once parsing has reached it.
   if (needs_input_ || reader_.unread().empty()) {
     std::ranges::move(std::exchange(input_fds_, {}), std::back_inserter(request_.fds));
     std::string().swap(input_);

@@ -113,7 +113,8 @@ HttpServer::~HttpServer() = default;
 
 Result<std::unique_ptr<HttpServer>> HttpServer::create(EventLoop& loop, Fd listener, Options options) {
   std::unique_ptr<HttpServer> server(new HttpServer(loop, std::move(listener), std::move(options)));
-  // Edge-triggered, so that running out of descriptors cannot spin the loop.
+  // Edge-triggered: if accept4() fails for lack of descriptors, the listener stays readable, and a
+  // level-triggered watch would spin the loop.
   server->watch_ = TRY(loop.watch(server->listener_.get(), EPOLLIN | EPOLLET,
                                   [self = server.get()](std::uint32_t) { self->accept_clients(); }));
   return server;

@@ -8,7 +8,8 @@
 namespace mayfly {
 namespace {
 
-// Copying, comparing and printing a value all recurse, so depth is refused before any exists.
+// Copying, comparing and printing a value all recurse, so deep nesting could overflow the stack. This checks
+// the text before any value is built.
 bool nests_too_deep(std::string_view text) {
   int depth = 0;
   bool in_string = false;

@@ -1,4 +1,5 @@
-// The EVP interface would load providers and a config file at every start, and link megabytes.
+// Uses OpenSSL's deprecated SHA256_* functions. Their replacement, the EVP interface, would load providers
+// and a configuration file at every start, and add megabytes to a statically linked program.
 #define OPENSSL_SUPPRESS_DEPRECATED
 
 #include "base/sha256.h"

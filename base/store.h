@@ -43,7 +43,7 @@ Result<Fd> make_locked_directory(const std::string& path);
 // Removes the folder unless its lock is held. Returns whether it did.
 bool remove_if_unlocked(const std::string& path);
 
-// Disk space that a file, or the files directly in a folder, take up.
+// Disk space that a file, or all the files beneath a folder, take up.
 std::uint64_t space_used(const std::string& path);
 
 }  // namespace mayfly

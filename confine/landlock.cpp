@@ -10,7 +10,7 @@
 namespace mayfly::confine {
 namespace {
 
-// Debian 12's headers end at version 2.
+// Defined here because Debian 12's kernel headers describe Landlock only up to version 2.
 constexpr std::uint64_t truncate_files = std::uint64_t{1} << 14;  // version 3
 constexpr std::uint64_t scope_signals = std::uint64_t{1} << 1;    // version 6
 struct Ruleset {

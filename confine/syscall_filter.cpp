@@ -31,7 +31,8 @@ SyscallFilter::SyscallFilter() : filter_(::seccomp_init(SCMP_ACT_ERRNO(ENOSYS)))
       filter_ ? ::seccomp_attr_set(filter_.get(), SCMP_FLTATR_ACT_BADARCH, SCMP_ACT_KILL_PROCESS) : -ENOMEM;
   allow_all(basic_calls);
   for (const int call : fatal_calls) add(SCMP_ACT_KILL_PROCESS, call);
-  // A limit on allocations counts neither shared memory nor stacks.
+  // RLIMIT_DATA counts neither shared memory nor stacks, so anonymous mappings of those kinds are refused:
+  // they would be a way round the memory limit.
   allow(SYS_mmap, {masked(3, MAP_SHARED | MAP_GROWSDOWN, 0)});
   allow(SYS_mmap, {masked(3, MAP_ANONYMOUS, 0)});
   allow(SYS_tgkill, {is(0, ::getpid())});  // abort()
@@ -51,7 +52,8 @@ void SyscallFilter::allow_all(std::span<const int> calls) {
   for (const int call : calls) allow(call);
 }
 
-// No filter can read clone3's flags. It fails, and glibc then uses clone.
+// Only clone is allowed, because a filter cannot read clone3's flags. Given ENOSYS, glibc falls back on
+// clone.
 void SyscallFilter::allow_threads() {
   allow(SYS_clone, {masked(0, CLONE_THREAD | CLONE_NEWNET | CLONE_NEWNS, CLONE_THREAD)});
 }

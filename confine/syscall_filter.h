@@ -28,7 +28,8 @@ class SyscallFilter {
   void allow_all(std::span<const int> calls);
   void allow_threads();
 
-  // Makes starting a process or a program fatal too.
+  // Makes execve, execveat, fork and vfork kill the process too. A clone that is not allowed still just
+  // fails.
   void forbid_programs();
 
   // For this thread and all that it starts, for ever. Reports the first failure of any step above.

@@ -18,7 +18,8 @@ constexpr std::uint64_t max_request_size = std::uint64_t{max_segment_size} * max
 
 constexpr Duration space_interval(50);
 
-// A disk's thread may make no other call that waits, and may not read the clock.
+// Sleeps on a futex that nobody wakes, because a disk thread's seccomp filter allows neither nanosleep nor
+// reading the clock.
 void sleep_for(Duration duration) {
   const std::uint32_t never_changes = 0;
   const timespec time{.tv_nsec = std::chrono::nanoseconds(duration).count()};
@@ -62,10 +63,12 @@ Result<> Block::flush() const {
 bool Block::serve(std::span<Virtqueue> queues, std::uint64_t /*features*/) {
   Virtqueue& queue = queues[0];
   std::uint64_t bytes = 0;
+  // Both bounds stop a guest that keeps its queue full from starving other drives, or delaying a pause.
   for (int count = 0; count < max_queue_size && bytes < 4 * MiB; ++count) {
     Chain* chain = queue.pop();
     if (chain == nullptr) return false;
     char* status = split_off_status(chain->writable);
+    // A chain with no writable byte would have us write the status outside the guest's buffers.
     if (status == nullptr) {
       queue.mark_broken();
       return false;
@@ -88,6 +91,7 @@ std::uint8_t Block::execute(Chain& chain) {
       return status_of(chain.readable.size() == 0 &&
                        transfer(Direction::to_guest, header->sector, chain.writable));
     case VIRTIO_BLK_T_OUT:
+      // A hostile driver can ignore VIRTIO_BLK_F_RO, so the device itself refuses to write a read-only drive.
       return status_of(!options_.read_only && chain.writable.size() == 0 &&
                        transfer(Direction::from_guest, header->sector, chain.readable));
     case VIRTIO_BLK_T_FLUSH: {
@@ -105,7 +109,9 @@ std::uint8_t Block::execute(Chain& chain) {
 
 bool Block::transfer(Direction direction, std::uint64_t sector, Buffers& data) {
   const std::uint64_t capacity = disk_.size / sector_size;
+  // Descriptors may overlap, so without a cap one request could hold this thread for gigabytes of I/O.
   if (data.size() % sector_size != 0 || data.size() > max_request_size) return false;
+  // Stops a write past the end from growing the host's file. It subtracts, so a huge sector cannot wrap.
   if (sector > capacity || data.size() / sector_size > capacity - sector) return false;
 
   const bool reading = direction == Direction::to_guest;
@@ -127,7 +133,7 @@ bool Block::transfer(Direction direction, std::uint64_t sector, Buffers& data) {
   return true;
 }
 
-// Returns false, as the request's result.
+// Reports the drive's first failure to its owner. Always returns false, for use as the request's result.
 bool Block::host_failed(int errnum) {
   if (!std::exchange(has_failed_, true) && options_.on_failure) options_.on_failure(options_.id, errnum);
   return false;

@@ -22,8 +22,8 @@ class Block final : public VirtioDevice {
     // How long a write waits for room on the host's disk. Once one has failed, none waits.
     Duration space_timeout{};
 
-    // Told of the first read, write or flush that the host failed, before the guest is. A guest's kernel
-    // may drop such a write in silence, so none of its files can be trusted afterwards.
+    // Called for the first read, write or flush that fails on the host, before the guest sees the error. A
+    // guest's kernel may drop a failed write in silence, so none of its files can be trusted afterwards.
     std::function<void(const std::string& id, int errnum)> on_failure;
   };
 

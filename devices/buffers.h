@@ -29,7 +29,8 @@ class Buffers {
   // Keeps at most the first `size` bytes.
   void truncate(std::size_t size);
 
-  // A copy that the guest cannot change; empty if too little is left.
+  // Consumes a T and returns a copy, so that the guest cannot change a field between its check and its use.
+  // Empty if too few bytes are left.
   template <typename T>
   std::optional<T> take() {
     T value{};

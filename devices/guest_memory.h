@@ -28,6 +28,7 @@ class GuestMemory {
     const bool is_high = address >= mmio_hole_end;
     const std::span<char> region = is_high ? high() : low();
     const std::uint64_t offset = is_high ? address - mmio_hole_end : address;
+    // Keeps a guest's address out of the VMM's own memory. It subtracts, because offset + size could wrap.
     if (offset > region.size() || size > region.size() - offset) return std::nullopt;
     return region.subspan(offset, size);
   }

@@ -44,7 +44,7 @@ void Keyboard::write_command(std::uint8_t command) {
 void Keyboard::write_data(std::uint8_t value) {
   const std::lock_guard lock(mutex_);
   if (const std::uint8_t command = std::exchange(state_.awaited_parameter, 0); command != 0) {
-    // The keys are always in scan code set 2.
+    // The translation bit stays off, because keys are always sent in scan code set 2.
     if (command == write_control) state_.control = value & ~translates;
   } else if (value == identify) {
     send({acknowledged, 0xab, 0x83});
@@ -74,7 +74,7 @@ void Keyboard::restore(const KeyboardState& state) {
   update_interrupt();
 }
 
-// A guest that sends commands and never reads the answers loses them, and takes up no memory.
+// Drops what does not fit, so a guest that never reads the answers cannot overflow the output queue.
 bool Keyboard::send(std::initializer_list<std::uint8_t> bytes) {
   if (bytes.size() > state_.output.size() - state_.output_size) return false;
   for (const std::uint8_t byte : bytes) state_.output.at(state_.output_size++) = byte;

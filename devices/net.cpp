@@ -11,6 +11,7 @@ namespace mayfly::devices {
 namespace {
 
 constexpr std::size_t receive_queue = 0, transmit_queue = 1;
+// Stops a flood of frames from starving the other devices on this thread.
 constexpr int frames_per_turn = 64;
 
 }  // namespace
@@ -65,7 +66,7 @@ void Net::adopt_tap() {
   });
   if (!watch) return unplug();
   watch_ = *std::move(watch);
-  // Left uninitialised, its pages cost nothing until large frames come.
+  // The buffer is left uninitialised, so that its pages take no memory until large frames arrive.
   if (!frame_) frame_ = std::make_unique_for_overwrite<decltype(frame_)::element_type>();
 }
 
@@ -82,7 +83,8 @@ bool Net::transmit(Virtqueue& queue) {
     if (chain == nullptr) return false;
     const std::size_t size = chain->readable.size();
     const auto pieces = chain->readable.pieces();
-    // The tap checks the header's offsets against the frame.
+    // Runt and oversized frames never reach the host's kernel. Forged checksum or segmentation offsets in the
+    // header are left to the tap, which checks them against the frame.
     if (tap_ && size > sizeof(NetHeader) && size <= max_frame_size &&
         ::writev(tap_.get(), pieces.data(), static_cast<int>(pieces.size())) > 0) {
       counters_.sent_bytes += size - sizeof(NetHeader);
@@ -133,6 +135,7 @@ bool Net::deliver_frame(Virtqueue& queue, std::uint64_t features) {
       queue.undo_pops(header.buffer_count);
       return false;
     }
+    // Each buffer must hold a header (section 5.1.6.3.1). Tiny ones would split it, or never fit a frame.
     if (chain->writable.size() < sizeof header) {
       queue.mark_broken();
       return false;

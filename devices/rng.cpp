@@ -7,6 +7,7 @@
 namespace mayfly::devices {
 namespace {
 
+// Stops a guest from making the host allocate and generate gigabytes of random bytes with one request.
 constexpr std::size_t max_request_size = 4096;
 
 }  // namespace

@@ -71,8 +71,9 @@ void Serial::write(std::uint16_t offset, std::uint8_t value) {
   update_interrupt();
 }
 
-// A driver empties the FIFO as it sets up, and Linux's probe enables every interrupt for a moment.
-// Only opening the port raises RTS as well.
+// Whether the guest has opened the port. Input given any earlier is lost, because a driver empties the FIFO
+// as it sets up. The receive interrupt alone is no proof, since Linux's probe enables every interrupt for a
+// moment; only opening the port raises RTS as well.
 bool Serial::is_listening() const {
   return (state_.interrupt_enable & UART_IER_RDI) != 0 &&
          (state_.modem_control & (UART_MCR_RTS | UART_MCR_LOOP)) == UART_MCR_RTS;
@@ -106,12 +107,13 @@ std::uint8_t Serial::pending_interrupt() const {
   return UART_IIR_NO_INT;
 }
 
-// The interrupt is edge-triggered.
+// The interrupt is edge-triggered, so it is signalled only on the change from none pending to one pending.
 void Serial::update_interrupt() {
   const bool was_interrupting = std::exchange(is_interrupting_, pending_interrupt() != UART_IIR_NO_INT);
   if (is_interrupting_ && !was_interrupting) signal_event(interrupt_event_);
 }
 
+// Takes only what fits, so a guest that writes in loopback mode cannot overflow the FIFO.
 std::size_t Serial::append_input(std::string_view bytes) {
   const std::size_t count =
       bytes.copy(state_.input.data() + state_.input_size, state_.input.size() - state_.input_size);
@@ -149,6 +151,7 @@ SerialState Serial::save() {
 }
 
 bool Serial::restore(const SerialState& state) {
+  // A forged snapshot could otherwise make append_input() write past the FIFO.
   if (state.input_size > state.input.size()) return false;
   const std::lock_guard lock(mutex_);
   state_ = state;

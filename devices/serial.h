@@ -1,4 +1,5 @@
-// A 16550A UART that sends in no time. vCPU threads use the registers; any thread may be the line.
+// A 16550A UART whose transmitter is always ready. vCPU threads use the registers, and any thread may take
+// its output and give it input.
 #pragma once
 
 #include <array>
@@ -27,7 +28,7 @@ class Serial {
  public:
   static constexpr std::uint16_t register_count = 8;
 
-  // Output that nobody has taken is dropped past this, so the guest never waits for a reader.
+  // Unread output past this is dropped, so a guest can neither fill the host's memory nor block on a reader.
   static constexpr std::size_t max_output_size = 256 * 1024;
 
   // Two eventfds. The second rings when there is new output, or new room for input.

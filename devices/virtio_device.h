@@ -39,10 +39,10 @@ class VirtioDevice {
   // Does a bounded amount of work, so that no guest can hold the thread. Returns whether more is left.
   virtual bool serve(std::span<Virtqueue> queues, std::uint64_t features) = 0;
 
-  // The driver is gone: forget it, and wait for nothing.
+  // Called while no driver is active, as after a reset: drop what belonged to it, and stop watching for work.
   virtual void stop() {}
 
-  // What a snapshot needs beside the queues. restore() is not called if that is nothing.
+  // The device's state for a snapshot, apart from its queues. restore() is not called if that was empty.
   virtual std::string save() const { return {}; }
   virtual bool restore(std::string_view /*saved*/) { return false; }
 

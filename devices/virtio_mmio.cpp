@@ -37,7 +37,8 @@ VirtioMmio::VirtioMmio(std::unique_ptr<VirtioDevice> device, GuestMemory memory)
 Result<std::unique_ptr<VirtioMmio>> VirtioMmio::create(std::unique_ptr<VirtioDevice> device,
                                                        GuestMemory memory, EventLoop& loop) {
   std::unique_ptr<VirtioMmio> self(new VirtioMmio(std::move(device), memory));
-  // It starts out rung, so every restored queue is served. Edge-triggered, it never needs a read.
+  // The eventfd starts at 1, so that requests waiting in a restored queue are served without a notification.
+  // It is watched edge-triggered, so its count never has to be read and cleared.
   self->notify_ = TRY(own(::eventfd(1, EFD_CLOEXEC | EFD_NONBLOCK), "cannot create an eventfd"));
   self->interrupt_ = TRY(make_event());
   const auto serve = [transport = self.get()](auto...) { transport->serve(); };
@@ -57,6 +58,7 @@ void VirtioMmio::read(std::uint64_t offset, std::span<char> data) {
   } else {
     const std::string config = device_->config_space();
     offset -= VIRTIO_MMIO_CONFIG;
+    // A read past the configuration space gives zeros, and never the VMM's memory.
     if (offset < config.size()) config.copy(data.data(), data.size(), offset);
     return;
   }
@@ -64,6 +66,7 @@ void VirtioMmio::read(std::uint64_t offset, std::span<char> data) {
 }
 
 std::uint32_t VirtioMmio::read_register(std::uint64_t offset) const {
+  // The guest may select any number, so it is checked before it indexes the queues.
   const bool has_queue = registers_.selected_queue < queues_.size();
   switch (offset) {
     case VIRTIO_MMIO_MAGIC_VALUE: return magic;
@@ -71,6 +74,7 @@ std::uint32_t VirtioMmio::read_register(std::uint64_t offset) const {
     case VIRTIO_MMIO_DEVICE_ID: return type_;
     case VIRTIO_MMIO_VENDOR_ID: return vendor;
     case VIRTIO_MMIO_DEVICE_FEATURES:
+      // A larger page number from the guest would shift by 64 bits or more, which is undefined.
       if (registers_.device_features_page > 1) return 0;
       return static_cast<std::uint32_t>(offered_features_ >> (32 * registers_.device_features_page));
     case VIRTIO_MMIO_QUEUE_NUM_MAX: return has_queue ? max_queue_size : 0;
@@ -85,6 +89,7 @@ std::uint32_t VirtioMmio::read_register(std::uint64_t offset) const {
 
 void VirtioMmio::write(std::uint64_t offset, std::string_view data) {
   std::uint32_t value = 0;
+  // Registers are 32 bits wide (section 4.2.2.2). A narrower write would have us read past `data`.
   if (data.size() != sizeof value) return;
   std::memcpy(&value, data.data(), sizeof value);
   if (offset == queue_notify_offset) {
@@ -102,6 +107,7 @@ void VirtioMmio::write_register(std::uint64_t offset, std::uint32_t value) {
     case VIRTIO_MMIO_DEVICE_FEATURES_SEL: registers_.device_features_page = value; break;
     case VIRTIO_MMIO_DRIVER_FEATURES_SEL: registers_.driver_features_page = value; break;
     case VIRTIO_MMIO_DRIVER_FEATURES:
+      // Stops a guest from changing its features after they have been checked.
       if (registers_.status != negotiating || registers_.driver_features_page > 1) break;
       set_half(registers_.driver_features, registers_.driver_features_page == 1, value);
       break;
@@ -112,6 +118,7 @@ void VirtioMmio::write_register(std::uint64_t offset, std::uint32_t value) {
 }
 
 void VirtioMmio::write_queue_register(std::uint64_t offset, std::uint32_t value) {
+  // Stops a guest from moving or resizing a queue that is in use, and from indexing past the last queue.
   if (registers_.status != setting_up || registers_.selected_queue >= queues_.size()) return;
   QueueState& queue = registers_.queues[registers_.selected_queue];
   const bool high = offset % 8 != 0;
@@ -128,6 +135,7 @@ void VirtioMmio::write_queue_register(std::uint64_t offset, std::uint32_t value)
   }
 }
 
+// Ignores a step out of order, so a guest cannot go live without its features and queues being checked.
 void VirtioMmio::set_status(std::uint32_t status) {
   const std::uint32_t old = registers_.status;
   if (status == 0) {
@@ -220,6 +228,7 @@ Result<> VirtioMmio::restore(const VirtioState& state) {
   if ((registers_.status & VIRTIO_CONFIG_S_FEATURES_OK) != 0 && !features_are_acceptable()) {
     return fail("the saved device has features that this one lacks");
   }
+  // No request is in flight when a device is saved, so indexes that differ mean a forged or corrupt snapshot.
   const bool in_step = std::ranges::all_of(
       registers_.queues, [](const QueueState& queue) { return queue.next_available == queue.next_used; });
   if (is_live() && !(in_step && start_queues())) return fail("a saved queue is not valid");

@@ -38,7 +38,8 @@ class VirtioMmio {
   static Result<std::unique_ptr<VirtioMmio>> create(std::unique_ptr<VirtioDevice> device, GuestMemory memory,
                                                     EventLoop& loop);
 
-  // Eventfds: the driver rings the first for any queue, and the device rings the second.
+  // Two eventfds. The first is signalled when the driver notifies any queue, the second to interrupt the
+  // guest.
   int notify_event() const { return notify_.get(); }
   int interrupt_event() const { return interrupt_.get(); }
 

@@ -19,6 +19,7 @@ void store(std::uint16_t& word, std::uint16_t value) {
 std::optional<std::span<std::uint16_t>> ring_at(const GuestMemory& memory, GuestAddress address,
                                                 std::size_t words, std::size_t alignment) {
   const auto bytes = memory.slice(address, words * sizeof(std::uint16_t));
+  // Refuses a ring that reaches outside guest RAM, or is misaligned, which makes atomic access undefined.
   if (!bytes || static_cast<std::uint64_t>(address) % alignment != 0) return std::nullopt;
   return std::span(reinterpret_cast<std::uint16_t*>(bytes->data()), words);
 }
@@ -26,7 +27,8 @@ std::optional<std::span<std::uint16_t>> ring_at(const GuestMemory& memory, Guest
 Descriptor read_once(std::span<char> table, std::size_t index) {
   Descriptor copy;
   std::memcpy(&copy, &table[index * sizeof copy], sizeof copy);
-  // Or the compiler could check one read of a field and use another, which the guest has changed.
+  // This barrier forces the use of the copy. Without it the compiler could read a field from guest memory
+  // twice, and the guest could change it between the check and the use.
   asm volatile("" : "+m"(copy));
   return copy;
 }
@@ -40,6 +42,7 @@ bool Virtqueue::start(const QueueState& state, std::uint64_t features) {
   broken_ = false;
   descriptors_ = {};
   if (state.ready == 0) return true;
+  // A size of zero would divide by zero in pop(), and a huge one would lift the bounds on a device's work.
   if (state.size > max_queue_size || !std::has_single_bit(state.size)) return false;
 
   const auto descriptors = memory_.slice(state.descriptors, state.size * sizeof(Descriptor));
@@ -56,7 +59,7 @@ bool Virtqueue::start(const QueueState& state, std::uint64_t features) {
 std::uint16_t Virtqueue::watch_available_index() {
   if (descriptors_.empty()) return state_.next_available;
   const std::uint16_t index = load(available_[index_word]);
-  // An unchanged page stays shared between the clones of a snapshot.
+  // Skips a store that would change nothing, so that the page stays shared between the clones of a snapshot.
   if ((features_ & feature_event_index) == 0 || load(used_.back()) == index) return index;
   store(used_.back(), index);
   // The driver may have added a buffer before it could see that store, and so not have notified.
@@ -70,6 +73,7 @@ Chain* Virtqueue::pop() {
   if (index == state_.next_available) index = watch_available_index();
   const auto waiting = static_cast<std::uint16_t>(index - state_.next_available);
   if (waiting == 0) return nullptr;
+  // A guest that claims more requests than the ring holds would have us serve old entries again and again.
   if (waiting > state_.size || !gather(load(available_[ring_word + state_.next_available % state_.size]))) {
     broken_ = true;
     return nullptr;
@@ -85,13 +89,16 @@ bool Virtqueue::gather(std::uint16_t head) {
   std::span<char> table = descriptors_;
   bool may_be_indirect = (features_ & feature_indirect_descriptors) != 0;
   bool seen_writable = false;
-  // The bound on a chain's length also ends a loop.
+  // The bound on the length stops a guest that links its descriptors into a cycle from hanging this thread.
   for (std::size_t index = head, length = 0; length < max_queue_size;) {
+    // A forged head or `next` would read past the end of the table.
     if (index >= table.size() / sizeof(Descriptor)) return false;
     const Descriptor descriptor = read_once(table, index);
     const bool has_next = (descriptor.flags & Descriptor::has_next) != 0;
     if ((descriptor.flags & Descriptor::is_indirect) != 0) {
       const auto inner = memory_.slice(descriptor.address, descriptor.size);
+      // Only one indirect table is followed, or a table that points to itself would loop for ever. It must be
+      // whole descriptors in guest RAM, and end the chain (section 2.7.5.3.1).
       if (!may_be_indirect || has_next || !inner || inner->size() % sizeof(Descriptor) != 0) return false;
       may_be_indirect = false;
       table = *inner;
@@ -109,9 +116,11 @@ bool Virtqueue::gather(std::uint16_t head) {
 bool Virtqueue::append(const Descriptor& descriptor, bool& seen_writable) {
   const auto piece = memory_.slice(descriptor.address, descriptor.size);
   const bool writable = (descriptor.flags & Descriptor::is_writable) != 0;
+  // Refuses a buffer outside guest RAM, and a readable one after a writable one (section 2.7.4.2).
   if (!piece || (seen_writable && !writable)) return false;
   seen_writable = writable;
   (writable ? chain_.writable : chain_.readable).append(*piece);
+  // Overlapping buffers could add up to more than the used ring's 32-bit length can hold.
   return chain_.readable.size() + chain_.writable.size() <= UINT32_MAX;
 }
 
@@ -132,7 +141,8 @@ bool Virtqueue::publish() {
   if (count == 0) return false;
   published_ = state_.next_used;
   store(used_[index_word], published_);
-  // The driver's wish must be read after it can see the new index, or an interrupt is lost.
+  // Whether the driver wants an interrupt must be read after it can see the new index, or an interrupt is
+  // lost.
   std::atomic_thread_fence(std::memory_order_seq_cst);
   if ((features_ & feature_event_index) == 0) return (load(available_[flags_word]) & no_interrupt_flag) == 0;
   return static_cast<std::uint16_t>(published_ - load(available_.back()) - 1) < count;

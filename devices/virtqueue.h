@@ -62,7 +62,8 @@ class Virtqueue {
   // Returns whether the driver wants an interrupt for what has been pushed since the last call.
   bool publish();
 
-  // The driver's index, which moves when it adds a buffer; it is asked to notify when it next does.
+  // Returns the available ring's index, which moves when the driver adds a buffer, and asks the driver to
+  // notify us when it adds the next.
   std::uint16_t watch_available_index();
 
   // A broken queue yields nothing more until the driver resets the device.

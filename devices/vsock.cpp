@@ -13,6 +13,7 @@ namespace {
 constexpr std::size_t receive_queue = 0, transmit_queue = 1, event_queue = 2;
 constexpr std::uint64_t host_cid = 2;
 constexpr std::uint32_t first_host_port = 1 << 30;
+// Stops a flood of packets from starving the other devices on this thread.
 constexpr int packets_per_turn = 64;
 
 }  // namespace
@@ -49,7 +50,8 @@ void Vsock::serve_host() {
 
 bool Vsock::accept_from_host() {
   if (!listener_watch_) {
-    // Edge-triggered, so that running out of descriptors cannot spin the loop.
+    // Edge-triggered: if accept4() fails for lack of descriptors, the listener stays readable, and a
+    // level-triggered watch would spin the loop.
     auto watch = loop_->watch(listener_.get(), EPOLLIN | EPOLLET, [this](std::uint32_t) {
       host_is_calling_ = true;
       serve_now_();
@@ -113,6 +115,8 @@ bool Vsock::take_packets(Virtqueue& queue) {
 }
 
 bool Vsock::route(const VsockHeader& packet, Buffers& payload) {
+  // Stops a guest from posing as another machine, addressing any but the host, or claiming bytes it never
+  // sent.
   if (packet.src_cid != guest_cid_ || packet.dst_cid != host_cid || packet.len > payload.size()) return false;
   payload.truncate(packet.len);
   if (packet.type == VIRTIO_VSOCK_TYPE_STREAM) {
@@ -123,7 +127,9 @@ bool Vsock::route(const VsockHeader& packet, Buffers& payload) {
     }
     if (packet.op == VIRTIO_VSOCK_OP_REQUEST && dial(packet)) return true;
   }
+  // A reset is never answered with a reset, or the two sides could exchange them for ever.
   if (packet.op == VIRTIO_VSOCK_OP_RST) return true;
+  // Bounded, or a guest that sends stray packets and takes no replies could fill the host's memory.
   if (refusals_.size() < max_queue_size) {
     refusals_.push_back(
         {.src_port = packet.dst_port, .dst_port = packet.src_port, .op = VIRTIO_VSOCK_OP_RST});
@@ -132,6 +138,7 @@ bool Vsock::route(const VsockHeader& packet, Buffers& payload) {
 }
 
 bool Vsock::dial(const VsockHeader& request) {
+  // The limit stops a guest from using up the VMM's descriptors and memory by opening connections.
   if (dial_path_.empty() || connections_.size() >= max_vsock_connections) return false;
   auto socket = connect_unix(fmt::format("{}_{}", dial_path_, std::uint32_t{request.dst_port}));
   return socket && watch_newest(connections_.emplace_back(*std::move(socket), request));
@@ -156,6 +163,7 @@ bool Vsock::give_packets(Virtqueue& queue) {
 bool Vsock::give(Virtqueue& queue, const std::function<std::optional<VsockHeader>(Buffers&)>& next_packet) {
   Chain* chain = queue.pop();
   if (chain == nullptr) return false;
+  // With no room for data, a read of zero bytes from the host's socket would look like the end of its stream.
   if (chain->writable.size() <= sizeof(VsockHeader)) {
     queue.mark_broken();
     return false;
@@ -181,7 +189,7 @@ std::string Vsock::save() const { return std::string(bytes_of(state_)); }
 bool Vsock::restore(std::string_view saved) {
   if (saved.size() != sizeof state_) return false;
   saved.copy(writable_bytes_of(state_).data(), sizeof state_);
-  // A reset that the guest has yet to act on serves for this restore too.
+  // If the guest was saved with a reset event that it had not yet acted on, it needs no second one.
   if (state_.reset != TransportReset::sent) state_.reset = TransportReset::due;
   return true;
 }

@@ -29,8 +29,8 @@ class Vsock final : public VirtioDevice {
   bool restore(std::string_view saved) override;
 
  private:
-  // A restored guest is told that its connections are gone. Until it has taken that in, it would
-  // drop new ones with the old, so it is sent nothing.
+  // A restored guest is sent a transport reset event, which says that its connections are gone. No packet is
+  // sent until it has handled the event, because it would drop a new connection along with the old ones.
   enum class TransportReset : std::uint16_t { none, due, sent };
 
   // Snapshots store these bytes.

@@ -70,7 +70,7 @@ void VsockConnection::serve_host() {
   if (!watch_.set_events(backlog_.empty() ? usual_events : usual_events | EPOLLOUT)) phase_ = Phase::closed;
 }
 
-// Takes nothing past the newline: what follows is the stream.
+// Reads the host's "CONNECT <port>\n". It peeks first, because any bytes after the newline are stream data.
 void VsockConnection::read_greeting() {
   std::array<char, max_greeting_size> bytes;
   iovec piece{bytes.data(), max_greeting_size - greeting_.size()};
@@ -110,7 +110,7 @@ bool VsockConnection::receive(const VsockHeader& packet, Buffers& payload) {
   if (packet.op == VIRTIO_VSOCK_OP_RST) {
     phase_ = Phase::draining;
   } else if (phase_ == Phase::requested && packet.op == VIRTIO_VSOCK_OP_RESPONSE) {
-    // The socket is empty so far, so this fits.
+    // Nothing has been written to the socket yet, so this short line cannot block or be cut.
     std::string answer = fmt::format("OK {}\n", host_port_);
     iovec piece{answer.data(), answer.size()};
     send_to_host({&piece, 1});
@@ -126,6 +126,7 @@ bool VsockConnection::receive(const VsockHeader& packet, Buffers& payload) {
 
 bool VsockConnection::receive_while_open(const VsockHeader& packet, Buffers& payload) {
   switch (packet.op) {
+    // Data that a guest sends after promising to send no more resets the connection.
     case VIRTIO_VSOCK_OP_RW: return (guest_shutdown_ & stops_sending) == 0 && forward(payload);
     case VIRTIO_VSOCK_OP_SHUTDOWN: guest_shutdown_ |= packet.flags & stops_both; return true;
     case VIRTIO_VSOCK_OP_CREDIT_REQUEST: credit_update_is_due_ = true; return true;
@@ -135,6 +136,7 @@ bool VsockConnection::receive_while_open(const VsockHeader& packet, Buffers& pay
 }
 
 bool VsockConnection::forward(Buffers& payload) {
+  // Stops a guest that ignores its credit from growing the backlog until the host runs out of memory.
   if (payload.size() > vsock_window - backlog_.size()) return false;
   if (backlog_.empty() && payload.size() > 0) payload.skip(send_to_host(payload.pieces()));
   const std::size_t held = backlog_.size();
@@ -144,7 +146,7 @@ bool VsockConnection::forward(Buffers& payload) {
   return true;
 }
 
-// Returns how much is done with. What a deaf host will never take is thrown away.
+// Returns how many bytes the caller may drop: those sent, or all of them if the host no longer reads.
 std::size_t VsockConnection::send_to_host(std::span<iovec> pieces) {
   const msghdr message{.msg_iov = pieces.data(), .msg_iovlen = pieces.size()};
   ssize_t count = TEMP_FAILURE_RETRY(::sendmsg(socket_.get(), &message, MSG_NOSIGNAL | MSG_DONTWAIT));
@@ -158,13 +160,15 @@ std::size_t VsockConnection::send_to_host(std::span<iovec> pieces) {
     for (const iovec& piece : pieces) count += static_cast<ssize_t>(piece.iov_len);
   }
   forwarded_ += static_cast<std::uint32_t>(count);
-  // Always: a guest may limit itself to a far smaller window than ours, and would wait for ever.
+  // Credit is reported after every send, not only when our window runs low. A guest may limit itself to a far
+  // smaller window than ours, and would then wait for ever.
   credit_update_is_due_ = true;
   return count;
 }
 
 std::uint32_t VsockConnection::credit() const {
   const std::uint32_t in_flight = sent_to_guest_ - guest_consumed_;
+  // The guest supplies both its window and its count. False ones give no credit, not a wrapped subtraction.
   return in_flight < guest_window_ ? guest_window_ - in_flight : 0;
 }
 
@@ -214,7 +218,7 @@ std::size_t VsockConnection::read_from_host(Buffers& payload) {
 }
 
 VsockHeader VsockConnection::packet(std::uint16_t operation, std::uint32_t size, std::uint32_t flags) {
-  credit_update_is_due_ = false;  // every packet is one
+  credit_update_is_due_ = false;  // every packet carries the credit
   return {.src_port = host_port_,
           .dst_port = guest_port_,
           .len = size,

@@ -41,7 +41,7 @@ class VsockConnection {
   // False if the packet breaks the protocol, which resets the connection.
   bool receive(const VsockHeader& packet, Buffers& payload);
 
-  // Whether next_packet() is worth a buffer. It may still find that the host has nothing to say.
+  // Whether there may be a packet for the guest. next_packet() can still find that the host has sent nothing.
   bool has_packet() const;
 
   // Reads any data straight into `payload`. The caller fills in the addresses of the two machines.
@@ -77,7 +77,8 @@ class VsockConnection {
   std::uint32_t guest_port_ = 0;
   std::string greeting_;
 
-  // The socket is edge-triggered: these hold until a call says otherwise.
+  // The socket is watched edge-triggered, so each of these two stays true until a call finds that it would
+  // block.
   bool host_is_readable_ = true;
   bool host_is_writable_ = true;
   bool host_ended_ = false;    // all that it sent has been read

@@ -62,7 +62,8 @@ Result<Cgroup> Cgroup::create(const Options& options) {
   const std::string parent = relative.empty() ? mount : mount + "/" + relative;
 
   if (options.cgroup_settings.empty()) {
-    // The limits are the parent's own, so it must exist. One that hands controllers down can hold no process.
+    // With no settings, the limits come from the parent, so it must exist. The program joins the parent
+    // itself, unless that enables controllers for its children: cgroup v2 lets such a cgroup hold no process.
     if (!exists(parent)) return fail("the parent cgroup {} does not exist", parent);
     if (trim(TRY(read_file(parent + "/cgroup.subtree_control"))).empty()) {
       cgroup.folder_ = TRY(open_file(parent, O_PATH | O_DIRECTORY));

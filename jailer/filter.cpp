@@ -36,8 +36,9 @@ Result<> allow(const Filter& filter, const vmm::Syscall& call) {
   return {};
 }
 
-// execve ignores a fourth argument, but the filter can demand one. The program never learns `ticket`,
-// so it cannot exec again: from a second thread, that would shed the parent-death signal.
+// The filter must allow the jailer's one execve and no later one. So it demands a random `ticket` as the
+// fourth argument, which execve ignores and the program never learns. Otherwise a VMM that was taken over
+// could exec from a second thread, which sheds the parent-death signal, and outlive its supervisor.
 Result<> load_filter(std::uint64_t ticket) {
   const Filter filter(seccomp_init(SCMP_ACT_KILL_PROCESS), seccomp_release);
   if (!filter) return fail("cannot set up the seccomp filter");

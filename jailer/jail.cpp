@@ -53,7 +53,8 @@ Result<> enter_namespaces(const Jail& jail) {
   return {};
 }
 
-// A process group and a controlling terminal both reach across PID namespaces.
+// Leaves the caller's process group and terminal, through which the program could signal processes outside
+// its PID namespace.
 Result<> leave_session(const Jail& jail) {
   TRY(check(::setsid(), "cannot start a session"));
   for (int fd = 0; jail.null_device >= 0 && fd <= STDERR_FILENO; ++fd) {
@@ -62,8 +63,8 @@ Result<> leave_session(const Jail& jail) {
   return {};
 }
 
-// A change of ids clears the death signal, so this comes after. A supervisor that died too early
-// to send the signal had closed its end of the channel by then.
+// Has the kernel kill the program when the supervisor dies. A change of ids clears that setting, so this must
+// follow drop_privileges(). The poll catches a supervisor that died before the setting was made.
 Result<> die_with_supervisor(int channel) {
   TRY(check(::prctl(PR_SET_PDEATHSIG, SIGKILL), "cannot tie the program to its supervisor"));
   pollfd peer{.fd = channel};
@@ -130,7 +131,7 @@ Result<int> run_jailed(const Options& options) {
         {options, root, user_namespace.get(), network_namespace.get(), null_device.get(), theirs.get()});
   }
   theirs.reset();
-  // A copy here would hide from a peer that the program has closed its own.
+  // The supervisor closes its copies, or a peer would see no hang-up when the program closes its own.
   for (const int fd : options.kept_fds) {
     if (fd > STDERR_FILENO) ::close(fd);
   }

@@ -25,7 +25,8 @@ Result<> borrow_privileges(int user_namespace);
 
 Result<> limit_resources(const Options& options);
 
-// Root joins `user_namespace`, unless it is -1, only now: inside, it could not have changed its ids.
+// Leaves the process with no capabilities. A root caller changes its ids first and only then joins
+// `user_namespace` (unless that is -1), because inside the namespace it could not change them.
 Result<> drop_privileges(const Identity& identity, int user_namespace);
 
 }  // namespace mayfly::jailer

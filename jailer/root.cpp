@@ -17,7 +17,8 @@ constexpr unsigned read_only_data = MOUNT_ATTR_RDONLY | data_only;
 constexpr unsigned read_only_program = read_only_data & ~MOUNT_ATTR_NOEXEC;
 constexpr unsigned read_only_devices = read_only_data & ~MOUNT_ATTR_NODEV;
 
-// A jail that ends removes the folder that all jails of its program share, if it is empty just then.
+// All jails of a program share a parent folder, which one that ends removes if it is empty. That can race
+// with making a new jail in it, so making one is tried this many times.
 constexpr int folder_attempts = 100;
 
 Result<struct stat> examine(const std::string& path) {
@@ -134,7 +135,8 @@ Result<> Root::write_pid_file(pid_t pid) {
   return entries_.write(folder_.get(), binds_.front().jail_path + ".pid", std::to_string(pid));
 }
 
-// By path, because `folder_` belongs to the host's mount namespace.
+// Opens the jail's folder again by path: `folder_` belongs to the host's mount namespace, so it cannot be
+// mounted on from this one.
 Result<Fd> Root::mount_root(Entries& entries) const {
   const Fd folder = TRY(open_without_symlinks(path_));
   if (!sealed_) return bind_mount(path_, folder.get(), data_only);

@@ -47,7 +47,7 @@ Result<Signals> hold_signals() {
   return Signals::hold({SIGINT, SIGTERM, SIGQUIT, SIGHUP});
 }
 
-// Being born in the cgroup is quicker than moving there, which waits for an RCU grace period.
+// The child starts inside the cgroup, because moving it there afterwards would wait for an RCU grace period.
 Result<Child> Child::fork_into(int cgroup) {
   int pidfd = -1;
   clone_args arguments{.flags = CLONE_NEWPID | CLONE_NEWNS | CLONE_PIDFD,

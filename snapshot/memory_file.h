@@ -15,8 +15,8 @@ class Mapping {
   // Neither of these touches or reserves a page, so neither takes longer for a larger guest.
   static Result<Mapping> zeroed(std::size_t size);
 
-  // The file's holes become anonymous memory. A page that came from a hole would cost two, the file's and
-  // the guest's copy, and on tmpfs the file would keep its own for ever.
+  // Maps the file privately, with anonymous memory in place of its holes. Writing to a mapped hole would take
+  // two pages, the file's and the guest's copy, and on tmpfs the file would keep its page for ever.
   static Result<Mapping> copy_on_write(int file, std::size_t size);
 
   static Result<Mapping> shared(int file, std::size_t size);

@@ -1,4 +1,4 @@
-// ACPI tables for a hardware-reduced machine: no PIC, PIT, RTC, keyboard or PCI bus.
+// ACPI tables for a hardware-reduced machine: no PIC, PIT, RTC or PCI bus.
 #pragma once
 
 #include <cstddef>

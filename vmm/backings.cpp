@@ -31,8 +31,9 @@ Result<struct stat> inspect(const Fd& file, const std::string& name) {
   return status;
 }
 
-// A rename would replace a device or a socket. On a folder it would fail, but only after the
-// snapshot's other file had replaced a good one.
+// Refuses a path that holds anything but a regular file. Publishing the draft is a rename, which would
+// replace a device or a socket. Over a folder it would fail, but perhaps only after the snapshot's other file
+// had replaced a good one.
 Result<snapshot::OutputFile> draft_for(const std::string& path) {
   if (const auto old = open_file(path, O_PATH); old && !S_ISREG(TRY(inspect(*old, path)).st_mode)) {
     return fail("{} is in the way, and is not a regular file", path);
@@ -158,7 +159,8 @@ Result<snapshot::OutputFile> Opener::output(std::string_view field, const std::s
 }
 
 Result<Fd> Opener::sink(std::string_view field, const std::string& name) {
-  // Opened for reading too, a named pipe needs no reader yet.
+  // A path is opened for reading as well, because opening a named pipe only for writing fails if it has no
+  // reader.
   const int access = name.starts_with(descriptor_prefix) ? O_WRONLY : O_RDWR;
   Fd opened = TRY(about(field, file(name, access | O_CREAT | O_APPEND)));
   TRY(set_nonblocking(opened.get()));

@@ -100,8 +100,9 @@ Result<> Board::add(std::string name, std::unique_ptr<devices::VirtioDevice> dev
   return is_backed ? connect_doorbell(slot) : Result<>();
 }
 
-// Each doorbell waits for an SRCU grace period. So a device has one for all its queues, and none while
-// it has no backing: until then its rare notifications come through write_memory().
+// A doorbell is an ioeventfd: KVM turns the guest's queue notification into an event without leaving the
+// kernel. Registering one is slow (an SRCU grace period), so a device has one for all its queues, and none
+// until it has a backing. Until then its rare notifications come through write_memory().
 Result<> Board::connect_doorbell(std::size_t slot) {
   if (slots_[slot].has_doorbell) return {};
   TRY(kvm_.connect_doorbell(slots_[slot].transport->notify_event(),
@@ -140,6 +141,7 @@ std::optional<Ending> Board::write_port(std::uint16_t port, std::uint8_t value) 
 }
 
 devices::VirtioMmio* Board::transport_at(std::uint64_t address) {
+  // The guest picks the address. One below the base wraps to a huge slot, so one check covers both ends.
   const std::uint64_t slot = (address - layout::virtio_base) / layout::virtio_size;
   return slot < slots_.size() ? slots_[slot].transport.get() : nullptr;
 }

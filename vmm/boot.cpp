@@ -98,7 +98,7 @@ Result<Kernel> load_kernel(const GuestMemory& memory, const Disk& file) {
   return fail("it is neither an ELF vmlinux nor a bzImage");
 }
 
-// As high as the kernel allows, out of its way.
+// Puts the initrd as high in memory as the kernel allows, so that the kernel does not unpack itself over it.
 Result<> load_initrd(const GuestMemory& memory, const Disk& file, Kernel& kernel) {
   const std::uint64_t top = std::min(memory.low().size(), std::uint64_t{kernel.header.initrd_addr_max} + 1);
   const std::uint64_t address = (top - std::min(top, file.size)) / page_size * page_size;
@@ -127,7 +127,8 @@ void put_boot_params(const GuestMemory& memory, const setup_header& header) {
   put(memory, layout::boot_params, bytes_of(params));
 }
 
-// One page for each of the top two levels, then four of 2 MiB entries.
+// Maps the first 4 GiB to themselves: one page for each of the top two levels, then four pages of 2 MiB
+// entries.
 void put_page_tables(const GuestMemory& memory) {
   constexpr std::uint64_t present_and_writable = 3, huge = 0x80;
   constexpr std::uint64_t pointers = layout::page_tables + page_size, directories = pointers + page_size;
@@ -193,7 +194,7 @@ void enter_long_mode(kvm_sregs& registers) {
   registers.ds = {
       .limit = UINT32_MAX, .selector = data_selector, .type = data, .present = 1, .db = 1, .s = 1, .g = 1};
   registers.es = registers.fs = registers.gs = registers.ss = registers.ds;
-  registers.tr = {.limit = 0x67, .type = busy_task, .present = 1};  // Intel enters no guest without one
+  registers.tr = {.limit = 0x67, .type = busy_task, .present = 1};  // VT-x requires a task register
   registers.gdt = {.base = layout::gdt, .limit = sizeof gdt - 1};
   registers.idt = {};
   registers.cr0 = X86_CR0_PE | X86_CR0_ET | X86_CR0_NE | X86_CR0_PG;

@@ -85,7 +85,8 @@ Result<Interface> parse_interface(JsonObject fields);
 Result<VsockConfig> parse_vsock(JsonObject fields);
 Result<> parse_entropy(JsonObject fields);
 
-// A configuration file, or what GET /vm/config gives. Sections that `fields` knows already are let be.
+// Parses a configuration file, or what GET /vm/config gives. A section that the caller has already looked up
+// in `fields` is not refused as unknown.
 Result<VmConfig> parse_vm_config(JsonObject fields);
 
 std::string to_json(const MachineConfig& machine);

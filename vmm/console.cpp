@@ -70,7 +70,8 @@ void Console::drain(Deadline deadline) {
   drained_.wait_until(lock, deadline, [this] { return !is_drain_wanted_; });
 }
 
-// Plain ioctls: tcsetattr() makes other requests from one glibc to the next, which the filter would refuse.
+// Uses ioctl() directly, because the requests that tcsetattr() makes vary with the version of glibc, and the
+// seccomp filter allows only these.
 void make_terminal_raw() {
   if (::ioctl(STDIN_FILENO, TCGETS, &saved_terminal) < 0) return;
   termios raw = saved_terminal;

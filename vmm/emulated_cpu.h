@@ -1,5 +1,4 @@
-// Ways round the faults of QEMU 7.2's emulated CPU, on which Mayfly is developed. On hardware they do
-// nothing.
+// Workarounds for the faults of QEMU 7.2's emulated CPU (docs/emulation.md). On hardware they do nothing.
 #pragma once
 
 #include <string_view>

@@ -38,8 +38,8 @@ void set_bits(std::uint32_t& word, int first, int count, std::uint32_t value) {
 
 void set_bit(std::uint32_t& word, int bit, bool value) { set_bits(word, bit, 1, value ? 1 : 0); }
 
-// What every guest has, and what none may have, not even one that comes from a snapshot. Nested
-// virtualisation and performance counters are both a wide way into the host's kernel.
+// Forces some features on or off for every guest, even one from a snapshot. Nested virtualisation and
+// performance counters are off because each exposes much of the host's kernel to attack.
 void set_fixed_features(Leaf& leaf) {
   switch (leaf.function) {
     case basic_features:

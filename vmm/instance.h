@@ -48,7 +48,7 @@ class Instance {
 
   Result<> act(Request& request);
 
-  // The last words before the process ends.
+  // Writes out the rest of the console's output, the metrics and a last log line, before the process ends.
   void finish(const Ending& ending);
 
  private:

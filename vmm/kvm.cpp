@@ -10,7 +10,7 @@
 namespace mayfly::vmm {
 namespace {
 
-// A KVM can be built on software alone, but no ordinary kernel runs on one.
+// /dev/kvm alone proves nothing: some hosts have a software-only KVM, on which no ordinary kernel runs.
 bool cpu_can_virtualise() {
   constexpr unsigned vmx = 1 << 5, svm = 1 << 2;
   unsigned eax = 0, ebx = 0, ecx = 0, edx = 0;
@@ -34,7 +34,8 @@ Result<Kvm> Kvm::create(const devices::GuestMemory& memory) {
   kvm.vm_ = TRY(own(TEMP_FAILURE_RETRY(::ioctl(kvm.system_.get(), KVM_CREATE_VM, 0)), "cannot create a VM"));
   kvm.xsave2_size_ = TRY(KVM_CALL(kvm.vm_, KVM_CHECK_EXTENSION, KVM_CAP_XSAVE2));
 
-  // Before Linux 5.18 only CPUID can hide the performance counters.
+  // Takes the performance counters away from the guest. This fails before Linux 5.18, where only CPUID hides
+  // them.
   const kvm_enable_cap no_counters{.cap = KVM_CAP_PMU_CAPABILITY, .args = {KVM_PMU_CAP_DISABLE}};
   ::ioctl(kvm.vm_.get(), KVM_ENABLE_CAP, &no_counters);
 

@@ -44,11 +44,12 @@ class Kvm {
   Result<Cpuid> supported_cpuid() const;
   Result<std::vector<std::uint32_t>> supported_msrs() const;
 
-  // Without leaving the kernel: an eventfd raises an interrupt, and a guest's write rings an eventfd.
+  // KVM handles both without returning to the VMM. With the first, signalling the eventfd interrupts the
+  // guest. With the second, a guest's write to `address` signals the eventfd.
   Result<> connect_interrupt(int event, std::uint32_t line) const;
   Result<> connect_doorbell(int event, std::uint64_t address) const;
 
-  // The guest is told of no PIC, so it never masks one itself.
+  // Masks every line of the legacy PICs. The ACPI tables list none, so the guest never does this itself.
   Result<> mask_pics() const;
 
   Result<ChipsetState> save() const;

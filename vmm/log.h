@@ -31,7 +31,7 @@ class Log {
   std::string module_;
 };
 
-// One write, which a full pipe drops.
+// Makes a single write and never waits, so the line is lost if the sink is a full pipe.
 void write_line(const Fd& sink, const std::string& line);
 
 }  // namespace mayfly::vmm

@@ -36,7 +36,8 @@ void handle_signals() {
   std::set_terminate([] { end_process({exit_failure, "out of memory, or an internal error"}); });
 }
 
-// Returns an eventfd, made on the way.
+// Fills any closed standard stream and grows the descriptor table. Returns a new eventfd for the caller's
+// use.
 Result<Fd> prepare_descriptor_table() {
   // A closed standard stream must not become a drive, which the console would then write to.
   Fd event = TRY(make_event());
@@ -44,7 +45,8 @@ Result<Fd> prepare_descriptor_table() {
     event.release();
     event = TRY(make_event());
   }
-  // Once there are threads, each doubling of the table waits for an RCU grace period.
+  // Grows the table now, by briefly using a high number. Once there are threads, each doubling of the table
+  // waits for an RCU grace period.
   const Fd highest(::fcntl(event.get(), F_DUPFD_CLOEXEC, 511));
   return event;
 }

@@ -7,7 +7,7 @@
 namespace mayfly::vmm {
 namespace {
 
-// A pipe takes 4 KiB in one piece, and the counters need room too.
+// A write to a pipe is atomic only up to 4 KiB, and a line holds the counters as well as the labels.
 constexpr std::size_t max_labels_size = 2 * KiB;
 
 }  // namespace

@@ -41,7 +41,7 @@ std::vector<std::uint32_t> msrs_to_save(std::vector<std::uint32_t> supported) {
   for (std::uint32_t index = 0x200; index <= 0x20f; ++index) supported.push_back(index);
   for (std::uint32_t index = 0x268; index <= 0x26f; ++index) supported.push_back(index);
   supported.insert(supported.end(), {0x250, 0x258, 0x259, default_memory_type});
-  // The deadline is a TSC value, so it follows the TSC.
+  // The timer's deadline is a TSC value, so it goes last and is restored after the TSC.
   std::ranges::stable_partition(supported, [](std::uint32_t index) { return index != tsc_deadline; });
   return supported;
 }
@@ -64,7 +64,8 @@ Result<> write_msrs(const Fd& vcpu, const Msrs& msrs) {
     const std::size_t done = TRY(KVM_CALL(vcpu, KVM_SET_MSRS, &batch));
     rest = rest.subspan(done);
     if (done == batch.count) continue;
-    // A refusal costs nothing if the register holds that value already, or was unused and is absent.
+    // KVM refused this MSR. That is harmless if it holds the wanted value already, or if this CPU lacks it
+    // and the saved value is zero.
     const Msrs present = TRY(read_msrs(vcpu, {&rest[0].index, 1}));
     if (rest[0].data != (present.empty() ? 0 : present[0].data)) {
       return fail("this CPU refuses the value {:#x} for MSR {:#x}", rest[0].data, rest[0].index);

@@ -10,7 +10,8 @@ namespace {
 
 constexpr std::uint64_t page_size = 4 * KiB;
 
-// Every clone touches these pages, and a huge page around each would multiply the size of an idle one.
+// Turns off huge pages around the ranges. Every clone touches these pages, and a 2 MiB page for each would
+// multiply the memory that an idle clone takes.
 void keep_pages_small(std::span<const PageRange> ranges, std::span<char> ram) {
   constexpr std::uint64_t huge = snapshot::huge_page_size;
   std::uint64_t done = 0;

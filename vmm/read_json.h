@@ -1,4 +1,4 @@
-// Parses JSON for code that is spared the library's large header.
+// Parses JSON on behalf of files that avoid <nlohmann/json.hpp>, which is slow to compile.
 #pragma once
 
 #include <functional>

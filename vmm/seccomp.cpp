@@ -43,7 +43,8 @@ Program check_arguments(const Syscall& call, unsigned thread) {
   return program;
 }
 
-// An x32 call has a bit set in its number, and so matches nothing.
+// The architecture check stops 32-bit calls, whose numbers mean other things. An x32 call passes it, but has
+// an extra bit set in its number, so it matches no rule and kills the process.
 Program filter_for(unsigned thread) {
   Program program{load(offsetof(seccomp_data, arch)),
                   BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, AUDIT_ARCH_X86_64, 1, 0), kill,

@@ -86,7 +86,7 @@ inline constexpr ArgumentRule unix_sockets_only[] = {equals(0, AF_UNIX)};
 inline constexpr ArgumentRule kick_only[] = {equals(2, kick_signal)};
 inline constexpr ArgumentRule status_flags_only[] = {equals(1, F_GETFL), equals(1, F_SETFL)};
 
-// All that is left from the first guest instruction on.
+// The only calls allowed once the guest runs, and so all that a guest which takes over the VMM can use.
 inline constexpr Syscall running_syscalls[] = {
     {SYS_ioctl, "ioctl", "run and save vCPUs; set up taps", api_thread | vcpu_thread | io_thread,
      running_ioctls},

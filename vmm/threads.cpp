@@ -9,7 +9,7 @@
 namespace mayfly::vmm {
 namespace {
 
-// Too small for a transparent huge page to back.
+// Small enough that the kernel never backs a stack with a 2 MiB huge page, most of which would be wasted.
 constexpr std::size_t stack_size = 256 * 1024;
 
 }  // namespace

@@ -36,7 +36,8 @@ Result<> Vcpu::prepare_boot(std::optional<std::uint64_t> entry) const {
 Result<VcpuState> Vcpu::save(std::span<const std::uint32_t> msr_indexes) const {
   VcpuState state{.xsave = std::string(std::max(xsave2_size_, sizeof(kvm_xsave)), '\0'), .cpuid = cpuid_};
   VcpuState::Registers& registers = state.registers;
-  // First, since it takes in a pending INIT or SIPI, which changes the rest.
+  // This comes first because reading it makes KVM process a pending INIT or SIPI, which changes other
+  // registers.
   TRY(KVM_CALL(fd_, KVM_GET_MP_STATE, &registers.run_state));
   TRY(KVM_CALL(fd_, KVM_GET_REGS, &registers.general));
   TRY(KVM_CALL(fd_, KVM_GET_SREGS, &registers.special));
@@ -54,7 +55,7 @@ Result<VcpuState> Vcpu::save(std::span<const std::uint32_t> msr_indexes) const {
 
 Result<> Vcpu::restore(const VcpuState& state, std::uint64_t advance_ns) const {
   const VcpuState::Registers& registers = state.registers;
-  // KVM reads as many bytes as this host's layout has.
+  // KVM reads an XSAVE area of this host's size, whatever size was saved, so the buffer is made to match.
   std::string xsave = state.xsave;
   xsave.resize(std::max(xsave2_size_, sizeof(kvm_xsave)));
   Msrs msrs = state.msrs;
@@ -68,7 +69,8 @@ Result<> Vcpu::restore(const VcpuState& state, std::uint64_t advance_ns) const {
   // A CPU without XSAVE has none of these, and there KVM refuses even an empty list.
   if (registers.extended_control.nr_xcrs > 0) TRY(KVM_CALL(fd_, KVM_SET_XCRS, &registers.extended_control));
   TRY(KVM_CALL(fd_, KVM_SET_DEBUGREGS, &registers.debug));
-  // The APIC's mode came with the special registers, and its timer's deadline comes with the MSRs.
+  // The order matters: after the special registers, which set the APIC's mode, and before the MSRs, which set
+  // its timer's deadline.
   TRY(KVM_CALL(fd_, KVM_SET_LAPIC, &registers.apic));
   if (index_ == 0) TRY(prepare_tsc_for(fd_, tsc));
   TRY(write_msrs(fd_, msrs));
@@ -77,7 +79,8 @@ Result<> Vcpu::restore(const VcpuState& state, std::uint64_t advance_ns) const {
   return {};
 }
 
-// Within 250 parts in a million, KVM itself does not scale.
+// Runs the guest's TSC at the snapshot's frequency. KVM does not scale for a difference within 250 parts in a
+// million, so that counts as a match.
 Result<> Vcpu::match_tsc_frequency(std::uint32_t khz) const {
   const std::int64_t here = TRY(KVM_CALL(fd_, KVM_GET_TSC_KHZ, 0));
   if (std::abs(here - khz) * 1'000'000 <= here * 250) return {};

@@ -50,7 +50,7 @@ class Vcpu {
   // While set, run() returns rather than enter the guest. A signal gets it out of the guest.
   void set_interrupted(bool interrupted) const;
 
-  // So that the guest does not take the lost time for a lock-up.
+  // Tells the guest that it was paused, so that its watchdogs do not take the lost time for a lock-up.
   void announce_pause() const;
 
   std::uint64_t exit_count() const;

@@ -69,7 +69,8 @@ Result<std::unique_ptr<Vm>> Vm::restore(const VmState& state, const devices::Dis
   const std::uint64_t now = unix_time_ns(), saved_at = state.chipset.host_time_ns;
   const std::uint64_t advance_ns = request.advance_clock && now > saved_at ? now - saved_at : 0;
 
-  // Creating a vCPU sets its TSC, so all exist before any is restored. Devices come last: they interrupt.
+  // Creating a vCPU sets its TSC, so all are created before any is restored. Devices come last, because
+  // restoring one may raise an interrupt, which needs the interrupt controllers in place.
   for (std::size_t index = 0; index < state.vcpus.size(); ++index)
     TRY(vm->vcpus_[index].restore(state.vcpus[index], advance_ns));
   TRY(vm->kvm_.restore(state.chipset, advance_ns));
