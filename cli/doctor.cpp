@@ -46,14 +46,16 @@ Finding check_hypervisor() {
 Finding check_kernel() {
   utsname system{};
   ::uname(&system);
-  // The newest call that the jailer makes. Where it exists, it refuses these arguments differently.
+  // mount_setattr is the newest system call that the jailer needs. A kernel that has it fails these invalid
+  // arguments with an error other than ENOSYS.
   if (::mount_setattr(-1, "", 0, nullptr, 0) < 0 && errno == ENOSYS) {
     return with_hint(fail("Linux {} lacks mount_setattr", system.release), "use Linux 5.12 or later");
   }
   return fmt::format("Linux {}", system.release);
 }
 
-// In a child, because it cannot be undone. Ubuntu grants the namespaces and refuses only the mount.
+// Runs in a child, because unshare() cannot be undone. It tries a mount too, because Ubuntu grants the
+// namespaces and refuses only that.
 Result<> try_namespaces() {
   const int user = ::geteuid() == 0 ? 0 : CLONE_NEWUSER;
   const pid_t child = TRY(check(::fork(), "cannot start a process"));

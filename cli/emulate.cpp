@@ -70,8 +70,8 @@ Result<int> run_emulated(const RunPlan& original) {
       .stdin_open = original.options.interactive || original.is_server,
       .terminal = original.options.terminal && ::isatty(STDOUT_FILENO) != 0,
   };
-  // The scratch disk lives in the emulated host's memory, which is claimed only as it is used.
-  // The usual size starts from a saved state.
+  // The scratch disk lives in the emulated host's memory, which costs the real host only as it is used. The
+  // default size is kept when it is enough, because only that size can resume from the saved state.
   job.memory = std::max(job.memory, GiB + spec.limits.memory + spec.limits.disk);
   for (const auto& [path, writable] : needs.folders) job.shares.push_back({path, writable});
   for (const auto& entry : needs.environment) set_variable(job.env, entry);

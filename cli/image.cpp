@@ -27,7 +27,8 @@ Result<> commit(Sandbox& sandbox, const Install& install, const std::string& nam
       .fds = {stream.get(), STDERR_FILENO, STDERR_FILENO, theirs.get()},
   }));
   theirs.reset();
-  // It asks before it stores the image. By then the guest has read all that went into it.
+  // mayfly-image asks before it stores the image. By then the guest has read everything that went into the
+  // image, so any disk error has already happened and check_disks() will see it.
   const Deadline deadline = after(commit_timeout);
   if (std::array<char, 1> question{}; read_exact(ours.get(), question, deadline)) {
     TRY(sandbox.check_disks());

@@ -89,7 +89,7 @@ Result<RunPlan> RunPlan::make(Words lead, const RunOptions& options, std::vector
                               Words command) {
   Spec spec = TRY(make_spec(assignments));
   TRY(take_from_environment(spec));
-  // A slip of the finger is reported before anything about the machine is.
+  // Report a mistyped path now, before any error about the machine can hide it.
   for (const MountSpec& mount : spec.workspace.mounts) {
     if (!mount.writable) TRY(real_path(mount.host));
   }

@@ -38,7 +38,8 @@ agent::WindowSize guest_window() {
   return {size.ws_row, size.ws_col};
 }
 
-// O_NONBLOCK on the descriptors that we were given would reach every process that shares them.
+// Setting O_NONBLOCK on the inherited descriptors would affect every process that shares them. So a pipe is
+// reopened as non-blocking, and anything else that can stall is written in small pieces.
 OutputWriter::OutputWriter() {
   int fd = STDOUT_FILENO;
   for (Target& target : targets_) {

@@ -12,7 +12,7 @@
 
 namespace mayfly::cli {
 
-// Someone who signals this often would rather lose the changes than wait for them.
+// After this many stop signals, such as Ctrl-C, the sandbox is killed without waiting for its changes.
 inline constexpr int signals_to_abandon = 3;
 
 // Prints "mayfly: LINE" on stderr, escaped.

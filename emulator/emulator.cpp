@@ -32,15 +32,15 @@ mode_t current_umask() {
 Result<LaunchRequest> make_request(const Job& job, const Install& install) {
   if (job.command.empty()) return fail("there is no command to run");
   LaunchRequest request{.settings = {.umask = current_umask(),
-                           .window = pack_window(window_size()),
-                           .network = job.network,
-                           .terminal = job.terminal,
-                           .one_output = outputs_are_one_file()},
-              .seed = random_bytes(32),
-              .modules = install.file("emulator/modules"),
-              .command = job.command,
-              .env = job.env,
-              .files = job.files};
+                                     .window = pack_window(window_size()),
+                                     .network = job.network,
+                                     .terminal = job.terminal,
+                                     .one_output = outputs_are_one_file()},
+                        .seed = random_bytes(32),
+                        .modules = install.file("emulator/modules"),
+                        .command = job.command,
+                        .env = job.env,
+                        .files = job.files};
   for (const std::string setting : {"MAYFLY_EMULATED=1", "MAYFLY_RUN_DIR=/run/mayfly"}) {
     const std::string name = setting.substr(0, setting.find('=') + 1);
     std::erase_if(request.env, [&](const std::string& given) { return given.starts_with(name); });
@@ -87,7 +87,8 @@ class Session {
     link_.send({.kind = Message::Kind::request, .value = encoded.size()}, encoded);
   }
 
-  // Not sooner, so that Ctrl-C stops a boot and a failed one consumes no input.
+  // Called only once the command has started, so that Ctrl-C can stop a boot and a failed boot reads no
+  // input.
   void attach_input() {
     started_ = true;
     if (job_.terminal && job_.stdin_open) raw_terminal_.emplace(STDIN_FILENO);

@@ -17,7 +17,8 @@ Result<> mount_on(const std::string& target, const std::string& source, const ch
   return {};
 }
 
-// "loose" never asks the real host twice. "mmap" looks every name up anew, and so sees changes outside.
+// With cache=loose, 9p keeps what it has read and never checks it again. With cache=mmap it looks every name
+// up anew, and so sees changes made on the real host.
 Result<> mount_9p(std::size_t index, Mount::Kind kind, const std::string& target) {
   const bool never_changes = kind == Mount::Kind::system || kind == Mount::Kind::installed;
   TRY(make_directories(target, 0755));
@@ -50,7 +51,8 @@ Result<> mount_share(std::size_t index, const Mount& mount) {
   return mount.is_file ? mount_file(index, mount) : mount_9p(index, mount.kind, mount.path);
 }
 
-// A link that a share holds may lead through others that none does; then only the real path works.
+// Best effort. If a share already holds this symlink, it may lead through folders that are not shared; then
+// only the real path works inside.
 void add_alias(const Alias& alias) {
   if (exists(alias.path) || !make_directories(parent_path(alias.path), 0755)) return;
   std::string path = alias.path;
@@ -58,7 +60,7 @@ void add_alias(const Alias& alias) {
   [[maybe_unused]] const int ignored = ::symlink(alias.target.c_str(), path.c_str());
 }
 
-// By a mount and not a write, in case /etc is a share and not an overlay.
+// Bind-mounts over resolv.conf, because if /etc is a share, writing to it would change the real host's file.
 Result<> use_emulated_resolver() {
   const std::string file = "/etc/resolv.conf";
   TRY(write_file(in_workshop("resolv.conf"), "nameserver 10.0.2.3\n", 0644));
@@ -69,7 +71,8 @@ Result<> use_emulated_resolver() {
   return mount_on(file, in_workshop("resolv.conf"), nullptr, MS_BIND);
 }
 
-// pivot_root refuses an initramfs, and user namespaces refuse a plain chroot; this suits both.
+// pivot_root() does not work from an initramfs, and after a plain chroot() no user namespace can be created.
+// Moving the new root over / before the chroot() avoids both problems.
 Result<> leave_initramfs() {
   TRY(check(::chdir("/root"), "cannot enter the new root"));
   TRY(mount_on("/", ".", nullptr, MS_MOVE));

@@ -39,7 +39,7 @@ Result<Ports> open_ports() {
   return ports;
 }
 
-// A saved machine is saved while it waits here.
+// The saved state is taken while init waits here, so a resumed machine goes on from this point.
 Result<LaunchRequest> receive_request(int control) {
   Message header{};
   TRY(read_exact(control, header.storage()));

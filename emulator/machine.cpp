@@ -83,7 +83,7 @@ void add_backends(std::vector<std::string>& argv, const Machine::Setup& setup) {
                                      share_tag(index), mount.kind == Mount::Kind::writable ? "off" : "on",
                                      escape_commas(mount.is_file ? parent_path(mount.path) : mount.path))});
   }
-  // The card is always there, for the saved state's sake. Without a backend it leads nowhere.
+  // The network card is always present, so that one saved state fits every job. With no backend it is dead.
   add(argv,
       {"-device", fmt::format("virtio-net-pci,addr=3,romfile={}", setup.job.network ? ",netdev=out" : "")});
   if (setup.job.network) add(argv, {"-netdev", "user,id=out,ipv6=off"});
@@ -130,7 +130,7 @@ Result<Fd> make_initramfs(const Install& install) {
   return file;
 }
 
-// The saved kernel has measured this processor's time-stamp counter.
+// Part of the fingerprint, because a saved kernel has calibrated its clock to this processor's TSC.
 std::string processor_model() {
   const std::string all = read_file("/proc/cpuinfo", 16 * MiB).value_or("");
   for (const auto line : split_lines(all)) {

@@ -30,7 +30,7 @@ class Machine {
 
   static Result<Machine> start(const Setup& setup);
 
-  // Differs between two machines unless one can resume what the other saved.
+  // Two setups have the same fingerprint only if one can resume a state that the other saved.
   static Result<std::string> fingerprint(const Setup& setup);
 
   Ports take_ports() { return std::move(ports_); }

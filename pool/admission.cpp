@@ -17,7 +17,7 @@ std::string Admission::obstacle(std::uint64_t memory) const {
     return fmt::format("its sandboxes have {} of {} (max_memory)", format_size(memory_),
                        format_size(capacity_.memory));
   }
-  // A lone sandbox may be as large as `run` would let it be.
+  // The first sandbox is exempt from this check, so that a pool can run whatever `mayfly run` could.
   if (sandboxes_ > 0 && available_() < memory)
     return fmt::format("the host has less than {} of memory to spare", format_size(memory));
   return "";

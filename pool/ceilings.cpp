@@ -78,7 +78,7 @@ Result<> check_egress(const Ceilings& ceilings, const EgressSpec& egress) {
 Result<std::string> resolve(const char* field, const std::string& path) {
   if (!path.starts_with('/'))
     return refuse(ErrorKind::invalid, field, fmt::format("'{}' is not an absolute path", path));
-  // The first pass may bring a symlink to light, as in missing/../link.
+  // Resolved twice, because the first pass may uncover a symlink, as in missing/../link.
   std::string resolved = workspace::resolve_on_host("/", workspace::resolve_on_host("/", path));
   for (std::string part = resolved; part != "/"; part = parent_path(part)) {
     struct stat status {};
@@ -128,7 +128,8 @@ Result<> check_paths(const Ceilings& ceilings, Spec& spec, const Home& home) {
     TRY(confine(ceilings, "log", spec.log, true));
     TRY(check_plain_file("log", spec.log));
   }
-  // Planning creates missing :rw folders, so those are judged first. It may add repositories of its own.
+  // plan_mounts() creates missing :rw folders, so those are checked before it runs. It may also add mounts
+  // for git repositories, so its result is checked too.
   if (!ceilings.folders) return {};
   for (const MountSpec& mount : workspace.mounts) {
     if (mount.writable && !exists(mount.host)) TRY(check_path(ceilings, "mounts", {mount.host, true}));

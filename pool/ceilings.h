@@ -18,18 +18,19 @@ struct Ceilings {
   // so that the path that is used is the one that was checked.
   Result<> enforce(Spec& spec, const Home& home) const;
 
-  // The part of that which judges the limits and the image.
+  // The part of enforce() that checks the limits and the image.
   Result<> check_machine(const Spec& spec) const;
 
   Limits limits{
       .cpus = 1e9, .memory = UINT64_MAX, .disk = UINT64_MAX, .pids = UINT64_MAX, .timeout = Duration::max()};
   std::optional<std::vector<std::string>> images;
   std::optional<std::vector<HostPath>> folders;  // resolved
-  // These three hold together, if there is a list of hosts.
+  // The network's ceilings. All three apply only if allow_hosts is present.
   std::optional<std::vector<std::string>> allow_hosts;
   std::vector<std::string> allow_private;
   std::string upstream_proxy;
-  // A prewarm command runs outside any sandbox's lifetime, so under ceilings only the configured ones do.
+  // A prewarm command runs outside any sandbox's time limit, so a pool with ceilings allows only the commands
+  // in its own configuration.
   std::optional<std::vector<std::string>> prewarms;
   std::string own_file;  // the configuration, resolved, which a sandbox must not be able to rewrite
 };

@@ -14,7 +14,7 @@ namespace {
 
 constexpr std::array stream_names{"stdout", "stderr"};
 
-// A cut inside a character must not make a whole text count as binary.
+// Drops a UTF-8 character that truncation cut in two, which would make the whole output count as binary.
 void drop_cut_character(std::string& bytes) {
   for (std::size_t cut = 0; cut <= std::min<std::size_t>(3, bytes.size()); ++cut) {
     if (is_utf8(std::string_view(bytes).substr(0, bytes.size() - cut)))
@@ -50,7 +50,7 @@ class Answer {
       return {};
     }
     send_notes();
-    // JSON spends six bytes on a NUL.
+    // Output with NULs goes as base64, because JSON spends six bytes on each NUL.
     const bool is_text = bytes.find('\0') == std::string_view::npos && is_utf8(bytes);
     call_.client.add(is_text ? fmt::format(R"({{"event":"{}","text":{}}})"
                                            "\n",
@@ -178,7 +178,7 @@ Result<> run_once(const Call& call) {
   const std::shared_ptr<void> end_anyway(
       nullptr, [&](void*) { session.ask_to_end(fail("the pool could not run the command")); });
   Answer answer(call, request.command, session);
-  // If the sandbox is ending already, its end says why.
+  // If the sandbox is already ending, the command is not run, and the final report gives the reason.
   if (const auto sandbox = session.use())
     session.conclude(execute(call, session, **sandbox, request.command, answer));
   wanted.timings.mark("task");
@@ -212,7 +212,7 @@ Result<> feed_command(const Call& call) {
   Execution& execution = *command->execution;
   for (;;) {
     const auto piece = call.client.read_piece(command->deadline);
-    // Input that was cut short must not pass for the whole.
+    // Kill the command if the upload breaks off, or it would take part of its input for all of it.
     if (!piece && Clock::now() < command->deadline) execution.cancel(SIGKILL);
     if (!piece) return Failure(piece.error());
     if (piece->empty()) break;

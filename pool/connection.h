@@ -49,7 +49,8 @@ class Connection {
   bool reusable_ = true;
 };
 
-// Calls back, on a thread, if the client hangs up while this lives. Closing only its own side is not that.
+// Calls back, on a thread, if the client hangs up while this object lives. A client that only shuts down its
+// sending side has not hung up.
 class HangUpWatch {
  public:
   HangUpWatch(const Connection& connection, Fd stop, std::function<void()> on_hang_up);

@@ -99,7 +99,7 @@ void prepare_process() {
   // Threads come and go with requests, and each arena would keep its own free memory.
   ::mallopt(M_ARENA_MAX, 2);
   ::mallopt(M_MMAP_THRESHOLD, MiB);
-  // The one part of its environment that the library would pass on to a task.
+  // The sandbox library passes git's identity variables on to a task, and the pool's own must not reach one.
   for (const auto& entry : git_identity_variables()) ::unsetenv(variable_name(entry).c_str());
 }
 
@@ -151,7 +151,8 @@ Result<int> run(const Words& words) {
   const Signals signals = TRY(Signals::hold({SIGTERM, SIGINT, SIGHUP}));
   const Fd drained = TRY(make_event());
   const Listener listener = TRY(Listener::open(options.socket));
-  // Clients that come meanwhile wait. A private pool's first client is told of a failure itself.
+  // Clients that connect during this trial wait for it. A private pool (one with a lifeline) skips the trial,
+  // because its only client will get any failure as an answer.
   if (options.lifeline == -1) TRY(start_one_vm(config, host));
   Pool pool(std::move(host), std::move(config));
   if (options.lifeline == -1) tell_operator("listening on " + options.socket);

@@ -44,7 +44,8 @@ class Metrics {
     double sum = 0;
   };
 
-  // Every known series is there from the start, so that a rate sees its first rise.
+  // Every known series starts at 0, because Prometheus's rate() misses the first rise of one that appears
+  // late.
   mutable std::mutex mutex_;
   std::map<std::string, Histogram> starts_{{"pool", {}}, {"template", {}}, {"boot", {}}};
   Histogram lifetimes_;

@@ -135,7 +135,7 @@ void Pool::drain(Deadline finish_by, int drained_event) {
 }
 
 void Pool::close() {
-  // The thread that gave back the last slot may still hold this lock.
+  // The thread that gave back the last slot may still hold Admission's mutex. Taking it waits for that.
   (void)admission_.load();
   warm_.close();
 }

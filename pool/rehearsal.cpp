@@ -11,7 +11,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// Other refills wait meanwhile.
+// Kept short, because no other warm VM is made while a rehearsal runs.
 constexpr auto longest_rehearsal = 5s;
 
 }  // namespace

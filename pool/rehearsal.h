@@ -1,5 +1,5 @@
-// A restored guest takes a fault on the host for each page that it first touches. A warm VM has time to
-// take those of its prewarm command before its task is known.
+// A restored guest causes a page fault on the host for each page that it first touches. A warm VM is idle, so
+// it runs its prewarm command once more to get those faults over with before its task arrives.
 #pragma once
 
 #include <stop_token>

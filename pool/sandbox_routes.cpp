@@ -57,7 +57,7 @@ Result<> create_sandbox(const Call& call) {
     return {};
   }
   Session& session = *started.session;
-  // No one would ever learn its id.
+  // If the client has left, no one will learn the sandbox's id, so end it now.
   if (call.client.has_hung_up()) session.ask_to_end(deserted());
   Json body = describe(session);
   body["notes"] = session.notes().take();

@@ -61,7 +61,7 @@ std::optional<WarmPool::Vm> WarmPool::take(const rootfs::Image& image, const Sha
   for (Group* group : groups_for(shape)) {
     if (auto taken = take_from(*group, image)) return taken;
   }
-  // A refill that is under way is ahead of any start that this request could make.
+  // If a matching VM is being made, waiting for it is quicker than starting another. One request may wait.
   const auto refill = refill_;
   if (!refill || refill->group.spec.shape != shape || refill->group.spec.image != image.name ||
       std::exchange(refill->is_awaited, true)) {

@@ -7,7 +7,8 @@
 
 namespace mayfly::pool {
 
-// Wipes what the functions that the caller has called left behind. A short string lies on the stack whole.
+// Wipes the stack below the caller, where functions that have returned left their locals. A short std::string
+// keeps its bytes there rather than on the heap.
 [[gnu::noinline]] inline void wipe_stack() {
   std::array<char, 32768> stack;
   ::explicit_bzero(stack.data(), stack.size());

@@ -10,7 +10,8 @@
 namespace mayfly {
 namespace {
 
-// Or the first file that we open would take a standard stream's place.
+// Opens /dev/null on any standard stream that is closed. Otherwise the next file opened would take its
+// number.
 void fill_closed_streams() {
   for (Fd null(::open("/dev/null", O_RDWR)); null && null.get() <= STDERR_FILENO;) {
     null.release();

@@ -5,7 +5,8 @@
 
 namespace mayfly {
 
-// Undoes what a caller may have left odd in this process, runs `work`, and reports its failure as 125.
+// Resets inherited state (closed standard streams, signal dispositions) and runs `work`. If that fails, it
+// prints the error and returns 125.
 int run_program(std::string_view name, const Words& words, Result<int> (*work)(const Words&));
 
 }  // namespace mayfly

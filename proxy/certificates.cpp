@@ -18,7 +18,8 @@ using Extensions = std::initializer_list<std::pair<int, const char*>>;
 
 constexpr std::size_t max_file_size = 2 * MiB;
 
-// It starts a day back, for a guest whose clock is behind. Some clients refuse more than 398 days.
+// Fills in the fields that every certificate has. Its validity starts a day back, for a guest whose clock is
+// behind, and stays under the 398 days that some clients insist on.
 bool describe(X509* certificate, const std::string& common_name, const Key& key) {
   const Owned<BIGNUM, BN_free> serial(::BN_bin2bn(bytes_of("\x01" + random_bytes(15)), 16, nullptr));
   return certificate != nullptr && serial && ::X509_set_version(certificate, X509_VERSION_3) == 1 &&

@@ -21,7 +21,7 @@ inline const unsigned char* bytes_of(std::string_view text) {
 // The message, with OpenSSL's reason for its last error.
 Failure fail_openssl(std::string_view message);
 
-// PEM, or one certificate in DER. Anything else in the file, such as a key, is left behind.
+// Reads PEM, or one certificate in DER. Anything else in the file, such as a private key, is ignored.
 Result<std::vector<Certificate>> read_certificates(const std::string& path);
 
 std::string to_pem(const Certificate& certificate);

@@ -37,10 +37,10 @@ constexpr int allowed_calls[] = {
     SYS_getdents64, SYS_newfstatat, SYS_uname};
 
 Result<> bound_memory() {
-  // Otherwise each piece of a download takes its pages from the kernel anew.
+  // Keep freed buffers in the heap, or each piece of a download would fault in fresh pages.
   ::mallopt(M_MMAP_THRESHOLD, MiB);
   ::mallopt(M_TRIM_THRESHOLD, 2 * MiB);
-  // The limit counts each thread's stack and arena in full.
+  // The address-space limit counts each thread's stack and malloc arena in full, so keep them small and few.
   ::mallopt(M_ARENA_MAX, 1);
   pthread_attr_t attributes;
   ::pthread_attr_init(&attributes);
@@ -64,12 +64,13 @@ Result<bool> leave_root() {
   return true;
 }
 
-// The seccomp filter forbids writing, with Landlock or without.
+// Limits which files can be read. Opening one to write is refused by the seccomp filter, even on a kernel
+// without Landlock.
 Result<> restrict_files(const std::vector<std::string>& readable) {
   static Reach reach;
   for (const auto& path : readable) reach.allow(path, Access::read);
   for (const char* path : system_paths) reach.allow(path, Access::read);
-  // A resolver that keeps the file under /run replaces it when the network changes.
+  // If resolv.conf links into /run, its target is replaced when the network changes, so allow the folder.
   if (const auto target = real_path("/etc/resolv.conf");
       target && parent_path(*target).starts_with("/run/")) {
     reach.allow(parent_path(*target), Access::read);
@@ -77,8 +78,8 @@ Result<> restrict_files(const std::vector<std::string>& readable) {
   return reach.enforce();
 }
 
-// The host chooses the name services, and glibc moves on to the next when a call of one fails. With no
-// Unix socket, Mayfly's own and the user's are out of reach.
+// Unix sockets are refused, so a proxy that is taken over cannot reach Mayfly's sockets or the user's. A name
+// service that needs one then fails, and glibc moves on to the next that the host has configured.
 Result<> restrict_system_calls() {
   SyscallFilter filter;
   filter.allow_all(allowed_calls);
@@ -106,7 +107,7 @@ Result<std::vector<std::string>> confine(const std::vector<std::string>& readabl
   std::vector<std::string> layers{"memory_limit", "no_capabilities", "seccomp"};
   TRY(bound_memory());
   if (TRY(leave_root())) layers.emplace_back("uid");
-  TRY(hide_memory());  // a change of user resets it
+  TRY(hide_memory());  // again, because a change of user undoes it
   TRY(keep_only_capabilities({}));
   if (landlock_version() > 0) {
     TRY(restrict_files(readable));

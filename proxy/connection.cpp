@@ -54,7 +54,7 @@ class Connection {
   Stream guest_;
   Stream server_;
   std::string opening_;   // read from the guest before the relay starts
-  std::size_t sent_ = 0;  // of the opening
+  std::size_t sent_ = 0;  // how many bytes of opening_ the server has been sent
   bool ended_cleanly_ = false;
 };
 
@@ -84,7 +84,8 @@ Task<Protocol> Connection::await_protocol() {
       record_.bytes_out = sent_ = opening_.size();
       continue;
     }
-    // In TLS and HTTP the server never speaks first, and no client ends before its first line does.
+    // If the server speaks first, or the client closes before its first line ends, it is neither TLS nor
+    // HTTP.
     char byte = 0;
     if (!web && (progress.wait == 0 || server_.peek(std::span(&byte, 1)).wait == 0))
       co_return Protocol::other;
@@ -100,8 +101,9 @@ Task<Result<>> Connection::dial(bool tunnel) {
   co_return co_await services_.dialer.dial(server_, record_, tunnel);
 }
 
-// A rule for an address allows every name that is served there. Clients of databases and the like
-// often send no name at all.
+// Stops a guest from connecting to an allowed name and asking, by SNI, for another site on the same server. A
+// rule for an address allows every name that is served there. Off the web's ports a hello may name no host,
+// because clients of databases and the like often send none.
 Result<> Connection::check_server_name(const ClientHello& hello) const {
   if (!is_named() || to_lower(hello.server_name) == destination_.host ||
       to_lower(hello.server_name) == destination_.host + ".") {
@@ -143,6 +145,7 @@ Task<Result<>> Connection::serve_tls() {
 
   const std::string& name = (*hello)->server_name;
   const bool names_agree = name.empty() ? !is_named() : canonical_host(name) == destination_.host;
+  // TLS is terminated only where a secret may have to be put into a request. The rest passes untouched.
   if (!has_secret() || !names_agree || !(*hello)->may_speak_http) co_return co_await relay(nullptr);
   co_await services_.handshakes.take(after(turn_timeout));
   const Result<> shaken = co_await shake_hands();
@@ -153,7 +156,7 @@ Task<Result<>> Connection::serve_tls() {
 
 Task<Result<>> Connection::serve_http(bool verified) {
   const auto& proxy = services_.settings.upstream_proxy;
-  // Company proxies seldom allow CONNECT to port 80.
+  // Company proxies seldom allow CONNECT to port 80, so plain HTTP is forwarded to them, not tunnelled.
   const bool forwarded = proxy && !verified && destination_.port == 80;
   HttpExchange::Options options;
   options.destination = destination_;
@@ -198,7 +201,7 @@ Task<Result<>> Connection::relay(HttpExchange* exchange) {
 }
 
 Task<Result<>> Connection::run() {
-  // Elsewhere than on the web's ports, the server may be the first to speak.
+  // Off ports 80 and 443 the server may be the first to speak, so connect before waiting for the guest.
   if (!is_web_port(destination_.port)) {
     CO_TRY(co_await dial(true));
   }
@@ -212,7 +215,8 @@ Task<Result<>> Connection::run() {
   co_return co_await relay(nullptr);
 }
 
-// A reset throws away what is still queued, such as the reply that explains it, so that goes first.
+// A connection that failed is reset. That discards queued bytes, such as the reply that explains the failure,
+// so they first get some time to leave.
 Task<> Connection::close() {
   if (ended_cleanly_ && record_.outcome) co_return;
   const Deadline deadline = after(last_words_timeout);

@@ -60,7 +60,7 @@ struct Race {
     runners.emplace_back(std::move(*socket), address);
   }
 
-  // Drops the attempts that have failed.
+  // Returns an attempt that has connected, if there is one, and drops those that have failed.
   std::optional<std::pair<Fd, Address>> winner() {
     ::poll(waits.data(), waits.size(), 0);
     for (std::size_t at = 0; at < waits.size();) {
@@ -127,11 +127,11 @@ Task<Result<>> open_tunnel(Stream& server, const Authority& destination, const U
 
 }  // namespace
 
-// Connections to one name share a lookup for a short while. Each vets the answer anew.
+// Connections to one name share a lookup for a short while. Each checks the addresses against policy itself.
 struct Dialer::Lookup {
   Deadline expiry = after(lookup_lifetime);
   Completion completion;
-  Result<Addresses> addresses;  // the other thread's until completion
+  Result<Addresses> addresses;  // written by the resolver's thread; read it only after completion
 };
 
 Task<Result<Dialer::Addresses>> Dialer::resolve(const std::string& host) {
@@ -140,19 +140,22 @@ Task<Result<Dialer::Addresses>> Dialer::resolve(const std::string& host) {
   if (!lookup || lookup->expiry < Clock::now()) {
     lookup = lookups_[host] = std::make_shared<Lookup>();
     lookup->completion.complete_after([lookup, name = host] {
-      // Behind a resolver that hangs, the queue would otherwise outlast everyone who waits on it.
+      // Skip a lookup that expired in the queue, or a hung resolver would leave a backlog that no one awaits.
       lookup->addresses = Clock::now() < lookup->expiry ? ask_host_resolver(name) : fail("too many lookups");
     });
   }
   if (!co_await lookup->completion.wait(lookup->expiry - lookup_lifetime + lookup_timeout)) {
     co_return fail("the host cannot resolve {} within {}", host, format_duration(lookup_timeout));
   }
-  // A client's retry gets a fresh try. With an upstream proxy, failing is the usual case.
+  // Forget a failure, so that a client's retry asks again. With an upstream proxy it is kept, because there
+  // the host often cannot resolve outside names at all.
   if (!lookup->addresses && !settings_.upstream_proxy) lookups_.erase(host);
   co_return lookup->addresses;
 }
 
-// An upstream proxy picks the address itself, so there a single bad one denies the host.
+// Keeps the addresses that policy allows, so an allowed name that resolves to a private address (DNS
+// rebinding) leads nowhere. An upstream proxy picks the address itself, so with one, a single bad address
+// denies the host.
 Result<Dialer::Addresses> Dialer::vet(const Addresses& addresses, Record& record) {
   Addresses allowed;
   Result<> refusal;

@@ -1,4 +1,5 @@
-// Connections from the host's network namespace: resolve once, vet each address, dial that literal.
+// Makes connections from the host's network namespace. A name is resolved once, and the very address that was
+// checked is dialled, so a second DNS answer cannot swap in another.
 #pragma once
 
 #include <map>

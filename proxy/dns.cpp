@@ -46,7 +46,8 @@ void add_address(ldns_pkt* reply, const ldns_rr* question, const Address& addres
   ldns_pkt_push_rr(reply, LDNS_SECTION_ANSWER, answer);
 }
 
-// RFC 2782. apt asks for _http._tcp.HOST before HOST, and that is no attempt on another host.
+// Strips the service labels from an SRV name (RFC 2782). apt asks for _http._tcp.HOST before HOST, which
+// should not be logged as an attempt to reach another host.
 std::string host_of_service(std::string name) {
   while (name.starts_with('_') && name.find('.') != std::string::npos) name.erase(0, name.find('.') + 1);
   return name;

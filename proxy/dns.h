@@ -1,4 +1,5 @@
-// The guest's name server. It answers from policy alone and forwards nothing.
+// The guest's name server. It answers from policy alone and forwards nothing, so data cannot leave in a
+// query.
 #pragma once
 
 #include <optional>

@@ -30,7 +30,7 @@ void append_body(std::string& out, const HttpHead& head, std::string_view bytes)
   if (head.chunked) out += "\r\n";
 }
 
-// For what these bytes turn into, which is seldom much longer.
+// An empty string with room for the rewritten form of these bytes, which is seldom much longer.
 std::string with_room_for(std::string_view bytes) {
   std::string out;
   out.reserve(bytes.size() + 256);
@@ -41,7 +41,9 @@ std::string last_chunk(const HttpHead& head) {
   return head.chunked ? "0\r\n" + format_fields(head.trailers) : "";
 }
 
-// RFC 9112, section 6. Beast has refused a length beside chunks, and lengths that differ.
+// Stops request smuggling, where the server sees a body end elsewhere than the proxy does and takes the rest
+// for an unchecked request (RFC 9112, section 6). Beast has already refused Content-Length together with
+// chunks, and lengths that differ.
 Result<> check_framing(const HttpHead& head) {
   const auto lengths = head.values("content-length");
   const auto codings = head.values("transfer-encoding");
@@ -63,7 +65,8 @@ Result<> check_authority(std::string_view text, const Authority& destination) {
   return deny(fmt::format("the request is for another host, '{}'", printable(text.substr(0, 260))));
 }
 
-// A server believes an absolute URL before the Host field, so both must name the destination.
+// Stops domain fronting: asking an allowed server for another site that it also serves. A server prefers an
+// absolute URL to the Host field, so both must name the destination.
 Result<> check_host(const HttpHead& head, const Authority& destination) {
   const auto hosts = head.values("host");
   if (hosts.size() > 1 || (hosts.empty() && head.minor_version == 1)) {
@@ -78,6 +81,7 @@ Result<> check_host(const HttpHead& head, const Authority& destination) {
   return check_authority(url.substr(start, url.find_first_of("/?", start) - start), destination);
 }
 
+// A server that merges trailers into the head would otherwise get a host or framing that was never checked.
 Result<> check_trailers(const HttpHead& head) {
   for (const auto& field : head.trailers) {
     if (field.is("host") || field.is("transfer-encoding")) return deny("the request has a forbidden trailer");
@@ -85,7 +89,8 @@ Result<> check_trailers(const HttpHead& head) {
   return {};
 }
 
-// The proxy cannot follow HTTP/2, so such an offer is dropped and the server stays with HTTP/1.1.
+// Drops offers to upgrade to HTTP/2 or TLS, in which the guest could send requests that the proxy cannot
+// check. Returns whether any other offer, such as WebSocket, remains.
 bool keep_upgrade(HttpHead& head) {
   std::erase_if(head.fields, [](const HttpField& field) {
     const std::string offer = field.is("upgrade") ? to_lower(field.value) : "";
@@ -130,10 +135,12 @@ Result<> HttpExchange::apply_secrets(HttpHead& head) const {
 Result<> HttpExchange::pass_request_head(HttpHead& head) {
   const std::string method = to_lower(head.method);
   if (method == "connect") return deny("CONNECT would reach another host");
-  // These send the request back, credentials and all.
+  // These methods make the server echo the request, which would show the guest the credentials in it.
   const bool has_credentials = options_.verified || options_.forward_proxy != nullptr;
   if (has_credentials && (method == "trace" || method == "track")) return deny("TRACE would echo a secret");
+  // Without a Host field, a secret could go to whichever site is the server's default.
   if (options_.verified && head.values("host").empty()) return deny("the request has no Host field");
+  // Endless pipelining must not grow the proxy's memory.
   if (unanswered_.size() == max_unanswered) return deny("too many requests await their answers");
   TRY(check_framing(head));
   TRY(check_host(head, options_.destination));
@@ -149,7 +156,8 @@ Result<std::string> HttpExchange::from_guest(std::string_view bytes) {
   if (upgraded_) return std::string(bytes);
   requests_.feed(bytes);
   for (std::string out = with_room_for(bytes);;) {
-    // Until the server answers, nobody knows whether these bytes are HTTP (RFC 6455, section 4.1).
+    // If the server declined the upgrade, it would read these bytes as requests that were never checked. A
+    // client must wait for the answer (RFC 6455, section 4.1).
     if (upgrade_sent_ && !requests_.unread().empty()) return deny("data came before the upgrade's answer");
     const auto event = requests_.next();
     if (!event) return deny("not a valid HTTP request: " + event.error().message);
@@ -173,6 +181,7 @@ Result<std::string> HttpExchange::from_guest(std::string_view bytes) {
 Result<> HttpExchange::pass_response_head(HttpHead& head) {
   in_response_ = true;
   if (head.status == switching_protocols) {
+    // Checking stops after an upgrade, so a 101 counts only as the answer to the request that asked for it.
     if (!upgrade_sent_ || unanswered_.size() != 1) return fail("the server switched protocols unasked");
     upgraded_ = true;
   } else if (head.status >= 200 && !unanswered_.empty()) {

@@ -32,7 +32,8 @@ class HttpExchange {
   Result<std::string> from_server(std::string_view bytes);
   std::string server_ended() { return held_body(); }
 
-  // The reply that tells the guest of a denial; empty if it would be taken for part of another.
+  // The 403 reply that tells the guest of a denial. Empty while another reply is due or under way, because
+  // the guest would confuse the two.
   std::string refusal(const Error& denial) const;
 
  private:
@@ -53,7 +54,7 @@ class HttpExchange {
   bool in_response_ = false;
 };
 
-// The field that a company's proxy wants, if any.
+// The Proxy-Authorization field for an upstream proxy, or nothing if it has no credentials.
 std::vector<HttpField> proxy_authorization(const UpstreamProxy& proxy);
 
 }  // namespace mayfly::proxy

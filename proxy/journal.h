@@ -1,4 +1,4 @@
-// The proxy's records, as JSON lines to its owner, in bounded number.
+// The proxy's records, as JSON lines to its owner. Their number is bounded, so a guest cannot flood the log.
 #pragma once
 
 #include <cstdint>
@@ -17,7 +17,7 @@ class Journal {
 
   Journal(int owner, Limits limits) : owner_(owner), limits_(limits) {}
 
-  // A denial once the journal is full: nothing leaves the sandbox without a record.
+  // Returns a denial once the journal is full, so that nothing leaves the sandbox without a record.
   Result<> has_room() const;
 
   void lookup(const Record& record);
@@ -32,8 +32,8 @@ class Journal {
   void finish() const;
 
  private:
-  // A connection that carried bytes before its denial is never among those only counted.
-  // Returns whether it was written.
+  // Returns whether the record was written. Denials past the limit are only counted, unless the connection
+  // carried bytes first: a guest must not hide traffic behind a flood of denials.
   bool write(const std::string& fields, const Result<>& outcome, bool carried_bytes = false);
 
   int owner_;

@@ -61,7 +61,8 @@ Result<Fd> open_tap() {
   ifreq request = request_for(tap_name);
   request.ifr_flags = IFF_TAP | IFF_NO_PI | IFF_VNET_HDR;
   TRY(check(::ioctl(tap->get(), TUNSETIFF, &request), "cannot create a tap"));
-  // The tap then goes with the namespace, in the background, so closing it waits for no RCU grace period.
+  // A persistent tap is destroyed with its namespace, in the background. Otherwise closing it would wait for
+  // an RCU grace period.
   TRY(check(::ioctl(tap->get(), TUNSETPERSIST, 1), "cannot keep the tap"));
   return tap;
 }
@@ -89,8 +90,8 @@ Result<int> configure_links(const Fd& socket) {
   return request.ifr_ifindex;
 }
 
-// Neither is a guard, so a read-only /proc/sys does no harm: they only stop IPv6 chatter, and a
-// ping from seeming to reach a host.
+// Turns off IPv6 chatter, and ping replies that would seem to come from a real host. Security depends on
+// neither, so a failure (on a read-only /proc/sys) is ignored.
 void quieten() {
   (void)write_file("/proc/sys/net/ipv6/conf/all/disable_ipv6", "1");
   (void)write_file("/proc/sys/net/ipv4/icmp_echo_ignore_all", "1");
@@ -103,7 +104,7 @@ Result<> add_routes(const Policy& policy, int tap_index) {
   return routes.add(Range::only(*Address::parse(guest_address)), RTN_UNICAST, tap_index);
 }
 
-// Accepted sockets inherit the option.
+// Accepted sockets inherit TCP_NODELAY from the listener.
 Result<Fd> listen_on(std::uint16_t port) {
   Fd socket = TRY(open_socket(AF_INET, SOCK_STREAM));
   TRY(set_option(socket, IPPROTO_TCP, TCP_NODELAY, 1));
@@ -112,6 +113,7 @@ Result<Fd> listen_on(std::uint16_t port) {
   return socket;
 }
 
+// A packet socket that gets the headers of the guest's IPv4 packets. Of TCP, its filter passes only SYNs.
 Result<Fd> watch_tap(int tap_index) {
   constexpr std::uint32_t enough_for_headers = 128;
   constexpr std::uint32_t tcp_flags_offset = 13;
@@ -150,8 +152,8 @@ Result<Network> set_up_namespace(const Policy& policy) {
 
 }  // namespace
 
-// A child in the new namespaces does the work. It shares our memory and descriptors while we stand
-// still, so it hands over its result by assignment.
+// A child in the new namespaces does the work. It shares our memory and descriptors, and we are suspended
+// until it exits (CLONE_VFORK), so it can simply store its result in `job`.
 Result<Network> Network::create(const Policy& policy) {
   struct Job {
     const Policy& policy;

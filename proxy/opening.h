@@ -8,13 +8,14 @@ namespace mayfly::proxy {
 
 enum class Protocol {
   undecided,  // hold the bytes, and wait for more
-  part_line,  // a request line, or the whole of a message that awaits its answer: send it on, and wait
+  part_line,  // an unfinished line, which may be HTTP or may need an answer: send it on, and wait
   tls,
   http,
   other,
 };
 
-// On ports 80 and 443, what is neither TLS nor SSH counts as HTTP, and must then parse as it.
+// On ports 80 and 443, what is neither TLS nor SSH counts as HTTP and must parse as such. So a guest cannot
+// dodge the check of the Host field with a malformed request that a lenient server accepts.
 Protocol recognise(std::string_view first_bytes, std::uint16_t port);
 
 }  // namespace mayfly::proxy

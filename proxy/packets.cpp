@@ -39,7 +39,8 @@ std::string reply_header(const iphdr& ip, std::uint8_t protocol) {
       iphdr{.ihl = 5, .version = 4, .ttl = 64, .protocol = protocol, .saddr = ip.daddr, .daddr = ip.saddr});
 }
 
-// RFC 9293, section 3.10.7.1. An ICMP error would do less well: Linux may wait for a second SYN after one.
+// The RST that refuses a SYN (RFC 9293, section 3.10.7.1). An ICMP error would be slower, because Linux may
+// send a second SYN before it gives up.
 std::string reset(const iphdr& ip, const tcphdr& syn) {
   tcphdr tcp{};
   tcp.th_sport = syn.th_dport;

@@ -20,7 +20,7 @@ Policy::Policy(const Settings& settings)
 }
 
 Result<std::string> Policy::check_name(const std::string& name) const {
-  // The guest's bytes are shown in a flag only if they are a name as a user would type it.
+  // A denial suggests a flag that the user may paste into a shell, so only a well-formed name gets that far.
   if (canonical_host(name) != name || Address::parse(name)) return deny("not a host name");
   for (const Rule& rule : settings_.rules) {
     if (rule.matches_host(name)) return rule.text;
@@ -49,14 +49,16 @@ Result<> Policy::check_address(const Address& address, std::uint16_t port, bool 
   if (!block && (own || std::ranges::any_of(settings_.outer_addresses, has_address)))
     block = ReservedBlock{Range::only(address), "this machine's own"};
   if (!block) return {};
-  // A guest must not reach the outer host's loopback because a wide private range happens to hold its alias.
+  // Under emulation, a private address is an alias of the real host's loopback. A wide private range that
+  // happens to contain the alias must not open that loopback to the guest.
   const bool in_disguise = address == settings_.outer_loopback;
   if (in_disguise) block = ReservedBlock{Range::only(address), "the real host's loopback"};
 
   const auto lets_in = [&](const Range& range) {
     return has_address(range) && (!in_disguise || block->range.contains(range));
   };
-  // 0.0.0.0/0 means the internet, so a rule opens a reserved address only from inside its block.
+  // A rule opens a reserved address only if the rule's whole range lies inside that reserved block. So
+  // 0.0.0.0/0 allows the internet, but not the local network or a cloud's metadata service.
   const auto opens = [&](const Rule& rule) {
     return rule.range && has_address(*rule.range) && block->range.contains(*rule.range) &&
            rule.matches_port(port);
@@ -74,6 +76,7 @@ Address Policy::way_to(const Address& address) const {
 Result<Address> Policy::synthetic_address(const std::string& name) {
   if (const auto known = addresses_.find(name); known != addresses_.end()) return known->second;
   const Range& pool = settings_.synthetic_range;
+  // Under a wildcard rule, a guest could otherwise fill the proxy's memory with made-up names.
   if (names_.size() >= max_names) return deny(fmt::format("the sandbox has used {} names", max_names));
   // The last address is left out: it may be the broadcast address.
   while (next_address_ != UINT32_MAX && pool.contains(Address::from_v4(next_address_ + 1))) {

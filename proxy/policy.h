@@ -26,7 +26,8 @@ class Policy {
   // Whether the proxy may dial what an allowed host resolved to. `own`: the address is this machine's.
   Result<> check_address(const Address& address, std::uint16_t port, bool own) const;
 
-  // Where to connect for this address. An outer host's loopback goes by another address here.
+  // Where to connect for this address: itself, except that under emulation 127.0.0.1 becomes the alias of the
+  // real host's loopback.
   Address way_to(const Address& address) const;
 
   // The address that stands for an allowed name in the guest. It is never given to another name.

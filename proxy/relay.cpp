@@ -9,8 +9,10 @@ namespace {
 
 constexpr int steps_per_turn = 16;
 
-// What is parsed cannot be left in the kernel, so no more is read than the other side has room for. A
-// kernel that is short of memory takes less than it said; past this total, pieces are small.
+// HTTP must be read to be parsed, so it cannot wait in the kernel as untouched bytes do. To keep a slow
+// reader from filling the proxy's memory, only as much is read as the other socket has room for. A kernel
+// that is short of memory accepts less than that, so once all connections together hold this much, each reads
+// only one TLS record's worth at a time.
 constexpr std::size_t max_held = 4 * MiB;
 std::size_t held_by_all = 0;
 
@@ -21,7 +23,7 @@ std::array<char, 256 * KiB> scratch;
 
 Relay::Relay(Stream& guest, Stream& server, HttpExchange* exchange, Record& record)
     : exchange_(exchange), out_{guest, server, record.bytes_out}, in_{server, guest, record.bytes_in} {
-  // If the proxy is killed, half a stream must not pass for the whole.
+  // If the proxy is killed, both peers get a reset, so neither takes half a stream for the whole.
   guest.reset_on_close();
   server.reset_on_close();
 }
@@ -33,7 +35,8 @@ void Relay::Flow::drop(std::size_t count) {
 }
 
 Result<> Relay::start_with(std::string_view opening, std::size_t sent) {
-  // The exchange drops empty lines before a request, and writes the request line as it came.
+  // Skip the output that the server already has. The exchange writes the request line as it came, but drops
+  // empty lines before it, so those do not count.
   const std::size_t blank = exchange_ == nullptr ? 0 : opening.find_first_not_of("\r\n");
   out_.skip = sent - std::min(sent, blank);
   return take(out_, opening);
@@ -51,7 +54,7 @@ Result<> Relay::take(Flow& flow, std::string_view bytes) {
   return {};
 }
 
-// A peer that takes no more may still have a last answer to read, so the other flow goes on.
+// A failed write ends only this direction: a peer that has stopped reading may still have sent a last answer.
 std::size_t Relay::deliver(Flow& flow, std::string_view bytes) {
   const Progress written = flow.to.write(bytes);
   flow.to_wait = written.wait;

@@ -28,7 +28,7 @@ class Relay {
   // Does a fair share of work. Fails if the exchange refuses a message; `broken` is a peer's reset.
   Result<State> advance();
 
-  // What the guest's and the server's sockets are waited on for.
+  // The events to wait for, on the guest's socket and on the server's.
   std::array<pollfd, 2> waits() const;
   bool half_closed() const { return out_.done || in_.done; }
 
@@ -44,7 +44,7 @@ class Relay {
     short from_wait = 0;
     short to_wait = 0;
     bool ended = false;  // nothing more will be read
-    bool done = false;   // nor written
+    bool done = false;   // nothing more will be written either
   };
 
   Progress read(Flow& flow, std::size_t room);

@@ -13,6 +13,7 @@ namespace {
 
 constexpr auto npos = std::string_view::npos;
 constexpr std::string_view basic_scheme = "basic ";
+// For one request. A guest could otherwise inflate it hugely by repeating a long secret's placeholder.
 constexpr std::size_t max_uses = 16;
 
 std::optional<std::string> basic_credentials(const HttpField& field) {
@@ -33,7 +34,9 @@ Result<bool> replace_in(std::string& text, const Secret& secret, std::size_t& us
   return uses > before;
 }
 
-// The characters of a longer text's base64 that depend on the value alone, where it starts at `offset`.
+// How a value looks inside a longer text's base64 depends on its `offset` modulo 3. This returns the
+// characters that the value alone determines at that offset, without those that it shares with its
+// neighbours.
 std::string base64_core(const std::string& value, std::size_t offset) {
   const std::size_t first = (offset * 8 + 5) / 6;
   const std::size_t last = (offset + value.size()) * 8 / 6;
@@ -64,6 +67,7 @@ bool mentions(const HttpHead& request, const Secret& secret) {
 Result<> substitute(HttpHead& request, const Secret& secret) {
   std::size_t uses = 0;
   for (HttpField& field : request.fields) {
+    // The Host field has been checked, and must reach the server as it was then.
     if (field.is("host")) continue;
     auto credentials = basic_credentials(field);
     if (credentials && TRY(replace_in(*credentials, secret, uses))) {

@@ -17,8 +17,9 @@ std::string make_placeholder();
 bool mentions(const HttpHead& request, const Secret& secret);
 Result<> substitute(HttpHead& request, const Secret& secret);
 
-// Overwrites values with as many asterisks, so a message's framing stays true. It knows a value as it
-// is, in base64, percent-encoded and JSON-escaped.
+// Keeps a guest from reading a secret that a server echoes. It overwrites each value with the same number of
+// asterisks, so Content-Length stays true. It recognises a value as it is, in base64, percent-encoded and
+// JSON-escaped.
 class Scrubber {
  public:
   // Shorter values would turn up in downloads by chance.

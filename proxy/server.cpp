@@ -18,7 +18,8 @@ constexpr int batch = 64;
 constexpr std::size_t max_query = 1232;
 constexpr Duration query_timeout = 5s;
 
-// Two TLS handshakes need several times the memory of the connection that they open.
+// A connection needs several times more memory during its two TLS handshakes than after them. The limit keeps
+// a burst of connections from exhausting the proxy's memory.
 constexpr std::size_t max_handshakes = 64;
 
 // A task's last bytes may still be on their way when it ends.
@@ -119,6 +120,7 @@ bool Server::refuse_packet(int socket) {
 }
 
 Result<std::string> Server::admit(const Authority& destination) const {
+  // A flood of connections must not use up the proxy's descriptors.
   if (open_.size() + name_streams_ >= parts_.max_connections) {
     return deny(fmt::format("the sandbox already has {} connections open", parts_.max_connections));
   }
@@ -177,7 +179,7 @@ Task<> Server::attend(int socket, Handler handler) {
     co_await ready(socket, POLLIN, no_deadline);
     int handled = 0;
     while (handled < batch && (this->*handler)(socket)) ++handled;
-    // With no descriptor to spare, a listener stays readable and gives nothing.
+    // When descriptors run out, a listener stays readable but accept() fails. The pause avoids spinning.
     if (handled == 0) co_await sleep_for(10ms);
   }
 }
@@ -202,7 +204,7 @@ Task<> Server::run() {
   while (!open_.empty() && Clock::now() < deadline) co_await sleep_for(1ms);
   for (const Record& record : open_) journal_.connection(record);
   journal_.finish();
-  // A thread may be stuck in the host's resolver, so nothing is unwound.
+  // Exit without running destructors, which would wait for a thread that may be stuck in the host's resolver.
   ::_exit(0);
 }
 

@@ -17,7 +17,7 @@ struct ServerParts {
   Routes host_routes;
   Tls tls;
   std::size_t max_connections;
-  int owner;  // the socket that takes the records, and whose end is the order to stop
+  int owner;  // the socket that records are written to; the proxy stops when the owner closes it
 };
 
 // Ends the process once the owner is done and every open connection is recorded.

@@ -30,8 +30,9 @@ void set_corked(int socket, bool on) {
   ::setsockopt(socket, IPPROTO_TCP, TCP_CORK, &value, sizeof value);
 }
 
-// A read takes a buffer for writing too, which SSL_MODE_RELEASE_BUFFERS keeps until the next write.
-// Before 3.0.14, OpenSSL does not itself check that it is between records (CVE-2024-4741).
+// Saves memory on idle connections. SSL_read() also allocates a write buffer, which SSL_MODE_RELEASE_BUFFERS
+// keeps until the next write. Freeing is safe only between records, and before 3.0.14 OpenSSL does not check
+// that itself (CVE-2024-4741).
 void free_idle_buffers(SSL* session) {
   const bool between_records =
       ::SSL_has_pending(session) == 0 && ::SSL_rstate_string(session) == std::string_view("RH");
@@ -61,7 +62,7 @@ Progress Stream::handshake() {
   const int result = ::SSL_do_handshake(tls_.get());
   if (result == 1) return {};
   const short wait = tls_progress(result).wait;
-  // The bytes that came before the session are used up.
+  // A session from Tls::accept() starts on the bytes that were already read. Now switch it to the socket.
   if (wait == POLLIN && ::SSL_get_rfd(tls_.get()) != fd() && ::SSL_set_rfd(tls_.get(), fd()) != 1) {
     return {.failed = true};
   }
@@ -73,7 +74,7 @@ Failure Stream::handshake_failure() const {
   const long verdict = ::SSL_get_verify_result(tls_.get());
   if (verdict == X509_V_OK) return fail_openssl("TLS with the server failed");
   const char* cause = ::X509_verify_cert_error_string(verdict);
-  // OpenSSL takes a root that it cannot open for one that is not there.
+  // Out of descriptors, OpenSSL reports a root that it cannot open as missing. Test for that, to say so.
   if (const auto spare = make_event(); !spare) {
     return fail("its certificate is not trusted ({}), and the host's roots cannot be read: {}", cause,
                 errno_text(spare.error().errnum));
@@ -98,7 +99,7 @@ Progress Stream::read(std::span<char> buffer) {
   }
 }
 
-// Corked, several records leave in few packets and wake the reader once.
+// TCP_CORK makes several TLS records leave in few packets, which wakes the reader only once.
 Progress Stream::write(std::string_view bytes) {
   if (!tls_) return socket_progress(::send(fd(), bytes.data(), bytes.size(), MSG_NOSIGNAL), POLLOUT);
   if (bytes.size() <= max_record) return write_records(bytes);
@@ -119,8 +120,8 @@ Progress Stream::write_records(std::string_view bytes) {
   }
 }
 
-// The kernel calls a socket writable once its free space is half of what is queued. An eighth is left
-// for its own bookkeeping, which counts against the buffer.
+// Returns 0 in just the case where poll() would wait: while the free space is under half of what is queued.
+// An eighth is held back for the kernel's bookkeeping, which counts against the send buffer too.
 std::size_t Stream::room() const {
   std::array<std::uint32_t, SK_MEMINFO_VARS> memory{};
   socklen_t size = sizeof memory;
@@ -145,7 +146,7 @@ Progress Stream::peek(std::span<char> buffer) const {
   return socket_progress(::recv(fd(), buffer.data(), buffer.size(), MSG_PEEK), POLLIN);
 }
 
-// TCP copies nothing for MSG_TRUNC.
+// With MSG_TRUNC, TCP drops the bytes without copying them.
 void Stream::discard(std::span<char> peeked) const { ::recv(fd(), peeked.data(), peeked.size(), MSG_TRUNC); }
 
 bool Stream::has_unsent() const {

@@ -9,7 +9,8 @@
 
 namespace mayfly::proxy {
 
-// With no bytes, no wait and no failure, a read has met the end and anything else is complete.
+// The result of one call. If all three fields are zero, a read has reached the end of the stream, and any
+// other operation is complete.
 struct Progress {
   std::size_t bytes = 0;
   short wait = 0;  // POLLIN or POLLOUT: call again after it
@@ -28,13 +29,13 @@ class Stream {
   Progress handshake();
   Failure handshake_failure() const;
 
-  // With TLS, a buffer that holds a whole record leaves none of it behind in memory.
+  // Give read() at least this much room under TLS, so that no part of a record stays buffered in OpenSSL.
   static constexpr std::size_t max_record = SSL3_RT_MAX_PLAIN_LENGTH;
   Progress read(std::span<char> buffer);
   Progress write(std::string_view bytes);
   Progress close_write();
 
-  // About how much a write would take now. If that is nothing, POLLOUT tells when it is more.
+  // Roughly how many bytes a write would accept now. If it is 0, wait for POLLOUT.
   std::size_t room() const;
 
   // Without TLS only: reading in two steps, so that what cannot be passed on stays in the kernel.

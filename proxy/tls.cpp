@@ -13,6 +13,8 @@
 namespace mayfly::proxy {
 namespace {
 
+// These keep a guest from filling the proxy's memory with an endless hello, or with certificates for many
+// names.
 constexpr std::size_t max_hello = 32 * KiB;
 constexpr std::size_t max_leaves = 256;
 constexpr std::string_view http_protocols = "\x08http/1.1\x08http/1.0";
@@ -35,7 +37,8 @@ std::optional<std::string> only_server_name(std::string_view extension) {
   return name;
 }
 
-// A session that has somewhere to put the hello stops there; any other goes on.
+// OpenSSL's ClientHello callback. For read_hello(), which sets the session's app data, it stores the hello
+// and suspends the handshake. Any other session goes on.
 int on_hello(SSL* session, int*, void*) {
   auto* hello = static_cast<std::optional<ClientHello>*>(SSL_get_app_data(session));
   if (hello == nullptr) return SSL_CLIENT_HELLO_SUCCESS;
@@ -60,7 +63,7 @@ Result<Owned<SSL_CTX, SSL_CTX_free>> make_context(const SSL_METHOD* method) {
   if (!context || SSL_CTX_set_min_proto_version(context.get(), TLS1_2_VERSION) != 1) {
     return fail_openssl("cannot set up TLS");
   }
-  // HTTP's framing shows a cut message, and many peers close without a close_notify.
+  // Many peers close without a close_notify. That is tolerated, because HTTP's framing reveals a cut message.
   ::SSL_CTX_set_options(context.get(),
                         SSL_OP_NO_RENEGOTIATION | SSL_OP_NO_TICKET | SSL_OP_IGNORE_UNEXPECTED_EOF);
   SSL_CTX_set_mode(context.get(), SSL_MODE_ENABLE_PARTIAL_WRITE | SSL_MODE_ACCEPT_MOVING_WRITE_BUFFER |
@@ -86,8 +89,9 @@ int verify_afresh(X509_STORE_CTX* failed) {
   return trusted ? 1 : 0;
 }
 
-// A hashed folder gives up one root when asked, while parsing the whole bundle takes tens of milliseconds.
-// So the bundle is read when the folder first falls short, and OpenSSL's own check then takes over.
+// Verifies against the hashed folder of roots first, from which OpenSSL loads only the root it needs; parsing
+// the whole bundle file takes tens of milliseconds. On the first failure the bundle is loaded, the check is
+// repeated, and this callback removes itself.
 int verify_before_bundle(X509_STORE_CTX* check, void* argument) {
   if (::X509_verify_cert(check) == 1) return 1;
   auto* context = static_cast<SSL_CTX*>(argument);

@@ -20,26 +20,27 @@ struct ClientHello {
   bool may_speak_http = true;  // false if it offers ALPN protocols and HTTP/1.x is not among them
 };
 
-// OpenSSL is slow to start, so each part is set up when a connection first needs it.
+// OpenSSL is slow to start, so its contexts and the hosts' certificates are made when first needed.
 class Tls {
  public:
   // Only a proxy with secrets needs an authority.
   static Result<Tls> create(const std::vector<std::string>& ca_files, bool with_authority);
 
-  // The files and folders that the host's own roots are read from.
+  // The files and folders of trusted roots that SSL_CERT_FILE and SSL_CERT_DIR name.
   static std::vector<std::string> root_paths();
 
-  // PEM: the authority, and the roots of --ca-file, which sign what the guest sees of relayed hosts.
+  // The roots that the guest must trust, in PEM: the sandbox's authority, and those of --ca-file, which the
+  // guest needs for the hosts whose TLS passes through untouched.
   std::string guest_roots() const;
 
   // Empty until the bytes hold a whole hello.
   Result<std::optional<ClientHello>> read_hello(std::string_view bytes);
 
-  // Towards the real host, which must prove its name. The sockets stay their callers'.
+  // A client session with the real host, which must prove its name. Neither kind of session owns its socket.
   Result<TlsSession> connect(int socket, const Authority& destination);
 
-  // Towards the guest, as that host. `already_read` are the bytes taken from the socket so far.
-  // The session reads those alone, until its caller turns it to the socket.
+  // A server session with the guest, posing as `host`. It reads only `already_read`, the bytes taken from the
+  // socket so far, until Stream::handshake() switches it to the socket.
   Result<TlsSession> accept(int socket, const std::string& host, std::string_view already_read);
 
  private:

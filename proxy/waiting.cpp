@@ -114,7 +114,7 @@ Task<bool> Completion::wait(Deadline deadline) const {
 
 struct Turns::State {
   std::size_t at_once;
-  std::size_t taken = 0;  // with those that wait
+  std::size_t taken = 0;  // counts the tasks that are still waiting too
   std::list<Sleeper> waiters;
 };
 
@@ -127,7 +127,7 @@ Task<> Turns::take(Deadline deadline) {
 
 void Turns::give_back() {
   --state_->taken;
-  // Those that were woken already stay in the line until they run.
+  // Wake one waiter. One that was already woken stays in the list until it runs; cancel() returns 0 for it.
   for (Sleeper& waiter : state_->waiters) {
     if (waiter.cancel() > 0) return;
   }

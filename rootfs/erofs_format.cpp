@@ -32,7 +32,7 @@ T load(std::string_view bytes) {
 }
 
 bool is_stored(std::string_view name) {
-  // An overlay mounted with `userxattr` takes its orders from user.overlay.*.
+  // An overlay mounted with `userxattr` obeys user.overlay.*, so an image could use those to redirect files.
   return name == "security.capability" ||
          (name.starts_with("user.") && name != "user." && !name.starts_with("user.overlay."));
 }

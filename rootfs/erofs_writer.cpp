@@ -1,5 +1,6 @@
 // The disk is laid out in the order of the calls. Blocks of file data alternate with blocks of inodes, which
-// also hold the small files; the folders come last, but for the root's inode, whose number must be small.
+// also hold the small files. Folders come last, except for the root's inode, whose number must fit in 16
+// bits.
 #include "rootfs/erofs_writer.h"
 
 #include <sys/sysmacros.h>
@@ -272,7 +273,7 @@ Result<> ErofsWriter::add_special(std::string_view path, const Attributes& attri
                                   dev_t device) {
   const bool is_device = type == S_IFCHR || type == S_IFBLK;
   if (!is_device && type != S_IFIFO && type != S_IFSOCK) return fail("unknown file type {:o}", type);
-  // Numbers that Linux can use, 12 bits and 20, are encoded alike in a dev_t and on the disk.
+  // Linux has 12-bit major and 20-bit minor numbers, which a dev_t and the disk encode in the same 32 bits.
   if (is_device && device > UINT32_MAX) return fail("no device is {}:{}", major(device), minor(device));
   Record record = TRY(make_record(attributes, type));
   record.inode.block_or_device = is_device ? static_cast<std::uint32_t>(device) : 0;

@@ -14,7 +14,7 @@
 
 namespace mayfly::rootfs {
 
-// Entries that were replaced or removed still count.
+// Limits on what a hostile image can make the tree hold. Entries that were replaced or removed still count.
 inline constexpr std::size_t max_entries = 2'000'000;
 inline constexpr std::size_t max_depth = 256;
 inline constexpr std::size_t max_name_bytes = 255;
@@ -66,7 +66,7 @@ class FileTree {
 
   // A missing path is no error for these.
   void remove(std::string_view path);
-  // Whiteouts: they spare what was added since next_layer().
+  // For whiteouts: these remove only what earlier layers added, and keep what came since next_layer().
   void remove_lower(std::string_view path);
   void remove_lower_children(std::string_view path);
   void next_layer() { ++layer_; }

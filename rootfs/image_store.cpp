@@ -162,7 +162,7 @@ std::uint64_t ImageStore::collect_garbage() const {
     const std::uint64_t size = space_used(path);
     if (remove_if_unlocked(path)) freed += size;
   }
-  // A name that cannot be read might be any content's, so then all of it stays.
+  // A name that cannot be read might point at any content, so in that case no content is removed.
   const auto files = list_directory(root_ + "/names");
   if (!files) return freed;
   std::set<std::string> named;

@@ -14,7 +14,7 @@
 
 namespace mayfly::rootfs {
 
-// Of image.json and the disk beside it.
+// The version of the format of image.json and of the disk beside it.
 inline constexpr int image_format = 1;
 
 inline constexpr const char* default_image_name = "default";

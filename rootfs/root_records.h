@@ -23,8 +23,8 @@ enum class RootKind : std::uint32_t {
   base_file,
   // A new or changed file of any other type. The text is a symlink's target.
   file,
-  // Like `file`, but it counts only if the base's file of this name has several names and is inode `number`:
-  // the task changed it through another. Otherwise it is a base_file.
+  // A file that the task may have changed through another hard link. It is taken as a `file` if the base's
+  // file of this name has several links and is inode `number`, and otherwise as a `base_file`.
   alias,
   // Another name for the file whose path is the text.
   hard_link,

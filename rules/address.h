@@ -42,7 +42,7 @@ struct Range {
   std::string text() const;
 
   Address first;
-  int bits = 128;  // of the 128, for IPv4 too
+  int bits = 128;  // the prefix length out of 128, so an IPv4 /8 is 104
 };
 
 struct ReservedBlock {

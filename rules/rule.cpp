@@ -130,7 +130,8 @@ bool Rule::includes_hosts_of(const Rule& other) const {
 bool Rule::covers(const Rule& other) const {
   if (!includes_hosts_of(other) || !(other.port == 0 ? port == 0 : matches_port(other.port))) return false;
   if (!range) return true;
-  // A rule inside a reserved block opens it, and a wider one does not.
+  // A rule that lies inside a reserved block allows that block's addresses, while a wider rule does not. So
+  // 0.0.0.0/0 does not cover 10.0.0.0/8.
   const auto block = reserved_block(other.range->first);
   return !block || !block->range.contains(*other.range) || block->range.contains(*range);
 }

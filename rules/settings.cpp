@@ -141,7 +141,7 @@ bool Secret::applies_to(const Authority& destination) const {
 }
 
 Result<Secret> parse_secret_scope(const SecretSpec& spec) {
-  // What is not a name may be a value typed in its place, so it is not shown.
+  // The error does not quote a bad name, which may be the secret's value typed in the wrong place.
   if (!is_variable_name(spec.name)) {
     return fail("--secret: expected NAME@HOST, where NAME is the variable that holds the value");
   }

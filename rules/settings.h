@@ -17,7 +17,7 @@ struct Secret {
   std::string name;
   std::vector<Rule> hosts;
   std::string value;
-  std::string placeholder;  // the proxy draws it
+  std::string placeholder;  // what the guest gets instead; the proxy picks it at random
 };
 
 struct UpstreamProxy {

@@ -12,8 +12,8 @@ struct SecretSpec {
   std::string value;
 };
 
-// The machine that the caller sits at, if sandboxes run in a virtual machine on it. It is then guarded
-// as this machine is. Empty otherwise.
+// The real machine, when sandboxes run inside an emulated host on it. Guests are kept from its addresses as
+// they are from this machine's own. Empty otherwise.
 struct OuterHost {
   std::vector<std::string> addresses;
   std::string loopback;  // the address that leads to its 127.0.0.1 from here

@@ -10,7 +10,8 @@
 namespace mayfly::cli {
 namespace {
 
-// Its socket has no name. It outlives a killed owner just long enough to write the changes back.
+// A private pool, whose socket has no name in any folder. If this process is killed, the pool lives on just
+// long enough to write the changes back.
 class OwnPool {
  public:
   Result<PoolClient> start(const Spec& spec) {

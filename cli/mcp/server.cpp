@@ -25,7 +25,7 @@ using namespace std::chrono_literals;
 constexpr std::size_t max_message = 16 * MiB;
 constexpr std::size_t max_waiting_calls = 64;
 
-// For the calls of a client that closes its input behind them and still reads.
+// How long queued calls get to finish when a client closes its input but still reads the answers.
 constexpr auto parting_grace = 5s;
 
 // Newest first.
@@ -162,7 +162,7 @@ class Server {
     send(id, "error", {{"code", static_cast<int>(fault)}, {"message", message}});
   }
 
-  // A client that has stopped reading does not keep a signal waiting.
+  // A signal interrupts the write, so a client that has stopped reading cannot keep the server from exiting.
   void send(const Json& id, const char* kind, const Json& value) {
     const std::string line = dump_json({{"jsonrpc", "2.0"}, {"id", id}, {kind, value}}) + "\n";
     const std::lock_guard lock(output_mutex_);

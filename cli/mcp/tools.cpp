@@ -10,7 +10,7 @@
 namespace mayfly::cli {
 namespace {
 
-// What is returned lands in a model's context.
+// Kept small, because what a tool returns takes up a model's context.
 constexpr std::uint64_t max_output = 64 * KiB;
 constexpr std::uint64_t max_file = MiB;
 

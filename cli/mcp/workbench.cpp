@@ -18,7 +18,7 @@ Result<std::string> Workbench::sandbox(Words& notes, const WaitLimit& limit) {
         "gone");
   }
   Json body = TRY(sandbox_body(plan_));
-  // A review folder holds one sandbox's changes.
+  // A --changes-to folder holds one sandbox's changes, so later sandboxes get FOLDER-2, FOLDER-3 and so on.
   if (std::string folder = field_text(body, "changes_to"); made_ > 0 && !folder.empty()) {
     while (folder.ends_with('/')) folder.pop_back();
     body["changes_to"] = fmt::format("{}-{}", folder, made_ + 1);
@@ -34,7 +34,7 @@ Result<std::string> Workbench::sandbox(Words& notes, const WaitLimit& limit) {
 bool Workbench::close(Words& notes) {
   if (!hold_) return true;
   auto end = pool_.call("DELETE", sandbox_target(id_));
-  // If it had ended by itself, the hold has been told how.
+  // If the sandbox had already ended, its final report is the answer to the /hold request.
   if (!end) end = hold_->receive_json({after(std::chrono::seconds(5)), -1});
   hold_.reset();
   if (!end) {

@@ -72,7 +72,7 @@ void PoolClient::declare(Arguments& arguments) {
 }
 
 Result<bool> PoolClient::is_chosen(bool emulate) const {
-  // So that --pool '' still holds if this command starts itself again.
+  // Unset the variable, so that --pool '' still holds if this command starts itself again.
   if (path_.empty()) ::unsetenv(pool_variable);
   if (path_.empty() || !emulate) return !path_.empty();
   return with_hint(fail("--emulate cannot be used with the pool at {}", path_),
@@ -86,9 +86,9 @@ Result<Exchange> PoolClient::open(std::string_view method, const std::string& ta
   if (path_.empty()) return with_hint(fail("this command needs a pool"), start_one);
   auto socket = connect_unix(path_);
   if (!socket) return with_hint(in_context("the pool", socket.error()), start_one);
-  // A request may carry secrets.
+  // A request may carry secrets, so it must not go to a socket that another user has put there.
   if (!peer_is_same_user(socket->get())) return fail("the pool at {} is another user's", path_);
-  // A pool that hangs up early has said why.
+  // A failed send is ignored: a pool that hangs up early has sent the reason, which receive() will read.
   (void)send_http_request(socket->get(), {method, target, body});
   return Exchange(std::move(*socket));
 }
@@ -110,7 +110,7 @@ std::string file_target(std::string_view id, std::string_view path, std::optiona
 Words notes_in(const Json& answer) { return JsonObject(answer).texts("notes"); }
 
 std::optional<Error> error_in(const Json& answer) {
-  // These may quote a guest, and so hold NULs.
+  // Not JsonObject::text(), which refuses NULs: these fields may quote a guest's bytes.
   const auto text = [&](const char* key) {
     const auto found = answer.find(key);
     return found != answer.end() && found->is_string() ? found->get<std::string>() : "";

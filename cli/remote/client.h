@@ -45,7 +45,7 @@ class PoolClient {
   // For commands that also work without a pool.
   Result<bool> is_chosen(bool emulate) const;
 
-  // With no body given, it is left open.
+  // Sends a request. If `body` is nullopt, the caller sends it in pieces with Exchange::send().
   Result<Exchange> open(std::string_view method, const std::string& target,
                         std::optional<std::string_view> body = "") const;
 

@@ -41,7 +41,7 @@ class Relay {
     TRY(writer_.status());
     const auto status = JsonObject(last).integer("exit_code", 0, 255);
     if (!status) return fail("the pool's answer has no exit code");
-    // The task may have ended well, with its output still on the way here.
+    // A task that succeeded still gets a failing status if some of its output could not be written here.
     return *status == 0 && lost_status_ ? *lost_status_ : static_cast<int>(*status);
   }
 

@@ -8,6 +8,7 @@
 namespace mayfly::rootfs {
 namespace {
 
+// Against an archive that fills memory with members, or whose links form a loop.
 constexpr std::size_t max_members = 10'000;
 constexpr int max_member_links = 8;
 
@@ -59,7 +60,8 @@ Result<Blob> Bundle::open_member(const std::string& path) const {
 
 Result<Blob> Bundle::open_in_folder(const std::string& path) const {
   const auto real_path_of = [](const Fd& fd) { return real_path(fmt::format("/proc/self/fd/{}", fd.get())); };
-  // O_PATH, because merely opening a device or a fifo can do something.
+  // A hostile layout may link to the host's files, so check where the path leads before reading it. O_PATH,
+  // because merely opening a device or a FIFO can block or have side effects.
   const Fd found = TRY(open_at(fd_.get(), path, O_PATH));
   if (!is_within(TRY(real_path_of(found)), TRY(real_path_of(fd_)))) {
     return fail("'{}' is a link that leads out of the folder", path);

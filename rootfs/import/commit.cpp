@@ -16,7 +16,7 @@ constexpr std::size_t max_path_bytes = max_depth * (max_name_bytes + 1);
 // Enough for a tree of max_entries files, and for the base's beside it.
 constexpr std::uint64_t max_reader_memory = 4 * GiB;
 
-// A record, checked.
+// One record of the guest's stream with the fields that follow it, whose sizes have been checked.
 struct Change {
   RootRecord record;
   std::string name;
@@ -24,6 +24,7 @@ struct Change {
   Attributes attributes;
 };
 
+// A name with a slash or ".." would put an entry outside the folder that the stream is in.
 bool is_plain_name(std::string_view name) {
   return !name.empty() && name != "." && name != ".." && name.find('/') == std::string::npos;
 }
@@ -34,6 +35,7 @@ Result<> fill_from(const Stream& stream, std::span<char> buffer) {
 }
 
 Result<std::string> read_text(const Stream& stream, std::size_t size, std::size_t limit) {
+  // The guest chooses the size, so it is bounded before anything is allocated.
   if (size > limit) return fail("the guest sent a field of {} bytes, where {} is the most", size, limit);
   std::string text(size, '\0');
   TRY(fill_from(stream, text));
@@ -54,6 +56,7 @@ Result<Change> read_change(const Stream& stream) {
                        .xattrs = TRY(erofs::decode_xattrs(xattrs))};
   const bool has_data =
       (record.kind == RootKind::file || record.kind == RootKind::alias) && S_ISREG(record.mode);
+  // Nothing would consume such data, and it would be read as the next record.
   if (record.data_size > 0 && !has_data) return fail("the guest sent data for what is not a file");
   return change;
 }
@@ -71,6 +74,7 @@ class Merge {
     TRY(writer_.add_directory("", root.attributes));
     folders_.push_back({"", TRY(base_.root())});
     for (std::size_t count = 0; !folders_.empty(); ++count) {
+      // Stops an endless stream. A folder takes two records, its own and its end.
       if (count > 2 * max_entries) return fail("there are more than {} files", max_entries);
       const Change change = TRY(read_change(stream_));
       if (change.record.kind == RootKind::end) {

@@ -11,7 +11,8 @@ namespace {
 
 using namespace std::string_view_literals;
 
-// libarchive does not check gzip's CRC, and a plain root tar has no other checksum.
+// Uses zlib directly, because libarchive does not check gzip's CRC and a plain root tar has no other
+// checksum.
 class Gunzip {
  public:
   explicit Gunzip(Stream source) : source_(std::move(source)), input_(stream_chunk) {

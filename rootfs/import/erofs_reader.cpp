@@ -3,7 +3,7 @@
 namespace mayfly::rootfs {
 namespace {
 
-// Past any folder that the writer's limits allow.
+// More than any folder that the writer can make, so a larger size means damage and is not allocated.
 constexpr std::uint64_t max_listing_bytes = 2 * max_tree_text_bytes;
 
 Failure damaged() { return with_hint(fail("the base image's disk is damaged"), "import or pull it again"); }

@@ -13,11 +13,12 @@
 namespace mayfly::rootfs {
 namespace {
 
+// Fails once the bytes that pass exceed the budget, which stops a decompression bomb.
 Stream bounded(Stream stream, Budget& budget) {
   return observe(std::move(stream), [&budget](std::string_view bytes) { return budget.spend(bytes.size()); });
 }
 
-// Copies of a stream would each start from the same place, so two readers share it through this.
+// A copy of a Stream has a position of its own. This refers to the original, so two readers can take turns.
 Stream shared(const Stream& stream) {
   return [&stream](std::span<char> buffer) { return stream(buffer); };
 }
@@ -28,7 +29,8 @@ Result<struct stat> status_of(const Fd& file) {
   return status;
 }
 
-// Turns layers into a disk. The limit holds for the tars and again for the files, which may be sparse.
+// Turns layers into a disk. The size limit applies to the tars and separately to the files in them, because a
+// small tar can hold a huge sparse file.
 class Unpacker {
  public:
   explicit Unpacker(const ImageOptions& options)

@@ -14,10 +14,12 @@ constexpr std::string_view opaque_marker = ".wh..wh..opq";
 constexpr std::string_view aufs_prefix = ".wh..wh.";
 constexpr std::string_view aufs_links = ".wh..wh.plnk";
 
+// Against symlink loops, and long link targets that would make every entry slow to resolve.
 constexpr int max_symlinks = 40;  // as in Linux
 constexpr std::size_t max_steps = 4 * max_depth;
 
-// Walks the tree a name at a time.
+// Walks the image's tree a name at a time. ".." and absolute symlinks stop at the image's root, so no path in
+// a layer can lead out of it.
 class Walk {
  public:
   explicit Walk(const FileTree& tree) : root_(tree.root()) {}
@@ -71,6 +73,7 @@ Result<> apply_whiteout(FileTree& tree, std::string_view folder, std::string_vie
   if (name == opaque_marker) tree.remove_lower_children(folder);
   if (name.starts_with(aufs_prefix)) return {};
   name.remove_prefix(whiteout_prefix.size());
+  // ".wh." and ".wh.." would otherwise delete the folder that holds them.
   if (name.empty() || name == "." || name == "..") return fail("the whiteout names no file");
   tree.remove_lower(std::string(folder).append(name));
   return {};
@@ -116,7 +119,7 @@ Result<> apply_layer(TarReader& tar, ErofsWriter& writer, Budget& budget) {
   writer.tree().next_layer();
   std::size_t count = 0;
   while (const auto entry = TRY(tar.next())) {
-    // The tree counts what is added, but not whiteouts.
+    // The tree limits the entries that are added, but not whiteouts, of which a tar could hold any number.
     if (++count > max_entries) return fail("the tar has more than {} entries", max_entries);
     if (auto applied = apply_entry(*entry, tar, writer, budget); !applied) {
       return in_context(entry->path.substr(0, 200), applied.error());

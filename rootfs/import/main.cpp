@@ -94,7 +94,8 @@ Result<ImageOptions> options_from(const Arguments& arguments) {
   return options;
 }
 
-// Only the sandbox's owner knows whether a disk failed the guest, and it logs the image first.
+// Asks the sandbox's owner for leave to store the image. Only the owner knows whether the guest met a disk
+// error, which would make the image wrong, and it must log the image before it is stored.
 Result<> ask_owner(int socket) {
   if (socket < 0) return {};
   std::array<char, 1> answer{};

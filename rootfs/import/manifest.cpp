@@ -14,6 +14,7 @@ namespace mayfly::rootfs {
 namespace {
 
 constexpr std::uint64_t max_document_bytes = 4 * MiB;  // what registries accept for a manifest
+// Against indexes that refer to one another so often or so deeply that reading them would never end.
 constexpr std::uint64_t max_all_documents_bytes = 64 * MiB;
 constexpr std::size_t max_documents = 1024;
 constexpr int max_index_depth = 8;
@@ -21,6 +22,7 @@ constexpr std::string_view our_platform = "linux/amd64";
 
 bool is_sha256(std::string_view hex) { return hex.size() == 64 && from_hex(hex) && to_lower(hex) == hex; }
 
+// A digest becomes part of a path, so anything but hex could name some other file.
 Result<std::string> parse_digest(std::string_view digest) {
   if (digest.starts_with("sha256:") && is_sha256(digest.substr(7))) return std::string(digest.substr(7));
   return fail("'{}' is not a SHA-256 digest", digest.substr(0, 140));
@@ -74,7 +76,7 @@ Result<Descriptor> parse_descriptor(const Json& json) {
   return descriptor;
 }
 
-// The most widely runnable come first.
+// Variants that need a newer CPU, such as amd64/v3, are sorted last.
 Result<std::vector<Descriptor>> parse_index(const Json& json) {
   JsonObject index(json, "the index");
   std::vector<Descriptor> descriptors;
@@ -239,7 +241,7 @@ bool holds_images(const Bundle& bundle) {
   if (bundle.has("oci-layout") && bundle.has("index.json")) return true;
   if (!bundle.has("manifest.json")) return false;
   if (bundle.has("repositories")) return true;
-  // A root may have a manifest.json of its own.
+  // A plain root tar may happen to hold a manifest.json, so look at what is in it.
   const auto json = Reader(bundle).read_document("manifest.json");
   return json && json->is_array() && !json->empty() && json->front().contains("Layers");
 }

@@ -18,7 +18,7 @@ Result<std::string> full_name(const std::string& given, const std::string& fallb
   if (lacks_name && fallback.empty()) return with_hint(fail("the image has no name"), name_hint);
   auto name = canonical_name(lacks_name ? fallback + given : given);
   if (!name) return with_hint(Failure(name.error()), name_hint);
-  // Otherwise an archive could change what every later run starts from.
+  // An archive that named itself "default" would replace the image that every later run starts from.
   if (*name == default_image_name) {
     return with_hint(fail("the image calls itself '{}'", *name),
                      "give it another name with --name, or pass --name default to make it the default");

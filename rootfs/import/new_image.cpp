@@ -9,7 +9,8 @@
 namespace mayfly::rootfs {
 namespace {
 
-// The store's folders keep other users out; a jailed VMM, under a uid of its own, must read the disk.
+// Readable by all, because a jailed VMM reads the disk under a uid of its own. The store's folders are what
+// keep other users out.
 constexpr mode_t file_mode = 0444;
 
 }  // namespace
@@ -30,7 +31,7 @@ Result<Fd> create_disk(const std::string& folder) {
 Result<std::string> seal_image(const std::string& folder, const ImageConfig& config, const Fd& disk,
                                bool quiet) {
   const std::uint64_t size = TRY(check(::lseek(disk.get(), 0, SEEK_END), "cannot read the disk's size"));
-  // The disk goes to storage while it is hashed.
+  // Start writing the disk out now, so that this overlaps with the hashing.
   ::sync_file_range(disk.get(), 0, 0, SYNC_FILE_RANGE_WRITE);
 
   Sha256 hash;

@@ -12,7 +12,7 @@
 namespace mayfly::rootfs {
 namespace {
 
-// skopeo refuses "NAME:TAG@DIGEST"; for Docker the digest decides.
+// Drops the tag from "NAME:TAG@DIGEST", which skopeo refuses. Docker ignores the tag there too.
 std::string without_redundant_tag(std::string ref) {
   const std::size_t at = ref.find('@');
   if (at == std::string::npos) return ref;
@@ -20,7 +20,7 @@ std::string without_redundant_tag(std::string ref) {
   return colon < at ? ref.erase(colon, at - colon) : ref;
 }
 
-// The last line, out of its `level=fatal msg="..."` wrapping.
+// skopeo's error: the last line of its log, without the `level=fatal msg="..."` around it.
 std::string complaint(int log) {
   ::lseek(log, 0, SEEK_SET);
   const std::string text = read_to_end(log, MiB).value_or("");
@@ -40,7 +40,7 @@ Result<> fetch(const std::string& ref, const Draft& draft, const ImageOptions& o
                      "install it, or try: docker save IMAGE | mayfly image import -");
   }
   const Fd log = TRY(own(::memfd_create("skopeo", MFD_CLOEXEC), "cannot start skopeo"));
-  // The draft goes by its descriptor, because skopeo would split a path at any colon.
+  // The draft folder is passed as a descriptor, because skopeo would split its path at any colon.
   Command command{.argv = {*skopeo, "--override-os=linux", "--override-arch=amd64", "copy", "--retry-times=2",
                            "--remove-signatures", "docker://" + without_redundant_tag(ref),
                            "oci:/proc/self/fd/3/layout:image"},
@@ -52,6 +52,7 @@ Result<> fetch(const std::string& ref, const Draft& draft, const ImageOptions& o
     if (status == 0) return {};
     if (status) return fail("{}", complaint(log.get()));
     if (status.error().errnum != ETIMEDOUT) return Failure(status.error());
+    // A hostile registry must not fill the disk, so the download is measured while it runs.
     TRY(Budget(options.max_bytes).spend(space_used(draft.path())));
   }
 }

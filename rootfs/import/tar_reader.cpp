@@ -11,7 +11,7 @@
 namespace mayfly::rootfs {
 namespace {
 
-// libarchive keeps a whole header in memory, and a sparse file's map may be of any length.
+// libarchive keeps a whole header in memory, so a hostile tar could exhaust it with a huge sparse-file map.
 constexpr std::uint64_t max_header_bytes = 8 * MiB;
 
 std::string text_of(const char* text) { return text == nullptr ? "" : text; }
@@ -19,6 +19,7 @@ std::string text_of(const char* text) { return text == nullptr ? "" : text; }
 Result<Attributes> attributes_of(archive_entry* entry) {
   const la_int64_t uid = archive_entry_uid(entry);
   const la_int64_t gid = archive_entry_gid(entry);
+  // Cut to 32 bits, an id such as 2^32 would become root's.
   if (std::min(uid, gid) < 0 || std::max(uid, gid) >= UINT32_MAX) {
     return fail("its owner {}:{} is out of range", uid, gid);
   }
@@ -96,8 +97,8 @@ Result<std::optional<TarEntry>> TarReader::next() {
   const int status = archive_read_next_header(input_.get(), &entry);
   header_budget_.reset();
   if (status == ARCHIVE_EOF) return std::nullopt;
-  // In the C locale libarchive warns of a name that is not ASCII, and leaves its bytes alone. In a UTF-8
-  // locale it would normalise them.
+  // In the C locale, libarchive warns about a name that is not ASCII but keeps its bytes, so that warning is
+  // ignored. A UTF-8 locale would silence it, but would also normalise the names.
   const bool is_raw_name =
       status == ARCHIVE_WARN && input_.message().find("be converted") != std::string::npos;
   if (status != ARCHIVE_OK && !is_raw_name) return input_.failure("the tar is damaged");
