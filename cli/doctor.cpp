@@ -101,7 +101,7 @@ Finding check_installed() {
   const auto need = [&](const std::string& path, int access) {
     if (::access((install.prefix + "/" + path).c_str(), access) < 0) missing.push_back(path);
   };
-  for (const std::string name : {"vmm", "jailer", "proxy"}) need("bin/mayfly-" + name, X_OK);
+  for (const std::string name : {"vmm", "jailer", "proxy", "writeback"}) need("bin/mayfly-" + name, X_OK);
   need("lib/mayfly/mayfly-image", X_OK);
   for (const std::string name :
        {"vmlinux", "initramfs.cpio", "default-image/disk.erofs", "default-image/image.json"}) {

@@ -98,7 +98,8 @@ void end_everything_else() {
 
 Result<> run_command(const LaunchRequest& request, Link& link) {
   const Signals signals = TRY(Signals::hold({SIGCHLD}));
-  Streams streams = TRY(request.settings.terminal ? connect_terminal(request, link) : connect_pipes(request, link));
+  Streams streams =
+      TRY(request.settings.terminal ? connect_terminal(request, link) : connect_pipes(request, link));
   const pid_t command = TRY(check(::fork(), "cannot start the command"));
   if (command == 0) become_command(request, streams);
   streams.inner = {};

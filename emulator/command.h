@@ -1,8 +1,8 @@
 // Inside the emulated host: running the job's command.
 #pragma once
 
-#include "emulator/link.h"
 #include "emulator/launch_request.h"
+#include "emulator/link.h"
 
 namespace mayfly::emulator {
 

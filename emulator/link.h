@@ -24,7 +24,7 @@ using Ports = std::array<Fd, stream_count + 1>;
 struct Message {
   enum class Kind : std::uint32_t {
     // To the emulated host.
-    request,         // `value` bytes follow
+    request,       // `value` bytes follow
     signal,        // for the command
     group_signal,  // for its process group
     resize,

@@ -8,8 +8,8 @@
 #include "base/locations.h"
 #include "base/process.h"
 #include "emulator/emulator.h"
-#include "emulator/link.h"
 #include "emulator/launch_request.h"
+#include "emulator/link.h"
 
 namespace mayfly::emulator {
 

@@ -187,8 +187,8 @@ WritebackReport Writer::resume() {
   WritebackReport report = take_over();
   static constexpr std::array outcomes{"complete", "conflict", "lost"};
   recording_.log.record_lines("writeback_resumed",
-                          fmt::format(R"({{"path":{},"writeback":"{}"}})", quote_json(mount_.guest),
-                                      outcomes.at(static_cast<std::size_t>(report.outcome))));
+                              fmt::format(R"({{"path":{},"writeback":"{}"}})", quote_json(mount_.guest),
+                                          outcomes.at(static_cast<std::size_t>(report.outcome))));
   report.notes.insert(report.notes.begin(),
                       fmt::format("{} an interrupted write-back to {} from the sandbox {}",
                                   report.outcome == Writeback::lost ? "found" : "finished", mount_.host,

@@ -53,6 +53,12 @@ def test_missing_files_are_listed(tmp_path):
         [mayfly, "doctor"], env={"MAYFLY_HOME": tmp_path / "home"}, capture_output=True, text=True
     )
     assert ran.returncode == 1
-    for words in ("bin/mayfly-vmm", "lib/mayfly/vmlinux", f"scripts/setup {tmp_path}", "warning  emulator"):
+    for words in (
+        "bin/mayfly-vmm",
+        "bin/mayfly-writeback",
+        "lib/mayfly/vmlinux",
+        f"scripts/setup {tmp_path}",
+        "warning  emulator",
+    ):
         assert words in ran.stdout
     assert ran.stdout.endswith("`mayfly run` cannot work here.\n")

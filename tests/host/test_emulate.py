@@ -15,7 +15,7 @@ import time
 from pathlib import Path
 
 import pytest
-from support import BIN, TIMEOUT, PRIVATE, wait_until
+from support import BIN, PRIVATE, TIMEOUT, wait_until
 from support.jailer import ORDINARY_ID, has_ended
 
 PIPES = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)

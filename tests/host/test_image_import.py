@@ -10,7 +10,7 @@ import re
 import subprocess
 
 import pytest
-from support import TIMEOUT, PRIVATE, wait_until
+from support import PRIVATE, TIMEOUT, wait_until
 from support.images import (
     Layout,
     awkward_layers,

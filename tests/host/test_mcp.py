@@ -21,7 +21,9 @@ class OfficialClient:
         return json.loads(self.process.stdout.readline())
 
     def call(self, tool, client_timeout=TIMEOUT, **arguments):
-        answer = self("callTool", {"name": tool, "arguments": arguments}, None, {"timeout": client_timeout * 1000})
+        answer = self(
+            "callTool", {"name": tool, "arguments": arguments}, None, {"timeout": client_timeout * 1000}
+        )
         return answer.get("result") or answer["error"]
 
 

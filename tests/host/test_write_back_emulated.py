@@ -4,7 +4,7 @@ import os
 
 from support import TIMEOUT, wait_until
 from support.cli import mayfly
-from support.working_set import shell
+from support.working_set import shell, withheld
 
 
 def test_an_emulated_write_back_is_confined_and_is_finished_outside_after_a_kill(mayfly):
@@ -37,3 +37,23 @@ def test_an_emulated_write_back_is_confined_and_is_finished_outside_after_a_kill
     )
     assert (mayfly.cwd / "w/sparse").stat().st_blocks < 100
     assert shell(mayfly, f"cat {mayfly.home}/kept/*-withheld/w/out") == "/etc/passwd"
+
+
+def test_an_emulated_run_guards_what_only_the_real_host_can_see(mayfly):
+    """The emulated host sees no global git config, no .git above the mount, and no --env-file."""
+    shell(
+        mayfly,
+        """
+        git config --global filter.s.clean "$PWD/repo/web/strip"
+        git init -q repo; cd repo; git config core.hooksPath web/hooks; mkdir -p web/hooks; cd web
+        echo A=1 | tee hooks/pre-commit strip variables plain
+        """,
+    )
+    flags = ["--emulate", "--env-file=repo/web/variables", "-v", "repo/web:/w:rw", "-w/w"]
+    mayfly.sh("echo B=2 | tee hooks/pre-commit strip variables plain", *flags)
+    assert withheld(mayfly, "out") == {
+        "/w/hooks/pre-commit": "git_hook",
+        "/w/strip": "git_program",
+        "/w/variables": "run_settings",
+    }
+    assert shell(mayfly, "grep -rl B=2 repo") == "repo/web/plain\n"

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from support import BIN, TIMEOUT, PREFIX
+from support import BIN, PREFIX, TIMEOUT
 
 ORDINARY_USER = 4242
 CGROUPS = Path("/sys/fs/cgroup")

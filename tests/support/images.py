@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 
-from support import TIMEOUT, PRIVATE
+from support import PRIVATE, TIMEOUT
 
 OCI = "application/vnd.oci.image"
 MTIME = 1_700_000_000

@@ -16,7 +16,7 @@ from pathlib import Path
 
 import pytest
 
-from support import BIN, BUILD, CHECKOUT, TIMEOUT, PRIVATE, wait_until
+from support import BIN, BUILD, CHECKOUT, PRIVATE, TIMEOUT, wait_until
 
 BOOT_ARGS = "console=ttyS0 quiet pci=off"
 SHELL_PORT, ECHO_PORT, CHURN_PORT = 1000, 1001, 1002

@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 
 import pytest
-from support import BIN, CHECKOUT, TIMEOUT, PRIVATE
+from support import BIN, CHECKOUT, PRIVATE, TIMEOUT
 from support.cli import mayfly, peak_memory
 
 # Everything that root can read but the image, whose bytes were fixed before the canaries were made.

@@ -8,7 +8,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from support import CHECKOUT, TIMEOUT, PREFIX, examples, wait_until
+from support import CHECKOUT, PREFIX, TIMEOUT, examples, wait_until
 from support.cli import mayfly, mayfly_as_user, processes_naming
 from support.egress import TOKEN, basic, find, world
 from support.egress_packages import built_fixture, make_wheel, publish_deb, publish_npm, publish_wheel

@@ -89,3 +89,27 @@ def test_commits_in_worktrees_submodules_and_a_new_repository(mayfly):
     assert "Start" in last_commit(mayfly, "unseen")
     assert last_commit(mayfly, "fresh") == "Guest <guest@example.com> Start\n\nA\tNOTES\n"
     assert not (mayfly.cwd / "fresh/pwned").exists()
+
+
+def test_lfs_and_the_callers_settings_decide_a_commit_and_git_crypt_refuses_one(mayfly):
+    shell(
+        mayfly,
+        """
+        git lfs install --skip-repo; git config --global core.autocrlf input
+        git clone -q upstream large; cd large; echo '*.bin filter=lfs -text' > .gitattributes
+        seq 1000 > big.bin; git add .; git commit -qm Big; cp -a . ../copy; cd ..
+        git clone -q upstream locked; cd locked; git-crypt init; echo 'plan filter=git-crypt' > .gitattributes
+        echo clear > plan; git add .; git commit -qm Plan
+        """,
+    )
+    edit = "printf 'new\\r\\n' > NOTES; seq 2000 > more.bin; git add .; git commit -qam Edit"
+    script = f"""
+        set -e; cd /large; {edit}
+        cd /locked; test ! -e .git/git-crypt; echo changed > plan; git commit -qam Edit || echo refused
+    """
+    assert mayfly.sh(script, "-v", "large:/large:rw", "-v", "locked:/locked:rw").stdout == "refused\n"
+    tree = "git rev-parse HEAD^{tree}"
+    assert shell(mayfly, f"cd large; {tree}") == shell(mayfly, f"cd copy; {edit}; {tree}")
+    restored = "cd large; git lfs fsck; rm *.bin; git checkout -q .; cat *.bin | wc -l"
+    assert shell(mayfly, restored) == "Git LFS fsck OK\n3000\n"
+    assert shell(mayfly, "git -C locked log -1 --format=%s") == "Plan\n"

@@ -4,7 +4,7 @@ import json
 import os
 import subprocess
 
-from support import BIN, TIMEOUT, PRIVATE
+from support import BIN, PRIVATE, TIMEOUT
 from support.cli import mayfly, mayfly_as_user
 
 # As on Ubuntu 24.04, a user namespace can be made but not set up.

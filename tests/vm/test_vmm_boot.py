@@ -7,7 +7,7 @@ import shutil
 import signal
 import subprocess
 
-from support import BIN, TIMEOUT, PREFIX, PRIVATE, examples, wait_until
+from support import BIN, PREFIX, PRIVATE, TIMEOUT, examples, wait_until
 from support.vmm import BOOT_ARGS, Api, initramfs, kernel, listens, local, make_disk, spawn, work
 
 STOCK_MODULES = """virtio_mmio virtio_blk virtio-rng failover net_failover virtio_net

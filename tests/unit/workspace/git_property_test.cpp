@@ -44,13 +44,15 @@ constexpr auto operations = std::to_array<std::string_view>({
     "git gc --prune=now",
 });
 
-constexpr const char* settings = R"(mkdir -p ../xdg/git; echo '*.log' > ../xdg/git/ignore; echo '*.txt text' > ../xdg/git/attributes
+constexpr const char* settings =
+    R"(mkdir -p ../xdg/git; echo '*.log' > ../xdg/git/ignore; echo '*.txt text' > ../xdg/git/attributes
   git config --global merge.conflictStyle diff3; git rm -qr .env .ssh; git commit -qm second
   for b in one two/x; do git checkout -qb $b main; echo $b > a; git commit -qam $b; done; git checkout -q main
   cp -a . ../plain)";
 
 // All that a user can see of a checkout. Which objects are dangling differs, since the source loses none.
-constexpr const char* describe = R"(export LC_ALL=C; git fsck --no-dangling 2>&1; git status 2>&1; git ls-files -st
+constexpr const char* describe =
+    R"(export LC_ALL=C; git fsck --no-dangling 2>&1; git status 2>&1; git ls-files -st
   git for-each-ref --format='%(refname) %(objectname) %(upstream)'; git reflog --all --format='%gD %H %gs' | sort
   find . -name .git -prune -o -printf '%p %y %m %l\n' -type f -exec cksum {} + | sort)";
 
@@ -59,8 +61,9 @@ class Work {
   explicit Work(unsigned seed) : random_(seed) {}
 
   std::string next() {
-    std::string script = "exec > /dev/null 2>&1; set +e; export GIT_EDITOR=true GIT_AUTHOR_DATE='@2000000000 +0000';"
-                         "export GIT_COMMITTER_DATE=\"$GIT_AUTHOR_DATE\"\n";
+    std::string script =
+        "exec > /dev/null 2>&1; set +e; export GIT_EDITOR=true GIT_AUTHOR_DATE='@2000000000 +0000';"
+        "export GIT_COMMITTER_DATE=\"$GIT_AUTHOR_DATE\"\n";
     for (int i = 0; i < 10; ++i) {
       const auto form = operations[random_() % operations.size()];
       const std::string first = path();
@@ -72,7 +75,9 @@ class Work {
   }
 
  private:
-  std::string pick(std::initializer_list<const char*> words) { return words.begin()[random_() % words.size()]; }
+  std::string pick(std::initializer_list<const char*> words) {
+    return words.begin()[random_() % words.size()];
+  }
 
   std::string path() {
     const std::string folder = pick({"", "", "d/", "d/e/"});
@@ -83,7 +88,8 @@ class Work {
 };
 
 TEST_CASE("random file and git operations leave a mount's source as they leave a plain copy") {
-  const unsigned seeds = parse_number<unsigned>(environment_variable("MAYFLY_TEST_SEEDS").value_or("")).value_or(4);
+  const unsigned seeds =
+      parse_number<unsigned>(environment_variable("MAYFLY_TEST_SEEDS").value_or("")).value_or(4);
   for (unsigned seed = 1; seed <= seeds; ++seed) {
     CAPTURE(seed);
     Work work(seed);

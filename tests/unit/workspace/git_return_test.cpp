@@ -26,8 +26,9 @@ TEST_CASE("no object is ever removed, so a worktree that the guest cannot see ke
   f.host("git worktree add -q --detach ../other; cd ../other; echo mine > a; git commit -qam unseen");
   const std::string objects = f.host("find .git/objects -type f");
   f.start();
-  f.guest("rm -r .git/worktrees; echo new > a; git commit -qam edit; git reflog expire --expire=now --all;"
-          "git gc -q --prune=now");
+  f.guest(
+      "rm -r .git/worktrees; echo new > a; git commit -qam edit; git reflog expire --expire=now --all;"
+      "git gc -q --prune=now");
   const auto report = f.write_back();
   CHECK(report.outcome == Writeback::complete);
   CHECK(report.notes.size() == 1);
@@ -39,7 +40,8 @@ TEST_CASE("no object is ever removed, so a worktree that the guest cannot see ke
 TEST_CASE("a repository that the task removes stays whole, unless the task made it") {
   Repository f;
   f.start();
-  f.guest("git init -q own; git -C own -c user.name=G -c user.email=g@example.com commit -q --allow-empty -m x");
+  f.guest(
+      "git init -q own; git -C own -c user.name=G -c user.email=g@example.com commit -q --allow-empty -m x");
   f.write_back();
   const std::string before = f.listing(f.source + "/.git");
   f.guest("rm -rf .git own a");
@@ -59,7 +61,8 @@ TEST_CASE("an object comes back only if it is new and matches its id") {
   const std::string path_of = "path() { echo .git/objects/$(echo $1 | sed 's,..,&/,'); };";
   const std::string before = f.listing(f.source + "/.git");
   f.start();
-  f.guest(path_of + R"(evil=$(path $(echo evil | git hash-object -w --stdin)); old=$(path $(git rev-parse HEAD:a))
+  f.guest(path_of +
+          R"(evil=$(path $(echo evil | git hash-object -w --stdin)); old=$(path $(git rev-parse HEAD:a))
     future=$(path $(echo future | git hash-object --stdin)); mkdir -p $(dirname $future); cp $evil $future
     rm -f $old; cp $evil $old; chmod u+w $evil; echo junk >> $evil
     zeros=$(printf %064d 0); mkdir -p .git/lfs/objects/00/00; echo evil > .git/lfs/objects/00/00/$zeros
@@ -67,8 +70,11 @@ TEST_CASE("an object comes back only if it is new and matches its id") {
       rm -f $(path $(echo $n | git hash-object --stdin)); done
     name=.git/objects/pack/pack-$(printf %040d 0); cp ../one-*.pack $name.pack; cp ../two-*.idx $name.idx)");
   CHECK(mentions(f.write_back().notes, "forged or damaged"));
-  CHECK(std::ranges::count_if(withheld_out(f), [](auto& line) { return line.ends_with(" git_object"); }) == 6);
-  f.host("find .git/objects .git/lfs -mindepth 1 -type d -empty ! -name pack ! -name info -delete; rmdir .git/lfs");
+  CHECK(std::ranges::count_if(withheld_out(f), [](auto& line) { return line.ends_with(" git_object"); }) ==
+        6);
+  f.host(
+      "find .git/objects .git/lfs -mindepth 1 -type d -empty ! -name pack ! -name info -delete; rmdir "
+      ".git/lfs");
   CHECK(f.listing(f.source + "/.git") == before);
 }
 
@@ -94,7 +100,8 @@ TEST_CASE("nothing that a task does in .git hides a change from the host's `git 
        {"git update-index --skip-worktree a", "git update-index --assume-unchanged a",
         "git replace HEAD $(git add a; git commit-tree -m x $(git write-tree))",
         "git replace HEAD $(git add a; git commit-tree -m x $(git write-tree)); git pack-refs --all",
-        "git config status.showUntrackedFiles no", "git sparse-checkout set --no-cone /b 2>&1; git checkout -q b"}) {
+        "git config status.showUntrackedFiles no",
+        "git sparse-checkout set --no-cone /b 2>&1; git checkout -q b"}) {
     CAPTURE(trick);
     Repository f;
     f.start();
@@ -111,8 +118,10 @@ TEST_CASE("the index comes back without the guest's cache of trees") {
   f.guest(R"(echo evil > a; touch c; git add a c; git write-tree; echo old > a
     python3 -c "import hashlib, sys
 body = open('.git/index', 'rb').read()[:-20].replace(*map(bytes.fromhex, sys.argv[1:]))
-open('.git/index', 'wb').write(body + hashlib.sha1(body).digest())" $(git rev-parse :a HEAD:a))");
-  CHECK(f.guest("git show $(git write-tree):a") == "evil\n");
+open('.git/index', 'wb').write(body + hashlib.sha1(body).digest())" $(git rev - parse
+                                                                      : a HEAD
+                                                                      : a)) ");
+      CHECK(f.guest("git show $(git write-tree):a") == "evil\n");
   f.write_back();
   CHECK(f.host("git commit -qm next; git show HEAD:a") == "old\n");
 }
@@ -132,12 +141,16 @@ TEST_CASE("an index cannot make the host's next checkout write outside the work 
 }
 
 TEST_CASE("the host's sparse checkout and the guest's own index formats survive a commit") {
-  for (const char* format : {"true", "git update-index --split-index", "git update-index --index-version 4"}) {
+  for (const char* format :
+       {"true", "git update-index --split-index", "git update-index --index-version 4"}) {
     CAPTURE(format);
     Repository f;
-    f.host("mkdir in out; touch in/f out/f; git add .; git commit -qm more; git sparse-checkout set --sparse-index in .ssh");
+    f.host(
+        "mkdir in out; touch in/f out/f; git add .; git commit -qm more; git sparse-checkout set "
+        "--sparse-index in .ssh");
     f.start();
-    f.guest(std::string(format) + "; echo new > in/f; git commit -qam edit; touch in/later; git add -N in/later");
+    f.guest(std::string(format) +
+            "; echo new > in/f; git commit -qam edit; touch in/later; git add -N in/later");
     CHECK(f.write_back().notes == Lines{});
     CHECK(f.host("git fsck; git status --porcelain; git ls-files -t out; git show --format= --name-only") ==
           " A in/later\nS out/f\nin/f\n");
@@ -150,23 +163,28 @@ TEST_CASE("partial and shallow clones come back sound") {
     Repository f;
     f.host("echo new > a; git commit -qam edit; git config uploadpack.allowFilter true");
     f.start();
-    f.guest(fmt::format("git clone -q {} file://{} clone; git -C clone remote set-url origin https://me:x@example.com/r",
-                        option, f.source));
+    f.guest(fmt::format(
+        "git clone -q {} file://{} clone; git -C clone remote set-url origin https://me:x@example.com/r",
+        option, f.source));
     CHECK(f.write_back().notes == Lines{});
-    CHECK(f.host("cd clone; export GIT_ALLOW_PROTOCOL=; git fsck 2>&1; git status -sb; git remote get-url origin") ==
-          "## main...origin/main\nhttps://example.com/r\n");
+    CHECK(f.host("cd clone; export GIT_ALLOW_PROTOCOL=; git fsck 2>&1; git status -sb; git remote get-url "
+                 "origin") == "## main...origin/main\nhttps://example.com/r\n");
   }
 }
 
 TEST_CASE("tracking and new web remotes come back, into the host's config as it is by then") {
   Repository f;
-  f.host(R"(git remote add origin https://me:SECRET@example.com/r; git update-ref refs/remotes/origin/main HEAD
+  f.host(
+      R"(git remote add origin https://me:SECRET@example.com/r; git update-ref refs/remotes/origin/main HEAD
     git branch -q --track done origin/main; echo '# my note' >> .git/config)");
   f.start();
-  f.guest("git checkout -qb topic origin/main; git branch -qD done; git remote add fork https://example.com/fork");
+  f.guest(
+      "git checkout -qb topic origin/main; git branch -qD done; git remote add fork "
+      "https://example.com/fork");
   f.host("git config my.setting kept");
   CHECK(f.write_back().notes == Lines{"/work/.git has a new remote, fork: https://example.com/fork"});
-  CHECK(f.host("git rev-parse --abbrev-ref @{u}; git config my.setting; git remote get-url origin; grep note .git/config;"
+  CHECK(f.host("git rev-parse --abbrev-ref @{u}; git config my.setting; git remote get-url origin; grep note "
+               ".git/config;"
                "git config branch.done.merge || git config remote.fork.fetch") ==
         "origin/main\nkept\nhttps://me:SECRET@example.com/r\n# my note\n+refs/heads/*:refs/remotes/fork/*\n");
   CHECK(f.write_back().notes == Lines{});
@@ -179,9 +197,10 @@ TEST_CASE("tracking and new web remotes come back, into the host's config as it 
 TEST_CASE("no other config comes back, and no remote of the host's is redirected") {
   for (const char* setting :
        {"remote.origin.url https://evil.example/r", "remote.origin.pushurl https://evil.example/r",
-        "remote.origin.fetch '+refs/heads/*:refs/heads/*'", "remote.origin.uploadpack ./evil", "remote.x.url ext::evil",
-        "remote.x.url ./evil", "branch.main.remote evil", "url.https://evil.example/.insteadOf https://example.com/",
-        "core.worktree /", "core.bare true", "extensions.worktreeConfig true", "--unset remote.origin.url"}) {
+        "remote.origin.fetch '+refs/heads/*:refs/heads/*'", "remote.origin.uploadpack ./evil",
+        "remote.x.url ext::evil", "remote.x.url ./evil", "branch.main.remote evil",
+        "url.https://evil.example/.insteadOf https://example.com/", "core.worktree /", "core.bare true",
+        "extensions.worktreeConfig true", "--unset remote.origin.url"}) {
     CAPTURE(setting);
     Repository f;
     const std::string config = f.host("git remote add origin https://example.com/r; cat .git/config");
@@ -214,15 +233,20 @@ TEST_CASE("a stopped merge, rebase or cherry-pick can be finished on the host") 
 TEST_CASE("and finishing it runs nothing of the task's") {
   const std::vector<std::array<std::string, 3>> operations = {
       {"rebase main side", "echo x/../evil > .git/rebase-merge/strategy", "rebase"},
-      {"rebase -x ./evil main side", "printf '\\t x ./evil\\n' >> .git/rebase-merge/git-rebase-todo", "rebase"},
-      {"cherry-pick main..side", "git config -f .git/sequencer/opts options.strategy x/../evil", "cherry-pick"},
+      {"rebase -x ./evil main side", "printf '\\t x ./evil\\n' >> .git/rebase-merge/git-rebase-todo",
+       "rebase"},
+      {"cherry-pick main..side", "git config -f .git/sequencer/opts options.strategy x/../evil",
+       "cherry-pick"},
       {"rebase --apply main side", "echo \"'--directory=ran'\" > .git/rebase-apply/apply-opt", "rebase"}};
   for (const auto& [start, plant, command] : operations) {
     CAPTURE(plant);
     Repository f;
     f.host(diverge);
     f.start();
-    f.guest("mkdir git-merge-x; touch git-merge-x/f; printf '#!/bin/sh\\ntouch ran' > evil; chmod +x evil; ! git " + start + " 2>&1;" + plant);
+    f.guest(
+        "mkdir git-merge-x; touch git-merge-x/f; printf '#!/bin/sh\\ntouch ran' > evil; chmod +x evil; ! "
+        "git " +
+        start + " 2>&1;" + plant);
     CHECK(mentions(f.write_back().notes, "withheld git"));
     f.host("echo both > a; git add a; GIT_EDITOR=true git " + command + " --continue");
     CHECK(!exists(f.source + "/ran"));
@@ -251,7 +275,8 @@ TEST_CASE("commits that are put aside for review are checked against those put a
     f.guest(fmt::format("echo {0} > {0}; git add {0}; git commit -qm {0}", text));
     CHECK(f.write_back().notes == Lines{});
   }
-  CHECK(f.host("cp -r ../review/work/. .; git fsck; git status --porcelain; git log --format=%s") == "two\none\nfirst\n");
+  CHECK(f.host("cp -r ../review/work/. .; git fsck; git status --porcelain; git log --format=%s") ==
+        "two\none\nfirst\n");
 }
 
 TEST_CASE("other tools' files in .git, and tokens in its logs, do not enter") {
@@ -261,7 +286,8 @@ TEST_CASE("other tools' files in .git, and tokens in its logs, do not enter") {
     printf '%s\t\thttps://example.com/r?SECRET\n' $(git rev-parse HEAD) > .git/FETCH_HEAD)");
   const std::string log = f.host("cat .git/logs/HEAD");
   f.start();
-  CHECK(f.guest("grep -rl SECRET . || git reflog -1 --format=%gs") == "pull https://example.com/r updating HEAD\n");
+  CHECK(f.guest("grep -rl SECRET . || git reflog -1 --format=%gs") ==
+        "pull https://example.com/r updating HEAD\n");
   for (const char* subject : {"one", "two"}) {
     f.guest(std::string("git commit -q --allow-empty -m ") + subject);
     const auto report = f.write_back();

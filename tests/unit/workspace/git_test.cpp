@@ -16,9 +16,10 @@ TEST_CASE("a commit comes back under the caller's name, and withheld files stay 
       f.host("touch c; git add -N c; git commit -qm second c; git update-index --skip-worktree c");
     if (variant == "4") f.host("git update-index --index-version 4");
     if (variant == "split") {
-      f.host("seq 200 | xargs touch; git add .; git config splitIndex.maxPercentChange 100;"
-             "git config core.splitIndex true; git update-index --split-index; git rm -q 7 150;"
-             "echo x | tee 3 199 added; git add .; git commit -qm second");
+      f.host(
+          "seq 200 | xargs touch; git add .; git config splitIndex.maxPercentChange 100;"
+          "git config core.splitIndex true; git update-index --split-index; git rm -q 7 150;"
+          "echo x | tee 3 199 added; git add .; git commit -qm second");
     }
     f.start();
     CHECK(f.guest("git fsck; git status --porcelain").empty());

@@ -16,11 +16,14 @@ std::string planted(const Fixture& f) { return f.host("grep -rl evil . | LC_ALL=
 TEST_CASE("files that editors, agents, shells and hook runners run are withheld and named") {
   Fixture f;
   f.start();
-  f.guest(plant(".claude/settings.json .mcp.json .vscode/tasks.json .pre-commit-config.yaml .envrc web/.VSCode/Tasks.json "
-                ".vscode/extensions.json Makefile docs/envrc"));
+  f.guest(
+      plant(".claude/settings.json .mcp.json .vscode/tasks.json .pre-commit-config.yaml .envrc "
+            "web/.VSCode/Tasks.json "
+            ".vscode/extensions.json Makefile docs/envrc"));
   const auto report = f.write_back();
   CHECK(report.outcome == Writeback::complete);
-  CHECK(mentions(report.notes, "run by themselves from the host: /work/.claude/settings.json, /work/.envrc, "));
+  CHECK(
+      mentions(report.notes, "run by themselves from the host: /work/.claude/settings.json, /work/.envrc, "));
   CHECK(withheld_out(f).size() == 6);
   CHECK(planted(f) == "./.vscode/extensions.json ./Makefile ./docs/envrc\n");
 }
@@ -58,7 +61,9 @@ TEST_CASE("nor do they arrive through a symlink, or by being mounted themselves"
 
 TEST_CASE("such a file is removed only with the folder that it belongs to") {
   Fixture f;
-  f.host("mkdir -p .claude node_modules/x/.vscode; touch .claude/settings.json node_modules/x/.vscode/tasks.json");
+  f.host(
+      "mkdir -p .claude node_modules/x/.vscode; touch .claude/settings.json "
+      "node_modules/x/.vscode/tasks.json");
   f.start();
   f.guest("rm -r .claude node_modules");
   f.write_back();
@@ -69,8 +74,9 @@ TEST_CASE("a protected file is withheld under each of its names") {
   Fixture f;
   f.host("mkdir real certs; touch real/vars; ln -s real conf; ln -s vars real/current");
   f.spec.protect = {f.source + "/conf/current", f.source + "/certs"};
-  for (const char* attack : {"echo evil > real/vars", "rm real/current; echo evil > real/current", "echo evil > certs/new",
-                             "rm conf; mkdir conf; echo evil > conf/current", "mkdir x; echo ok > x/current; ln -sfn x conf"}) {
+  for (const char* attack :
+       {"echo evil > real/vars", "rm real/current; echo evil > real/current", "echo evil > certs/new",
+        "rm conf; mkdir conf; echo evil > conf/current", "mkdir x; echo ok > x/current; ln -sfn x conf"}) {
     CAPTURE(attack);
     f.start();
     f.guest(attack);
@@ -86,13 +92,15 @@ TEST_CASE("a protected file is withheld under each of its names") {
 
 TEST_CASE("hooks and programs are withheld also when .git lies above the mount") {
   Repository f;
-  f.host(R"(mkdir -p web/checks; git config core.hooksPath web/checks; ln -s ../../web/lint .git/hooks/pre-push
+  f.host(
+      R"(mkdir -p web/checks; git config core.hooksPath web/checks; ln -s ../../web/lint .git/hooks/pre-push
     git config diff.x.textconv web/show)");
   f.spec.mounts[0].host += "/web";
   f.start();
   f.guest(plant("checks/pre-commit lint show index.js"));
   f.write_back();
-  CHECK(withheld_out(f) == Lines{"/work/checks/pre-commit git_hook", "/work/lint git_hook", "/work/show git_program"});
+  CHECK(withheld_out(f) ==
+        Lines{"/work/checks/pre-commit git_hook", "/work/lint git_hook", "/work/show git_program"});
   CHECK(planted(f) == "./web/index.js\n");
 
   f.spec.mounts = {{f.source + "/web/show", "/show", true}};
@@ -115,7 +123,8 @@ TEST_CASE("every file that the host's git config names as a program is withheld"
       {"git config alias.check '!cd . && ./check --all'", "check"},
       {"git config credential.helper '!$PWD/login'", "login"},
       {"ln -s real/watch link; git config core.fsmonitor ./link", "real/watch"},
-      {"git config -f ../more.cfg pager.log tools/page; git config includeIf.onbranch:x.path ../../more.cfg", "tools/page"},
+      {"git config -f ../more.cfg pager.log tools/page; git config includeIf.onbranch:x.path ../../more.cfg",
+       "tools/page"},
       {"git config --global include.path $PWD/team.cfg", "team.cfg"},
       {"git config --global core.hooksPath checks", "not/yet/a/repository/checks/pre-commit"},
       {"git config --global init.templateDir $PWD/template", "template/hooks/pre-commit"},
@@ -135,17 +144,24 @@ TEST_CASE("every file that the host's git config names as a program is withheld"
 
 TEST_CASE("a commit that changes a guarded file is named, with the file") {
   Repository f;
-  f.host("mkdir .githooks; touch .githooks/pre-push; git add .; git commit -qm hook; git config core.hooksPath .githooks");
+  f.host(
+      "mkdir .githooks; touch .githooks/pre-push; git add .; git commit -qm hook; git config core.hooksPath "
+      ".githooks");
   f.start();
-  const auto id = [&](const char* name) { return f.guest(std::string("git rev-parse ") + name).substr(0, 40); };
-  f.guest(R"(git checkout -qb aside; echo evil > .mcp.json; ln -s /etc/shadow peek; git add .; git commit -qm aside
+  const auto id = [&](const char* name) {
+    return f.guest(std::string("git rev-parse ") + name).substr(0, 40);
+  };
+  f.guest(
+      R"(git checkout -qb aside; echo evil > .mcp.json; ln -s /etc/shadow peek; git add .; git commit -qm aside
     git checkout -q main; echo evil > .githooks/pre-push; git commit -qam hook; echo new > a; git commit -qam plain
     ln -s /etc/shadow peek; echo evil > .envrc; git add .envrc)");
   const auto report = f.write_back();
-  CHECK(mentions(report.notes, "commit " + id("main~") + " changes the guarded file /work/.githooks/pre-push"));
+  CHECK(
+      mentions(report.notes, "commit " + id("main~") + " changes the guarded file /work/.githooks/pre-push"));
   CHECK(f.logged("file_committed", {"commit", "reason"}) ==
         Lines{"/work/.envrc index runs_unasked", "/work/.githooks/pre-push " + id("main~") + " git_hook",
-              "/work/.mcp.json " + id("aside") + " runs_unasked", "/work/peek " + id("aside") + " symlink_outside"});
+              "/work/.mcp.json " + id("aside") + " runs_unasked",
+              "/work/peek " + id("aside") + " symlink_outside"});
   CHECK(planted(f) == "\n");
   f.write_back();
   CHECK(f.logged("file_committed").size() == 4);
@@ -161,10 +177,11 @@ TEST_CASE("a virtualenv comes back whole, and still no link to a private file do
     ln -s /usr/bin/python3 other; ln -s python/../x python2.3; ln -s ../../private/key python2.4
     ln -s /usr/bin/python3 ../../bin/python)");
   f.write_back();
-  CHECK(withheld_out(f) == Lines{"/work/.venv/bin/other symlink_outside", "/work/.venv/bin/python2 symlink_outside",
-                                 "/work/.venv/bin/python2.1 symlink_outside", "/work/.venv/bin/python2.2 symlink_outside",
-                                 "/work/.venv/bin/python2.3 symlink_outside", "/work/.venv/bin/python2.4 withheld_in",
-                                 "/work/bin/python symlink_outside"});
+  CHECK(withheld_out(f) ==
+        Lines{"/work/.venv/bin/other symlink_outside", "/work/.venv/bin/python2 symlink_outside",
+              "/work/.venv/bin/python2.1 symlink_outside", "/work/.venv/bin/python2.2 symlink_outside",
+              "/work/.venv/bin/python2.3 symlink_outside", "/work/.venv/bin/python2.4 withheld_in",
+              "/work/bin/python symlink_outside"});
   f.start();
   CHECK(f.guest(".venv/bin/python -c 'import sys; print(sys.prefix[-5:])'") == ".venv\n");
 }
