@@ -90,7 +90,8 @@ Result<std::string> with_controllers(const std::string& cgroup) {
   return cgroup;
 }
 
-// The processes stay inside the cgroup, and under all its limits.
+// Moves the cgroup's processes into the leaf "owner", so that it can hand controllers down to sandboxes. They
+// stay inside the cgroup, and under all its limits.
 Result<std::string> take_over(const std::string& cgroup) {
   TRY(check_controllers(cgroup));
   TRY(make_directories(path_of(cgroup, "owner"), 0755));
@@ -176,7 +177,7 @@ std::optional<std::vector<std::string>> delegation_command() {
   }
   const std::vector<std::string> words{*program,    "--user", "--scope",      "--quiet",
                                        "--collect", "-p",     "Delegate=yes", "--"};
-  // Once it has replaced this process, its failure could not be told from the task's.
+  // Try systemd-run first: once it has replaced this process, its failure would look like the task's.
   auto probe = words;
   probe.emplace_back("true");
   if (!run_for_output(probe)) return std::nullopt;

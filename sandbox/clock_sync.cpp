@@ -31,7 +31,7 @@ Result<> tell_time(Machine& machine, bool was_set_back) {
 }
 
 void follow_host(const std::stop_token& stop, Machine& machine, nanoseconds told) {
-  // Or a signal that the owner holds back could land here and end the process.
+  // Block all signals, or one that the owner's threads block could land on this one and end the process.
   sigset_t all;
   sigfillset(&all);
   ::pthread_sigmask(SIG_BLOCK, &all, nullptr);

@@ -11,7 +11,7 @@ namespace mayfly {
 Console::Console(Fd pipe) : reader_([this, fd = std::move(pipe)] { drain(fd.get()); }) {}
 
 void Console::drain(int pipe) {
-  // Or a signal that the owner holds back could land here and end the process.
+  // Block all signals, or one that the owner's threads block could land on this one and end the process.
   sigset_t all;
   sigfillset(&all);
   ::pthread_sigmask(SIG_BLOCK, &all, nullptr);
@@ -22,6 +22,7 @@ void Console::drain(int pipe) {
     const std::size_t count = read_some(pipe, chunk).value_or(0);
     const std::lock_guard lock(mutex_);
     tail_.append(chunk.data(), count);
+    // Only the end is kept, so a guest cannot fill the host's memory by printing.
     if (tail_.size() > 2 * kept) tail_.erase(0, tail_.size() - kept);
     if (const auto at = ready_ ? std::string::npos : tail_.find(agent::ready_line); at != std::string::npos) {
       tail_.erase(0, at + agent::ready_line.size());

@@ -100,7 +100,7 @@ Result<agent::Frame> Execution::next_frame(Progress& progress) {
     const bool due = Clock::now() >= progress.deadline || (!progress.verdict && cancel_signal_ != 0);
     if (due && !escalate(progress)) return fail("the agent did not stop the command");
     if (!wait_for(channel_.get(), POLLIN, limit_of(progress))) continue;
-    // Half a frame must not keep a cancellation waiting.
+    // The read is bounded, so a guest cannot put off a cancellation by sending half a frame.
     auto frame = progress.reader.read(channel_.get(), std::min(progress.deadline, after(grace)));
     if (frame || frame.error().errnum != ETIMEDOUT) return frame;
   }

@@ -41,6 +41,7 @@ Result<> Sandbox::get_file(const std::string& path, const std::function<Result<>
       const agent::Frame frame = TRY(reader.read(channel.get(), deadline_));
       if (frame.kind == Kind::done) return check_disks();
       if (frame.kind != Kind::output) return agent::unexpected(frame);
+      // A guest could otherwise fill the host's disk with a file that never ends.
       if (tally.size + frame.payload.size() > spec_.limits.disk) {
         return Failure(Error{.message = path + " is larger than the sandbox's disk", .errnum = EFBIG});
       }
@@ -68,7 +69,7 @@ Result<> Sandbox::put_file(const agent::PutFile& file, const std::function<Resul
     }
     // The agent now puts the file in place, and no write-back may see it halfway.
     no_sync.lock();
-    // An agent that hung up has said why.
+    // If sending failed, the agent has hung up, and its answer is still read because it says why.
     if (sent) (void)agent::send_frame(channel.get(), Kind::input_end, {}, deadline_);
     const agent::Frame answer = TRY(agent::FrameReader().read(channel.get(), deadline_));
     if (answer.kind != Kind::done) return agent::unexpected(answer);

@@ -14,7 +14,8 @@ namespace {
 constexpr std::string_view jail_prefix = "mayfly-";
 constexpr std::string_view socket_prefix = ".socket-";
 
-// Each id is one byte of an empty file, which its owner locks. So even SIGKILL leaves no mark behind.
+// An id is an offset in one shared, empty file, and its owner locks the byte there. The kernel releases the
+// lock when the owner dies, so even SIGKILL leaves nothing behind.
 struct flock lock_for(const std::string& id) {
   struct flock range {
     .l_type = F_WRLCK, .l_whence = SEEK_SET, .l_len = 1

@@ -58,7 +58,8 @@ FinalReport Lifetime::wait_for_end() {
   return *report_;
 }
 
-// A command under way meets the same deadline or the same death, and gets time to report that itself.
+// Waits for a request to end, the deadline or the VM's death. A running command notices the last two as well,
+// so it gets a grace period to report them itself.
 void Lifetime::wait_for_cause() {
   const auto asked = wait_for(events_.asked.get(), POLLIN, {deadline_, death_event_});
   if (asked) return;

@@ -116,7 +116,7 @@ Result<> Sandbox::claim(const Host& host) {
     if (claimed.error().kind == ErrorKind::no_such_user) claimed.error().field = "user";
     return machine_->explain(claimed.error());
   }
-  // Only now, so that a small share of a CPU does not slow the start.
+  // The task's limits are set only after the claim, so that a small share of a CPU does not slow the start.
   const std::uint64_t disk_in_memory = scratch_is_in_memory(host.home) ? limits.disk : 0;
   TRY(machine_->set_limits({limits.cpus, host_memory_for(Shape::of(spec_)) + disk_in_memory}));
   claimed_ = true;
@@ -219,7 +219,8 @@ WritebackReport Sandbox::sync() {
 }
 
 Result<> Sandbox::check_disks() {
-  // The host's kernel may fail a write long after it took it. This starts none, and hears of each once.
+  // The host's kernel may fail a buffered write long after it accepted it. This call collects such an error
+  // without starting any writes. The kernel reports each error only once, so it is remembered.
   if (scratch_ && ::sync_file_range(scratch_.get(), 0, 0, SYNC_FILE_RANGE_WAIT_BEFORE) != 0 &&
       errno != ENOSYS)
     scratch_errnum_ = errno;

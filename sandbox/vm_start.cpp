@@ -71,7 +71,8 @@ Result<ReadyMachine> launch_and_restore(const StartRequest& request, int entry, 
   const Fd state = TRY(open_at(entry, "state", O_RDONLY));
   const Fd memory = TRY(open_at(entry, "memory", O_RDONLY));
   const Fd prefetch = TRY(open_at(entry, "prefetch", O_RDONLY));
-  // The list keeps huge pages away from what every clone touches. The clone that makes the list has none yet.
+  // Huge pages need the prefetch list, which keeps them away from the memory that every clone touches. The
+  // list is still empty for the clone that is run to make it.
   const bool huge_pages = ::lseek(prefetch.get(), 0, SEEK_END) > 0;
   TRY(machine->restore({state.get(), memory.get(), prefetch.get(), request.image.disk.get()}, huge_pages));
   request.timings.mark("jail and restore");

@@ -48,7 +48,8 @@ void allow_git(Reach& reach) {
   const auto git = real_path(find_program("git").value_or(""));
   if (!git) return;
   reach.allow(*git, Access::execute);
-  // Not the whole of its prefix, which may be a home folder.
+  // A git that is installed elsewhere needs its libraries and helpers too. The rest of its prefix stays
+  // closed, since that may be a home folder.
   for (const char* folder : {"/lib", "/libexec"})
     reach.allow(parent_path(parent_path(*git)) + folder, Access::execute);
 }

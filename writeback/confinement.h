@@ -9,8 +9,8 @@
 
 namespace mayfly::writeback {
 
-// For ever: bounded memory, no network, few system calls, and, where the kernel has Landlock, no file but
-// the system's programs and what is in these folders. `source` may be -1. Keep the result.
+// Confines this process for good: bounded memory, no network, few system calls and, where the kernel has
+// Landlock, no files but the system's programs, `source` and `folders`. `source` may be -1. Keep the result.
 Result<confine::Reach> confine_to(int source, confine::Access source_access,
                                   const std::vector<std::string>& folders, std::uint64_t max_memory);
 

@@ -35,7 +35,7 @@ Result<Answer> ask_owner(const Message& message) {
   return receive_message<Answer>(owner_socket);
 }
 
-// Enough for the most entries that a stream may have, beside the mount's own.
+// The memory limit: enough for the largest stream allowed, plus the mount's manifest and earlier changes.
 std::uint64_t memory_for(const Job& job) {
   return 2 * GiB + 8 * job.manifest.size() + job.progress.nodes.size() * 2 * KiB;
 }

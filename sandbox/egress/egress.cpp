@@ -92,7 +92,8 @@ Result<> Egress::await_ready() {
   return {};
 }
 
-// No record can follow the line before the guest has the tap.
+// Reads the proxy's first line, and the tap that comes with it. No record can be read along with it by
+// mistake, since the proxy has nothing to record until the guest has the tap.
 Result<std::string> Egress::read_ready_line() {
   const Deadline deadline = after(start_timeout);
   std::string line;
@@ -133,7 +134,7 @@ void Egress::take_record(std::string_view line) {
   }
 }
 
-// Their byte counts died with the proxy.
+// Logs the connections that were open when the proxy died. Only the proxy knew their byte counts.
 void Egress::log_cut_connections() {
   for (const auto& [id, line] : std::exchange(open_, {})) {
     Json record = parse_json(line).value_or(Json::object());

@@ -47,7 +47,8 @@ Changes Baseline::compare(const Received& received) const {
     if (const Node* known = find(path)) changes[path].before = *known;
     remove_beneath(path, changes);
   }
-  // The guest's disk never had these, so their removal shows only as their absence from a whole stream.
+  // Paths that an earlier write-back created are not on the mount's disk, so the guest reports no removal for
+  // them. One counts as removed if a complete stream no longer has it.
   for (const auto& path : created_) {
     const bool is_gone =
         received.status && !received.present.contains(path) && !received.refused.contains(path);

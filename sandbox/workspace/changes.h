@@ -38,9 +38,9 @@ struct Change {
 // By relative path, so a folder comes before what is in it.
 using Changes = std::map<std::string, Change, std::less<>>;
 
-// How a sandbox's write-backs have moved a mount on from its disk.
+// What a sandbox's earlier write-backs have changed in a mount since its disk was packed.
 struct Progress {
-  // Takes on the changes that went ahead.
+  // Records the changes that went ahead.
   void advance(const Changes& changes);
 
   std::map<std::string, std::optional<Node>, std::less<>> nodes;  // empty for what was removed
@@ -51,7 +51,7 @@ struct Progress {
 // Files that were uploaded into a mount: each a path and the hash of its content.
 using Uploads = std::set<std::pair<std::string, std::string>>;
 
-// The tree that host and guest agree on: the disk's, moved on by each write-back.
+// The tree that host and guest last agreed on: the packed disk, plus what earlier write-backs changed.
 class Baseline {
  public:
   explicit Baseline(const Manifest& manifest, const Progress& progress = {});

@@ -45,7 +45,7 @@ class ConflictFinder {
       if (change.goes_ahead() && replaces_folder && !will_be_empty(path)) change.held = Reason::conflict;
     }
     hold_git_folders();
-    // No work is lost with a change that is only a time.
+    // A conflict over a change of time alone loses no work, so it is dropped and not reported.
     std::erase_if(changes_, [](const auto& entry) {
       const Change& change = entry.second;
       return change.held == Reason::conflict && is_only_time(change);
@@ -80,7 +80,8 @@ class ConflictFinder {
     return hash && uploads_.contains({path, *hash});
   }
 
-  // These decide what the guest's new refs and objects mean, even if the guest left them alone.
+  // Whether the host has changed HEAD or packed-refs, or has the index locked. The guest's refs build on
+  // those two files, so this is a conflict even if the guest left them alone.
   bool repository_moved(const std::string& git_dir) const {
     for (const char* name : {"HEAD", "packed-refs"}) {
       const std::string path = join_path(git_dir, name);
@@ -126,8 +127,8 @@ class ConflictFinder {
   Changes& changes_;
 };
 
-// Any step that was made can be made again, so it is enough that the host has the old entry, the new
-// one, or nothing.
+// Whether an interrupted change may still be applied. Every step can safely be repeated, so the host may have
+// the old entry, the new one, or nothing.
 bool still_fits(int root, const std::string& path, Change& change) {
   const auto status = status_beneath(root, path);
   if (!status) {
@@ -140,7 +141,8 @@ bool still_fits(int root, const std::string& path, Change& change) {
   return true;
 }
 
-// A crash of the host may have emptied it. And it is a hard link to the new file, if that is in place.
+// Whether the staged file still has the planned content. A crash of the host may have emptied it. And once it
+// is in place it is a hard link to the user's file, so the user's edits change it too.
 bool content_survived(int staging, const Change& change) {
   const auto hash = hash_file(staging, change.content);
   return hash ? *hash == change.after->sha256 : hash.error().errnum == EACCES;

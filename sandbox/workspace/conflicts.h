@@ -5,9 +5,9 @@
 
 namespace mayfly::workspace {
 
-// Holds those back, and with any of them the rest of its git folder. Notes what the host has at each
-// path that goes ahead. Files are compared by content, so no trick of timestamps hides an edit.
-// A host file that was uploaded to the guest as it is now is no conflict: the task has built on it.
+// Marks such changes as conflicts, each with the rest of its git folder, and records in `on_host` what the
+// host has at each path. Files are compared by content, so no trick of timestamps hides an edit. A host file
+// whose present content was uploaded to the guest is no conflict: the task has built on it.
 void hold_conflicts(int root, const Baseline& baseline, const Uploads& uploads, Changes& changes);
 
 // The same for changes that were checked once, and of which an interrupted write-back may have made

@@ -126,7 +126,7 @@ bool may_hold_tokens(std::string_view name) {
 }
 
 std::string without_tokens(std::string_view settings) {
-  // In UTF-16 no line could be recognised.
+  // A file with NULs may be UTF-16, in which no token would be recognised, so it is decoded first.
   const std::string text =
       settings.find('\0') == std::string_view::npos ? std::string(settings) : decode_text_file(settings);
   return rewrite_lines(text, [](std::string_view line) {

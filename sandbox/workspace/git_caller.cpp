@@ -76,7 +76,8 @@ Result<GitConfig> GitCaller::config_for_guest(const std::string& git_dir) const 
   auto place = std::ranges::find(all, "command", &Listed::scope);
   for (GitSetting& setting : read_git_config(git_dir + "/config"))
     place = all.insert(place, {"local", "", std::move(setting)}) + 1;
-  // Only git can tell what these come to. Asking about every repository would slow a mount that has hundreds.
+  // Only git can resolve `include` and `includeIf`. It is asked only when the config has one, since running
+  // it for every repository would slow a mount that has hundreds.
   const auto includes = [](const Listed& one) { return one.setting.section.starts_with("include"); };
   if (std::ranges::any_of(all, includes) && find_program("git")) {
     auto listed = TRY(list(git_dir));
@@ -84,7 +85,7 @@ Result<GitConfig> GitCaller::config_for_guest(const std::string& git_dir) const 
     if (std::ranges::count(listed, "local", &Listed::scope) > 0) all = std::move(listed);
   }
 
-  // As git itself would guess.
+  // A fallback identity, much as git would guess one. The caller's own settings come later and override it.
   const std::string login = environment_variable("USER").value_or("mayfly");
   GitConfig config{{"user", "", "name", login},
                    {"user", "", "email", environment_variable("EMAIL").value_or(login + "@localhost")}};

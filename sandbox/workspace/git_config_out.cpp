@@ -74,7 +74,8 @@ class Rules {
            among(setting.value, "true false");
   }
 
-  // Git takes a remote that it does not know for a folder's path.
+  // Git takes an unknown remote's name for a folder's path, so a guest could make the caller's next pull or
+  // push use a repository that it planted. Only known remotes, "." and web URLs pass.
   bool is_tracking(const std::string& key, const std::string& value) const {
     if (key == "remote") return value == "." || remotes_.contains(value) || is_web_url(value);
     return key == "merge" ? is_ref_name(value) : key == "rebase" && among(value, "true false merges");

@@ -7,6 +7,7 @@
 namespace mayfly::workspace {
 namespace {
 
+// The names by which git recognises a folder as a repository.
 bool is_mark(std::string_view folded) { return among(folded, "head objects refs"); }
 
 bool takes_away(const Change& change) { return change.before && (!change.after || change.changes_kind()); }
@@ -98,7 +99,8 @@ std::optional<GitPlace> GitGuard::locate(std::string_view path) {
 Ruling GitGuard::judge(std::string_view path, const Change& change, const Changes& changes) {
   const auto place = locate(path);
   if (!place) return judge_outside(path, change);
-  // Half of a repository is of no use, and its objects are never removed, so it all stays.
+  // Taking HEAD away removes the repository. Its objects are never removed and half a repository is of no
+  // use, so all of it stays, unless this sandbox made it.
   const std::string head = join_path(place->git_dir, "HEAD");
   if (const auto found = changes.find(head); found != changes.end() && takes_away(found->second)) {
     if (baseline_.from_guest(head) && baseline_.from_guest(path) && !change.after) return {};
@@ -110,6 +112,7 @@ Ruling GitGuard::judge(std::string_view path, const Change& change, const Change
 Ruling GitGuard::judge_outside(std::string_view path, const Change& change) {
   const std::string name = fold_name(name_of(path));
   const auto is_leaf = [](const std::optional<Node>& node) { return node && !node->is_directory(); };
+  // Either file could point the host's git at a folder with the guest's own config and hooks.
   if ((is_leaf(change.before) || is_leaf(change.after)) && among(name, ".git commondir"))
     return {Reason::git_pointer, path};
   if (takes_away(change) && change.before->is_directory() && !baseline_.from_guest(path) &&
@@ -129,6 +132,7 @@ Reason GitGuard::judge_inside(std::string_view path, const GitPlace& place, cons
   if (takes_away(change) && !may_remove_git_path(place.inside) && !(is_own_folder && !change.after))
     return reason_to_stay(place.inside, *change.before);
   if (!change.after) return Reason::none;
+  // Through a symlink, the host's git would read or write a file of the guest's choosing.
   if (change.after->kind == Kind::symlink) return Reason::git_pointer;
   if (change.after->is_directory())
     return change.before && !change.changes_kind() ? Reason::none : classify_git_folder(place.inside).reason;

@@ -9,7 +9,7 @@
 
 namespace mayfly::workspace {
 
-// Each is a part of one path.
+// Where a path lies among git folders. Every member is a view into that path.
 struct GitPlace {
   std::string_view outermost;  // submodules' and linked worktrees' git folders lie inside another
   std::string_view common;     // the git folder with the objects

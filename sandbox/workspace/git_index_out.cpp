@@ -37,7 +37,8 @@ std::optional<GitIndex> index_for_host(GitIndex guest, const HostIndex& host) {
     entry.assume_unchanged = known != nullptr && known->assume_unchanged;
     // In a sparse checkout, git itself clears this flag from any file that it finds in the work tree.
     entry.skip_worktree = known != nullptr ? known->skip_worktree : entry.skip_worktree && host.is_sparse;
-    // Git distrusts a file's time unless it is older than the index's, which is about to move on.
+    // Git trusts a cached file time only if it is older than the index itself. The index is about to get a
+    // new time, so times that git distrusts now are cleared, or it would start to trust them.
     entry.seen = same && known->seen.mtime < host.written_at ? known->seen : IndexEntry::Seen();
   }
   return guest;

@@ -74,7 +74,7 @@ GitName classify_operation(std::string_view name) {
   return refuse(name == "patch-merge-index" ? Reason::git_housekeeping : Reason::git_other);
 }
 
-// Says only why: what is not on the list stays out, whatever this makes of it.
+// Picks the reason to report for a path that is not on the allow-list. It cannot let a path through.
 Reason reason_to_refuse(const Names& names) {
   const std::string first = fold_name(names.front());
   if (first == "hooks")
@@ -92,7 +92,7 @@ Reason reason_to_refuse(const Names& names) {
 
 Reason reason_to_keep_out(std::string_view path) {
   const std::string_view name = name_of(path);
-  // These two keep logs and logins beside their objects.
+  // git-lfs and git-annex keep logs and logins beside their objects, so only the objects enter.
   if (among(folder_of(path), "lfs annex")) return name == "objects" ? Reason::none : Reason::git_private;
   if (name != path) return Reason::none;
   if (name == "git-crypt") return Reason::credential;

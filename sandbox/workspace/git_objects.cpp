@@ -128,13 +128,15 @@ class ObjectGuard {
     if (one.part != GitPart::loose_object) return {};
     const Fd file = TRY(open_beneath(staging_.folder(), change.content, O_RDONLY));
     const std::string id = TRY(id_of_loose_object(file.get(), scratch_.hash_bytes(), scratch_.deadline()));
+    // The content must hash to the file's name, or a guest could plant its own under another object's id.
     if (id == std::string(name_of(folder_of(one.path))).append(name_of(one.path)))
       return scratch_.link(inside(one.path), change.content);
     change.held = Reason::git_object;
     return {};
   }
 
-  // A pack's index says which id each object has. The guest's must be the one that the host's git works out.
+  // A pack's index says which id each object has, so a forged one could pass off any content under a trusted
+  // id. The guest's must equal the one that the host's git works out.
   Result<> check_pack(const GitChange& one) {
     const auto index = fresh_.find(with_ending(one.path, ".idx"));
     // Git writes the index last, so this pack is not finished.

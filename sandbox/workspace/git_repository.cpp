@@ -16,7 +16,7 @@
 namespace mayfly::workspace {
 namespace {
 
-// Each edit of the host's config runs git once.
+// Each edit of the host's config runs git once, so a guest could stall write-back with endless edits.
 constexpr std::size_t max_config_edits = 512;
 constexpr std::size_t max_guest_config_bytes = MiB;
 
@@ -268,7 +268,8 @@ class RepositoryGuard {
     });
     const auto status = status_beneath(in_.packed.root.get(), one.path);
     if (!index || !status) return {};
-    // The search for conflicts reads only this one file, which for a split index is not the whole.
+    // The conflict check reads only the file `index`, without a split index's shared part. So if the whole is
+    // unchanged, `before` gets the digest that the check will compute from that one file.
     auto& before = one.change.before;
     if (index->was_split && before && before->staged_digest == digest_of(*index))
       before->staged_digest = staged_digest(bytes);

@@ -41,7 +41,8 @@ Result<> ScratchRepository::create() {
   TRY(write("HEAD", "ref: refs/heads/none\n"));
   TRY(write("config", settings));
   if (objects_.empty()) return {};
-  // By a symlink, since the list of alternates cannot hold every path.
+  // The host's objects are named through a symlink, since their path may have a newline, which the list of
+  // alternates takes for a separator.
   TRY(check(::symlink(objects_.c_str(), (path_ + "/borrowed").c_str()), "cannot write in {}", path_));
   return write("objects/info/alternates", "../borrowed\n");
 }

@@ -21,7 +21,8 @@ bool is_only_time(const Change& change) {
   return change.before && change.after && change.before->same_but_for_time(*change.after);
 }
 
-// Nobody but git has a reason to choose these modes, and a guest could lock the owner out or let others in.
+// In a git folder, an entry keeps the host's mode and a new one gets an ordinary mode. Otherwise a guest
+// could lock the owner out of the repository, or let every user write to it.
 void settle_git_mode(Change& change) {
   if (!change.after) return;
   Node& after = *change.after;
@@ -71,7 +72,8 @@ class Guard {
   }
 
  private:
-  // Returns whether there is still a change.
+  // Judges one change, and queues it for its repository's content check if it is in a git folder. Returns
+  // false if it turns out to change nothing, and should be dropped.
   bool sort_out(const std::string& path, Change& change) {
     if (is_link(change.after)) {
       change.after = symlink_node(links_.host_target(path, change.after->target), change.after->mtime);
@@ -93,7 +95,8 @@ class Guard {
     return true;
   }
 
-  // What is in a folder cannot arrive without the folder, and a repository that stays is named once.
+  // Holds a change because its folder is held: nothing can arrive in a folder that is not created, and
+  // nothing is removed from a repository that stays. Returns whether it did.
   bool hold_with_folder(std::string_view path, Change& change) const {
     const auto found = changes_.find(folder_of(path));
     if (found == changes_.end() || found->second.goes_ahead()) return false;
@@ -124,6 +127,7 @@ class Guard {
   }
 
   Reason judge_name(std::string_view path, const Change& change) const {
+    // A guest must not forge or overwrite a write-back's journal.
     if (name_of(path).starts_with(journal_prefix)) return Reason::mayfly_state;
     const Filter& filter = in_.packed.filter;
     const bool is_folder = (change.after ? change.after : change.before)->is_directory();
@@ -134,7 +138,9 @@ class Guard {
       const auto found = withheld.find(above);
       if (found == withheld.end()) continue;
       const auto [reason, in_part] = found->second;
-      // Git's allow-list has none of its private files. The guest's copy of a file with tokens lacks them.
+      // Two cases are left to the other guards: git's private files, which its allow-list refuses anyway, and
+      // paths that entered in part. A file that lost its tokens is not, since the guest's copy would erase
+      // them.
       if (reason == Reason::git_private || (in_part && by_name == Reason::none && reason != Reason::tokens))
         continue;
       return reason == Reason::mount_point || reason == Reason::excluded ? reason : Reason::withheld_in;
@@ -150,7 +156,7 @@ class Guard {
         paths_.judge(place ? place->outermost : path, is_link(change.before) || is_link(change.after));
     if (!ruling && place && place->inside != "config") ruling = paths_.judge(path, false, true);
     if (ruling.reason != Reason::runs_unasked || change.after) return ruling;
-    // With `rm -r node_modules`, no folder is left for such a file to have run in.
+    // A self-running file may be removed together with its folder, as by `rm -r node_modules`.
     const auto folder = changes_.find(folder_of(ruling.guarded));
     return folder != changes_.end() && !folder->second.after && folder->second.goes_ahead() ? Ruling()
                                                                                             : ruling;

@@ -14,7 +14,7 @@ class Journal {
   Journal(int root, const std::string& root_path, std::string name)
       : root_(root), path_(join_path(root_path, name)), name_(std::move(name)) {}
 
-  // Each is empty.
+  // Each creates its folder in the journal, and first removes any that an earlier attempt left.
   Result<Fd> make_moves() const { return make_folder("moves"); }
   Result<Staging::Place> make_staging() const;
 

@@ -6,7 +6,7 @@
 namespace mayfly::workspace {
 namespace {
 
-// The components that following one symlink may take, those of further symlinks included.
+// The most path components to follow for one symlink, further symlinks included. It stops a guest's loops.
 constexpr int max_link_steps = 512;
 
 // Such as python, python3.13t or pypy3.
@@ -41,7 +41,8 @@ Reason LinkGuard::follow(std::string at, std::string_view target, std::string_vi
     for (const auto name : split(part, '/')) {
       if (++steps > max_link_steps) return Reason::symlink_outside;
       if (name.empty() || name == ".") continue;
-      // After a name it may lead anywhere, since a later run could make that name a symlink.
+      // `..` must not climb out of the mount. Nor may it follow a name: a later run could make that name a
+      // symlink, and the `..` would then lead anywhere.
       if (name == ".." && (!names.empty() || at.empty())) return Reason::symlink_outside;
       if (name == "..") {
         at.resize(folder_of(at).size());
@@ -78,7 +79,8 @@ bool LinkGuard::is_interpreter(std::string_view path, std::string_view target) c
   return is_installed && name_of(folder_of(target)) == "bin" && resolve_text("/", target) == target;
 }
 
-// The guest's link and the host's, since the guest's may yet be withheld or be in conflict.
+// The targets that a symlink at this path may end up with. Both the guest's and the host's count, since the
+// guest's may yet be withheld or be in conflict.
 std::vector<std::string> LinkGuard::links_at(const std::string& path) const {
   std::vector<std::string> targets;
   if (auto target = link_beneath(packed_.root.get(), path)) targets.push_back(*std::move(target));
@@ -89,7 +91,8 @@ std::vector<std::string> LinkGuard::links_at(const std::string& path) const {
   return targets;
 }
 
-// What the task was not given, a link must not bring to a place where the host serves, packs or mounts it.
+// Whether the path was withheld from the task. A link to it could expose it in a folder that the host later
+// serves, packs or mounts.
 bool LinkGuard::is_secret(std::string_view path) const {
   const auto found = packed_.manifest.withheld.find(path);
   return found != packed_.manifest.withheld.end() && found->second.reason != Reason::mount_point;

@@ -30,7 +30,7 @@ struct Folders {
 };
 
 struct Job {
-  // The later two take over from an interrupted job, and need only the first members.
+  // `resume` and `sweep` take over from an interrupted job, and use only `mount`, `folders` and `journal`.
   enum class Task : std::uint8_t { write_back, resume, sweep };
 
   Task task = Task::write_back;

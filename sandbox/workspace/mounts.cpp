@@ -78,8 +78,8 @@ Result<> check_type(Mount& mount) {
   return {};
 }
 
-// Said before the task, so that its work does not end with nowhere to go. The owner of a read-only folder
-// may open it for a moment.
+// Checked before the task starts, so that its work does not end with nowhere to go. A read-only folder of the
+// caller's own passes, since write-back can make it writable for a moment.
 Result<> check_writable(const Mount& mount) {
   Status status{};
   const std::string root = mount.root();

@@ -153,7 +153,7 @@ class Packer {
     manifest_.nodes.emplace_back(path, std::move(node));
   }
 
-  // The host need not have it, so it is on the disk but not among the manifest's nodes.
+  // A mount point need not exist on the host, so it goes on the disk but not among the manifest's nodes.
   Result<> add_mount_point(const MountPoint& point) {
     for (auto above = folder_of(point.path); !above.empty(); above = folder_of(above)) {
       const auto* node = writer_.tree().find(above);

@@ -83,7 +83,8 @@ class PackCache {
     git.surroundings = TRY(find_surroundings(mount, survey, git.mounts));
     const std::string family = mount_key(mount, spec_, survey, git) + "-";
 
-    // Content that is read before its times have settled may not be what those times come to stand for.
+    // A file that changed within the current clock tick could change again and keep the same times. So a disk
+    // is cached for reuse only if we can wait for that tick to pass before reading.
     const bool reusable = survey.settled_at <= std::chrono::system_clock::now() + longest_wait;
     const std::string key = family + (reusable ? version_key(survey, git) : random_hex(16));
     std::optional<Manifest> built;
@@ -95,7 +96,8 @@ class PackCache {
       return write_file(folder + "/manifest", encode_manifest(*built));
     }));
     auto loaded = load(entry.get(), std::move(built), packed);
-    // One that is not reusable stays until the next version, since 9p cannot inspect an unlinked file.
+    // Only a broken entry is dropped here. One that is merely not reusable stays until the next version
+    // replaces it, since 9p cannot inspect an unlinked file.
     if (!loaded) store_.drop(key);
     // Another process dropped the entry as we opened it, or it is damaged.
     if (!loaded) loaded.error().errnum = EAGAIN;

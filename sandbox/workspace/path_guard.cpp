@@ -55,7 +55,8 @@ PathGuard::Match PathGuard::match_folder(Names names, bool in_git) {
   if (!in_git && names == last_folder_.first) return last_folder_.second;
   Match outermost;
   for (Names above = names; !above.empty(); above.pop_back()) {
-    // A word of a command may be a folder's name by chance, and a program is never a folder.
+    // `git_program` does not cover a folder's content: a word of a command may be a folder's name by chance,
+    // and a program is never a folder.
     const Match match = match_end(above, false, in_git);
     if (match.reason != Reason::none && match.reason != Reason::git_program) outermost = match;
   }

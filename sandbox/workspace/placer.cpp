@@ -25,7 +25,7 @@ Result<> Placer::place(const Change& change, const std::string& path) {
     return {};
   }
   TRY(place_content(change, path, folder.get(), name));
-  // Nor does every one keep modes: FAT refuses to.
+  // Some filesystems, such as FAT, refuse to set modes. That is no failure.
   if (::fchmodat(folder.get(), name.c_str(), node.mode, 0) != 0 && errno != EPERM && errno != EOPNOTSUPP) {
     return fail_errno("cannot set the mode");
   }

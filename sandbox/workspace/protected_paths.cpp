@@ -72,7 +72,8 @@ class Protector {
       } else if (setting.is("init", "templatedir")) {
         add_path(setting.value, Reason::git_hook);
       } else if (setting.is("include", "path") || setting.is("includeif", "path")) {
-        // Whatever its condition: a task can make `onbranch:` true by switching branches.
+        // An included file is protected whatever its condition, since a task can make `onbranch:` true by
+        // switching branches.
         const std::string included = setting_path(parent_path(file), setting.value);
         protect(paths_, included, Reason::git_config);
         if (depth < max_include_depth) add(read_git_config(included), included, depth + 1);
@@ -103,7 +104,8 @@ class Protector {
         continue;
       }
       add_path(word, Reason::git_program);
-      // What stood in front of the slash was worked out by the shell, most likely to one of these.
+      // The word may start with a variable or follow a substitution. That most likely expands to the work
+      // tree or the home folder, so the rest is protected under both.
       if (!word.starts_with('$') && !word.starts_with('/')) continue;
       add_path(word.substr(slash + 1), Reason::git_program);
       add_path("~" + word.substr(slash), Reason::git_program);
@@ -163,7 +165,7 @@ std::vector<std::string> names_on_host(std::string_view path) {
 
 void protect(ProtectedPaths& paths, std::string_view path, Reason reason) {
   for (const std::string& name : names_on_host(path)) {
-    // Every other reason covers a whole folder, and says more.
+    // Any other reason replaces `git_program`, which is the only one that does not cover a folder's content.
     Reason& known = paths.try_emplace(name, reason).first->second;
     if (known == Reason::git_program) known = reason;
   }

@@ -10,7 +10,7 @@ namespace mayfly::workspace {
 // Whoever can write to any of these decides what the path gives.
 std::vector<std::string> names_on_host(std::string_view path);
 
-// Adds them all.
+// Protects the path under each of its names_on_host().
 void protect(ProtectedPaths& paths, std::string_view path, Reason reason);
 
 // Adds the folder, and the scripts that its symlinks lead to.

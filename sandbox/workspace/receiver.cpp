@@ -60,6 +60,8 @@ bool is_link_text(std::string_view text) {
   return !text.empty() && text.size() <= agent::max_change_path_bytes && text.find('\0') == std::string::npos;
 }
 
+// Stops a guest from reaching outside the mount with an absolute path or `..`, from cutting a name short with
+// a NUL, and from nesting folders without bound.
 bool is_relative_path(std::string_view path) {
   const auto names = split(path, '/');
   return is_link_text(path) && names.size() <= agent::max_change_depth &&
@@ -112,6 +114,7 @@ class Receiver {
       TRY(allowance_.count_entry(path.size() + text.size()));
       if (packed_.mount.single_file) {
         const bool is_file = header.kind == ChangeKind::file || header.kind == ChangeKind::moved;
+        // The source's whole folder is writable, so a guest must not name the single file's neighbours.
         if (path != single_file_name || !is_file) return malformed("a stray entry", path);
         path = name_of(packed_.mount.host);
       }
@@ -150,10 +153,12 @@ class Receiver {
 
   Result<> check_path(const std::string& path) const {
     if (!is_relative_path(path)) return malformed("a path that is not plain and relative", path);
+    // A second entry for a path could contradict the first, such as a symlink in place of a folder.
     if (received_.present.contains(path) || received_.removed.contains(path) ||
         received_.refused.contains(path))
       return malformed("a path twice", path);
     if (folder_of(path).empty()) return {};
+    // The parent must have come as a folder, or a guest could send a symlink and then write through it.
     const auto folder = received_.present.find(folder_of(path));
     if (folder != received_.present.end() && folder->second.node.is_directory()) return {};
     return malformed("a path that is not in a folder", path);
@@ -177,6 +182,7 @@ class Receiver {
       case ChangeKind::hard_link: {
         if (const auto refused = received_.refused.find(text); refused != received_.refused.end())
           return refuse(path, refused->second);
+        // Only a file of this stream may be linked to, so a guest cannot get a link to a file of the host's.
         const auto first = received_.present.find(text);
         if (first == received_.present.end() || first->second.node.kind != Kind::file)
           return malformed("a hard link to no file that it sent", path);
@@ -192,7 +198,7 @@ class Receiver {
     if (found == disk_files_.end()) return malformed("a file that was moved from nowhere", path);
     node.size = found->second.node->size;
     node.sha256 = found->second.node->sha256;
-    // Otherwise a guest could fill the host's disk with copies of one large file.
+    // Only the first rename of a file is free, or a guest could fill the host's disk with copies of it.
     if (std::exchange(found->second.claimed, true)) TRY(allowance_.count_bytes(node.size));
     std::string name = TRY(staging_.add()).name;
     received_.moved.emplace(path, origin);

@@ -87,7 +87,8 @@ std::vector<std::string> summarize(const PathsByReason& withheld, std::string_vi
   return notes;
 }
 
-// A folder that comes or goes with entries in it is told of by their records.
+// Whether a change needs no record of its own. A folder that is added or removed along with entries in it is
+// implied by their records.
 bool is_implied(const Changes& changes, const std::string& path, const Change& change) {
   if (change.incidental) return true;
   if ((change.before && change.after) || !(change.after ? change.after : change.before)->is_directory()) {

@@ -12,7 +12,7 @@ std::vector<std::string> summarize_packed(const Mount& mount, const Manifest& ma
 // Guest paths as part of a sentence: the first few, and the count of the rest.
 std::string name_some(const std::vector<std::string>& paths);
 
-// Tells of one mount's write-backs. Every stream repeats what was withheld, but it is told once.
+// Logs one mount's write-backs. Every stream repeats what was withheld, but each version is logged only once.
 class OutputRecorder {
  public:
   // The changes that go ahead, before they are made: all of the records are in the log, or none.

@@ -6,7 +6,8 @@ namespace mayfly::workspace {
 
 Result<std::optional<std::string>> Restager::read(const Change& change, std::size_t limit) const {
   if (change.after->size > limit) return std::nullopt;
-  // Hard links cost nothing to send, so each name that is read, and perhaps rewritten, pays in full.
+  // Each name of a hard-linked file counts in full against the disk limit. Links cost nothing to send, so a
+  // guest could otherwise have one large file read and rewritten without bound.
   if (in_.received.linked.contains(change.content)) TRY(staging_.allowance().count_bytes(change.after->size));
   return TRY(read_beneath(staging_.folder(), change.content, limit));
 }

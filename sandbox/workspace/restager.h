@@ -21,7 +21,8 @@ class Restager {
   // Notes that only a part of the guest's file comes back. Call it before replace().
   void keep_original(const std::string& path, Change& change) const;
 
-  // Says that the change was made to this, the host's present content, so that it is not in conflict with it.
+  // Makes `content`, which the host has now, the change's starting point, so that the two are not in
+  // conflict.
   void base_on_host(const std::string& path, Change& change, std::string_view content) const;
 
  private:

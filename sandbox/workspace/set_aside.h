@@ -17,7 +17,7 @@ struct Aside {
   // Nothing is executable, a symlink becomes a file with its target, and no folder is a git repository.
   bool inert = false;
 
-  // What the folder has already is worth more than these changes.
+  // Never replaces or removes what the folder has, which is worth more than changes that may be damaged.
   bool only_adds = false;
 };
 

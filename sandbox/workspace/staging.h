@@ -10,7 +10,8 @@
 
 namespace mayfly::workspace {
 
-// All are for one write-back, over all its mounts. A hole takes no space, but it must be hashed.
+// These limits stop a guest from exhausting the host's memory or time. Each is for one write-back, over all
+// its mounts. A hole takes no space, but it must be hashed.
 inline constexpr std::size_t max_changes = 500'000;
 inline constexpr std::size_t max_change_name_bytes = std::size_t{64} << 20;
 inline constexpr std::uint64_t max_hole_bytes = 16 * GiB;

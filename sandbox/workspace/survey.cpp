@@ -148,7 +148,7 @@ class Surveyor {
   void add(const Folder& folder, SurveyEntry entry, const Status& status) {
     entry.mode = status.st_mode;
     entry.mtime = status.st_mtim;
-    // Not the device: its number changes across boots.
+    // The device's number is left out of the digest, since it changes across boots.
     hash(entry.path,
          {status.st_mode, static_cast<std::int64_t>(status.st_ino), status.st_size, status.st_mtim.tv_sec,
           status.st_mtim.tv_nsec, status.st_ctim.tv_sec, status.st_ctim.tv_nsec});

@@ -26,7 +26,8 @@ constexpr std::string_view lease_prefix = "lease-";
 constexpr auto turn_timeout = 10min;
 constexpr auto packing_timeout = 1min;
 
-// For a ticket of another machine that shares the state folder.
+// Another machine that shares the state folder may hold locks that we cannot see. Its ticket counts as
+// abandoned once it has not changed for this long.
 constexpr time_t surely_dead_seconds = 3600;
 
 std::string tickets_folder(const Home& home) { return home.data + "/staging"; }
@@ -73,14 +74,14 @@ std::vector<std::string> list_tickets(const std::string& folder) {
 }
 
 bool is_changing(const std::string& ticket, const std::string& path) {
-  // In this order, so that no change of stage in between can hide it.
+  // The stages are read in the order in which they come, so a ticket that advances meanwhile is not missed.
   auto facts = read_facts(ticket, Stage::applying);
   if (!facts) facts = read_facts(ticket, Stage::logged);
   return facts && facts->review.empty() && (is_within(path, facts->host) || is_within(facts->host, path)) &&
          may_be_alive(ticket);
 }
 
-// By a random time, so that two who wait for each other fall out of step.
+// Sleeps for a random time, so that two write-backs that wait for each other fall out of step.
 void pause_briefly() {
   std::this_thread::sleep_for(5ms + 100us * static_cast<unsigned char>(random_bytes(1)[0]));
 }
@@ -124,7 +125,7 @@ Ticket::~Ticket() {
   if (lock_ && !stays_) (void)remove_tree(path_);
 }
 
-// A rename needs no free space.
+// The stage is the file's name, since a rename works even on a full disk.
 Result<> Ticket::set_stage(Stage stage) {
   TRY(check(::rename(stage_file(path_, stage_).c_str(), stage_file(path_, stage).c_str()), "cannot update {}",
             path_));

@@ -51,7 +51,8 @@ bool set_mode(int root, std::string_view path, mode_t mode) {
 
 int rename_if_free(int from, const std::string& fresh, int folder, const char* name) {
   if (::renameat2(from, fresh.c_str(), folder, name, RENAME_NOREPLACE) == 0) return 0;
-  // The kernel checks the name before it finds that a filesystem lacks the flag.
+  // EINVAL means that the filesystem lacks the flag. The kernel says so only after it has found the name
+  // free, so a plain rename will do.
   return errno == EINVAL ? ::renameat(from, fresh.c_str(), folder, name) : -1;
 }
 
@@ -160,8 +161,9 @@ Result<> Transaction::rearrange() {
   return remove_all(true);
 }
 
-// A loose ref goes only after packed-refs has come. Every other removal comes first, since it may make way
-// for a new entry, if only on a filesystem that ignores case.
+// Whether a removal is left until the new files are in place. Those in a git folder are, so that a loose ref
+// goes only after packed-refs has come, unless they make way for a new entry. All others come first, since on
+// a filesystem that ignores case any of them may make way for one.
 bool Transaction::can_wait(const Step& step) const {
   for (std::string_view path = step.path; !path.empty(); path = folder_of(path)) {
     const auto change = changes_.find(path);
@@ -228,7 +230,7 @@ Result<> Transaction::put(const Step& step) {
     return {};
   }
   TRY(change(step.path, [&](int folder, const char* name) {
-    // With a link, readers never find the name missing.
+    // The old file is saved for undo by a hard link if possible, so that readers never find the name missing.
     const std::string old = "old-" + step.number;
     if (::linkat(folder, name, journal_, old.c_str(), 0) == 0) return 0;
     return ::renameat(folder, name, journal_, old.c_str());
@@ -280,7 +282,8 @@ void Transaction::undo(bool everything) {
   }
 }
 
-// Last, and from the inside out, since a folder's mode may forbid all the rest.
+// Sets folders' times and modes. This comes last, and goes from the inside out, since a folder's new mode may
+// forbid any further change in it.
 void Transaction::settle_folders(bool applied) {
   (void)failpoint("settle");
   FolderModes modes = earlier_modes_;

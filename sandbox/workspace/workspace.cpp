@@ -40,7 +40,7 @@ std::vector<std::string> let_sources_settle(const Home& home, const std::vector<
   return finish_abandoned_write_backs(home, freed);
 }
 
-// Whoever moved the folder away may mean it to stay as it was, as a backup does.
+// Whether the source is still at its path. One that was moved gets no changes, since it may now be a backup.
 bool is_where_it_was(const PackedMount& packed) {
   Status now{};
   const auto opened = status_beneath(packed.root.get(), "");
@@ -193,7 +193,7 @@ void Workspace::note_upload(const std::string& guest_path, const std::string& sh
   }
 }
 
-// mayfly-writeback fails rather than leave out one of these.
+// mayfly-writeback fails rather than run without one of these layers, so they can be listed before it starts.
 std::vector<std::string> Workspace::confinement() const {
   if (!state_->writes_back()) return {};
   std::vector<std::string> layers{"memory_limit", "seccomp"};

@@ -28,7 +28,7 @@ std::vector<std::string> paths_in_conflict(const Mount& mount, const Changes& ch
   return {paths.begin(), paths.end()};
 }
 
-// A repository without one of its files could be unsound.
+// Marks a git folder as lost if one of its entries did not arrive, since the rest alone could be unsound.
 void hold_incomplete_git_folders(Plan& plan) {
   std::set<std::string_view> incomplete;
   for (const auto& [path, why] : plan.refused) {
@@ -148,7 +148,8 @@ class WriteBack {
     report_.notes.push_back(std::move(note));
   }
 
-  // Fails only if the owner has gone.
+  // Has the owner log the planned changes, and then makes them. Fails only if the owner has gone; any other
+  // failure goes into the report.
   Result<> deliver() {
     const bool has_work = any_change(plan_.changes, std::mem_fn(&Change::goes_ahead));
     Result<Fd> moves = has_work && !review_ ? journal_.make_moves() : Fd();

@@ -16,10 +16,11 @@ using namespace std::chrono_literals;
 
 constexpr std::string_view withheld_suffix = "-withheld";
 
-// For each step of mayfly-writeback's own work. Only one that is stuck, or has been taken over, needs it.
+// How long to wait for each message from mayfly-writeback, so that one that is stuck, or that a guest has
+// taken over, cannot hold its owner for ever.
 constexpr auto step_timeout = 1h;
 
-// It needs to find git, and nothing else of the caller's.
+// mayfly-writeback gets PATH, to find git, and the tests' failpoints. Other variables may hold secrets.
 std::vector<std::string> small_environment() {
   std::vector<std::string> variables;
   for (const char* name : {"PATH", failpoints_variable}) {
@@ -29,7 +30,8 @@ std::vector<std::string> small_environment() {
   return variables;
 }
 
-// A log that was a pipe or a terminal is out of reach now.
+// Opens the log of a sandbox whose owner has died. If that is gone, or was a pipe or a terminal, the records
+// go to resumed.jsonl.
 Result<std::unique_ptr<BoundaryLog>> reopen_log(const Home& home, const TicketFacts& facts) {
   Status status{};
   const bool is_file = ::lstat(facts.log.c_str(), &status) == 0 && S_ISREG(status.st_mode);
@@ -115,7 +117,8 @@ Result<WritebackReport> Writer::follow() {
   if (report.is_unfinished) {
     ticket_->leave_for_later();
   } else {
-    // The records below may take back some of those above, so another attempt would need them anew.
+    // The `file_withheld` records below may cancel `file_out` records from above. The ticket goes back a
+    // stage, so that an attempt after a kill here logs its changes again.
     if (report.outcome != Writeback::complete) (void)ticket_->set_stage(Ticket::Stage::applying);
     result.notes = recording_.recorder.record_withheld(recording_.log, mount_, report, folders_);
     recording_.progress.advance(report.changes);

@@ -39,7 +39,7 @@ class Writer {
   // With an objection, nothing is applied and all is kept. If mayfly-writeback dies, another takes over.
   WritebackReport finish(Answer answer);
 
-  // In place of both, for an abandoned ticket.
+  // For an abandoned ticket, in place of receive() and finish().
   WritebackReport resume();
 
  private:
