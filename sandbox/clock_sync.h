@@ -11,11 +11,17 @@ namespace mayfly {
 
 class ClockSync {
  public:
-  // Create it just before the guest is first told the time. The machine must outlive it.
-  explicit ClockSync(Machine& machine);
+  ~ClockSync();
+
+  // Call it just before the guest is first told the time. The machine must outlive this.
+  Result<> start(Machine& machine);
 
  private:
-  std::jthread thread_;
+  void follow_host(Machine& machine, std::chrono::nanoseconds told) const;
+
+  Fd stop_;
+  Fd jumped_;
+  std::thread thread_;
 };
 
 }  // namespace mayfly

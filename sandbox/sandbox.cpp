@@ -106,7 +106,7 @@ Result<> Sandbox::claim(const Host& host) {
     for (const auto& entry : layer) set_variable(env_, entry);
   }
 
-  clock_sync_.emplace(*machine_);
+  TRY(clock_sync_.start(*machine_));
   claim.clock_ns = unix_time_ns();
   if (auto claimed = agent::ask(channel.get(), Kind::claim, agent::encode(claim), after(claim_timeout));
       !claimed) {

@@ -104,7 +104,7 @@ class Sandbox {
   Fd scratch_;
   std::atomic<int> scratch_errnum_ = 0;
   std::unique_ptr<Machine> machine_;
-  std::optional<ClockSync> clock_sync_;
+  ClockSync clock_sync_;
   Fd claim_channel_;
   bool claimed_ = false;
   std::atomic<std::uint64_t> output_bytes_ = 0;

@@ -50,8 +50,9 @@ Changes Baseline::compare(const Received& received) const {
   // Paths that an earlier write-back created are not on the mount's disk, so the guest reports no removal for
   // them. One counts as removed if a complete stream no longer has it.
   for (const auto& path : created_) {
-    const bool is_gone =
-        received.status && !received.present.contains(path) && !received.refused.contains(path);
+    bool is_gone = received.status && !received.present.contains(path);
+    for (std::string_view above = path; is_gone && !above.empty(); above = folder_of(above))
+      is_gone = !received.refused.contains(above);
     if (const Node* known = find(path); is_gone && known != nullptr) changes[path].before = *known;
   }
   return changes;

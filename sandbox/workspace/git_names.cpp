@@ -67,7 +67,8 @@ GitName classify_lfs(const Names& names) {
 
 GitName classify_operation(std::string_view name) {
   if (among(name, "git-rebase-todo todo")) return {GitPart::plan};
-  if (among(name, "strategy strategy_opts")) return {GitPart::strategy};
+  if (name == "strategy") return {GitPart::strategy};
+  if (name == "strategy_opts") return {GitPart::strategy_options};
   if (name == "opts") return {GitPart::sequencer_options};
   if (name == "apply-opt") return {GitPart::apply_options};
   if (among(name, operation_texts) || consists_of(name, "0123456789")) return {GitPart::text};

@@ -32,11 +32,16 @@ enum class GitPart : std::uint8_t {
   index,
   config,
   text,  // git only shows it, or reads a number, an id or a name from it
+  // From here on, the state of a stopped operation that says what git is to run next.
   plan,
   strategy,
+  strategy_options,
   sequencer_options,
   apply_options,
 };
+
+// Whether git may take a program to run, or a place to write, from such a file.
+constexpr bool may_name_program(GitPart part) { return part == GitPart::config || part >= GitPart::plan; }
 
 struct GitName {
   GitPart part = GitPart::refused;

@@ -57,6 +57,9 @@ class RepositoryGuard {
     for (GitChange& one : changes_) {
       TRY(one.change.after ? check_file(one) : restore_secrets(one));
     }
+    for (GitChange& one : changes_) {
+      if (one.path == in_common("shallow") && one.change.goes_ahead()) TRY(check_shallow(one.change));
+    }
     if (!fault_.empty() || (history_.tips.empty() && history_.staged.empty())) return fault_;
 
     // Objects that the host borrows from elsewhere are out of reach here, and would all seem to be missing.
@@ -96,12 +99,33 @@ class RepositoryGuard {
     return read_beneath(staging_.folder(), sent->second.content, limit).value_or("");
   }
 
+  // `shallow` lists the commits whose parents are missing by design. A guest that took one off the list
+  // without fetching its history would leave the host's `git log` to fail there, so such a commit stays
+  // listed.
+  Result<> check_shallow(Change& change) {
+    std::string sent = change.after ? TRY(files_.read(change, max_git_text_bytes)).value_or("") : "";
+    const std::string hosts = host_text(in_common("shallow"));
+    History dropped{.is_partial = history_.is_partial};
+    for (const auto id : split_lines(hosts)) dropped.tips.emplace(id);
+    for (const auto id : split_lines(sent)) dropped.tips.erase(std::string(id));
+    if (dropped.tips.empty()) return {};
+    TRY(scratch_.write("shallow", sent));
+    if (TRY(find_gap(scratch_, dropped)).empty()) return {};
+    if (!change.after) {
+      change.held = Reason::git_other;
+      return {};
+    }
+    if (!sent.empty() && !sent.ends_with('\n')) sent += '\n';
+    for (const std::string& id : dropped.tips) sent += id + "\n";
+    return files_.replace(change, sent);
+  }
+
   Result<> prepare_walk() {
     history_.hosts_tips = read_tips(in_.packed.root.get(), common_);
     std::string shallow = host_text(in_common("shallow"));
     for (const GitChange& one : changes_) {
       if (one.path != in_common("shallow") || !one.change.goes_ahead()) continue;
-      shallow = one.change.after ? guest_text(one.path, max_git_text_bytes) : "";
+      shallow = one.change.after ? TRY(files_.read(one.change, max_git_text_bytes)).value_or("") : "";
     }
     if (is_new_ && shallow.empty() && in_.baseline.from_guest(in_common("shallow")))
       shallow = guest_text(in_common("shallow"), max_git_text_bytes);
@@ -164,6 +188,7 @@ class RepositoryGuard {
       case GitPart::id_list:
       case GitPart::plan:
       case GitPart::strategy:
+      case GitPart::strategy_options:
       case GitPart::sequencer_options:
       case GitPart::apply_options: return check_state(one);
       default: return {};

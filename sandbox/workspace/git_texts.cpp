@@ -1,6 +1,7 @@
 #include "sandbox/workspace/git_texts.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/text.h"
 #include "sandbox/workspace/git_config.h"
@@ -49,11 +50,9 @@ std::string harmless_options(std::string_view text) {
   return format_git_config(options);
 }
 
-// Options such as `--theirs` have a dash in front, and are only ever given to a built-in strategy.
-bool is_harmless_strategy(std::string_view text) {
-  const auto word = trim(text);
-  return among(word, built_in_strategies) ||
-         (word.find_first_of("-\"'") == 0 && is_plain_word(word.substr(2), "-= \"'"));
+// Such as `--theirs`, quoted. They are only ever given to a built-in strategy.
+bool are_harmless_strategy_options(std::string_view text) {
+  return is_plain_word(" " + std::string(trim(text)), "-= \"'");
 }
 
 }  // namespace
@@ -104,7 +103,9 @@ std::optional<std::string> harmless_form(GitPart part, std::string_view text, st
     // Git writes through a symbolic ORIG_HEAD, to whichever ref the guest named.
     case GitPart::id_list: return only_if(std::ranges::all_of(split_lines(text), is_id_line));
     case GitPart::plan: return harmless_plan(text, on_host);
-    case GitPart::strategy: return only_if(is_harmless_strategy(text));
+    case GitPart::strategy:
+      return only_if(among(text.substr(0, text.size() - text.ends_with('\n')), built_in_strategies));
+    case GitPart::strategy_options: return only_if(are_harmless_strategy_options(text));
     case GitPart::sequencer_options: return harmless_options(text);
     // With --unsafe-paths among these, `git am --continue` would write wherever the next patch says.
     case GitPart::apply_options: return std::string(trim(text).empty() ? text : "\n");

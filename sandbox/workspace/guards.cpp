@@ -52,9 +52,9 @@ class Guard {
     std::size_t count = 0;
     for (auto& [common, repository] : repositories_) {
       repository.common = common;
-      if (++count > max_repositories) {
-        hold(repository, Reason::lost);
-      } else if (in_.received.status) {
+      if (++count > max_repositories || !in_.received.status) {
+        hold_unchecked(repository);
+      } else {
         check_content(repository, deadline);
       }
     }
@@ -175,11 +175,22 @@ class Guard {
     if (!fault) {
       findings_.notes.push_back(
           fmt::format("cannot check the changes to {}: {}", name, fault.error().message));
-      hold(repository, Reason::lost);
+      hold_unchecked(repository);
     } else if (!fault->empty() && !in_.packed.filter.includes(repository.common)) {
       findings_.notes.push_back(fmt::format("the task's changes would break {}: {}", name, *fault));
       hold(repository, Reason::git_unsound);
     }
+  }
+
+  // What is lost is kept as it is, and stderr sends the user there. A guest could break its own stream to
+  // have a repository kept with a config that runs a program, so such files go among the withheld ones
+  // instead.
+  void hold_unchecked(RepositoryChanges& repository) {
+    for (GitChange& one : repository.changes) {
+      if (one.change.goes_ahead() && may_name_program(one.part))
+        one.change.held = one.part == GitPart::config ? Reason::git_config : Reason::git_hook;
+    }
+    hold(repository, Reason::lost);
   }
 
   void hold(RepositoryChanges& repository, Reason reason) {
@@ -203,10 +214,8 @@ class Guard {
 
 }  // namespace
 
-Result<> guard_changes(const GuardInputs& inputs, Staging& staging, Changes& changes,
-                       GuardFindings& findings) {
+void guard_changes(const GuardInputs& inputs, Staging& staging, Changes& changes, GuardFindings& findings) {
   Guard(inputs, staging, changes, findings).run();
-  return {};
 }
 
 }  // namespace mayfly::workspace

@@ -31,11 +31,10 @@ struct GuardFindings {
 
 // Marks the changes that are withheld. The changes to a repository that the host fails to check are
 // marked as lost, with a note. Stages the host's form of git's files, and drops a change of which nothing
-// is left. Even on failure, every change has been judged.
+// is left.
 //
 // Reads nothing but the source and the staging folder, and may run the `git` on PATH, in scratch
 // repositories under the staging folder.
-Result<> guard_changes(const GuardInputs& inputs, Staging& staging, Changes& changes,
-                       GuardFindings& findings);
+void guard_changes(const GuardInputs& inputs, Staging& staging, Changes& changes, GuardFindings& findings);
 
 }  // namespace mayfly::workspace

@@ -16,6 +16,10 @@ void protect(ProtectedPaths& paths, std::string_view path, Reason reason);
 // Adds the folder, and the scripts that its symlinks lead to.
 void protect_hooks(ProtectedPaths& paths, const std::string& folder);
 
+// Adds the places on PATH where Mayfly looks for the programs that it runs, such as git. An activated
+// virtualenv puts a folder of the mount there, and the next run would start what a task left in it.
+void protect_mayflys_tools(ProtectedPaths& paths);
+
 // Adds what these settings name: hook folders, programs, and included files with what those name in turn.
 // `file` is the one that has the settings. Git runs programs in `work_tree`; if that is empty, the
 // settings hold for every repository, even one that the task has yet to make.

@@ -1,5 +1,7 @@
 #include "sandbox/workspace/restager.h"
 
+#include <unistd.h>
+
 #include "base/sha256.h"
 
 namespace mayfly::workspace {
@@ -24,6 +26,7 @@ Result<> Restager::replace(Change& change, std::string_view content) const {
     TRY(staging_.allowance().count_bytes(content.size() - change.after->size));
   auto [name, file] = TRY(staging_.add());
   TRY(write_all(file.get(), content));
+  TRY(check(::close(file.release()), "{}: cannot write", staging_.path()));
   change.content = name;
   change.after->size = content.size();
   change.after->sha256 = std::move(hash);

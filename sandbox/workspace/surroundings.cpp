@@ -55,6 +55,7 @@ class Finder {
       if (file != "/") protect(found_.protected_paths, file, Reason::git_config);
       protect_named_by(found_.protected_paths, config, file, "");
     }
+    protect_mayflys_tools(found_.protected_paths);
     for (std::string folder = mount_.root(); folder != "/"; folder = parent_path(folder))
       add_checkout(folder);
     PathGuard self_running(mount_.root(), {});

@@ -32,10 +32,6 @@ Turn turn_of(const std::string& path, const Change& change) {
   return name == "HEAD" || name == "index" ? Turn::heads : Turn::most;
 }
 
-bool fails_every_entry(const Error& error) {
-  return is_shortage(error) || error.errnum == EDQUOT || error.errnum == EIO;
-}
-
 // Files keep their owner, and new ones get the mount's, as far as we may give files away.
 void give_owner(int folder, const char* name, const Status& like) {
   if (like.st_uid == ::geteuid() && like.st_gid == ::getegid()) return;
@@ -57,6 +53,10 @@ int rename_if_free(int from, const std::string& fresh, int folder, const char* n
 }
 
 }  // namespace
+
+bool is_disk_fault(const Error& error) {
+  return is_shortage(error) || error.errnum == EDQUOT || error.errnum == EIO;
+}
 
 FolderModes plan_folder_modes(int root, const Changes& changes) {
   FolderModes modes;
@@ -91,7 +91,7 @@ Result<> Transaction::attempt(const Step& step, std::string_view name,
   if (!change.goes_ahead() || (change.git_dir && failed_git_dirs_.contains(*change.git_dir))) return {};
   const auto done = failpoint(name).and_then(work);
   if (done) return {};
-  if (fails_every_entry(done.error())) return in_context(step.path, done.error());
+  if (is_disk_fault(done.error())) return in_context(step.path, done.error());
   const auto folder = changes_.find(folder_of(step.path));
   if (folder != changes_.end() && folder->second.held == Reason::conflict) {
     change.held = Reason::conflict;

@@ -7,6 +7,9 @@
 
 namespace mayfly::workspace {
 
+// Whether the disk is full or failing. That is no fault of one entry, and may pass.
+bool is_disk_fault(const Error& error);
+
 // The modes that folders are to have at the end.
 using FolderModes = std::map<std::string, mode_t>;
 

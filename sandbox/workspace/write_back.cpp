@@ -30,10 +30,9 @@ std::vector<std::string> paths_in_conflict(const Mount& mount, const Changes& ch
 
 // Marks a git folder as lost if one of its entries did not arrive, since the rest alone could be unsound.
 void hold_incomplete_git_folders(Plan& plan) {
-  std::set<std::string_view> incomplete;
+  std::set<std::string_view> incomplete;  // every folder that a refused entry lies in
   for (const auto& [path, why] : plan.refused) {
-    const auto folder = plan.changes.find(folder_of(path));
-    if (folder != plan.changes.end() && folder->second.git_dir) incomplete.insert(*folder->second.git_dir);
+    for (std::string_view above = path; !above.empty();) incomplete.insert(above = folder_of(above));
   }
   for (auto& [path, change] : plan.changes) {
     if (change.goes_ahead() && change.git_dir && incomplete.contains(*change.git_dir))
@@ -93,15 +92,15 @@ class WriteBack {
     staging_.settle();
 
     plan_.changes = baseline.compare(received);
-    auto fit = guard_changes({packed_, baseline, received, job_.protected_paths}, staging_, plan_.changes,
-                             plan_.findings);
-    if (!received.status) fit = received.status;
-    if (!doubt.objection.empty()) fit = fail("{}", doubt.objection);
     plan_.is_whole = received.status.has_value();
+    // Nothing will be applied, so no repository is checked against a source that may have moved.
+    if (!doubt.objection.empty()) received.status = fail("{}", doubt.objection);
+    guard_changes({packed_, baseline, received, job_.protected_paths}, staging_, plan_.changes,
+                  plan_.findings);
     plan_.is_doubted = doubt.doubts_content;
     plan_.refused = std::move(received.refused);
-    if (!fit) {
-      give_up(fit.error());
+    if (!received.status) {
+      give_up(received.status.error());
     } else if (review_) {
       note_what_the_source_never_had();
     } else {
@@ -219,8 +218,13 @@ class WriteBack {
     };
     if (std::none_of(changes.begin(), changes.end(), is_taken)) return false;
     const auto kept = set_aside(aside, job_.mount, staging_, changes);
-    if (!kept) lose(fmt::format("cannot keep all of {} in {}: {}", what, aside.folder, kept.error().message));
-    return kept.has_value();
+    if (kept) return true;
+    // The staging folder has the only copy, so it stays until there is room to keep it.
+    const bool can_retry = is_disk_fault(kept.error());
+    report_.is_unfinished |= can_retry;
+    lose(fmt::format("cannot keep all of {} in {}: {}{}", what, aside.folder, kept.error().message,
+                     can_retry ? "; the next run, or `mayfly gc`, tries again" : ""));
+    return false;
   }
 
   void keep_aside() {

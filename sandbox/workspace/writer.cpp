@@ -1,5 +1,6 @@
 #include "sandbox/workspace/writer.h"
 
+#include <sys/file.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -41,9 +42,16 @@ Result<std::unique_ptr<BoundaryLog>> reopen_log(const Home& home, const TicketFa
 }  // namespace
 
 KeptFolders::KeptFolders(const Home& home, const std::string& sandbox)
-    : kept(fmt::format("{}/kept/{}", home.data, sandbox)), withheld(kept + std::string(withheld_suffix)) {}
+    : kept(fmt::format("{}/kept/{}", home.data, sandbox)), withheld(kept + std::string(withheld_suffix)) {
+  if (!make_directories(kept)) return;  // Writer::start() reports it
+  in_use_ = open_file(kept, O_RDONLY | O_DIRECTORY).value_or(Fd());
+  ::flock(in_use_.get(), LOCK_SH);
+}
 
 KeptFolders::~KeptFolders() {
+  // An earlier write-back of this sandbox may be finished while a later one runs, which cannot make them
+  // anew.
+  if (::flock(in_use_.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) return;
   ::rmdir(kept.c_str());
   ::rmdir(withheld.c_str());
 }

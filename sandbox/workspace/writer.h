@@ -17,6 +17,9 @@ class KeptFolders {
 
   const std::string kept;
   const std::string withheld;
+
+ private:
+  Fd in_use_;  // a shared lock on `kept`
 };
 
 // Removes what was withheld longer ago than this. What could not be applied stays. Returns the bytes freed.

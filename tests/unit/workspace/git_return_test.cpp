@@ -115,13 +115,11 @@ TEST_CASE("the index comes back without the guest's cache of trees") {
   Repository f;
   f.start();
   // The entry for `a` is put back behind git's back, so that the cache alone names the other content.
-  f.guest(R"(echo evil > a; touch c; git add a c; git write-tree; echo old > a
+  f.guest(R"sh(echo evil > a; touch c; git add a c; git write-tree; echo old > a
     python3 -c "import hashlib, sys
 body = open('.git/index', 'rb').read()[:-20].replace(*map(bytes.fromhex, sys.argv[1:]))
-open('.git/index', 'wb').write(body + hashlib.sha1(body).digest())" $(git rev - parse
-                                                                      : a HEAD
-                                                                      : a)) ");
-      CHECK(f.guest("git show $(git write-tree):a") == "evil\n");
+open('.git/index', 'wb').write(body + hashlib.sha1(body).digest())" $(git rev-parse :a HEAD:a))sh");
+  CHECK(f.guest("git show $(git write-tree):a") == "evil\n");
   f.write_back();
   CHECK(f.host("git commit -qm next; git show HEAD:a") == "old\n");
 }
@@ -233,6 +231,9 @@ TEST_CASE("a stopped merge, rebase or cherry-pick can be finished on the host") 
 TEST_CASE("and finishing it runs nothing of the task's") {
   const std::vector<std::array<std::string, 3>> operations = {
       {"rebase main side", "echo x/../evil > .git/rebase-merge/strategy", "rebase"},
+      {"rebase main side", "mkdir git-merge--; cp evil git-merge--; echo -/evil > .git/rebase-merge/strategy",
+       "rebase"},
+      {"rebase main side", "echo - > .git/rebase-merge/strategy", "rebase"},
       {"rebase -x ./evil main side", "printf '\\t x ./evil\\n' >> .git/rebase-merge/git-rebase-todo",
        "rebase"},
       {"cherry-pick main..side", "git config -f .git/sequencer/opts options.strategy x/../evil",
@@ -295,6 +296,44 @@ TEST_CASE("other tools' files in .git, and tokens in its logs, do not enter") {
     CHECK(f.host("cat .git/logs/HEAD").starts_with(log));
     CHECK(f.host("git reflog -1 --format=%gs") == fmt::format("commit: {}\n", subject));
   }
+}
+
+TEST_CASE("a shallow clone stays shallow until its history has come") {
+  Repository f;
+  f.host(
+      R"(for n in 1 2; do echo $n > a; git commit -qam $n; done; git clone -q --depth=1 file://$PWD clone)");
+  const std::string count = "cd clone; git fsck --no-dangling 2>&1; git rev-list --count HEAD";
+  for (const char* damage : {"rm .git/shallow", "git -C .. rev-parse HEAD~2 > .git/shallow"}) {
+    CAPTURE(damage);
+    f.start();
+    f.guest(std::string("cd clone;") + damage);
+    f.write_back();
+    CHECK(f.host(count) == "1\n");
+  }
+  f.start();
+  f.guest("cd clone; git fetch -q --unshallow");
+  f.write_back();
+  CHECK(f.host(count + "; git rev-parse --is-shallow-repository") == "3\nfalse\n");
+}
+
+TEST_CASE("a repository that is kept unchecked has no config of the guest's") {
+  Fixture f;
+  f.start();
+  f.guest("git init -q new; git -C new config core.fsmonitor 'touch ran'");
+  f.check_disks = []() -> Result<> { return fail("the disk failed"); };
+  CHECK(f.write_back().outcome == Writeback::lost);
+  CHECK(exists(f.kept + "/work/new/.git/HEAD"));
+  CHECK(f.host("grep -rl 'touch ran' " + f.kept + " " + f.withheld) ==
+        f.withheld + "/work/new/.git/config\n");
+}
+
+TEST_CASE("the commits for a source that was renamed are kept for good") {
+  Repository f;
+  f.start();
+  const std::string id = f.guest("echo new > a; git commit -qam edit; git rev-parse HEAD");
+  f.host("mv ../source ../backup; mkdir ../source");
+  CHECK(f.write_back().outcome == Writeback::lost);
+  CHECK(f.host("cat " + f.kept + "/work/.git/refs/heads/*") == id);
 }
 
 }  // namespace

@@ -263,5 +263,26 @@ TEST_CASE("a write-back in an emulated host counts as alive for as long as its l
   CHECK(f.is_finished());
 }
 
+TEST_CASE("work that finds no room in the kept folder waits until there is some") {
+  Fixture f;
+  f.host("echo old | tee both free");
+  f.start();
+  f.guest("echo guest | tee both free");
+  f.host("echo host > both");
+  std::optional<Faults> faults("full@keep:1");
+  CHECK(says(f.write_back().notes, "tries again"));
+  faults.reset();
+  SUBCASE("by the next run") { f.clear_up(); }
+  SUBCASE("by the sandbox's next write-back, which still has its folders") {
+    f.guest("echo more > added; touch .mcp.json");
+    f.host("echo host > added");
+    CHECK(f.write_back().outcome == Writeback::conflict);
+    CHECK(exists(f.kept + "/work/added"));
+    CHECK(exists(f.withheld + "/work/.mcp.json"));
+  }
+  CHECK(f.host("cat both free " + f.kept + "/work/both; ls -A | grep -c mayfly || true") ==
+        "host\nguest\nguest\n0\n");
+}
+
 }  // namespace
 }  // namespace mayfly

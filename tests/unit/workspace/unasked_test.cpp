@@ -1,4 +1,5 @@
 // Nothing that the host would run by itself comes back.
+#include "base/process.h"
 #include "base/text.h"
 #include "sandbox/workspace/self_running.h"
 #include "tests/unit/workspace/repository.h"
@@ -202,6 +203,19 @@ TEST_CASE("--include lets a symlink through") {
   f.guest("mkdir tools; ln -s /srv/data data; ln -s /usr/bin/env tools/env; ln -s /etc/shadow other");
   CHECK(mentions(f.write_back().notes, "/work/other (--include"));
   CHECK(f.host("readlink data tools/env; ls") == "/srv/data\n/usr/bin/env\ndata\ntools\n");
+}
+
+TEST_CASE("a task cannot plant git in a folder of the mount that is on PATH") {
+  Fixture f;
+  f.host("mkdir -p .venv/bin");
+  const std::string path = environment_variable("PATH").value_or("");
+  ::setenv("PATH", (f.source + "/.venv/bin:" + path).c_str(), 1);
+  f.start();
+  ::setenv("PATH", path.c_str(), 1);
+  f.guest("cd .venv/bin; touch git mke2fs pytest");
+  f.write_back();
+  CHECK(withheld_out(f) == Lines{"/work/.venv/bin/git git_program", "/work/.venv/bin/mke2fs git_program"});
+  CHECK(f.host("ls .venv/bin") == "pytest\n");
 }
 
 }  // namespace
