@@ -147,6 +147,7 @@ std::optional<GitIndex> parse_as(std::string_view bytes, std::size_t hash_bytes,
     const auto name = in.take(4);
     const auto content = in.take(in.number<std::uint32_t>());
     if (name == "link") link = content;
+    index.is_sparse |= name == "sdir";
   }
   if (!in.ok || (link && !join_shared(index, {*link}, shared))) return std::nullopt;
   return index;
@@ -186,7 +187,7 @@ std::string format_git_index(const GitIndex& index) {
     bytes += entry.path;
     bytes.append(8 - (bytes.size() - start) % 8, '\0');
   }
-  if (std::ranges::any_of(index.entries, &IndexEntry::is_sparse_folder)) bytes.append("sdir").append(4, '\0');
+  if (index.is_sparse) bytes.append("sdir").append(4, '\0');
   GitHash hash(index.hash_bytes);
   hash.update(bytes);
   return bytes.append(from_hex(hash.finish()).value_or(""));

@@ -29,7 +29,6 @@ struct IndexEntry {
   };
 
   bool is_submodule() const { return mode == 0160000; }
-  bool is_sparse_folder() const { return mode == 040000; }
   bool stages_the_same(const IndexEntry& other) const {
     return mode == other.mode && id == other.id && intent_to_add == other.intent_to_add;
   }
@@ -51,6 +50,7 @@ struct GitIndex {
   std::vector<IndexEntry> entries;
   std::size_t hash_bytes = 0;
   bool was_split = false;
+  bool is_sparse = false;  // an entry may stand for a whole folder
 };
 
 // Gives the content of the file with this name beside the index, which a split index needs.

@@ -41,6 +41,9 @@ std::optional<GitIndex> index_for_host(GitIndex guest, const HostIndex& host) {
     // new time, so times that git distrusts now are cleared, or it would start to trust them.
     entry.seen = same && known->seen.mtime < host.written_at ? known->seen : IndexEntry::Seen();
   }
+  // Unless it is marked, the host's git makes it sparse as it reads it. Git 2.39 garbles an index in that
+  // step if the index has an entry from `git add -N`.
+  guest.is_sparse = host.index.is_sparse;
   return guest;
 }
 

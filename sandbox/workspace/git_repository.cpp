@@ -49,7 +49,13 @@ class RepositoryGuard {
     // The config says how objects are named, so it goes first.
     GitConfig config = parse_git_config(host_text(in_common("config")));
     for (GitChange& one : changes_) {
-      if (one.part == GitPart::config && one.change.after) TRY(check_config(one, config));
+      if (one.part != GitPart::config) continue;
+      if (one.change.after) {
+        TRY(check_config(one, config));
+      } else {
+        // The guest had its own form of this file, so the host's differs from it without any conflict.
+        files_.base_on_host(one.path, one.change, host_text(one.path));
+      }
     }
     if (git_value(config, "extensions", "objectformat") == "sha256") TRY(scratch_.use_sha256());
     history_.is_partial = is_partial_clone(config);

@@ -118,7 +118,11 @@ class Guard {
     }
     const bool leads_to_included =
         change.after && change.after->is_directory() && !change.before && filter.includes_beneath(path);
-    for (const Ruling& ruling : {git_.judge(path, change, changes_), judge_path(path, change, place)}) {
+    const Ruling by_git = git_.judge(path, change, changes_);
+    // A repository whose removal was asked for goes with its hooks and its config.
+    if (by_git.reason == Reason::git_removal && !change.after && filter.includes_from(by_git.guarded, path))
+      return Reason::none;
+    for (const Ruling& ruling : {by_git, judge_path(path, change, place)}) {
       if (!ruling || leads_to_included || filter.includes_from(ruling.guarded, path)) continue;
       if (ruling.guarded.empty() && in_.packed.mount.included) continue;
       return place && is_from_template(*place, change) ? Reason::git_housekeeping : ruling.reason;

@@ -79,8 +79,11 @@ FolderModes plan_folder_modes(int root, const Changes& changes) {
 Transaction::Transaction(int root, int journal, Changes& changes, const FolderModes& modes)
     : root_(root), journal_(journal), changes_(changes), final_modes_(modes) {
   for (auto& [path, change] : changes) {
-    if (change.goes_ahead() && !change.applied)
-      steps_.push_back({path, &change, std::to_string(steps_.size())});
+    if (!change.goes_ahead() || change.applied) continue;
+    steps_.push_back({path, &change, std::to_string(steps_.size())});
+    if (change.git_dir != path) continue;
+    for (auto above = folder_of(path); !above.empty(); above = folder_of(above))
+      above_git_dirs_.emplace(above);
   }
 }
 
@@ -161,15 +164,15 @@ Result<> Transaction::rearrange() {
   return remove_all(true);
 }
 
-// Whether a removal is left until the new files are in place. Those in a git folder are, so that a loose ref
-// goes only after packed-refs has come, unless they make way for a new entry. All others come first, since on
-// a filesystem that ignores case any of them may make way for one.
+// Whether a removal is left until the new files are in place. Those in a git folder are, and of the folders
+// above it, so that a loose ref goes only after packed-refs has come, unless they make way for a new entry.
+// All others come first, since on a filesystem that ignores case any of them may make way for one.
 bool Transaction::can_wait(const Step& step) const {
   for (std::string_view path = step.path; !path.empty(); path = folder_of(path)) {
     const auto change = changes_.find(path);
     if (change != changes_.end() && change->second.after && needs_removal(change->second)) return false;
   }
-  return step.change->git_dir.has_value();
+  return step.change->git_dir || above_git_dirs_.contains(step.path);
 }
 
 Result<> Transaction::remove_all(bool those_that_wait) {

@@ -70,6 +70,7 @@ class Transaction {
   std::vector<std::pair<const Step*, Action>> undo_;
   FolderModes earlier_modes_;  // of the folders that were opened or removed
   std::vector<std::string> still_there_;
+  std::set<std::string, std::less<>> above_git_dirs_;
   std::set<std::string> failed_git_dirs_;
   std::map<std::string, std::string> failures_;
   bool half_done_ = false;

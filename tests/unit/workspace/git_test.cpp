@@ -18,7 +18,7 @@ TEST_CASE("a commit comes back under the caller's name, and withheld files stay 
     if (variant == "split") {
       f.host(
           "seq 200 | xargs touch; git add .; git config splitIndex.maxPercentChange 100;"
-          "git config core.splitIndex true; git update-index --split-index; git rm -q 7 150;"
+          "git config core.splitIndex true; git update-index --split-index; git rm -qf 7 150;"
           "echo x | tee 3 199 added; git add .; git commit -qm second");
     }
     f.start();

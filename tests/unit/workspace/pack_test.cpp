@@ -155,6 +155,7 @@ TEST_CASE("the cache serves an unchanged mount, and never a changed one") {
 
   f.host("mkdir -p ../home/staging/dead; echo left > ../home/staging/dead/0");
   CHECK(trim_workspace_cache(f.home, 0) > 0);
+  f.clear_up();
   CHECK(f.host("find ../home/cache/mounts ../home/staging -mindepth 1").empty());
 }
 

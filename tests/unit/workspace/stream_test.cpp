@@ -160,7 +160,16 @@ TEST_CASE("hard links do not multiply a file that the host rewrites") {
                record(ChangeKind::hard_link, name + "/.git/config", "seed");
   }
   CHECK(mentions(f.write_back_stream(stream(records)).notes, "disk limit"));
-  CHECK(f.host("ls") == "first\nlink\n");
+  CHECK(f.host("du -sm --apparent-size . ../home/kept | cut -f1") == "1\n1\n");
+}
+
+TEST_CASE("nor one that is withheld") {
+  Victim f;
+  std::string records = file("seed", std::string(200 * KiB, 'x'));
+  for (int name = 0; name < 20; ++name)
+    records += record(ChangeKind::hard_link, fmt::format("{}.code-workspace", name), "seed");
+  f.write_back_stream(stream(records));
+  CHECK(f.host("cd " + f.withheld + "; ls work | wc -l; du -sm --apparent-size | cut -f1") == "20\n1\n");
 }
 
 TEST_CASE("no well-formed stream reaches outside the mount or plants git's files") {
