@@ -58,7 +58,7 @@ def test_every_layer_shows_in_proc(caller, layout):
     assert int(limit(jail, "open files")[1]) <= 2048
 
     devices = [name for name in ["dev/kvm"] + ([] if layout else ["dev/net/tun"]) if Path("/", name).exists()]
-    files = ["prisoner"] + ([] if layout else ["prisoner.pid"])
+    files = ["prisoner"] + ([] if layout else ["prisoner.pid", "run"])
     assert [name for name in tree(jail.proc / "root") if name != "dev/net"] == ["dev", *devices, *files]
     mounts = {line.split()[4]: line.split()[5] for line in (jail.proc / "mountinfo").read_text().splitlines()}
     assert set(mounts) <= {"/", "/prisoner", "/dev", "/dev/kvm", "/dev/net/tun"}
