@@ -12,7 +12,7 @@ source_table() {
 write_third_party() {
   local folder=$1 scratch=$2 kernel emulator root linked package linux=linux
   local format='${Package} ${source:Package} ${source:Version}\n'
-  [ "$(debian_release)" != 12 ] || linux=linux-6.12
+  [ "$(debian_release)" != 12 ] || linux="linux-6.12"
   kernel=$("$checkout/guest-kernel-config/build")
   emulator=$("$checkout/emulator/build")
   root=$("$checkout/rootfs/default/build")
