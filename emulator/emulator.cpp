@@ -67,7 +67,7 @@ class Session {
     if (is_ready) send_request(request);
     const Deadline boot_deadline = after(boot_timeout);
     while (!status_ || !link_.all_delivered()) {
-      const auto messages = TRY(link_.step(signals_.fd(), started_ ? no_deadline : boot_deadline));
+      const auto messages = TRY(started_ ? step_with_heartbeat() : link_.step(signals_.fd(), boot_deadline));
       for (const Message& message : messages) {
         if (message.kind == Message::Kind::ready) send_request(request);
         if (message.kind == Message::Kind::started) attach_input();
@@ -81,6 +81,19 @@ class Session {
   }
 
  private:
+  // While the emulated host runs a guest, QEMU can miss one of its timer interrupts. The host sets each timer
+  // from the interrupt of the one before, so it would then sleep for good. Any other interrupt makes QEMU
+  // deliver the missed one.
+  Result<std::vector<Message>> step_with_heartbeat() {
+    if (!status_ && Clock::now() >= next_heartbeat_) {
+      link_.send({Message::Kind::heartbeat});
+      next_heartbeat_ = after(std::chrono::milliseconds(500));
+    }
+    auto messages = link_.step(signals_.fd(), status_ ? no_deadline : next_heartbeat_);
+    if (!messages && messages.error().errnum == ETIMEDOUT) return std::vector<Message>();
+    return messages;
+  }
+
   void send_request(LaunchRequest& request) {
     request.settings.clock_ns = unix_time_ns();
     const std::string encoded = wire::encode(request);
@@ -117,6 +130,7 @@ class Session {
   Link link_;
   std::optional<RawTerminal> raw_terminal_;
   bool started_ = false;
+  Deadline next_heartbeat_;
   std::optional<int> status_;
 };
 

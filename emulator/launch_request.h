@@ -20,7 +20,7 @@ struct Mount {
   };
 
   std::string path;  // has no symlink in it
-  Kind kind;
+  Kind kind = Kind::read_only;
   bool is_file = false;  // 9p exports only folders, so its device holds the parent
 
   bool operator==(const Mount&) const = default;

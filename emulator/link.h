@@ -28,6 +28,7 @@ struct Message {
     signal,        // for the command
     group_signal,  // for its process group
     resize,
+    heartbeat,  // only wakes it
     // From it.
     ready,
     started,

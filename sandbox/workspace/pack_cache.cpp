@@ -141,6 +141,7 @@ Result<> check_single_file(const PackedMount& packed) {
 Result<std::vector<PackedMount>> pack_mounts(const std::vector<Mount>& mounts, const WorkspaceSpec& spec,
                                              const Home& home) {
   std::vector<PackedMount> all;
+  all.reserve(mounts.size());
   for (const Mount& mount : mounts)
     all.push_back({mount, Filter(mount, spec.exclude, spec.include), TRY(open_root(mount))});
   // An index must know what its work tree lacks, so a checkout goes before the mount with its repository.

@@ -157,7 +157,7 @@ std::vector<std::string> names_on_host(std::string_view path) {
     }
     names.push_back(rest.find("..") == std::string::npos ? resolve_text(next, "./" + rest) : next);
     if (target->starts_with('/')) resolved = "/";
-    rest = *target + "/" + rest;
+    rest.insert(0, *target + "/");
   }
   names.push_back(resolved);
   return names;

@@ -137,7 +137,7 @@ Result<> OutputRecorder::record_ahead(BoundaryLog& log, const Mount& mount, cons
   return left.write_ahead();
 }
 
-bool OutputRecorder::is_news(const std::string& path, std::string what) {
+bool OutputRecorder::is_news(const std::string& path, const std::string& what) {
   return std::exchange(told_[path], what) != what;
 }
 

@@ -24,7 +24,7 @@ class OutputRecorder {
                                            const Folders& folders);
 
  private:
-  bool is_news(const std::string& path, std::string what);
+  bool is_news(const std::string& path, const std::string& what);
 
   std::map<std::string, std::string> told_;  // by path
 };

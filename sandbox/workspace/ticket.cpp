@@ -110,8 +110,8 @@ std::uint64_t Ticket::adopt_abandoned(const Home& home,
     ticket->path_ = path;
     ticket->lock_ = *std::move(lock);
     for (const Stage stage : {Stage::receiving, Stage::applying, Stage::logged, Stage::ended}) {
-      auto facts = read_facts(path, stage);
-      if (facts) std::tie(ticket->facts_, ticket->stage_) = std::pair(*std::move(facts), stage);
+      const auto facts = read_facts(path, stage);
+      if (facts) std::tie(ticket->facts_, ticket->stage_) = std::pair(*facts, stage);
       if (!facts && facts.error().errnum != 0 && facts.error().errnum != ENOENT) ticket->leave_for_later();
     }
     if (ticket->stays_) continue;

@@ -1,8 +1,10 @@
 // What a lying agent can send: frames during a command, and the git files in its change stream.
 #include "base/text.h"
 #include "sandbox/execution.h"
-#include "sandbox/workspace/git_config.h"
-#include "sandbox/workspace/git_index.h"
+#include "sandbox/workspace/git_config_in.h"
+#include "sandbox/workspace/git_config_out.h"
+#include "sandbox/workspace/git_index_out.h"
+#include "sandbox/workspace/git_texts.h"
 #include "tests/fuzz/target.h"
 
 namespace mayfly::fuzz {
@@ -10,7 +12,7 @@ namespace {
 
 using namespace std::literals;
 
-enum Format : std::uint8_t { frames, requests, git_config, git_index, format_count };
+enum Format : std::uint8_t { frames, requests, git_config, git_index, git_state, format_count };
 
 void run_command(std::string_view bytes) {
   Fd guest;
@@ -35,24 +37,33 @@ void decode_and_encode(std::string_view bytes) {
 void filter_config(std::string_view text) {
   using namespace workspace;
   const GitConfig config = parse_git_config(text);
-  for (const GitConfig& passed : {plain_git_config(config), without_credentials(config).config}) {
+  for (const GitConfig& passed : {returning_config(nullptr, {}, config).added, without_credentials(config)}) {
     EXPECT(parse_git_config(format_git_config(passed)) == passed);
   }
 }
 
-void edit_index(std::string index) {
+void rewrite_index(std::string_view bytes) {
   using namespace workspace;
-  const std::size_t size = index.size();
-  staged_digest(index);
-  assume_unchanged(index, [](std::string_view path) { return path.starts_with('.'); });
-  EXPECT(index.size() == size);
-  assumed_unchanged(index);
+  auto sent = parse_git_index(bytes, [&](const std::string&) { return std::string(bytes); });
+  const auto passed = sent ? index_for_host(*std::move(sent), {}) : std::nullopt;
+  if (passed) EXPECT(staged_digest(format_git_index(*passed)) == digest_of(*passed));
+}
+
+// What has been made harmless passes unchanged.
+void filter_state(std::string_view text) {
+  using namespace workspace;
+  for (const GitPart part : {GitPart::id_list, GitPart::plan, GitPart::strategy, GitPart::strategy_options,
+                             GitPart::sequencer_options, GitPart::apply_options}) {
+    const auto passed = harmless_form(part, text, "");
+    EXPECT(!passed || harmless_form(part, *passed, "") == passed);
+  }
+  if (const auto refs = parse_packed_refs(text)) EXPECT(parse_packed_refs(refs->format()).has_value());
 }
 
 std::string index_of_version(char version) {
-  const std::string entry =
-      std::string(60, '\0') + "\0\4"s + (version == 4 ? "\0.env\0"s : ".env\0\0\0\0\0\0"s);
-  return "DIRC\0\0\0"s + version + "\0\0\0\2"s + entry + entry + "TREE\0\0\0\1t"s + std::string(20, '\0');
+  const std::string entry = std::string(24, '\0') + "\0\0\x81\xa4"s + std::string(32, '\0') + "\0\4"s +
+                            (version == 4 ? "\0.env\0"s : ".env\0\0\0\0\0\0"s);
+  return "DIRC\0\0\0"s + version + "\0\0\0\1"s + entry + "TREE\0\0\0\1t"s + std::string(20, '\0');
 }
 
 }  // namespace
@@ -64,7 +75,8 @@ void run(Input input) {
     case frames: return run_command(bytes);
     case requests: decode_and_encode<agent::Claim>(bytes); return decode_and_encode<agent::Exec>(bytes);
     case git_config: return filter_config(bytes);
-    default: return edit_index(std::string(bytes));
+    case git_index: return rewrite_index(bytes);
+    default: return filter_state(bytes);
   }
 }
 
@@ -82,6 +94,9 @@ std::vector<std::string> seeds() {
           "fetch = \"+refs/*\\n\" \\\n x\n[branch.main]\nremote=o\nmerge = refs/heads/main\r\n",
       pack(git_index) + index_of_version(2),
       pack(git_index) + index_of_version(4),
+      pack(git_state) + "pick 1234 a\nexec true\n# note\n",
+      pack(git_state) + "[options]\nstrategy = ort\n",
+      pack(git_state) + "# pack-refs with: peeled\n" + std::string(40, 'a') + " refs/heads/main\n",
   };
 }
 

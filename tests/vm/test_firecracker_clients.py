@@ -1,5 +1,7 @@
 """What Firecracker's Go SDK and its getting-started guide send, replayed in their order."""
 
+import contextlib
+import http.client
 import json
 import os
 import shutil
@@ -42,7 +44,14 @@ def test_the_go_sdk_starts_a_jailed_vm_and_shuts_it_down(work):
             assert "has not started" in api.refusal("PUT", "/actions", action_type="SendCtrlAltDel")
             api.put("/actions", action_type="InstanceStart")
             assert b"READY\r\n" in jailer.stdout
-            api.put("/actions", action_type="SendCtrlAltDel")
+
+            # The guest's driver finds the keyboard in the background, and may be later than init.
+            def shuts_down():
+                with contextlib.suppress(AssertionError, OSError, http.client.HTTPException):
+                    api.put("/actions", action_type="SendCtrlAltDel")
+                return jailer.poll() is not None
+
+            wait_until(shuts_down, "the guest to take the keys")
             assert b"Restarting system" in jailer.communicate(timeout=TIMEOUT)[0]
             assert jailer.returncode == 0
         finally:

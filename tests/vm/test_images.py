@@ -24,7 +24,7 @@ BUSYBOX = file("busybox", Path("/bin/busybox").read_bytes(), mode=0o755)
 DESCRIBE_TREE = """
 walk() {
   find . -xdev \\( -path ./dev -o -path ./proc -o -path ./sys -o -path ./mnt -o -path './etc/host*' \\
-    -o -path ./etc/resolv.conf -o -path ./etc/machine-id \\) -prune -o "$@"
+    -o -path ./etc/resolv.conf -o -path ./etc/machine-id -o -path ./etc/mtab \\) -prune -o "$@"
 }
 walk -type d -exec stat -c '%n %A %u %g' {} +
 walk ! -type d -exec stat -c '%N %A %u %g %h %s %Y' {} +

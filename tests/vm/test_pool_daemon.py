@@ -76,7 +76,7 @@ def test_a_request_waits_its_turn_unless_its_client_leaves(mayfly):
         assert Answer(second, CREATE).read()["state"] == "idle"
         assert len(list(mayfly.home.glob("logs/*"))) == 2
         pool.stop()
-        assert Answer(third, CREATE).read() == {"error": "the pool is shutting down"}
+        assert Answer(third, CREATE).read() == {"code": "unavailable", "error": "the pool is shutting down"}
 
 
 def test_each_configured_shape_is_kept_warm(mayfly):
@@ -237,7 +237,10 @@ def test_a_pool_with_few_descriptors_keeps_enough_to_write_back(mayfly):
         box.sh("touch made")
         assert pool(*CREATE, status=429)["code"] == "full"
         crowd = [pool.connect() for _ in range(100)]
-        assert Answer(crowd[-1], CREATE).read() == {"error": "the pool has too many connections"}
+        assert Answer(crowd[-1], CREATE).read() == {
+            "code": "unavailable",
+            "error": "the pool has too many connections",
+        }
     assert os.listdir(mayfly.cwd) == ["made"]
 
 

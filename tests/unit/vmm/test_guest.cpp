@@ -84,7 +84,7 @@ int hold_vectors(const char* path) {
         :
         : "m"(pattern)
         : "xmm7", "cc");
-  } else if (has_ymm) {
+  } else if (has_ymm) {  // NOLINT(bugprone-branch-clone): it does not look into asm
     asm volatile("vmovdqa %0, %%ymm7; 1: vpxor %0, %%ymm7, %%ymm6; vptest %%ymm6, %%ymm6; jz 1b"
                  :
                  : "m"(pattern)

@@ -244,10 +244,8 @@ TEST_CASE("and finishing it runs nothing of the task's") {
     Repository f;
     f.host(diverge);
     f.start();
-    f.guest(
-        "mkdir git-merge-x; touch git-merge-x/f; printf '#!/bin/sh\\ntouch ran' > evil; chmod +x evil; ! "
-        "git " +
-        start + " 2>&1;" + plant);
+    f.guest("mkdir git-merge-x; touch git-merge-x/f; printf '#!/bin/sh\\ntouch ran' > evil; chmod +x evil");
+    f.guest(fmt::format("! git {} 2>&1; {}", start, plant));
     CHECK(mentions(f.write_back().notes, "withheld git"));
     f.host("echo both > a; git add a; GIT_EDITOR=true git " + command + " --continue");
     CHECK(!exists(f.source + "/ran"));
