@@ -79,6 +79,9 @@ def test_bombs(images, tmp_path):
     error = images.refused("import", "--max-bytes=1M", "--name=x", "-", stdin=gzip.compress(padding))
     assert "raise --max-bytes" in error
     assert "more than 256 layers" in images.refused("import", oci_image(tmp_path / "tall", [GOOD] * 257))
+    # This tar is small, so only the limit on its files can stop it.
+    sparse = tar(sparse_file(8 << 20, 1))
+    assert "more than 1 MiB" in images.refused("import", "--max-bytes=1M", "--name=x", "-", stdin=sparse)
 
 
 def test_floods(images, tmp_path):

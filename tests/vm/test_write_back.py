@@ -232,11 +232,14 @@ def test_the_reader_of_a_built_image_is_confined(mayfly):
             assert build.poll() is None
             for child in children_of(build.pid):
                 if Path(f"/proc/{child}/comm").read_text() == "mayfly-image\n":
-                    return any(
-                        "Seccomp:\t2" in Path(f"/proc/{pid}/status").read_text() for pid in children_of(child)
-                    )
-            return False
+                    for pid in children_of(child):
+                        status = Path(f"/proc/{pid}/status").read_text()
+                        if "Seccomp:\t2" in status:
+                            return status, Path(f"/proc/{pid}/limits").read_text()
+            return None
 
-        wait_until(confined_reader, "the confined reader")
+        status, limits = wait_until(confined_reader, "the confined reader")
         assert build.wait(TIMEOUT) == 0
     assert {"seccomp", "memory_limit", "landlock"} <= set(mayfly.records("file_out")[0]["confinement"])
+    assert "CapPrm:\t0000000000000000" in status
+    assert f"Max data size {4 << 30} {4 << 30}" in " ".join(limits.split())

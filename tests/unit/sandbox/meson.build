@@ -1,4 +1,5 @@
 executable('sandbox_tests',
+  'console_test.cpp',
   'execution_test.cpp',
   'lifetime_test.cpp',
   'spec_test.cpp',

@@ -62,6 +62,27 @@ TEST_CASE("on Intel, VMX and the performance counters are hidden") {
   CHECK(std::ranges::count(cpuid, 0xaU, &kvm_cpuid_entry2::function) == 0);
 }
 
+TEST_CASE("on AMD, SVM and the performance counters are hidden") {
+  constexpr std::uint32_t svm = 1U << 2, core_counters = 1U << 23;
+  constexpr std::uint32_t svm_leaf = 0x8000000a, counters_leaf = 0x80000022;
+  const Cpuid host{{0, 0, 0, 0x10, 0x68747541, 0x444d4163, 0x69746e65},
+                   {0x80000001, 0, 0, all, all, all, all},
+                   {svm_leaf, 0, 0, all, all, all, all},
+                   {counters_leaf, 0, 0, all, all, all, all}};
+  Cpuid cpuid = guest_cpuid(host, {}, 0);
+  CHECK((leaf(cpuid, 0x80000001).ecx & (svm | core_counters)) == 0);
+  for (const std::uint32_t function : {svm_leaf, counters_leaf})
+    CHECK(std::ranges::count(cpuid, function, &kvm_cpuid_entry2::function) == 0);
+
+  // A snapshot's features do not pass through the allow-list, so they have a check of their own.
+  CHECK(check_cpu_features(cpuid, host, {}));
+  for (const std::uint32_t feature : {svm, core_counters}) {
+    Cpuid saved = cpuid;
+    leaf(saved, 0x80000001).ecx |= feature;
+    CHECK(fails_with(check_cpu_features(saved, host, {}), "leaf 0x80000001"));
+  }
+}
+
 TEST_CASE("a snapshot moves to a CPU with more features, but not to one with fewer") {
   const Cpuid newer = intel_host();
   Cpuid older = newer;

@@ -98,6 +98,9 @@ TEST_CASE("changes that would leave a repository unsound are all withheld") {
 TEST_CASE("nothing that a task does in .git hides a change from the host's `git status`") {
   for (const char* trick :
        {"git update-index --skip-worktree a", "git update-index --assume-unchanged a",
+        // An index comes back only if it stages something new, so only these two bring their flags along.
+        "git add -f c; git update-index --skip-worktree a",
+        "git add -f c; git update-index --assume-unchanged a",
         "git replace HEAD $(git add a; git commit-tree -m x $(git write-tree))",
         "git replace HEAD $(git add a; git commit-tree -m x $(git write-tree)); git pack-refs --all",
         "git config status.showUntrackedFiles no",

@@ -46,7 +46,7 @@ TEST_CASE("dangerous and impossible mounts are refused with the reason") {
   CHECK(refused({{in + "me/", "/x"}}, "is your home folder"));
   CHECK(refused({{in, "/x"}}, "holds your home folder"));
   ::setenv("HOME", real_home.c_str(), 1);
-  CHECK(refused({{in + "socket", "/x"}}, "socket"));
+  CHECK(refused({{in + "socket", "/x"}}, "it is a socket"));
   CHECK(refused({{in + "fifo", "/x"}}, "FIFO"));
   CHECK(refused({{"/proc/self", "/x"}}, "kernel"));
   CHECK(refused({{f.home.cache, "/x"}}, "Mayfly's own state"));

@@ -1,8 +1,11 @@
 // Streams that no honest agent sends.
+#include <fcntl.h>
+
 #include <random>
 
 #include "agent/change_stream.h"
 #include "base/sha256.h"
+#include "sandbox/workspace/paths.h"
 #include "sandbox/workspace/receiver.h"
 #include "tests/unit/workspace/fixture.h"
 
@@ -101,6 +104,19 @@ TEST_CASE("a symlink that is claimed to be a folder is replaced, not followed") 
   CHECK(f.write_back_stream(stream(record(ChangeKind::directory, "link") + file("link/f"))).outcome ==
         Writeback::complete);
   CHECK(f.host("cat ../outside/f link/f") == "old\nguest");
+}
+
+// The checks above stop a stream earlier. This one also holds if the host makes a symlink after them.
+TEST_CASE("no path is opened above the mount or through a symlink") {
+  Victim f;
+  f.host("mkdir d; touch d/f; ln -s d inside");
+  const Fd root = must(open_file(f.source, O_PATH));
+  CHECK(workspace::open_parent(root.get(), "d/f"));
+  for (const std::string& path : Lines{"../outside/f", f.folder / "outside/f", "link/f", "inside/f"}) {
+    CAPTURE(path);
+    CHECK_FALSE(workspace::open_parent(root.get(), path));
+    CHECK_FALSE(workspace::open_beneath(root.get(), path, O_RDONLY));
+  }
 }
 
 TEST_CASE("entries count against the limits, however small") {
