@@ -2,7 +2,6 @@
 
 #include "base/units.h"
 #include "vmm/log.h"
-#include "vmm/read_json.h"
 
 namespace mayfly::vmm {
 namespace {
@@ -18,7 +17,10 @@ Result<> Metrics::configure(JsonObject fields, Opener& opener, std::string_view 
   std::string labels = fields.boolean("emit_id").value_or(false) ? R"(,"id":)" + quote_json(instance_id) : "";
   if (const Json* properties = fields.find("properties")) {
     const std::string text = dump_json(*properties);
-    if (!is_object_of_strings(*properties)) fields.refuse("properties", "expected an object of strings");
+    if (!properties->is_object()) fields.refuse("properties", "expected an object of strings");
+    for (const auto& [name, value] : properties->items()) {
+      if (!value.is_string()) fields.refuse("properties." + name, "expected a string");
+    }
     if (text.size() > max_labels_size) fields.refuse("properties", "it is larger than 2 KiB");
     labels += R"(,"properties":)" + text;
   }

@@ -1,12 +1,12 @@
 """What Firecracker's Go SDK and its getting-started guide send, replayed in their order."""
 
 import contextlib
-import http.client
 import json
 import os
 import shutil
 import subprocess
 
+import pytest
 from support import BIN, TIMEOUT, wait_until
 from support.vmm import Api, initramfs, kernel, listens, local, make_disk, private_network, spawn, work
 
@@ -33,9 +33,7 @@ def test_the_go_sdk_starts_a_jailed_vm_and_shuts_it_down(work):
             api.put("/logger", log_path="log.fifo", level="Debug", show_level=True, show_log_origin=False)
             api.put("/metrics", metrics_path="metrics.fifo")
             api.put("/machine-config", vcpu_count=1, mem_size_mib=64, smt=False, track_dirty_pages=False)
-            arguments = (
-                "console=ttyS0 quiet reboot=k pci=off i8042.noaux i8042.nomux i8042.nopnp i8042.dumbkbd"
-            )
+            arguments = "console=ttyS0 quiet reboot=k pci=off i8042.noaux i8042.nomux i8042.dumbkbd"
             api.put("/boot-source", kernel_image_path="vmlinux", initrd_path="initrd", boot_args=arguments)
             api.put(
                 "/drives/0", drive_id="0", path_on_host="data.img", is_root_device=False, is_read_only=False
@@ -47,7 +45,7 @@ def test_the_go_sdk_starts_a_jailed_vm_and_shuts_it_down(work):
 
             # The guest's driver finds the keyboard in the background, and may be later than init.
             def shuts_down():
-                with contextlib.suppress(AssertionError, OSError, http.client.HTTPException):
+                with contextlib.suppress(AssertionError, OSError, pytest.fail.Exception):
                     api.put("/actions", action_type="SendCtrlAltDel")
                 return jailer.poll() is not None
 

@@ -186,7 +186,7 @@ def test_a_state_disk_that_is_full_for_a_moment_lets_nothing_cross_unlogged(mayf
         report = box("POST", "/sync")
         assert report["writeback"] == "lost" and "no space left" in report["notes"][0]
         assert not os.listdir(tmp_path / "w")
-        assert running.open("POST", box.target + "/exec", {"command": ["touch", "unlogged"]}).status >= 500
+        assert "no space left" in box("POST", "/exec", {"command": ["touch", "unlogged"]})["error"]
         filler.unlink()
         assert box.sh("ls | wc -l")["stdout"] == "50\n"
         assert box("POST", "/sync")["writeback"] == "complete"
