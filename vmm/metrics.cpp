@@ -1,5 +1,7 @@
 #include "vmm/metrics.h"
 
+#include <nlohmann/json.hpp>
+
 #include "base/units.h"
 #include "vmm/log.h"
 

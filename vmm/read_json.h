@@ -11,6 +11,4 @@ namespace mayfly::vmm {
 // The value lives for the length of the call.
 Result<> read_json(std::string_view text, const std::function<Result<>(const Json&)>& use);
 
-bool is_object_of_strings(const Json& value);
-
 }  // namespace mayfly::vmm

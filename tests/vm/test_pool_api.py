@@ -98,8 +98,8 @@ def test_a_bad_request_names_its_field(pool, fields, field, words):
 def test_the_user_is_blamed_only_if_the_image_lacks_it(pool):
     for user in ["nemo", "root:nemo"]:
         assert fault_in(pool(*RUN, sh("true", user=user), 400)) == ("no_such_user", "user")
-    # This fails in the guest, with a message that holds the word "user".
-    refusal = pool.open(*RUN, sh("true", user="root", workdir="/proc/user")).read()
+    # This fails with a message that holds the word "user".
+    refusal = pool.open(*RUN, sh("true", user="root", mounts=[f"{CHECKOUT}/examples:/proc/user"])).read()
     assert "user" in refusal["error"] and refusal["code"] != "no_such_user" and refusal.get("field") != "user"
 
 
