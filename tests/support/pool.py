@@ -80,7 +80,8 @@ class Pool:
             self.argv, env=mayfly.env | (env or {}), cwd="/", stderr=subprocess.PIPE, text=True
         )
         self.warning = self.process.stderr.readline() if warns else None
-        assert self.process.stderr.readline() == f"mayfly-pool: listening on {self.socket}\n"
+        said = self.process.stderr.readline()
+        assert said == f"mayfly-pool: listening on {self.socket}\n", said
         mayfly.env["MAYFLY_POOL"] = str(self.socket)
 
     def __enter__(self):
