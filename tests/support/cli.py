@@ -79,7 +79,10 @@ class Mayfly:
 
     def vmm_pid(self):
         """The latest run's VMM."""
-        return int((CGROUPS / f"mayfly-{self.records()[0]['sandbox']}/cgroup.procs").read_text())
+        pids = (CGROUPS / f"mayfly-{self.records()[0]['sandbox']}/cgroup.procs").read_text().split()
+        # On Linux 6.1 a kernel thread of KVM's is listed too.
+        (pid,) = [int(pid) for pid in pids if Path(f"/proc/{pid}/cmdline").read_bytes()]
+        return pid
 
     def leftovers(self):
         """Every jail, socket, disk, cgroup and process that this state folder's sandboxes still have."""
