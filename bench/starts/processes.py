@@ -23,10 +23,13 @@ def family(pid: int) -> list[int]:
 
 def memory(pid: int, guest_mib: int) -> Memory:
     total = Memory(0, 0)
-    pattern = r"^Size: +(\d+).*?^Rss: +(\d+).*?^Anonymous: +(\d+)"
-    for size, resident, anonymous in re.findall(pattern, Path(f"/proc/{pid}/smaps").read_text(), re.M | re.S):
+    pattern = r"([^\n]*)\nSize: +(\d+).*?^Rss: +(\d+).*?^Anonymous: +(\d+).*?^VmFlags:([^\n]*)"
+    maps = Path(f"/proc/{pid}/smaps").read_text()
+    for heading, size, resident, anonymous, flags in re.findall(pattern, maps, re.M | re.S):
         total.private += int(anonymous) / 1024
-        if int(size) < guest_mib * 1024:
+        # A clone's RAM is many mappings: parts of its template's file, and huge-page areas between them.
+        is_guest = int(size) >= guest_mib * 1024 or heading.endswith("/memory") or "hg" in flags.split()
+        if not is_guest:
             total.beside_guest += int(resident) / 1024
     return total
 

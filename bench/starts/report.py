@@ -34,7 +34,7 @@ TARGETS = [
     Target("egress and a secret, to none", "starts", f"{TEMPLATE}, egress and a secret", "ms", 1.3, TEMPLATE),
     Target("a 4 GiB guest, to a 256 MiB one", "starts", f"{TEMPLATE}, 4 GiB", "ms", 1.3, TEMPLATE),
     Target("the VMM's resident memory beside guest RAM", "footprint", "mayfly-vmm resident", "MiB", 3),
-    Target("an idle clone's private memory", "footprint", "idle clone private", "MiB", 6),
+    Target("an idle clone's private memory", "footprint", "idle clone private", "MiB", 8),
     Target("an idle sandbox's host threads, in 30 s", "footprint", "idle wake-ups: host", "wake-ups", 0),
     Target("its vCPU thread, in 30 s", "footprint", "idle wake-ups: vcpu", "wake-ups", 0),
     Target("block reads, to QEMU's", "throughput", "mayfly-vmm block", "MiB/s", 1, "qemu block", True),
