@@ -11,6 +11,7 @@ namespace mayfly::workspace {
 struct Change {
   bool goes_ahead() const { return held == Reason::none; }
   bool changes_kind() const { return before && after && before->kind != after->kind; }
+  bool is_only_time() const { return before && after && before->same_but_for_time(*after); }
 
   // Only a folder's time moved, or a file is here only to be linked with another. The log omits these.
   bool incidental = false;

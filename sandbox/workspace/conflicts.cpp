@@ -9,10 +9,6 @@
 namespace mayfly::workspace {
 namespace {
 
-bool is_only_time(const Change& change) {
-  return change.before && change.after && change.before->same_but_for_time(*change.after);
-}
-
 bool is_missing(const Error& error) {
   return error.errnum == ENOENT || error.errnum == ENOTDIR || error.errnum == ELOOP;
 }
@@ -48,7 +44,7 @@ class ConflictFinder {
     // A conflict over a change of time alone loses no work, so it is dropped and not reported.
     std::erase_if(changes_, [](const auto& entry) {
       const Change& change = entry.second;
-      return change.held == Reason::conflict && is_only_time(change);
+      return change.held == Reason::conflict && change.is_only_time();
     });
   }
 
@@ -97,7 +93,7 @@ class ConflictFinder {
   void hold_git_folders() {
     std::map<std::string, bool> in_conflict;
     for (const auto& [path, change] : changes_) {
-      if (!change.git_dir || is_only_time(change)) continue;
+      if (!change.git_dir || change.is_only_time()) continue;
       if (change.held == Reason::conflict) in_conflict[*change.git_dir] = true;
       if (change.goes_ahead() && !in_conflict.contains(*change.git_dir)) {
         in_conflict[*change.git_dir] = repository_moved(*change.git_dir);

@@ -17,10 +17,6 @@ constexpr Duration max_git_time = std::chrono::minutes(10);
 
 bool is_link(const std::optional<Node>& node) { return node && node->kind == Kind::symlink; }
 
-bool is_only_time(const Change& change) {
-  return change.before && change.after && change.before->same_but_for_time(*change.after);
-}
-
 // In a git folder, an entry keeps the host's mode and a new one gets an ordinary mode. Otherwise a guest
 // could lock the owner out of the repository, or let every user write to it.
 void settle_git_mode(Change& change) {
@@ -86,7 +82,7 @@ class Guard {
     }
     if (!hold_with_folder(path, change)) change.held = judge(path, change, place);
     // Git touches an object instead of writing it again, and a checkout rewrites files with what they had.
-    if (is_only_time(change) && !change.after->is_directory() && (place || !change.goes_ahead()))
+    if (change.is_only_time() && !change.after->is_directory() && (place || !change.goes_ahead()))
       return false;
     if (!place || !change.goes_ahead()) return true;
     const bool is_file = (change.after ? change.after : change.before)->kind == Kind::file;
@@ -155,7 +151,7 @@ class Guard {
 
   Ruling judge_path(std::string_view path, const Change& change, const std::optional<GitPlace>& place) {
     // An empty folder does no harm, and lets each file in it be judged and logged by its own name.
-    if (change.after && change.after->is_directory() && (!change.before || is_only_time(change))) return {};
+    if (change.after && change.after->is_directory() && (!change.before || change.is_only_time())) return {};
     Ruling ruling =
         paths_.judge(place ? place->outermost : path, is_link(change.before) || is_link(change.after));
     if (!ruling && place && place->inside != "config") ruling = paths_.judge(path, false, true);

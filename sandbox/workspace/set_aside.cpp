@@ -5,6 +5,7 @@
 #include "base/files.h"
 #include "base/text.h"
 #include "sandbox/workspace/failpoint.h"
+#include "sandbox/workspace/git_names.h"
 #include "sandbox/workspace/placer.h"
 
 namespace mayfly::workspace {
@@ -31,9 +32,7 @@ Result<Fd> open_folders(int root, std::string_view path, bool create) {
 // Git takes no folder without a HEAD for a repository. Otherwise a shell's prompt could run what a
 // withheld config names, as soon as the user went to look at it.
 std::string inert_path(const std::string& path) {
-  const std::string name = to_lower(name_of(path));
-  const bool is_head = std::string_view(name).substr(0, name.find_last_not_of(". ") + 1) == "head";
-  return is_head ? path + ".withheld" : path;
+  return fold_name(name_of(path)) == "head" ? path + ".withheld" : path;
 }
 
 class Shelf {
