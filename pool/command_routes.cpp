@@ -13,6 +13,7 @@ namespace mayfly::pool {
 namespace {
 
 constexpr std::array stream_names{"stdout", "stderr"};
+constexpr auto max_teardown_delay = std::chrono::milliseconds(250);
 
 // Drops a UTF-8 character that truncation cut in two, which would make the whole output count as binary.
 void drop_cut_character(std::string& bytes) {
@@ -178,6 +179,7 @@ Result<> run_once(const Call& call) {
   const std::shared_ptr<void> end_anyway(
       nullptr, [&](void*) { session.ask_to_end(fail("the pool could not run the command")); });
   Answer answer(call, request.command, session);
+  const auto answer_first = session.delay_teardown(max_teardown_delay);
   // If the sandbox is already ending, the command is not run, and the final report gives the reason.
   if (const auto sandbox = session.use())
     session.conclude(execute(call, session, **sandbox, request.command, answer));

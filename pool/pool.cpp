@@ -10,6 +10,10 @@ namespace {
 
 constexpr std::size_t max_ended_sessions = 256;
 
+// The longest that a refill gives way to a start, and then to its task.
+constexpr auto start_pause = std::chrono::seconds(10);
+constexpr auto task_pause = std::chrono::seconds(1);
+
 Outcome drained() { return {Reason::cancelled, 128 + SIGTERM}; }
 
 }  // namespace
@@ -33,6 +37,7 @@ Result<Session::Started> Pool::start(Request& request) {
   Admission::Slot slot = TRY(admission_.enter(plan->spec.limits.memory));
   if (request.client_has_left()) return fail(ErrorKind::timed_out, "the client left while it waited");
   request.timings.mark("queue");
+  const auto pause = warm_.pause_refill(start_pause);
   ++starting_;
   const std::shared_ptr<void> counted(this, [this](void*) { --starting_; });
 
@@ -55,11 +60,13 @@ void Pool::count_event(std::string_view event, const Json& fields) {
 }
 
 void Pool::adopt(const std::shared_ptr<Session>& session, Admission::Slot slot) {
+  auto pause = warm_.pause_refill(task_pause);
   const std::lock_guard lock(mutex_);
-  std::thread([this, session, slot = std::move(slot)]() mutable {
+  std::thread([this, session, slot = std::move(slot), pause = std::move(pause)]() mutable {
     session->run_to_end([&](const FinalReport& report) { retire(session->info(), report); });
     // A jailer that was killed could not clear up after itself.
     if (session->wait_for_end().error) sweep_leftovers(host_.home, host_.cgroup_parent);
+    pause.reset();
     slot.reset();
   }).detach();
   sessions_.emplace(session->info().id, session);

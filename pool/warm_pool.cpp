@@ -83,6 +83,18 @@ void WarmPool::put_back(Vm vm) {
   changed_.notify_all();
 }
 
+std::shared_ptr<void> WarmPool::pause_refill(Duration longest) {
+  static const bool has_few_cpus = std::thread::hardware_concurrency() <= 2;
+  if (!has_few_cpus) return nullptr;
+  const std::lock_guard lock(mutex_);
+  if (refill_) refill_->cut_short.request_stop();
+  return {this, [this, pause = pauses_.insert(after(longest))](void*) {
+            const std::lock_guard leaving(mutex_);
+            pauses_.erase(pause);
+            changed_.notify_all();
+          }};
+}
+
 std::size_t WarmPool::size() {
   const std::lock_guard lock(mutex_);
   std::size_t count = 0;
@@ -123,11 +135,12 @@ Result<WarmPool::Vm> WarmPool::make(const Group& group, const std::stop_token& c
 
 // Null if no group is to be filled now; `next` is then when to look again.
 WarmPool::Group* WarmPool::emptiest_group(Deadline& next) {
+  const Deadline paused_until = pauses_.empty() ? Deadline() : *pauses_.rbegin();
   Group* found = nullptr;
   for (Group& group : groups_) {
     if (group.waiting.size() >= group.spec.count) continue;
-    if (group.retry_at > Clock::now()) {
-      next = std::min(next, group.retry_at);
+    if (const Deadline due = std::max(group.retry_at, paused_until); due > Clock::now()) {
+      next = std::min(next, due);
     } else if (found == nullptr || group.waiting.size() < found->waiting.size()) {
       found = &group;
     }

@@ -5,6 +5,7 @@
 #include <deque>
 #include <list>
 #include <mutex>
+#include <set>
 #include <thread>
 
 #include "pool/config.h"
@@ -20,6 +21,10 @@ class WarmPool final : public WarmSource {
   // A prewarmed VM differs only in its caches, so it also serves a shape that asks for no prewarming.
   std::optional<Vm> take(const rootfs::Image& image, const Shape& shape) override;
   void put_back(Vm vm) override;
+
+  // On a host with one or two CPUs, a refill would take the CPU from the start that made it necessary.
+  // There, none begins while the token lives, for `longest` at most, and one under way skips its rehearsal.
+  std::shared_ptr<void> pause_refill(Duration longest);
 
   std::size_t size();
 
@@ -62,6 +67,7 @@ class WarmPool final : public WarmSource {
   std::deque<Group> groups_;
   std::list<Vm> discarded_;         // destroyed by the thread, since that takes a while
   std::shared_ptr<Refill> refill_;  // the one under way
+  std::multiset<Deadline> pauses_;  // when each runs out
   bool closed_ = false;
   std::jthread thread_;
 };

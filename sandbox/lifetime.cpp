@@ -52,6 +52,16 @@ void Lifetime::abandon() {
   if (!report_) kill_vm();
 }
 
+std::shared_ptr<void> Lifetime::delay_teardown(Duration longest) {
+  const std::lock_guard lock(mutex_);
+  teardown_delay_ = longest;
+  return {this, [this](void*) {
+            const std::lock_guard leaving(mutex_);
+            teardown_delay_ = {};
+            changed_.notify_all();
+          }};
+}
+
 FinalReport Lifetime::wait_for_end() {
   std::unique_lock lock(mutex_);
   changed_.wait(lock, [&] { return report_.has_value(); });
@@ -85,10 +95,11 @@ void Lifetime::run_to_end(const std::function<void(const FinalReport&)>& on_end)
   FinalReport report = finish(wait_for_holders());
   on_end(report);
   {
-    const std::lock_guard lock(mutex_);
+    std::unique_lock lock(mutex_);
     report_ = std::move(report);
     changed_.notify_all();
     signal_event(events_.ended.get());
+    changed_.wait_until(lock, after(teardown_delay_), [&] { return teardown_delay_ == Duration(); });
   }
   release();
 }

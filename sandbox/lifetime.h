@@ -46,6 +46,10 @@ class Lifetime {
   // Kills the VM now, with whatever it has not written back.
   void abandon();
 
+  // While the token lives, for `longest` at most, the VM of a sandbox that has ended is left standing.
+  // On a host with few CPUs, tearing it down would hold up the answer to the client.
+  std::shared_ptr<void> delay_teardown(Duration longest);
+
   FinalReport wait_for_end();
 
   // Readable once wait_for_end() would not wait.
@@ -78,6 +82,7 @@ class Lifetime {
   std::size_t write_backs_ = 0;
   std::optional<Result<Outcome>> outcome_;  // set once it is ending
   Deadline finish_by_ = no_deadline;
+  Duration teardown_delay_{};
   std::optional<FinalReport> report_;
 };
 

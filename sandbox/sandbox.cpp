@@ -238,7 +238,7 @@ Result<> Sandbox::check_disks() {
 
 Result<Fd> Sandbox::open_root_stream() { return open_request(Kind::root, {}, after(claim_timeout)); }
 
-FinalReport Sandbox::finish(const Result<Outcome>& outcome) {
+FinalReport Sandbox::finish(const Result<Outcome>& outcome, Teardown teardown) {
   EndFacts facts{.outcome = outcome.value_or(Outcome{Reason::error, failure_status})};
   if (!outcome) facts.error = outcome.error().message;
   const Limits& limits = spec_.limits;
@@ -271,7 +271,7 @@ FinalReport Sandbox::finish(const Result<Outcome>& outcome) {
   }
   struct stat scratch {};
   if (::fstat(scratch_.get(), &scratch) == 0) facts.disk_bytes = scratch.st_blocks * 512;
-  machine_->kill();
+  if (teardown == Teardown::now) machine_->kill();
   scratch_.reset();
 
   facts.writeback = last_writeback_;

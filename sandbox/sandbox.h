@@ -76,7 +76,9 @@ class Sandbox {
   Result<Fd> open_root_stream();
 
   // Stops the tasks, writes back, kills the VM and ends the log. Call it once.
-  FinalReport finish(const Result<Outcome>& outcome);
+  // Teardown::later leaves the kill to the destructor, so that the caller can answer its client first.
+  enum class Teardown { now, later };
+  FinalReport finish(const Result<Outcome>& outcome, Teardown teardown = Teardown::now);
 
   BoundaryLog& log() { return *log_; }
 

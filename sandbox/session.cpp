@@ -73,7 +73,7 @@ Result<std::shared_ptr<Sandbox>> Session::use(Purpose purpose) {
 }
 
 FinalReport Session::finish(const Result<Outcome>& outcome) {
-  FinalReport report = sandbox_->finish(outcome);
+  FinalReport report = sandbox_->finish(outcome, Sandbox::Teardown::later);
   report.notes = notes_->take();
   return report;
 }

@@ -5,6 +5,7 @@ import json
 import re
 import shutil
 import subprocess
+import sys
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -53,7 +54,8 @@ def milliseconds(command: Command) -> float:
 def interleave(commands: dict[str, Command], rounds: int, measure: Callable[[Command], float]) -> Samples:
     """A first round fills the caches and is not counted."""
     samples: Samples = defaultdict(list)
-    for _ in range(rounds + 1):
+    for done in range(rounds + 1):
+        print(f"  round {done} of {rounds}", file=sys.stderr, flush=True)
         for name, command in commands.items():
             settle()
             samples[name].append(measure(command))

@@ -62,6 +62,26 @@ TEST_CASE("a sandbox ends at its deadline, and its owner hears of that first") {
   CHECK(fake.hold(task) == nullptr);
 }
 
+TEST_CASE("a teardown waits for the answer to the client, but only so long") {
+  Fake fake;
+  auto keeper = fake.keep();
+  std::shared_ptr<void> delay;
+  SUBCASE("the answer is given") {
+    delay = fake.delay_teardown(10min);
+    fake.ask_to_end(cancelled);
+    fake.wait_for_end();
+    std::this_thread::sleep_for(20ms);
+    CHECK(fake.sandbox);
+    delay.reset();
+  }
+  SUBCASE("the client never takes it") {
+    delay = fake.delay_teardown(5ms);
+    fake.ask_to_end(cancelled);
+  }
+  keeper.join();
+  CHECK_FALSE(fake.sandbox);
+}
+
 TEST_CASE("a sandbox ends when its VM dies") {
   Fake fake;
   const auto keeper = fake.keep();
