@@ -56,6 +56,13 @@ std::string resolve_on_host(std::string_view folder, std::string_view path) {
   return resolved;
 }
 
+Result<std::string> read_link(const std::string& path, int folder) {
+  std::array<char, PATH_MAX> target;
+  const auto size =
+      TRY(check(::readlinkat(folder, path.c_str(), target.data(), target.size()), "cannot read {}", path));
+  return std::string(target.data(), size);
+}
+
 Result<Fd> open_beneath(int root, std::string_view path, int flags) {
   const std::string name(path.empty() ? "." : path);
   open_how how{.flags = static_cast<std::uint64_t>(flags | O_CLOEXEC),
@@ -76,11 +83,7 @@ Result<Status> status_beneath(int root, std::string_view path) {
 }
 
 Result<std::string> link_beneath(int root, std::string_view path) {
-  const Fd link = TRY(open_beneath(root, path, O_PATH | O_NOFOLLOW));
-  std::array<char, PATH_MAX> target;
-  const auto size =
-      TRY(check(::readlinkat(link.get(), "", target.data(), target.size()), "cannot read {}", path));
-  return std::string(target.data(), size);
+  return read_link(std::string(name_of(path)), TRY(open_parent(root, path)).get());
 }
 
 Result<std::string> read_beneath(int root, std::string_view path, std::size_t limit) {

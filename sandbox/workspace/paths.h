@@ -27,6 +27,9 @@ std::string resolve_text(std::string_view folder, std::string_view path);
 // The same, but with the host's symlinks resolved as far as the path exists.
 std::string resolve_on_host(std::string_view folder, std::string_view path);
 
+// Fails if `path` is no symlink. Those that lead to its folder are followed.
+Result<std::string> read_link(const std::string& path, int folder = AT_FDCWD);
+
 // These follow no symlink, in any component.
 Result<Fd> open_beneath(int root, std::string_view path, int flags);
 Result<Fd> open_parent(int root, std::string_view path);

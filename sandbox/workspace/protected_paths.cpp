@@ -3,8 +3,6 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <array>
-#include <climits>
 
 #include "base/files.h"
 #include "base/process.h"
@@ -19,12 +17,6 @@ namespace {
 // The kernel's own limit on symlinks, and git's on includes.
 constexpr std::size_t max_links = 40;
 constexpr int max_include_depth = 10;
-
-std::optional<std::string> read_link(const std::string& path) {
-  std::array<char, PATH_MAX> target;
-  const auto size = ::readlink(path.c_str(), target.data(), target.size());
-  return size > 0 ? std::optional(std::string(target.data(), size)) : std::nullopt;
-}
 
 // git-config(1) and git-lfs-config(5). Any value that starts with `!` is a shell command.
 bool is_command(const GitSetting& setting) {

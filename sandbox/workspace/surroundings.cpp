@@ -8,6 +8,7 @@
 #include "base/sha256.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "base/wire.h"
 #include "sandbox/workspace/git_caller.h"
 #include "sandbox/workspace/git_config_in.h"
 #include "sandbox/workspace/git_layout.h"
@@ -26,23 +27,12 @@ std::string variable_name(const Mount& mount, std::size_t part) {
   return fmt::format("MAYFLY_MOUNT_{}_{}", sha256(mount.host + ":" + mount.guest).substr(0, 16), part);
 }
 
-// Rows of three words: a file or a protected path, the path, and the content or the reason.
-std::optional<Surroundings> from_environment(const Mount& mount) {
+// Empty if there is no such variable.
+std::string from_environment(const Mount& mount) {
   std::string text;
   for (std::size_t part = 0; const auto value = environment_variable(variable_name(mount, part)); ++part)
     text += *value;
-  if (text.empty()) return std::nullopt;
-  Surroundings passed;
-  for (const auto row : split(text, ';')) {
-    const auto words = split(row, ',');
-    if (words.size() != 3) continue;
-    const std::string path = from_hex(words[1]).value_or("");
-    const std::string value = from_hex(words[2]).value_or("");
-    if (words[0] == "file") passed.git_files[path] = value;
-    if (words[0] == "path" && !value.empty())
-      passed.protected_paths[path] = static_cast<Reason>(value.front());
-  }
-  return passed;
+  return text;
 }
 
 class Finder {
@@ -142,16 +132,13 @@ Result<Surroundings> find_surroundings(const Mount& mount, const Survey& survey,
                                        const std::vector<Mount>& mounts) {
   // A read-only repository's config may name a file in another mount.
   if (!mount.writable && (!survey.has_git || std::ranges::none_of(mounts, &Mount::writable))) return {};
-  if (auto passed = from_environment(mount)) return *std::move(passed);
+  if (const std::string passed = from_environment(mount); !passed.empty())
+    return wire::decode<Surroundings>(from_hex(passed).value_or(""));
   return Finder(mount, mounts, TRY(GitCaller::ask())).run(survey);
 }
 
 std::vector<std::string> surroundings_variables(const Mount& mount, const Surroundings& surroundings) {
-  std::string text = "rows;";
-  for (const auto& [path, content] : surroundings.git_files)
-    text += fmt::format("file,{},{};", to_hex(path), to_hex(content));
-  for (const auto& [path, reason] : surroundings.protected_paths)
-    text += fmt::format("path,{},{:02x};", to_hex(path), static_cast<int>(reason));
+  const std::string text = to_hex(wire::encode(surroundings));
   std::vector<std::string> variables;
   for (std::size_t at = 0; at < text.size(); at += variable_bytes)
     variables.push_back(variable_name(mount, variables.size()) + "=" + text.substr(at, variable_bytes));

@@ -10,6 +10,8 @@ struct Surroundings {
   // By path in the mount: the content that the guest gets in place of a git folder's config, and beside it.
   std::map<std::string, std::string, std::less<>> git_files;
   ProtectedPaths protected_paths;
+
+  void fields(auto& visit) { visit(git_files, protected_paths); }
 };
 
 // Takes them from the environment, if a process outside the emulated host put them there.
