@@ -18,8 +18,7 @@ constexpr std::uint64_t max_request_size = std::uint64_t{max_segment_size} * max
 
 constexpr Duration space_interval(50);
 
-// Sleeps on a futex that nobody wakes, because a disk thread's seccomp filter allows neither nanosleep nor
-// reading the clock.
+// Sleeps on a futex that nobody wakes, because a disk thread's seccomp filter does not allow nanosleep.
 void sleep_for(Duration duration) {
   const std::uint32_t never_changes = 0;
   const timespec time{.tv_nsec = std::chrono::nanoseconds(duration).count()};
@@ -54,6 +53,11 @@ std::string Block::config_space() const {
   return std::string(bytes_of(config));
 }
 
+void Block::share_limiters(SharedLimiters limiters) {
+  shared_ = std::move(limiters);
+  throttle_.forget_payment();
+}
+
 Result<> Block::flush() const {
   if (options_.read_only || !disk_.file) return {};
   TRY(check(::fdatasync(disk_.file.get()), "cannot flush the drive {}", options_.id));
@@ -73,6 +77,10 @@ bool Block::serve(std::span<Virtqueue> queues, std::uint64_t /*features*/) {
       queue.mark_broken();
       return false;
     }
+    if (!may_execute(*chain)) {
+      queue.undo_pops(1);
+      return false;
+    }
     const std::size_t room = chain->writable.size();
     bytes += room + chain->readable.size();
     const std::uint8_t outcome = execute(*chain);
@@ -81,6 +89,14 @@ bool Block::serve(std::span<Virtqueue> queues, std::uint64_t /*features*/) {
     queue.push(*chain, room - chain->writable.size() + 1);
   }
   return true;
+}
+
+// The buffers give the direction and the size. The header would too, but the guest can change it before
+// execute() reads it. A request with data both ways moves none, since execute() refuses it.
+bool Block::may_execute(const Chain& chain) {
+  if (chain.writable.size() > 0) return admit(throttle_, chain.writable.size(), shared_.read.get());
+  const std::size_t header_size = std::min(chain.readable.size(), sizeof(virtio_blk_outhdr));
+  return admit(throttle_, chain.readable.size() - header_size, shared_.write.get());
 }
 
 std::uint8_t Block::execute(Chain& chain) {

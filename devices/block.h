@@ -25,11 +25,22 @@ class Block final : public VirtioDevice {
     // Called for the first read, write or flush that fails on the host, before the guest sees the error. A
     // guest's kernel may drop a failed write in silence, so none of its files can be trusted afterwards.
     std::function<void(const std::string& id, int errnum)> on_failure;
+
+    RateLimit rate_limit;  // on reads and writes together
   };
 
-  Block(Options options, Disk disk) : options_(std::move(options)), disk_(std::move(disk)) {}
+  // Limiters that several drives are charged to. Either may be null.
+  struct SharedLimiters {
+    std::shared_ptr<RateLimiter> read;
+    std::shared_ptr<RateLimiter> write;
+  };
+
+  Block(Options options, Disk disk)
+      : options_(std::move(options)), disk_(std::move(disk)), throttle_(options_.rate_limit) {}
 
   void replace_disk(Disk disk) { disk_ = std::move(disk); }
+  void change_rate_limit(const RateLimit& changes) { throttle_.change(changes); }
+  void share_limiters(SharedLimiters limiters);
   Result<> flush() const;
 
   Identity identity() const override;
@@ -39,12 +50,15 @@ class Block final : public VirtioDevice {
  private:
   enum class Direction { to_guest, from_guest };
 
+  bool may_execute(const Chain& chain);
   std::uint8_t execute(Chain& chain);
   bool transfer(Direction direction, std::uint64_t sector, Buffers& data);
   bool host_failed(int errnum);
 
   Options options_;
   Disk disk_;
+  Throttle throttle_;
+  SharedLimiters shared_;
   bool has_failed_ = false;
 };
 

@@ -4,6 +4,7 @@ devices = declare_dependency(
     'buffers.cpp',
     'keyboard.cpp',
     'net.cpp',
+    'rate_limiter.cpp',
     'rng.cpp',
     'serial.cpp',
     'virtio_mmio.cpp',

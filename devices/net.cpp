@@ -50,6 +50,11 @@ bool Net::serve(std::span<Virtqueue> queues, std::uint64_t features) {
   return more_to_send || more_to_receive;
 }
 
+void Net::change_rate_limits(const RateLimit& rx_changes, const RateLimit& tx_changes) {
+  rx_.change(rx_changes);
+  tx_.change(tx_changes);
+}
+
 void Net::stop() {
   frame_size_ = 0;
   (void)watch_.set_events(0);
@@ -82,6 +87,10 @@ bool Net::transmit(Virtqueue& queue) {
     Chain* chain = queue.pop();
     if (chain == nullptr) return false;
     const std::size_t size = chain->readable.size();
+    if (!admit(tx_, size - std::min(size, sizeof(NetHeader)))) {
+      queue.undo_pops(1);
+      return false;
+    }
     const auto pieces = chain->readable.pieces();
     // Runt and oversized frames never reach the host's kernel. Forged checksum or segmentation offsets in the
     // header are left to the tap, which checks them against the frame.
@@ -101,8 +110,9 @@ bool Net::receive(Virtqueue& queue, std::uint64_t features) {
     if (frame_size_ == 0 && !read_frame()) return false;
     if (frame_size_ <= sizeof(NetHeader) || frame_size_ > max_frame_size) {
       ++counters_.failures;
-    } else if (!deliver_frame(queue, features)) {
-      return false;
+    } else {
+      frame_is_admitted_ = frame_is_admitted_ || admit(rx_, frame_size_ - sizeof(NetHeader));
+      if (!frame_is_admitted_ || !deliver_frame(queue, features)) return false;
     }
     frame_size_ = 0;
   }
@@ -114,6 +124,7 @@ bool Net::read_frame() {
   const ssize_t size = TEMP_FAILURE_RETRY(::read(tap_.get(), frame_->data(), frame_->size()));
   if (size > 0) {
     frame_size_ = size;
+    frame_is_admitted_ = false;
     return true;
   }
   tap_is_readable_ = false;

@@ -37,11 +37,15 @@ class Net final : public VirtioDevice {
   struct Options {
     std::optional<MacAddress> mac;
     std::optional<std::uint16_t> mtu;
+    RateLimit rx_limit;  // on what the guest receives
+    RateLimit tx_limit;
   };
 
   // A tap is non-blocking and carries a NetHeader. With none, the cable is out and frames are dropped.
-  Net(const Options& options, Fd tap) : options_(options), next_tap_(std::move(tap)) {}
+  Net(const Options& options, Fd tap)
+      : options_(options), next_tap_(std::move(tap)), rx_(options.rx_limit), tx_(options.tx_limit) {}
   void plug(Fd tap) { next_tap_ = std::move(tap); }
+  void change_rate_limits(const RateLimit& rx_changes, const RateLimit& tx_changes);
 
   Identity identity() const override;
   std::string config_space() const override;
@@ -65,10 +69,13 @@ class Net final : public VirtioDevice {
   EventLoop::Watch watch_;
   std::optional<unsigned> offloads_;  // as last set on the tap
   bool tap_is_readable_ = false;
+  Throttle rx_;
+  Throttle tx_;
 
-  // One frame waits here while the guest has too few buffers for it.
+  // One frame waits here while the guest has too few buffers for it, or its rate limiter holds it.
   std::unique_ptr<std::array<char, max_frame_size + 1>> frame_;
   std::size_t frame_size_ = 0;
+  bool frame_is_admitted_ = false;
   Buffers first_buffer_;
 };
 

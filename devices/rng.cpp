@@ -20,8 +20,12 @@ bool Rng::serve(std::span<Virtqueue> queues, std::uint64_t /*features*/) {
   for (int count = 0; count < max_queue_size; ++count) {
     Chain* chain = queues[0].pop();
     if (chain == nullptr) return false;
-    const std::size_t size =
-        chain->writable.write(random_bytes(std::min(chain->writable.size(), max_request_size)));
+    const std::size_t size = std::min(chain->writable.size(), max_request_size);
+    if (!admit(throttle_, size)) {
+      queues[0].undo_pops(1);
+      return false;
+    }
+    chain->writable.write(random_bytes(size));
     counters_.received_bytes += size;
     queues[0].push(*chain, size);
   }

@@ -7,8 +7,13 @@ namespace mayfly::devices {
 
 class Rng final : public VirtioDevice {
  public:
+  explicit Rng(const RateLimit& limit = {}) : throttle_(limit) {}
+
   Identity identity() const override;
   bool serve(std::span<Virtqueue> queues, std::uint64_t features) override;
+
+ private:
+  Throttle throttle_;
 };
 
 }  // namespace mayfly::devices

@@ -7,6 +7,7 @@
 #include <string>
 
 #include "base/event_loop.h"
+#include "devices/rate_limiter.h"
 #include "devices/virtqueue.h"
 
 namespace mayfly::devices {
@@ -51,9 +52,20 @@ class VirtioDevice {
  protected:
   friend class VirtioMmio;
 
+  // Whether its rate limits let a request go now. If not, serve() is called again when they will.
+  bool admit(Throttle& throttle, std::uint64_t bytes, RateLimiter* shared = nullptr) {
+    if (shared == nullptr && !throttle.limits()) return true;
+    const auto due = throttle.hold(bytes, shared, Clock::now());
+    if (due) wake_at_ = std::min(wake_at_, *due);
+    return !due;
+  }
+
   EventLoop* loop_ = nullptr;
   std::function<void()> serve_now_;  // for the device's own handlers; may destroy their watches
   Counters counters_;
+
+ private:
+  Deadline wake_at_ = no_deadline;
 };
 
 }  // namespace mayfly::devices

@@ -186,6 +186,7 @@ void VirtioMmio::interrupt(std::uint32_t cause) {
 
 void VirtioMmio::serve() {
   const std::lock_guard lock(mutex_);
+  device_->wake_at_ = no_deadline;
   if (std::exchange(was_reset_, false) || !is_live()) device_->stop();
   if (!is_live()) return;
 
@@ -200,6 +201,11 @@ void VirtioMmio::serve() {
   if (wants_interrupt) interrupt(VIRTIO_MMIO_INT_VRING);
   if (broken) ask_for_reset();
   if (broken || has_more) signal_event(notify_.get());
+}
+
+Deadline VirtioMmio::serve_held_requests() {
+  if (device_->wake_at_ != no_deadline && Clock::now() >= device_->wake_at_) serve();
+  return device_->wake_at_;
 }
 
 void VirtioMmio::reconfigure(const std::function<void()>& change) {

@@ -49,6 +49,10 @@ class VirtioMmio {
   // Changes the device from any thread, and tells the driver if its configuration now differs.
   void reconfigure(const std::function<void()>& change);
 
+  // For the event loop's thread, before each of its waits. Serves a request that a rate limiter held and
+  // whose time has come. Returns when the next such is due, which is as long as the thread may wait.
+  Deadline serve_held_requests();
+
   VirtioState save();
   Result<> restore(const VirtioState& state);
   Counters counters();

@@ -102,17 +102,30 @@ paths:
               cache_type: Writeback
               io_engine: Sync
               partuuid: 0eaa91a0-01
-              rate_limiter: {}
+              rate_limiter: &limiter
+                bandwidth: {size: 10485760, refill_time: 100, one_time_burst: 104857600}
+                ops: {size: 1000, refill_time: 100, one_time_burst: 0}
       responses: *done
     patch:
-      summary: Put another file in a drive
+      summary: Put another file in a drive, or change its rate limiter
       x-when: after
       requestBody:
         required: true
         content:
           application/json:
             schema: {$ref: "#/components/schemas/DriveChange"}
-            example: {drive_id: data, path_on_host: data.img, rate_limiter: {}}
+            example: {drive_id: data, path_on_host: data.img, rate_limiter: *limiter}
+      responses: *done
+
+  /drive-limits:
+    put:
+      summary: Limit all drives together, in place of any earlier such limits
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: {$ref: "#/components/schemas/DriveLimits"}
+            example: {read_rate_limiter: *limiter, write_rate_limiter: *limiter}
       responses: *done
 
   /network-interfaces/{iface_id}:
@@ -131,18 +144,18 @@ paths:
               host_dev_name: tap0
               guest_mac: "06:00:ac:10:00:02"
               mtu: 1500
-              rx_rate_limiter: {}
-              tx_rate_limiter: {}
+              rx_rate_limiter: *limiter
+              tx_rate_limiter: *limiter
       responses: *done
     patch:
-      summary: Plug another tap into an interface
+      summary: Plug another tap into an interface, or change its rate limiters
       x-when: after
       requestBody:
         required: true
         content:
           application/json:
             schema: {$ref: "#/components/schemas/InterfaceChange"}
-            example: {iface_id: eth0, host_dev_name: tap1, rx_rate_limiter: {}, tx_rate_limiter: {}}
+            example: {iface_id: eth0, host_dev_name: tap1, rx_rate_limiter: *limiter, tx_rate_limiter: *limiter}
       responses: *done
 
   /vsock:
@@ -166,7 +179,7 @@ paths:
         content:
           application/json:
             schema: {$ref: "#/components/schemas/Entropy"}
-            example: {rate_limiter: {}}
+            example: {rate_limiter: *limiter}
       responses: *done
 
   /logger:
@@ -293,6 +306,7 @@ components:
         machine-config: {$ref: "#/components/schemas/Machine"}
         boot-source: {$ref: "#/components/schemas/BootSource"}
         drives: {type: array, items: {$ref: "#/components/schemas/Drive"}}
+        drive-limits: {$ref: "#/components/schemas/DriveLimits"}
         network-interfaces: {type: array, items: {$ref: "#/components/schemas/Interface"}}
         vsock: {$ref: "#/components/schemas/Vsock"}
         entropy: {$ref: "#/components/schemas/Entropy"}
@@ -341,7 +355,7 @@ components:
           description: Only with Writeback can the guest ask for a flush
         io_engine: {type: string, enum: [Sync]}
         partuuid: {$ref: "#/components/schemas/Id"}
-        rate_limiter: {$ref: "#/components/schemas/NoRateLimit"}
+        rate_limiter: {$ref: "#/components/schemas/RateLimiter"}
 
     DriveChange:
       type: object
@@ -350,7 +364,14 @@ components:
       properties:
         drive_id: {type: string}
         path_on_host: {type: string}
-        rate_limiter: {$ref: "#/components/schemas/NoRateLimit"}
+        rate_limiter: {$ref: "#/components/schemas/RateLimiter"}
+
+    DriveLimits:
+      type: object
+      additionalProperties: false
+      properties:
+        read_rate_limiter: {$ref: "#/components/schemas/RateLimiter"}
+        write_rate_limiter: {$ref: "#/components/schemas/RateLimiter"}
 
     Interface:
       type: object
@@ -361,8 +382,8 @@ components:
         host_dev_name: {type: string, description: 'A tap, or "none:" for a cable that is out'}
         guest_mac: {type: string, pattern: "^[0-9A-Fa-f]{2}(:[0-9A-Fa-f]{2}){5}$"}
         mtu: {type: integer, minimum: 68, maximum: 65535}
-        rx_rate_limiter: {$ref: "#/components/schemas/NoRateLimit"}
-        tx_rate_limiter: {$ref: "#/components/schemas/NoRateLimit"}
+        rx_rate_limiter: {$ref: "#/components/schemas/RateLimiter"}
+        tx_rate_limiter: {$ref: "#/components/schemas/RateLimiter"}
 
     InterfaceChange:
       type: object
@@ -371,8 +392,8 @@ components:
       properties:
         iface_id: {type: string}
         host_dev_name: {type: string}
-        rx_rate_limiter: {$ref: "#/components/schemas/NoRateLimit"}
-        tx_rate_limiter: {$ref: "#/components/schemas/NoRateLimit"}
+        rx_rate_limiter: {$ref: "#/components/schemas/RateLimiter"}
+        tx_rate_limiter: {$ref: "#/components/schemas/RateLimiter"}
 
     Vsock:
       type: object
@@ -387,7 +408,7 @@ components:
       type: object
       additionalProperties: false
       properties:
-        rate_limiter: {$ref: "#/components/schemas/NoRateLimit"}
+        rate_limiter: {$ref: "#/components/schemas/RateLimiter"}
 
     Logger:
       type: object
@@ -491,7 +512,20 @@ components:
       type: string
       pattern: "^[A-Za-z0-9_-]{1,64}$"
 
-    NoRateLimit:
+    RateLimiter:
       type: object
       additionalProperties: false
-      description: There is no rate limiter, so only one that limits nothing is accepted
+      description: In a PATCH, a bucket that is left out stays as it is
+      properties:
+        bandwidth: {$ref: "#/components/schemas/TokenBucket"}
+        ops: {$ref: "#/components/schemas/TokenBucket"}
+
+    TokenBucket:
+      type: object
+      additionalProperties: false
+      required: [size, refill_time]
+      description: It starts full. With a size or a refill_time of 0 it limits nothing
+      properties:
+        size: {type: integer, minimum: 0, maximum: 9223372036854775807, description: Bytes or operations}
+        refill_time: {type: integer, minimum: 0, maximum: 9223372036854775807, description: Milliseconds from empty to full}
+        one_time_burst: {type: integer, minimum: 0, maximum: 9223372036854775807, description: Tokens that are spent first and never refilled}

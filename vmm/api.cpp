@@ -18,6 +18,7 @@ struct Route {
 constexpr Route routes[] = {
     {"PUT", "/actions", When::always, &Instance::act},
     {"PUT", "/boot-source", When::before_start, &Instance::put_boot_source},
+    {"PUT", "/drive-limits", When::always, &Instance::put_drive_limits},
     {"PUT", "/drives/", When::before_start, &Instance::put_drive},
     {"PATCH", "/drives/", When::after_start, &Instance::patch_drive},
     {"PUT", "/entropy", When::before_start, &Instance::put_entropy},

@@ -52,50 +52,61 @@ Result<std::unique_ptr<Board>> Board::create(const Kvm& kvm, devices::GuestMemor
 Result<> Board::add_devices(const VmConfig& config, Backings& backings) {
   for (const Drive& drive : config.drives) {
     // Writing and flushing can take long, so each writable drive has a thread. The rest share one.
-    EventLoop* loop =
-        TRY(loop_of(drive.is_read_only ? "disks" : fmt::format("disk{}", slots_.size()), disk_thread));
+    Worker& worker =
+        *TRY(worker_named(drive.is_read_only ? "disks" : fmt::format("disk{}", slots_.size()), disk_thread));
     auto block = std::make_unique<devices::Block>(devices::Block::Options{.id = drive.id,
                                                                           .read_only = drive.is_read_only,
                                                                           .offers_flush = drive.writeback,
                                                                           .space_timeout = space_timeout,
-                                                                          .on_failure = report_failed_drive},
+                                                                          .on_failure = report_failed_drive,
+                                                                          .rate_limit = drive.rate_limit},
                                                   std::move(backings.disks[drive.id]));
     blocks_.push_back(block.get());
-    TRY(add("block_" + drive.id, std::move(block), loop, drive.path != no_backing));
+    TRY(add("block_" + drive.id, std::move(block), worker, drive.path != no_backing));
   }
+  if (config.drive_limits.read.limits() || config.drive_limits.write.limits())
+    limit_all_drives(config.drive_limits);
   if (config.device_count() == config.drives.size()) return {};
 
-  EventLoop* loop = TRY(loop_of("io", io_thread));
+  Worker& worker = *TRY(worker_named("io", io_thread));
   for (const Interface& interface : config.interfaces) {
     auto net = std::make_unique<devices::Net>(interface.options, std::move(backings.taps[interface.id]));
     nets_.push_back(net.get());
-    TRY(add("net_" + interface.id, std::move(net), loop, interface.host_dev_name != no_backing));
+    TRY(add("net_" + interface.id, std::move(net), worker, interface.host_dev_name != no_backing));
   }
   if (config.vsock) {
     const std::string& path = config.vsock->uds_path;
     auto vsock = std::make_unique<devices::Vsock>(config.vsock->guest_cid, std::move(backings.vsock.socket),
                                                   path.starts_with(descriptor_prefix) ? "" : path);
-    TRY(add("vsock", std::move(vsock), loop, true));
+    TRY(add("vsock", std::move(vsock), worker, true));
   }
-  if (config.entropy) TRY(add("entropy", std::make_unique<devices::Rng>(), loop, true));
+  if (config.entropy) TRY(add("entropy", std::make_unique<devices::Rng>(config.entropy_limit), worker, true));
   return {};
 }
 
-Result<EventLoop*> Board::loop_of(const std::string& worker, unsigned kind) {
-  const auto found = std::ranges::find(workers_, worker, &Worker::name);
-  if (found != workers_.end()) return found->loop.get();
-  Worker& added = workers_.emplace_back(Worker{worker, kind});
+Result<Board::Worker*> Board::worker_named(const std::string& name, unsigned kind) {
+  const auto found = std::ranges::find(workers_, name, &Worker::name);
+  if (found != workers_.end()) return &*found;
+  Worker& added = workers_.emplace_back(Worker{name, kind});
   added.loop = TRY(EventLoop::create());
   added.wake = TRY(make_event());
   added.watch = TRY(added.loop->watch(added.wake.get(), EPOLLIN | EPOLLET, [](std::uint32_t) {}));
-  return added.loop.get();
+  return &added;
 }
 
-Result<> Board::add(std::string name, std::unique_ptr<devices::VirtioDevice> device, EventLoop* loop,
+// Rate limiters need no timer of their own, and so no further system call: the wait for events has a limit.
+Result<> Board::Worker::step() const {
+  Deadline next = no_deadline;
+  for (devices::VirtioMmio* transport : transports) next = std::min(next, transport->serve_held_requests());
+  return loop->run_once(next);
+}
+
+Result<> Board::add(std::string name, std::unique_ptr<devices::VirtioDevice> device, Worker& worker,
                     bool is_backed) {
   const std::size_t slot = slots_.size();
-  auto transport = TRY(devices::VirtioMmio::create(std::move(device), memory_, *loop));
+  auto transport = TRY(devices::VirtioMmio::create(std::move(device), memory_, *worker.loop));
   TRY(kvm_.connect_interrupt(transport->interrupt_event(), layout::virtio_irq(slot)));
+  worker.transports.push_back(transport.get());
   slots_.push_back({std::move(name), std::move(transport)});
   return is_backed ? connect_doorbell(slot) : Result<>();
 }
@@ -115,7 +126,7 @@ std::vector<Threads::Work> Board::work() {
   std::vector<Threads::Work> all{
       {"console", console_thread, [this] { return ending_if_failed(console_->step()); }}};
   for (Worker& worker : workers_) {
-    all.push_back({worker.name, worker.kind, [&worker] { return ending_if_failed(worker.loop->run_once()); },
+    all.push_back({worker.name, worker.kind, [&worker] { return ending_if_failed(worker.step()); },
                    [&worker](pid_t) { signal_event(worker.wake.get()); }});
   }
   return all;
@@ -166,6 +177,25 @@ Result<> Board::plug_tap(std::size_t interface, Fd tap) {
   if (tap) TRY(connect_doorbell(slot));
   slots_[slot].transport->reconfigure([&] { nets_[interface]->plug(std::move(tap)); });
   return {};
+}
+
+void Board::limit_drive(std::size_t drive, const devices::RateLimit& changes) {
+  slots_[drive].transport->reconfigure([&] { blocks_[drive]->change_rate_limit(changes); });
+}
+
+void Board::limit_interface(std::size_t interface, const devices::RateLimit& rx_changes,
+                            const devices::RateLimit& tx_changes) {
+  slots_[blocks_.size() + interface].transport->reconfigure(
+      [&] { nets_[interface]->change_rate_limits(rx_changes, tx_changes); });
+}
+
+void Board::limit_all_drives(const DriveLimits& limits) {
+  const auto limiter = [](const devices::RateLimit& limit) {
+    return limit.limits() ? std::make_shared<devices::RateLimiter>(limit) : nullptr;
+  };
+  const devices::Block::SharedLimiters shared{limiter(limits.read), limiter(limits.write)};
+  for (std::size_t drive = 0; drive < blocks_.size(); ++drive)
+    slots_[drive].transport->reconfigure([&] { blocks_[drive]->share_limiters(shared); });
 }
 
 void Board::start_generation(bool announce) {

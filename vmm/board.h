@@ -37,6 +37,11 @@ class Board {
   // By position in the configuration.
   Result<> replace_disk(std::size_t drive, devices::Disk disk);
   Result<> plug_tap(std::size_t interface, Fd tap);
+  void limit_drive(std::size_t drive, const devices::RateLimit& changes);
+  void limit_interface(std::size_t interface, const devices::RateLimit& rx_changes,
+                       const devices::RateLimit& tx_changes);
+
+  void limit_all_drives(const DriveLimits& limits);
 
   // Gives the guest a new VM generation ID, on which Linux reseeds its random generator.
   void start_generation(bool announce);
@@ -56,6 +61,9 @@ class Board {
     std::unique_ptr<EventLoop> loop;
     Fd wake;
     EventLoop::Watch watch;
+    std::vector<devices::VirtioMmio*> transports;
+
+    Result<> step() const;
   };
 
   struct Slot {
@@ -65,8 +73,8 @@ class Board {
   };
 
   Result<> add_devices(const VmConfig& config, Backings& backings);
-  Result<EventLoop*> loop_of(const std::string& worker, unsigned kind);
-  Result<> add(std::string name, std::unique_ptr<devices::VirtioDevice> device, EventLoop* loop,
+  Result<Worker*> worker_named(const std::string& name, unsigned kind);
+  Result<> add(std::string name, std::unique_ptr<devices::VirtioDevice> device, Worker& worker,
                bool is_backed);
   Result<> connect_doorbell(std::size_t slot);
   devices::VirtioMmio* transport_at(std::uint64_t address);

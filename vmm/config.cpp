@@ -57,9 +57,10 @@ std::string to_json(const BootSource& source) {
 
 std::string to_json(const Drive& drive) {
   return fmt::format(R"({{"drive_id":"{}","path_on_host":{},"is_root_device":{},"is_read_only":{},)"
-                     R"("cache_type":"{}","io_engine":"Sync"{}}})",
+                     R"("cache_type":"{}","io_engine":"Sync"{}{}}})",
                      drive.id, quote_json(drive.path), drive.is_root_device, drive.is_read_only,
-                     drive.writeback ? "Writeback" : "Unsafe", optional_member("partuuid", drive.partuuid));
+                     drive.writeback ? "Writeback" : "Unsafe", optional_member("partuuid", drive.partuuid),
+                     rate_limiter_member("rate_limiter", drive.rate_limit));
 }
 
 std::string to_json(const Interface& interface) {
@@ -68,9 +69,11 @@ std::string to_json(const Interface& interface) {
     mac = to_hex(bytes_of(*interface.options.mac));
     for (std::size_t at = 2; at < mac->size(); at += 3) mac->insert(at, ":");
   }
-  return fmt::format(R"({{"iface_id":"{}","host_dev_name":{}{}{}}})", interface.id,
+  return fmt::format(R"({{"iface_id":"{}","host_dev_name":{}{}{}{}{}}})", interface.id,
                      quote_json(interface.host_dev_name), optional_member("guest_mac", mac),
-                     interface.options.mtu ? fmt::format(R"(,"mtu":{})", *interface.options.mtu) : "");
+                     interface.options.mtu ? fmt::format(R"(,"mtu":{})", *interface.options.mtu) : "",
+                     rate_limiter_member("rx_rate_limiter", interface.options.rx_limit),
+                     rate_limiter_member("tx_rate_limiter", interface.options.tx_limit));
 }
 
 template <typename Device>
@@ -89,15 +92,6 @@ void refuse_if_present(JsonObject& fields, const std::string& key) {
 
 void refuse_if_true(JsonObject& fields, const std::string& key) {
   if (fields.boolean(key).value_or(false)) fields.refuse(key, unsupported);
-}
-
-void refuse_rate_limiter(JsonObject& fields, const std::string& key) {
-  const Json* limiter = fields.find(key);
-  if (limiter == nullptr) return;
-  JsonObject buckets(*limiter);
-  refuse_if_present(buckets, "bandwidth");
-  refuse_if_present(buckets, "ops");
-  if (!buckets.finish()) fields.refuse(key, unsupported);
 }
 
 std::size_t choice(JsonObject& fields, const std::string& key, const std::vector<std::string>& supported) {
@@ -185,7 +179,7 @@ Result<Drive> parse_drive(JsonObject fields) {
   // It goes into the kernel's command line, where a space would start another argument.
   if (fields.find("partuuid") != nullptr) drive.partuuid = identifier(fields, "partuuid");
   choice(fields, "io_engine", {"Sync"});
-  refuse_rate_limiter(fields, "rate_limiter");
+  drive.rate_limit = TRY(parse_rate_limiter(fields, "rate_limiter"));
   TRY(fields.finish());
   return drive;
 }
@@ -201,8 +195,8 @@ Result<Interface> parse_interface(JsonObject fields) {
   }
   if (const auto mtu = fields.integer("mtu", 68, UINT16_MAX))
     interface.options.mtu = static_cast<std::uint16_t>(*mtu);
-  refuse_rate_limiter(fields, "rx_rate_limiter");
-  refuse_rate_limiter(fields, "tx_rate_limiter");
+  interface.options.rx_limit = TRY(parse_rate_limiter(fields, "rx_rate_limiter"));
+  interface.options.tx_limit = TRY(parse_rate_limiter(fields, "tx_rate_limiter"));
   TRY(fields.finish());
   return interface;
 }
@@ -217,9 +211,10 @@ Result<VsockConfig> parse_vsock(JsonObject fields) {
   return vsock;
 }
 
-Result<> parse_entropy(JsonObject fields) {
-  refuse_rate_limiter(fields, "rate_limiter");
-  return fields.finish();
+Result<devices::RateLimit> parse_entropy(JsonObject fields) {
+  const devices::RateLimit limit = TRY(parse_rate_limiter(fields, "rate_limiter"));
+  TRY(fields.finish());
+  return limit;
 }
 
 Result<VmConfig> parse_vm_config(JsonObject fields) {
@@ -247,9 +242,11 @@ Result<VmConfig> parse_vm_config(JsonObject fields) {
   if (const Json* section = fields.find("vsock"))
     config.vsock = TRY(parse_vsock(JsonObject(*section, "vsock")));
   if (const Json* section = fields.find("entropy")) {
-    TRY(parse_entropy(JsonObject(*section, "entropy")));
+    config.entropy_limit = TRY(parse_entropy(JsonObject(*section, "entropy")));
     config.entropy = true;
   }
+  if (const Json* section = fields.find("drive-limits"))
+    config.drive_limits = TRY(parse_drive_limits(JsonObject(*section, "drive-limits")));
   for (const char* key : {"balloon", "cpu-config", "memory-hotplug", "mmds-config"})
     refuse_if_present(fields, key);
   if (!fields.array("pmem").empty()) fields.refuse("pmem", unsupported);
@@ -274,8 +271,11 @@ std::string to_json(const VmConfig& config) {
     json += fmt::format(R"(,"vsock":{{"guest_cid":{},"uds_path":{}}})", config.vsock->guest_cid,
                         quote_json(config.vsock->uds_path));
   }
-  if (config.entropy) json += R"(,"entropy":{})";
-  return json + "}";
+  if (config.entropy) {
+    std::string limiter = rate_limiter_member("rate_limiter", config.entropy_limit);
+    json += R"(,"entropy":{)" + limiter.erase(0, 1) + "}";
+  }
+  return json + drive_limits_member(config.drive_limits) + "}";
 }
 
 }  // namespace mayfly::vmm

@@ -8,6 +8,7 @@
 
 #include "base/json.h"
 #include "devices/net.h"
+#include "vmm/rate_limits.h"
 
 namespace mayfly::vmm {
 
@@ -41,6 +42,7 @@ struct Drive {
   bool is_read_only = false;
   bool writeback = false;
   std::optional<std::string> partuuid;
+  devices::RateLimit rate_limit;
 };
 
 struct Interface {
@@ -74,6 +76,8 @@ struct VmConfig {
   std::vector<Interface> interfaces;
   std::optional<VsockConfig> vsock;
   bool entropy = false;
+  devices::RateLimit entropy_limit;
+  DriveLimits drive_limits;
 };
 
 // Each refuses, by name, a field that is unknown or that cannot be honoured.
@@ -83,7 +87,7 @@ Result<BootSource> parse_boot_source(JsonObject fields);
 Result<Drive> parse_drive(JsonObject fields);
 Result<Interface> parse_interface(JsonObject fields);
 Result<VsockConfig> parse_vsock(JsonObject fields);
-Result<> parse_entropy(JsonObject fields);
+Result<devices::RateLimit> parse_entropy(JsonObject fields);
 
 // Parses a configuration file, or what GET /vm/config gives. A section that the caller has already looked up
 // in `fields` is not refused as unknown.
@@ -95,7 +99,6 @@ std::string to_json(const VmConfig& config);
 // For fields that Firecracker has and we lack: each accepts only the value that asks for nothing.
 void refuse_if_present(JsonObject& fields, const std::string& key);
 void refuse_if_true(JsonObject& fields, const std::string& key);
-void refuse_rate_limiter(JsonObject& fields, const std::string& key);
 
 // The field's position in `supported`; 0 if it is missing.
 std::size_t choice(JsonObject& fields, const std::string& key, const std::vector<std::string>& supported);

@@ -99,8 +99,18 @@ Result<> Instance::put_vsock(Request& request) {
 }
 
 Result<> Instance::put_entropy(Request& request) {
-  TRY(parse_entropy(request.body));
-  commit(TRY(changed([](VmConfig& config) { config.entropy = true; })));
+  const devices::RateLimit limit = TRY(parse_entropy(request.body));
+  commit(TRY(changed([&](VmConfig& config) {
+    config.entropy = true;
+    config.entropy_limit = limit;
+  })));
+  return {};
+}
+
+Result<> Instance::put_drive_limits(Request& request) {
+  const DriveLimits limits = TRY(parse_drive_limits(request.body));
+  commit(TRY(changed([&](VmConfig& config) { config.drive_limits = limits; })));
+  if (vm_) vm_->board().limit_all_drives(limits);
   return {};
 }
 
@@ -186,14 +196,17 @@ Result<> Instance::patch_drive(Request& request) {
   request.body.require({"drive_id"});
   const auto id = request.body.text("drive_id");
   const auto path = request.body.text("path_on_host");
-  refuse_rate_limiter(request.body, "rate_limiter");
+  const devices::RateLimit changes = TRY(parse_rate_limiter(request.body, "rate_limiter"));
   TRY(request.body.finish());
   TRY(check_same_id("drive_id", *id, request.id));
   const std::size_t position = TRY(config_.find_drive(*id));
-  if (!path) return {};
   Drive drive = config_.drives[position];
-  drive.path = *path;
-  TRY(vm_->board().replace_disk(position, TRY(request.opener.drive(drive))));
+  if (path) {
+    drive.path = *path;
+    TRY(vm_->board().replace_disk(position, TRY(request.opener.drive(drive))));
+  }
+  if (!changes.is_empty()) vm_->board().limit_drive(position, changes);
+  drive.rate_limit.change(changes);
   config_.drives[position] = drive;
   return {};
 }
@@ -202,14 +215,19 @@ Result<> Instance::patch_interface(Request& request) {
   request.body.require({"iface_id"});
   const auto id = request.body.text("iface_id");
   const auto name = request.body.text("host_dev_name");
-  refuse_rate_limiter(request.body, "rx_rate_limiter");
-  refuse_rate_limiter(request.body, "tx_rate_limiter");
+  const devices::RateLimit rx_changes = TRY(parse_rate_limiter(request.body, "rx_rate_limiter"));
+  const devices::RateLimit tx_changes = TRY(parse_rate_limiter(request.body, "tx_rate_limiter"));
   TRY(request.body.finish());
   TRY(check_same_id("iface_id", *id, request.id));
   const std::size_t position = TRY(config_.find_interface(*id));
-  if (!name || names_same_backing(config_.interfaces[position].host_dev_name, *name)) return {};
-  TRY(vm_->board().plug_tap(position, TRY(request.opener.tap(*name))));
-  config_.interfaces[position].host_dev_name = *name;
+  Interface& interface = config_.interfaces[position];
+  if (name && !names_same_backing(interface.host_dev_name, *name)) {
+    TRY(vm_->board().plug_tap(position, TRY(request.opener.tap(*name))));
+    interface.host_dev_name = *name;
+  }
+  vm_->board().limit_interface(position, rx_changes, tx_changes);
+  interface.options.rx_limit.change(rx_changes);
+  interface.options.tx_limit.change(tx_changes);
   return {};
 }
 

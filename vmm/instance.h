@@ -46,7 +46,9 @@ class Instance {
   Result<> patch_vm(Request& request);
   Result<> create_snapshot(Request& request);
 
+  // At any time.
   Result<> act(Request& request);
+  Result<> put_drive_limits(Request& request);
 
   // Writes out the rest of the console's output, the metrics and a last log line, before the process ends.
   void finish(const Ending& ending);

@@ -1,3 +1,5 @@
+# A VMM's code is most of its resident memory, and the work for which speed matters is in devices/.
+# The sanitizers' precompiled header allows no other optimization level.
 vmm = declare_dependency(
   link_with: static_library('vmm',
     'acpi.cpp',
@@ -19,13 +21,15 @@ vmm = declare_dependency(
     'msrs.cpp',
     'options.cpp',
     'prefetch.cpp',
+    'rate_limits.cpp',
     'read_json.cpp',
     'seccomp.cpp',
     'threads.cpp',
     'vcpu.cpp',
     'vm.cpp',
     'vm_state.cpp',
-    dependencies: [base, devices, snapshot]),
+    dependencies: [base, devices, snapshot],
+    override_options: link_statically ? ['optimization=s'] : []),
   dependencies: [base, devices, snapshot])
 
 executable('mayfly-vmm', 'main.cpp', dependencies: vmm, link_args: static_link_args, install: true)

@@ -86,7 +86,8 @@ std::vector<std::string> seeds() {
       const char* body : {
           R"({"machine-config":{"vcpu_count":2,"mem_size_mib":256,"smt":true,"huge_pages":"Transparent"}})",
           R"({"boot-source":{"kernel_image_path":"k","initrd_path":"\u00e9","boot_args":"panic=1 -- x"}})",
-          R"({"drives":[{"drive_id":"a","path_on_host":"none:","is_root_device":false,"rate_limiter":{}},)"
+          R"({"drives":[{"drive_id":"a","path_on_host":"none:","is_root_device":false,"rate_limiter":)"
+          R"({"bandwidth":{"size":9,"refill_time":1,"one_time_burst":2},"ops":{"size":0,"refill_time":1}}},)"
           R"({"drive_id":"b","path_on_host":"fd:0","is_root_device":true,"partuuid":"0-1","cache_type":"Writeback"}]})",
           R"({"network-interfaces":[{"iface_id":"e","host_dev_name":"t","guest_mac":"06:00:AC:10:00:02","mtu":1500}]})",
           R"({"vsock":{"guest_cid":3,"uds_path":"v"},"entropy":{},"balloon":null,"pmem":[]})",

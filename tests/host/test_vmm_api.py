@@ -63,7 +63,7 @@ def lacking(theirs, ours):
 
 def test_all_of_firecrackers_api_is_served_or_listed_as_refused(spawn):
     refused = MANUAL.split("### What is refused")[1].split("\n#")[0]
-    assert set(OPERATIONS) <= set(FIRECRACKER)
+    assert set(OPERATIONS) - set(FIRECRACKER) == {"PUT /drive-limits"}
     vmm = spawn()
     for route, outline in FIRECRACKER.items():
         if route in OPERATIONS:
@@ -78,9 +78,7 @@ def test_all_of_firecrackers_api_is_served_or_listed_as_refused(spawn):
 def test_what_firecracker_has_and_we_lack_is_refused_as_unsupported(spawn, work):
     vmm = spawn()
     drive = {"drive_id": "a", "is_root_device": False}
-    limiter = {"ops": {"size": 1, "refill_time": 1}}
     assert vmm.refusal("PUT", "/drives/a", **drive, socket="s") == "socket: mayfly-vmm does not support this"
-    assert "rate_limiter: mayfly-vmm does not" in vmm.refusal("PUT", "/entropy", rate_limiter=limiter)
     for section, value in [
         *((name, {}) for name in ("balloon", "cpu-config", "memory-hotplug", "mmds-config")),
         ("pmem", [{"id": "a"}]),
@@ -88,6 +86,23 @@ def test_what_firecracker_has_and_we_lack_is_refused_as_unsupported(spawn, work)
         (work / "vm.json").write_text(json.dumps({"boot-source": {"kernel_image_path": "k"}, section: value}))
         ran = run_vmm("--no-api", "--config-file", "vm.json", cwd=work)
         assert ran.stderr == f"mayfly-vmm: vm.json: {section}: mayfly-vmm does not support this\n"
+
+
+def test_rate_limiters_are_checked_and_come_back_in_the_configuration(spawn):
+    vmm = spawn()
+    bucket = {"size": 5, "refill_time": 7, "one_time_burst": 9}
+    off = {"size": 0, "refill_time": 7}
+    vmm.put("/entropy", rate_limiter={"bandwidth": off, "ops": bucket})
+    vmm.put("/drive-limits", read_rate_limiter={"ops": off}, write_rate_limiter={"bandwidth": bucket})
+    for bad, said in [
+        ({"ops": {"size": 1}}, "rate_limiter.ops.refill_time"),
+        ({"ops": bucket | {"size": -1}}, "rate_limiter.ops.size"),
+        ({"bandwith": bucket}, "bandwidth"),
+    ]:
+        assert said in vmm.refusal("PUT", "/entropy", rate_limiter=bad)
+    config = vmm.get("/vm/config")
+    assert config["entropy"] == {"rate_limiter": {"ops": bucket}}
+    assert config["drive-limits"] == {"write_rate_limiter": {"bandwidth": bucket}}
 
 
 def test_each_option_that_the_manual_refuses_is_refused_as_unsupported():

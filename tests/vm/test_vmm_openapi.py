@@ -93,6 +93,8 @@ def test_the_server_does_what_its_specification_says(private_network, spawn):
     check_state(vmm, "Not started")
     probe(vmm, load)
     go_through("before")
+    probe(vmm, OPERATIONS["PUT /drive-limits"])
+    perform(vmm, OPERATIONS["PUT /drive-limits"])
     config = vmm.get("/vm/config")
     vmm.put("/actions", action_type="InstanceStart")
     vmm.wait_for_console("READY")
@@ -114,6 +116,8 @@ def test_the_server_does_what_its_specification_says(private_network, spawn):
     perform(clone, load)
     check_state(clone, "Running")
     clone.vsock_path = clone.folder / "clone.vsock"
+    for section in ("drives", "drive-limits", "entropy"):
+        assert clone.get("/vm/config")[section] == config[section]
     assert clone.run("cat /sys/class/net/eth0/address") == config["network-interfaces"][0]["guest_mac"]
 
     # What GET /vm/config gave is a configuration file.
