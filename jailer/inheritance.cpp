@@ -30,6 +30,7 @@ Result<> check_inherited_fds(const Options& options) {
     TRY(check_can_enter(fd));
   }
   for (const int fd : options.kept_fds) TRY(check_can_enter(fd));
+  if (options.stop_fd >= 0) TRY(type_of(options.stop_fd));
   if (options.lifeline_fd < 0) return {};
   const mode_t type = TRY(type_of(options.lifeline_fd));
   if (type != S_IFIFO && type != S_IFSOCK) return fail("the lifeline must be a pipe or a socket");

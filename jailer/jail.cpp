@@ -113,7 +113,8 @@ Result<int> run_jailed(const Options& options) {
   const Fd user_namespace = TRY(open_if_named(options.userns, O_RDONLY | O_NONBLOCK));
   const Fd network_namespace = TRY(open_if_named(options.netns, O_RDONLY | O_NONBLOCK));
   const Fd lifeline = options.lifeline_fd < 0 ? Fd() : TRY(duplicate(options.lifeline_fd));
-  TRY(drop_inheritance(options, {user_namespace.get(), network_namespace.get(), lifeline.get()}));
+  const Fd stop = options.stop_fd < 0 ? Fd() : TRY(duplicate(options.stop_fd));
+  TRY(drop_inheritance(options, {user_namespace.get(), network_namespace.get(), lifeline.get(), stop.get()}));
 
   const uid_t uid = ::geteuid();
   const gid_t gid = ::getegid();
@@ -141,7 +142,7 @@ Result<int> run_jailed(const Options& options) {
   // If the child has failed already, its own message is the one to give.
   (void)send_all(ours.get(), {reinterpret_cast<const char*>(&identity), sizeof identity});
   TRY(child.await_exec(ours.get(), lifeline.get()));
-  if (!options.daemonize) return child.supervise(signals, lifeline.get());
+  if (!options.daemonize) return child.supervise(signals, lifeline.get(), stop.get());
   child.keep();
   cgroup.keep();
   root.keep();

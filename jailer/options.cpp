@@ -105,8 +105,9 @@ Result<> add_kept_fd(Options& options, const std::string& value) {
   return {};
 }
 
-Result<> set_lifeline(Options& options, const std::string& value) {
-  options.lifeline_fd = TRY(parse_fd(value));
+template <auto member>
+Result<> set_fd(Options& options, const std::string& value) {
+  options.*member = TRY(parse_fd(value));
   return {};
 }
 
@@ -133,7 +134,8 @@ constexpr auto flags = std::to_array<Flag>({
     {"--cgroup-version", "2", check_cgroup_version, "the only version"},
     {"--resource-limit", "NAME=N", set_resource_limit, "fsize or no-file (2048); repeatable"},
     {"--keep-fd", "N", add_kept_fd, "leave this descriptor to the program; repeatable"},
-    {"--lifeline-fd", "N", set_lifeline, "kill the program when this pipe closes"},
+    {"--lifeline-fd", "N", set_fd<&Options::lifeline_fd>, "kill the program when this pipe closes"},
+    {"--stop-fd", "N", set_fd<&Options::stop_fd>, "keep the program stopped while this is readable"},
     {"--daemonize", "", turn_on<&Options::daemonize>, "return once it has started, and leave it running"},
     {"--new-pid-ns", "", [](Options&, const std::string&) { return Result<>(); }, "always on"},
     {"--version", "", turn_on<&Options::show_version>, "print the version"},
@@ -185,8 +187,9 @@ Result<Options> parse_options(std::span<const std::string> arguments) {
       return fail("{} is required (see --help)", flag.name);
     }
   }
-  if (options.daemonize && options.lifeline_fd >= 0) {
-    return fail("--lifeline-fd needs the supervisor, which --daemonize does without");
+  if (options.daemonize && (options.lifeline_fd >= 0 || options.stop_fd >= 0)) {
+    return fail("{} needs the supervisor, which --daemonize does without",
+                options.lifeline_fd >= 0 ? "--lifeline-fd" : "--stop-fd");
   }
   return options;
 }

@@ -38,6 +38,7 @@ struct Options {
   std::vector<Bind> binds;
   std::vector<int> kept_fds;
   int lifeline_fd = -1;
+  int stop_fd = -1;
   bool daemonize = false;
   bool sealed = false;
   bool show_help = false;

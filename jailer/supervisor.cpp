@@ -19,11 +19,14 @@ namespace {
 
 constexpr int signal_status_base = 128;
 
+// No event says that a descriptor has ceased to be readable, so it is looked at this often.
+constexpr int stopped_interval_ms = 50;
+
 // Bytes written to a lifeline mean nothing: only its closing counts.
 pollfd watch_lifeline(int lifeline) { return {.fd = lifeline, .events = POLLRDHUP}; }
 
-Result<> wait_for_any(std::span<pollfd> watched) {
-  TRY(check(TEMP_FAILURE_RETRY(::poll(watched.data(), watched.size(), -1)), "cannot wait"));
+Result<> wait_for_any(std::span<pollfd> watched, int timeout_ms = -1) {
+  TRY(check(TEMP_FAILURE_RETRY(::poll(watched.data(), watched.size(), timeout_ms)), "cannot wait"));
   return {};
 }
 
@@ -81,17 +84,21 @@ Result<> Child::await_exec(int channel, int lifeline) const {
   return {};
 }
 
-Result<int> Child::supervise(const Signals& signals, int lifeline) {
+Result<int> Child::supervise(const Signals& signals, int lifeline, int stop) {
   std::array watched{pollfd{.fd = pidfd_.get(), .events = POLLIN}, watch_lifeline(lifeline),
-                     pollfd{.fd = signals.fd(), .events = POLLIN}};
+                     pollfd{.fd = signals.fd(), .events = POLLIN}, pollfd{.fd = stop, .events = POLLIN}};
   int fatal_signal = 0;
+  bool is_stopped = false;
   while (fatal_signal == 0) {
-    TRY(wait_for_any(watched));
+    watched[3].fd = is_stopped ? -1 : stop;
+    TRY(wait_for_any(watched, is_stopped ? stopped_interval_ms : -1));
     if (watched[0].revents != 0) return reap();
     if (watched[1].revents != 0) {
       fatal_signal = SIGKILL;
       continue;
     }
+    const bool must_stop = stop >= 0 && wait_for(stop, POLLIN, Clock::now()).has_value();
+    if (std::exchange(is_stopped, must_stop) != must_stop) ::kill(pid_, must_stop ? SIGSTOP : SIGCONT);
     const auto received = signals.take();
     if (!received) continue;
     const int number = static_cast<int>(received->ssi_signo);

@@ -26,7 +26,8 @@ class Child {
   Result<> await_exec(int channel, int lifeline) const;
 
   // Passes signals on until it ends or the lifeline closes, and returns its status as a shell gives it.
-  Result<int> supervise(const Signals& signals, int lifeline);
+  // Keeps it stopped while `stop` is readable. Either descriptor may be -1.
+  Result<int> supervise(const Signals& signals, int lifeline, int stop);
 
   void keep() { pid_ = 0; }
 

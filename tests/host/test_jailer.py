@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 from support import TIMEOUT, wait_until
-from support.jailer import AUTO_ID_BASE, caller, has_ended, process_status
+from support.jailer import AUTO_ID_BASE, caller, has_ended, is_stopped, process_status
 
 # x86-64 system calls.
 WRITE, CLOSE, MMAP, MPROTECT, IOCTL, GETPID, SOCKET, CLONE, FORK, EXECVE = 1, 3, 9, 10, 16, 39, 41, 56, 57, 59
@@ -180,6 +180,21 @@ def test_closing_the_lifeline_ends_everything(caller):
     assert caller.jailer("--lifeline-fd", theirs, "--", "linger", pass_fds=[theirs]).wait(TIMEOUT) == 137
     os.close(theirs)
     assert caller.leftovers() == []
+
+
+def test_the_program_is_stopped_while_a_descriptor_is_readable(caller):
+    event = os.eventfd(0)
+    jail = caller.start("--stop-fd", event, pass_fds=[event])
+    assert sorted(os.listdir(jail.proc / "fd")) == ["0", "1", "2"]
+    for _ in range(2):
+        assert jail.order("allocate", 1) == 1
+        os.eventfd_write(event, 1)
+        wait_until(lambda: is_stopped(jail.pid), "the program to be stopped")
+        os.eventfd_read(event)
+    assert jail.finish() == 0
+    os.close(event)
+    assert "descriptor 99 is not open" in caller.refusal("--stop-fd", 99)
+    assert "--stop-fd needs the supervisor" in caller.refusal("--stop-fd", 0, "--daemonize")
 
 
 def test_a_kept_descriptor_belongs_to_the_program_alone(caller):

@@ -26,6 +26,10 @@ def has_ended(pid):
         return True
 
 
+def is_stopped(pid):
+    return process_status(pid)["State"].startswith("T")
+
+
 class Jail:
     """A running jail. `proc` is the prisoner's folder under /proc."""
 
