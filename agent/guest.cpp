@@ -11,6 +11,7 @@
 #include "agent/cgroups.h"
 #include "agent/changes.h"
 #include "agent/clock.h"
+#include "agent/deadline.h"
 #include "agent/local_layer.h"
 #include "agent/mounting.h"
 #include "agent/network.h"
@@ -146,7 +147,8 @@ Result<> Guest::serve(int socket) {
     if (request.kind == Kind::prewarm) return prewarm(socket, TRY(decode<Exec>(request.payload)));
     if (request.kind != Kind::claim) return fail("the sandbox is not claimed");
     TRY(claim(TRY(decode<Claim>(request.payload))));
-    return send_frame(socket, Kind::done);
+    TRY(send_frame(socket, Kind::done));
+    return follow_deadline(socket, tasks_.get());
   }();
   // An unframed stream has no place for a failure, so it goes to the console.
   if (served || request.kind == Kind::changes || request.kind == Kind::root) return served;

@@ -9,6 +9,7 @@ agent_protocol = declare_dependency(
 agent = executable('mayfly-agent',
   'cgroups.cpp',
   'clock.cpp',
+  'deadline.cpp',
   'guest.cpp',
   'local_layer.cpp',
   'main.cpp',

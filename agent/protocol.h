@@ -67,6 +67,12 @@ enum class Kind : std::uint32_t {
 
   // A request, like those in the first group.
   set_clock,  // HostTime; `done` or `failure`
+
+  // From the host, on the connection of the claim once that is done. It has no answer.
+  set_deadline,  // the milliseconds that are left
+
+  // From the guest, in place of `exit`, if it killed the command at that deadline.
+  out_of_time,
 };
 
 struct Frame {

@@ -9,6 +9,7 @@
 #include <memory>
 
 #include "agent/cgroups.h"
+#include "agent/deadline.h"
 #include "agent/task.h"
 #include "base/process.h"
 
@@ -48,6 +49,7 @@ class Relay {
 
   // Sends what the task left in its pipes, but does not wait for children that hold them open.
   Result<> finish(int wait_status) {
+    const bool is_late = WIFSIGNALED(wait_status) && is_past_deadline();
     collect_limits();
     for (const auto& [pipe, kind] : {std::pair(&task_.output, Kind::output), {&task_.errors, Kind::errors}}) {
       // FIONREAD reports only a part of what a terminal holds, so for a terminal this upper bound is used.
@@ -59,7 +61,8 @@ class Relay {
       }
     }
     const Exit end{static_cast<std::uint8_t>(shell_status(wait_status)), WIFSIGNALED(wait_status)};
-    return write_all(socket_, outbox_ + make_frame(Kind::exit, encode(end)));
+    return write_all(
+        socket_, outbox_ + (is_late ? make_frame(Kind::out_of_time) : make_frame(Kind::exit, encode(end))));
   }
 
   // Background processes would die of SIGPIPE if no one read what they write.

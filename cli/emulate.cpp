@@ -72,7 +72,9 @@ Result<int> run_emulated(const RunPlan& original) {
   };
   // The scratch disk lives in the emulated host's memory, which costs the real host only as it is used. The
   // default size is kept when it is enough, because only that size can resume from the saved state.
-  job.memory = std::max(job.memory, GiB + spec.limits.memory + spec.limits.disk);
+  // The folder that holds the disk may take nine tenths of what the kernel leaves.
+  const std::uint64_t disk = spec.limits.disk;
+  job.memory = std::max({job.memory, GiB + spec.limits.memory + disk, disk / MiB * 5 / 4 * MiB});
   for (const auto& [path, writable] : needs.folders) job.shares.push_back({path, writable});
   for (const auto& entry : needs.environment) set_variable(job.env, entry);
   if (job.network) job.files[outer_host_file] = TRY(describe_as_outer_host(emulator::loopback_alias));

@@ -30,7 +30,10 @@ std::vector<Excess> excesses(const Limits& asked, const Limits& most) {
   compare("memory", asked.memory, most.memory, format_size);
   compare("disk", asked.disk, most.disk, format_size);
   compare("pids", asked.pids, most.pids, plain);
-  compare("max_output", asked.output.value_or(UINT64_MAX), most.output.value_or(UINT64_MAX), format_size);
+  for (const auto& [key, size] : {std::pair("max_output", &Limits::output),
+                                  {"disk_rate", &Limits::disk_rate},
+                                  {"net_rate", &Limits::net_rate}})
+    compare(key, (asked.*size).value_or(UINT64_MAX), (most.*size).value_or(UINT64_MAX), format_size);
   if (asked.timeout > most.timeout)
     found.push_back({"timeout", format_duration(most.timeout), fmt::format("{}ms", most.timeout.count())});
   return found;

@@ -43,7 +43,8 @@ std::vector<T> parse_each(JsonObject& object, const std::string& key, auto parse
 Result<Ceilings> read_ceilings(const Json& value) {
   JsonObject object(value, "ceilings");
   Ceilings ceilings;
-  const auto limits = read_settings(object, {"cpus", "memory", "disk", "pids", "timeout", "max_output"});
+  const auto limits = read_settings(
+      object, {"cpus", "memory", "disk", "disk_rate", "net_rate", "pids", "timeout", "max_output"});
   if (object.find("images") != nullptr)
     ceilings.images = parse_each<std::string>(object, "images", rootfs::canonical_name);
   if (object.find("folders") != nullptr)
@@ -113,8 +114,8 @@ Result<Config> Config::parse(std::string_view text, std::size_t warm_count) {
 }
 
 Result<> Config::fit_descriptors(std::uint64_t limit) {
-  constexpr std::uint64_t per_warm_vm = 8;
-  constexpr std::uint64_t per_sandbox = 48;  // with eight mounts, a proxy and a write-back under way
+  constexpr std::uint64_t per_warm_vm = 9;
+  constexpr std::uint64_t per_sandbox = 51;  // with eight mounts, a proxy and a write-back under way
   constexpr std::uint64_t per_client = 4;
   constexpr std::uint64_t share = per_sandbox + 4 * per_client;
   std::uint64_t fixed = 32;

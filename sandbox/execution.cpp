@@ -138,6 +138,7 @@ Result<Outcome> Execution::pump(const OutputSink& sink, const std::function<void
         on_limit(limit);
         break;
       }
+      case Kind::out_of_time: return progress.verdict.value_or(Outcome{Reason::timeout, timeout_status});
       case Kind::exit: {
         if (progress.verdict) return *progress.verdict;
         auto end = TRY(agent::decode<agent::Exit>(frame->payload));

@@ -53,6 +53,7 @@ class Execution {
   void cancel(int signal);
 
   const std::vector<std::string>& command() const { return command_; }
+  Deadline deadline() const { return deadline_; }
 
  private:
   struct Progress;

@@ -24,9 +24,9 @@ struct flock lock_for(const std::string& id) {
   return range;
 }
 
-Result<Fd> open_lock_file(const Home& home) { return open_file(home.run + "/.alive", O_RDWR | O_CREAT); }
-
 }  // namespace
+
+Result<Fd> open_lock_file(const Home& home) { return open_file(home.run + "/.alive", O_RDWR | O_CREAT); }
 
 Result<LiveId> LiveId::create(const Home& home) {
   LiveId live{random_hex(6), TRY(open_lock_file(home))};

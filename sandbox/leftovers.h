@@ -16,6 +16,9 @@ struct LiveId {
   Fd lock;
 };
 
+// The empty file in which live sandboxes hold their locks. Ids take its first 2^48 bytes.
+Result<Fd> open_lock_file(const Home& home);
+
 // The name of a sandbox's jail and of its cgroup.
 std::string jail_name(const std::string& id);
 

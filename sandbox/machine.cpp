@@ -1,6 +1,7 @@
 #include "sandbox/machine.h"
 
 #include <poll.h>
+#include <sys/timerfd.h>
 #include <unistd.h>
 
 #include <array>
@@ -22,6 +23,7 @@ using namespace std::chrono_literals;
 // The descriptors that the jailer starts with, after its standard three.
 constexpr int lifeline_fd = 3;
 constexpr int api_fd = 4;
+constexpr int stop_fd = 5;
 
 constexpr int jailer_failure = 125;
 
@@ -38,6 +40,7 @@ std::vector<std::string> jailer_command(const Host& host, const std::string& id,
   add("--gid", "auto");
   add("--chroot-base-dir", host.home.run);
   add("--lifeline-fd", std::to_string(lifeline_fd));
+  add("--stop-fd", std::to_string(stop_fd));
   add("--keep-fd", std::to_string(api_fd));
   if (host.cgroup_parent) {
     add("--parent-cgroup", *host.cgroup_parent);
@@ -72,6 +75,7 @@ Result<std::unique_ptr<Machine>> Machine::launch(const Host& host, LiveId id, co
   machine->limits_cpu_ = host.limits_cpu;
   machine->api_ = TRY(HiddenSocket::create(host.home, machine->id_));
   machine->vsock_ = TRY(HiddenSocket::create(host.home, machine->id_));
+  machine->stop_timer_ = TRY(own(::timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC), "cannot create a timer"));
   Pipe lifeline = TRY(make_pipe());
   Pipe console = TRY(make_pipe());
   Pipe complaints = TRY(make_pipe());
@@ -79,7 +83,7 @@ Result<std::unique_ptr<Machine>> Machine::launch(const Host& host, LiveId id, co
   machine->jailer_ = TRY(Process::spawn({
       .argv = jailer_command(host, machine->id(), limits),
       .fds = {-1, console.write_end.get(), complaints.write_end.get(), lifeline.read_end.get(),
-              api_listener.get()},
+              api_listener.get(), machine->stop_timer_.get()},
       .env = std::vector<std::string>(),
       .new_session = true,
   }));
@@ -131,6 +135,14 @@ Result<> Machine::set_limits(const HostLimits& limits) {
   if (!has_cgroup()) return {};
   if (limits_cpu_) TRY(write_file(cgroup_ + "/cpu.max", cpu_quota(limits.cpus)));
   return write_file(cgroup_ + "/memory.max", std::to_string(limits.memory));
+}
+
+// Setting a timer that has expired makes it unreadable again.
+Result<> Machine::run_until(Deadline deadline) {
+  const std::int64_t ns = std::chrono::nanoseconds(deadline.time_since_epoch()).count();
+  const itimerspec time{.it_value = {ns / 1'000'000'000, ns % 1'000'000'000}};
+  TRY(check(::timerfd_settime(stop_timer_.get(), TFD_TIMER_ABSTIME, &time, nullptr), "cannot set a timer"));
+  return {};
 }
 
 HostUsage Machine::usage() const {

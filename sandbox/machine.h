@@ -98,6 +98,13 @@ class Machine {
   Result<> set_limits(const HostLimits& limits);
   HostUsage usage() const;
 
+  // Bytes a second in each direction, for all drives together and for the network card. Empty lifts a limit.
+  Result<> limit_disk_rate(std::optional<std::uint64_t> rate);
+  Result<> limit_net_rate(std::optional<std::uint64_t> rate);
+
+  // The jailer stops the VM at this time, whatever this process is doing. A later call lets it go on.
+  Result<> run_until(Deadline deadline);
+
   // The first that the VMM has reported. It reports one before the guest can act on it.
   std::optional<DriveFailure> failed_drive();
 
@@ -120,6 +127,7 @@ class Machine {
   std::string complaint_;
   std::optional<DriveFailure> failed_drive_;
   Fd lifeline_;
+  Fd stop_timer_;
   std::unique_ptr<Console> console_;
   Process jailer_;
 };

@@ -6,8 +6,16 @@
 #include "sandbox/machine.h"
 
 namespace mayfly {
+namespace {
 
 using namespace std::chrono_literals;
+
+// The bucket holds a tenth of a second's worth, which is all that a task can save up. One of size 0 is none.
+std::string rate_limiter(std::optional<std::uint64_t> bytes_a_second) {
+  return fmt::format(R"({{"bandwidth":{{"size":{},"refill_time":100}}}})", bytes_a_second.value_or(0) / 10);
+}
+
+}  // namespace
 
 Result<> Machine::call(const HttpCall& call, Duration timeout) {
   // A guest that has taken over the VMM must not make us hold or wait for an endless answer.
@@ -70,6 +78,17 @@ Result<> Machine::fill_drive(const std::string& id, int file) {
 
 Result<> Machine::attach_tap(int tap) {
   return call({"PATCH", "/network-interfaces/eth0", R"({"iface_id":"eth0","host_dev_name":"fd:0"})", {tap}});
+}
+
+Result<> Machine::limit_disk_rate(std::optional<std::uint64_t> rate) {
+  return call({"PUT", "/drive-limits",
+               fmt::format(R"({{"read_rate_limiter":{0},"write_rate_limiter":{0}}})", rate_limiter(rate))});
+}
+
+Result<> Machine::limit_net_rate(std::optional<std::uint64_t> rate) {
+  return call({"PATCH", "/network-interfaces/eth0",
+               fmt::format(R"({{"iface_id":"eth0","rx_rate_limiter":{0},"tx_rate_limiter":{0}}})",
+                           rate_limiter(rate))});
 }
 
 Result<> Machine::pause() { return call({"PATCH", "/vm", R"({"state":"Paused"})"}); }

@@ -12,6 +12,7 @@ sandbox = declare_dependency(
     'cgroups.cpp',
     'clock_sync.cpp',
     'console.cpp',
+    'disk_promise.cpp',
     'execution.cpp',
     'file_transfer.cpp',
     'host.cpp',
@@ -31,5 +32,6 @@ sandbox = declare_dependency(
     'templates.cpp',
     'touched_pages.cpp',
     'vm_start.cpp',
+    'watchdog.cpp',
     dependencies: sandbox_dependencies),
   dependencies: sandbox_dependencies)

@@ -51,6 +51,8 @@ Json describe_limits(const Limits& limits) {
   return {{"cpus", limits.cpus},
           {"memory", limits.memory},
           {"disk", limits.disk},
+          {"disk_rate", or_null(limits.disk_rate)},
+          {"net_rate", or_null(limits.net_rate)},
           {"pids", limits.pids},
           {"timeout_ms", limits.timeout.count()},
           {"max_output", or_null(limits.output)}};

@@ -90,9 +90,11 @@ Result<agent::Network> Sandbox::attach_network() {
 }
 
 Result<> Sandbox::claim(const Host& host) {
-  const Fd channel = std::move(claim_channel_);
+  Fd channel = std::move(claim_channel_);
   const Limits& limits = spec_.limits;
   agent::Claim claim{.seed = random_bytes(32), .host_name = id_, .user = user_, .max_pids = limits.pids};
+  disk_promise_ = TRY(DiskPromise::make(host.home, limits.disk));
+  if (const auto warning = TRY(disk_promise_->warning())) notify_(*warning);
   scratch_ = TRY(make_scratch_disk(host.home, limits.disk));
   TRY(machine_->fill_drive("scratch", scratch_.get()));
   for (const MountDisk& disk : workspace_->disks()) {
@@ -119,9 +121,12 @@ Result<> Sandbox::claim(const Host& host) {
   // The task's limits are set only after the claim, so that a small share of a CPU does not slow the start.
   const std::uint64_t disk_in_memory = scratch_is_in_memory(host.home) ? limits.disk : 0;
   TRY(machine_->set_limits({limits.cpus, host_memory_for(Shape::of(spec_)) + disk_in_memory}));
+  if (limits.disk_rate) TRY(machine_->limit_disk_rate(limits.disk_rate));
+  if (limits.net_rate) TRY(machine_->limit_net_rate(limits.net_rate));
+  disk_is_slowed_ = limits.disk_rate.has_value();
   claimed_ = true;
   deadline_ = after(limits.timeout);
-  return {};
+  return watchdog_.emplace(*machine_, std::move(channel)).set_deadline(deadline_);
 }
 
 Result<Fd> Sandbox::open_request(Kind kind, std::string_view payload, Deadline deadline) {
@@ -194,7 +199,7 @@ Result<Outcome> Sandbox::wait(Execution& execution, const OutputSink& sink) {
         fmt::format("the task wrote over {} and was killed; raise --max-output", format_size(cap)));
     if (outcome) outcome->reason = Reason::signal;
   }
-  if (outcome && outcome->reason == Reason::timeout && Clock::now() < deadline_)
+  if (outcome && outcome->reason == Reason::timeout && execution.deadline() < deadline_)
     record_limit(*log_, "timeout", "host");
   record_exec(*log_, execution.command(), outcome ? outcome->exit_code : failure_status);
   return outcome;
@@ -208,9 +213,16 @@ void Sandbox::stop_tasks() {
   }
 }
 
+// The task has ended. A slow disk must not use up the time that its changes have to come out.
+void Sandbox::lift_disk_rate() {
+  if (disk_is_slowed_.exchange(false)) (void)machine_->limit_disk_rate(std::nullopt);
+}
+
 WritebackReport Sandbox::sync() {
   const std::lock_guard lock(sync_mutex_);
-  const Deadline deadline = after(writeback_grace(spec_.limits));
+  // While tasks may run the disk keeps its rate, so the changes may take as long as the sandbox lasts.
+  const Deadline deadline =
+      std::max(after(writeback_grace(spec_.limits)), disk_is_slowed_ ? deadline_ : Deadline());
   auto report = workspace_->write_back(
       [&](std::size_t disk) { return open_request(Kind::changes, agent::encode(disk), deadline); }, deadline,
       *log_, [&] { return check_disks(); });
@@ -236,7 +248,10 @@ Result<> Sandbox::check_disks() {
       is_scratch ? "free some space there, or set MAYFLY_RUN_DIR to another disk" : "");
 }
 
-Result<Fd> Sandbox::open_root_stream() { return open_request(Kind::root, {}, after(claim_timeout)); }
+Result<Fd> Sandbox::open_root_stream() {
+  lift_disk_rate();
+  return open_request(Kind::root, {}, after(claim_timeout));
+}
 
 FinalReport Sandbox::finish(const Result<Outcome>& outcome, Teardown teardown) {
   EndFacts facts{.outcome = outcome.value_or(Outcome{Reason::error, failure_status})};
@@ -260,6 +275,7 @@ FinalReport Sandbox::finish(const Result<Outcome>& outcome, Teardown teardown) {
   const auto& disks = workspace_->disks();
   if (claimed_ &&
       std::any_of(disks.begin(), disks.end(), [](const MountDisk& disk) { return disk.writable; })) {
+    lift_disk_rate();
     if (!spec_.workspace.discard) stop_tasks();
     for (const auto& note : sync().notes) notify_(note);
   }
@@ -273,6 +289,7 @@ FinalReport Sandbox::finish(const Result<Outcome>& outcome, Teardown teardown) {
   if (::fstat(scratch_.get(), &scratch) == 0) facts.disk_bytes = scratch.st_blocks * 512;
   if (teardown == Teardown::now) machine_->kill();
   scratch_.reset();
+  disk_promise_.reset();
 
   facts.writeback = last_writeback_;
   if (facts.writeback != Writeback::complete) facts.outcome.exit_code = failure_status;

@@ -9,10 +9,12 @@
 #include <set>
 
 #include "sandbox/clock_sync.h"
+#include "sandbox/disk_promise.h"
 #include "sandbox/execution.h"
 #include "sandbox/final_report.h"
 #include "sandbox/records.h"
 #include "sandbox/templates.h"
+#include "sandbox/watchdog.h"
 
 namespace mayfly {
 
@@ -89,6 +91,7 @@ class Sandbox {
   void hit(const std::string& limit, std::string_view reported_by, const std::string& line);
   void guest_hit(agent::Limit limit);
   void stop_tasks();
+  void lift_disk_rate();
 
   std::string id_;
   Spec spec_;
@@ -104,9 +107,12 @@ class Sandbox {
   std::unique_ptr<Egress> egress_;
   Home home_;
   Fd scratch_;
+  std::optional<DiskPromise> disk_promise_;
   std::atomic<int> scratch_errnum_ = 0;
   std::unique_ptr<Machine> machine_;
   ClockSync clock_sync_;
+  std::optional<Watchdog> watchdog_;
+  std::atomic<bool> disk_is_slowed_ = false;
   Fd claim_channel_;
   bool claimed_ = false;
   std::atomic<std::uint64_t> output_bytes_ = 0;

@@ -25,13 +25,21 @@ Result<> append(std::vector<T>& list, T value) {
   return {};
 }
 
-Result<> store_size(std::uint64_t& field, Value text, std::uint64_t least, std::uint64_t most) {
+Result<std::uint64_t> parse_size_within(Value text, std::uint64_t least, std::uint64_t most) {
   const std::uint64_t size = TRY(parse_size(text));
   if (size < least || size > most) {
     return fail("'{}' is {}, but it must be from {} to {}", text, format_size(size), format_size(least),
                 format_size(most));
   }
-  return store(field, (size + MiB - 1) / MiB * MiB);
+  return size;
+}
+
+Result<> store_size(std::uint64_t& field, Value text, std::uint64_t least, std::uint64_t most) {
+  return store(field, (TRY(parse_size_within(text, least, most)) + MiB - 1) / MiB * MiB);
+}
+
+Result<> store_rate(std::optional<std::uint64_t>& field, Value text) {
+  return store(field, TRY(parse_size_within(text, KiB, 1024 * GiB)));
 }
 
 Result<> store_cpus(Spec& spec, Value text) {
@@ -76,7 +84,7 @@ Result<> add_plain_secret(Spec& spec, Value name) {
 }
 
 // clang-format off
-constexpr std::array<Setting, 27> all_settings{{
+constexpr std::array<Setting, 29> all_settings{{
   {"image", "--image", 0, one, "REF", "An imported image (default: default)",
    [](Spec& s, Value v) { return store(s.image, v); }},
   {"mounts", "--volume", 'v', many, "HOST:GUEST[:ro|:rw]", "A file or folder of the working set, read-only unless :rw",
@@ -117,6 +125,10 @@ constexpr std::array<Setting, 27> all_settings{{
    [](Spec& s, Value v) { return store_size(s.limits.memory, v, 64 * MiB, 512 * GiB); }},
   {"disk", "--disk", 0, one, "SIZE", "Room for all that the task writes (default: 2G)",
    [](Spec& s, Value v) { return store_size(s.limits.disk, v, 8 * MiB, 1024 * GiB); }},
+  {"disk_rate", "--disk-rate", 0, one, "SIZE", "Bytes a second that the task may read from disk, and write to it",
+   [](Spec& s, Value v) { return store_rate(s.limits.disk_rate, v); }},
+  {"net_rate", "--net-rate", 0, one, "SIZE", "Bytes a second that the task may receive, and send",
+   [](Spec& s, Value v) { return store_rate(s.limits.net_rate, v); }},
   {"pids", "--pids", 0, one, "N", "Processes and threads (default: 512)", store_pids},
   {"timeout", "--timeout", 0, one, "DURATION", "Wall-clock limit (default: 10m)", store_timeout},
   {"max_output", "--max-output", 0, one, "SIZE", "End the task past this much stdout plus stderr",

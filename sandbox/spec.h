@@ -19,6 +19,8 @@ struct Limits {
   std::uint64_t pids = 512;
   Duration timeout = std::chrono::minutes(10);
   std::optional<std::uint64_t> output;
+  std::optional<std::uint64_t> disk_rate;  // bytes a second, each way
+  std::optional<std::uint64_t> net_rate;
 };
 
 struct Spec {

@@ -9,6 +9,7 @@ import sys
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from pathlib import Path
 
 from counters import count_to_first_output
 from processes import family, memory, wake_ups
@@ -166,6 +167,30 @@ def throughput(rig: Rig, rounds: int) -> Samples:
         return interleave(commands, min(rounds, 5), mib_per_second)
 
 
+def rates(rig: Rig, _: int) -> Samples:
+    """Each transfer as a percentage of its limit, in each kind of start."""
+    disk, net, seconds = 4 << 20, 1 << 20, 4
+    address = "192.0.2.9"
+    subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
+    subprocess.run(["ip", "addr", "add", address, "dev", "lo"], check=True)
+    servers = [f"{address}:5002", f"{address}:5003"]
+    flags = [f"--disk-rate={disk}", f"--net-rate={net}", *(f"--allow-host={server}" for server in servers)]
+    script = Path(__file__).with_name("transfers.py").read_text()
+    task = ["python3", "-Sc", script, str(disk * seconds), str(net * seconds), *servers]
+    samples: Samples = defaultdict(list)
+    with (
+        running(["socat", "-t60", "TCP-LISTEN:5002,fork,reuseaddr", "SYSTEM:wc -c"]),
+        running(["socat", "-U", "TCP-LISTEN:5003,fork,reuseaddr", "OPEN:/dev/zero"]),
+        pool(rig, [{}]),
+    ):
+        for start in (["--cold"], [], [f"--pool={rig.pool_socket}"]):
+            settle()
+            for name, rate in json.loads(output_of(rig.run(*start, *flags, *task))).items():
+                percent = 100 * rate / (disk if name.startswith("disk") else net)
+                samples[name].append(percent)
+    return {**samples, "worst error": [max(abs(value - 100) for each in samples.values() for value in each)]}
+
+
 def crowd(rig: Rig, rounds: int) -> Samples:
     """The two cannot be interleaved, so half of the lone starts come before the crowd and half after."""
 
@@ -180,4 +205,4 @@ def crowd(rig: Rig, rounds: int) -> Samples:
     return {"start alone": alone + start_times(), "start among 100": crowded}
 
 
-GROUPS = {group.__name__: group for group in [starts, counts, footprint, throughput, crowd]}
+GROUPS = {group.__name__: group for group in [starts, counts, footprint, throughput, rates, crowd]}

@@ -39,6 +39,7 @@ TARGETS = [
     Target("its vCPU thread, in 30 s", "footprint", "idle wake-ups: vcpu", "wake-ups", 0),
     Target("block reads, to QEMU's", "throughput", "mayfly-vmm block", "MiB/s", 1, "qemu block", True),
     Target("TCP into the guest, to QEMU's", "throughput", "mayfly-vmm net", "MiB/s", 1, "qemu net", True),
+    Target("the worst error of `--disk-rate` and `--net-rate`", "rates", "worst error", "%", 10),
     Target("a start among 100 sandboxes, to one alone", "crowd", "start among 100", "ms", 1.2, "start alone"),
 ]
 

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import shutil
+import signal
 import socket
 import subprocess
 import sys
@@ -10,8 +11,9 @@ import time
 from pathlib import Path
 
 import pytest
-from support import BIN, CHECKOUT, PRIVATE, TIMEOUT
+from support import BIN, CHECKOUT, PRIVATE, TIMEOUT, wait_until
 from support.cli import mayfly, peak_memory
+from support.jailer import is_stopped
 
 # Everything that root can read but the image, whose bytes were fixed before the canaries were made.
 SEARCH = """
@@ -143,6 +145,20 @@ def test_a_lying_agent_is_bounded_and_stopped(mayfly, liars_prefix, lie, status,
     assert (os.listdir(mayfly.cwd), os.listdir(mayfly.cwd / "w")) == (["w"], ["kept"])
     assert (mayfly.cwd / "w/kept").read_text() == "good"
     assert mayfly.leftovers() == []
+
+
+def test_a_guest_that_ignores_its_deadline_is_stopped_though_its_owner_is(mayfly, liars_prefix):
+    mayfly.program = liars_prefix / "bin/mayfly"
+    with mayfly.start("run", "-m", "128M", "--disk", "8M", "--timeout", "2s", "endless-output") as task:
+        assert task.stdout.read(1) == b"\0"
+        vmm = mayfly.vmm_pid()
+        task.send_signal(signal.SIGSTOP)
+        try:
+            wait_until(lambda: is_stopped(vmm), "the VM to be stopped")
+        finally:
+            task.send_signal(signal.SIGCONT)
+        task.communicate(timeout=TIMEOUT)
+    assert task.returncode == 124 and mayfly.leftovers() == []
 
 
 # Makes the jail's read-only root writable, from inside its mount namespace.

@@ -47,7 +47,9 @@ def test_a_vm_waits_for_room_on_the_host_and_goes_on(mayfly, crowded, tmp_path):
             time.sleep(1)
             assert task.poll() is None
             (disk / "filler").unlink()
-            assert (task.communicate(timeout=TIMEOUT)[1], task.returncode) == (b"", 0)
+            (said,) = task.communicate(timeout=TIMEOUT)[1].decode().splitlines()
+            assert said.startswith(f"mayfly: warning: this sandbox may write 2 GiB, but {disk} has only ")
+            assert task.returncode == 0
     shell(mayfly, "cmp in/data w/1")
 
 

@@ -61,6 +61,15 @@ TEST_CASE("a default above its ceiling is lowered, and a request above it refuse
   }
 }
 
+TEST_CASE("a ceiling on a rate is the rate of a request that names none") {
+  const Rules rules("'disk_rate': '10M', 'net_rate': '1M'");
+  CHECK(must(rules.admit("")).limits.disk_rate == 10 * MiB);
+  CHECK(must(rules.admit("")).limits.net_rate == MiB);
+  CHECK(must(rules.admit("'net_rate': '1.5K'")).limits.net_rate == 1536);
+  CHECK(rules.status("'disk_rate': '11M'") == 403);
+  CHECK(rules.status("'net_rate': 1048577") == 403);
+}
+
 TEST_CASE("folders hold through symlinks, dots and look-alike names") {
   const Rules rules("'folders': ['~/read', '~/write:rw']");
   for (const char* fields :

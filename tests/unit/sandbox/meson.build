@@ -1,5 +1,6 @@
 executable('sandbox_tests',
   'console_test.cpp',
+  'disk_promise_test.cpp',
   'execution_test.cpp',
   'lifetime_test.cpp',
   'spec_test.cpp',
