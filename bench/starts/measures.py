@@ -169,7 +169,8 @@ def throughput(rig: Rig, rounds: int) -> Samples:
 
 def rates(rig: Rig, _: int) -> Samples:
     """Each transfer as a percentage of its limit, in each kind of start."""
-    disk, net, seconds = 4 << 20, 1 << 20, 4
+    # They are low, so that the limiter sets the pace even on an emulated host.
+    disk, net, seconds = 1 << 20, 64 << 10, 6
     address = "192.0.2.9"
     subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
     subprocess.run(["ip", "addr", "add", address, "dev", "lo"], check=True)
@@ -180,7 +181,7 @@ def rates(rig: Rig, _: int) -> Samples:
     samples: Samples = defaultdict(list)
     with (
         running(["socat", "-t60", "TCP-LISTEN:5002,fork,reuseaddr", "SYSTEM:wc -c"]),
-        running(["socat", "-U", "TCP-LISTEN:5003,fork,reuseaddr", "OPEN:/dev/zero"]),
+        running(["socat", "-lf/dev/null", "-U", "TCP-LISTEN:5003,fork,reuseaddr", "OPEN:/dev/zero"]),
         pool(rig, [{}]),
     ):
         for start in (["--cold"], [], [f"--pool={rig.pool_socket}"]):

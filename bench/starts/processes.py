@@ -27,8 +27,9 @@ def memory(pid: int, guest_mib: int) -> Memory:
     maps = Path(f"/proc/{pid}/smaps").read_text()
     for heading, size, resident, anonymous, flags in re.findall(pattern, maps, re.M | re.S):
         total.private += int(anonymous) / 1024
-        # A clone's RAM is many mappings: parts of its template's file, and huge-page areas between them.
-        is_guest = int(size) >= guest_mib * 1024 or heading.endswith("/memory") or "hg" in flags.split()
+        # A clone's RAM is many mappings: parts of its template's file, and anonymous areas between them.
+        # The VMM marks all of them, and nothing else, to be left out of core dumps.
+        is_guest = int(size) >= guest_mib * 1024 or ("dd" in flags.split() and " rw-p " in heading)
         if not is_guest:
             total.beside_guest += int(resident) / 1024
     return total

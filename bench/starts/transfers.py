@@ -2,7 +2,8 @@
 
     python3 transfers.py DISK_BYTES NET_BYTES SINK SOURCE
 
-SINK is the HOST:PORT of a server that answers once it has read everything, and SOURCE of one that serves /large.
+SINK is the HOST:PORT of a server that answers once it has read everything, and SOURCE of one that
+serves /large.
 """
 
 import json
@@ -14,7 +15,7 @@ import threading
 import time
 from collections.abc import Callable
 
-BLOCK = 64 << 10
+BLOCK = 256 << 10
 
 
 def rate(size: int, *jobs: Callable[[int], int]) -> float:
@@ -33,7 +34,7 @@ def rate(size: int, *jobs: Callable[[int], int]) -> float:
 def direct(path: str, writes: bool) -> Callable[[int], int]:
     """It goes round the guest's page cache."""
     fd = os.open(path, os.O_DIRECT | (os.O_WRONLY | os.O_CREAT if writes else os.O_RDONLY))
-    buffer = mmap.mmap(-1, 4 * BLOCK)
+    buffer = mmap.mmap(-1, BLOCK)
     move = os.writev if writes else os.readv
     return lambda size: sum(move(fd, [buffer]) for _ in range(size // len(buffer)))
 

@@ -1,4 +1,4 @@
-"""The deadline holds while a sandbox's owner is stopped. test_containment.py tries an agent that ignores it."""
+"""The deadline holds while its owner is stopped. test_containment.py has a guest that ignores it."""
 
 import contextlib
 import os

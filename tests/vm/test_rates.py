@@ -9,7 +9,8 @@ from support.egress_runs import online
 from support.pool import Pool
 
 TRANSFERS = (CHECKOUT / "bench/starts/transfers.py").read_text()
-LIMITS = {"disk": 1 << 20, "net": 256 << 10}
+# Low enough that an emulated guest with no limit goes past them.
+LIMITS = {"disk": 1 << 20, "net": 64 << 10}
 
 
 def test_no_transfer_in_a_warm_vm_is_faster_than_its_rate(online, world):
