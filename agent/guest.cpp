@@ -13,6 +13,7 @@
 #include "agent/clock.h"
 #include "agent/deadline.h"
 #include "agent/local_layer.h"
+#include "agent/lookups.h"
 #include "agent/mounting.h"
 #include "agent/network.h"
 #include "agent/relay.h"
@@ -97,10 +98,19 @@ Result<> Guest::become_ready() {
   return {};
 }
 
-Result<> Guest::claim(const Claim& claim) {
+Result<> Guest::claim(int socket, Claim claim) {
   TRY(take_identity(claim));
   user_ = TRY(resolve_user(claim.user, read_from_image("/etc/passwd"), read_from_image("/etc/group")));
-  if (!claim.network.address.empty()) TRY(bring_up_ethernet(claim.network));
+  if (claim.network.address.empty()) {
+    lookups_ = TRY(watch_lookups());
+  } else {
+    TRY(bring_up_ethernet(claim.network));
+  }
+  // A bundle with only the sandbox's CA in it would shut out every host whose TLS passes through.
+  if (!claim.network.ca_certificate.empty() && !image_has_roots()) {
+    TRY(send_frame(socket, Kind::need_roots));
+    claim.network.ca_certificate.insert(0, TRY(FrameReader(max_request_size).read(socket)).payload);
+  }
   // The disk starts as zeroes and is thrown away, so it needs neither clearing nor flushing.
   TRY(mount_drive(scratch_drive, "ext4", scratch_folder, MS_NOATIME,
                   "noinit_itable,nobarrier,noblock_validity,no_prefetch_block_bitmaps"));
@@ -117,12 +127,13 @@ Result<> Guest::prewarm(int socket, const Exec& exec) const {
   // The dummy certificate makes the agent read the image's CA bundle, so that it is already in memory when a
   // sandbox with secrets needs it.
   TRY(enter_root(Claim{.host_name = "mayfly", .network = {.ca_certificate = "\n"}}, User{}));
-  return run_and_relay(socket, exec, User{}, tasks_.get());
+  return run_and_relay(socket, exec, User{}, tasks_.get(), -1);
 }
 
 Result<> Guest::serve_claimed(int socket, const Frame& request) const {
   switch (request.kind) {
-    case Kind::exec: return run_and_relay(socket, TRY(decode<Exec>(request.payload)), user_, tasks_.get());
+    case Kind::exec:
+      return run_and_relay(socket, TRY(decode<Exec>(request.payload)), user_, tasks_.get(), lookups_.get());
     case Kind::get_file: return send_file(socket, request.payload);
     case Kind::put_file: return receive_file(socket, TRY(decode<PutFile>(request.payload)), user_);
     case Kind::root: return stream_root(root_.image.merged.get(), root_.image.upper.get(), socket);
@@ -146,7 +157,7 @@ Result<> Guest::serve(int socket) {
     if (claimed_) return serve_claimed(socket, request);
     if (request.kind == Kind::prewarm) return prewarm(socket, TRY(decode<Exec>(request.payload)));
     if (request.kind != Kind::claim) return fail("the sandbox is not claimed");
-    TRY(claim(TRY(decode<Claim>(request.payload))));
+    TRY(claim(socket, TRY(decode<Claim>(request.payload))));
     TRY(send_frame(socket, Kind::done));
     return follow_deadline(socket, tasks_.get());
   }();

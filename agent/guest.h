@@ -19,11 +19,12 @@ class Guest {
   Result<> serve(int socket);
 
  private:
-  Result<> claim(const Claim& claim);
+  Result<> claim(int socket, Claim claim);
   Result<> prewarm(int socket, const Exec& exec) const;
   Result<> serve_claimed(int socket, const Frame& request) const;
 
   Fd tasks_;
+  Fd lookups_;  // only if the sandbox has no network
   std::atomic<bool> claimed_ = false;
   User user_;
   Root root_;

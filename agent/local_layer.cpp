@@ -5,10 +5,13 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <climits>
 
+#include "agent/java_store.h"
 #include "agent/mounting.h"
+#include "base/certificate_bundles.h"
 #include "base/files.h"
 #include "base/random.h"
 #include "base/units.h"
@@ -63,14 +66,15 @@ Result<> add_file(const std::string& path, std::string_view content) {
 
 Result<> add_certificate(const std::string& certificate) {
   std::string roots;
-  for (const char* path : {"/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt",
-                           "/etc/ssl/ca-bundle.pem", "/etc/ssl/cert.pem"}) {
+  for (const char* path : system_bundles) {
     const std::string bundle = read_from_image(path);
     if (bundle.empty()) continue;
     TRY(add_file(path, fmt::format("{}\n{}", bundle, certificate)));
     if (roots.empty()) roots = bundle + "\n";
   }
-  return add_file(ca_bundle_path, roots + certificate);
+  roots += certificate;
+  TRY(add_file(java_store_path, make_java_store(roots)));
+  return add_file(ca_bundle_path, roots);
 }
 
 }  // namespace
@@ -80,6 +84,14 @@ std::string read_from_image(const std::string& path) {
   struct stat status {};
   if (!file || ::fstat(file.get(), &status) != 0 || !S_ISREG(status.st_mode)) return "";
   return read_to_end(file.get(), 16 * MiB).value_or("");
+}
+
+bool image_has_roots() {
+  return std::ranges::any_of(system_bundles, [](const char* path) {
+    const Fd file = open_in_image(path, O_PATH);
+    struct stat status {};
+    return ::fstat(file.get(), &status) == 0 && S_ISREG(status.st_mode) && status.st_size > 0;
+  });
 }
 
 Result<> build_local_layer(const Claim& claim) {

@@ -12,6 +12,9 @@ inline const std::string local_folder = "/local";
 
 Result<> build_local_layer(const Claim& claim);
 
+// Whether the image has a bundle of root certificates.
+bool image_has_roots();
+
 // A file of the image, with symlinks resolved inside the image; empty if it has none.
 std::string read_from_image(const std::string& path);
 

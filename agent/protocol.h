@@ -30,6 +30,7 @@ inline constexpr std::size_t mount_slots = 8;
 
 // A bundle of the image's certificate authorities and the sandbox's own.
 inline constexpr const char* ca_bundle_path = "/etc/mayfly/ca-bundle.pem";
+inline constexpr const char* java_store_path = "/etc/mayfly/ca-bundle.jks";
 
 inline constexpr std::size_t max_request_size = std::size_t{4} << 20;
 inline constexpr std::size_t max_chunk_size = std::size_t{60} << 10;  // of every other frame
@@ -73,6 +74,10 @@ enum class Kind : std::uint32_t {
 
   // From the guest, in place of `exit`, if it killed the command at that deadline.
   out_of_time,
+
+  // From the guest.
+  lookup,      // Lookup, during an exec with no network
+  need_roots,  // once in a claim, if the image has no root certificates; the host sends its own as `input`
 };
 
 struct Frame {
@@ -156,6 +161,12 @@ struct PutFile {
 };
 
 enum class Limit : std::uint32_t { memory, disk, inodes, pids };
+
+struct Lookup {
+  std::string name;
+  std::uint16_t type = 0;
+  void fields(auto& visit) { visit(name, type); }
+};
 
 struct Exit {
   std::uint8_t status = 0;  // as a shell gives it

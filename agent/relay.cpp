@@ -7,33 +7,38 @@
 #include <unistd.h>
 
 #include <memory>
+#include <set>
 
 #include "agent/cgroups.h"
 #include "agent/deadline.h"
+#include "agent/lookups.h"
 #include "agent/task.h"
 #include "base/process.h"
 
 namespace mayfly::agent {
 namespace {
 
+constexpr std::size_t max_remembered_lookups = 1024;
+
 // Output is read only while nothing waits to be sent, so a slow host slows the task.
 class Relay {
  public:
-  Relay(int socket, const Exec& exec, Task& task, int cgroup, LimitWatch& limits)
-      : socket_(socket), exec_(exec), task_(task), cgroup_(cgroup), limits_(limits) {}
+  Relay(int socket, const Exec& exec, Task& task, int cgroup, LimitWatch& limits, int lookups)
+      : socket_(socket), exec_(exec), task_(task), cgroup_(cgroup), limits_(limits), lookups_(lookups) {}
 
   // Returns when the task's first process has ended.
   Result<> run() {
     for (;;) {
       const auto [memory, pids] = limits_.event_files();
       const bool sending = !outbox_.empty();
-      std::array<pollfd, 7> fds{{{socket_, static_cast<short>(POLLIN | (sending ? POLLOUT : 0))},
+      std::array<pollfd, 8> fds{{{socket_, static_cast<short>(POLLIN | (sending ? POLLOUT : 0))},
                                  {inbox_.empty() ? -1 : task_.input.get(), POLLOUT},
                                  {sending ? -1 : task_.output.get(), POLLIN},
                                  {sending ? -1 : task_.errors.get(), POLLIN},
                                  {memory, POLLPRI},
                                  {pids, POLLPRI},
-                                 {task_.exit_event.get(), POLLIN}}};
+                                 {task_.exit_event.get(), POLLIN},
+                                 {sending ? -1 : lookups_, POLLIN}}};
       TRY(check(TEMP_FAILURE_RETRY(::poll(fds.data(), fds.size(), -1)), "cannot wait for the task"));
       if ((fds[0].revents & ~POLLOUT) != 0) TRY(obey(TRY(reader_.read(socket_))));
       if (fds[1].revents != 0) feed_input((fds[1].revents & POLLHUP) != 0);
@@ -42,6 +47,7 @@ class Relay {
       // A full disk raises no event, so any output on stderr prompts a check, before the task frees the
       // space.
       if ((fds[3].revents | fds[4].revents | fds[5].revents) != 0) collect_limits();
+      if (fds[7].revents != 0) collect_lookups();
       if (fds[6].revents != 0) return {};
       TRY(send_some());
     }
@@ -51,6 +57,7 @@ class Relay {
   Result<> finish(int wait_status) {
     const bool is_late = WIFSIGNALED(wait_status) && is_past_deadline();
     collect_limits();
+    collect_lookups();
     for (const auto& [pipe, kind] : {std::pair(&task_.output, Kind::output), {&task_.errors, Kind::errors}}) {
       // FIONREAD reports only a part of what a terminal holds, so for a terminal this upper bound is used.
       int left = 128 << 10;
@@ -129,6 +136,16 @@ class Relay {
     for (const Limit limit : limits_.new_hits()) outbox_ += make_frame(Kind::limit, encode(limit));
   }
 
+  // A resolver that gets no answer asks again, so each lookup is reported once for a command.
+  void collect_lookups() {
+    if (lookups_ < 0) return;
+    if (reported_.size() > max_remembered_lookups) reported_.clear();
+    for (const Lookup& lookup : failed_lookups(lookups_)) {
+      const auto [frame, is_new] = reported_.insert(make_frame(Kind::lookup, encode(lookup)));
+      if (is_new) outbox_ += *frame;
+    }
+  }
+
   Result<> send_some() {
     if (outbox_.empty()) return {};
     const ssize_t count = ::write(socket_, outbox_.data(), outbox_.size());
@@ -142,6 +159,8 @@ class Relay {
   Task& task_;
   int cgroup_;
   LimitWatch& limits_;
+  int lookups_;
+  std::set<std::string> reported_;
   FrameReader reader_;
   std::string inbox_;
   std::string outbox_;
@@ -152,13 +171,13 @@ class Relay {
 
 }  // namespace
 
-Result<> run_and_relay(int socket, const Exec& exec, const User& user, int tasks) {
+Result<> run_and_relay(int socket, const Exec& exec, const User& user, int tasks, int lookups) {
   const CommandCgroup cgroup(tasks);
   LimitWatch limits(tasks);
   Task task = TRY(start_task(exec, user, cgroup.get()));
   if (task.not_run) return send_frame(socket, Kind::exit, encode(*task.not_run));
 
-  Relay relay(socket, exec, task, cgroup.get(), limits);
+  Relay relay(socket, exec, task, cgroup.get(), limits, lookups);
   const auto relayed = relay.run();
   if (!relayed || !exec.keep_children) (void)empty_cgroup(cgroup.get());
   int status = 0;

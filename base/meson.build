@@ -33,7 +33,7 @@ base = declare_dependency(
     dependencies: base_headers),
   dependencies: base_headers)
 
-# Apart from the rest, so that the VMM and the agent link no OpenSSL.
+# Apart from the rest, so that the VMM links no OpenSSL.
 libcrypto = dependency('libcrypto', static: link_statically)
 sha256 = declare_dependency(
   link_with: static_library('sha256', 'sha256.cpp', dependencies: [base, libcrypto]),

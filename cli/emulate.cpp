@@ -66,7 +66,7 @@ Result<int> run_emulated(const RunPlan& original) {
       .env = whole_environment(),
       .directory = TRY(real_path(".")),
       .shares = {{home.data, true}, {home.cache, true}},
-      .network = !spec.egress.allow_hosts.empty(),
+      .network = spec.egress.has_network(),
       .stdin_open = original.options.interactive || original.is_server,
       .terminal = original.options.terminal && ::isatty(STDOUT_FILENO) != 0,
   };

@@ -62,11 +62,11 @@ Result<int> gc_command(const Words& words) {
   for (const Store& store : {template_store(home), scratch_store(home)})
     freed += all ? store.trim(0) : store.trim();
   const std::size_t logs = trim_logs(home, *max_age, freed);
-  std::puts((json ? fmt::format(R"({{"freed_bytes":{},"logs_removed":{},"sandboxes_swept":{}}})", freed, logs,
-                                swept)
-                  : fmt::format("Freed {}; removed {} logs; swept up after {} sandboxes.", format_size(freed),
-                                logs, swept))
-                .c_str());
+  TRY(print_line(json ? fmt::format(R"({{"freed_bytes":{},"logs_removed":{},"sandboxes_swept":{}}})", freed,
+                                    logs, swept)
+                      : fmt::format("Freed {}; removed {} logs; swept up after {} sandboxes.",
+                                    format_size(freed), logs, swept))
+          .and_then(flush_lines));
   return 0;
 }
 

@@ -46,7 +46,7 @@ Result<int> build(const Words& words, const Install& install) {
       "mayfly image build --name NAME [--from REF] [RUN OPTIONS] -- COMMAND...",
       "Run a command in a sandbox and, if it succeeds, save what it made of the root as an image.\n"
       "Mounts are not saved.",
-      "  mayfly image build --name data --allow-host @pypi -- pip install pandas matplotlib\n");
+      "  mayfly image build --name data --allow-host @pypi:read -- pip install pandas matplotlib\n");
   std::string from;
   std::string name;
   arguments.option("--name", "NAME", name, "The new image's name");

@@ -13,21 +13,6 @@ namespace {
 constexpr std::size_t max_line_size = 32 * MiB;
 constexpr std::string_view log_suffix = ".jsonl";
 
-Result<> for_each_line(const std::string& path, const std::function<Result<>(std::string_view)>& take) {
-  const Fd file = TRY(open_file(path, O_RDONLY));
-  std::string line;
-  std::string chunk(64 * KiB, '\0');
-  while (const std::size_t count = TRY(read_some(file.get(), chunk))) {
-    const auto pieces = split({chunk.data(), count}, '\n');
-    for (const auto& piece : pieces) {
-      line += piece;
-      if (&piece != &pieces.back()) TRY(take(std::exchange(line, {})));
-    }
-    if (line.size() > max_line_size) return fail("a line is over {}", format_size(max_line_size));
-  }
-  return take(line);
-}
-
 }  // namespace
 
 std::vector<std::string> stored_logs(const Home& home) {
@@ -43,30 +28,54 @@ std::string id_of_log(const std::string& path) {
   return name.substr(name.rfind('-') + 1);
 }
 
-Result<> read_log(const std::string& path, bool skip_files, const std::function<void(const Json&)>& take) {
-  std::size_t number = 0;
-  std::size_t damaged = 0;
-  std::size_t first_damaged = 0;
-  const auto read = for_each_line(path, [&](std::string_view line) -> Result<> {
-    ++number;
-    if (trim(line).empty() || (skip_files && line.find(R"("event":"file_)") != std::string::npos)) return {};
-    const auto record = parse_json(line);
-    if (!record || field_text(*record, "event").empty()) {
-      if (damaged++ == 0) first_damaged = number;
-    } else if (field_text(*record, "event") == "start" &&
-               field_count(*record, "version") > log_format_version) {
-      return fail("its format, {}, is newer than this Mayfly reads", field_count(*record, "version"));
-    } else {
-      take(*record);
-    }
+RecordReader::RecordReader(std::string name, bool skip_files, TakeRecord take)
+    : name_(std::move(name)), skip_files_(skip_files), take_(std::move(take)), lines_(max_line_size) {}
+
+Result<> RecordReader::take_line(std::string_view line) {
+  ++number_;
+  if (trim(line).empty() || (skip_files_ && line.find(R"("event":"file_)") != std::string::npos)) return {};
+  const auto record = parse_json(line);
+  if (!record || field_text(*record, "event").empty()) {
+    if (damaged_++ == 0) first_damaged_ = number_;
     return {};
-  });
-  if (!read) return read.error().errnum == ENOENT ? read : in_context(path, read.error());
-  if (damaged > 0) {
-    tell_user(fmt::format("warning: {}: passed over {} line(s) that hold no record, from line {}", path,
-                          damaged, first_damaged));
+  }
+  const std::uint64_t version = field_text(*record, "event") == "start" ? field_count(*record, "version") : 0;
+  if (version > log_format_version)
+    return fail("{}: its format, {}, is newer than this Mayfly reads", name_, version);
+  return take_(*record);
+}
+
+Result<> RecordReader::feed(std::string_view bytes) {
+  Result<> taken;
+  const auto split = lines_.feed(bytes, [&](std::string_view line) { return taken = take_line(line); });
+  if (taken && !split) return fail("{}: a line is over {}", name_, format_size(max_line_size));
+  return taken;
+}
+
+Result<> RecordReader::feed_rest_of(int file) {
+  std::string chunk(64 * KiB, '\0');
+  for (;;) {
+    const auto count = read_some(file, chunk);
+    if (!count) return in_context(name_, count.error());
+    if (*count == 0) return {};
+    TRY(feed({chunk.data(), *count}));
+  }
+}
+
+Result<> RecordReader::finish() {
+  TRY(feed("\n"));
+  if (damaged_ > 0) {
+    tell_user(fmt::format("warning: {}: passed over {} line(s) that hold no record, from line {}", name_,
+                          damaged_, first_damaged_));
   }
   return {};
+}
+
+Result<> read_log(const std::string& path, bool skip_files, const TakeRecord& take) {
+  const Fd file = TRY(open_file(path, O_RDONLY));
+  RecordReader reader(path, skip_files, take);
+  TRY(reader.feed_rest_of(file.get()));
+  return reader.finish();
 }
 
 std::string field_text(const Json& record, const char* key) {

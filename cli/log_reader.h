@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "base/json.h"
+#include "base/lines.h"
 #include "base/locations.h"
 
 namespace mayfly::cli {
@@ -16,9 +17,37 @@ std::vector<std::string> stored_logs(const Home& home);
 // The sandbox's id, from a stored log's name.
 std::string id_of_log(const std::string& path);
 
-// Calls `take` for each record, holding one at a time. A line that is no record is reported on stderr
-// and passed over. With `skip_files`, the records of single files are not parsed, which is much quicker.
-Result<> read_log(const std::string& path, bool skip_files, const std::function<void(const Json&)>& take);
+using TakeRecord = std::function<Result<>(const Json& record)>;
+
+// Calls `take` for each record of a log that comes in pieces, holding one at a time. A line that is no record
+// is passed over, and finish() reports it on stderr.
+class RecordReader {
+ public:
+  // With `skip_files`, the records of single files are not parsed, which is much quicker.
+  RecordReader(std::string name, bool skip_files, TakeRecord take);
+
+  Result<> feed(std::string_view bytes);
+  Result<> feed_rest_of(int file);
+  Result<> finish();
+
+ private:
+  Result<> take_line(std::string_view line);
+
+  std::string name_;
+  bool skip_files_;
+  TakeRecord take_;
+  LineSplitter lines_;
+  std::size_t number_ = 0;
+  std::size_t damaged_ = 0;
+  std::size_t first_damaged_ = 0;
+};
+
+Result<> read_log(const std::string& path, bool skip_files, const TakeRecord& take);
+
+// Whether records of this event have a host and a decision.
+inline bool is_traffic(std::string_view event) {
+  return event == "dns" || event == "connect" || event == "request" || event == "secret_use";
+}
 
 // A field as text to show, not yet escaped; empty if it is missing.
 std::string field_text(const Json& record, const char* key);
@@ -26,7 +55,7 @@ std::string field_text(const Json& record, const char* key);
 // A field as a count; 0 if it is missing or is none.
 std::uint64_t field_count(const Json& record, const char* key);
 
-// HOST or HOST:PORT, of a `dns` or `connect` record.
+// HOST or HOST:PORT, of a `dns`, `connect` or `request` record.
 std::string destination_of(const Json& record);
 
 }  // namespace mayfly::cli

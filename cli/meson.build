@@ -2,12 +2,16 @@ cli_dependencies = [base64, emulator, program]
 cli = declare_dependency(
   link_with: static_library('cli',
     'doctor.cpp',
-  'host_facts.cpp',
-  'trial_run.cpp',
     'emulate.cpp',
     'gc.cpp',
+    'host_facts.cpp',
     'image.cpp',
-    'log.cpp',
+    'log/command.cpp',
+    'log/folders.cpp',
+    'log/lines.cpp',
+    'log/page.cpp',
+    'log/source.cpp',
+    'log/suggestion.cpp',
     'log_reader.cpp',
     'mcp/command.cpp',
     'mcp/server.cpp',
@@ -23,6 +27,7 @@ cli = declare_dependency(
     'run_options.cpp',
     'stats.cpp',
     'streams.cpp',
+    'trial_run.cpp',
     dependencies: cli_dependencies),
   dependencies: cli_dependencies)
 

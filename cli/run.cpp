@@ -92,7 +92,7 @@ Result<int> run_command(const Words& words) {
       "The status is the task's; 124 after a time-out; 125 if Mayfly failed; 126 or 127 if the\n"
       "command could not be run.",
       "  mayfly run -v data:/data --timeout 30s -- python3 /data/report.py\n"
-      "  mayfly run -v .:/work:rw -w /work --allow-host @pypi -- sh -c 'pip install . && pytest'\n"
+      "  mayfly run -v .:/work:rw -w /work --allow-host @pypi:read -- sh -c 'pip install . && pytest'\n"
       "  mayfly run -v report.pdf:/in.pdf -- pdftotext /in.pdf -\n");
   RunOptions options;
   options.declare(arguments);

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/files.h"
+#include "cli/streams.h"
 #include "sandbox/policy.h"
 #include "sandbox/workspace/protected_paths.h"
 
@@ -55,6 +56,7 @@ Result<std::vector<Assignment>> SettingOptions::assignments() const {
   std::vector<Assignment> given;
   for (const auto& path : env_files_) {
     const auto variables = TRY(read_env_file(path));
+    for (const auto& warning : dotenv_warnings(variables)) tell_user(warning);
     given.insert(given.end(), variables.begin(), variables.end());
   }
   for (const auto& [setting, values] : values_) {

@@ -1,7 +1,6 @@
 // `mayfly stats`: figures over many boundary logs.
 
 #include <algorithm>
-#include <cstdio>
 #include <map>
 #include <nlohmann/json.hpp>
 
@@ -9,6 +8,8 @@
 #include "base/units.h"
 #include "cli/commands.h"
 #include "cli/log_reader.h"
+#include "cli/streams.h"
+#include "rules/presets.h"
 
 namespace mayfly::cli {
 namespace {
@@ -23,18 +24,24 @@ struct Totals {
       const Json names = record.value("secrets", Json::array());
       if (!names.empty()) ++runs_with_secrets;
       for (const Json& name : names) ++secrets[name.is_string() ? name.get<std::string>() : dump_json(name)];
+      const Json hosts = record.value("allow_hosts", Json::array());
+      const auto is_internet = [](const Json& host) {
+        return host.is_string() && rules::is_internet(host.get<std::string>());
+      };
+      if (std::any_of(hosts.begin(), hosts.end(), is_internet)) ++runs_with_internet;
     } else if (event == "end") {
       lifetimes.push_back(std::min<std::uint64_t>(field_count(record, "lifetime_ms"), INT64_MAX / 2));
       ++reasons[field_text(record, "reason")];
     } else if (event == "limit") {
       ++limit_hits[field_text(record, "limit")];
-    } else if ((event == "dns" || event == "connect") && field_text(record, "decision") == "deny") {
+    } else if (is_traffic(event) && event != "secret_use" && field_text(record, "decision") == "deny") {
       ++denied[destination_of(record)];
     }
   }
 
   std::uint64_t runs = 0;
   std::uint64_t runs_with_secrets = 0;
+  std::uint64_t runs_with_internet = 0;
   std::vector<std::uint64_t> lifetimes;
   Counts reasons, limit_hits, secrets, denied;
 };
@@ -64,6 +71,7 @@ std::string as_json(const Totals& totals, std::optional<std::uint64_t> total) {
               {"reasons", totals.reasons},
               {"limit_hits", totals.limit_hits},
               {"runs_with_secrets", totals.runs_with_secrets},
+              {"runs_with_internet", totals.runs_with_internet},
               {"secrets", totals.secrets},
               {"denied", totals.denied}};
   if (const auto lifetimes = summarise(totals.lifetimes)) {
@@ -95,10 +103,11 @@ std::string as_text(const Totals& totals, std::optional<std::uint64_t> total) {
                     format_duration(Duration(lifetimes->median)), format_duration(Duration(lifetimes->p95)),
                     format_duration(Duration(lifetimes->longest)));
   }
-  return text + fmt::format("\nEnded by    {}\nLimit hits  {}\nSecrets     in {} runs: {}\nDenied      {}",
-                            most_frequent(totals.reasons), most_frequent(totals.limit_hits),
-                            totals.runs_with_secrets, most_frequent(totals.secrets),
-                            most_frequent(totals.denied));
+  return text + fmt::format(
+                    "\nEnded by    {}\nLimit hits  {}\nSecrets     in {} runs: {}\n"
+                    "@internet   in {} runs\nDenied      {}",
+                    most_frequent(totals.reasons), most_frequent(totals.limit_hits), totals.runs_with_secrets,
+                    most_frequent(totals.secrets), totals.runs_with_internet, most_frequent(totals.denied));
 }
 
 }  // namespace
@@ -118,10 +127,14 @@ Result<int> stats_command(const Words& words) {
   if (paths.empty()) paths = stored_logs(TRY(Home::open()));
 
   Totals totals;
-  for (const auto& path : paths) TRY(read_log(path, true, [&](const Json& record) { totals.add(record); }));
+  const auto count = [&](const Json& record) {
+    totals.add(record);
+    return Result<>();
+  };
+  for (const auto& path : paths) TRY(read_log(path, true, count));
   if (total && *total < totals.runs)
     return fail("--total {} is less than the {} runs in the logs", *total, totals.runs);
-  std::puts((json ? as_json : as_text)(totals, total).c_str());
+  TRY(print_line((json ? as_json : as_text)(totals, total)).and_then(flush_lines));
   return 0;
 }
 

@@ -6,6 +6,7 @@
 
 #include <climits>
 #include <csignal>
+#include <cstdio>
 
 #include "base/terminal.h"
 #include "base/text.h"
@@ -19,6 +20,16 @@ void tell_user(const std::string& line) {
   termios modes{};
   const bool needs_return = ::tcgetattr(STDERR_FILENO, &modes) == 0 && (modes.c_oflag & OPOST) == 0;
   (void)write_all(STDERR_FILENO, fmt::format("mayfly: {}{}\n", printable(line), needs_return ? "\r" : ""));
+}
+
+Result<> print_line(const std::string& line) {
+  if (std::puts(line.c_str()) == EOF) return fail_errno("cannot write to stdout");
+  return {};
+}
+
+Result<> flush_lines() {
+  if (std::fflush(stdout) == EOF) return fail_errno("cannot write to stdout");
+  return {};
 }
 
 void print_timings(const Timings& timings) {

@@ -18,6 +18,10 @@ inline constexpr int signals_to_abandon = 3;
 // Prints "mayfly: LINE" on stderr, escaped.
 void tell_user(const std::string& line);
 
+// Buffered output on stdout. Both fail if it is lost, as on a full disk.
+Result<> print_line(const std::string& line);
+Result<> flush_lines();
+
 void print_timings(const Timings& timings);
 
 agent::WindowSize guest_window();

@@ -1,4 +1,4 @@
-# Runs a pull request's tests in a sandbox that can reach only PyPI, and keeps the log of what crossed.
+# Runs a pull request's tests in a sandbox that can only fetch from PyPI, and keeps the log of what crossed.
 # Copy it to .github/workflows/, and fill in the two values below.
 name: Sandboxed tests
 
@@ -34,7 +34,7 @@ jobs:
 
       - name: Test
         run: |
-          sudo mayfly run -v .:/work:rw --discard -w /work --allow-host @pypi --timeout 15m \
+          sudo mayfly run -v .:/work:rw --discard -w /work --allow-host @pypi:read --timeout 15m \
             --log "$RUNNER_TEMP/boundary.jsonl" -- sh -c 'pip install . pytest && pytest'
 
       - name: Show what crossed the boundary

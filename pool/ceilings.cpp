@@ -69,7 +69,10 @@ Result<> check_covered(const char* field, const std::vector<std::string>& asked,
 
 Result<> check_egress(const Ceilings& ceilings, const EgressSpec& egress) {
   if (!ceilings.allow_hosts) return {};
-  TRY(check_covered("allow_hosts", egress.allow_hosts, *ceilings.allow_hosts, rule_covers));
+  std::vector<std::string> allowed = *ceilings.allow_hosts;
+  allowed.insert(allowed.end(), ceilings.allow_urls.begin(), ceilings.allow_urls.end());
+  TRY(check_covered("allow_hosts", egress.allow_hosts, allowed, rule_covers));
+  TRY(check_covered("allow_urls", egress.allow_urls, allowed, rule_covers));
   TRY(check_covered("allow_private", egress.allow_private, ceilings.allow_private, range_covers));
   // The URL may hold a password, so it is not repeated.
   if (!egress.upstream_proxy.empty() && egress.upstream_proxy != ceilings.upstream_proxy)

@@ -25,8 +25,9 @@ struct Ceilings {
       .cpus = 1e9, .memory = UINT64_MAX, .disk = UINT64_MAX, .pids = UINT64_MAX, .timeout = Duration::max()};
   std::optional<std::vector<std::string>> images;
   std::optional<std::vector<HostPath>> folders;  // resolved
-  // The network's ceilings. All three apply only if allow_hosts is present.
+  // The network's ceilings. They apply only if allow_hosts is present.
   std::optional<std::vector<std::string>> allow_hosts;
+  std::vector<std::string> allow_urls;
   std::vector<std::string> allow_private;
   std::string upstream_proxy;
   // A prewarm command runs outside any sandbox's time limit, so a pool with ceilings allows only the commands

@@ -3,7 +3,6 @@
 #include <nlohmann/json.hpp>
 
 #include "base/base64.h"
-#include "base/random.h"
 #include "base/text.h"
 #include "pool/refusal.h"
 #include "pool/requests.h"
@@ -148,7 +147,7 @@ std::string explain_timeout(const SessionInfo& info, const ExecRequest& request)
 std::shared_ptr<const RunningCommand> Commands::add(std::shared_ptr<Execution> execution, Deadline deadline,
                                                     bool takes_input) {
   const std::shared_ptr<RunningCommand> command(
-      new RunningCommand{random_hex(12), std::move(execution), deadline, takes_input});
+      new RunningCommand{execution->id(), std::move(execution), deadline, takes_input});
   const std::lock_guard lock(mutex_);
   const auto entry = running_.emplace(command->id, command).first;
   return {command.get(), [this, entry](const RunningCommand*) {

@@ -8,7 +8,7 @@
 #include "pool/requests.h"
 #include "rootfs/image_store.h"
 #include "rules/address.h"
-#include "rules/rule.h"
+#include "rules/url_rule.h"
 #include "sandbox/policy.h"
 
 namespace mayfly::pool {
@@ -51,7 +51,10 @@ Result<Ceilings> read_ceilings(const Json& value) {
     ceilings.folders = parse_each<HostPath>(object, "folders", parse_folder);
   parse_each<std::vector<rules::Rule>>(object, "allow_hosts", rules::parse_allow_host);
   parse_each<rules::Range>(object, "allow_private", rules::Range::parse);
+  parse_each<rules::Rule>(object, "allow_urls", rules::parse_allow_url);
   ceilings.allow_hosts = read_list(object, "allow_hosts");
+  ceilings.allow_urls = object.texts("allow_urls");
+  if (object.find("allow_urls") != nullptr && !ceilings.allow_hosts) ceilings.allow_hosts.emplace();
   ceilings.allow_private = object.texts("allow_private");
   ceilings.upstream_proxy = object.text("upstream_proxy").value_or("");
   for (const char* key : {"allow_private", "upstream_proxy"}) {

@@ -1,5 +1,7 @@
 // Files in and out of a sandbox, and its log. All are streamed, so their size costs no memory.
 
+#include <poll.h>
+
 #include "base/files.h"
 #include "base/lines.h"
 #include "pool/refusal.h"
@@ -8,6 +10,8 @@
 
 namespace mayfly::pool {
 namespace {
+
+constexpr Duration follow_interval = std::chrono::milliseconds(100);
 
 std::string guest_path(const SessionInfo& info, const std::string& path) {
   if (path.starts_with('/')) return path;
@@ -65,6 +69,8 @@ Result<> put_file(const Call& call) {
 }
 
 Result<> get_log(const Call& call) {
+  const bool follow = TRY(parse_switch_query(call.client.request().query, "follow"));
+  const auto session = follow ? call.pool.find(call.id).value_or(nullptr) : nullptr;
   const auto file = open_file(TRY(call.pool.log_of(call.id)), O_RDONLY);
   if (!file) return fail(ErrorKind::not_found, "{}", file.error().message);
   // Several sandboxes may append to one file.
@@ -72,7 +78,10 @@ Result<> get_log(const Call& call) {
   LineSplitter lines(32 * MiB);
   std::string chunk(64 * KiB, '\0');
   call.client.start_stream("application/x-ndjson");
-  while (const std::size_t count = TRY(read_some(file->get(), chunk))) {
+  for (bool may_grow = session != nullptr;;) {
+    const std::size_t count = TRY(read_some(file->get(), chunk));
+    if (count == 0 && (!may_grow || call.client.has_hung_up())) break;
+    if (count == 0) may_grow = !wait_for(session->end_event(), POLLIN, after(follow_interval));
     std::string own;
     TRY(lines.feed({chunk.data(), count}, [&](std::string_view line) -> Result<> {
       if (line.find(mark) != std::string_view::npos) own.append(line).append("\n");

@@ -32,7 +32,7 @@ constexpr std::array routes{
     Route{"PUT", "/v1/sandboxes/{id}/files", put_file, true},
     Route{"POST", "/v1/sandboxes/{id}/sync", sync_sandbox},
     Route{"POST", "/v1/sandboxes/{id}/hold", hold_sandbox},
-    Route{"GET", "/v1/sandboxes/{id}/log", get_log},
+    Route{"GET", "/v1/sandboxes/{id}/log", get_log, true},
     Route{"POST", "/v1/commands/{id}/stdin", feed_command, true},
     Route{"POST", "/v1/commands/{id}/cancel", cancel_command},
     Route{"POST", "/v1/commands/{id}/resize", resize_command},

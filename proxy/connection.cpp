@@ -6,6 +6,8 @@
 #include "base/units.h"
 #include "proxy/opening.h"
 #include "proxy/relay.h"
+#include "proxy/request_log.h"
+#include "rules/url_rule.h"
 
 namespace mayfly::proxy {
 namespace {
@@ -17,6 +19,11 @@ constexpr Duration turn_timeout = 5s;
 constexpr Duration idle_timeout = 1h;
 constexpr Duration half_closed_timeout = 5min;
 constexpr Duration last_words_timeout = 5s;
+
+// How long the end of a reply waits for more, in case it begins a secret.
+constexpr Duration holding_time = 100ms;
+
+constexpr const char* only_http = "it has URL rules, so it takes only HTTP/1.1";
 
 Task<Result<>> finish_handshake(Stream& stream, Deadline deadline) {
   for (;;) {
@@ -31,7 +38,11 @@ Task<Result<>> finish_handshake(Stream& stream, Deadline deadline) {
 class Connection {
  public:
   Connection(Services services, Fd socket, Record& record)
-      : services_(services), record_(record), destination_(record.destination), guest_(std::move(socket)) {}
+      : services_(services),
+        record_(record),
+        destination_(record.destination),
+        url_rules_(url_rules_at(services.settings.rules, destination_)),
+        guest_(std::move(socket)) {}
 
   Task<Result<>> run();
   Task<> close();
@@ -39,6 +50,9 @@ class Connection {
  private:
   bool is_named() const { return !Address::parse(destination_.host); }
   bool has_secret() const;
+  bool has_url_rules() const { return !url_rules_.empty(); }
+  // There the guest speaks first, and nothing that it sends is passed on before it has been recognised.
+  bool is_web() const { return is_web_port(destination_.port) || has_url_rules(); }
   Progress read_opening();
   Task<Protocol> await_protocol();
   Task<Result<>> dial(bool tunnel);
@@ -46,11 +60,14 @@ class Connection {
   Task<Result<>> shake_hands();
   Task<Result<>> serve_tls();
   Task<Result<>> serve_http(bool verified);
-  Task<Result<>> relay(HttpExchange* exchange);
+  Task<Result<>> check_first_request(HttpExchange& exchange, std::string& checked);
+  Task<> refuse(const std::string& reply);
+  Task<Result<>> relay(HttpExchange* exchange, std::string checked = "");
 
   Services services_;
   Record& record_;
   const Authority& destination_;
+  const std::vector<const Rule*> url_rules_;
   Stream guest_;
   Stream server_;
   std::string opening_;   // read from the guest before the relay starts
@@ -72,12 +89,12 @@ Progress Connection::read_opening() {
 
 // Returns `undecided` if the guest left, or said too little in time.
 Task<Protocol> Connection::await_protocol() {
-  const bool web = is_web_port(destination_.port);
+  const bool web = is_web();
   const Deadline deadline = after(web ? handshake_timeout : idle_timeout);
   for (;;) {
     const Progress progress = read_opening();
     if (progress.bytes > 0) {
-      const Protocol protocol = recognise(opening_, destination_.port);
+      const Protocol protocol = recognise(opening_, web ? 443 : destination_.port);
       if (protocol == Protocol::undecided) continue;
       if (protocol != Protocol::part_line) co_return protocol;
       if (!co_await send_all(server_, std::string_view(opening_).substr(sent_), deadline)) break;
@@ -141,12 +158,15 @@ Task<Result<>> Connection::serve_tls() {
   }
   if (!hello) co_return Failure(hello.error());
   CO_TRY(check_server_name(**hello));
-  CO_TRY(co_await dial(true));
 
   const std::string& name = (*hello)->server_name;
   const bool names_agree = name.empty() ? !is_named() : canonical_host(name) == destination_.host;
-  // TLS is terminated only where a secret may have to be put into a request. The rest passes untouched.
-  if (!has_secret() || !names_agree || !(*hello)->may_speak_http) co_return co_await relay(nullptr);
+  if (has_url_rules() && !names_agree) co_return deny("it has URL rules, and its TLS hello does not name it");
+  if (has_url_rules() && !(*hello)->may_speak_http) co_return deny(only_http);
+  CO_TRY(co_await dial(true));
+  // TLS is terminated only where requests are checked or get a secret. The rest passes untouched.
+  const bool terminated = has_url_rules() || (has_secret() && names_agree && (*hello)->may_speak_http);
+  if (!terminated) co_return co_await relay(nullptr);
   co_await services_.handshakes.take(after(turn_timeout));
   const Result<> shaken = co_await shake_hands();
   services_.handshakes.give_back();
@@ -168,27 +188,74 @@ Task<Result<>> Connection::serve_http(bool verified) {
     services_.journal.secret_use(secret.name, destination_.host, decision);
     return {};
   };
+  RequestLog requests(services_.journal, destination_);
+  options.url_rules = url_rules_;
+  options.on_request = std::bind_front(&RequestLog::add, &requests);
+  options.on_reply = std::bind_front(&RequestLog::answer, &requests);
   HttpExchange exchange(std::move(options));
 
-  CO_TRY(co_await dial(!forwarded));
-  const Result<> outcome = co_await relay(&exchange);
-  if (!outcome && is_denial(outcome.error())) {
-    const std::string refusal = exchange.refusal(outcome.error());
-    if (!refusal.empty()) ended_cleanly_ = co_await send_all(guest_, refusal, after(last_words_timeout));
-    if (ended_cleanly_) guest_.close_write();
+  std::string checked;
+  Result<> outcome;
+  // Under URL rules, plain HTTP reaches no server until a request has been allowed.
+  if (has_url_rules() && !verified) outcome = co_await check_first_request(exchange, checked);
+  if (outcome) {
+    CO_TRY(co_await dial(!forwarded));
+    outcome = co_await relay(&exchange, std::move(checked));
   }
-  co_return outcome;
+  if (outcome || !is_denial(outcome.error())) co_return outcome;
+  co_await refuse(exchange.refusal(outcome.error()));
+  // A denial that has a request's record is not the connection's too.
+  co_return requests.has_denial() && ended_cleanly_ ? Result<>() : outcome;
 }
 
-Task<Result<>> Connection::relay(HttpExchange* exchange) {
+// `checked` gets the first bytes for the server.
+Task<Result<>> Connection::check_first_request(HttpExchange& exchange, std::string& checked) {
+  for (const Deadline deadline = after(handshake_timeout);;) {
+    const auto passed = exchange.from_guest(opening_);
+    opening_.clear();
+    CO_TRY(passed);
+    CO_TRY(exchange.due_denial());
+    checked = *passed;
+    if (!checked.empty()) co_return Result<>();
+    const Progress progress = read_opening();
+    if (progress.bytes > 0) continue;
+    if (progress.wait == 0 || !co_await ready(guest_.fd(), POLLIN, deadline))
+      co_return deny("its request is cut short");
+  }
+}
+
+// A client that is still uploading would get a reset in place of the reply, so the rest is read and dropped.
+Task<> Connection::refuse(const std::string& reply) {
+  if (reply.empty()) co_return;
+  const Deadline deadline = after(last_words_timeout);
+  ended_cleanly_ = co_await send_all(guest_, reply, deadline);
+  if (!ended_cleanly_) co_return;
+  guest_.close_write();
+  std::string dropped(Stream::max_record, '\0');
+  while (has_url_rules() && Clock::now() < deadline) {
+    const Progress progress = guest_.read(dropped);
+    if (progress.bytes == 0 && progress.wait == 0) break;
+    if (progress.bytes > 0) {
+      co_await yield();
+    } else {
+      co_await ready(guest_.fd(), progress.wait, deadline);
+    }
+  }
+}
+
+Task<Result<>> Connection::relay(HttpExchange* exchange, std::string checked) {
   Relay relay(guest_, server_, exchange, record_);
   CO_TRY(relay.start_with(opening_, sent_));
+  if (!checked.empty()) relay.start_with_checked(std::move(checked));
   std::string().swap(opening_);
   for (;;) {
     const auto state = relay.advance();
     if (!state) co_return Failure(state.error());
     if (*state == Relay::State::busy) {
       co_await yield();
+    } else if (*state == Relay::State::waiting && relay.holds_reply()) {
+      const auto waits = relay.waits();
+      if (!co_await ready(waits, after(holding_time))) relay.release_reply();
     } else if (*state == Relay::State::waiting) {
       const Duration timeout = relay.half_closed() ? half_closed_timeout : idle_timeout;
       const auto waits = relay.waits();
@@ -202,15 +269,17 @@ Task<Result<>> Connection::relay(HttpExchange* exchange) {
 
 Task<Result<>> Connection::run() {
   // Off ports 80 and 443 the server may be the first to speak, so connect before waiting for the guest.
-  if (!is_web_port(destination_.port)) {
+  if (!is_web()) {
     CO_TRY(co_await dial(true));
   }
   const bool forwarded = services_.settings.upstream_proxy && destination_.port == 80;
   Protocol protocol = Protocol::other;
-  if (is_named() || has_secret() || forwarded) protocol = co_await await_protocol();
+  if (is_named() || has_secret() || has_url_rules() || forwarded) protocol = co_await await_protocol();
   if (protocol == Protocol::undecided) co_return Result<>();
   if (protocol == Protocol::tls) co_return co_await serve_tls();
-  if (protocol == Protocol::http && (is_named() || forwarded)) co_return co_await serve_http(false);
+  if (protocol == Protocol::http && (is_named() || has_url_rules() || forwarded))
+    co_return co_await serve_http(false);
+  if (has_url_rules()) co_return deny(only_http);
   CO_TRY(co_await dial(true));
   co_return co_await relay(nullptr);
 }

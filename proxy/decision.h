@@ -28,4 +28,15 @@ struct Record {
   std::uint64_t id = 0;  // of a connection that the journal has announced
 };
 
+inline constexpr std::size_t max_logged_path = 2048;
+
+// One request to a host that has URL rules.
+struct RequestRecord {
+  std::string method;
+  std::string path;
+  Result<std::string> rule;
+  int status = 0;        // of the reply; 0 until it comes
+  std::uint64_t id = 0;  // once the journal has announced it
+};
+
 }  // namespace mayfly::proxy

@@ -160,7 +160,8 @@ Result<Dialer::Addresses> Dialer::vet(const Addresses& addresses, Record& record
   Addresses allowed;
   Result<> refusal;
   for (const Address& address : addresses) {
-    auto verdict = policy_.check_address(address, record.destination.port, TRY(routes_.is_own(address)));
+    auto verdict = policy_.check_address(address, record.destination.port, TRY(routes_.is_own(address)),
+                                         record.destination.host);
     if (verdict) {
       allowed.push_back(address);
     } else if (refusal) {

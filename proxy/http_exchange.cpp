@@ -5,7 +5,7 @@
 #include "base/base64.h"
 #include "base/text.h"
 #include "base/units.h"
-#include "proxy/decision.h"
+#include "proxy/request_check.h"
 
 namespace mayfly::proxy {
 namespace {
@@ -116,8 +116,19 @@ std::vector<HttpField> proxy_authorization(const UpstreamProxy& proxy) {
 HttpExchange::HttpExchange(Options options)
     : options_(std::move(options)), scrubber_(usable_secrets(options_)) {}
 
-Result<> HttpExchange::apply_secrets(HttpHead& head) const {
+// The server will refuse such a request with no clue to the cause, so the user is told.
+void HttpExchange::note_stray_placeholder(const Secret& secret, std::string_view place) const {
+  (void)options_.on_secret(
+      secret, deny(fmt::format("it is in the request's {}, and only headers get the value", place)));
+}
+
+Result<> HttpExchange::apply_secrets(HttpHead& head) {
+  body_watches_.clear();
   for (const Secret& secret : options_.secrets) {
+    if (secret.applies_to(options_.destination)) {
+      if (head.target.find(secret.placeholder) != std::string::npos) note_stray_placeholder(secret, "URL");
+      body_watches_.emplace_back(secret);
+    }
     if (!mentions(head, secret)) continue;
     if (!secret.applies_to(options_.destination)) {
       TRY(options_.on_secret(secret, deny("it is not meant for this host")));
@@ -132,20 +143,33 @@ Result<> HttpExchange::apply_secrets(HttpHead& head) const {
   return {};
 }
 
-Result<> HttpExchange::pass_request_head(HttpHead& head) {
+// Returns the URL rule that allows the request, if the host has any.
+Result<std::string> HttpExchange::check_request_head(HttpHead& head) {
+  const bool has_rules = !options_.url_rules.empty();
   const std::string method = to_lower(head.method);
   if (method == "connect") return deny("CONNECT would reach another host");
   // These methods make the server echo the request, which would show the guest the credentials in it.
   const bool has_credentials = options_.verified || options_.forward_proxy != nullptr;
   if (has_credentials && (method == "trace" || method == "track")) return deny("TRACE would echo a secret");
-  // Without a Host field, a secret could go to whichever site is the server's default.
-  if (options_.verified && head.values("host").empty()) return deny("the request has no Host field");
+  // Without a Host field, the request would go to whichever site is the server's default.
+  if ((options_.verified || has_rules) && head.values("host").empty())
+    return deny("the request has no Host field");
   // Endless pipelining must not grow the proxy's memory.
   if (unanswered_.size() == max_unanswered) return deny("too many requests await their answers");
   TRY(check_framing(head));
   TRY(check_host(head, options_.destination));
   upgrade_asked_ = keep_upgrade(head);
+  std::string rule;
+  if (has_rules) rule = TRY(check_request(head, options_.url_rules, options_.destination, options_.verified));
+  // Last, so that a secret goes only with an allowed request.
   TRY(apply_secrets(head));
+  return rule;
+}
+
+Result<> HttpExchange::pass_request_head(HttpHead& head) {
+  const auto rule = check_request_head(head);
+  if (!options_.url_rules.empty()) TRY(options_.on_request(head, rule));
+  TRY(rule);
   if (options_.forward_proxy != nullptr)
     address_to_proxy(head, options_.destination, *options_.forward_proxy);
   unanswered_.push_back(head.method == "HEAD");
@@ -154,6 +178,7 @@ Result<> HttpExchange::pass_request_head(HttpHead& head) {
 
 Result<std::string> HttpExchange::from_guest(std::string_view bytes) {
   if (upgraded_) return std::string(bytes);
+  if (!denial_) return "";
   requests_.feed(bytes);
   for (std::string out = with_room_for(bytes);;) {
     // If the server declined the upgrade, it would read these bytes as requests that were never checked. A
@@ -165,17 +190,29 @@ Result<std::string> HttpExchange::from_guest(std::string_view bytes) {
     switch (*event) {
       case Event::need_more: return out;
       case Event::head:
-        TRY(pass_request_head(head));
+        denial_ = pass_request_head(head);
+        if (!denial_) return options_.url_rules.empty() ? Failure(denial_.error()) : Result<std::string>(out);
         out += head.text();
         break;
-      case Event::body: append_body(out, head, requests_.body()); break;
+      case Event::body:
+        for (PlaceholderWatch& watch : body_watches_) {
+          if (watch.finds_in(requests_.body())) note_stray_placeholder(watch.secret(), "body");
+        }
+        append_body(out, head, requests_.body());
+        break;
       case Event::end:
         TRY(check_trailers(head));
+        // A trailer comes after the request was judged, and could override its method or its path.
+        if (!options_.url_rules.empty()) head.trailers.clear();
         out += last_chunk(head);
         upgrade_sent_ = upgrade_asked_;
         break;
     }
   }
+}
+
+Result<> HttpExchange::due_denial() const {
+  return in_response_ || !unanswered_.empty() ? Result<>() : denial_;
 }
 
 Result<> HttpExchange::pass_response_head(HttpHead& head) {
@@ -185,6 +222,7 @@ Result<> HttpExchange::pass_response_head(HttpHead& head) {
     if (!upgrade_sent_ || unanswered_.size() != 1) return fail("the server switched protocols unasked");
     upgraded_ = true;
   } else if (head.status >= 200 && !unanswered_.empty()) {
+    if (options_.on_reply) options_.on_reply(head.status);
     if (unanswered_.front()) responses_.skip_body();
     unanswered_.pop_front();
     if (unanswered_.empty()) upgrade_asked_ = upgrade_sent_ = false;
@@ -199,16 +237,15 @@ std::string HttpExchange::end_response(HttpHead& head) {
   return held_body() + trailers;
 }
 
+// Nothing is held back, since the guest may be waiting for the end of a message.
+std::string HttpExchange::pass_upgraded(std::string_view bytes) {
+  std::string out = scrubber_.pass(bytes);
+  return out += scrubber_.flush();
+}
+
 Result<std::string> HttpExchange::from_server(std::string_view bytes) {
+  if (upgraded_) return pass_upgraded(bytes);
   std::string out = with_room_for(bytes);
-  const auto append_scrubbed = [&](std::string text) {
-    scrubber_.scrub(text);
-    out += text;
-  };
-  if (upgraded_) {
-    append_scrubbed(std::string(bytes));
-    return out;
-  }
   responses_.feed(bytes);
   while (!upgraded_) {
     const auto event = responses_.next();
@@ -216,18 +253,20 @@ Result<std::string> HttpExchange::from_server(std::string_view bytes) {
     HttpHead& head = responses_.head();
     switch (*event) {
       case Event::need_more: return out;
-      case Event::head:
+      case Event::head: {
         TRY(pass_response_head(head));
-        append_scrubbed(head.text());
+        std::string text = head.text();
+        scrubber_.scrub(text);
+        out += text;
         break;
+      }
       case Event::body:
         append_body(out, head, scrubber_.is_idle() ? responses_.body() : scrubber_.pass(responses_.body()));
         break;
       case Event::end: out += end_response(head); break;
     }
   }
-  append_scrubbed(std::string(responses_.unread()));
-  return out;
+  return out + pass_upgraded(responses_.unread());
 }
 
 std::string HttpExchange::held_body() {
@@ -239,7 +278,8 @@ std::string HttpExchange::held_body() {
 std::string HttpExchange::refusal(const Error& denial) const {
   if (in_response_ || !unanswered_.empty()) return "";
   const std::string body =
-      fmt::format("mayfly: denied {}: {}\n", options_.destination.text(), denial.message);
+      fmt::format("mayfly: denied {}: {}{}{}\n", options_.destination.text(), denial.message,
+                  denial.hint.empty() ? "" : "; allow it with ", denial.hint);
   const HttpHead head{.status = 403,
                       .reason = "Forbidden",
                       .fields = {{"Content-Type", "text/plain; charset=utf-8"},

@@ -23,6 +23,13 @@ class HttpExchange {
     const UpstreamProxy* forward_proxy = nullptr;
     // Told of each request that holds a placeholder. The request goes no further if this fails.
     std::function<Result<>(const Secret&, const Result<>& decision)> on_secret;
+
+    // If there are any, every request must match one of these, and the two functions below must be set.
+    std::span<const Rule* const> url_rules;
+    // Told of each request, with its rule or its denial. The request goes no further if this fails.
+    std::function<Result<>(const HttpHead&, const Result<std::string>& rule)> on_request;
+    // Told the status of each final reply, in the order of the allowed requests.
+    std::function<void(int status)> on_reply;
   };
 
   explicit HttpExchange(Options options);
@@ -32,22 +39,34 @@ class HttpExchange {
   Result<std::string> from_server(std::string_view bytes);
   std::string server_ended() { return held_body(); }
 
+  // The end of a reply's body so far is held back, in case it begins a secret.
+  bool holds_body() const { return scrubber_.holds_bytes(); }
+  std::string held_body();
+
+  // Under URL rules from_guest() does not fail for a denied request, but drops it and all that follows. This
+  // fails with that denial once the requests before it have their answers.
+  Result<> due_denial() const;
+
   // The 403 reply that tells the guest of a denial. Empty while another reply is due or under way, because
   // the guest would confuse the two.
   std::string refusal(const Error& denial) const;
 
  private:
+  Result<std::string> check_request_head(HttpHead& head);
   Result<> pass_request_head(HttpHead& head);
-  Result<> apply_secrets(HttpHead& head) const;
+  Result<> apply_secrets(HttpHead& head);
+  void note_stray_placeholder(const Secret& secret, std::string_view place) const;
   Result<> pass_response_head(HttpHead& head);
   std::string end_response(HttpHead& head);
-  std::string held_body();
+  std::string pass_upgraded(std::string_view bytes);
 
   Options options_;
   Scrubber scrubber_;
   HttpReader requests_{HttpReader::Kind::requests};
   HttpReader responses_{HttpReader::Kind::responses};
   std::deque<bool> unanswered_;  // for each request, whether it is a HEAD
+  std::vector<PlaceholderWatch> body_watches_;
+  Result<> denial_;
   bool upgrade_asked_ = false;
   bool upgrade_sent_ = false;
   bool upgraded_ = false;

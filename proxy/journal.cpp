@@ -25,6 +25,13 @@ std::string connection_fields(const Record& record) {
                      common_fields(record));
 }
 
+std::string request_fields(const Authority& destination, const RequestRecord& record) {
+  return fmt::format(R"("id":{},"host":{},"port":{},"method":{},"path":{},"status":{},"rule":{})", record.id,
+                     quote_json(destination.host), destination.port, quote_json(record.method),
+                     quote_json(record.path), record.status == 0 ? "null" : std::to_string(record.status),
+                     quote_json(record.rule.value_or("default-deny")));
+}
+
 std::string decision_fields(const Result<>& outcome) {
   if (outcome) return R"("decision":"allow")";
   const Error& error = outcome.error();
@@ -69,6 +76,17 @@ void Journal::connection(const Record& record) {
                              record.bytes_out + record.bytes_in > 0);
   if (!written && record.id != 0)
     (void)write_all(owner_, fmt::format("{{\"event\":\"dropped\",\"id\":{}}}\n", record.id));
+}
+
+void Journal::announce(const Authority& destination, RequestRecord& record) {
+  record.id = ++announced_;
+  (void)write_all(owner_, fmt::format(R"({{"event":"sent",{},"decision":"allow"}}{})",
+                                      request_fields(destination, record), '\n'));
+}
+
+void Journal::request(const Authority& destination, const RequestRecord& record) {
+  write(R"("event":"request",)" + request_fields(destination, record),
+        record.rule ? Result<>() : Failure(record.rule.error()));
 }
 
 void Journal::secret_use(const std::string& name, const std::string& host, const Result<>& decision) {

@@ -12,7 +12,7 @@ class Journal {
  public:
   struct Limits {
     std::uint64_t denials = 10'000;   // later ones are only counted
-    std::uint64_t allowed = 500'000;  // later connections and uses of secrets are denied
+    std::uint64_t allowed = 500'000;  // later connections, requests and uses of secrets are denied
   };
 
   Journal(int owner, Limits limits) : owner_(owner), limits_(limits) {}
@@ -26,6 +26,11 @@ class Journal {
   // killed.
   void announce(Record& record);
   void connection(const Record& record);
+
+  // The same two steps for a request.
+  void announce(const Authority& destination, RequestRecord& record);
+  void request(const Authority& destination, const RequestRecord& record);
+
   void secret_use(const std::string& name, const std::string& host, const Result<>& decision);
 
   // Says how many denials went unrecorded, and that nothing more will come.

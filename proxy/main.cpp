@@ -25,7 +25,7 @@ constexpr std::string_view usage =
     "A sandbox's way to the network. `mayfly run --allow-host HOST` starts it.\n"
     "Its standard input is a Unix socket, as docs/network.md describes.\n\n"
     "Examples:\n"
-    "  mayfly run --allow-host @pypi -- pip download requests\n";
+    "  mayfly run --allow-host @pypi:read -- pip download requests\n";
 
 Result<EgressSpec> read_spec() {
   std::string line;
@@ -50,7 +50,7 @@ Result<> start() {
   if (descriptors < reserved + 2)
     return fail("the proxy may open only {} files; raise `ulimit -Hn`", descriptors);
 
-  Tls tls = TRY(Tls::create(spec.ca_files, !settings.secrets.empty()));
+  Tls tls = TRY(Tls::create(spec.ca_files, settings.ends_tls()));
   Ready ready{.ca_certificate = tls.guest_roots()};
   for (Secret& secret : settings.secrets) {
     secret.placeholder = make_placeholder();

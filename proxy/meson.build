@@ -18,6 +18,8 @@ proxy_core = declare_dependency(
     'packets.cpp',
     'policy.cpp',
     'relay.cpp',
+    'request_check.cpp',
+    'request_log.cpp',
     'routes.cpp',
     'secrets.cpp',
     'stream.cpp',
@@ -33,5 +35,7 @@ executable('mayfly-proxy',
   'server.cpp',
   'waiting.cpp',
   dependencies: proxy_core,
+  # GCC takes Asio's allocator for coroutines to be mismatched, once it has inlined one half of it.
+  cpp_args: cpp.get_supported_arguments('-Wno-mismatched-new-delete'),
   link_args: link_statically ? ['-static-libstdc++', '-static-libgcc'] : [],
   install: true)

@@ -43,7 +43,19 @@ Result<std::string> Policy::check_destination(const Authority& destination) cons
               "--allow-host " + destination.text());
 }
 
-Result<> Policy::check_address(const Address& address, std::uint16_t port, bool own) const {
+// Anyone can publish a name for any address, so @internet would otherwise open all of --allow-private.
+bool Policy::is_only_on_the_internet(std::string_view host) const {
+  bool allowed = false;
+  for (const Rule& rule : settings_.rules) {
+    if (!rule.matches_host(host)) continue;
+    if (!rule.is_for_any_name()) return false;
+    allowed = true;
+  }
+  return allowed;
+}
+
+Result<> Policy::check_address(const Address& address, std::uint16_t port, bool own,
+                               std::string_view host) const {
   const auto has_address = [&](const Range& range) { return range.contains(address); };
   auto block = reserved_block(address);
   if (!block && (own || std::ranges::any_of(settings_.outer_addresses, has_address)))
@@ -58,15 +70,17 @@ Result<> Policy::check_address(const Address& address, std::uint16_t port, bool 
     return has_address(range) && (!in_disguise || block->range.contains(range));
   };
   // A rule opens a reserved address only if the rule's whole range lies inside that reserved block. So
-  // 0.0.0.0/0 allows the internet, but not the local network or a cloud's metadata service.
+  // 0.0.0.0/0 allows the internet, but not the local network or a cloud's metadata service. A URL rule does
+  // not open its address to names that resolve there, whose requests it would not check.
   const auto opens = [&](const Rule& rule) {
     return rule.range && has_address(*rule.range) && block->range.contains(*rule.range) &&
-           rule.matches_port(port);
+           rule.matches_port(port) && (!rule.requests || rule.matches_host(host));
   };
+  const std::string reason = fmt::format("its address, {}, is {}", address.text(), block->kind);
+  if (is_only_on_the_internet(host)) return deny(reason, "--allow-host " + std::string(host));
   if (std::ranges::any_of(settings_.private_ranges, lets_in)) return {};
   if (std::ranges::any_of(settings_.rules, opens)) return {};
-  return deny(fmt::format("its address, {}, is {}", address.text(), block->kind),
-              fmt::format("--allow-private {}/{}", address.text(), Range::only(address).prefix()));
+  return deny(reason, fmt::format("--allow-private {}/{}", address.text(), Range::only(address).prefix()));
 }
 
 Address Policy::way_to(const Address& address) const {

@@ -24,7 +24,8 @@ class Policy {
   Result<std::string> check_destination(const Authority& destination) const;
 
   // Whether the proxy may dial what an allowed host resolved to. `own`: the address is this machine's.
-  Result<> check_address(const Address& address, std::uint16_t port, bool own) const;
+  Result<> check_address(const Address& address, std::uint16_t port, bool own,
+                         std::string_view host = "") const;
 
   // Where to connect for this address: itself, except that under emulation 127.0.0.1 becomes the alias of the
   // real host's loopback.
@@ -42,6 +43,8 @@ class Policy {
   bool reaches_listener(const Address& address, std::uint16_t port) const;
 
  private:
+  bool is_only_on_the_internet(std::string_view host) const;
+
   const Settings& settings_;
   std::vector<Range> routes_;
   std::set<std::uint16_t> ports_{dns_port};

@@ -74,6 +74,7 @@ Result<> Relay::step(Flow& flow) {
     flow.drop(deliver(flow, flow.pending));
     return {};
   }
+  if (exchange_ != nullptr && &flow == &in_) TRY(exchange_->due_denial());
   if (flow.ended) {
     flow.to_wait = flow.to.close_write().wait;
     flow.done = flow.to_wait == 0;

@@ -109,17 +109,37 @@ void Scrubber::scrub(std::string& text) const {
 // server repeat its guesses could learn the value byte by byte. No value spans a line break, so
 // events and other line-wise streams are never delayed.
 std::string Scrubber::pass(std::string_view bytes) {
-  std::string text = flush();
+  if (is_idle()) return std::string(bytes);
+  std::string text = flushed_ + held_;
   text += bytes;
-  if (is_idle()) return text;
   scrub(text);
+  const std::size_t sent = flushed_.size();
   std::size_t safe = text.size() - std::min(text.size(), longest_ - 1);
   if (const auto line_end = std::string_view(text).substr(safe).find_last_of("\r\n"); line_end != npos) {
     safe += line_end + 1;
   }
+  flushed_.erase(0, safe);
+  safe = std::max(safe, sent);
   held_ = text.substr(safe);
   text.resize(safe);
-  return text;
+  return text.erase(0, sent);
+}
+
+std::string Scrubber::flush() {
+  flushed_ += held_;
+  return std::exchange(held_, {});
+}
+
+bool PlaceholderWatch::finds_in(std::string_view piece) {
+  if (found_) return false;
+  const std::string& placeholder = secret_->placeholder;
+  const std::size_t overlap = placeholder.size() - 1;
+  tail_ += piece.substr(0, overlap);
+  found_ = tail_.find(placeholder) != npos ||
+           ::memmem(piece.data(), piece.size(), placeholder.data(), placeholder.size()) != nullptr;
+  if (piece.size() > overlap) tail_ = piece.substr(piece.size() - overlap);
+  tail_.erase(0, tail_.size() - std::min(tail_.size(), overlap));
+  return found_;
 }
 
 }  // namespace mayfly::proxy

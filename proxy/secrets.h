@@ -17,6 +17,22 @@ std::string make_placeholder();
 bool mentions(const HttpHead& request, const Secret& secret);
 Result<> substitute(HttpHead& request, const Secret& secret);
 
+// Looks for a secret's placeholder in one body, which comes in pieces.
+class PlaceholderWatch {
+ public:
+  explicit PlaceholderWatch(const Secret& secret) : secret_(&secret) {}
+
+  const Secret& secret() const { return *secret_; }
+
+  // True only for the piece in which the first placeholder ends.
+  bool finds_in(std::string_view piece);
+
+ private:
+  const Secret* secret_;
+  std::string tail_;
+  bool found_ = false;
+};
+
 // Keeps a guest from reading a secret that a server echoes. It overwrites each value with the same number of
 // asterisks, so Content-Length stays true. It recognises a value as it is, in base64, percent-encoded and
 // JSON-escaped.
@@ -32,12 +48,16 @@ class Scrubber {
 
   // For a stream: returns what is safe to send, and holds back a tail that may begin a value.
   std::string pass(std::string_view bytes);
-  std::string flush() { return std::exchange(held_, {}); }
+  bool holds_bytes() const { return !held_.empty(); }
+
+  // Gives up the tail. If that began a value, pass() still overwrites the value's rest.
+  std::string flush();
 
  private:
   std::vector<std::string> patterns_;
   std::size_t longest_ = 0;
   std::string held_;
+  std::string flushed_;  // the last bytes that were given up, in which a value may begin
 };
 
 }  // namespace mayfly::proxy

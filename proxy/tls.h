@@ -23,7 +23,7 @@ struct ClientHello {
 // OpenSSL is slow to start, so its contexts and the hosts' certificates are made when first needed.
 class Tls {
  public:
-  // Only a proxy with secrets needs an authority.
+  // Only a proxy with secrets or URL rules needs an authority.
   static Result<Tls> create(const std::vector<std::string>& ca_files, bool with_authority);
 
   // The files and folders of trusted roots that SSL_CERT_FILE and SSL_CERT_DIR name.

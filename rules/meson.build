@@ -2,9 +2,13 @@ rules = declare_dependency(
   link_with: static_library('rules',
     'address.cpp',
     'outer_host.cpp',
+    'presets.cpp',
     'protocol.cpp',
+    'requests.cpp',
     'rule.cpp',
     'settings.cpp',
+    'url_path.cpp',
+    'url_rule.cpp',
     dependencies: base),
   dependencies: [
     base,

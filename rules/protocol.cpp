@@ -17,6 +17,7 @@ std::string format_spec(const EgressSpec& spec) {
   for (const auto& path : spec.ca_files) ca_files.push_back(to_hex(path));
   return dump_json({{"version", protocol_version},
                     {"allow_hosts", spec.allow_hosts},
+                    {"allow_urls", spec.allow_urls},
                     {"allow_private", spec.allow_private},
                     {"ca_files_hex", ca_files},
                     {"upstream_proxy", spec.upstream_proxy},
@@ -39,6 +40,7 @@ Result<EgressSpec> parse_spec(std::string_view line) {
       .allow_private = fields.texts("allow_private"),
       .upstream_proxy = fields.text("upstream_proxy").value_or(""),
       .synthetic_range = fields.text("synthetic_range").value_or(""),
+      .allow_urls = fields.texts("allow_urls"),
       .outer_host = {fields.texts("outer_addresses"), fields.text("outer_loopback").value_or("")}};
   for (const auto& path : fields.texts("ca_files_hex")) spec.ca_files.push_back(from_hex(path).value_or(""));
   for (const Json* item : fields.array("secrets")) {

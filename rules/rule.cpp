@@ -42,21 +42,6 @@ Result<> check_labels(std::string_view name) {
   return {};
 }
 
-Result<std::vector<Rule>> expand_preset(std::string_view name) {
-  std::vector<std::string> known;
-  for (const auto& preset : presets) {
-    known.emplace_back(preset.name);
-    if (preset.name != name) continue;
-    std::vector<Rule> rules;
-    for (const auto host : split(preset.hosts, ' ')) {
-      rules.push_back(TRY(Rule::parse(host)));
-      rules.back().text = name;
-    }
-    return rules;
-  }
-  return fail("no such preset; there are {}", join(known, ", "));
-}
-
 }  // namespace
 
 Result<std::string> canonical_host(std::string_view text) {
@@ -92,7 +77,7 @@ std::string Authority::text() const {
 }
 
 Result<Rule> Rule::parse(std::string_view text) {
-  if (text.find("://") != npos) return fail("expected HOST[:PORT], not a URL");
+  if (text.find("://") != npos) return fail("expected HOST[:PORT], not a URL; --allow-url takes those");
   if (text.find(',') != npos) return fail("expected one host; repeat the option for more");
   Authority authority = TRY(Authority::split(text));
   std::string_view host = authority.host;
@@ -118,17 +103,21 @@ bool Rule::matches_host(std::string_view host) const {
     return address && range->contains(*address);
   }
   if (!subdomains) return host == name;
+  // A name of one label would be looked up in the host's own search domains.
+  if (is_for_any_name()) return host.find('.') != npos && !Address::parse(host);
   return host.size() > name.size() + 1 && host.ends_with(name) && host[host.size() - name.size() - 1] == '.';
 }
 
 bool Rule::includes_hosts_of(const Rule& other) const {
   if (range || other.range) return range && other.range && range->contains(*other.range);
-  if (other.subdomains) return subdomains && (name == other.name || matches_host(other.name));
+  if (other.subdomains) return subdomains && (name.empty() || name == other.name || matches_host(other.name));
   return matches_host(other.name);
 }
 
 bool Rule::covers(const Rule& other) const {
-  if (!includes_hosts_of(other) || !(other.port == 0 ? port == 0 : matches_port(other.port))) return false;
+  const std::uint16_t asked = other.requests ? other.requests->port : other.port;
+  if (!includes_hosts_of(other) || !(asked == 0 ? port == 0 : matches_port(asked))) return false;
+  if (requests && !(other.requests && requests->covers(*other.requests))) return false;
   if (!range) return true;
   // A rule that lies inside a reserved block allows that block's addresses, while a wider rule does not. So
   // 0.0.0.0/0 does not cover 10.0.0.0/8.

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "rules/address.h"
+#include "rules/requests.h"
 
 namespace mayfly::rules {
 
@@ -34,6 +35,9 @@ struct Rule {
   bool matches_host(std::string_view host) const;
   bool matches_port(std::uint16_t asked) const { return port == 0 ? is_web_port(asked) : port == asked; }
 
+  // @internet's rule: the subdomains of the root.
+  bool is_for_any_name() const { return subdomains && name.empty(); }
+
   // Whether every host of `other` is one of ours, whatever the ports.
   bool includes_hosts_of(const Rule& other) const;
 
@@ -45,6 +49,7 @@ struct Rule {
   bool subdomains = false;
   std::optional<Range> range;  // instead of a name
   std::uint16_t port = 0;
+  std::optional<RequestPattern> requests;  // of a URL rule, which allows nothing else
 };
 
 // One rule, or those of a preset.

@@ -6,6 +6,7 @@
 #include "base/blame.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "rules/url_rule.h"
 
 namespace mayfly::rules {
 namespace {
@@ -23,18 +24,35 @@ Result<T> for_flag(std::string_view flag, std::string_view value, Result<T> resu
   return in_context(fmt::format("{} '{}'", flag, printable(value.substr(0, 300))), result.error());
 }
 
-Result<std::vector<Rule>> parse_rules(const std::vector<std::string>& values) {
-  if (values.size() > max_rules) return fail("--allow-host: at most {} rules", max_rules);
-  std::vector<Rule> rules;
+std::string without_credentials(const std::string& url) {
+  const auto at = url.rfind('@');
+  return at == npos ? url : "..." + url.substr(at);
+}
+
+Result<> check_rule_limits(std::string_view flag, const std::vector<Rule>& rules) {
+  if (rules.size() > max_rules) return fail("{}: at most {} rules", flag, max_rules);
   std::set<std::uint16_t> ports;
+  for (const Rule& rule : rules) ports.insert(rule.port);
+  ports.erase(0);
+  if (ports.size() > max_ports) return fail("{}: at most {} different ports", flag, max_ports);
+  return {};
+}
+
+Result<> add_host_rules(const std::vector<std::string>& values, std::vector<Rule>& rules) {
   for (const auto& value : values) {
-    for (auto& rule : TRY(for_flag("--allow-host", value, parse_allow_host(value)))) {
-      if (rule.port != 0) ports.insert(rule.port);
-      rules.push_back(std::move(rule));
-    }
+    std::ranges::move(TRY(for_flag("--allow-host", value, parse_allow_host(value))),
+                      std::back_inserter(rules));
+    if (rules.size() > max_rules) break;
   }
-  if (ports.size() > max_ports) return fail("--allow-host: at most {} different ports", max_ports);
-  return rules;
+  return check_rule_limits("--allow-host", rules);
+}
+
+Result<> add_url_rules(const std::vector<std::string>& values, std::vector<Rule>& rules) {
+  for (const auto& value : values) {
+    rules.push_back(TRY(for_flag("--allow-url", without_credentials(value), parse_allow_url(value))));
+    if (rules.size() > max_rules) break;
+  }
+  return check_rule_limits("--allow-url", rules);
 }
 
 Result<std::vector<Range>> parse_ranges(std::string_view flag, const std::vector<std::string>& values) {
@@ -83,11 +101,6 @@ Result<UpstreamProxy> parse_proxy_url(std::string_view url) {
   proxy.server.host = TRY(canonical_host(proxy.server.host));
   if (proxy.server.port == 0) proxy.server.port = 80;
   return proxy;
-}
-
-std::string without_credentials(const std::string& url) {
-  const auto at = url.rfind('@');
-  return at == npos ? url : "..." + url.substr(at);
 }
 
 bool is_variable_name(std::string_view name) {
@@ -157,9 +170,15 @@ Result<Secret> parse_secret_scope(const SecretSpec& spec) {
 
 Range link_range() { return {Address::from_v4(Address::parse(gateway_address)->v4() - 1), 96 + link_prefix}; }
 
+bool Settings::ends_tls() const {
+  return !secrets.empty() ||
+         std::ranges::any_of(rules, [](const Rule& rule) { return rule.requests.has_value(); });
+}
+
 Result<Settings> Settings::parse(const EgressSpec& spec) {
   Settings settings;
-  settings.rules = TRY(blame("allow_hosts", parse_rules(spec.allow_hosts)));
+  TRY(blame("allow_hosts", add_host_rules(spec.allow_hosts, settings.rules)));
+  TRY(blame("allow_urls", add_url_rules(spec.allow_urls, settings.rules)));
   settings.private_ranges = TRY(blame("allow_private", parse_ranges("--allow-private", spec.allow_private)));
   if (std::ranges::count(spec.ca_files, "") > 0)
     return with_field(fail(ErrorKind::invalid, "--ca-file '': expected a file's path"), "ca_files");

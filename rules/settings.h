@@ -29,6 +29,9 @@ struct Settings {
   // Errors name the flag and its value, but never a password or a secret's value.
   static Result<Settings> parse(const EgressSpec& spec);
 
+  // Whether the proxy may have to read inside TLS, and so needs a CA.
+  bool ends_tls() const;
+
   std::vector<Rule> rules;
   std::vector<Range> private_ranges;
   std::optional<UpstreamProxy> upstream_proxy;

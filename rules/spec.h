@@ -21,12 +21,15 @@ struct OuterHost {
 };
 
 struct EgressSpec {
+  bool has_network() const { return !allow_hosts.empty() || !allow_urls.empty(); }
+
   std::vector<std::string> allow_hosts;
   std::vector<std::string> allow_private;
   std::vector<std::string> ca_files;
   std::string upstream_proxy;
   std::string synthetic_range;  // empty for the default
   std::vector<SecretSpec> secrets;
+  std::vector<std::string> allow_urls;
   OuterHost outer_host;  // a fact about the host, which no caller sets
 };
 

@@ -32,10 +32,11 @@ const char* name_of(Reason reason) {
 }
 
 Result<std::shared_ptr<Execution>> Execution::start(Fd channel, Kind kind, const agent::Exec& request,
-                                                    Deadline deadline) {
+                                                    Deadline deadline, std::string id) {
   const std::string encoded = agent::encode(request);
   if (encoded.size() > agent::max_request_size) return fail("the command and its variables are over 4 MiB");
   auto execution = std::make_shared<Execution>();
+  execution->id_ = std::move(id);
   execution->command_ = request.argv;
   execution->channel_ = std::move(channel);
   execution->cancelled_ = TRY(make_event());
@@ -62,6 +63,7 @@ Result<> Execution::send_input(std::string_view bytes) {
                         [&] { return ended_ || input_in_flight_ + chunk.size() <= agent::input_window; });
     if (ended_) return fail("the command has ended");
     input_in_flight_ += chunk.size();
+    input_.add(chunk);
     lock.unlock();
     TRY(send(Kind::input, chunk));
   }
@@ -115,7 +117,8 @@ void Execution::deliver(const agent::Frame& frame, const OutputSink& sink, Progr
   if (!reached_wait_limit(delivered.error())) cancel(delivered.error().errnum == EPIPE ? SIGPIPE : SIGKILL);
 }
 
-Result<Outcome> Execution::pump(const OutputSink& sink, const std::function<void(agent::Limit)>& on_limit) {
+Result<Outcome> Execution::pump(const OutputSink& sink, const LimitHandler& on_limit,
+                                const LookupHandler& on_lookup) {
   Progress progress{.deadline = deadline_};
   bool ran_out_of_memory = false;
   for (;;) {
@@ -139,6 +142,10 @@ Result<Outcome> Execution::pump(const OutputSink& sink, const std::function<void
         break;
       }
       case Kind::out_of_time: return progress.verdict.value_or(Outcome{Reason::timeout, timeout_status});
+      case Kind::lookup:
+        if (!on_lookup) return agent::unexpected(*frame);
+        on_lookup(TRY(agent::decode<agent::Lookup>(frame->payload)));
+        break;
       case Kind::exit: {
         if (progress.verdict) return *progress.verdict;
         auto end = TRY(agent::decode<agent::Exit>(frame->payload));
@@ -153,8 +160,9 @@ Result<Outcome> Execution::pump(const OutputSink& sink, const std::function<void
   }
 }
 
-Result<Outcome> Execution::wait(const OutputSink& sink, const std::function<void(agent::Limit)>& on_limit) {
-  auto outcome = pump(sink, on_limit);
+Result<Outcome> Execution::wait(const OutputSink& sink, const LimitHandler& on_limit,
+                                const LookupHandler& on_lookup) {
+  auto outcome = pump(sink, on_limit, on_lookup);
   ::shutdown(channel_.get(), SHUT_RDWR);
   const std::lock_guard lock(window_mutex_);
   ended_ = true;

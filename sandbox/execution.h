@@ -9,6 +9,7 @@
 #include <mutex>
 
 #include "agent/protocol.h"
+#include "sandbox/byte_tally.h"
 
 namespace mayfly {
 
@@ -39,10 +40,14 @@ using OutputSink = std::function<Result<>(Stream stream, std::string_view bytes,
 class Execution {
  public:
   static Result<std::shared_ptr<Execution>> start(Fd channel, agent::Kind kind, const agent::Exec& request,
-                                                  Deadline deadline);
+                                                  Deadline deadline, std::string id = "");
+
+  using LimitHandler = std::function<void(agent::Limit)>;
+  using LookupHandler = std::function<void(const agent::Lookup&)>;
 
   // Passes output on until the command ends. Fails if the guest dies or breaks the protocol.
-  Result<Outcome> wait(const OutputSink& sink, const std::function<void(agent::Limit)>& on_limit);
+  Result<Outcome> wait(const OutputSink& sink, const LimitHandler& on_limit,
+                       const LookupHandler& on_lookup = {});
 
   // Waits while the task is not reading. Fails once the command has ended.
   Result<> send_input(std::string_view bytes);
@@ -52,20 +57,27 @@ class Execution {
   // Sends the task this signal and, two seconds later, kills it. It counts as ended by the signal.
   void cancel(int signal);
 
+  const std::string& id() const { return id_; }
   const std::vector<std::string>& command() const { return command_; }
   Deadline deadline() const { return deadline_; }
+  Clock::time_point started() const { return started_; }
+
+  // All the input that was sent. Only for after wait().
+  const ByteTally& input() const { return input_; }
 
  private:
   struct Progress;
 
   Result<> send(agent::Kind kind, std::string_view payload = {});
-  Result<Outcome> pump(const OutputSink& sink, const std::function<void(agent::Limit)>& on_limit);
+  Result<Outcome> pump(const OutputSink& sink, const LimitHandler& on_limit, const LookupHandler& on_lookup);
   WaitLimit limit_of(const Progress& progress) const;
   Result<agent::Frame> next_frame(Progress& progress);
   void deliver(const agent::Frame& frame, const OutputSink& sink, Progress& progress);
   bool escalate(Progress& progress);
 
+  std::string id_;
   std::vector<std::string> command_;
+  Clock::time_point started_ = Clock::now();
   Fd channel_;
   Fd cancelled_;
   std::atomic<int> cancel_signal_ = 0;
@@ -74,6 +86,7 @@ class Execution {
   std::mutex window_mutex_;
   std::condition_variable window_opened_;
   std::size_t input_in_flight_ = 0;
+  ByteTally input_;
   bool ended_ = false;
 };
 

@@ -1,6 +1,5 @@
 // The part of Sandbox that moves single files in and out.
 
-#include "base/sha256.h"
 #include "sandbox/sandbox.h"
 
 namespace mayfly {
@@ -8,25 +7,11 @@ namespace {
 
 using agent::Kind;
 
-// Counts and hashes what crosses, for the log.
-struct Tally {
-  void add(std::string_view bytes) {
-    size += bytes.size();
-    hash.update(bytes);
-  }
-
-  // Returns the hash.
-  std::string record(BoundaryLog& log, std::string_view event, const std::string& path,
-                     std::string_view more = "") {
-    std::string digest = hash.finish();
-    log.record_lines(event, fmt::format(R"({{"path":{},{}"size":{},"sha256":"{}"}})", quote_json(path), more,
-                                        size, digest));
-    return digest;
-  }
-
-  std::uint64_t size = 0;
-  Sha256 hash;
-};
+void record_file(BoundaryLog& log, std::string_view event, const std::string& path, const ByteTally& tally,
+                 std::string_view more = "") {
+  log.record_lines(event, fmt::format(R"({{"path":{},{}"size":{},"sha256":"{}"}})", quote_json(path), more,
+                                      tally.size, tally.digest()));
+}
 
 }  // namespace
 
@@ -35,7 +20,7 @@ Result<> Sandbox::get_file(const std::string& path, const std::function<Result<>
   TRY(check_disks());
   const Fd channel = TRY(open_request(Kind::get_file, path, deadline_));
   agent::FrameReader reader;
-  Tally tally;
+  ByteTally tally;
   const auto copied = [&]() -> Result<> {
     for (;;) {
       const agent::Frame frame = TRY(reader.read(channel.get(), deadline_));
@@ -49,14 +34,14 @@ Result<> Sandbox::get_file(const std::string& path, const std::function<Result<>
       TRY(take(frame.payload));
     }
   }();
-  if (copied || tally.size > 0) tally.record(*log_, "file_out", path, R"("change":"added",)");
+  if (copied || tally.size > 0) record_file(*log_, "file_out", path, tally, R"("change":"added",)");
   return copied;
 }
 
 Result<> Sandbox::put_file(const agent::PutFile& file, const std::function<Result<std::string>()>& next) {
   TRY(log_->status());
   const Fd channel = TRY(open_request(Kind::put_file, agent::encode(file), deadline_));
-  Tally tally;
+  ByteTally tally;
   std::unique_lock no_sync(sync_mutex_, std::defer_lock);
   const auto copied = [&]() -> Result<> {
     Result<> sent;
@@ -76,8 +61,8 @@ Result<> Sandbox::put_file(const agent::PutFile& file, const std::function<Resul
     return sent;
   }();
   if (!copied && tally.size == 0) return copied;
-  const std::string digest = tally.record(*log_, "file_in", file.path);
-  if (copied) workspace_->note_upload(file.path, digest);
+  record_file(*log_, "file_in", file.path, tally);
+  if (copied) workspace_->note_upload(file.path, tally.digest());
   return copied;
 }
 

@@ -55,6 +55,17 @@ Result<std::string> read_text_file(const std::string& path) {
   return decode_text_file(TRY(read_file(path, MiB)));
 }
 
+// What a dotenv library would strip from this line's value; null if there is nothing.
+const char* dotenv_syntax_in(std::string_view line) {
+  const std::size_t equals = line.find('=');
+  if (equals == std::string_view::npos) return nullptr;
+  const std::string_view value = line.substr(equals + 1);
+  if (trim(value).find_first_of("\"'`") == 0) return "quotes";
+  if (value.find(" #") != std::string_view::npos || value.find("\t#") != std::string_view::npos)
+    return "# and what follows";
+  return trim(value) == value ? nullptr : "spaces";
+}
+
 }  // namespace
 
 std::vector<Assignment> read_policy(JsonObject& policy, const std::string& origin) {
@@ -96,6 +107,22 @@ Result<std::vector<Assignment>> read_env_file(const std::string& path) {
     assignments.push_back({&setting_for("env"), std::string(line), fmt::format("{}, line {}", path, number)});
   }
   return assignments;
+}
+
+// A value may be a secret, so only its name is given.
+std::vector<std::string> dotenv_warnings(const std::vector<Assignment>& variables) {
+  constexpr std::size_t most = 5;
+  std::vector<std::string> warnings;
+  std::size_t count = 0;
+  for (const auto& [setting, line, origin] : variables) {
+    const char* part = dotenv_syntax_in(line);
+    if (part == nullptr || ++count > most) continue;
+    warnings.push_back(fmt::format("warning: {}: the value of {} is taken as written, with its {}", origin,
+                                   variable_name(line), part));
+  }
+  if (count > most)
+    warnings.push_back(fmt::format("warning: so are {} more values of that file", count - most));
+  return warnings;
 }
 
 }  // namespace mayfly

@@ -22,4 +22,7 @@ Result<std::vector<Assignment>> read_policy_file(const std::string& path);
 // Lines of NAME=VALUE or NAME, as `docker run --env-file` takes them.
 Result<std::vector<Assignment>> read_env_file(const std::string& path);
 
+// Lines for stderr about those of a file's values that a dotenv library would read otherwise.
+std::vector<std::string> dotenv_warnings(const std::vector<Assignment>& variables);
+
 }  // namespace mayfly

@@ -76,6 +76,9 @@ void record_start(BoundaryLog& log, const StartFacts& facts) {
                        {"limits", describe_limits(spec.limits)},
                        {"mounts", mounts},
                        {"allow_hosts", spec.egress.allow_hosts},
+                       {"allow_urls", spec.egress.allow_urls},
+                       {"allow_private", spec.egress.allow_private},
+                       {"prewarm", spec.prewarm},
                        {"secrets", secrets},
                        {"secrets_plain", plain},
                        {"env", names_of(spec.env)},
@@ -85,8 +88,25 @@ void record_start(BoundaryLog& log, const StartFacts& facts) {
     log.record("secret_use", {{"name", name}, {"host", "*"}, {"decision", "plain"}});
 }
 
-void record_exec(BoundaryLog& log, const std::vector<std::string>& command, int exit_code) {
-  log.record("exec", {{"command", command}, {"exit_code", exit_code}});
+Result<> record_exec_start(BoundaryLog& log, const ExecStartFacts& facts) {
+  return log.record_ahead("exec_start", dump_json({{"command_id", facts.id},
+                                                   {"command", facts.command},
+                                                   {"user", facts.user.empty() ? "root" : facts.user},
+                                                   {"workdir", facts.workdir},
+                                                   {"env", names_of(facts.env)}}));
+}
+
+void record_exec(BoundaryLog& log, const ExecFacts& facts) {
+  const auto describe = [](const ByteTally& tally) {
+    return Json{{"size", tally.size}, {"sha256", tally.digest()}};
+  };
+  log.record("exec", {{"command_id", facts.id},
+                      {"command", facts.command},
+                      {"exit_code", facts.exit_code},
+                      {"duration_ms", facts.duration.count()},
+                      {"stdin", describe(facts.input)},
+                      {"stdout", describe(facts.output)},
+                      {"stderr", describe(facts.errors)}});
 }
 
 void record_limit(BoundaryLog& log, std::string_view limit, std::string_view reported_by) {

@@ -1,6 +1,7 @@
-// The fields of the boundary log's `start`, `exec`, `limit` and `end` records.
+// The fields of the boundary log's `start`, `exec_start`, `exec`, `limit` and `end` records.
 #pragma once
 
+#include <array>
 #include <string>
 #include <vector>
 
@@ -12,6 +13,11 @@
 
 namespace mayfly {
 
+inline constexpr std::array log_events{
+    "start", "file_in", "file_out", "file_withheld", "file_committed", "writeback_resumed",
+    "dns",   "connect", "request",  "secret_use",    "exec_start",     "exec",
+    "limit", "end"};
+
 struct StartFacts {
   const Spec& spec;
   const Host& host;
@@ -20,6 +26,24 @@ struct StartFacts {
   const std::string& started_from;
   const Egress* egress = nullptr;
   std::vector<std::string> writeback_layers;
+};
+
+struct ExecStartFacts {
+  const std::string& id;
+  const std::vector<std::string>& command;
+  const std::string& user;
+  const std::string& workdir;
+  const std::vector<std::string>& env;  // the command's own
+};
+
+struct ExecFacts {
+  const std::string& id;
+  const std::vector<std::string>& command;
+  int exit_code = failure_status;
+  Duration duration{};
+  ByteTally input;
+  ByteTally output;
+  ByteTally errors;
 };
 
 struct EndFacts {
@@ -35,7 +59,11 @@ struct EndFacts {
 Json describe_limits(const Limits& limits);
 
 void record_start(BoundaryLog& log, const StartFacts& facts);
-void record_exec(BoundaryLog& log, const std::vector<std::string>& command, int exit_code);
+
+// Fails if the record cannot be written now. The command must then not run.
+Result<> record_exec_start(BoundaryLog& log, const ExecStartFacts& facts);
+
+void record_exec(BoundaryLog& log, const ExecFacts& facts);
 void record_limit(BoundaryLog& log, std::string_view limit, std::string_view reported_by);
 
 // Returns the line.

@@ -8,6 +8,7 @@
 
 #include "base/blame.h"
 #include "base/random.h"
+#include "sandbox/egress/host_roots.h"
 #include "sandbox/scratch.h"
 #include "sandbox/task_request.h"
 
@@ -24,6 +25,15 @@ bool is_fraction(double cpus) { return cpus != std::ceil(cpus); }
 
 // How long the guest may take to hand over its changes.
 Duration writeback_grace(const Limits& limits) { return 60s + Duration(60s) * limits.disk / GiB; }
+
+Result<> send_claim(int channel, const agent::Claim& claim) {
+  const Deadline deadline = after(claim_timeout);
+  TRY(agent::send_frame(channel, Kind::claim, agent::encode(claim), deadline));
+  const agent::Frame answer = TRY(agent::FrameReader().read(channel, deadline));
+  if (answer.kind == Kind::need_roots && !claim.network.ca_certificate.empty())
+    return agent::ask(channel, Kind::input, host_roots(), deadline);
+  return answer.kind == Kind::done ? Result<>() : agent::unexpected(answer);
+}
 
 }  // namespace
 
@@ -110,8 +120,7 @@ Result<> Sandbox::claim(const Host& host) {
 
   TRY(clock_sync_.start(*machine_));
   claim.clock_ns = unix_time_ns();
-  if (auto claimed = agent::ask(channel.get(), Kind::claim, agent::encode(claim), after(claim_timeout));
-      !claimed) {
+  if (auto claimed = send_claim(channel.get(), claim); !claimed) {
     // Only the guest can tell that its image has no such user. The image's own user is not the caller's
     // fault.
     if (spec_.user.empty()) claimed.error().kind = ErrorKind::internal;
@@ -150,10 +159,15 @@ Result<std::shared_ptr<Execution>> Sandbox::start(const ExecRequest& request) {
   for (const auto& layer : {env_, request.env}) {
     for (const auto& entry : layer) set_variable(exec.env, entry);
   }
+  if (egress_ && !egress_->guest().ca_certificate.empty()) add_java_trust(exec.env);
   const Deadline deadline = request.timeout ? std::min(deadline_, after(*request.timeout)) : deadline_;
   auto channel = machine_->connect_to_agent(std::min(deadline_, after(claim_timeout)) + stop_timeout);
   if (!channel) return machine_->explain(channel.error());
-  return Execution::start(std::move(*channel), Kind::exec, exec, deadline);
+  const std::string id = random_hex(12);
+  TRY(record_exec_start(*log_, {id, exec.argv, user_, exec.directory, request.env}));
+  auto execution = Execution::start(std::move(*channel), Kind::exec, exec, deadline, id);
+  if (!execution) record_exec(*log_, {id, exec.argv});
+  return execution;
 }
 
 void Sandbox::hit(const std::string& limit, std::string_view reported_by, const std::string& line) {
@@ -184,14 +198,20 @@ void Sandbox::guest_hit(agent::Limit limit) {
 Result<Outcome> Sandbox::wait(Execution& execution, const OutputSink& sink) {
   const std::uint64_t cap = spec_.limits.output.value_or(UINT64_MAX);
   bool over_cap = false;
+  ExecFacts facts{execution.id(), execution.command()};
   const auto capped = [&](Stream stream, std::string_view bytes, const WaitLimit& limit) -> Result<> {
     const std::uint64_t room = cap - std::min(cap, output_bytes_.fetch_add(bytes.size()));
+    (stream == Stream::output ? facts.output : facts.errors).add(bytes.substr(0, room));
     TRY(sink(stream, bytes.substr(0, room), limit));
     over_cap = bytes.size() > room;
     if (over_cap) return fail("too much output");
     return {};
   };
-  auto outcome = execution.wait(capped, [&](agent::Limit limit) { guest_hit(limit); });
+  Execution::LookupHandler on_lookup;
+  if (!egress_)
+    on_lookup = [&](const agent::Lookup& lookup) { guest_lookups_.record(*log_, lookup.name, lookup.type); };
+  auto outcome = execution.wait(
+      capped, [&](agent::Limit limit) { guest_hit(limit); }, on_lookup);
   if (!outcome) outcome = machine_->explain(outcome.error());
   if (const auto sound = check_disks(); !sound) outcome = Failure(sound.error());
   if (over_cap) {
@@ -201,7 +221,10 @@ Result<Outcome> Sandbox::wait(Execution& execution, const OutputSink& sink) {
   }
   if (outcome && outcome->reason == Reason::timeout && execution.deadline() < deadline_)
     record_limit(*log_, "timeout", "host");
-  record_exec(*log_, execution.command(), outcome ? outcome->exit_code : failure_status);
+  if (outcome) facts.exit_code = outcome->exit_code;
+  facts.duration = since(execution.started());
+  facts.input = execution.input();
+  record_exec(*log_, facts);
   return outcome;
 }
 
@@ -272,6 +295,7 @@ FinalReport Sandbox::finish(const Result<Outcome>& outcome, Teardown teardown) {
     for (const auto& note : summary.notes) notify_(note);
     if (facts.error.empty()) facts.error = summary.failure;
   }
+  for (const auto& note : guest_lookups_.finish(*log_)) notify_(note);
   const auto& disks = workspace_->disks();
   if (claimed_ &&
       std::any_of(disks.begin(), disks.end(), [](const MountDisk& disk) { return disk.writable; })) {

@@ -10,6 +10,7 @@
 
 #include "sandbox/clock_sync.h"
 #include "sandbox/disk_promise.h"
+#include "sandbox/egress/guest_lookups.h"
 #include "sandbox/execution.h"
 #include "sandbox/final_report.h"
 #include "sandbox/records.h"
@@ -105,6 +106,7 @@ class Sandbox {
   std::unique_ptr<BoundaryLog> log_;
   std::unique_ptr<Workspace> workspace_;
   std::unique_ptr<Egress> egress_;
+  GuestLookups guest_lookups_;
   Home home_;
   Fd scratch_;
   std::optional<DiskPromise> disk_promise_;

@@ -84,7 +84,7 @@ Result<> add_plain_secret(Spec& spec, Value name) {
 }
 
 // clang-format off
-constexpr std::array<Setting, 29> all_settings{{
+constexpr auto all_settings = std::to_array<Setting>({
   {"image", "--image", 0, one, "REF", "An imported image (default: default)",
    [](Spec& s, Value v) { return store(s.image, v); }},
   {"mounts", "--volume", 'v', many, "HOST:GUEST[:ro|:rw]", "A file or folder of the working set, read-only unless :rw",
@@ -106,8 +106,10 @@ constexpr std::array<Setting, 29> all_settings{{
    [](Spec& s, Value v) { return store(s.user, v); }},
   {"entrypoint", "--entrypoint", 0, one, "PROGRAM", "Replace the image's entrypoint",
    [](Spec& s, Value v) { return store(s.entrypoint, v); }},
-  {"allow_hosts", "--allow-host", 0, many, "HOST[:PORT]", "Allow a name, *.wildcard, address or @preset",
+  {"allow_hosts", "--allow-host", 0, many, "HOST[:PORT]", "Allow a name, *.wildcard, address, @preset or @preset:read",
    [](Spec& s, Value v) { return append(s.egress.allow_hosts, v); }},
+  {"allow_urls", "--allow-url", 0, many, "'[METHOD,... ]URL[*]'", "Allow only such requests at the URL's host",
+   [](Spec& s, Value v) { return append(s.egress.allow_urls, v); }},
   {"allow_private", "--allow-private", 0, many, "CIDR", "Let allowed names resolve into this private range",
    [](Spec& s, Value v) { return append(s.egress.allow_private, v); }},
   {"ca_files", "--ca-file", 0, many, "FILE", "Extra roots to trust upstream",
@@ -139,7 +141,7 @@ constexpr std::array<Setting, 29> all_settings{{
    [](Spec& s, Value v) { return store(s.prewarm, v); }},
   {"log", "--log", 0, one, "FILE", "Append the boundary log here (default: a file in the state folder)",
    [](Spec& s, Value v) { return store(s.log, v); }},
-}};
+});
 // clang-format on
 
 // A variable that is also a secret would carry the real value into the guest.

@@ -39,6 +39,7 @@ Result<SandboxPlan> SandboxPlan::make(Spec spec, const std::optional<std::vector
 Result<StartedSandbox> start_sandbox(const Host& host, SandboxPlan plan, const StartOptions& options) {
   const auto warnings = TRY(blame("cpus", check_enforceable(host, plan.spec)));
   for (const auto& warning : warnings) options.notify(warning);
+  for (const auto& warning : warnings_about(plan.spec.egress)) options.notify(warning);
   Sandbox::Parts parts = TRY(gather_parts(host, plan, options));
   if (options.before_logging) TRY(options.before_logging());
   StartedSandbox started{TRY(Sandbox::create(host, plan.image, std::move(parts)))};

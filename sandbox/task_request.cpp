@@ -1,5 +1,7 @@
 #include "sandbox/task_request.h"
 
+#include <algorithm>
+
 namespace mayfly {
 
 std::vector<std::string> base_environment(const rootfs::ImageConfig& image) {
@@ -27,6 +29,16 @@ std::vector<std::string> trust_environment() {
     env.push_back(fmt::format("{}={}", name, agent::ca_bundle_path));
   }
   return env;
+}
+
+void add_java_trust(std::vector<std::string>& env) {
+  constexpr std::string_view start = "JAVA_TOOL_OPTIONS=";
+  const std::string option = fmt::format("-Djavax.net.ssl.trustStore={}", agent::java_store_path);
+  const auto given =
+      std::ranges::find_if(env, [&](const std::string& entry) { return entry.starts_with(start); });
+  if (given == env.end()) return env.push_back(std::string(start) + option);
+  // It goes first, so that a store which the caller names wins.
+  given->insert(start.size(), option + " ");
 }
 
 }  // namespace mayfly

@@ -20,4 +20,7 @@ Result<std::vector<std::string>> full_command(const Spec& spec, const rootfs::Im
 // What makes common TLS clients trust the sandbox's certificate authority.
 std::vector<std::string> trust_environment();
 
+// The same for Java, whose one variable may already hold other options.
+void add_java_trust(std::vector<std::string>& env);
+
 }  // namespace mayfly

@@ -50,7 +50,7 @@ Result<int> mcp_command(const Words& words) {
       "Serve the Model Context Protocol on standard input and output, with tools to run commands\n"
       "and move files in one sandbox. These options are its policy, which no tool can change.\n"
       "The sandbox ends with the connection, and its changes are written back.",
-      "  mayfly mcp -v ~/project:/work:rw -w /work --allow-host @pypi --timeout 2h\n");
+      "  mayfly mcp -v ~/project:/work:rw -w /work --allow-host @pypi:read --timeout 2h\n");
   RunOptions options;
   PoolClient pool;
   options.settings.declare(arguments);

@@ -157,7 +157,8 @@ Tool find_tool(std::string_view wanted) {
 }  // namespace
 
 std::string describe_policy(const Spec& spec) {
-  const auto& hosts = spec.egress.allow_hosts;
+  std::vector<std::string> hosts = spec.egress.allow_hosts;
+  hosts.insert(hosts.end(), spec.egress.allow_urls.begin(), spec.egress.allow_urls.end());
   std::string text = fmt::format(
       "These tools work in one Linux microVM of the image '{}'. It lives for at most {}, and is then "
       "replaced. {}",

@@ -22,7 +22,7 @@ using namespace std::chrono_literals;
 constexpr Duration start_timeout = 60s;
 constexpr Duration stop_timeout = 20s;
 constexpr std::size_t max_record = 64 * KiB;
-constexpr std::size_t max_open = 4096;
+constexpr std::size_t max_open = 8192;
 
 // Only what steers the resolver and the trusted roots: the rest may hold other secrets.
 std::vector<std::string> proxy_environment() {
@@ -49,7 +49,7 @@ std::thread start_without_signals(Work work) {
 }  // namespace
 
 Result<std::unique_ptr<Egress>> Egress::launch(const EgressSpec& spec, const Install& install) {
-  if (spec.allow_hosts.empty()) return nullptr;
+  if (!spec.has_network()) return nullptr;
   EgressSpec whole = spec;
   whole.outer_host = TRY(read_outer_host());
   auto egress = std::make_unique<Egress>();
@@ -118,8 +118,11 @@ void Egress::take_record(std::string_view line) {
   const std::string event = fields.text("event").value_or("");
   const std::uint64_t id = fields.integer("id").value_or(0);
   open_.erase(id);
-  if (event == "open" && open_.size() < max_open) {
-    open_.emplace(id, line);
+  if (event == "open" || event == "sent") {
+    // Requests leave room for every connection. One that finds none is logged now, with no status, so that a
+    // flood of slow requests cannot hide it.
+    if (event == "sent" && open_.size() >= max_open / 2) return log_unfinished(line);
+    if (open_.size() < max_open) open_.emplace(id, line);
   } else if (event == "finished") {
     finished_ = true;
     const std::uint64_t unrecorded = fields.integer("unrecorded_denials").value_or(0);
@@ -127,21 +130,24 @@ void Egress::take_record(std::string_view line) {
     tally_.add_unrecorded(unrecorded);
     log_->record("connect",
                  {{"host", "*"}, {"decision", "deny"}, {"rule", "default-deny"}, {"unrecorded", unrecorded}});
-  } else if (event == "dns" || event == "connect" || event == "secret_use") {
+  } else if (event == "dns" || event == "connect" || event == "request" || event == "secret_use") {
     for (const char* key : {"time", "sandbox", "event", "id"}) record->erase(key);
     log_->record(event, *record);
     tally_.add(event, *record);
   }
 }
 
-// Logs the connections that were open when the proxy died. Only the proxy knew their byte counts.
-void Egress::log_cut_connections() {
-  for (const auto& [id, line] : std::exchange(open_, {})) {
-    Json record = parse_json(line).value_or(Json::object());
+// A request that had no answer yet, or a connection that was open when the proxy died. Only the proxy knew
+// the connection's byte counts.
+void Egress::log_unfinished(std::string_view announcement) {
+  Json record = parse_json(announcement).value_or(Json::object());
+  if (JsonObject(record).text("event") == "sent") {
+    record["event"] = "request";
+  } else {
     record.update(
         {{"event", "connect"}, {"bytes_out", nullptr}, {"bytes_in", nullptr}, {"error", "the proxy died"}});
-    take_record(dump_json(record));
   }
+  take_record(dump_json(record));
 }
 
 // Nothing may leave without a record, so a log that fails takes the network down.
@@ -157,7 +163,7 @@ void Egress::pump() {
     unread.erase(0, whole);
   }
   ::shutdown(socket_.get(), SHUT_RDWR);
-  log_cut_connections();
+  for (const auto& [id, line] : std::exchange(open_, {})) log_unfinished(line);
 }
 
 std::string Egress::cause_of_death() {

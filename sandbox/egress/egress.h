@@ -23,7 +23,11 @@ Result<SecretSpec> parse_secret(std::string_view text);
 // Pure; errors name the flag and value. Each secret needs its value, and its hosts must be allowed.
 Result<> validate(const EgressSpec& spec);
 
-// Whether one --allow-host value allows everything that another does. False if either is malformed.
+// Lines for stderr about valid rules that allow more, or less, than they seem to.
+std::vector<std::string> warnings_about(const EgressSpec& spec);
+
+// Whether one value of --allow-host or --allow-url allows everything that another does. False if either is
+// malformed.
 bool rule_covers(std::string_view ceiling, std::string_view asked);
 
 struct GuestNetwork {
@@ -31,7 +35,8 @@ struct GuestNetwork {
   int prefix = 0;
   std::string gateway;
   std::string nameserver;
-  // PEM roots for the guest to trust: the sandbox's own CA if it has secrets, and those of --ca-file.
+  // PEM roots for the guest to trust: the sandbox's own CA if it has secrets or URL rules, and those of
+  // --ca-file.
   std::string ca_certificate;
   std::vector<std::string> environment;  // NAME=placeholder
 };
@@ -72,7 +77,7 @@ class Egress {
   Result<std::string> read_ready_line();
   void pump();
   void take_record(std::string_view line);
-  void log_cut_connections();
+  void log_unfinished(std::string_view announcement);
   std::string cause_of_death();
 
   BoundaryLog* log_ = nullptr;
@@ -86,7 +91,7 @@ class Egress {
 
   // These are the pump's until it is joined.
   EgressTally tally_;
-  std::map<std::uint64_t, std::string> open_;  // the lines that announced connections, by id
+  std::map<std::uint64_t, std::string> open_;  // the lines that announced connections and requests, by id
   bool finished_ = false;
 
   Summary summary_;

@@ -17,13 +17,9 @@ std::string destination(JsonObject& record) {
 
 // One host of a registry is seldom enough, so its preset is offered too.
 std::string with_preset(const std::string& flag) {
-  for (const auto& preset : rules::presets) {
-    for (const auto host : split(preset.hosts, ' ')) {
-      if (flag == fmt::format("--allow-host {}", host))
-        return fmt::format("{} or --allow-host {}", flag, preset.name);
-    }
-  }
-  return flag;
+  constexpr std::string_view lead = "--allow-host ";
+  const std::string preset = flag.starts_with(lead) ? rules::preset_of(flag.substr(lead.size())) : "";
+  return preset.empty() ? flag : fmt::format("{} or --allow-host {}", flag, preset);
 }
 
 }  // namespace
@@ -40,6 +36,9 @@ void EgressTally::add(std::string_view event, const Json& record) {
   } else if (event == "secret_use") {
     what =
         fmt::format("{} got only the placeholder of {}: {}", host, fields.text("name").value_or(""), reason);
+  } else if (event == "request") {
+    what = fmt::format("denied {} {}{:.200}: {}", fields.text("method").value_or(""), host,
+                       fields.text("path").value_or(""), reason);
   } else {
     what = fmt::format("denied {}: {}", event == "dns" ? host : destination(fields), reason);
   }

@@ -26,7 +26,10 @@ void run(Input input) {
     return output_of([&] { (void)command(words); });
   };
   check_safe_for_a_terminal(said_by(cli::log_command, {path}));
-  check_safe_for_a_terminal(said_by(cli::log_command, {"--list"}));
+  for (const char* option : {"--list", "--all"})
+    check_safe_for_a_terminal(said_by(cli::log_command, {option}));
+  const std::string policy = said_by(cli::log_command, {"--suggest", path});
+  EXPECT(policy.empty() || parse_json(policy));
   check_safe_for_a_terminal(said_by(cli::stats_command, {path}));
   const std::string records = said_by(cli::log_command, {"--json", path});
   for (const auto line : split_lines(records)) EXPECT(parse_json(line));
@@ -54,6 +57,9 @@ std::vector<std::string> seeds() {
       R"({"event":"connect","host":"::1","port":443,"decision":"allow","rule":"r","bytes_out":1,"bytes_in":null})"
       "\n"
       R"({"event":"secret_use","name":"TOKEN","host":"a.test","decision":"allow"})"
+      "\n"
+      R"({"event":"request","host":"a.test","method":"PUT","path":"/x","decision":"deny",)"
+      R"("allow_with":"--allow-url 'PUT https://a.test/x'"})"
       "\n"
       R"({"event":"unknown"})"
       "\n"

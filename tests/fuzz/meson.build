@@ -13,6 +13,7 @@ foreach name, code : {
   'proxy_http': proxy_core,
   'proxy_policy': proxy_core,
   'root_stream': image_import,
+  'url_rules': proxy_core,
   'vm_files': [vmm, fake_driver],
   'vsock': fake_driver,
   'write_back': workspace,

@@ -5,7 +5,7 @@ import os
 
 import pytest
 from support import CHECKOUT
-from support.cli import mayfly
+from support.cli import mayfly, write_log
 
 
 @pytest.mark.parametrize(
@@ -65,20 +65,20 @@ def test_a_policy_past_a_limit_is_refused(mayfly, policy, said):
     assert said in mayfly("run", "--emulate", "--policy", "policy.json", "true", status=125).stderr
 
 
+def test_dotenv_syntax_in_an_env_file_gets_a_warning_without_the_value(mayfly):
+    (mayfly.cwd / "vars").write_text('A="hunter2"\nB=hunter2  # note\nC=hunter2#1\nD=it\'s\nE=\n')
+    said = mayfly("create", "--env-file=vars", status=125).stderr
+    assert [line for line in said.splitlines() if "warning" in line] == [
+        "mayfly: warning: vars, line 1: the value of A is taken as written, with its quotes",
+        "mayfly: warning: vars, line 2: the value of B is taken as written, with its # and what follows",
+    ]
+
+
 def test_without_kvm_run_says_how_to_go_on(mayfly):
     hide_kvm = 'mount -t tmpfs none /dev && exec "$@"'
     mayfly.wrapper = ["unshare", "-Urm", "sh", "-c", hide_kvm, "sh"]
     assert "--emulate" in mayfly("run", "true", status=125).stderr
     assert os.stat(mayfly.home).st_mode & 0o777 == 0o700
-
-
-def write_log(mayfly, number, *records):
-    (mayfly.home / "logs").mkdir(parents=True, exist_ok=True)
-    id = f"{number:03}abcdefabc"
-    path = mayfly.home / f"logs/20260101T000000.{number:03}Z-{id}.jsonl"
-    common = {"time": "2026-01-01T00:00:00.000Z", "sandbox": id}
-    path.write_text("".join(json.dumps(common | record) + "\n" for record in records))
-    return path
 
 
 def test_stats_sums_up_runs(mayfly):
@@ -98,6 +98,7 @@ def test_stats_sums_up_runs(mayfly):
         "reasons": {"exit": 20},
         "limit_hits": {"disk": 2},
         "runs_with_secrets": 3,
+        "runs_with_internet": 0,
         "secrets": {"TOKEN": 3},
         "denied": {"evil\x1b.test:443": 2},
     }

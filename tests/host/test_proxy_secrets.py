@@ -155,6 +155,27 @@ def test_echoes_are_scrubbed(guest):
     assert "Echo: Basic" in reply.stdout and basic("agent", TOKEN)[16:-4] not in reply.stdout
 
 
+def test_a_reply_with_no_line_break_streams(world, guest):
+    script = f"""
+import urllib.request
+reply = urllib.request.urlopen(urllib.request.Request("https://api.test/stream", None, {{"Authorization": os.environ["TOKEN"]}}))
+start = reply.read(7)
+open("{world.folder}/go-on", "w")
+print((start + reply.read()).decode())"""
+    assert guest.python(script) == f"key={TOKEN[:3]}{'*' * (len(TOKEN) - 3)}.\n"
+
+
+def test_a_placeholder_in_a_url_or_a_body_is_noted(guest):
+    placeholder = guest.env["TOKEN"]
+    guest.curl(f"https://api.test/?key={placeholder}")
+    guest.curl("-d", f"key={placeholder}&again={placeholder}", "https://api.test/")
+    guest.proxy.finish()
+    assert [record["reason"].split(",")[0] for record in guest.proxy.find("secret_use", decision="deny")] == [
+        "it is in the request's URL",
+        "it is in the request's body",
+    ]
+
+
 def test_bodies_and_urls_arrive_byte_for_byte(world, guest, tmp_path):
     placeholder = guest.env["TOKEN"]
     binary = random.Random(8).randbytes(140_000) + placeholder.encode()

@@ -3,9 +3,9 @@
 import struct
 
 from support.cli import mayfly
-from support.egress import find, world
+from support.egress import TOKEN, find, world
 from support.egress_packages import built_fixture
-from support.egress_runs import kill_proxies, online
+from support.egress_runs import kill_proxies, online, with_secret
 
 PLOT = """
 import matplotlib.pyplot, pandas
@@ -33,6 +33,14 @@ def test_an_image_built_with_pandas_and_matplotlib_plots_with_no_network(online,
     assert records[0]["allow_hosts"] == [] and find(
         records, "file_out", path="/out/releases.png", size=len(png)
     )
+
+
+def test_java_trusts_the_sandboxs_ca_and_the_other_roots(online, world):
+    flags = ["-v", built_fixture("build-slow-java") + ":/java", *with_secret(world, "api.test"), "--allow-host=other.test"]
+    java = ["/java/runtime/bin/java", "-XX:TieredStopAtLevel=1", "-cp", "/java", "Fetch"]
+    done = online("run", *flags, *java, "https://api.test/", "https://other.test/", timeout=900)
+    assert done.stdout == "ok\nok\n"
+    assert world.seen("http")[0]["headers"]["Authorization"] == TOKEN
 
 
 def test_many_killed_proxies(online, world):

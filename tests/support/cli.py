@@ -93,6 +93,15 @@ class Mayfly:
         return found + [pid for id in ids for pid in processes_naming(f"mayfly-{id}")]
 
 
+def write_log(mayfly, number, *records):
+    (mayfly.home / "logs").mkdir(parents=True, exist_ok=True)
+    id = f"{number:03}abcdefabc"
+    path = mayfly.home / f"logs/20260101T000000.{number:03}Z-{id}.jsonl"
+    common = {"time": "2026-01-01T00:00:00.000Z", "sandbox": id}
+    path.write_text("".join(json.dumps(common | record) + "\n" for record in records))
+    return path
+
+
 def processes_naming(word):
     """The pids whose command line holds this word."""
     pids = []

@@ -43,6 +43,7 @@ fd00:9::20 privatesix.test
 """
 # nginx stands in for these too, so that presets and examples run as they are written.
 REGISTRIES = "pypi.org files.pythonhosted.org registry.npmjs.org deb.debian.org github.com api.github.com"
+REGISTRIES += " github-cloud.githubusercontent.com"
 HOSTS += f"203.0.113.10 {REGISTRIES}\n"
 CERTIFIED = [f"{name}.test" for name in "files git api other a.wild private six inside".split()]
 CERTIFIED += ["wiki.corp.example", *REGISTRIES.split()]
@@ -60,6 +61,8 @@ http {{
     root www; index index.html index.json; autoindex on;
     location /members/ {{ auth_basic members; auth_basic_user_file passwords; }}
     location ~ ^/(private/|user$) {{ if ($http_authorization != "Bearer {token}") {{ return 401; }} }}
+    location /-/npm/v1/security/ {{ default_type application/json; return 200 "{{}}"; }}
+    location ~ /info/lfs/objects/batch$ {{ error_page 418 =200 /batch.json; return 418; }}
     location ~ ^/git(/.*) {{
       auth_basic git; auth_basic_user_file passwords;
       fastcgi_pass 127.0.0.1:9000;

@@ -47,6 +47,14 @@ class Api(http.server.BaseHTTPRequestHandler):
         if self.command != "HEAD":
             self.wfile.write(body)
 
+    def stream(self, token):
+        """Sends the rest of the token only once the client has made a file to say that it saw the start."""
+        self.wfile.write(b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n")
+        for piece in ["key=" + token[:3], token[3:] + ".", ""]:
+            self.wfile.write(f"{len(piece):x}\r\n{piece}\r\n".encode())
+            while not (folder / "go-on").exists():
+                time.sleep(0.01)
+
     def serve(self):
         body = self.read_body()
         digest = hashlib.sha256(body).hexdigest()
@@ -56,6 +64,8 @@ class Api(http.server.BaseHTTPRequestHandler):
         if self.path == "/echo":
             forms = [token, base64.b64encode(token.encode()).decode(), urllib.parse.quote(token, safe="")]
             self.reply(200, "\n".join(forms).encode(), Echo=token)
+        elif self.path == "/stream":
+            self.stream(token)
         elif self.path == "/redirect":
             self.reply(302, Location="https://other.test/landed")
         elif self.path == "/socket":

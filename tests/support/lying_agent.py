@@ -7,7 +7,7 @@ import struct
 import threading
 
 CLAIM, EXEC, STOP_TASKS, CHANGES = 1, 2, 4, 5
-OUTPUT, LIMIT, EXIT, DONE, FAILURE = 14, 17, 18, 19, 20
+OUTPUT, LIMIT, EXIT, DONE, FAILURE, LOOKUP = 14, 17, 18, 19, 20, 22
 FILE, SYMLINK, END = 2, 3, 7
 SUCCESS = struct.pack("<3Q", 0, 0, 0)
 lie = ""
@@ -48,6 +48,9 @@ def answer_command(send, stream):
         forever(send, frame(OUTPUT, bytes(60000)))
     elif lie == "endless-limits":
         forever(send, frame(LIMIT, bytes(8)) * 1000)
+    elif lie == "many-lookups":
+        name = b"$(reboot)\x1b[2J"
+        send(frame(LOOKUP, struct.pack("<Q", len(name)) + name + struct.pack("<Q", 1)) * 10_050 + frame(EXIT, SUCCESS))
     elif lie == "endless-console":
         forever(lambda data: os.write(1, data), b"x" * 1000)
     elif lie == "half-a-message":

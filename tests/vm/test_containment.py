@@ -161,6 +161,15 @@ def test_a_guest_that_ignores_its_deadline_is_stopped_though_its_owner_is(mayfly
     assert task.returncode == 124 and mayfly.leftovers() == []
 
 
+def test_the_lookups_that_an_agent_reports_are_bounded_and_stay_text(mayfly, liars_prefix):
+    mayfly.program = liars_prefix / "bin/mayfly"
+    assert mayfly("run", "-m", "128M", "many-lookups").stderr.splitlines() == [
+        "mayfly: denied $(reboot)\\x1b[2j: the sandbox has no network (10000 times)",
+        "mayfly: and 50 more denials or failures; see the log",
+    ]
+    assert len(mayfly.records("dns")) == 10_001
+
+
 # Makes the jail's read-only root writable, from inside its mount namespace.
 UNSEAL = """
 import ctypes, os, sys

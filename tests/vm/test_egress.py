@@ -5,6 +5,7 @@ import hashlib
 import os
 import random
 import shutil
+import ssl
 import subprocess
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from support.cli import mayfly, mayfly_as_user, processes_naming
 from support.egress import TOKEN, basic, find, world
 from support.egress_packages import built_fixture, make_wheel, publish_deb, publish_npm, publish_wheel
 from support.egress_runs import go_online, kill_proxies, online, proxy_of, with_secret
+from support.images import file, tar
 
 # A package manager is slow under emulation.
 INSTALLING = 3 * TIMEOUT
@@ -32,6 +34,7 @@ def test_the_coding_agent_installs_a_package_and_pushes_with_a_token(online, wor
         git push -q
         git rev-parse HEAD >/work/pushed"""
     policy = ["--policy", CHECKOUT / "examples/coding-agent.json", "--cpus", "1", "--memory", "512M"]
+    policy += ["--allow-url", "POST https://github.com/git/project.git/git-receive-pack"]
     done = online.sh(script, *policy, "--ca-file", world.ca_file, timeout=INSTALLING)
 
     assert "mayfly:" not in done.stderr
@@ -39,7 +42,7 @@ def test_the_coding_agent_installs_a_package_and_pushes_with_a_token(online, wor
     assert subprocess.check_output(["git", "-C", bare, "show", f"{pushed}:note"]) == b"leftpad is installed\n"
     records = online.records()
     assert {record["host"] for record in find(records, "secret_use", decision="allow")} == {"github.com"}
-    assert find(records, "connect", host="files.pythonhosted.org", rule="@pypi", address="203.0.113.10")
+    assert find(records, "connect", host="files.pythonhosted.org", rule="@pypi:read", address="203.0.113.10")
     assert max(record["bytes_out"] for record in find(records, "connect", host="github.com")) > 1_200_000
     assert {"proxy_seccomp", "proxy_uid"} <= set(records[0]["confinement"])
 
@@ -126,6 +129,24 @@ def test_urllib_moves_bytes_unchanged_and_downloads_run_in_parallel(online, worl
     assert [TOKEN in each["headers"]["Authorization"] for each in seen] == [True, True, False]
     assert done.stderr == "mayfly: api.test got only the placeholder of TOKEN: the request is not over TLS\n"
     assert len(find(online.records(), "connect", host="files.test", decision="allow")) == 201
+
+
+def test_an_image_with_no_roots_gets_the_hosts_and_java_gets_them_all(online, world, tmp_path):
+    busybox = file("busybox", Path("/bin/busybox").read_bytes(), mode=0o755)
+    (online.cwd / "bare.tar").write_bytes(tar(busybox))
+    online("image", "import", "--name=bare", "bare.tar")
+    (tmp_path / "roots.pem").write_text((world.folder / "ca.key").read_text() + world.ca_file.read_text())
+    script = 'echo "$JAVA_TOOL_OPTIONS"; /busybox cat "$SSL_CERT_FILE" /etc/mayfly/ca-bundle.jks'
+    flags = ["--image=bare", "--cold", "--allow-url=https://api.test/", "-e", "JAVA_TOOL_OPTIONS=-Xmx1g"]
+    env = {"SSL_CERT_FILE": str(tmp_path / "roots.pem")}
+    said = online("run", *flags, "/busybox", "sh", "-c", script, env=env, text=False).stdout
+    text, magic, store = said.partition(b"\xfe\xed\xfe\xed")
+    options, bundle = text.decode().split("\n", 1)
+    assert options == "-Djavax.net.ssl.trustStore=/etc/mayfly/ca-bundle.jks -Xmx1g"
+    assert bundle.startswith(world.ca_file.read_text()) and bundle.count("BEGIN") == 2
+    assert store.count(b"X.509") == 2 and ssl.PEM_cert_to_DER_cert(world.ca_file.read_text()) in store
+    password = "changeit".encode("utf-16-be") + b"Mighty Aphrodite"
+    assert hashlib.sha1(password + magic + store[:-20]).digest() == store[-20:]
 
 
 def test_each_denial_names_the_flag_that_allows_it(online, world):

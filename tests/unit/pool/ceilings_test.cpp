@@ -45,6 +45,14 @@ class Rules {
   Ceilings ceilings_;
 };
 
+TEST_CASE("URL rules pass a ceiling only if it allows all their requests") {
+  const Rules rules("'allow_urls': ['GET https://a.test/x/*']");
+  CHECK(rules.status("'allow_urls': ['GET https://a.test/x/y']") == 200);
+  CHECK(rules.status("'allow_urls': ['https://a.test/x/y']") == 403);
+  CHECK(rules.status("'allow_hosts': ['a.test']") == 403);
+  CHECK(Rules("'allow_hosts': []").status("'allow_urls': ['GET https://a.test/']") == 403);
+}
+
 TEST_CASE("a default above its ceiling is lowered, and a request above it refused") {
   const Rules rules(
       "'cpus': 0.5, 'memory': '128M', 'disk': '1G', 'pids': 9, 'timeout': '1m', 'max_output': '1K'");

@@ -143,4 +143,23 @@ TEST_CASE("the scrubber delays no line, and what it holds back says nothing of t
   }
 }
 
+TEST_CASE("after an upgrade nothing is held back, and the rest of a value that is split is overwritten") {
+  HttpExchange exchange = make_exchange();
+  must(exchange.from_guest(upgrade));
+  must(exchange.from_server("HTTP/1.1 101 Go\r\n\r\n"));
+  CHECK(must(exchange.from_server("<s3")) == "<s3");
+  CHECK(must(exchange.from_server("c")) == "c");
+  CHECK(must(exchange.from_server("r3t/value>")) == "*********>");
+}
+
+TEST_CASE("a placeholder is found once in a body, wherever the body is cut") {
+  const Secret secret{.placeholder = "PLACEHOLDER"};
+  std::mt19937 dice(3);  // NOLINT(bugprone-random-generator-seed): a failure must repeat
+  for (int round = 0; round < 200; ++round) {
+    PlaceholderWatch watch(secret);
+    const auto mark = [&](auto piece) { return Result<std::string>(watch.finds_in(piece) ? "!" : ""); };
+    REQUIRE(in_pieces("PLACE and then a PLACEHOLDE, and at last a PLACEHOLDER.", dice, mark) == "!");
+  }
+}
+
 }  // namespace mayfly::proxy

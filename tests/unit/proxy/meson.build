@@ -6,4 +6,5 @@ executable('proxy_tests',
   'relay_test.cpp',
   'settings_test.cpp',
   'tls_test.cpp',
+  'url_rule_test.cpp',
   dependencies: [doctest, proxy_core, egress], override_options: unit_options)

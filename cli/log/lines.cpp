@@ -1,0 +1,123 @@
+#include "cli/log/lines.h"
+
+#include <nlohmann/json.hpp>
+
+#include "base/text.h"
+#include "base/units.h"
+#include "cli/log_reader.h"
+
+namespace mayfly::cli {
+namespace {
+
+std::string size_of(const Json& record, const char* key) { return format_size(field_count(record, key)); }
+
+std::string duration_of(const Json& record, const char* key) {
+  return format_duration(Duration(std::min<std::uint64_t>(field_count(record, key), INT64_MAX / 2)));
+}
+
+Words describe_start(const Json& record) {
+  const Json& limits = member(record, "limits");
+  const Json& command = member(record, "command");
+  Words lines{command.empty() ? "(kept for several commands)" : words_of(command),
+              fmt::format("sandbox {}, image {}, from {}", field_text(record, "sandbox"),
+                          field_text(record, "image"), field_text(record, "started_from")),
+              fmt::format("limits: {} CPUs, {} memory, {} disk, {} processes, {}", field_text(limits, "cpus"),
+                          size_of(limits, "memory"), size_of(limits, "disk"), field_text(limits, "pids"),
+                          duration_of(limits, "timeout_ms"))};
+  for (const Json& mount : member(record, "mounts")) {
+    lines.push_back(fmt::format("mount: {} at {} ({})", field_text(mount, "host"), field_text(mount, "guest"),
+                                field_text(mount, "mode")));
+  }
+  for (const char* key :
+       {"allow_hosts", "allow_urls", "allow_private", "secrets", "secrets_plain", "env", "confinement"}) {
+    if (!member(record, key).empty())
+      lines.push_back(fmt::format("{}: {}", key, words_of(member(record, key))));
+  }
+  return lines;
+}
+
+std::string describe_file(const Json& record) {
+  const std::string change = field_text(record, "change");
+  std::string text = (change.empty() ? "" : change + " ") + field_text(record, "path");
+  const std::string hash = field_text(record, "sha256");
+  if (!hash.empty()) text += fmt::format("  {}  sha256 {:.12}", size_of(record, "size"), hash);
+  return text;
+}
+
+std::string describe_end(const Json& record) {
+  const std::string error = field_text(record, "error");
+  return fmt::format("{} with status {} after {}; write-back {}{}", field_text(record, "reason"),
+                     field_text(record, "exit_code"), duration_of(record, "lifetime_ms"),
+                     field_text(record, "writeback"), error.empty() ? "" : "; " + error);
+}
+
+std::string describe_exec(const Json& record) {
+  std::string line =
+      fmt::format("{} → {}", words_of(member(record, "command")), field_text(record, "exit_code"));
+  if (record.contains("duration_ms")) line += " after " + duration_of(record, "duration_ms");
+  for (const char* name : {"stdin", "stdout", "stderr"}) {
+    const Json& stream = member(record, name);
+    if (field_count(stream, "size") > 0)
+      line +=
+          fmt::format("; {} {}, sha256 {:.12}", name, size_of(stream, "size"), field_text(stream, "sha256"));
+  }
+  return line;
+}
+
+}  // namespace
+
+const Json& member(const Json& record, const char* key) {
+  static const Json none;
+  const auto field = record.find(key);
+  return field == record.end() ? none : *field;
+}
+
+std::string words_of(const Json& list) {
+  Words words;
+  for (const Json& word : list)
+    words.push_back(word.is_string() ? shell_quote(word.get<std::string>()) : dump_json(word));
+  return join(words, " ");
+}
+
+std::string describe_traffic(const Json& record, std::uint64_t count) {
+  const auto text = [&](const char* key) { return field_text(record, key); };
+  const std::string event = text("event");
+  std::string line = text("decision") + " ";
+  if (event == "secret_use") {
+    line += fmt::format("{} at {}", text("name"), text("host"));
+  } else if (event == "request") {
+    line += fmt::format("{} {}{}", text("method"), destination_of(record), text("path"));
+    if (!text("status").empty()) line += " → " + text("status");
+  } else {
+    line += destination_of(record);
+  }
+  if (!text("rule").empty()) line += fmt::format(" ({})", text("rule"));
+  if (event == "connect" && text("decision") == "allow")
+    line += fmt::format(", {} out, {} in", size_of(record, "bytes_out"), size_of(record, "bytes_in"));
+  if (count > 1) line += fmt::format(", {} times", count);
+  for (const char* key : {"reason", "error"}) {
+    if (!text(key).empty()) line += ": " + text(key);
+  }
+  if (!text("allow_with").empty()) line += "; allow it with " + text("allow_with");
+  return line;
+}
+
+Words describe(const Json& record) {
+  const std::string event = field_text(record, "event");
+  const auto text = [&](const char* key) { return field_text(record, key); };
+  if (event == "start") return describe_start(record);
+  if (event == "end") return {describe_end(record)};
+  if (event == "file_in" || event == "file_out") return {describe_file(record)};
+  if (event == "file_withheld")
+    return {fmt::format("{} on the way {}: {}", text("path"), text("direction"), text("reason"))};
+  if (event == "file_committed")
+    return {fmt::format("{} in {}: {}", text("path"), text("commit"), text("reason"))};
+  if (event == "exec_start")
+    return {
+        fmt::format("{}, as {} in {}", words_of(member(record, "command")), text("user"), text("workdir"))};
+  if (event == "exec") return {describe_exec(record)};
+  if (event == "limit") return {fmt::format("{}, reported by the {}", text("limit"), text("reported_by"))};
+  return {is_traffic(event) ? describe_traffic(record, 1) : dump_json(record)};
+}
+
+}  // namespace mayfly::cli

@@ -1,0 +1,21 @@
+// One record of a boundary log, in words. Nothing here is escaped for a terminal yet.
+#pragma once
+
+#include "base/json.h"
+#include "program/arguments.h"
+
+namespace mayfly::cli {
+
+// Null if it is missing.
+const Json& member(const Json& record, const char* key);
+
+// A JSON array as a shell would take it.
+std::string words_of(const Json& list);
+
+// Without its time and event. Only a `start` takes more than one line.
+Words describe(const Json& record);
+
+// The line for `count` network records that differ only in what `record` sums up.
+std::string describe_traffic(const Json& record, std::uint64_t count);
+
+}  // namespace mayfly::cli

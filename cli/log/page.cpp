@@ -1,0 +1,94 @@
+#include "cli/log/page.h"
+
+#include <algorithm>
+
+#include "base/text.h"
+#include "cli/log_reader.h"
+#include "cli/streams.h"
+
+namespace mayfly::cli {
+namespace {
+
+constexpr std::size_t lines_per_section = 10;
+
+bool is_file(std::string_view event) {
+  return event == "file_in" || event == "file_out" || event == "file_withheld";
+}
+
+Result<> print(const std::string& time, const std::string& event, const Words& lines) {
+  std::string margin = fmt::format("{:24}  {:13}", time, event);
+  for (const auto& line : lines)
+    TRY(print_line(printable(fmt::format("{:39}  {}", std::exchange(margin, ""), line))));
+  return {};
+}
+
+}  // namespace
+
+// Denials have sections of their own, so that what was allowed cannot crowd them out.
+Page::Section& Page::section_for(const Json& record) {
+  const std::string event = field_text(record, "event");
+  const std::string key = event + (field_text(record, "decision") == "deny" ? " denied" : "");
+  const auto found =
+      std::ranges::find_if(sections_, [&](const auto& section) { return section.first == key; });
+  if (found != sections_.end()) return found->second;
+  return sections_.emplace_back(key, Section{field_text(record, "time"), event}).second;
+}
+
+void Page::add_traffic(Section& section, const Json& record) {
+  Words facts;
+  for (const char* key : {"host", "port", "method", "name", "rule", "reason", "error", "allow_with"})
+    facts.push_back(field_text(record, key));
+  const auto [entry, is_new] = section.traffic_index.emplace(join(facts, "\n"), section.traffic.size());
+  if (is_new) {
+    section.traffic.emplace_back(record, 1);
+    return;
+  }
+  auto& [sum, count] = section.traffic[entry->second];
+  ++count;
+  for (const char* key : {"bytes_out", "bytes_in"})
+    sum[key] = field_count(sum, key) + field_count(record, key);
+  if (member(sum, "path") != member(record, "path")) sum["path"] = "/…";
+  if (member(sum, "status") != member(record, "status")) sum["status"] = nullptr;
+}
+
+Result<> Page::add(const Json& record) {
+  const std::string event = field_text(record, "event");
+  if (!folds_ || (!is_file(event) && !is_traffic(event))) {
+    TRY(flush());
+    return print(field_text(record, "time"), event, describe(record));
+  }
+  Section& section = section_for(record);
+  ++section.records;
+  if (is_traffic(event)) {
+    add_traffic(section, record);
+  } else {
+    section.files.push_back({field_text(record, "path"), field_text(record, "change"),
+                             field_count(record, "size"), describe(record)[0]});
+  }
+  return {};
+}
+
+Words Page::lines_of(Section section) {
+  Words lines = fold_files(std::move(section.files), lines_per_section);
+  for (const auto& [sum, count] : section.traffic) {
+    if (lines.size() == lines_per_section) {
+      lines.push_back(fmt::format("and {} more", section.records));
+      break;
+    }
+    lines.push_back(describe_traffic(sum, count));
+    section.records -= count;
+  }
+  return lines;
+}
+
+Result<> Page::flush() {
+  for (auto& [key, section] : std::exchange(sections_, {})) {
+    const Section head{.time = section.time, .event = section.event, .records = section.records};
+    const Words lines = lines_of(std::move(section));
+    has_folded_ = has_folded_ || lines.size() != head.records;
+    TRY(print(head.time, head.event, lines));
+  }
+  return {};
+}
+
+}  // namespace mayfly::cli
