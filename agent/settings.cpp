@@ -3,6 +3,7 @@
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/sysinfo.h>
+#include <unistd.h>
 
 #include <cmath>
 
@@ -56,6 +57,9 @@ Result<> apply_settings() {
   for (const char* device : {"/dev/fuse", "/dev/net/tun"}) {
     TRY(check(::chmod(device, 0666), "cannot open {} to every user", device));
   }
+  // Programs take this device as a sign that they can use vsock, which only the agent can, and which needs no
+  // device. CPython's test_socket waits for ever if it finds one.
+  TRY(check(::unlink("/dev/vsock"), "cannot remove /dev/vsock"));
   return {};
 }
 

@@ -124,6 +124,10 @@ TOOLS = {
             echo works >$file; chmod 600 $file; setfacl -m u:nobody:r $file
         done
         setpriv --reuid=nobody cat /tmp/f /dev/shm/f /src/f | uniq""",
+    "binfmt_misc": """mount -t binfmt_misc none /mnt; echo ':text:E::text::/bin/cat:' >/mnt/register
+        echo works >/a.text; chmod +x /a.text; /a.text""",
+    "core dumps": """cd /tmp; ulimit -c unlimited; sh -c 'kill -ABRT $$' || test -s core
+        echo works""",
     "loop": """mkdir /a; echo works >/a/f; mke2fs -q -t ext4 -d /a /disk 4M >/dev/null
         mount -o loop /disk /mnt; cat /mnt/f""",
     "nftables": """ip link add bridge type bridge; ip link add near type veth peer name far
@@ -139,6 +143,23 @@ def test_tools(mayfly, tool):
     (mayfly.cwd / "src").mkdir()
     done = mayfly.sh("set -e\n" + TOOLS[tool], "--image=tools", "-v", "src:/src:rw", "--discard")
     assert done.stdout == "works\n"
+
+
+def test_settings_and_devices_are_those_of_the_manual(mayfly):
+    settings = {
+        "vm/overcommit_memory": 1,
+        "vm/max_map_count": 1 << 20,
+        "fs/inotify/max_user_watches": 1 << 20,
+        "fs/inotify/max_user_instances": 8192,
+        "kernel/pid_max": 1 << 22,
+        "kernel/threads-max": 1 << 22,
+    }
+    script = f"cd /proc/sys; cat {' '.join(settings)}; ulimit -Sn; ulimit -Hn; echo /dev/*"
+    *values, listing = mayfly.sh(script).stdout.splitlines()
+    assert list(map(int, values)) == [*settings.values(), 1 << 16, 1 << 20]
+    devices = {path.removeprefix("/dev/") for path in listing.split()}
+    dockers = "fd full mqueue null ptmx pts random shm stderr stdin stdout tty urandom zero"
+    assert set(dockers.split()) <= devices and "vsock" not in devices
 
 
 def test_one_allocation_past_the_memory_is_killed_when_touched(mayfly):
