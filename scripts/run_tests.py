@@ -19,7 +19,7 @@ SUITE_SECONDS = 3000
 # The tests that depend on the host's CPU. Bochs is too slow for many more.
 CPU_TESTS = ["tests/vm/test_vmm_cpu.py", "tests/vm/test_hosts.py"]
 # Those that depend on its kernel too.
-KERNEL_TESTS = [f"tests/vm/test_{name}.py" for name in ("vmm_snapshots", "templates", "cgroups")]
+KERNEL_TESTS = [f"tests/vm/test_{name}.py" for name in ("vmm_snapshots", "templates", "cgroups", "clock")]
 # For --host: the script in tests/hosts that runs a command there, with its options, and the tests.
 HOSTS = {
     "intel": (["intel"], CPU_TESTS),
@@ -33,6 +33,8 @@ class Suite:
     name: str
     command: list[str]
     folder: Path = CHECKOUT
+    # Whether its output is shown as it comes, which suits only a suite that runs alone.
+    live: bool = False
 
 
 def count(output: str) -> tuple[int, int]:
@@ -45,19 +47,26 @@ def count(output: str) -> tuple[int, int]:
 
 
 def run(suite: Suite) -> tuple[int, int]:
-    result = subprocess.run(
+    received = b""
+    with subprocess.Popen(
         ["timeout", str(SUITE_SECONDS), *suite.command],
         cwd=suite.folder,
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
-    )
-    output = result.stdout.decode(errors="replace")
+    ) as process:
+        assert process.stdout
+        while piece := os.read(process.stdout.fileno(), 1 << 16):
+            received += piece
+            if suite.live:
+                sys.stdout.buffer.write(piece)
+                sys.stdout.flush()
+    output = received.decode(errors="replace")
     passed, failed = count(output)
     nothing_selected = 5
-    if result.returncode not in (0, nothing_selected):
+    if process.returncode not in (0, nothing_selected):
         failed = max(failed, 1)
-    shown = "" if suite.name.endswith("_tests") and not failed else output
+    shown = "" if suite.live or (suite.name.endswith("_tests") and not failed) else output
     print(f"== {suite.name}: {passed} ok, {failed} not ok\n{shown}", end="", flush=True)
     return passed, failed
 
@@ -79,7 +88,7 @@ def host_suite(name: str, paths: list[str], options: list[str]) -> Suite:
         sys.exit(f"--host takes one of {', '.join(HOSTS)}")
     (script, *arguments), chosen = HOSTS[name]
     command = [str(CHECKOUT / "tests/hosts" / script), *arguments, *PYTEST, *(paths or chosen), *options]
-    return Suite(f"tests with VMs, on {name}", command)
+    return Suite(f"tests with VMs, on {name}", command, live=True)
 
 
 def suites(words: list[str], scratch: Path) -> Iterator[Suite]:
