@@ -25,7 +25,10 @@ def node_project():
         START,
         *({"event": "file_in", "path": f"/work/{path}", "size": 1, "sha256": "ab"} for path in sources),
         {"event": "exec_start", "command": ["npm", "test"], "user": "root", "workdir": "/work"},
-        *(fetched | {"event": "request", "method": "GET", "path": f"/m{n}", "status": 200} for n in range(300)),
+        *(
+            fetched | {"event": "request", "method": "GET", "path": f"/m{n}", "status": 200}
+            for n in range(300)
+        ),
         denial("request", "--allow-url 'PUT https://a.test/loot'", method="PUT", path="/loot"),
         *(fetched | {"event": "connect", "bytes_in": 1024, "bytes_out": 1} for _ in range(16)),
         {"event": "exec", "command": ["npm", "test"], "exit_code": 0},
@@ -81,9 +84,14 @@ def test_suggest_gives_the_runs_rules_and_those_it_lacked(mayfly):
 
 
 def test_the_list_says_what_a_kept_sandbox_ran(mayfly):
-    commands = [{"event": event, "command": ["make", "all"]} for event in ["exec_start", "exec", "exec_start"]]
+    commands = [
+        {"event": event, "command": ["make", "all"]} for event in ["exec_start", "exec", "exec_start"]
+    ]
     write_log(mayfly, 1, START | {"command": []}, *commands)
-    assert mayfly("log", "--list").stdout.split(None, 2)[2].split() == "no end (kept; 2 commands) make all".split()
+    assert (
+        mayfly("log", "--list").stdout.split(None, 2)[2].split()
+        == "no end (kept; 2 commands) make all".split()
+    )
 
 
 def test_stats_counts_runs_with_the_internet(mayfly):

@@ -23,7 +23,10 @@ def client(world, sandbox, tmp_path):
 
 def refused(guest):
     guest.proxy.finish()
-    return [f"{each['method']} {each['host']}{each['path']}" for each in guest.proxy.find("request", decision="deny")]
+    return [
+        f"{each['method']} {each['host']}{each['path']}"
+        for each in guest.proxy.find("request", decision="deny")
+    ]
 
 
 def test_pip_fetches_and_twine_cannot_upload(world, client, tmp_path):
@@ -44,7 +47,9 @@ def test_npm_installs_and_audits_and_cannot_publish(world, client, tmp_path):
     publish_npm(world, "open", "leftpad", tmp_path)
     manifest = json.loads((tmp_path / "package.json").read_text())
     (tmp_path / "package.json").write_text(json.dumps(manifest | {"name": "@me/loot", "version": "1.0.0"}))
-    (tmp_path / ".npmrc").write_text("registry=https://registry.npmjs.org/\n//registry.npmjs.org/:_authToken=mine\n")
+    (tmp_path / ".npmrc").write_text(
+        "registry=https://registry.npmjs.org/\n//registry.npmjs.org/:_authToken=mine\n"
+    )
     guest, run = client("@npm:read")
     guest.env |= {"npm_config_update_notifier": "false", "npm_config_fetch_retries": "0"}
     done = run("npm ci --no-audit; node -e 'require(\"leftpad\")'; npm audit")
@@ -58,7 +63,12 @@ def test_apt_fetches(world, client, tmp_path):
     publish_deb(world, "open", "hello")
     (tmp_path / "lists/partial").mkdir(parents=True)
     (tmp_path / "sources.list").write_text("deb [trusted=yes] http://deb.debian.org/open ./\n")
-    settings = {"Dir::Etc": tmp_path, "Dir::State": tmp_path, "Dir::Cache": tmp_path, "APT::Sandbox::User": "root"}
+    settings = {
+        "Dir::Etc": tmp_path,
+        "Dir::State": tmp_path,
+        "Dir::Cache": tmp_path,
+        "APT::Sandbox::User": "root",
+    }
     (tmp_path / "config").write_text("".join(f'{name} "{value}";\n' for name, value in settings.items()))
     guest, run = client("@debian:read")
     guest.env["APT_CONFIG"] = str(tmp_path / "config")
@@ -79,14 +89,20 @@ def test_git_and_lfs_fetch_and_cannot_push(world, client, tmp_path):
     world.write("large.git.work/large", pointer)
     world.write("large.git.work/.gitattributes", "large filter=lfs\n")
     commit = "git -c user.name=t -c user.email=t@example.test commit -qam"
-    world.host.must("sh", "-ec", f"cd {world.folder}/large.git.work; git add .; {commit} large; git push -q --no-verify {bare} main")
+    world.host.must(
+        "sh",
+        "-ec",
+        f"cd {world.folder}/large.git.work; git add .; {commit} large; git push -q --no-verify {bare} main",
+    )
     before = (bare / "refs/heads/main").read_text()
 
     guest, run = client("@github:read", secrets=[("TOKEN", ["github.com"], TOKEN)])
     done = run("git lfs install --skip-repo; git clone https://agent:$TOKEN@github.com/git/large.git")
     assert (tmp_path / "large/large").read_text() == content, done.stderr
     assert "403" in run(f"cd large; echo loot >README; {commit} loot; git push --no-verify").stderr
-    assert run(f"cd large; git -c lfs.transfer.maxretries=1 lfs push --object-id origin {oid}").returncode != 0
+    assert (
+        run(f"cd large; git -c lfs.transfer.maxretries=1 lfs push --object-id origin {oid}").returncode != 0
+    )
     assert (bare / "refs/heads/main").read_text() == before
     assert set(refused(guest)) >= {
         "POST github.com/git/large.git/git-receive-pack",

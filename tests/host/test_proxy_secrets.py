@@ -158,7 +158,8 @@ def test_echoes_are_scrubbed(guest):
 def test_a_reply_with_no_line_break_streams(world, guest):
     script = f"""
 import urllib.request
-reply = urllib.request.urlopen(urllib.request.Request("https://api.test/stream", None, {{"Authorization": os.environ["TOKEN"]}}))
+request = urllib.request.Request("https://api.test/stream", None, {{"Authorization": os.environ["TOKEN"]}})
+reply = urllib.request.urlopen(request)
 start = reply.read(7)
 open("{world.folder}/go-on", "w")
 print((start + reply.read()).decode())"""

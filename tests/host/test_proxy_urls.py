@@ -109,7 +109,11 @@ def test_nothing_gets_round_a_url_rule(world, ruled):
     assert arrived(world) == []
 
     world.forget()
-    for opening in [b"SSH-2.0-x\r\nGET /secret HTTP/1.0\r\n\r\n", b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n", b"GET /secret\n"]:
+    for opening in [
+        b"SSH-2.0-x\r\nGET /secret HTTP/1.0\r\n\r\n",
+        b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n",
+        b"GET /secret\n",
+    ]:
         assert b"200" not in guest.exchange("api.test", 80, opening)
     only_http2 = guest.run("openssl", "s_client", "-alpn", "h2", "-connect", "api.test:443", input="")
     assert only_http2.returncode != 0 and world.seen("tcp") == []
@@ -151,4 +155,7 @@ def test_the_internet_is_every_public_name_and_no_private_one(world, ruled):
 
 def test_a_url_rule_opens_its_private_address_to_no_name(world, ruled):
     guest = ruled("private.test", urls=["GET http://10.9.0.20/ok"])
-    assert [status_of(guest, url) for url in ["http://10.9.0.20/ok", "http://private.test/secret"]] == ["200", "000"]
+    assert [status_of(guest, url) for url in ["http://10.9.0.20/ok", "http://private.test/secret"]] == [
+        "200",
+        "000",
+    ]

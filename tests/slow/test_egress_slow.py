@@ -36,7 +36,12 @@ def test_an_image_built_with_pandas_and_matplotlib_plots_with_no_network(online,
 
 
 def test_java_trusts_the_sandboxs_ca_and_the_other_roots(online, world):
-    flags = ["-v", built_fixture("build-slow-java") + ":/java", *with_secret(world, "api.test"), "--allow-host=other.test"]
+    flags = [
+        "-v",
+        built_fixture("build-slow-java") + ":/java",
+        *with_secret(world, "api.test"),
+        "--allow-host=other.test",
+    ]
     java = ["/java/runtime/bin/java", "-XX:TieredStopAtLevel=1", "-cp", "/java", "Fetch"]
     done = online("run", *flags, *java, "https://api.test/", "https://other.test/", timeout=900)
     assert done.stdout == "ok\nok\n"

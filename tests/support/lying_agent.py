@@ -50,7 +50,10 @@ def answer_command(send, stream):
         forever(send, frame(LIMIT, bytes(8)) * 1000)
     elif lie == "many-lookups":
         name = b"$(reboot)\x1b[2J"
-        send(frame(LOOKUP, struct.pack("<Q", len(name)) + name + struct.pack("<Q", 1)) * 10_050 + frame(EXIT, SUCCESS))
+        send(
+            frame(LOOKUP, struct.pack("<Q", len(name)) + name + struct.pack("<Q", 1)) * 10_050
+            + frame(EXIT, SUCCESS)
+        )
     elif lie == "endless-console":
         forever(lambda data: os.write(1, data), b"x" * 1000)
     elif lie == "half-a-message":

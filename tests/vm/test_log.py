@@ -19,7 +19,9 @@ def stream(data):
 def test_a_command_is_logged_as_it_starts_and_its_streams_as_it_ends(mayfly):
     data = random.Random(1).randbytes(400_000)
     script = "echo up; cat; printf oops >&2"
-    with mayfly.start("run", "-i", "-w/tmp", "-u", "nobody", "sh", "-c", script, stdin=subprocess.PIPE) as run:
+    with mayfly.start(
+        "run", "-i", "-w/tmp", "-u", "nobody", "sh", "-c", script, stdin=subprocess.PIPE
+    ) as run:
         assert run.stdout.readline() == b"up\n"
         with mayfly.start("log", "--follow", "--json") as follower:
             _, started = (json.loads(follower.stdout.readline()) for _ in range(2))
@@ -30,7 +32,9 @@ def test_a_command_is_logged_as_it_starts_and_its_streams_as_it_ends(mayfly):
             assert (follower.wait(TIMEOUT), follower.stderr.read()) == (0, b"")
     assert (ended["command_id"], end["event"]) == (started["command_id"], "end")
     assert 0 < ended["duration_ms"] <= end["lifetime_ms"]
-    assert [ended[name] for name in ("stdin", "stdout", "stderr")] == [*map(stream, [data, b"up\n" + data, b"oops"])]
+    assert [ended[name] for name in ("stdin", "stdout", "stderr")] == [
+        *map(stream, [data, b"up\n" + data, b"oops"])
+    ]
 
 
 def test_a_pools_log_is_followed_and_has_every_command(mayfly, pool):
@@ -49,7 +53,9 @@ def test_a_pools_log_is_followed_and_has_every_command(mayfly, pool):
 
 def test_a_run_with_no_network_explains_its_lookups_and_suggests_the_policy(online, world):
     world.write("www/simple/index.html", "the index\n")
-    script = "curl -sf http://other.test/; curl -sf https://pypi.org/simple/; curl -s -d x https://pypi.org/up"
+    script = (
+        "curl -sf http://other.test/; curl -sf https://pypi.org/simple/; curl -s -d x https://pypi.org/up"
+    )
     done = online.sh(script, status=6)
     assert done.stderr.splitlines() == [
         "mayfly: denied other.test: the sandbox has no network; allow it with --allow-host other.test",

@@ -43,7 +43,16 @@ def test_every_kind_of_flag_has_the_same_effect_through_a_pool(client):
         assert (client.cwd / name / "out/made").read_text() == "made\n"
         assert ("not_dumpable" in log[0]["confinement"]) == (name == "pooled")
         log[0]["confinement"] = [layer for layer in log[0]["confinement"] if layer != "not_dumpable"]
-        varies = ["time", "sandbox", "started_from", "usage", "lifetime_ms", "kept_in", "command_id", "duration_ms"]
+        varies = [
+            "time",
+            "sandbox",
+            "started_from",
+            "usage",
+            "lifetime_ms",
+            "kept_in",
+            "command_id",
+            "duration_ms",
+        ]
         facts = [{key: value for key, value in record.items() if key not in varies} for record in log]
         return done.stdout, done.stderr.replace(name.encode(), b""), *facts
 

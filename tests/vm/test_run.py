@@ -125,7 +125,14 @@ def test_the_log_tells_the_whole_run(mayfly):
     flags = ["-v", "in.txt:/in.txt", "--secret-plain", "TOKEN", "--entrypoint", "printenv"]
     assert mayfly("run", *flags, "TOKEN", env={"TOKEN": "hunter2"}).stdout == "hunter2\n"
     start, secret, file_in, _, command, end = records = mayfly.records()
-    assert [record["event"] for record in records] == ["start", "secret_use", "file_in", "exec_start", "exec", "end"]
+    assert [record["event"] for record in records] == [
+        "start",
+        "secret_use",
+        "file_in",
+        "exec_start",
+        "exec",
+        "end",
+    ]
     assert len({record["sandbox"] for record in records}) == 1
     assert (start["version"], start["started_from"], start["secrets"]) == (1, "template", ["TOKEN"])
     assert {"seccomp", "cgroup", "own_uid"} <= set(start["confinement"])
