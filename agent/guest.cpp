@@ -12,6 +12,9 @@
 #include "agent/changes.h"
 #include "agent/clock.h"
 #include "agent/deadline.h"
+#include "agent/file_requests.h"
+#include "agent/file_watch.h"
+#include "agent/inbound.h"
 #include "agent/local_layer.h"
 #include "agent/lookups.h"
 #include "agent/mounting.h"
@@ -20,6 +23,7 @@
 #include "agent/root_stream.h"
 #include "agent/settings.h"
 #include "agent/transfer.h"
+#include "agent/trust.h"
 #include "base/files.h"
 
 namespace mayfly::agent {
@@ -84,6 +88,25 @@ Result<> take_identity(const Claim& claim) {
   return {};
 }
 
+// A bundle with only the sandbox's CA in it would shut out every host whose TLS passes through.
+Result<> add_host_roots(int socket, Network& network) {
+  TRY(send_frame(socket, Kind::need_roots));
+  network.ca_certificate.insert(0, TRY(FrameReader(max_request_size).read(socket)).payload);
+  return {};
+}
+
+// The local layer cannot change under a mounted overlay, so these files are written as a task would write
+// them.
+Result<> set_network(int socket, Network network) {
+  TRY(bring_up_ethernet(network));
+  TRY(write_in_root("/etc/resolv.conf", "nameserver " + network.nameserver + "\n"));
+  if (!network.ca_certificate.empty()) {
+    if (!root_has_roots()) TRY(add_host_roots(socket, network));
+    TRY(trust(network.ca_certificate, read_in_root, write_in_root));
+  }
+  return send_frame(socket, Kind::done);
+}
+
 }  // namespace
 
 Result<> Guest::become_ready() {
@@ -99,6 +122,9 @@ Result<> Guest::become_ready() {
 }
 
 Result<> Guest::claim(int socket, Claim claim) {
+  if (claim.version != protocol_version)
+    return fail("the host speaks version {} of the protocol, and the agent {}", claim.version,
+                protocol_version);
   TRY(take_identity(claim));
   user_ = TRY(resolve_user(claim.user, read_from_image("/etc/passwd"), read_from_image("/etc/group")));
   if (claim.network.address.empty()) {
@@ -106,11 +132,7 @@ Result<> Guest::claim(int socket, Claim claim) {
   } else {
     TRY(bring_up_ethernet(claim.network));
   }
-  // A bundle with only the sandbox's CA in it would shut out every host whose TLS passes through.
-  if (!claim.network.ca_certificate.empty() && !image_has_roots()) {
-    TRY(send_frame(socket, Kind::need_roots));
-    claim.network.ca_certificate.insert(0, TRY(FrameReader(max_request_size).read(socket)).payload);
-  }
+  if (!claim.network.ca_certificate.empty() && !image_has_roots()) TRY(add_host_roots(socket, claim.network));
   // The disk starts as zeroes and is thrown away, so it needs neither clearing nor flushing.
   TRY(mount_drive(scratch_drive, "ext4", scratch_folder, MS_NOATIME,
                   "noinit_itable,nobarrier,noblock_validity,no_prefetch_block_bitmaps"));
@@ -127,15 +149,45 @@ Result<> Guest::prewarm(int socket, const Exec& exec) const {
   // The dummy certificate makes the agent read the image's CA bundle, so that it is already in memory when a
   // sandbox with secrets needs it.
   TRY(enter_root(Claim{.host_name = "mayfly", .network = {.ca_certificate = "\n"}}, User{}));
-  return run_and_relay(socket, exec, User{}, tasks_.get(), -1);
+  return run_and_relay({socket, exec, tasks_.get()}, User{});
 }
 
-Result<> Guest::serve_claimed(int socket, const Frame& request) const {
+// The root's own files are read, since a task may have added the user.
+Result<User> Guest::user_named(const std::string& name) const {
+  if (name.empty()) return user_;
+  return resolve_user(name, read_in_root("/etc/passwd"), read_in_root("/etc/group"));
+}
+
+Result<> Guest::run_command(int socket, const Exec& exec) {
+  const User user = TRY(user_named(exec.user));
+  RelayRequest request{socket, exec, tasks_.get(), lookups_.get()};
+  if (exec.id.empty()) return run_and_relay(request, user);
+  const auto command = TRY(commands_.add(exec.id));
+  request.command = command.get();
+  auto ran = exec.cell ? contexts_.run_cell(request, user) : run_and_relay(request, user);
+  command->end({});
+  return ran;
+}
+
+Result<> Guest::serve_claimed(int socket, const Frame& request) {
   switch (request.kind) {
-    case Kind::exec:
-      return run_and_relay(socket, TRY(decode<Exec>(request.payload)), user_, tasks_.get(), lookups_.get());
+    case Kind::exec: return run_command(socket, TRY(decode<Exec>(request.payload)));
+    case Kind::attach: return commands_.attach(socket, TRY(decode<Attach>(request.payload)));
+    case Kind::adopt: return commands_.adopt(socket, request.payload);
+    case Kind::list_contexts: return contexts_.list(socket);
+    case Kind::drop_context: TRY(contexts_.drop(request.payload)); return send_frame(socket, Kind::done);
+    case Kind::connect: return carry_inbound(socket, TRY(decode<std::uint16_t>(request.payload)));
+    case Kind::set_network: return set_network(socket, TRY(decode<Network>(request.payload)));
+    case Kind::watch: return watch_files(socket, TRY(decode<FileRequest>(request.payload)));
+    case Kind::file_request: {
+      const auto asked = TRY(decode<FileRequest>(request.payload));
+      return serve_file_request(socket, asked, TRY(user_named(asked.user)));
+    }
     case Kind::get_file: return send_file(socket, request.payload);
-    case Kind::put_file: return receive_file(socket, TRY(decode<PutFile>(request.payload)), user_);
+    case Kind::put_file: {
+      const auto file = TRY(decode<PutFile>(request.payload));
+      return receive_file(socket, file, TRY(user_named(file.user)));
+    }
     case Kind::root: return stream_root(root_.image.merged.get(), root_.image.upper.get(), socket);
     case Kind::stop_tasks: TRY(empty_cgroup(tasks_.get())); return send_frame(socket, Kind::done);
     case Kind::set_clock:

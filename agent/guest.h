@@ -6,7 +6,9 @@
 
 #include <atomic>
 
+#include "agent/command_table.h"
 #include "agent/protocol.h"
+#include "agent/python/contexts.h"
 #include "agent/root.h"
 
 namespace mayfly::agent {
@@ -21,13 +23,17 @@ class Guest {
  private:
   Result<> claim(int socket, Claim claim);
   Result<> prewarm(int socket, const Exec& exec) const;
-  Result<> serve_claimed(int socket, const Frame& request) const;
+  Result<> serve_claimed(int socket, const Frame& request);
+  Result<> run_command(int socket, const Exec& exec);
+  Result<User> user_named(const std::string& name) const;
 
   Fd tasks_;
   Fd lookups_;  // only if the sandbox has no network
   std::atomic<bool> claimed_ = false;
   User user_;
   Root root_;
+  CommandTable commands_;
+  PythonContexts contexts_;
 };
 
 }  // namespace mayfly::agent

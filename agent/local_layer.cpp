@@ -9,8 +9,8 @@
 #include <array>
 #include <climits>
 
-#include "agent/java_store.h"
 #include "agent/mounting.h"
+#include "agent/trust.h"
 #include "base/certificate_bundles.h"
 #include "base/files.h"
 #include "base/random.h"
@@ -64,19 +64,6 @@ Result<> add_file(const std::string& path, std::string_view content) {
   return write_file(fmt::format("{}{}/{}", local_folder, folder, file_name(path)), content, 0644);
 }
 
-Result<> add_certificate(const std::string& certificate) {
-  std::string roots;
-  for (const char* path : system_bundles) {
-    const std::string bundle = read_from_image(path);
-    if (bundle.empty()) continue;
-    TRY(add_file(path, fmt::format("{}\n{}", bundle, certificate)));
-    if (roots.empty()) roots = bundle + "\n";
-  }
-  roots += certificate;
-  TRY(add_file(java_store_path, make_java_store(roots)));
-  return add_file(ca_bundle_path, roots);
-}
-
 }  // namespace
 
 std::string read_from_image(const std::string& path) {
@@ -110,7 +97,7 @@ Result<> build_local_layer(const Claim& claim) {
   }
   const Network& network = claim.network;
   TRY(add_file("/etc/resolv.conf", network.address.empty() ? "" : "nameserver " + network.nameserver + "\n"));
-  if (!network.ca_certificate.empty()) TRY(add_certificate(network.ca_certificate));
+  if (!network.ca_certificate.empty()) TRY(trust(network.ca_certificate, read_from_image, add_file));
 
   for (const Mount& mount : claim.mounts) {
     if (!mount.single_file) {

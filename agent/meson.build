@@ -3,25 +3,37 @@ agent_changes = declare_dependency(
   dependencies: base)
 
 agent_protocol = declare_dependency(
-  link_with: static_library('agent_protocol', 'protocol.cpp', 'users.cpp', dependencies: base),
+  link_with: static_library('agent_protocol', 'output_tail.cpp', 'protocol.cpp', 'users.cpp', dependencies: base),
   dependencies: base)
+
+# The Python kernel, as a C++ string.
+kernel_source = custom_target('kernel_source',
+  input: 'python/kernel.py', output: 'kernel_source.inc', capture: true,
+  command: ['sed', '-e', '1s/^/R"python(/', '-e', '$a)python"', '@INPUT@'])
 
 agent = executable('mayfly-agent',
   'cgroups.cpp',
   'clock.cpp',
+  'command_table.cpp',
   'deadline.cpp',
+  'file_requests.cpp',
+  'file_watch.cpp',
   'guest.cpp',
+  'inbound.cpp',
   'java_store.cpp',
   'local_layer.cpp',
   'lookups.cpp',
   'main.cpp',
   'mounting.cpp',
   'network.cpp',
+  'python/contexts.cpp',
   'relay.cpp',
   'root.cpp',
   'settings.cpp',
   'task.cpp',
   'transfer.cpp',
+  'trust.cpp',
+  kernel_source,
   dependencies: [agent_protocol, agent_changes, root_stream, libcrypto, cpp.find_library('resolv', static: link_statically)],
   link_args: static_link_args)
 

@@ -51,7 +51,8 @@ Result<> bring_up_ethernet(const Network& network) {
                 .rt_gateway = socket_address(::inet_addr(network.gateway.c_str())),
                 .rt_genmask = socket_address(INADDR_ANY),
                 .rt_flags = RTF_UP | RTF_GATEWAY};
-  return configure(SIOCADDRT, &route, "route");
+  const auto added = configure(SIOCADDRT, &route, "route");
+  return added || added.error().errnum == EEXIST ? Result<>() : added;
 }
 
 }  // namespace mayfly::agent

@@ -6,6 +6,7 @@
 namespace mayfly::agent {
 
 Result<> bring_up_loopback();
+// It may be called again.
 Result<> bring_up_ethernet(const Network& network);
 
 }  // namespace mayfly::agent

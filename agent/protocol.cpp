@@ -1,5 +1,8 @@
 #include "agent/protocol.h"
 
+#include <algorithm>
+#include <array>
+
 #include "base/error_kind.h"
 #include "base/unix_socket.h"
 
@@ -45,15 +48,19 @@ Result<Frame> FrameReader::read(int socket, Deadline deadline) {
   return Frame{header.kind, std::exchange(payload_, {})};
 }
 
+bool is_about_a_file(int errnum) {
+  constexpr std::array codes{ENOENT, EISDIR, ENOTDIR,      ENOSPC,    EROFS, EACCES, EPERM,  EEXIST,
+                             ELOOP,  ENXIO,  ENAMETOOLONG, ENOTEMPTY, EBUSY, EINVAL, ETXTBSY};
+  return std::ranges::count(codes, errnum) > 0;
+}
+
 Failure unexpected(const Frame& frame) {
   if (frame.kind != Kind::failure) return fail("the guest's agent sent a message out of turn");
   const Fault fault = decode<Fault>(frame.payload).value_or(Fault{"the guest's agent failed"});
   // A lying agent could otherwise pass its failure off as the host's, such as a shortage of descriptors,
   // or choose the status that the pool answers with.
-  const bool is_about_a_file =
-      fault.errnum == ENOENT || fault.errnum == EISDIR || fault.errnum == ENOTDIR || fault.errnum == ENOSPC;
   return Failure(Error{.message = fault.message.substr(0, 2048),
-                       .errnum = is_about_a_file ? fault.errnum : 0,
+                       .errnum = is_about_a_file(fault.errnum) ? fault.errnum : 0,
                        .kind = fault.kind == ErrorKind::no_such_user ? fault.kind : ErrorKind::internal});
 }
 

@@ -1,7 +1,6 @@
 // What the host and the guest's agent say to each other over vsock.
 //
-// The host opens one connection for each request. Both ends come from the same build, since a
-// template is keyed by its agent, so the protocol has no version. The host trusts nothing it reads.
+// The host opens one connection for each request, and trusts nothing that it reads.
 #pragma once
 
 #include <cstdint>
@@ -16,6 +15,10 @@ namespace mayfly::agent {
 
 using wire::decode;
 using wire::encode;
+
+// A template is keyed by its agent, but a checkpoint holds the agent of the build that saved it. So any
+// change to a message needs a new version, and the host must go on speaking the versions that were released.
+inline constexpr std::uint64_t protocol_version = 1;
 
 inline constexpr std::uint32_t vsock_port = 1024;
 
@@ -78,6 +81,20 @@ enum class Kind : std::uint32_t {
   // From the guest.
   lookup,      // Lookup, during an exec with no network
   need_roots,  // once in a claim, if the image has no root certificates; the host sends its own as `input`
+  started,     // the process's id, first of all, for a command of the table
+  results,     // a piece of what a cell of Python shows; see agent/session_protocol.h
+  position,    // during an attach: the offset of the output that follows
+  entry,       // one item of a list
+
+  // Requests of a kept sandbox. agent/session_protocol.h has their messages.
+  attach,         // Attach; `position`, `output` and `errors` until `done` or `failure`
+  adopt,          // the id of a detached command that has lost its connection; then as after `started`
+  connect,        // a TCP port; `done` and then that connection's bytes, or `failure`
+  file_request,   // FileRequest; an `entry` with a FileEntry for each file, until `done` or `failure`
+  watch,          // FileRequest; `done` or `failure`, and then an `entry` with each FileEvent
+  list_contexts,  // empty; an `entry` with each name, until `done`
+  drop_context,   // a name; `done` or `failure`
+  set_network,    // Network; as for `claim`
 };
 
 struct Frame {
@@ -121,6 +138,7 @@ struct Network {
 };
 
 struct Claim {
+  std::uint64_t version = protocol_version;
   std::int64_t clock_ns = 0;
   std::string seed;
   std::string host_name;
@@ -128,7 +146,7 @@ struct Claim {
   std::uint64_t max_pids = 0;
   std::vector<Mount> mounts;
   Network network;
-  void fields(auto& visit) { visit(clock_ns, seed, host_name, user, max_pids, mounts, network); }
+  void fields(auto& visit) { visit(version, clock_ns, seed, host_name, user, max_pids, mounts, network); }
 };
 
 struct HostTime {
@@ -143,6 +161,14 @@ struct WindowSize {
   void fields(auto& visit) { visit(rows, columns); }
 };
 
+// Makes a command a cell of Python, whose code is its input.
+struct Cell {
+  std::string context;           // the interpreter that runs it, which the command starts if there is none
+  std::vector<std::string> env;  // for this cell alone
+
+  void fields(auto& visit) { visit(context, env); }
+};
+
 struct Exec {
   std::vector<std::string> argv;
   std::vector<std::string> env;
@@ -151,13 +177,20 @@ struct Exec {
   bool terminal = false;
   WindowSize window;
   bool keep_children = false;  // whether background processes outlive the command
-  void fields(auto& visit) { visit(argv, env, directory, input, terminal, window, keep_children); }
+  std::string id;              // its name in the agent's table; empty to stay out of the table
+  std::string user;            // empty for the sandbox's
+  bool detached = false;       // it outlives its connection, which carries none of its output
+  std::optional<Cell> cell;
+  void fields(auto& visit) {
+    visit(argv, env, directory, input, terminal, window, keep_children, id, user, detached, cell);
+  }
 };
 
 struct PutFile {
   std::string path;
   std::uint32_t mode = 0644;
-  void fields(auto& visit) { visit(path, mode); }
+  std::string user;  // its owner; empty for the sandbox's user
+  void fields(auto& visit) { visit(path, mode, user); }
 };
 
 enum class Limit : std::uint32_t { memory, disk, inodes, pids };
@@ -184,6 +217,9 @@ struct Fault {
 
 // The error in a `failure` frame; for any other, that it came out of turn.
 Failure unexpected(const Frame& frame);
+
+// Whether an errno blames a path, or what is at it.
+bool is_about_a_file(int errnum);
 
 // Sends a request and waits for `done`.
 Result<> ask(int socket, Kind kind, std::string_view payload, Deadline deadline);

@@ -19,8 +19,6 @@
 namespace mayfly::agent {
 namespace {
 
-using Stdio = std::array<Fd, 3>;
-
 // Everything the child needs, made beforehand: after a bare clone it must not allocate.
 struct Launch {
   const Exec& exec;
@@ -145,15 +143,18 @@ Result<> make_working_directory(const std::string& path, const User& user) {
 
 }  // namespace
 
-Result<Task> start_task(const Exec& exec, const User& user, int cgroup) {
-  if (exec.argv.empty()) return fail("no command to run");
-  TRY(make_working_directory(exec.directory, user));
-  Task task;
-  const Stdio stdio = TRY(exec.terminal ? open_terminal(exec, task) : open_pipes(exec, task));
+Result<Stdio> open_streams(const Exec& exec, const User& user, Task& task) {
+  Stdio stdio = TRY(exec.terminal ? open_terminal(exec, task) : open_pipes(exec, task));
   // The task's user must own its pipes, or it could not open them again through /dev/stdout and the like.
   for (int fd = exec.input ? 0 : 1; fd < 3; ++fd) {
     TRY(check(::fchown(stdio[fd].get(), user.uid, user.gid), "cannot give the task its pipes"));
   }
+  return stdio;
+}
+
+Result<> start_process(const Exec& exec, const User& user, int cgroup, const Stdio& stdio, Task& task) {
+  if (exec.argv.empty()) return fail("no command to run");
+  TRY(make_working_directory(exec.directory, user));
   std::vector<std::string> env = exec.env;
   if (!find_variable(env, "HOME=")) env.push_back("HOME=" + user.home);
   const Launch launch{exec, user, stdio, candidates_for(exec), c_strings(exec.argv), c_strings(env)};
@@ -174,9 +175,10 @@ Result<Task> start_task(const Exec& exec, const User& user, int cgroup) {
   task.exit_event.reset(pidfd);
   verdict.write_end.reset();
   ChildFailure failure{};
-  if (!read_exact(verdict.read_end.get(), {reinterpret_cast<char*>(&failure), sizeof failure})) return task;
+  if (!read_exact(verdict.read_end.get(), {reinterpret_cast<char*>(&failure), sizeof failure})) return {};
   ::waitpid(task.pid, nullptr, 0);
-  return Task{.not_run = TRY(explain(failure, launch))};
+  task.not_run = TRY(explain(failure, launch));
+  return {};
 }
 
 }  // namespace mayfly::agent

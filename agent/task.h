@@ -1,6 +1,8 @@
 // Starting a task's process.
 #pragma once
 
+#include <array>
+
 #include "agent/protocol.h"
 #include "agent/users.h"
 
@@ -13,10 +15,17 @@ struct Task {
   Fd input;
   Fd output;
   Fd errors;
+  Fd results;                   // only a cell of Python has these
   std::optional<Exit> not_run;  // set, with no process, if the command is missing or cannot be executed
 };
 
+// The task's ends of its standard streams.
+using Stdio = std::array<Fd, 3>;
+
+// Makes the pipes or the terminal, and gives `task` the agent's ends.
+Result<Stdio> open_streams(const Exec& exec, const User& user, Task& task);
+
 // The caller's thread must reap the process.
-Result<Task> start_task(const Exec& exec, const User& user, int cgroup);
+Result<> start_process(const Exec& exec, const User& user, int cgroup, const Stdio& stdio, Task& task);
 
 }  // namespace mayfly::agent

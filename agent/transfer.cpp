@@ -21,14 +21,6 @@ Result<Fd> open_regular(const std::string& path, int flags, mode_t mode = 0) {
   return file;
 }
 
-Result<> make_folders_for(const User& user, const std::string& path) {
-  if (exists(path)) return {};
-  TRY(make_folders_for(user, parent_path(path)));
-  TRY(make_directories(path, 0755));
-  TRY(check(::chown(path.c_str(), user.uid, user.gid), "cannot give {} to the task's user", path));
-  return {};
-}
-
 // A file with no name, on the filesystem that `path` will be on if that can hold one.
 Result<Fd> make_draft(const std::string& path) {
   std::string folder = parent_path(path);
@@ -73,6 +65,14 @@ Result<> put_in_place(int draft, const std::string& path, mode_t new_mode, const
 }
 
 }  // namespace
+
+Result<> make_folders_for(const User& user, const std::string& path) {
+  if (exists(path)) return {};
+  TRY(make_folders_for(user, parent_path(path)));
+  TRY(make_directories(path, 0755));
+  TRY(check(::chown(path.c_str(), user.uid, user.gid), "cannot give {} to the task's user", path));
+  return {};
+}
 
 Result<> send_file(int socket, const std::string& path) {
   const Fd file = TRY(open_regular(path, O_RDONLY));

@@ -6,6 +6,9 @@
 
 namespace mayfly::agent {
 
+// Those that it makes belong to the user.
+Result<> make_folders_for(const User& user, const std::string& path);
+
 Result<> send_file(int socket, const std::string& path);
 
 // Nothing changes until the whole file has arrived. It, and any folder made for it, belong to the user.

@@ -69,4 +69,11 @@ Result<User> resolve_user(std::string_view wanted, std::string_view passwd, std:
   return user;
 }
 
+std::string name_of_id(std::string_view file, uid_t id) {
+  const std::string number = std::to_string(id);
+  const auto rows = rows_of(file, 3);
+  const Row* row = find_row(rows, number);
+  return row != nullptr ? std::string((*row)[0]) : number;
+}
+
 }  // namespace mayfly::agent

@@ -21,4 +21,7 @@ struct User {
 // as Docker does. Empty means root.
 Result<User> resolve_user(std::string_view wanted, std::string_view passwd, std::string_view group);
 
+// The name that the text of /etc/passwd or /etc/group has for a number; or else the number.
+std::string name_of_id(std::string_view file, uid_t id);
+
 }  // namespace mayfly::agent

@@ -10,6 +10,7 @@ base_headers = declare_dependency(
 
 base = declare_dependency(
   link_with: static_library('base',
+    'duplex.cpp',
     'event_loop.cpp',
     'fd.cpp',
     'files.cpp',

@@ -16,6 +16,12 @@ Result<int> mcp_command(const Words& words);
 // These need a pool.
 Result<int> create_command(const Words& words);
 Result<int> exec_command(const Words& words);
+Result<int> eval_command(const Words& words);
+Result<int> ps_command(const Words& words);
+Result<int> attach_command(const Words& words);
+Result<int> kill_command(const Words& words);
+Result<int> port_command(const Words& words);
+Result<int> update_command(const Words& words);
 Result<int> cp_command(const Words& words);
 Result<int> sync_command(const Words& words);
 Result<int> ls_command(const Words& words);

@@ -43,6 +43,28 @@ Result<> resolve_paths(RunPlan& plan, emulator::Job& job) {
   return {};
 }
 
+// QEMU's own words for a port that is taken are no help, so the port is tried first.
+Result<emulator::Forward> forward_to(PortSpec port, std::uint16_t inner_port) {
+  if (port.address.find(':') != std::string::npos)
+    return fail("an emulated host publishes ports only at IPv4 addresses");
+  const bool picks = port.host_port == 0;
+  TRY(listen_on_host(port));
+  if (picks) tell_user(fmt::format("port {} is published at {}", port.guest_port, port.host_side()));
+  return emulator::Forward{port.address, port.host_port, inner_port};
+}
+
+// Each port is published inside, under a number of its own, and forwarded from there.
+Result<> forward_ports(RunPlan& plan, emulator::Job& job) {
+  std::uint16_t inner_port = 1024;
+  for (auto& [setting, value, origin] : plan.assignments) {
+    if (setting != &setting_for("ports")) continue;
+    const PortSpec port = TRY(PortSpec::parse(value));
+    job.ports.push_back(TRY(forward_to(port, ++inner_port)));
+    value = fmt::format("0.0.0.0:{}:{}", inner_port, port.guest_port);
+  }
+  return {};
+}
+
 // Returns the path to use inside, where the standard streams have the same names.
 Result<std::string> share_output_file(const std::string& path, emulator::Job& job) {
   if (path.empty() || path == "/dev/stdout" || path == "/dev/stderr" || path == "/dev/null") return path;
@@ -84,6 +106,7 @@ Result<int> run_emulated(const RunPlan& original) {
   RunOptions options = original.options;
   RunPlan plan{original.lead, options, original.assignments, spec, original.command};
   TRY(resolve_paths(plan, job));
+  TRY(forward_ports(plan, job));
   options.result = TRY(share_output_file(options.result, job));
   plan.assignments.push_back({&setting_for("log"), TRY(share_output_file(spec.log, job))});
   job.command = plan.as_words();
@@ -102,9 +125,12 @@ Result<int> emulate_command(const Words& words) {
       "  mayfly emulate --share ~/data -- ./several-runs.sh\n");
   emulator::Job job{.env = whole_environment(), .directory = TRY(real_path("."))};
   Words shares;
+  Words ports;
   std::string memory = "4G";
   arguments.options("--share", "PATH[:ro|:rw]", shares, "Show this too, read-only unless :rw");
   arguments.flag("--network", job.network, "Give it an uplink (default: only loopback)");
+  arguments.options("-p,--publish", "[ADDRESS:]HOST_PORT:PORT", ports,
+                    "Lead this port to a server that listens on 0.0.0.0");
   arguments.option("--memory", "SIZE", memory, "Its memory (default: 4G)");
   arguments.flag("-t,--tty", job.terminal, "Give the command a terminal");
   job.command = TRY(arguments.parse_command(words));
@@ -114,6 +140,10 @@ Result<int> emulate_command(const Words& words) {
   job.memory = *size;
   if (job.directory != "/") job.shares.push_back({job.directory, true});
   for (const auto& text : shares) job.shares.push_back(TRY(parse_share(text)));
+  for (const auto& text : ports) {
+    const PortSpec port = TRY(PortSpec::parse(text));
+    job.ports.push_back(TRY(forward_to(port, port.guest_port)));
+  }
   return emulator::run(job);
 }
 

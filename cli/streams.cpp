@@ -68,6 +68,10 @@ OutputWriter::OutputWriter() {
 }
 
 Result<> OutputWriter::write(Stream stream, std::string_view bytes, const WaitLimit& limit) {
+  return write_from(stream, bytes, limit);
+}
+
+Result<> OutputWriter::write_from(Stream stream, std::string_view& bytes, const WaitLimit& limit) {
   const Target& target = targets_[stream == Stream::output ? 0 : 1];
   while (!bytes.empty()) {
     TRY(wait_for(target.fd, POLLOUT, limit));

@@ -32,6 +32,9 @@ class OutputWriter {
   OutputWriter();
   Result<> write(Stream stream, std::string_view bytes, const WaitLimit& limit);
 
+  // The same, but it leaves in `bytes` what was not written, so that it can be called again.
+  Result<> write_from(Stream stream, std::string_view& bytes, const WaitLimit& limit);
+
   // Fails if output was lost for a reason other than its reader leaving, such as a full disk.
   Result<> status() const { return status_; }
 

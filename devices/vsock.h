@@ -9,7 +9,7 @@
 
 namespace mayfly::devices {
 
-inline constexpr std::size_t max_vsock_connections = 256;
+inline constexpr std::size_t max_vsock_connections = 512;
 
 // Leaves room for "_<port>" in a socket address.
 inline constexpr std::size_t max_vsock_path_size = 96;

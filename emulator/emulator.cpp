@@ -33,7 +33,7 @@ Result<LaunchRequest> make_request(const Job& job, const Install& install) {
   if (job.command.empty()) return fail("there is no command to run");
   LaunchRequest request{.settings = {.umask = current_umask(),
                                      .window = pack_window(window_size()),
-                                     .network = job.network,
+                                     .network = job.needs_network_card(),
                                      .terminal = job.terminal,
                                      .one_output = outputs_are_one_file()},
                         .seed = random_bytes(32),

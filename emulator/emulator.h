@@ -21,12 +21,22 @@ struct Share {
   bool writable;
 };
 
+// A port of the real host that leads to a server inside. That server must listen on every address.
+struct Forward {
+  std::string address;  // IPv4
+  std::uint16_t outer_port = 0;
+  std::uint16_t inner_port = 0;
+};
+
 struct Job {
+  bool needs_network_card() const { return network || !ports.empty(); }
+
   std::vector<std::string> command;
   std::vector<std::string> env;  // NAME=VALUE: the whole environment
   std::string directory;         // exists inside even if it is not shared
   std::vector<Share> shares;
   std::map<std::string, std::string> files;  // to write inside before the command starts: path and content
+  std::vector<Forward> ports;
   bool network = false;
   bool stdin_open = true;
   bool terminal = false;

@@ -84,9 +84,13 @@ void add_backends(std::vector<std::string>& argv, const Machine::Setup& setup) {
                                      escape_commas(mount.is_file ? parent_path(mount.path) : mount.path))});
   }
   // The network card is always present, so that one saved state fits every job. With no backend it is dead.
-  add(argv,
-      {"-device", fmt::format("virtio-net-pci,addr=3,romfile={}", setup.job.network ? ",netdev=out" : "")});
-  if (setup.job.network) add(argv, {"-netdev", "user,id=out,ipv6=off"});
+  add(argv, {"-device", fmt::format("virtio-net-pci,addr=3,romfile={}",
+                                    setup.job.needs_network_card() ? ",netdev=out" : "")});
+  // A restricted network carries only the forwarded ports.
+  std::string network = fmt::format("user,id=out,ipv6=off,restrict={}", setup.job.network ? "off" : "on");
+  for (const Forward& port : setup.job.ports)
+    network += fmt::format(",hostfwd=tcp:{}:{}-:{}", port.address, port.outer_port, port.inner_port);
+  if (setup.job.needs_network_card()) add(argv, {"-netdev", network});
   if (setup.saved_state >= 0) add(argv, {"-incoming", fmt::format("fd:{}", state_fd)});
   if (setup.monitor >= 0) {
     add(argv, {"-chardev", fmt::format("socket,id=qmp,fd={}", monitor_fd), "-mon", "qmp,mode=control"});

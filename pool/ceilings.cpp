@@ -161,11 +161,31 @@ Result<> Ceilings::check_machine(const Spec& spec) const {
   return check_image(*this, spec.image);
 }
 
+Result<> Ceilings::check_change(const PolicyChange& change, Duration age) const {
+  if (change.timeout && *change.timeout > limits.timeout - std::max(age, Duration())) {
+    return forbid("timeout", fmt::format("a life of more than {}, and this sandbox has had {}",
+                                         format_duration(limits.timeout),
+                                         format_duration(std::chrono::ceil<std::chrono::seconds>(age))));
+  }
+  const EgressSpec opened{.allow_hosts = change.rules.allow_hosts, .allow_urls = change.rules.allow_urls};
+  TRY(blame_by_name("", validate(opened)));
+  return check_egress(*this, opened);
+}
+
+Result<> Ceilings::check_port(const PortSpec& port) const {
+  const auto has_it = [&](const rules::Range& range) {
+    return range.contains(*rules::Address::parse(port.address));
+  };
+  if (!port_addresses || std::ranges::any_of(*port_addresses, has_it)) return {};
+  return forbid("ports", "publishing a port at " + port.address);
+}
+
 Result<> Ceilings::enforce(Spec& spec, const Home& home) const {
   TRY(check_machine(spec));
   if (prewarms && !spec.prewarm.empty() && std::ranges::count(*prewarms, spec.prewarm) == 0)
     return forbid("prewarm", "a command that it was not configured with");
   TRY(check_egress(*this, spec.egress));
+  for (const PortSpec& port : spec.ports) TRY(check_port(port));
   return check_paths(*this, spec, home);
 }
 

@@ -5,7 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "sandbox/spec.h"
+#include "rules/address.h"
+#include "sandbox/sandbox.h"
 
 namespace mayfly::pool {
 
@@ -21,6 +22,11 @@ struct Ceilings {
   // The part of enforce() that checks the limits and the image.
   Result<> check_machine(const Spec& spec) const;
 
+  // The ceiling on `timeout` bounds a sandbox's whole life, or updates could keep it for ever.
+  Result<> check_change(const PolicyChange& change, Duration age) const;
+
+  Result<> check_port(const PortSpec& port) const;
+
   Limits limits{
       .cpus = 1e9, .memory = UINT64_MAX, .disk = UINT64_MAX, .pids = UINT64_MAX, .timeout = Duration::max()};
   std::optional<std::vector<std::string>> images;
@@ -30,6 +36,9 @@ struct Ceilings {
   std::vector<std::string> allow_urls;
   std::vector<std::string> allow_private;
   std::string upstream_proxy;
+  // Where ports may be published. A pool with ceilings allows only the loopback unless it lists others.
+  std::optional<std::vector<rules::Range>> port_addresses;
+
   // A prewarm command runs outside any sandbox's time limit, so a pool with ceilings allows only the commands
   // in its own configuration.
   std::optional<std::vector<std::string>> prewarms;

@@ -1,9 +1,8 @@
-// Running commands, with their output buffered or streamed.
+// Running commands and cells of Python.
 
 #include <nlohmann/json.hpp>
 
-#include "base/base64.h"
-#include "base/text.h"
+#include "pool/answer.h"
 #include "pool/refusal.h"
 #include "pool/requests.h"
 #include "pool/routes.h"
@@ -11,119 +10,18 @@
 namespace mayfly::pool {
 namespace {
 
-constexpr std::array stream_names{"stdout", "stderr"};
 constexpr auto max_teardown_delay = std::chrono::milliseconds(250);
-
-// Drops a UTF-8 character that truncation cut in two, which would make the whole output count as binary.
-void drop_cut_character(std::string& bytes) {
-  for (std::size_t cut = 0; cut <= std::min<std::size_t>(3, bytes.size()); ++cut) {
-    if (is_utf8(std::string_view(bytes).substr(0, bytes.size() - cut)))
-      return bytes.resize(bytes.size() - cut);
-  }
-}
-
-// The answer to a command: one object at its end, or lines of events as they happen.
-class Answer {
- public:
-  Answer(const Call& call, const CommandRequest& request, Session& session)
-      : call_(call), request_(request), session_(session) {}
-
-  void start(const std::shared_ptr<Execution>& execution) {
-    if (!request_.stream) return;
-    deadline_ = session_.info().deadline;
-    if (request_.exec.timeout) deadline_ = std::min(deadline_, after(*request_.exec.timeout));
-    command_ = call_.commands.add(execution, deadline_, request_.exec.input && !request_.input);
-    send_notes();
-    send({{"event", "start"},
-          {"sandbox", session_.info().id},
-          {"command_id", command_->id},
-          {"timeout_ms", std::max<Duration::rep>(-since(deadline_).count(), 0)}});
-    (void)call_.client.flush({Clock::now(), -1});
-  }
-
-  Result<> take(Stream stream, std::string_view bytes, const WaitLimit& limit) {
-    const auto index = static_cast<std::size_t>(stream);
-    if (!request_.stream) {
-      const std::size_t room = request_.max_buffer - buffers_[index].size();
-      buffers_[index] += bytes.substr(0, room);
-      truncated_[index] = truncated_[index] || bytes.size() > room;
-      return {};
-    }
-    send_notes();
-    // Output with NULs goes as base64, because JSON spends six bytes on each NUL.
-    const bool is_text = bytes.find('\0') == std::string_view::npos && is_utf8(bytes);
-    call_.client.add(is_text ? fmt::format(R"({{"event":"{}","text":{}}})"
-                                           "\n",
-                                           stream_names[index], quote_json(bytes))
-                             : fmt::format(R"({{"event":"{}","base64":"{}"}})"
-                                           "\n",
-                                           stream_names[index], to_base64(bytes)));
-    return call_.client.flush(limit);
-  }
-
-  void note(const std::vector<std::string>& lines) {
-    notes_.insert(notes_.end(), lines.begin(), lines.end());
-  }
-
-  void finish(const Outcome& outcome, const std::optional<Error>& error, Json body = Json::object()) {
-    body["sandbox"] = session_.info().id;
-    body["exit_code"] = outcome.exit_code;
-    body["reason"] = name_of(outcome.reason);
-    if (error) body["error"] = error->message;
-    if (error && !error->hint.empty()) body["hint"] = error->hint;
-    if (request_.stream) {
-      send_notes();
-      body["event"] = "exit";
-      send(body);
-      command_.reset();
-      return call_.client.end_stream(deadline_);
-    }
-    body["notes"] = notes_;
-    for (std::size_t index = 0; index < buffers_.size(); ++index) {
-      const std::string name = stream_names[index];
-      if (truncated_[index]) drop_cut_character(buffers_[index]);
-      if (!is_utf8(buffers_[index])) body[name + "_base64"] = to_base64(buffers_[index]);
-      body[name] = std::move(buffers_[index]);
-      body[name + "_truncated"] = truncated_[index];
-    }
-    call_.client.answer({200, dump_json(body) + "\n"});
-  }
-
- private:
-  void send(const Json& event) {
-    if (!call_.client.is_streaming()) call_.client.start_stream("application/x-ndjson");
-    call_.client.add(dump_json(event) + "\n");
-  }
-
-  void send_notes() {
-    note(session_.notes().take());
-    for (const auto& line : std::exchange(notes_, {})) send({{"event", "note"}, {"text", line}});
-  }
-
-  const Call& call_;
-  const CommandRequest& request_;
-  Session& session_;
-  std::shared_ptr<const RunningCommand> command_;
-  Deadline deadline_{};
-  std::array<std::string, 2> buffers_;
-  std::array<bool, 2> truncated_{};
-  std::vector<std::string> notes_;
-};
 
 Result<Outcome> execute(const Call& call, Session& session, Sandbox& sandbox, const CommandRequest& request,
                         Answer& answer) {
   Fd stop_watching = TRY(make_event());
-  const auto execution = TRY(sandbox.start(request.exec));
+  const auto command = TRY(session.launch(sandbox, request.exec));
+  const auto execution = TRY(command->execution());
   const HangUpWatch watch(call.client, std::move(stop_watching), [&] { execution->cancel(SIGKILL); });
-  const std::stop_callback on_stop(session.stop_token(), [&] { execution->cancel(SIGTERM); });
-  answer.start(execution);
-  std::jthread feeder;
-  if (request.input) {
-    feeder = std::jthread([&] {
-      if (execution->send_input(*request.input)) execution->end_input();
-    });
-  }
-  auto outcome = sandbox.wait(*execution, std::bind_front(&Answer::take, &answer));
+  command->takes_input = request.exec.input && !request.input;
+  answer.start(execution->id(), std::min(execution->deadline(), session.deadline()));
+  const std::jthread feeder = feed_in_background(execution, request.input);
+  auto outcome = session.follow(sandbox, *command, std::bind_front(&Answer::take, &answer));
   answer.note(session.notes().take());
   if (outcome && !outcome->complaint.empty()) answer.note({outcome->complaint});
   return outcome;
@@ -136,32 +34,35 @@ Json describe(const Timings& timings) {
   return phases;
 }
 
-std::string explain_timeout(const SessionInfo& info, const ExecRequest& request) {
-  if (request.timeout && Clock::now() < info.deadline)
+std::string explain_timeout(const Session& session, const ExecRequest& request) {
+  if (request.timeout && Clock::now() < session.deadline())
     return fmt::format("the command ran out of time ({})", format_duration(*request.timeout));
-  return fmt::format("the sandbox's lifetime ({}) is over", format_duration(info.limits.timeout));
+  return fmt::format("the sandbox's lifetime ({}) is over", format_duration(session.lifetime()));
+}
+
+Result<> run_in_session(const Call& call, const CommandRequest& request) {
+  const auto session = TRY(call.pool.find(call.id));
+  Answer answer(call, request, *session);
+  auto sandbox = TRY(session->use());
+  const auto outcome = execute(call, *session, *sandbox, request, answer);
+  sandbox.reset();
+  if (!outcome && outcome.error().kind != ErrorKind::internal && !call.client.is_streaming())
+    return lead_with_field(outcome.error());
+  if (outcome && outcome->reason == Reason::timeout) answer.note({explain_timeout(*session, request.exec)});
+  answer.finish(describe_outcome(outcome));
+  return {};
+}
+
+Result<> run_detached(const Call& call, const CommandRequest& request) {
+  const auto session = TRY(call.pool.find(call.id));
+  const auto command = session->detach(request.exec, request.input);
+  if (!command) return lead_with_field(command.error());
+  Json body = describe_command(**command);
+  body["notes"] = session->notes().take();
+  return call.answer(201, body);
 }
 
 }  // namespace
-
-std::shared_ptr<const RunningCommand> Commands::add(std::shared_ptr<Execution> execution, Deadline deadline,
-                                                    bool takes_input) {
-  const std::shared_ptr<RunningCommand> command(
-      new RunningCommand{execution->id(), std::move(execution), deadline, takes_input});
-  const std::lock_guard lock(mutex_);
-  const auto entry = running_.emplace(command->id, command).first;
-  return {command.get(), [this, entry](const RunningCommand*) {
-            const std::lock_guard leaving(mutex_);
-            running_.erase(entry);
-          }};
-}
-
-Result<std::shared_ptr<RunningCommand>> Commands::find(const std::string& id) const {
-  const std::lock_guard lock(mutex_);
-  const auto found = running_.find(id);
-  if (found == running_.end()) return fail(ErrorKind::not_found, "no command '{}' is running", id);
-  return found->second;
-}
 
 Result<> run_once(const Call& call) {
   RunRequest request =
@@ -186,54 +87,32 @@ Result<> run_once(const Call& call) {
   const FinalReport report = session.wait_for_end();
   wanted.timings.mark("finish");
   answer.note(report.notes);
-  answer.finish(
-      report.outcome, report.error,
-      {{"end", parse_json(report.record).value_or(Json::object())}, {"timings", describe(wanted.timings)}});
+  Json body = describe_outcome(report.outcome);
+  if (report.error) body["error"] = report.error->message;
+  if (report.error && !report.error->hint.empty()) body["hint"] = report.error->hint;
+  body["end"] = parse_json(report.record).value_or(Json::object());
+  body["timings"] = describe(wanted.timings);
+  answer.finish(std::move(body));
   return {};
 }
 
 Result<> exec_command(const Call& call) {
   const CommandRequest request = TRY(parse_exec_request(TRY(call.client.read_body())));
+  return request.exec.detached ? run_detached(call, request) : run_in_session(call, request);
+}
+
+Result<> run_code(const Call& call) {
+  return run_in_session(call, TRY(parse_code_request(TRY(call.client.read_body()))));
+}
+
+Result<> list_contexts(const Call& call) {
   const auto session = TRY(call.pool.find(call.id));
-  Answer answer(call, request, *session);
-  auto sandbox = TRY(session->use());
-  const auto outcome = execute(call, *session, *sandbox, request, answer);
-  sandbox.reset();
-  if (outcome && outcome->reason == Reason::timeout)
-    answer.note({explain_timeout(session->info(), request.exec)});
-  answer.finish(outcome.value_or(Outcome{Reason::error, failure_status}),
-                outcome ? std::nullopt : std::optional(outcome.error()));
-  return {};
+  return call.answer(200, {{"contexts", TRY(session->contexts(*TRY(session->use())))}});
 }
 
-Result<> feed_command(const Call& call) {
-  const bool keep_open = TRY(parse_switch_query(call.client.request().query, "keep_open"));
-  const auto command = TRY(call.commands.find(call.id));
-  if (!command->takes_input) return fail(ErrorKind::conflict, "the command's stdin is closed");
-  Execution& execution = *command->execution;
-  for (;;) {
-    const auto piece = call.client.read_piece(command->deadline);
-    // Kill the command if the upload breaks off, or it would take part of its input for all of it.
-    if (!piece && Clock::now() < command->deadline) execution.cancel(SIGKILL);
-    if (!piece) return Failure(piece.error());
-    if (piece->empty()) break;
-    if (!execution.send_input(*piece)) return fail(ErrorKind::conflict, "the command has ended");
-  }
-  if (!keep_open && command->takes_input.exchange(false)) execution.end_input();
-  call.client.answer({});
-  return {};
-}
-
-Result<> cancel_command(const Call& call) {
-  const int signal = TRY(parse_signal_request(TRY(call.client.read_body())));
-  TRY(call.commands.find(call.id))->execution->cancel(signal);
-  call.client.answer({});
-  return {};
-}
-
-Result<> resize_command(const Call& call) {
-  const agent::WindowSize window = TRY(parse_resize_request(TRY(call.client.read_body())));
-  TRY(call.commands.find(call.id))->execution->resize(window);
+Result<> drop_context(const Call& call) {
+  const auto session = TRY(call.pool.find(call.id));
+  TRY(session->drop_context(*TRY(session->use()), call.item));
   call.client.answer({});
   return {};
 }

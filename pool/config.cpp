@@ -52,6 +52,10 @@ Result<Ceilings> read_ceilings(const Json& value) {
   parse_each<std::vector<rules::Rule>>(object, "allow_hosts", rules::parse_allow_host);
   parse_each<rules::Range>(object, "allow_private", rules::Range::parse);
   parse_each<rules::Rule>(object, "allow_urls", rules::parse_allow_url);
+  ceilings.port_addresses =
+      object.find("port_addresses") != nullptr
+          ? parse_each<rules::Range>(object, "port_addresses", rules::Range::parse)
+          : std::vector{*rules::Range::parse("127.0.0.0/8"), *rules::Range::parse("::1")};
   ceilings.allow_hosts = read_list(object, "allow_hosts");
   ceilings.allow_urls = object.texts("allow_urls");
   if (object.find("allow_urls") != nullptr && !ceilings.allow_hosts) ceilings.allow_hosts.emplace();

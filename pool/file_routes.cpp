@@ -13,35 +13,35 @@ namespace {
 
 constexpr Duration follow_interval = std::chrono::milliseconds(100);
 
-std::string guest_path(const SessionInfo& info, const std::string& path) {
-  if (path.starts_with('/')) return path;
-  return fmt::format("{}{}{}", info.workdir, info.workdir.ends_with('/') ? "" : "/", path);
-}
-
-// What the guest's filesystem refused is the request's fault, unless the VM itself is gone.
-Result<> judge(const Result<>& moved, Sandbox& sandbox) {
-  if (moved || moved.error().kind != ErrorKind::internal) return moved;
-  const Error& error = moved.error();
-  if (error.errnum == ENOENT) return refuse(ErrorKind::not_found, "path", error.message);
-  if (error.errnum == ENOSPC || error.errnum == EFBIG)
-    return refuse(ErrorKind::too_large, "path", error.message);
-  for (const int code :
-       {EROFS, EACCES, EPERM, EISDIR, ENOTDIR, EEXIST, ELOOP, ENAMETOOLONG, ENXIO, ETXTBSY, EINVAL}) {
-    if (error.errnum == code) return refuse(ErrorKind::invalid, "path", error.message);
-  }
-  return sandbox.machine().explain(error);
-}
-
 // Runs a transfer, which is cut off if the sandbox must end meanwhile.
 Result<> transfer(const Call& call, const std::function<Result<>(Sandbox&, const agent::PutFile&)>& move) {
   const FileRequest file = TRY(parse_file_query(call.client.request().query));
   const auto session = TRY(call.pool.find(call.id));
   const auto sandbox = TRY(session->use());
   const std::stop_callback on_stop(session->stop_token(), [&] { call.client.break_off(); });
-  return judge(move(*sandbox, {guest_path(session->info(), file.path), file.mode}), *sandbox);
+  const std::stop_callback on_expiry(sandbox->expiry(), [&] { call.client.break_off(); });
+  const auto moved = move(*sandbox, {guest_path(session->info(), file.path), file.mode, file.user});
+  return moved ? moved : judge_file_failure(moved.error(), *sandbox);
 }
 
 }  // namespace
+
+std::string guest_path(const SessionInfo& info, const std::string& path) {
+  if (path.starts_with('/')) return path;
+  return fmt::format("{}{}{}", info.workdir, info.workdir.ends_with('/') ? "" : "/", path);
+}
+
+Failure judge_file_failure(const Error& error, Sandbox& sandbox) {
+  if (error.kind == ErrorKind::no_such_user) return refuse(error.kind, "user", error.message);
+  if (error.kind != ErrorKind::internal) return Failure(error);
+  if (error.errnum == ENOENT) return refuse(ErrorKind::not_found, "path", error.message);
+  if (error.errnum == ENOSPC || error.errnum == EFBIG)
+    return refuse(ErrorKind::too_large, "path", error.message);
+  if (error.errnum == EEXIST || error.errnum == ENOTEMPTY)
+    return refuse(ErrorKind::conflict, "path", error.message);
+  if (agent::is_about_a_file(error.errnum)) return refuse(ErrorKind::invalid, "path", error.message);
+  return sandbox.machine().explain(error);
+}
 
 Result<> get_file(const Call& call) {
   Connection& client = call.client;
@@ -52,7 +52,7 @@ Result<> get_file(const Call& call) {
     return sandbox.get_file(file.path, [&](std::string_view bytes) {
       start();
       client.add(bytes);
-      return client.flush({sandbox.deadline(), -1});
+      return client.flush({});
     });
   }));
   start();
@@ -62,7 +62,7 @@ Result<> get_file(const Call& call) {
 
 Result<> put_file(const Call& call) {
   TRY(transfer(call, [&](Sandbox& sandbox, const agent::PutFile& file) {
-    return sandbox.put_file(file, [&] { return call.client.read_piece(sandbox.deadline()); });
+    return sandbox.put_file(file, [&] { return call.client.read_piece(no_deadline); });
   }));
   call.client.answer({});
   return {};
@@ -71,10 +71,11 @@ Result<> put_file(const Call& call) {
 Result<> get_log(const Call& call) {
   const bool follow = TRY(parse_switch_query(call.client.request().query, "follow"));
   const auto session = follow ? call.pool.find(call.id).value_or(nullptr) : nullptr;
-  const auto file = open_file(TRY(call.pool.log_of(call.id)), O_RDONLY);
+  const Pool::KnownLog log = TRY(call.pool.log_of(call.id));
+  const auto file = open_file(log.path, O_RDONLY);
   if (!file) return fail(ErrorKind::not_found, "{}", file.error().message);
   // Several sandboxes may append to one file.
-  const std::string mark = fmt::format(R"("sandbox":"{}")", call.id);
+  const std::string mark = fmt::format(R"("sandbox":"{}")", log.sandbox);
   LineSplitter lines(32 * MiB);
   std::string chunk(64 * KiB, '\0');
   call.client.start_stream("application/x-ndjson");

@@ -32,6 +32,7 @@ Result<Session::Started> Pool::start(Request& request) {
   auto plan = SandboxPlan::make(std::move(request.spec), request.command, host_.home, host_.install);
   if (!plan) return lead_with_field(plan.error());
   if (request.command) request.command = plan->command;
+  const auto name = TRY(reserve_name(plan->spec.name));
   request.timings.mark("check request");
 
   Admission::Slot slot = TRY(admission_.enter(plan->spec.limits.memory));
@@ -43,13 +44,34 @@ Result<Session::Started> Pool::start(Request& request) {
 
   auto started = Session::start(
       host_, std::move(*plan),
-      {.timings = request.timings, .warm = &warm_, .observer = std::bind_front(&Pool::count_event, this)});
+      {.timings = request.timings, .warm = &warm_, .observer = std::bind_front(&Pool::count_event, this)},
+      background_);
   wipe_stack();
   if (!started) return lead_with_field(started.error());
   if (!started->claimed) started->claimed = lead_with_field(started->claimed.error());
   metrics_.count_start(started->session->info().started_from, Clock::now() - asked_at);
   adopt(started->session, std::move(slot));
   return started;
+}
+
+// The token holds the name until the sandbox is among the sessions, or has failed to start.
+Result<std::shared_ptr<void>> Pool::reserve_name(const std::string& name) {
+  if (name.empty()) return nullptr;
+  const std::lock_guard lock(mutex_);
+  const auto has_it = [&](const auto& entry) { return entry.second->info().name == name; };
+  if (std::ranges::any_of(sessions_, has_it) || !starting_names_.insert(name).second)
+    return refuse(ErrorKind::conflict, "name", fmt::format("a sandbox is called '{}' already", name));
+  return std::shared_ptr<void>(this, [this, name](void*) {
+    const std::lock_guard leaving(mutex_);
+    starting_names_.erase(name);
+  });
+}
+
+Result<> Pool::update(Session& session, const PolicyChange& change) const {
+  TRY(config_.ceilings.check_change(
+      change, session.lifetime() - std::chrono::ceil<Duration>(session.deadline() - Clock::now())));
+  const auto updated = session.update(change);
+  return updated ? updated : lead_with_field(updated.error());
 }
 
 void Pool::count_event(std::string_view event, const Json& fields) {
@@ -84,24 +106,34 @@ void Pool::retire(const SessionInfo& info, const FinalReport& report) {
   const std::lock_guard lock(mutex_);
   sessions_.erase(info.id);
   if (ended_.size() == max_ended_sessions) ended_.pop_front();
-  ended_.push_back({info.id, info.log, fmt::format("reason: {}, write-back: {}", reason, writeback)});
+  ended_.push_back(
+      {info.id, info.name, info.log, fmt::format("reason: {}, write-back: {}", reason, writeback)});
+}
+
+const Pool::EndedSession* Pool::find_ended(const std::string& id) const {
+  const auto gone = std::find_if(ended_.rbegin(), ended_.rend(),
+                                 [&](const EndedSession& one) { return one.id == id || one.name == id; });
+  return id.empty() || gone == ended_.rend() ? nullptr : &*gone;
 }
 
 Result<std::shared_ptr<Session>> Pool::find(const std::string& id) const {
   const std::lock_guard lock(mutex_);
   if (const auto found = sessions_.find(id); found != sessions_.end()) return found->second;
-  const auto gone = std::ranges::find(ended_, id, &EndedSession::id);
-  if (gone == ended_.end()) return fail(ErrorKind::not_found, "there is no sandbox '{}'", id);
+  for (const auto& [other, session] : sessions_) {
+    if (!id.empty() && session->info().name == id) return session;
+  }
+  const EndedSession* gone = find_ended(id);
+  if (gone == nullptr) return fail(ErrorKind::not_found, "there is no sandbox '{}'", id);
   return fail(ErrorKind::not_found, "the sandbox {} has ended ({})", id, gone->how);
 }
 
-Result<std::string> Pool::log_of(const std::string& id) const {
+Result<Pool::KnownLog> Pool::log_of(const std::string& id) const {
   const auto session = find(id);
-  if (session) return (*session)->info().log;
+  if (session) return KnownLog{(*session)->info().id, (*session)->info().log};
   const std::lock_guard lock(mutex_);
-  const auto gone = std::ranges::find(ended_, id, &EndedSession::id);
-  if (gone == ended_.end()) return Failure(session.error());
-  return gone->log;
+  const EndedSession* gone = find_ended(id);
+  if (gone == nullptr) return Failure(session.error());
+  return KnownLog{gone->id, gone->log};
 }
 
 std::vector<std::shared_ptr<Session>> Pool::sessions() const {

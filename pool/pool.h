@@ -30,9 +30,21 @@ class Pool {
 
   Result<Session::Started> start(Request& request);
 
-  // Fails with ErrorKind::not_found, and says how the sandbox ended if that was lately.
+  // Fails as `past_ceiling` if the change would take the sandbox past one.
+  Result<> update(Session& session, const PolicyChange& change) const;
+
+  // Detached commands and inbound connections. They take descriptors as clients do, so they count as clients.
+  Quota& background() { return background_; }
+
+  // By id or name. Fails with ErrorKind::not_found, and says how the sandbox ended if that was lately.
   Result<std::shared_ptr<Session>> find(const std::string& id) const;
-  Result<std::string> log_of(const std::string& id) const;
+
+  // The same for a sandbox that lives or has lately ended.
+  struct KnownLog {
+    std::string sandbox;
+    std::string path;
+  };
+  Result<KnownLog> log_of(const std::string& id) const;
 
   // Oldest first.
   std::vector<std::shared_ptr<Session>> sessions() const;
@@ -49,10 +61,13 @@ class Pool {
  private:
   struct EndedSession {
     std::string id;
+    std::string name;
     std::string log;
     std::string how;
   };
 
+  Result<std::shared_ptr<void>> reserve_name(const std::string& name);
+  const EndedSession* find_ended(const std::string& id) const;
   void count_event(std::string_view event, const Json& fields);
   void adopt(const std::shared_ptr<Session>& session, Admission::Slot slot);
   void retire(const SessionInfo& info, const FinalReport& report);
@@ -61,9 +76,11 @@ class Pool {
   const Config config_;
   Metrics metrics_;
   Admission admission_;
+  Quota background_{config_.capacity.clients / 2, "detached commands and inbound connections in the pool"};
   WarmPool warm_;
   mutable std::mutex mutex_;
   std::map<std::string, std::shared_ptr<Session>> sessions_;
+  std::set<std::string> starting_names_;
   std::deque<EndedSession> ended_;
   std::atomic<std::size_t> starting_ = 0;
   std::optional<Deadline> drain_deadline_;

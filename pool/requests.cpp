@@ -79,17 +79,24 @@ std::optional<std::string> read_input(JsonObject& object) {
   return bytes;
 }
 
-CommandRequest read_command(JsonObject& object) {
-  CommandRequest request{.exec = {.argv = object.texts("command")}, .input = read_input(object)};
+void read_answer_form(JsonObject& object, CommandRequest& request) {
   request.stream = object.boolean("stream").value_or(false);
-  const bool stays_open = object.boolean("stdin_open").value_or(false);
-  if (stays_open && (request.input || !request.stream))
-    object.refuse("stdin_open", "this needs stream, and excludes stdin");
-  request.exec.input = stays_open || request.input;
   request.max_buffer = read_size(object, "max_buffer").value_or(request.max_buffer);
   if (request.max_buffer > largest_buffer)
     object.refuse("max_buffer",
                   fmt::format("the most is {}; stream more than that", format_size(largest_buffer)));
+}
+
+CommandRequest read_command(JsonObject& object, bool detached = false) {
+  CommandRequest request{.exec = {.argv = object.texts("command"), .detached = detached},
+                         .input = read_input(object)};
+  read_answer_form(object, request);
+  if (detached && request.stream)
+    object.refuse("stream", "a detached command's output is read by attaching to it");
+  const bool stays_open = object.boolean("stdin_open").value_or(false);
+  if (stays_open && (request.input || !(request.stream || detached)))
+    object.refuse("stdin_open", "this needs stream or detach, and excludes stdin");
+  request.exec.input = stays_open || request.input;
   if (const Json* terminal = object.find("terminal")) {
     JsonObject size(*terminal);
     const auto window = read_window(size);
@@ -150,36 +157,18 @@ Result<Spec> read_spec(JsonObject& object, std::vector<Assignment> assignments) 
   return spec;
 }
 
-std::optional<std::string> decode_component(std::string_view text) {
-  std::string bytes;
-  for (std::size_t at = 0; at < text.size(); ++at) {
-    if (text[at] == '\0') return std::nullopt;
-    if (text[at] != '%') {
-      bytes += text[at] == '+' ? ' ' : text[at];
-      continue;
-    }
-    const auto byte = from_hex(to_lower(text.substr(at + 1, 2)));
-    if (!byte || byte->size() != 1 || (*byte)[0] == '\0') return std::nullopt;
-    bytes += *byte;
-    at += 2;
-  }
-  return bytes;
-}
-
-Result<Values> parse_query(std::string_view query, const std::vector<std::string>& known) {
-  Values values;
-  for (const auto pair : split(query, '&')) {
-    if (pair.empty()) continue;
-    const std::string name = variable_name(pair);
-    if (std::ranges::count(known, name) == 0)
-      return with_field(fail(ErrorKind::invalid, "unknown parameter '{}'; the nearest known one is '{}'",
-                             name, nearest(name, known)),
-                        name);
-    const auto value = decode_component(pair.substr(std::min(name.size() + 1, pair.size())));
-    if (!value) return invalid(name, "a percent sign must start two hex digits, other than 00");
-    if (!values.emplace(name, *value).second) return invalid(name, "it is given twice");
-  }
-  return values;
+// What a command in a kept sandbox may set for itself. Call it after reading any other fields.
+Result<> read_exec_settings(JsonObject& object, ExecRequest& exec) {
+  exec.timeout = read_duration(object, "timeout");
+  if (exec.timeout == Duration(0)) object.refuse("timeout", "it cannot be 0");
+  const auto assignments = read_settings(object, {"env", "workdir", "user"});
+  TRY(object.finish());
+  Spec spec = TRY(make_own_spec(assignments));
+  exec.env = std::move(spec.env);
+  exec.workdir = spec.workdir;
+  exec.user = spec.user;
+  exec.keep_children = true;
+  return {};
 }
 
 }  // namespace
@@ -207,16 +196,67 @@ Result<RunRequest> parse_run_request(std::string_view body, std::vector<Assignme
 
 Result<CommandRequest> parse_exec_request(std::string_view body) {
   return read_body(body, [](JsonObject& object) -> Result<CommandRequest> {
-    CommandRequest request = read_command(object);
+    CommandRequest request = read_command(object, object.boolean("detach").value_or(false));
     if (request.exec.argv.empty()) object.refuse("command", "expected an array of at least one string");
-    request.exec.timeout = read_duration(object, "timeout");
-    if (request.exec.timeout == Duration(0)) object.refuse("timeout", "it cannot be 0");
-    const auto assignments = read_settings(object, {"env", "workdir"});
+    TRY(read_exec_settings(object, request.exec));
+    return request;
+  });
+}
+
+Result<CommandRequest> parse_code_request(std::string_view body) {
+  return read_body(body, [](JsonObject& object) -> Result<CommandRequest> {
+    constexpr std::size_t max_variables_size = 64 * KiB;
+    object.require({"code"});
+    CommandRequest request{
+        .exec = {.argv = {"python3"}, .input = true}, .input = object.text("code"), .max_buffer = 16 * MiB};
+    request.exec.context = object.text("context").value_or("default");
+    if (const auto named = check_name(request.exec.context); !named)
+      object.refuse("context", named.error().message);
+    read_answer_form(object, request);
+    TRY(read_exec_settings(object, request.exec));
+    if (agent::encode(request.exec.env).size() > max_variables_size)
+      return invalid("env", "a cell's variables are over 64 KiB");
+    return request;
+  });
+}
+
+Result<PolicyChange> parse_update_request(std::string_view body) {
+  return read_body(body, [](JsonObject& object) -> Result<PolicyChange> {
+    const bool has_timeout = object.find("timeout") != nullptr;
+    const auto assignments = read_settings(object, {"timeout", "allow_hosts", "allow_urls", "deny_hosts"});
     TRY(object.finish());
-    Spec spec = TRY(make_own_spec(assignments));
-    request.exec.env = std::move(spec.env);
-    request.exec.workdir = spec.workdir;
-    request.exec.keep_children = true;
+    if (assignments.empty()) return fail("give a timeout, or hosts to allow or deny");
+    const Spec spec = TRY(apply_assignments(assignments));
+    return PolicyChange{has_timeout ? std::optional(spec.limits.timeout) : std::nullopt,
+                        {spec.egress.allow_hosts, spec.egress.allow_urls, spec.egress.deny_hosts}};
+  });
+}
+
+Result<PortSpec> parse_port_request(std::string_view body) {
+  return read_body(body, [](JsonObject& object) -> Result<PortSpec> {
+    object.require({"guest_port"});
+    const auto guest_port = object.integer("guest_port", 1, UINT16_MAX);
+    const auto host_port = object.integer("host_port", 0, UINT16_MAX).value_or(0);
+    const std::string address = object.text("address").value_or("");
+    TRY(object.finish());
+    return blame_by_name("address",
+                         PortSpec::parse(fmt::format("{}:{}:{}", address, host_port, *guest_port)));
+  });
+}
+
+Result<agent::FileRequest> parse_fs_request(agent::FileAction action, std::string_view body) {
+  return read_body(body, [&](JsonObject& object) -> Result<agent::FileRequest> {
+    const bool moves = action == agent::FileAction::move;
+    agent::FileRequest request{.action = action, .path = object.text("path").value_or("")};
+    if (moves) request.target = object.text("target").value_or("");
+    if (action == agent::FileAction::remove) {
+      request.recursive = object.boolean("recursive").value_or(false);
+    } else {
+      request.user = object.text("user").value_or("");
+    }
+    TRY(object.finish());
+    TRY(check_guest_path("path", request.path));
+    if (moves) TRY(check_guest_path("target", request.target));
     return request;
   });
 }
@@ -230,25 +270,5 @@ Result<int> parse_signal_request(std::string_view body) {
 }
 
 Result<agent::WindowSize> parse_resize_request(std::string_view body) { return read_body(body, read_window); }
-
-Result<FileRequest> parse_file_query(std::string_view query) {
-  Values values = TRY(parse_query(query, {"path", "mode"}));
-  FileRequest file{.path = values["path"]};
-  if (file.path.empty() || file.path.size() >= PATH_MAX) return invalid("path", "expected 1 to 4095 bytes");
-  if (const auto mode = values.find("mode"); mode != values.end()) {
-    const char* end = mode->second.data() + mode->second.size();
-    const auto read = std::from_chars(mode->second.data(), end, file.mode, 8);
-    if (read.ec != std::errc() || read.ptr != end || file.mode > 0777)
-      return invalid("mode", "expected octal digits, up to 777");
-  }
-  return file;
-}
-
-Result<bool> parse_switch_query(std::string_view query, const std::string& name) {
-  Values values = TRY(parse_query(query, {name}));
-  if (values.empty() || values[name] == "false") return false;
-  if (values[name] == "true") return true;
-  return invalid(name, "expected true or false");
-}
 
 }  // namespace mayfly::pool

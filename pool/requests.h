@@ -21,12 +21,21 @@ struct RunRequest {
 struct FileRequest {
   std::string path;
   std::uint32_t mode = 0644;
+  std::string user;
 };
 
 // `defaults` go before the request's own settings. Nothing comes from this process's environment.
 Result<Spec> parse_sandbox_request(std::string_view body, std::vector<Assignment> defaults);
 Result<RunRequest> parse_run_request(std::string_view body, std::vector<Assignment> defaults);
 Result<CommandRequest> parse_exec_request(std::string_view body);
+Result<CommandRequest> parse_code_request(std::string_view body);
+Result<PolicyChange> parse_update_request(std::string_view body);
+Result<PortSpec> parse_port_request(std::string_view body);
+
+// Of an action that changes files, from its body; and of one that only reads, from its query.
+Result<agent::FileRequest> parse_fs_request(agent::FileAction action, std::string_view body);
+Result<agent::FileRequest> parse_fs_query(agent::FileAction action, std::string_view query);
+
 Result<int> parse_signal_request(std::string_view body);
 Result<agent::WindowSize> parse_resize_request(std::string_view body);
 
@@ -34,6 +43,17 @@ Result<FileRequest> parse_file_query(std::string_view query);
 
 // A query that is empty, or else NAME=true or NAME=false.
 Result<bool> parse_switch_query(std::string_view query, const std::string& name);
+
+Result<agent::Attach> parse_attach_query(std::string_view query);
+Result<std::uint16_t> parse_port_query(std::string_view query);
+
+// Any number of label=KEY or label=KEY=VALUE.
+Result<std::vector<std::string>> parse_label_query(std::string_view query);
+
+Result<> check_guest_path(std::string_view field, const std::string& path);
+
+// Undoes percent-encoding. Empty if that is malformed or gives a NUL.
+std::optional<std::string> decode_component(std::string_view text);
 
 // A number, or a text with a unit. A fault stays in `object`.
 std::optional<std::uint64_t> read_size(JsonObject& object, const std::string& key);

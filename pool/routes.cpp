@@ -1,9 +1,11 @@
 #include "pool/routes.h"
 
 #include <array>
+#include <nlohmann/json.hpp>
 
 #include "base/text.h"
 #include "pool/refusal.h"
+#include "pool/requests.h"
 
 namespace mayfly::pool {
 namespace {
@@ -24,10 +26,28 @@ struct Route {
 constexpr std::array routes{
     Route{"POST", "/v1/run", run_once},
     Route{"POST", "/v1/sandboxes", create_sandbox},
-    Route{"GET", "/v1/sandboxes", list_sandboxes},
+    Route{"GET", "/v1/sandboxes", list_sandboxes, true},
     Route{"GET", "/v1/sandboxes/{id}", inspect_sandbox},
+    Route{"PATCH", "/v1/sandboxes/{id}", update_sandbox},
     Route{"DELETE", "/v1/sandboxes/{id}", destroy_sandbox, true},
     Route{"POST", "/v1/sandboxes/{id}/exec", exec_command},
+    Route{"POST", "/v1/sandboxes/{id}/code", run_code},
+    Route{"GET", "/v1/sandboxes/{id}/contexts", list_contexts},
+    Route{"DELETE", "/v1/sandboxes/{id}/contexts/{item}", drop_context},
+    Route{"GET", "/v1/sandboxes/{id}/commands", list_commands},
+    Route{"GET", "/v1/sandboxes/{id}/commands/{item}", inspect_command},
+    Route{"GET", "/v1/sandboxes/{id}/commands/{item}/output", attach_command, true},
+    Route{"POST", "/v1/sandboxes/{id}/commands/{item}/signal", signal_command},
+    Route{"GET", "/v1/sandboxes/{id}/ports", list_ports},
+    Route{"POST", "/v1/sandboxes/{id}/ports", publish_port},
+    Route{"DELETE", "/v1/sandboxes/{id}/ports/{item}", unpublish_port},
+    Route{"POST", "/v1/sandboxes/{id}/tunnel", open_tunnel, true},
+    Route{"GET", "/v1/sandboxes/{id}/fs/stat", stat_path, true},
+    Route{"GET", "/v1/sandboxes/{id}/fs/list", list_folder, true},
+    Route{"POST", "/v1/sandboxes/{id}/fs/mkdir", make_folder},
+    Route{"POST", "/v1/sandboxes/{id}/fs/move", move_path},
+    Route{"POST", "/v1/sandboxes/{id}/fs/remove", remove_path},
+    Route{"GET", "/v1/sandboxes/{id}/fs/watch", watch_folder, true},
     Route{"GET", "/v1/sandboxes/{id}/files", get_file, true},
     Route{"PUT", "/v1/sandboxes/{id}/files", put_file, true},
     Route{"POST", "/v1/sandboxes/{id}/sync", sync_sandbox},
@@ -39,20 +59,19 @@ constexpr std::array routes{
     Route{"GET", "/metrics", get_metrics},
 };
 
-// What stands for {id}, if the path fits the pattern.
-std::optional<std::string> match(std::string_view pattern, std::string_view path) {
+// Whether the path fits the pattern. If so, the call gets what stands for {id} and {item}.
+bool match(std::string_view pattern, std::string_view path, Call& call) {
   const auto wanted = split(pattern, '/');
   const auto given = split(path, '/');
-  if (wanted.size() != given.size()) return std::nullopt;
-  std::string id;
+  const auto fits = [](std::string_view want, std::string_view part) {
+    return want == part || want.starts_with('{');
+  };
+  if (!std::ranges::equal(wanted, given, fits)) return false;
   for (std::size_t at = 0; at < wanted.size(); ++at) {
-    if (wanted[at] == "{id}") {
-      id = given[at];
-    } else if (wanted[at] != given[at]) {
-      return std::nullopt;
-    }
+    if (wanted[at].starts_with('{'))
+      (wanted[at] == "{id}" ? call.id : call.item) = decode_component(given[at]).value_or("");
   }
-  return id;
+  return true;
 }
 
 // `allowed` gets the methods that the path has, if the request's is not among them.
@@ -60,15 +79,13 @@ Result<> dispatch(Call call, std::vector<std::string>& allowed) {
   TRY(call.client.read_head());
   const HttpRequest& request = call.client.request();
   for (const Route& route : routes) {
-    const auto id = match(route.path, request.path);
-    if (!id) continue;
+    if (!match(route.path, request.path, call)) continue;
     if (route.method != request.method) {
       allowed.emplace_back(route.method);
       continue;
     }
     if (!route.takes_query && !request.query.empty())
       return fail(ErrorKind::invalid, "{} takes no query, but got '{}'", route.path, request.query);
-    call.id = *id;
     try {
       return route.serve(call);
     } catch (const std::system_error& error) {
@@ -81,9 +98,14 @@ Result<> dispatch(Call call, std::vector<std::string>& allowed) {
 
 }  // namespace
 
-void serve_request(Pool& pool, Commands& commands, Connection& client) {
+Result<> Call::answer(int status, const Json& body) const {
+  client.answer({status, dump_json(body) + "\n"});
+  return {};
+}
+
+void serve_request(Pool& pool, Connection& client) {
   std::vector<std::string> allowed;
-  const auto served = dispatch({pool, commands, client}, allowed);
+  const auto served = dispatch({pool, client}, allowed);
   if (served) return;
   if (client.is_streaming()) return client.break_off();
   HttpResponse response = error_response(served.error());

@@ -6,40 +6,24 @@
 
 namespace mayfly::pool {
 
-struct RunningCommand {
-  std::string id;
-  std::shared_ptr<Execution> execution;
-  Deadline deadline;
-  std::atomic<bool> takes_input = false;
-};
-
-// The streamed commands under way, which other requests feed and steer.
-class Commands {
- public:
-  // It can be found for as long as the returned pointer lives.
-  std::shared_ptr<const RunningCommand> add(std::shared_ptr<Execution> execution, Deadline deadline,
-                                            bool takes_input);
-  Result<std::shared_ptr<RunningCommand>> find(const std::string& id) const;
-
- private:
-  mutable std::mutex mutex_;
-  std::map<std::string, std::shared_ptr<RunningCommand>> running_;
-};
-
 struct Call {
   Pool& pool;
-  Commands& commands;
   Connection& client;
-  std::string id;  // from the path
+  std::string id;    // from the path
+  std::string item;  // likewise: a command, port or context of that sandbox
+
+  // Sends a whole answer.
+  Result<> answer(int status, const Json& body) const;
 };
 
 // Reads one request and answers it.
-void serve_request(Pool& pool, Commands& commands, Connection& client);
+void serve_request(Pool& pool, Connection& client);
 
 // In sandbox_routes.cpp.
 Result<> create_sandbox(const Call& call);
 Result<> list_sandboxes(const Call& call);
 Result<> inspect_sandbox(const Call& call);
+Result<> update_sandbox(const Call& call);
 Result<> destroy_sandbox(const Call& call);
 Result<> hold_sandbox(const Call& call);
 Result<> sync_sandbox(const Call& call);
@@ -50,11 +34,42 @@ void answer_failed_claim(const Call& call, const Session::Started& started);
 // In command_routes.cpp.
 Result<> run_once(const Call& call);
 Result<> exec_command(const Call& call);
+Result<> run_code(const Call& call);
+Result<> list_contexts(const Call& call);
+Result<> drop_context(const Call& call);
+
+// In process_routes.cpp.
+Json describe_command(const TrackedCommand& command);
+Result<> list_commands(const Call& call);
+Result<> inspect_command(const Call& call);
+Result<> attach_command(const Call& call);
+Result<> signal_command(const Call& call);
 Result<> feed_command(const Call& call);
 Result<> cancel_command(const Call& call);
 Result<> resize_command(const Call& call);
 
+// In port_routes.cpp.
+Result<> list_ports(const Call& call);
+Result<> publish_port(const Call& call);
+Result<> unpublish_port(const Call& call);
+Result<> open_tunnel(const Call& call);
+
+// In fs_routes.cpp.
+Result<> stat_path(const Call& call);
+Result<> list_folder(const Call& call);
+Result<> make_folder(const Call& call);
+Result<> move_path(const Call& call);
+Result<> remove_path(const Call& call);
+Result<> watch_folder(const Call& call);
+
 // In file_routes.cpp.
+
+// A relative path starts at the sandbox's working folder.
+std::string guest_path(const SessionInfo& info, const std::string& path);
+
+// What the guest's filesystem refused is the request's fault, unless the VM itself is gone.
+Failure judge_file_failure(const Error& error, Sandbox& sandbox);
+
 Result<> get_file(const Call& call);
 Result<> put_file(const Call& call);
 Result<> get_log(const Call& call);

@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/text.h"
+#include "pool/answer.h"
 #include "pool/refusal.h"
 #include "pool/requests.h"
 #include "pool/routes.h"
@@ -10,28 +11,35 @@
 namespace mayfly::pool {
 namespace {
 
-Json describe(const Session& session) {
+Json describe(const Call& call, Session& session) {
   const SessionInfo& info = session.info();
+  Limits limits = info.limits;
+  limits.timeout = session.lifetime();
+  const Duration longest = call.pool.config().ceilings.limits.timeout;
   return {{"id", info.id},
+          {"name", info.name.empty() ? Json() : Json(info.name)},
+          {"labels", info.labels},
           {"state", name_of(session.state())},
           {"image", info.image},
           {"started_from", info.started_from},
-          {"limits", describe_limits(info.limits)},
+          {"limits", describe_limits(limits)},
           {"age_ms", since(info.started).count()},
-          {"remaining_ms", std::max<Duration::rep>(-since(info.deadline).count(), 0)},
+          {"remaining_ms", time_left_ms(session.deadline())},
+          {"max_lifetime_ms", longest == Duration::max() ? Json() : Json(longest.count())},
           {"log", info.log}};
 }
 
-Result<> answer(const Call& call, int status, const Json& body) {
-  call.client.answer({status, dump_json(body) + "\n"});
-  return {};
+Result<> answer_with_notes(const Call& call, int status, Session& session) {
+  Json body = describe(call, session);
+  body["notes"] = session.notes().take();
+  return call.answer(status, body);
 }
 
 Result<> answer_end(const Call& call, Session& session) {
   const FinalReport report = session.wait_for_end();
   Json body = TRY(parse_json(report.record));
   body["notes"] = report.notes;
-  return answer(call, 200, body);
+  return call.answer(200, body);
 }
 
 Outcome deserted() { return {Reason::cancelled, 128 + SIGKILL}; }
@@ -59,19 +67,32 @@ Result<> create_sandbox(const Call& call) {
   Session& session = *started.session;
   // If the client has left, no one will learn the sandbox's id, so end it now.
   if (call.client.has_hung_up()) session.ask_to_end(deserted());
-  Json body = describe(session);
-  body["notes"] = session.notes().take();
-  return answer(call, 201, body);
+  return answer_with_notes(call, 201, session);
 }
 
 Result<> list_sandboxes(const Call& call) {
   Json all = Json::array();
-  for (const auto& session : call.pool.sessions()) all.push_back(describe(*session));
-  return answer(call, 200, {{"sandboxes", all}});
+  const auto wanted = TRY(parse_label_query(call.client.request().query));
+  for (const auto& session : call.pool.sessions()) {
+    const auto& labels = session->info().labels;
+    const auto has = [&](const std::string& label) {
+      const auto found = labels.find(variable_name(label));
+      return found != labels.end() && (label == found->first || label == found->first + "=" + found->second);
+    };
+    if (std::ranges::all_of(wanted, has)) all.push_back(describe(call, *session));
+  }
+  return call.answer(200, {{"sandboxes", all}});
 }
 
 Result<> inspect_sandbox(const Call& call) {
-  return answer(call, 200, describe(*TRY(call.pool.find(call.id))));
+  return call.answer(200, describe(call, *TRY(call.pool.find(call.id))));
+}
+
+Result<> update_sandbox(const Call& call) {
+  const PolicyChange change = TRY(parse_update_request(TRY(call.client.read_body())));
+  const auto session = TRY(call.pool.find(call.id));
+  TRY(call.pool.update(*session, change));
+  return answer_with_notes(call, 200, *session);
 }
 
 Result<> destroy_sandbox(const Call& call) {
@@ -94,7 +115,7 @@ Result<> sync_sandbox(const Call& call) {
   TRY(call.client.read_body());
   const auto session = TRY(call.pool.find(call.id));
   const WritebackReport report = TRY(session->use(Session::Purpose::write_back))->sync();
-  return answer(call, 200, {{"writeback", name_of(report.outcome)}, {"notes", report.notes}});
+  return call.answer(200, {{"writeback", name_of(report.outcome)}, {"notes", report.notes}});
 }
 
 }  // namespace mayfly::pool

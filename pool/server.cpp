@@ -66,7 +66,7 @@ void Server::admit(Fd socket) {
   if (!peer_is_same_user(socket.get()))
     return turn_away(socket.get(), ErrorKind::forbidden, "this pool is another user's");
   const std::lock_guard lock(mutex_);
-  if (clients_.size() >= pool_.config().capacity.clients)
+  if (clients_.size() + pool_.background().used() >= pool_.config().capacity.clients)
     return turn_away(socket.get(), ErrorKind::unavailable, "the pool has too many connections");
   const auto client = clients_.emplace(clients_.end(), std::move(socket));
   try {
@@ -90,7 +90,7 @@ void Server::serve(Connection& client) {
   };
   while (client.wait_for_request()) {
     count(1);
-    serve_request(pool_, commands_, client);
+    serve_request(pool_, client);
     wipe_stack();
     count(-1);
   }

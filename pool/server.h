@@ -40,7 +40,6 @@ class Server {
   void serve(Connection& client);
 
   Pool& pool_;
-  Commands commands_;
   std::mutex mutex_;
   std::condition_variable changed_;
   std::list<Connection> clients_;

@@ -94,6 +94,11 @@ void Journal::secret_use(const std::string& name, const std::string& host, const
         decision);
 }
 
+void Journal::updated(const std::string& ca_certificate) const {
+  (void)write_all(owner_, fmt::format(R"({{"event":"updated","ca_certificate":{}}}{})",
+                                      quote_json(ca_certificate), '\n'));
+}
+
 void Journal::finish() const {
   const std::uint64_t unrecorded = denials_ - std::min(denials_, limits_.denials);
   (void)write_all(owner_, fmt::format("{{\"event\":\"finished\",\"unrecorded_denials\":{}}}\n", unrecorded));

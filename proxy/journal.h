@@ -33,6 +33,9 @@ class Journal {
 
   void secret_use(const std::string& name, const std::string& host, const Result<>& decision);
 
+  // Says that new rules hold. The certificate is that of an authority which was made for them, if one was.
+  void updated(const std::string& ca_certificate) const;
+
   // Says how many denials went unrecorded, and that nothing more will come.
   void finish() const;
 

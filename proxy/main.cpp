@@ -66,10 +66,26 @@ Result<> start() {
          (descriptors - reserved) / 2, owner});
 }
 
+// A running proxy is too confined to change its own network, so new rules come through this process. It gets
+// the tap and the owner's socket to that proxy, and sends each new listener there, with an empty line.
+Result<> extend() {
+  constexpr int tap = 3;
+  constexpr int proxy = 4;
+  const Settings settings = TRY(Settings::parse(TRY(read_spec())));
+  const auto listeners = TRY(Network::extend(tap, Policy(settings)));
+  for (const Fd& listener : listeners) TRY(send_all(proxy, "\n", std::array{listener.get()}));
+  return {};
+}
+
 int run(std::span<char*> arguments) {
   const std::string_view first = arguments.empty() ? "" : arguments[0];
   if (first == "--version") return write_all(STDOUT_FILENO, "mayfly-proxy " MAYFLY_VERSION "\n") ? 0 : 1;
   if (first == "--help" || first == "-h") return write_all(STDOUT_FILENO, usage) ? 0 : 1;
+  if (first == "--extend") {
+    const auto extended = extend();
+    if (!extended) (void)write_all(STDERR_FILENO, extended.error().message);
+    return extended ? 0 : 1;
+  }
   struct stat input {};
   if (!arguments.empty() || ::fstat(owner, &input) != 0 || !S_ISSOCK(input.st_mode)) {
     (void)write_all(STDERR_FILENO, usage);

@@ -3,6 +3,7 @@
 #include <linux/filter.h>
 #include <linux/if_packet.h>
 #include <linux/if_tun.h>
+#include <linux/nsfs.h>
 #include <linux/rtnetlink.h>
 #include <net/if.h>
 #include <net/if_arp.h>
@@ -177,6 +178,20 @@ Result<Network> Network::create(const Policy& policy) {
     job.network.error().hint = how_to_allow_namespaces();
   if (!job.network) return in_context("the sandbox's network", job.network.error());
   return std::move(job.network);
+}
+
+Result<std::vector<Fd>> Network::extend(int tap, const Policy& policy) {
+  const Fd network = TRY(own(::ioctl(tap, TUNGETDEVNETNS), "cannot find the sandbox's network"));
+  const Fd user = TRY(own(::ioctl(network.get(), NS_GET_USERNS), "cannot find the owner of that network"));
+  TRY(check(::setns(user.get(), CLONE_NEWUSER), "cannot enter the sandbox's user namespace"));
+  TRY(check(::setns(network.get(), CLONE_NEWNET), "cannot enter the sandbox's network"));
+  TRY(add_routes(policy, static_cast<int>(::if_nametoindex(std::string(tap_name).c_str()))));
+  std::vector<Fd> listeners;
+  for (const std::uint16_t port : policy.ports()) {
+    auto listener = listen_on(port);
+    if (listener || listener.error().errnum != EADDRINUSE) listeners.push_back(TRY(std::move(listener)));
+  }
+  return listeners;
 }
 
 }  // namespace mayfly::proxy

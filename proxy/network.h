@@ -14,6 +14,10 @@ struct Network {
   // The caller must have one thread, and stays in its own namespaces.
   static Result<Network> create(const Policy& policy);
 
+  // Enters the namespace of a running proxy's tap, adds the policy's routes there, and returns listeners for
+  // the ports that have none. The caller must have one thread.
+  static Result<std::vector<Fd>> extend(int tap, const Policy& policy);
+
   Fd tap;
   std::vector<Fd> listeners;  // TCP, one for each of the policy's ports
   Fd name_server;             // UDP

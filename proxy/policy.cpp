@@ -10,18 +10,32 @@ Policy::Policy(const Settings& settings)
     : settings_(settings),
       routes_{settings.synthetic_range},
       next_address_(settings.synthetic_range.first.v4() + 1) {
-  for (const Rule& rule : settings.rules) {
+  take_rules();
+}
+
+void Policy::take_rules() {
+  for (const Rule& rule : settings_.rules) {
     if (rule.port == 0) ports_.insert({80, 443});
     if (rule.port != 0) ports_.insert(rule.port);
-    if (rule.range && rule.range->first.is_v4() && !link_range().contains(*rule.range)) {
-      routes_.push_back(*rule.range);
-    }
+    if (!rule.range || !rule.range->first.is_v4() || link_range().contains(*rule.range)) continue;
+    const auto is_same = [&](const Range& route) {
+      return route.bits == rule.range->bits && route.contains(*rule.range);
+    };
+    if (std::ranges::none_of(routes_, is_same)) routes_.push_back(*rule.range);
   }
+}
+
+Result<> Policy::check_not_shut(const Authority& destination) const {
+  for (const Rule& denial : settings_.denials) {
+    if (denial.shuts(destination)) return deny("it is shut by --deny-host " + denial.text);
+  }
+  return {};
 }
 
 Result<std::string> Policy::check_name(const std::string& name) const {
   // A denial suggests a flag that the user may paste into a shell, so only a well-formed name gets that far.
   if (canonical_host(name) != name || Address::parse(name)) return deny("not a host name");
+  TRY(check_not_shut({name}));
   for (const Rule& rule : settings_.rules) {
     if (rule.matches_host(name)) return rule.text;
   }
@@ -32,6 +46,7 @@ Result<std::string> Policy::check_name(const std::string& name) const {
 Result<std::string> Policy::check_destination(const Authority& destination) const {
   const auto address = Address::parse(destination.host);
   if (address && link_range().contains(*address)) return deny("the gateway serves only DNS");
+  TRY(check_not_shut(destination));
   bool host_allowed = false;
   for (const Rule& rule : settings_.rules) {
     if (!rule.matches_host(destination.host)) continue;
@@ -56,6 +71,7 @@ bool Policy::is_only_on_the_internet(std::string_view host) const {
 
 Result<> Policy::check_address(const Address& address, std::uint16_t port, bool own,
                                std::string_view host) const {
+  TRY(check_not_shut({address.text(), port}));
   const auto has_address = [&](const Range& range) { return range.contains(address); };
   auto block = reserved_block(address);
   if (!block && (own || std::ranges::any_of(settings_.outer_addresses, has_address)))

@@ -19,6 +19,9 @@ class Policy {
 
   explicit Policy(const Settings& settings);
 
+  // Call it after the rules have changed. Routes and ports are only ever added, as they are in the namespace.
+  void take_rules();
+
   // These return the rule that allows it, or a denial.
   Result<std::string> check_name(const std::string& name) const;
   Result<std::string> check_destination(const Authority& destination) const;
@@ -43,6 +46,7 @@ class Policy {
   bool reaches_listener(const Address& address, std::uint16_t port) const;
 
  private:
+  Result<> check_not_shut(const Authority& destination) const;
   bool is_only_on_the_internet(std::string_view host) const;
 
   const Settings& settings_;

@@ -5,9 +5,13 @@
 
 #include <list>
 
+#include "base/lines.h"
+#include "base/unix_socket.h"
 #include "proxy/connection.h"
 #include "proxy/dns.h"
 #include "proxy/packets.h"
+#include "rules/protocol.h"
+#include "rules/url_rule.h"
 
 namespace mayfly::proxy {
 namespace {
@@ -24,6 +28,19 @@ constexpr std::size_t max_handshakes = 64;
 
 // A task's last bytes may still be on their way when it ends.
 constexpr Duration stopping_grace = 100ms;
+
+struct OpenConnection {
+  Record record;
+  int socket = -1;  // the guest's side
+  bool was_cut = false;
+};
+
+// What the rules say of an open connection.
+struct Standing {
+  bool is_allowed = false;
+  bool may_reach_address = false;
+  std::vector<std::string> url_rules;
+};
 
 class Server {
  public:
@@ -43,7 +60,10 @@ class Server {
 
   Task<> attend(int socket, Handler handler);
   Task<> answer_stream(Fd socket);
-  Task<> carry(Fd socket, std::list<Record>::iterator record);
+  Task<> carry(Fd socket, std::list<OpenConnection>::iterator open);
+  Task<> obey_owner();
+  Result<> change_rules(std::string_view line);
+  Standing standing_of(const Record& record) const;
   Result<std::string> admit(const Authority& destination) const;
   bool is_name_server(const Address& address, std::uint16_t port) const {
     return address == gateway_ && port == dns_port;
@@ -53,7 +73,10 @@ class Server {
   Journal journal_;
   Dialer dialer_;
   Turns handshakes_{max_handshakes};
-  std::list<Record> open_;
+  std::list<OpenConnection> open_;
+  // Connections point into the rules that they began under, so those move here when they are replaced, and
+  // live as long as any of the connections does.
+  std::shared_ptr<std::vector<Rule>> replaced_rules_ = std::make_shared<std::vector<Rule>>();
   std::size_t name_streams_ = 0;
   Fd spare_ = make_event().value_or(Fd());  // given up to refuse a connection that would otherwise hang
   const Address gateway_ = *Address::parse(gateway_address);
@@ -158,7 +181,8 @@ bool Server::accept_connection(int socket) {
   if (auto rule = starved ? deny("the proxy has run out of file descriptors") : admit(record.destination)) {
     record.rule = std::move(*rule);
     journal_.announce(record);
-    spawn(carry(std::move(accepted), open_.insert(open_.end(), std::move(record))));
+    const auto open = open_.insert(open_.end(), {std::move(record), accepted.get()});
+    spawn(carry(std::move(accepted), open));
   } else {
     record.outcome = Failure(rule.error());
     journal_.connection(record);
@@ -167,11 +191,79 @@ bool Server::accept_connection(int socket) {
   return true;
 }
 
-Task<> Server::carry(Fd socket, std::list<Record>::iterator record) {
+Task<> Server::carry(Fd socket, std::list<OpenConnection>::iterator open) {
+  const auto rules = replaced_rules_;
   const Services services{parts_.settings, dialer_, parts_.tls, journal_, handshakes_};
-  co_await serve_connection(services, std::move(socket), *record);
-  journal_.connection(*record);
-  open_.erase(record);
+  if (!open->was_cut) co_await serve_connection(services, std::move(socket), open->record);
+  if (open->was_cut) open->record.outcome = fail("it was cut when the rules changed");
+  journal_.connection(open->record);
+  open_.erase(open);
+}
+
+// The address is taken for one of this machine's own, which is the case that needs the most from the rules.
+Standing Server::standing_of(const Record& record) const {
+  const Authority& destination = record.destination;
+  const auto address = Address::parse(record.address);
+  Standing standing{
+      parts_.policy.check_destination(destination).has_value(),
+      !address || parts_.policy.check_address(*address, destination.port, true, destination.host)};
+  const auto shuts_address = [&](const Rule& denial) {
+    return denial.shuts({record.address, destination.port});
+  };
+  if (std::ranges::any_of(parts_.settings.denials, shuts_address)) standing.is_allowed = false;
+  for (const Rule* rule : url_rules_at(parts_.settings.rules, destination))
+    standing.url_rules.push_back(rule->text);
+  return standing;
+}
+
+Result<> Server::change_rules(std::string_view line) {
+  Settings changed = TRY(Settings::parse(TRY(parse_spec(line))));
+  const std::string certificate = changed.ends_tls() ? TRY(parts_.tls.add_authority()) : "";
+  std::vector<Standing> before;
+  before.reserve(open_.size());
+  for (const OpenConnection& open : open_) before.push_back(standing_of(open.record));
+
+  *replaced_rules_ = std::exchange(parts_.settings.rules, std::move(changed.rules));
+  replaced_rules_ = std::make_shared<std::vector<Rule>>();
+  parts_.settings.denials = std::move(changed.denials);
+  parts_.policy.take_rules();
+
+  auto old = before.begin();
+  for (OpenConnection& open : open_) {
+    const Standing& was = *old++;
+    const Standing now = standing_of(open.record);
+    if (now.is_allowed && now.url_rules == was.url_rules && (now.may_reach_address || !was.may_reach_address))
+      continue;
+    // This resets the connection, drops what the guest has sent and was not yet read, and wakes its task.
+    const sockaddr nowhere{.sa_family = AF_UNSPEC};
+    (void)::connect(open.socket, &nowhere, sizeof nowhere);
+    open.was_cut = true;
+  }
+  journal_.updated(certificate);
+  return {};
+}
+
+// Returns when the owner is done. Rules that cannot be taken end the proxy too, so that old ones never stay
+// on.
+Task<> Server::obey_owner() {
+  LineSplitter lines(max_line);
+  for (std::string buffer(4096, '\0');;) {
+    std::vector<Fd> listeners;
+    const auto count = receive_with_fds(parts_.owner, buffer, listeners);
+    if (!count && count.error().errnum == EAGAIN) {
+      co_await ready(parts_.owner, POLLIN, no_deadline);
+      continue;
+    }
+    if (count.value_or(0) == 0) co_return;
+    for (Fd& listener : listeners) {
+      spawn(attend(listener.get(), &Server::accept_connection));
+      parts_.network.listeners.push_back(std::move(listener));
+    }
+    const auto take = [this](std::string_view line) {
+      return line.empty() ? Result<>() : change_rules(line);
+    };
+    if (!lines.feed({buffer.data(), *count}, take)) co_return;
+  }
 }
 
 Task<> Server::attend(int socket, Handler handler) {
@@ -189,20 +281,19 @@ Task<> Server::run() {
   std::vector<std::pair<int, Handler>> sources;
   sources.emplace_back(network.name_server.get(), &Server::answer_datagram);
   sources.emplace_back(network.watcher.get(), &Server::refuse_packet);
+  for (const auto& [socket, handler] : sources) spawn(attend(socket, handler));
+  for (const Fd& listener : network.listeners) spawn(attend(listener.get(), &Server::accept_connection));
+
+  co_await obey_owner();
+
   for (const Fd& listener : network.listeners)
     sources.emplace_back(listener.get(), &Server::accept_connection);
-  for (const auto& [socket, handler] : sources) spawn(attend(socket, handler));
-
-  for (char byte = 0; ::read(parts_.owner, &byte, 1) < 0 && errno == EAGAIN;) {
-    co_await ready(parts_.owner, POLLIN, no_deadline);
-  }
-
   const Deadline deadline = after(stopping_grace);
   for (const auto& [socket, handler] : sources) {
     while ((this->*handler)(socket) && Clock::now() < deadline) continue;
   }
   while (!open_.empty() && Clock::now() < deadline) co_await sleep_for(1ms);
-  for (const Record& record : open_) journal_.connection(record);
+  for (const OpenConnection& open : open_) journal_.connection(open.record);
   journal_.finish();
   // Exit without running destructors, which would wait for a thread that may be stuck in the host's resolver.
   ::_exit(0);

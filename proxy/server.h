@@ -11,13 +11,13 @@
 namespace mayfly::proxy {
 
 struct ServerParts {
-  const Settings& settings;
+  Settings& settings;
   Policy& policy;
   Network network;
   Routes host_routes;
   Tls tls;
   std::size_t max_connections;
-  int owner;  // the socket that records are written to; the proxy stops when the owner closes it
+  int owner;  // takes records, and sends new rules; the proxy stops when the owner closes it
 };
 
 // Ends the process once the owner is done and every open connection is recorded.

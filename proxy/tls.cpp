@@ -127,6 +127,12 @@ std::vector<std::string> Tls::root_paths() {
   return paths;
 }
 
+Result<std::string> Tls::add_authority() {
+  if (authority_) return "";
+  authority_ = TRY(CertificateAuthority::create());
+  return to_pem(authority_->certificate());
+}
+
 std::string Tls::guest_roots() const {
   std::string pem = authority_ ? to_pem(authority_->certificate()) : "";
   for (const auto& root : extra_roots_) pem += to_pem(root);

@@ -26,6 +26,9 @@ class Tls {
   // Only a proxy with secrets or URL rules needs an authority.
   static Result<Tls> create(const std::vector<std::string>& ca_files, bool with_authority);
 
+  // Makes the authority if there is none. Returns its certificate in PEM if it is new, and otherwise nothing.
+  Result<std::string> add_authority();
+
   // The files and folders of trusted roots that SSL_CERT_FILE and SSL_CERT_DIR name.
   static std::vector<std::string> root_paths();
 

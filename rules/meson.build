@@ -6,6 +6,7 @@ rules = declare_dependency(
     'protocol.cpp',
     'requests.cpp',
     'rule.cpp',
+    'rule_change.cpp',
     'settings.cpp',
     'url_path.cpp',
     'url_rule.cpp',

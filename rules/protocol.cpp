@@ -18,6 +18,7 @@ std::string format_spec(const EgressSpec& spec) {
   return dump_json({{"version", protocol_version},
                     {"allow_hosts", spec.allow_hosts},
                     {"allow_urls", spec.allow_urls},
+                    {"deny_hosts", spec.deny_hosts},
                     {"allow_private", spec.allow_private},
                     {"ca_files_hex", ca_files},
                     {"upstream_proxy", spec.upstream_proxy},
@@ -41,6 +42,7 @@ Result<EgressSpec> parse_spec(std::string_view line) {
       .upstream_proxy = fields.text("upstream_proxy").value_or(""),
       .synthetic_range = fields.text("synthetic_range").value_or(""),
       .allow_urls = fields.texts("allow_urls"),
+      .deny_hosts = fields.texts("deny_hosts"),
       .outer_host = {fields.texts("outer_addresses"), fields.text("outer_loopback").value_or("")}};
   for (const auto& path : fields.texts("ca_files_hex")) spec.ca_files.push_back(from_hex(path).value_or(""));
   for (const Json* item : fields.array("secrets")) {

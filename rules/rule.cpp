@@ -131,4 +131,9 @@ Result<std::vector<Rule>> parse_allow_host(std::string_view text) {
   return std::vector<Rule>{std::move(rule)};
 }
 
+Result<std::vector<Rule>> parse_deny_host(std::string_view text) {
+  if (text != "*") return parse_allow_host(text);
+  return std::vector{Rule{.text = "*", .subdomains = true}, Rule{.text = "*", .range = Range{{}, 0}}};
+}
+
 }  // namespace mayfly::rules

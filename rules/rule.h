@@ -44,6 +44,11 @@ struct Rule {
   // Whether this allows everything that `other` does.
   bool covers(const Rule& other) const;
 
+  // As a rule that denies, it takes in every port unless it names one.
+  bool shuts(const Authority& destination) const {
+    return matches_host(destination.host) && (port == 0 || port == destination.port);
+  }
+
   std::string text;  // as the log names it
   std::string name;
   bool subdomains = false;
@@ -54,5 +59,8 @@ struct Rule {
 
 // One rule, or those of a preset.
 Result<std::vector<Rule>> parse_allow_host(std::string_view text);
+
+// The same for --deny-host, which also takes * for every name and address.
+Result<std::vector<Rule>> parse_deny_host(std::string_view text);
 
 }  // namespace mayfly::rules

@@ -47,6 +47,15 @@ Result<> add_host_rules(const std::vector<std::string>& values, std::vector<Rule
   return check_rule_limits("--allow-host", rules);
 }
 
+Result<> add_denials(const std::vector<std::string>& values, std::vector<Rule>& denials) {
+  for (const auto& value : values) {
+    std::ranges::move(TRY(for_flag("--deny-host", value, parse_deny_host(value))),
+                      std::back_inserter(denials));
+    if (denials.size() > max_rules) return fail("--deny-host: at most {} rules", max_rules);
+  }
+  return {};
+}
+
 Result<> add_url_rules(const std::vector<std::string>& values, std::vector<Rule>& rules) {
   for (const auto& value : values) {
     rules.push_back(TRY(for_flag("--allow-url", without_credentials(value), parse_allow_url(value))));
@@ -179,6 +188,7 @@ Result<Settings> Settings::parse(const EgressSpec& spec) {
   Settings settings;
   TRY(blame("allow_hosts", add_host_rules(spec.allow_hosts, settings.rules)));
   TRY(blame("allow_urls", add_url_rules(spec.allow_urls, settings.rules)));
+  TRY(blame("deny_hosts", add_denials(spec.deny_hosts, settings.denials)));
   settings.private_ranges = TRY(blame("allow_private", parse_ranges("--allow-private", spec.allow_private)));
   if (std::ranges::count(spec.ca_files, "") > 0)
     return with_field(fail(ErrorKind::invalid, "--ca-file '': expected a file's path"), "ca_files");

@@ -33,6 +33,7 @@ struct Settings {
   bool ends_tls() const;
 
   std::vector<Rule> rules;
+  std::vector<Rule> denials;
   std::vector<Range> private_ranges;
   std::optional<UpstreamProxy> upstream_proxy;
   Range synthetic_range;

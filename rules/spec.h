@@ -30,7 +30,8 @@ struct EgressSpec {
   std::string synthetic_range;  // empty for the default
   std::vector<SecretSpec> secrets;
   std::vector<std::string> allow_urls;
-  OuterHost outer_host;  // a fact about the host, which no caller sets
+  std::vector<std::string> deny_hosts;  // these win over every rule that allows
+  OuterHost outer_host;                 // a fact about the host, which no caller sets
 };
 
 // The same in every sandbox, so that a template's guest needs no new address. RFC 7335 sets these

@@ -14,6 +14,11 @@ using agent::Kind;
 
 // For a task to act on a signal, and for the agent to send what a killed task had already written.
 constexpr Duration grace = 2s;
+constexpr Duration request_timeout = 2min;
+
+Stream stream_of(Kind kind) {
+  return kind == Kind::output ? Stream::output : kind == Kind::errors ? Stream::errors : Stream::results;
+}
 
 }  // namespace
 
@@ -38,10 +43,12 @@ Result<std::shared_ptr<Execution>> Execution::start(Fd channel, Kind kind, const
   auto execution = std::make_shared<Execution>();
   execution->id_ = std::move(id);
   execution->command_ = request.argv;
+  execution->is_cell_ = request.cell.has_value();
   execution->channel_ = std::move(channel);
   execution->cancelled_ = TRY(make_event());
   execution->deadline_ = deadline;
-  TRY(agent::send_frame(execution->channel_.get(), kind, encoded, deadline + grace));
+  TRY(agent::send_frame(execution->channel_.get(), kind, encoded,
+                        std::min(deadline, after(request_timeout)) + grace));
   return execution;
 }
 
@@ -49,8 +56,9 @@ Result<std::shared_ptr<Execution>> Execution::start(Fd channel, Kind kind, const
 Result<> Execution::send(Kind kind, std::string_view payload) {
   const bool is_input = kind == Kind::input || kind == Kind::input_end;
   const Deadline deadline = is_input ? deadline_ : after(grace / 2);
-  const std::unique_lock lock(send_mutex_, deadline);
-  if (!lock) return fail("the agent reads nothing");
+  std::unique_lock lock(send_mutex_, std::defer_lock);
+  if (deadline == no_deadline) lock.lock();
+  if (!lock && !lock.try_lock_until(deadline)) return fail("the agent reads nothing");
   return agent::send_frame(channel_.get(), kind, payload, deadline);
 }
 
@@ -58,8 +66,8 @@ Result<> Execution::send_input(std::string_view bytes) {
   while (!bytes.empty()) {
     const auto chunk = bytes.substr(0, agent::max_chunk_size);
     bytes.remove_prefix(chunk.size());
-    std::unique_lock lock(window_mutex_);
-    window_opened_.wait(lock,
+    std::unique_lock lock(state_mutex_);
+    state_changed_.wait(lock,
                         [&] { return ended_ || input_in_flight_ + chunk.size() <= agent::input_window; });
     if (ended_) return fail("the command has ended");
     input_in_flight_ += chunk.size();
@@ -74,6 +82,14 @@ void Execution::end_input() { (void)send(Kind::input_end); }
 
 void Execution::resize(agent::WindowSize window) { (void)send(Kind::resize, agent::encode(window)); }
 
+Result<> Execution::signal(int number) { return send(Kind::signal, agent::encode(number)); }
+
+int Execution::await_pid(Deadline deadline) {
+  std::unique_lock lock(state_mutex_);
+  state_changed_.wait_until(lock, deadline, [&] { return ended_ || pid_ != 0; });
+  return pid_;
+}
+
 void Execution::cancel(int signal) {
   int none = 0;
   if (cancel_signal_.compare_exchange_strong(none, signal)) signal_event(cancelled_.get());
@@ -83,7 +99,7 @@ void Execution::cancel(int signal) {
 bool Execution::escalate(Progress& progress) {
   if (progress.killed) return false;
   progress.deadline = after(grace);
-  if (const int signal = cancel_signal_; !progress.verdict && signal != 0) {
+  if (const int signal = cancel_signal_; !progress.verdict && signal > 0) {
     progress.verdict = Outcome{Reason::cancelled, 128 + signal};
     if (signal != SIGKILL) return send(Kind::signal, agent::encode(signal)).has_value();
   }
@@ -110,8 +126,7 @@ Result<agent::Frame> Execution::next_frame(Progress& progress) {
 
 void Execution::deliver(const agent::Frame& frame, const OutputSink& sink, Progress& progress) {
   if (progress.sink_failed) return;
-  const auto delivered =
-      sink(frame.kind == Kind::output ? Stream::output : Stream::errors, frame.payload, limit_of(progress));
+  const auto delivered = sink(stream_of(frame.kind), frame.payload, limit_of(progress));
   if (delivered) return;
   progress.sink_failed = true;
   if (!reached_wait_limit(delivered.error())) cancel(delivered.error().errnum == EPIPE ? SIGPIPE : SIGKILL);
@@ -125,13 +140,22 @@ Result<Outcome> Execution::pump(const OutputSink& sink, const LimitHandler& on_l
     const auto frame = next_frame(progress);
     if (!frame) return progress.verdict ? Result<Outcome>(*progress.verdict) : Failure(frame.error());
     switch (frame->kind) {
+      case Kind::started: {
+        const std::lock_guard lock(state_mutex_);
+        pid_ = std::max(TRY(agent::decode<int>(frame->payload)), 1);
+        state_changed_.notify_all();
+        break;
+      }
+      case Kind::results:
+        if (!is_cell_) return agent::unexpected(*frame);
+        [[fallthrough]];
       case Kind::output:
       case Kind::errors: deliver(*frame, sink, progress); break;
       case Kind::input_taken: {
         const auto count = TRY(agent::decode<std::size_t>(frame->payload));
-        const std::lock_guard lock(window_mutex_);
+        const std::lock_guard lock(state_mutex_);
         input_in_flight_ -= std::min(count, input_in_flight_);
-        window_opened_.notify_all();
+        state_changed_.notify_all();
         break;
       }
       case Kind::limit: {
@@ -164,10 +188,17 @@ Result<Outcome> Execution::wait(const OutputSink& sink, const LimitHandler& on_l
                                 const LookupHandler& on_lookup) {
   auto outcome = pump(sink, on_limit, on_lookup);
   ::shutdown(channel_.get(), SHUT_RDWR);
-  const std::lock_guard lock(window_mutex_);
+  const std::lock_guard lock(state_mutex_);
   ended_ = true;
-  window_opened_.notify_all();
+  state_changed_.notify_all();
   return outcome;
+}
+
+std::jthread feed_in_background(std::shared_ptr<Execution> execution, std::optional<std::string> input) {
+  if (!input) return {};
+  return std::jthread([execution = std::move(execution), input = std::move(*input)] {
+    if (execution->send_input(input)) execution->end_input();
+  });
 }
 
 }  // namespace mayfly

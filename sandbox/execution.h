@@ -7,6 +7,7 @@
 #include <functional>
 #include <memory>
 #include <mutex>
+#include <thread>
 
 #include "agent/protocol.h"
 #include "sandbox/byte_tally.h"
@@ -25,7 +26,7 @@ struct Outcome {
   std::string complaint;  // why the command could not be run; the guest's words
 };
 
-enum class Stream { output, errors };
+enum class Stream { output, errors, results };  // only a cell of Python has results
 
 // Whether a wait ended because of its WaitLimit.
 inline bool reached_wait_limit(const Error& error) {
@@ -57,6 +58,15 @@ class Execution {
   // Sends the task this signal and, two seconds later, kills it. It counts as ended by the signal.
   void cancel(int signal);
 
+  // Kills the task as if its own time had run out.
+  void expire() { cancel(expiry); }
+
+  // Only sends the signal, to the task's process group.
+  Result<> signal(int number);
+
+  // For a command of the agent's table. Its id in the guest; 0 if it ended, or the deadline came, with none.
+  int await_pid(Deadline deadline);
+
   const std::string& id() const { return id_; }
   const std::vector<std::string>& command() const { return command_; }
   Deadline deadline() const { return deadline_; }
@@ -68,6 +78,8 @@ class Execution {
  private:
   struct Progress;
 
+  static constexpr int expiry = -1;  // in place of a signal
+
   Result<> send(agent::Kind kind, std::string_view payload = {});
   Result<Outcome> pump(const OutputSink& sink, const LimitHandler& on_limit, const LookupHandler& on_lookup);
   WaitLimit limit_of(const Progress& progress) const;
@@ -77,17 +89,22 @@ class Execution {
 
   std::string id_;
   std::vector<std::string> command_;
+  bool is_cell_ = false;
   Clock::time_point started_ = Clock::now();
   Fd channel_;
   Fd cancelled_;
   std::atomic<int> cancel_signal_ = 0;
   Deadline deadline_;
   std::timed_mutex send_mutex_;
-  std::mutex window_mutex_;
-  std::condition_variable window_opened_;
+  std::mutex state_mutex_;
+  std::condition_variable state_changed_;
   std::size_t input_in_flight_ = 0;
   ByteTally input_;
+  int pid_ = 0;
   bool ended_ = false;
 };
+
+// Sends all of a command's input and ends it. The thread returns once the command has ended, at the latest.
+std::jthread feed_in_background(std::shared_ptr<Execution> execution, std::optional<std::string> input);
 
 }  // namespace mayfly

@@ -16,14 +16,12 @@ void record_file(BoundaryLog& log, std::string_view event, const std::string& pa
 }  // namespace
 
 Result<> Sandbox::get_file(const std::string& path, const std::function<Result<>(std::string_view)>& take) {
-  TRY(log_->status());
   TRY(check_disks());
-  const Fd channel = TRY(open_request(Kind::get_file, path, deadline_));
-  agent::FrameReader reader;
+  const auto channel = TRY(ask_agent(Kind::get_file, path));
   ByteTally tally;
   const auto copied = [&]() -> Result<> {
     for (;;) {
-      const agent::Frame frame = TRY(reader.read(channel.get(), deadline_));
+      const agent::Frame frame = TRY(channel->read());
       if (frame.kind == Kind::done) return check_disks();
       if (frame.kind != Kind::output) return agent::unexpected(frame);
       // A guest could otherwise fill the host's disk with a file that never ends.
@@ -39,8 +37,7 @@ Result<> Sandbox::get_file(const std::string& path, const std::function<Result<>
 }
 
 Result<> Sandbox::put_file(const agent::PutFile& file, const std::function<Result<std::string>()>& next) {
-  TRY(log_->status());
-  const Fd channel = TRY(open_request(Kind::put_file, agent::encode(file), deadline_));
+  const auto channel = TRY(ask_agent(Kind::put_file, agent::encode(file)));
   ByteTally tally;
   std::unique_lock no_sync(sync_mutex_, std::defer_lock);
   const auto copied = [&]() -> Result<> {
@@ -48,15 +45,14 @@ Result<> Sandbox::put_file(const agent::PutFile& file, const std::function<Resul
     for (std::string bytes; sent && !(bytes = TRY(next())).empty();) {
       tally.add(bytes);
       for (std::size_t at = 0; sent && at < bytes.size(); at += agent::max_chunk_size) {
-        sent =
-            agent::send_frame(channel.get(), Kind::input, bytes.substr(at, agent::max_chunk_size), deadline_);
+        sent = channel->send(Kind::input, bytes.substr(at, agent::max_chunk_size));
       }
     }
     // The agent now puts the file in place, and no write-back may see it halfway.
     no_sync.lock();
     // If sending failed, the agent has hung up, and its answer is still read because it says why.
-    if (sent) (void)agent::send_frame(channel.get(), Kind::input_end, {}, deadline_);
-    const agent::Frame answer = TRY(agent::FrameReader().read(channel.get(), deadline_));
+    if (sent) (void)channel->send(Kind::input_end);
+    const agent::Frame answer = TRY(channel->read());
     if (answer.kind != Kind::done) return agent::unexpected(answer);
     return sent;
   }();

@@ -21,6 +21,17 @@ Lifetime::State Lifetime::state() const {
   return tasks_ + write_backs_ > 0 ? State::running : State::idle;
 }
 
+Deadline Lifetime::deadline() const {
+  const std::lock_guard lock(mutex_);
+  return deadline_;
+}
+
+void Lifetime::move_deadline(Deadline deadline) {
+  const std::lock_guard lock(mutex_);
+  deadline_ = deadline;
+  signal_event(events_.asked.get());
+}
+
 std::shared_ptr<void> Lifetime::hold(Purpose purpose) {
   const std::lock_guard lock(mutex_);
   if (outcome_) return nullptr;
@@ -71,11 +82,13 @@ FinalReport Lifetime::wait_for_end() {
 // Waits for a request to end, the deadline or the VM's death. A running command notices the last two as well,
 // so it gets a grace period to report them itself.
 void Lifetime::wait_for_cause() {
-  const auto asked = wait_for(events_.asked.get(), POLLIN, {deadline_, death_event_});
-  if (asked) return;
-  if (asked.error().errnum == ETIMEDOUT)
-    return ask_to_end(Outcome{Reason::timeout, timeout_status}, after(grace_));
-  ask_to_end(explain_death(), after(grace_));
+  while (state() != State::ending) {
+    const auto asked = wait_for(events_.asked.get(), POLLIN, {deadline(), death_event_});
+    clear_event(events_.asked.get());
+    if (!asked && asked.error().errnum != ETIMEDOUT) return ask_to_end(explain_death(), after(grace_));
+    if (!asked && Clock::now() >= deadline())
+      return ask_to_end(Outcome{Reason::timeout, timeout_status}, after(grace_));
+  }
 }
 
 Result<Outcome> Lifetime::wait_for_holders() {

@@ -15,7 +15,7 @@ class Lifetime {
   // They are made before the sandbox is, because nothing may fail between its start and its owner.
   struct Events {
     static Result<Events> create();
-    Fd asked;
+    Fd asked;  // to end, or to look at the deadline again
     Fd ended;
   };
 
@@ -31,6 +31,9 @@ class Lifetime {
   virtual ~Lifetime() = default;
 
   State state() const;
+
+  Deadline deadline() const;
+  void move_deadline(Deadline deadline);
 
   // The sandbox does not end while a copy of the token lives. Null once it is ending. The holder of a
   // token for a task must heed stop_token(). A write-back is never cut short.
@@ -72,7 +75,7 @@ class Lifetime {
   Result<Outcome> wait_for_holders();
 
   const Events events_;
-  const Deadline deadline_;
+  Deadline deadline_;  // under the mutex
   const int death_event_;
   const Duration grace_;
   std::stop_source stop_;

@@ -31,12 +31,24 @@ std::vector<std::string> read_variables(JsonObject& policy, const Json& variable
   return entries;
 }
 
+std::vector<std::string> read_labels(JsonObject& policy, const Json& labels) {
+  std::vector<std::string> entries;
+  for (const auto& [key, value] : labels.get_ref<const Json::object_t&>()) {
+    const auto text = scalar_text(value);
+    if (!text || key.find_first_of(std::string_view("=\0", 2)) != std::string::npos)
+      policy.refuse("labels", "expected strings with no NUL, under keys with no =");
+    entries.push_back(fmt::format("{}={}", key, text.value_or("")));
+  }
+  return entries;
+}
+
 std::vector<std::string> read_values(JsonObject& policy, const Setting& setting) {
   const std::string key = setting.key;
   const Json* value = policy.find(key);
   if (value == nullptr) return {};
   if (setting.arity == Setting::Arity::flag) return {policy.boolean(key).value_or(false) ? "true" : "false"};
   if (key == "env" && value->is_object()) return read_variables(policy, *value);
+  if (key == "labels" && value->is_object()) return read_labels(policy, *value);
   if (setting.arity == Setting::Arity::many && value->is_array()) return policy.texts(key);
   if (const auto text = scalar_text(*value); text && !value->is_boolean()) return {*text};
   policy.refuse(key, fmt::format("expected {} of the form {}",

@@ -69,44 +69,52 @@ void record_start(BoundaryLog& log, const StartFacts& facts) {
   const auto plain = names_of(spec.plain_secrets);
   auto secrets = plain;
   for (const SecretSpec& secret : spec.egress.secrets) secrets.push_back(secret.name);
-  log.record("start", {{"version", log_format_version},
-                       {"command", facts.command},
-                       {"image", facts.image.name},
-                       {"image_id", facts.image.id},
-                       {"limits", describe_limits(spec.limits)},
-                       {"mounts", mounts},
-                       {"allow_hosts", spec.egress.allow_hosts},
-                       {"allow_urls", spec.egress.allow_urls},
-                       {"allow_private", spec.egress.allow_private},
-                       {"prewarm", spec.prewarm},
-                       {"secrets", secrets},
-                       {"secrets_plain", plain},
-                       {"env", names_of(spec.env)},
-                       {"confinement", confinement(facts)},
-                       {"started_from", facts.started_from}});
+  Json fields{{"version", log_format_version},
+              {"command", facts.command},
+              {"image", facts.image.name},
+              {"image_id", facts.image.id},
+              {"limits", describe_limits(spec.limits)},
+              {"mounts", mounts},
+              {"allow_hosts", spec.egress.allow_hosts},
+              {"allow_urls", spec.egress.allow_urls},
+              {"allow_private", spec.egress.allow_private},
+              {"prewarm", spec.prewarm},
+              {"secrets", secrets},
+              {"secrets_plain", plain},
+              {"env", names_of(spec.env)},
+              {"confinement", confinement(facts)},
+              {"started_from", facts.started_from}};
+  if (!spec.egress.deny_hosts.empty()) fields["deny_hosts"] = spec.egress.deny_hosts;
+  if (!spec.name.empty()) fields["name"] = spec.name;
+  if (!spec.labels.empty()) fields["labels"] = spec.labels;
+  log.record("start", fields);
   for (const auto& name : plain)
     log.record("secret_use", {{"name", name}, {"host", "*"}, {"decision", "plain"}});
 }
 
 Result<> record_exec_start(BoundaryLog& log, const ExecStartFacts& facts) {
-  return log.record_ahead("exec_start", dump_json({{"command_id", facts.id},
-                                                   {"command", facts.command},
-                                                   {"user", facts.user.empty() ? "root" : facts.user},
-                                                   {"workdir", facts.workdir},
-                                                   {"env", names_of(facts.env)}}));
+  Json fields{{"command_id", facts.id},
+              {"command", facts.command},
+              {"user", facts.user.empty() ? "root" : facts.user},
+              {"workdir", facts.workdir},
+              {"env", names_of(facts.env)}};
+  if (facts.detached) fields["detached"] = true;
+  if (!facts.context.empty()) fields["context"] = facts.context;
+  return log.record_ahead("exec_start", dump_json(fields));
 }
 
+Json describe_bytes(const ByteTally& tally) { return {{"size", tally.size}, {"sha256", tally.digest()}}; }
+
 void record_exec(BoundaryLog& log, const ExecFacts& facts) {
-  const auto describe = [](const ByteTally& tally) {
-    return Json{{"size", tally.size}, {"sha256", tally.digest()}};
-  };
-  log.record("exec", {{"command_id", facts.id},
-                      {"command", facts.command},
-                      {"exit_code", facts.exit_code},
-                      {"duration_ms", facts.duration.count()},
-                      {"stdin", describe(facts.input)},
-                      {"stdout", describe(facts.output)},
-                      {"stderr", describe(facts.errors)}});
+  Json fields{{"command_id", facts.id},
+              {"command", facts.command},
+              {"exit_code", facts.exit_code},
+              {"duration_ms", facts.duration.count()},
+              {"stdin", describe_bytes(facts.input)},
+              {"stdout", describe_bytes(facts.output)},
+              {"stderr", describe_bytes(facts.errors)}};
+  if (facts.results.size > 0) fields["results"] = describe_bytes(facts.results);
+  log.record("exec", fields);
 }
 
 void record_limit(BoundaryLog& log, std::string_view limit, std::string_view reported_by) {

@@ -14,9 +14,9 @@
 namespace mayfly {
 
 inline constexpr std::array log_events{
-    "start", "file_in", "file_out", "file_withheld", "file_committed", "writeback_resumed",
-    "dns",   "connect", "request",  "secret_use",    "exec_start",     "exec",
-    "limit", "end"};
+    "start",  "file_in", "file_out", "file_withheld", "file_committed", "writeback_resumed",
+    "dns",    "connect", "request",  "secret_use",    "exec_start",     "exec",
+    "attach", "inbound", "fs",       "policy",        "limit",          "end"};
 
 struct StartFacts {
   const Spec& spec;
@@ -34,6 +34,8 @@ struct ExecStartFacts {
   const std::string& user;
   const std::string& workdir;
   const std::vector<std::string>& env;  // the command's own
+  bool detached = false;
+  std::string context;  // of a cell of Python
 };
 
 struct ExecFacts {
@@ -44,6 +46,7 @@ struct ExecFacts {
   ByteTally input;
   ByteTally output;
   ByteTally errors;
+  ByteTally results;
 };
 
 struct EndFacts {
@@ -64,6 +67,7 @@ void record_start(BoundaryLog& log, const StartFacts& facts);
 Result<> record_exec_start(BoundaryLog& log, const ExecStartFacts& facts);
 
 void record_exec(BoundaryLog& log, const ExecFacts& facts);
+Json describe_bytes(const ByteTally& tally);
 void record_limit(BoundaryLog& log, std::string_view limit, std::string_view reported_by);
 
 // Returns the line.

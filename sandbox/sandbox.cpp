@@ -8,7 +8,6 @@
 
 #include "base/blame.h"
 #include "base/random.h"
-#include "sandbox/egress/host_roots.h"
 #include "sandbox/scratch.h"
 #include "sandbox/task_request.h"
 
@@ -25,15 +24,6 @@ bool is_fraction(double cpus) { return cpus != std::ceil(cpus); }
 
 // How long the guest may take to hand over its changes.
 Duration writeback_grace(const Limits& limits) { return 60s + Duration(60s) * limits.disk / GiB; }
-
-Result<> send_claim(int channel, const agent::Claim& claim) {
-  const Deadline deadline = after(claim_timeout);
-  TRY(agent::send_frame(channel, Kind::claim, agent::encode(claim), deadline));
-  const agent::Frame answer = TRY(agent::FrameReader().read(channel, deadline));
-  if (answer.kind == Kind::need_roots && !claim.network.ca_certificate.empty())
-    return agent::ask(channel, Kind::input, host_roots(), deadline);
-  return answer.kind == Kind::done ? Result<>() : agent::unexpected(answer);
-}
 
 }  // namespace
 
@@ -59,13 +49,15 @@ Result<std::unique_ptr<Sandbox>> Sandbox::create(const Host& host, const rootfs:
   self.started_from_ = std::move(parts.vm.started_from);
   self.notify_ = std::move(parts.notify);
   self.workspace_ = std::move(parts.workspace);
+  self.is_kept_ = parts.command.empty();
   self.home_ = host.home;
+  self.install_ = host.install;
   self.started_ = Clock::now();
   const Spec& spec = self.spec_;
   self.workdir_ = !spec.workdir.empty() ? spec.workdir : image.config.working_dir;
   self.user_ = !spec.user.empty() ? spec.user : image.config.user;
   self.claim_channel_ = std::move(parts.vm.channel);
-  self.env_ = base_environment(image.config);
+  self.image_env_ = base_environment(image.config);
   self.egress_ = std::move(parts.egress);
   if (self.egress_) TRY(self.egress_->await_ready());
   for (SecretSpec& secret : self.spec_.egress.secrets) {
@@ -73,6 +65,8 @@ Result<std::unique_ptr<Sandbox>> Sandbox::create(const Host& host, const rootfs:
     secret.value.clear();
   }
 
+  self.egress_rules_ = spec.egress;
+  for (const PortSpec& port : spec.ports) TRY(self.ports_.publish(port));
   const auto logged = self.begin_log(host, image, parts.command);
   TRY(spec.log.empty() ? logged : blame("log", logged));
   for (const auto& note : self.workspace_->notes()) self.notify_(note);
@@ -88,17 +82,6 @@ Result<> Sandbox::begin_log(const Host& host, const rootfs::Image& image,
   return log_->status();
 }
 
-Result<agent::Network> Sandbox::attach_network() {
-  if (!egress_) return agent::Network{};
-  TRY(machine_->attach_tap(egress_->tap()));
-  const GuestNetwork& guest = egress_->guest();
-  for (const auto& entry : guest.environment) set_variable(env_, entry);
-  if (!guest.ca_certificate.empty()) {
-    for (const auto& entry : trust_environment()) set_variable(env_, entry);
-  }
-  return agent::Network{guest.address, guest.prefix, guest.gateway, guest.nameserver, guest.ca_certificate};
-}
-
 Result<> Sandbox::claim(const Host& host) {
   Fd channel = std::move(claim_channel_);
   const Limits& limits = spec_.limits;
@@ -111,16 +94,15 @@ Result<> Sandbox::claim(const Host& host) {
     TRY(machine_->fill_drive(fmt::format("mount{}", claim.mounts.size()), disk.file.get()));
     claim.mounts.push_back({disk.guest_path, disk.writable, disk.single_file});
   }
-  claim.network = TRY(attach_network());
-
-  set_variable(env_, "HOSTNAME=" + id_);
+  if (egress_) TRY(machine_->attach_tap(egress_->tap()));
+  if (egress_) claim.network = offer_network();
+  own_env_ = {"HOSTNAME=" + id_};
   for (const auto& layer : {workspace_->environment(), spec_.env, spec_.plain_secrets}) {
-    for (const auto& entry : layer) set_variable(env_, entry);
+    for (const auto& entry : layer) set_variable(own_env_, entry);
   }
-
   TRY(clock_sync_.start(*machine_));
   claim.clock_ns = unix_time_ns();
-  if (auto claimed = send_claim(channel.get(), claim); !claimed) {
+  if (auto claimed = announce_network(channel.get(), Kind::claim, agent::encode(claim)); !claimed) {
     // Only the guest can tell that its image has no such user. The image's own user is not the caller's
     // fault.
     if (spec_.user.empty()) claimed.error().kind = ErrorKind::internal;
@@ -134,8 +116,21 @@ Result<> Sandbox::claim(const Host& host) {
   if (limits.net_rate) TRY(machine_->limit_net_rate(limits.net_rate));
   disk_is_slowed_ = limits.disk_rate.has_value();
   claimed_ = true;
-  deadline_ = after(limits.timeout);
-  return watchdog_.emplace(*machine_, std::move(channel)).set_deadline(deadline_);
+  claimed_at_ = Clock::now();
+  deadline_ = claimed_at_ + limits.timeout;
+  TRY(watchdog_.emplace(*machine_, std::move(channel)).set_deadline(deadline_));
+  if (spec_.sync_every) sync_timer_ = std::jthread(std::bind_front(&Sandbox::sync_on_a_timer, this));
+  for (const PortSpec& port : ports_.list()) {
+    if (std::ranges::count(spec_.ports, port.host_port, &PortSpec::host_port) == 0)
+      notify_(fmt::format("port {} is published at {}", port.guest_port, port.host_side()));
+  }
+  ports_.open(*log_, [this](std::uint16_t port) { return ask_agent(Kind::connect, agent::encode(port)); });
+  return {};
+}
+
+Result<std::unique_ptr<AgentChannel>> Sandbox::ask_agent(Kind kind, std::string_view payload) {
+  TRY(log_->status());
+  return std::make_unique<AgentChannel>(TRY(open_request(kind, payload, after(claim_timeout))), expiry());
 }
 
 Result<Fd> Sandbox::open_request(Kind kind, std::string_view payload, Deadline deadline) {
@@ -155,16 +150,31 @@ Result<std::shared_ptr<Execution>> Sandbox::start(const ExecRequest& request) {
                    .terminal = request.terminal.has_value(),
                    .window = request.terminal.value_or(agent::WindowSize{}),
                    .keep_children = request.keep_children};
+  const std::string id = random_hex(12);
+  if (request.keep_children) exec.id = id;
+  exec.user = request.user;
+  exec.detached = request.detached;
+  if (!request.context.empty()) exec.cell = {request.context, request.env};
+
+  std::vector<std::string> network_env;
+  std::unique_lock lock(network_mutex_);
+  const bool has_own_roots = !trusted_roots_.empty();
+  if (egress_) network_env = egress_->guest().environment;
+  lock.unlock();
+  if (has_own_roots) std::ranges::move(trust_environment(), std::back_inserter(network_env));
   if (exec.terminal) exec.env = {"TERM=xterm"};
-  for (const auto& layer : {env_, request.env}) {
+  for (const auto& layer :
+       {image_env_, network_env, own_env_, exec.cell ? std::vector<std::string>() : request.env}) {
     for (const auto& entry : layer) set_variable(exec.env, entry);
   }
-  if (egress_ && !egress_->guest().ca_certificate.empty()) add_java_trust(exec.env);
-  const Deadline deadline = request.timeout ? std::min(deadline_, after(*request.timeout)) : deadline_;
-  auto channel = machine_->connect_to_agent(std::min(deadline_, after(claim_timeout)) + stop_timeout);
+  if (has_own_roots) add_java_trust(exec.env);
+
+  auto channel = machine_->connect_to_agent(std::min(deadline(), after(claim_timeout)) + stop_timeout);
   if (!channel) return machine_->explain(channel.error());
-  const std::string id = random_hex(12);
-  TRY(record_exec_start(*log_, {id, exec.argv, user_, exec.directory, request.env}));
+  TRY(record_exec_start(*log_, {id, exec.argv, exec.user.empty() ? user_ : exec.user, exec.directory,
+                                request.env, request.detached, request.context}));
+  // The sandbox's own deadline may move, so wait() brings that one.
+  const Deadline deadline = request.timeout ? after(*request.timeout) : no_deadline;
   auto execution = Execution::start(std::move(*channel), Kind::exec, exec, deadline, id);
   if (!execution) record_exec(*log_, {id, exec.argv});
   return execution;
@@ -195,31 +205,45 @@ void Sandbox::guest_hit(agent::Limit limit) {
   }
 }
 
-Result<Outcome> Sandbox::wait(Execution& execution, const OutputSink& sink) {
+std::size_t Sandbox::admit_output(std::size_t size) {
   const std::uint64_t cap = spec_.limits.output.value_or(UINT64_MAX);
+  const std::uint64_t room = cap - std::min(cap, output_bytes_.fetch_add(size));
+  return std::min<std::uint64_t>(size, room);
+}
+
+void Sandbox::note_too_much_output() {
+  hit("output", "host",
+      fmt::format("the task wrote over {} and was killed; raise --max-output",
+                  format_size(*spec_.limits.output)));
+}
+
+Result<Outcome> Sandbox::wait(Execution& execution, const OutputSink& sink) {
   bool over_cap = false;
   ExecFacts facts{execution.id(), execution.command()};
   const auto capped = [&](Stream stream, std::string_view bytes, const WaitLimit& limit) -> Result<> {
-    const std::uint64_t room = cap - std::min(cap, output_bytes_.fetch_add(bytes.size()));
-    (stream == Stream::output ? facts.output : facts.errors).add(bytes.substr(0, room));
-    TRY(sink(stream, bytes.substr(0, room), limit));
-    over_cap = bytes.size() > room;
+    const std::string_view admitted = bytes.substr(0, admit_output(bytes.size()));
+    (stream == Stream::output   ? facts.output
+     : stream == Stream::errors ? facts.errors
+                                : facts.results)
+        .add(admitted);
+    TRY(sink(stream, admitted, limit));
+    over_cap = admitted.size() < bytes.size();
     if (over_cap) return fail("too much output");
     return {};
   };
+  const std::stop_callback on_expiry(expiry(), [&] { execution.expire(); });
   Execution::LookupHandler on_lookup;
-  if (!egress_)
+  if (!spec_.egress.has_network())
     on_lookup = [&](const agent::Lookup& lookup) { guest_lookups_.record(*log_, lookup.name, lookup.type); };
   auto outcome = execution.wait(
       capped, [&](agent::Limit limit) { guest_hit(limit); }, on_lookup);
   if (!outcome) outcome = machine_->explain(outcome.error());
   if (const auto sound = check_disks(); !sound) outcome = Failure(sound.error());
   if (over_cap) {
-    hit("output", "host",
-        fmt::format("the task wrote over {} and was killed; raise --max-output", format_size(cap)));
+    note_too_much_output();
     if (outcome) outcome->reason = Reason::signal;
   }
-  if (outcome && outcome->reason == Reason::timeout && execution.deadline() < deadline_)
+  if (outcome && outcome->reason == Reason::timeout && execution.deadline() < deadline())
     record_limit(*log_, "timeout", "host");
   if (outcome) facts.exit_code = outcome->exit_code;
   facts.duration = since(execution.started());
@@ -245,12 +269,27 @@ WritebackReport Sandbox::sync() {
   const std::lock_guard lock(sync_mutex_);
   // While tasks may run the disk keeps its rate, so the changes may take as long as the sandbox lasts.
   const Deadline deadline =
-      std::max(after(writeback_grace(spec_.limits)), disk_is_slowed_ ? deadline_ : Deadline());
+      std::max(after(writeback_grace(spec_.limits)), disk_is_slowed_ ? deadline_.load() : Deadline());
   auto report = workspace_->write_back(
       [&](std::size_t disk) { return open_request(Kind::changes, agent::encode(disk), deadline); }, deadline,
       *log_, [&] { return check_disks(); });
   last_writeback_ = report.outcome;
   return report;
+}
+
+// What stands in the way of one write-back is likely to do so again, so only new lines are passed on.
+void Sandbox::sync_on_a_timer(const std::stop_token& stop) {
+  std::mutex mutex;
+  std::condition_variable_any timer;
+  std::vector<std::string> said;
+  for (std::unique_lock lock(mutex);
+       !timer.wait_for(lock, stop, *spec_.sync_every, [&] { return stop.stop_requested(); });) {
+    const WritebackReport report = sync();
+    for (const auto& note : report.notes) {
+      if (std::ranges::count(said, note) == 0) notify_(note);
+    }
+    said = report.notes;
+  }
 }
 
 Result<> Sandbox::check_disks() {
@@ -280,15 +319,19 @@ FinalReport Sandbox::finish(const Result<Outcome>& outcome, Teardown teardown) {
   EndFacts facts{.outcome = outcome.value_or(Outcome{Reason::error, failure_status})};
   if (!outcome) facts.error = outcome.error().message;
   const Limits& limits = spec_.limits;
-  if (facts.outcome.reason == Reason::timeout) {
+  // A kept sandbox's commands are told for themselves, if any were running.
+  if (facts.outcome.reason == Reason::timeout && is_kept_) {
+    record_limit(*log_, "timeout", "host");
+  } else if (facts.outcome.reason == Reason::timeout) {
     hit("timeout", "host",
-        fmt::format("the task ran out of time ({}); raise --timeout", format_duration(limits.timeout)));
+        fmt::format("the task ran out of time ({}); raise --timeout", format_duration(lifetime())));
   }
   facts.host = machine_->usage();
   if (is_fraction(limits.cpus) && facts.host.throttled) {
     hit("cpu", "host", fmt::format("the task was slowed to {} CPUs; raise --cpus", limits.cpus));
   }
 
+  ports_.close();
   // The network goes first: a guest that is out of time gets the grace for write-back and nothing else.
   if (egress_) {
     const Egress::Summary summary = egress_->finish();
@@ -296,6 +339,7 @@ FinalReport Sandbox::finish(const Result<Outcome>& outcome, Teardown teardown) {
     if (facts.error.empty()) facts.error = summary.failure;
   }
   for (const auto& note : guest_lookups_.finish(*log_)) notify_(note);
+  sync_timer_ = {};
   const auto& disks = workspace_->disks();
   if (claimed_ &&
       std::any_of(disks.begin(), disks.end(), [](const MountDisk& disk) { return disk.writable; })) {

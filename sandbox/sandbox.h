@@ -8,11 +8,15 @@
 #include <mutex>
 #include <set>
 
+#include "agent/session_protocol.h"
+#include "rules/rule_change.h"
+#include "sandbox/agent_channel.h"
 #include "sandbox/clock_sync.h"
 #include "sandbox/disk_promise.h"
 #include "sandbox/egress/guest_lookups.h"
 #include "sandbox/execution.h"
 #include "sandbox/final_report.h"
+#include "sandbox/ports.h"
 #include "sandbox/records.h"
 #include "sandbox/templates.h"
 #include "sandbox/watchdog.h"
@@ -28,6 +32,15 @@ struct ExecRequest {
   std::optional<agent::WindowSize> terminal;
   bool keep_children = false;
   std::optional<Duration> timeout;  // the sandbox's deadline holds anyway
+  std::string user;
+  bool detached = false;  // its output stays in the guest, for attach()
+  std::string context;    // makes it a cell of Python, whose code is its input
+};
+
+// What `mayfly update` changes.
+struct PolicyChange {
+  std::optional<Duration> timeout;  // from now
+  rules::RuleChange rules;
 };
 
 // Refuses what this host cannot enforce. Returns warnings about what it enforces less tightly.
@@ -52,12 +65,32 @@ class Sandbox {
   Result<> claim(const Host& host);
 
   const std::string& id() const { return id_; }
-  const Spec& spec() const { return spec_; }
+  const Spec& spec() const { return spec_; }  // as it was at the start
   const std::string& started_from() const { return started_from_; }
   const std::string& workdir() const { return workdir_; }
   const std::string& log_path() const { return log_->path(); }
+  const std::string& user() const { return user_; }
   Deadline deadline() const { return deadline_; }
+  Duration lifetime() const { return std::chrono::duration_cast<Duration>(deadline() - claimed_at_); }
+  Ports& ports() { return ports_; }
   Machine& machine() { return *machine_; }
+
+  // Its stop is requested when the deadline passes. Only for a sandbox that was claimed.
+  std::stop_token expiry() const { return watchdog_->expiry(); }
+
+  // The network's rules as they are now.
+  EgressSpec egress_rules();
+
+  // Applies all of it, or nothing if it is refused. The caller has checked it against any ceilings.
+  Result<> update(const PolicyChange& change);
+
+  // Sends a request on a connection of its own. Fails while nothing may cross, since the log cannot be
+  // written.
+  Result<std::unique_ptr<AgentChannel>> ask_agent(agent::Kind kind, std::string_view payload);
+
+  // Counts bytes against --max-output. Returns how many of them may pass; any fewer ends their command.
+  std::size_t admit_output(std::size_t size);
+  void note_too_much_output();
 
   Result<std::shared_ptr<Execution>> start(const ExecRequest& request);
 
@@ -87,7 +120,10 @@ class Sandbox {
 
  private:
   Result<> begin_log(const Host& host, const rootfs::Image& image, const std::vector<std::string>& command);
-  Result<agent::Network> attach_network();
+  Result<> announce_network(int channel, agent::Kind kind, std::string_view payload);
+  agent::Network offer_network();
+  Result<> change_rules(const EgressSpec& rules);
+  void sync_on_a_timer(const std::stop_token& stop);
   Result<Fd> open_request(agent::Kind kind, std::string_view payload, Deadline deadline);
   void hit(const std::string& limit, std::string_view reported_by, const std::string& line);
   void guest_hit(agent::Limit limit);
@@ -98,16 +134,23 @@ class Sandbox {
   Spec spec_;
   std::string started_from_;
   Notify notify_;
-  std::vector<std::string> env_;
+  std::vector<std::string> image_env_;
+  std::vector<std::string> own_env_;  // the caller's, which wins over the network's
   std::string workdir_;
   std::string user_;
   Clock::time_point started_;
-  Deadline deadline_;
+  Clock::time_point claimed_at_;
+  std::atomic<Deadline> deadline_;
   std::unique_ptr<BoundaryLog> log_;
   std::unique_ptr<Workspace> workspace_;
+  std::mutex network_mutex_;  // for the next three, which update() changes
   std::unique_ptr<Egress> egress_;
+  EgressSpec egress_rules_;
+  std::string trusted_roots_;  // those that the guest has been given
+  std::mutex update_mutex_;
   GuestLookups guest_lookups_;
   Home home_;
+  Install install_;
   Fd scratch_;
   std::optional<DiskPromise> disk_promise_;
   std::atomic<int> scratch_errnum_ = 0;
@@ -116,12 +159,15 @@ class Sandbox {
   std::optional<Watchdog> watchdog_;
   std::atomic<bool> disk_is_slowed_ = false;
   Fd claim_channel_;
+  bool is_kept_ = false;
   bool claimed_ = false;
   std::atomic<std::uint64_t> output_bytes_ = 0;
   std::mutex hits_mutex_;
   std::set<std::string> hits_;
   std::mutex sync_mutex_;
   Writeback last_writeback_ = Writeback::complete;  // each one covers all that the earlier ones left
+  Ports ports_;
+  std::jthread sync_timer_;
 };
 
 }  // namespace mayfly

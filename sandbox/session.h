@@ -3,6 +3,7 @@
 
 #include <set>
 
+#include "sandbox/command_table.h"
 #include "sandbox/lifetime.h"
 #include "sandbox/start.h"
 
@@ -27,6 +28,8 @@ class Notes {
 // The facts of a session that never change, which can be read even after its sandbox is gone.
 struct SessionInfo {
   std::string id;
+  std::string name;
+  std::map<std::string, std::string> labels;
   std::string image;
   std::string started_from;
   std::string workdir;
@@ -34,21 +37,25 @@ struct SessionInfo {
   Limits limits;
   std::size_t secrets = 0;
   Clock::time_point started = Clock::now();
-  Deadline deadline;
+  Deadline first_deadline;
 };
 
-class Session final : public Lifetime {
+class Session final : public Lifetime, public std::enable_shared_from_this<Session> {
  public:
+  static constexpr std::size_t max_detached = 64;
+  static constexpr std::size_t max_readers = 96;
+
   struct Started {
     std::shared_ptr<Session> session;
     Result<> claimed;  // after a failure the session is ending, and its log says why
   };
 
   // The caller must then have a thread call run_to_end(). Lines for the user go to notes(), so
-  // `options.notify` is not used.
-  static Result<Started> start(const Host& host, SandboxPlan plan, StartOptions options);
+  // `options.notify` is not used. Detached commands and inbound connections count against `background` too.
+  static Result<Started> start(const Host& host, SandboxPlan plan, StartOptions options, Quota& background);
 
-  Session(std::unique_ptr<Sandbox> sandbox, SessionInfo info, std::shared_ptr<Notes> notes, Events events);
+  Session(std::unique_ptr<Sandbox> sandbox, SessionInfo info, std::shared_ptr<Notes> notes, Events events,
+          Quota& background);
 
   const SessionInfo& info() const { return info_; }
   Notes& notes() { return *notes_; }
@@ -56,15 +63,44 @@ class Session final : public Lifetime {
   // The sandbox, held as by hold(). Fails with ErrorKind::not_found once it is ending.
   Result<std::shared_ptr<Sandbox>> use(Purpose purpose = Purpose::task);
 
+  // From the start to the deadline as it is now.
+  Duration lifetime() const;
+
+  Result<> update(const PolicyChange& change);
+
+  CommandTable& commands() { return commands_; }
+
+  // These two are Sandbox::start() and Sandbox::wait(), for a command that others can find in commands().
+  Result<std::shared_ptr<TrackedCommand>> launch(Sandbox& sandbox, const ExecRequest& request);
+  Result<Outcome> follow(Sandbox& sandbox, TrackedCommand& command, const OutputSink& sink);
+
+  // Starts a command that a thread of its own follows. Returns once it runs, or has failed to.
+  Result<std::shared_ptr<TrackedCommand>> detach(const ExecRequest& request,
+                                                 std::optional<std::string> input);
+
+  // Room for one reader of a command's output, or of changes to files.
+  Quota& readers() { return readers_; }
+
+  // The names of the Python contexts.
+  Result<std::vector<std::string>> contexts(Sandbox& sandbox);
+  Result<> drop_context(Sandbox& sandbox, const std::string& name);
+
  private:
   void kill_vm() override { sandbox_->machine().kill(); }
   Failure explain_death() override { return sandbox_->machine().explain({"the VM ended early"}); }
   FinalReport finish(const Result<Outcome>& outcome) override;
+  Result<> make_room_for_context(Sandbox& sandbox, const std::string& name);
   void release() override { sandbox_.reset(); }
 
   std::unique_ptr<Sandbox> sandbox_;
   const SessionInfo info_;
   const std::shared_ptr<Notes> notes_;
+  CommandTable commands_;
+  Quota detached_;
+  Quota readers_{max_readers, "readers of output and watches of files"};
+  std::mutex update_mutex_;
+  std::mutex contexts_mutex_;
+  std::set<std::string> contexts_;  // those that are known to have room
 };
 
 }  // namespace mayfly

@@ -6,6 +6,7 @@
 
 #include "base/process.h"
 #include "base/text.h"
+#include "rules/rule.h"
 
 namespace mayfly {
 namespace {
@@ -83,6 +84,34 @@ Result<> add_plain_secret(Spec& spec, Value name) {
   return add_variable(spec.plain_secrets, name);
 }
 
+// An id is 12 hex digits, and a name must never be taken for one.
+Result<> store_name(Spec& spec, Value name) {
+  TRY(check_name(name));
+  if (name.size() == 12 && from_hex(name)) return fail("'{}' could be an id", name);
+  return store(spec.name, name);
+}
+
+Result<> add_label(Spec& spec, Value entry) {
+  constexpr std::size_t max_labels = 64;
+  const std::string key = variable_name(entry);
+  if (key.empty() || !is_utf8(entry)) return fail("expected KEY=VALUE, as text");
+  if (entry.size() > 4 * KiB) return fail("a label has at most 4 KiB");
+  spec.labels[key] = entry.substr(std::min(key.size() + 1, entry.size()));
+  if (spec.labels.size() > max_labels) return fail("there are more than {} labels", max_labels);
+  return {};
+}
+
+Result<> add_port(Spec& spec, Value text) {
+  if (spec.ports.size() == max_ports) return fail("there are more than {} ports", max_ports);
+  return append(spec.ports, TRY(PortSpec::parse(text)));
+}
+
+Result<> store_sync_interval(Spec& spec, Value text) {
+  spec.sync_every = TRY(parse_duration(text));
+  if (spec.sync_every < std::chrono::seconds(1)) return fail("'{}' is less than a second", text);
+  return {};
+}
+
 // clang-format off
 constexpr auto all_settings = std::to_array<Setting>({
   {"image", "--image", 0, one, "REF", "An imported image (default: default)",
@@ -99,6 +128,7 @@ constexpr auto all_settings = std::to_array<Setting>({
    [](Spec& s, Value v) { return store(s.workspace.discard, v == "true"); }},
   {"changes_to", "--changes-to", 0, one, "DIR", "Put the changes to :rw mounts here, and leave the source alone",
    [](Spec& s, Value v) { return store(s.workspace.changes_to, v); }},
+  {"sync_every", "--sync-every", 0, one, "DURATION", "Write the changes back this often, too", store_sync_interval},
   {"workdir", "--workdir", 'w', one, "DIR", "The task's working folder", store_workdir},
   {"env", "--env", 'e', many, "NAME[=VALUE]", "Set a variable; with no value, copy yours",
    [](Spec& s, Value v) { return add_variable(s.env, v); }},
@@ -110,6 +140,10 @@ constexpr auto all_settings = std::to_array<Setting>({
    [](Spec& s, Value v) { return append(s.egress.allow_hosts, v); }},
   {"allow_urls", "--allow-url", 0, many, "'[METHOD,... ]URL[*]'", "Allow only such requests at the URL's host",
    [](Spec& s, Value v) { return append(s.egress.allow_urls, v); }},
+  {"deny_hosts", "--deny-host", 0, many, "HOST[:PORT]", "Shut this host, whatever rule allows it",
+   [](Spec& s, Value v) { return append(s.egress.deny_hosts, v); }},
+  {"ports", "--publish", 'p', many, "[ADDRESS:]HOST_PORT:GUEST_PORT", "Publish a TCP port (default address: 127.0.0.1)",
+   add_port},
   {"allow_private", "--allow-private", 0, many, "CIDR", "Let allowed names resolve into this private range",
    [](Spec& s, Value v) { return append(s.egress.allow_private, v); }},
   {"ca_files", "--ca-file", 0, many, "FILE", "Extra roots to trust upstream",
@@ -139,6 +173,8 @@ constexpr auto all_settings = std::to_array<Setting>({
    [](Spec& s, Value v) { return store(s.cold, v == "true"); }},
   {"prewarm", "--prewarm", 0, one, "CMD", "Run this shell command once, before the template is saved",
    [](Spec& s, Value v) { return store(s.prewarm, v); }},
+  {"name", "--name", 0, one, "NAME", "A name that works wherever the sandbox's id does", store_name},
+  {"labels", "--label", 0, many, "KEY=VALUE", "A label, for the log and for `mayfly ls`", add_label},
   {"log", "--log", 0, one, "FILE", "Append the boundary log here (default: a file in the state folder)",
    [](Spec& s, Value v) { return store(s.log, v); }},
 });
@@ -166,6 +202,39 @@ Result<std::string> secret_value(const std::string& name) {
 }
 
 }  // namespace
+
+Result<> check_name(std::string_view name) {
+  const auto is_plain = [](unsigned char c) { return c < 0x80 && std::isalnum(c) != 0; };
+  const auto is_allowed = [&](char c) { return is_plain(c) || c == '_' || c == '.' || c == '-'; };
+  if (!name.empty() && name.size() <= 63 && is_plain(name[0]) && std::ranges::all_of(name, is_allowed))
+    return {};
+  return fail("'{:.100}' is no name: use up to 63 letters, digits and _.-, and start with a letter or digit",
+              name);
+}
+
+Result<PortSpec> PortSpec::parse(std::string_view text) {
+  const auto take_port = [](std::string_view& rest) {
+    const std::size_t colon = rest.rfind(':');
+    const auto port = parse_number<std::uint16_t>(rest.substr(colon + 1));
+    rest = rest.substr(0, colon == std::string_view::npos ? 0 : colon);
+    return port;
+  };
+  std::string_view rest = text.ends_with("/tcp") ? text.substr(0, text.size() - 4) : text;
+  const auto guest_port = take_port(rest);
+  const auto host_port = take_port(rest);
+  if (guest_port.value_or(0) == 0 || !host_port)
+    return fail("'{}' is not [ADDRESS:]HOST_PORT:GUEST_PORT, with TCP ports up to 65535", text);
+  if (rest.starts_with('[') && rest.ends_with(']')) rest = rest.substr(1, rest.size() - 2);
+  const auto address = rules::Address::parse(rest.empty() || rest == "localhost" ? "127.0.0.1" : rest);
+  // A bare number is an address to inet_aton, but here it is surely a port too many.
+  if (!address || parse_number<std::uint64_t>(rest)) return fail("'{}' is not an IP address", rest);
+  return PortSpec{address->text(), *host_port, *guest_port};
+}
+
+std::string PortSpec::host_side() const {
+  const bool is_v6 = address.find(':') != std::string::npos;
+  return fmt::format("{}:{}", is_v6 ? "[" + address + "]" : address, host_port);
+}
 
 std::span<const Setting> settings() { return all_settings; }
 
@@ -196,6 +265,8 @@ Result<Spec> apply_assignments(std::span<const Assignment> assignments) {
 Result<> check_consistent(const Spec& spec) {
   if (spec.workspace.discard && !spec.workspace.changes_to.empty())
     return with_field(fail("--discard and --changes-to exclude each other"), "discard");
+  if (spec.workspace.discard && spec.sync_every)
+    return with_field(fail("--discard leaves --sync-every nothing to write back"), "sync_every");
   if (spec.cold && !spec.prewarm.empty())
     return with_field(fail("--prewarm warms a template, which --cold does not use"), "prewarm");
   return check_secrets_apart(spec);

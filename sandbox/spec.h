@@ -1,6 +1,7 @@
 // What a sandbox is asked to be, and the settings that say it in flags and in policy files.
 #pragma once
 
+#include <map>
 #include <optional>
 #include <span>
 #include <string>
@@ -23,6 +24,19 @@ struct Limits {
   std::optional<std::uint64_t> net_rate;
 };
 
+// A port of the guest's loopback, published on the host.
+struct PortSpec {
+  // [ADDRESS:]HOST_PORT:GUEST_PORT, with an IPv6 address in brackets.
+  static Result<PortSpec> parse(std::string_view text);
+
+  // ADDRESS:HOST_PORT.
+  std::string host_side() const;
+
+  std::string address = "127.0.0.1";
+  std::uint16_t host_port = 0;  // 0 for any that is free
+  std::uint16_t guest_port = 0;
+};
+
 struct Spec {
   std::string image = "default";
   std::optional<std::string> entrypoint;
@@ -36,7 +50,16 @@ struct Spec {
   bool cold = false;
   std::string prewarm;
   std::string log;
+  std::string name;
+  std::map<std::string, std::string> labels;
+  std::vector<PortSpec> ports;
+  std::optional<Duration> sync_every;
 };
+
+inline constexpr std::size_t max_ports = 32;
+
+// The rule for the names of sandboxes, and of what they hold.
+Result<> check_name(std::string_view name);
 
 struct Setting {
   enum class Arity { flag, one, many };

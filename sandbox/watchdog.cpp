@@ -3,6 +3,7 @@
 #include <csignal>
 
 #include "agent/protocol.h"
+#include "base/error_kind.h"
 
 namespace mayfly {
 namespace {
@@ -22,6 +23,7 @@ Watchdog::Watchdog(Machine& machine, Fd agent)
 
 Result<> Watchdog::set_deadline(Deadline deadline) {
   const std::lock_guard lock(mutex_);
+  if (Clock::now() >= deadline_) return fail(ErrorKind::conflict, "the sandbox's time has run out");
   TRY(machine_.run_until(deadline + margin));
   deadline_ = deadline;
   moved_.notify_all();
@@ -42,7 +44,10 @@ void Watchdog::show_signs_of_life(const std::stop_token& stop) {
   while (!stop.stop_requested()) {
     const Deadline deadline = deadline_;
     const bool is_overdue = Clock::now() >= deadline;
-    if (is_overdue) (void)machine_.run_until(after(margin));
+    if (is_overdue) {
+      (void)machine_.run_until(after(margin));
+      expiry_.request_stop();
+    }
     moved_.wait_until(lock, stop, is_overdue ? after(heartbeat) : deadline,
                       [&] { return deadline_ != deadline; });
   }

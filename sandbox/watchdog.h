@@ -17,8 +17,11 @@ class Watchdog {
   // `agent` is the connection on which the VM was claimed. The machine must outlive the watchdog.
   Watchdog(Machine& machine, Fd agent);
 
-  // Any thread may call it, and again to move the deadline.
+  // Any thread may call it, and again to move the deadline unless that has passed.
   Result<> set_deadline(Deadline deadline);
+
+  // Its stop is requested when the deadline passes.
+  std::stop_token expiry() const { return expiry_.get_token(); }
 
  private:
   void show_signs_of_life(const std::stop_token& stop);
@@ -28,6 +31,7 @@ class Watchdog {
   std::mutex mutex_;
   std::condition_variable_any moved_;
   Deadline deadline_ = no_deadline;
+  std::stop_source expiry_;
   std::jthread thread_;
 };
 

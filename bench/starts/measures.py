@@ -109,6 +109,23 @@ def starts(rig: Rig, rounds: int) -> Samples:
         return interleave(commands, rounds, milliseconds)
 
 
+def session(rig: Rig, rounds: int) -> Samples:
+    """One step in a kept sandbox, beside a new bubblewrap sandbox for the same step."""
+
+    def step(verb: str, *words: str) -> Command:
+        return [rig.program("mayfly"), verb, f"--pool={rig.pool_socket}", *words]
+
+    commands = {
+        "mayfly exec true": step("exec", "kept", "true"),
+        "bubblewrap true": rig.bubblewrap("true"),
+        "mayfly eval": step("eval", "kept", "print(42)"),
+        "bubblewrap python": rig.bubblewrap(*PYTHON),
+    }
+    with pool(rig, [{"count": 0}]):
+        output_of(step("create", "--name=kept", f"--memory={MEMORY_MIB}M", "--timeout=1h"))
+        return interleave(commands, rounds, milliseconds)
+
+
 def counts(rig: Rig, rounds: int) -> Samples:
     commands = {
         "qemu boot": rig.qemu("echo"),
@@ -206,4 +223,4 @@ def crowd(rig: Rig, rounds: int) -> Samples:
     return {"start alone": alone + start_times(), "start among 100": crowded}
 
 
-GROUPS = {group.__name__: group for group in [starts, counts, footprint, throughput, rates, crowd]}
+GROUPS = {group.__name__: group for group in [starts, session, counts, footprint, throughput, rates, crowd]}

@@ -24,12 +24,14 @@ Words describe_start(const Json& record) {
               fmt::format("limits: {} CPUs, {} memory, {} disk, {} processes, {}", field_text(limits, "cpus"),
                           size_of(limits, "memory"), size_of(limits, "disk"), field_text(limits, "pids"),
                           duration_of(limits, "timeout_ms"))};
+  if (record.contains("name")) lines.push_back("name: " + field_text(record, "name"));
+  if (record.contains("labels")) lines.push_back("labels: " + field_text(record, "labels"));
   for (const Json& mount : member(record, "mounts")) {
     lines.push_back(fmt::format("mount: {} at {} ({})", field_text(mount, "host"), field_text(mount, "guest"),
                                 field_text(mount, "mode")));
   }
-  for (const char* key :
-       {"allow_hosts", "allow_urls", "allow_private", "secrets", "secrets_plain", "env", "confinement"}) {
+  for (const char* key : {"allow_hosts", "allow_urls", "deny_hosts", "allow_private", "secrets",
+                          "secrets_plain", "env", "confinement"}) {
     if (!member(record, key).empty())
       lines.push_back(fmt::format("{}: {}", key, words_of(member(record, key))));
   }
@@ -51,17 +53,35 @@ std::string describe_end(const Json& record) {
                      field_text(record, "writeback"), error.empty() ? "" : "; " + error);
 }
 
+std::string describe_streams(const Json& record) {
+  std::string text;
+  for (const char* name : {"stdin", "stdout", "stderr", "results", "answer"}) {
+    const Json& stream = member(record, name);
+    if (field_count(stream, "size") > 0)
+      text +=
+          fmt::format("; {} {}, sha256 {:.12}", name, size_of(stream, "size"), field_text(stream, "sha256"));
+  }
+  return text;
+}
+
 std::string describe_exec(const Json& record) {
   std::string line =
       fmt::format("{} → {}", words_of(member(record, "command")), field_text(record, "exit_code"));
   if (record.contains("duration_ms")) line += " after " + duration_of(record, "duration_ms");
-  for (const char* name : {"stdin", "stdout", "stderr"}) {
-    const Json& stream = member(record, name);
-    if (field_count(stream, "size") > 0)
-      line +=
-          fmt::format("; {} {}, sha256 {:.12}", name, size_of(stream, "size"), field_text(stream, "sha256"));
+  return line + describe_streams(record);
+}
+
+std::string describe_error(const Json& record) {
+  return record.contains("error") ? ": " + field_text(record, "error") : "";
+}
+
+std::string describe_policy(const Json& record) {
+  Words parts;
+  if (record.contains("timeout_ms")) parts.push_back("ends in " + duration_of(record, "timeout_ms"));
+  for (const char* key : {"allow_hosts", "allow_urls", "deny_hosts"}) {
+    if (record.contains(key)) parts.push_back(fmt::format("{}: {}", key, words_of(member(record, key))));
   }
-  return line;
+  return parts.empty() ? "the change failed" + describe_error(record) : join(parts, "; ");
 }
 
 }  // namespace
@@ -82,6 +102,11 @@ std::string words_of(const Json& list) {
 std::string describe_traffic(const Json& record, std::uint64_t count) {
   const auto text = [&](const char* key) { return field_text(record, key); };
   const std::string event = text("event");
+  if (event == "inbound") {
+    return fmt::format("port {} from {}, {} in, {} out{}{}", text("port"), text("peer"),
+                       size_of(record, "bytes_in"), size_of(record, "bytes_out"),
+                       count > 1 ? fmt::format(", {} times", count) : "", describe_error(record));
+  }
   std::string line = text("decision") + " ";
   if (event == "secret_use") {
     line += fmt::format("{} at {}", text("name"), text("host"));
@@ -116,8 +141,16 @@ Words describe(const Json& record) {
     return {
         fmt::format("{}, as {} in {}", words_of(member(record, "command")), text("user"), text("workdir"))};
   if (event == "exec") return {describe_exec(record)};
+  if (event == "attach")
+    return {fmt::format("{} from {}{}", text("command_id"), text("from"), describe_streams(record))};
+  if (event == "policy") return {describe_policy(record)};
+  if (event == "fs") {
+    return {fmt::format("{} {}{}{}{}", text("action"), text("path"),
+                        record.contains("target") ? " to " + text("target") : "", describe_streams(record),
+                        describe_error(record))};
+  }
   if (event == "limit") return {fmt::format("{}, reported by the {}", text("limit"), text("reported_by"))};
-  return {is_traffic(event) ? describe_traffic(record, 1) : dump_json(record)};
+  return {is_connection(event) ? describe_traffic(record, 1) : dump_json(record)};
 }
 
 }  // namespace mayfly::cli

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/json.h"
+#include "cli/log_reader.h"
 #include "program/arguments.h"
 
 namespace mayfly::cli {
@@ -17,5 +18,8 @@ Words describe(const Json& record);
 
 // The line for `count` network records that differ only in what `record` sums up.
 std::string describe_traffic(const Json& record, std::uint64_t count);
+
+// Whether describe_traffic() takes records of this event.
+inline bool is_connection(std::string_view event) { return is_traffic(event) || event == "inbound"; }
 
 }  // namespace mayfly::cli

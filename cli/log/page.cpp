@@ -48,18 +48,19 @@ void Page::add_traffic(Section& section, const Json& record) {
   for (const char* key : {"bytes_out", "bytes_in"})
     sum[key] = field_count(sum, key) + field_count(record, key);
   if (member(sum, "path") != member(record, "path")) sum["path"] = "/…";
+  if (member(sum, "peer") != member(record, "peer")) sum["peer"] = "several";
   if (member(sum, "status") != member(record, "status")) sum["status"] = nullptr;
 }
 
 Result<> Page::add(const Json& record) {
   const std::string event = field_text(record, "event");
-  if (!folds_ || (!is_file(event) && !is_traffic(event))) {
+  if (!folds_ || (!is_file(event) && !is_connection(event))) {
     TRY(flush());
     return print(field_text(record, "time"), event, describe(record));
   }
   Section& section = section_for(record);
   ++section.records;
-  if (is_traffic(event)) {
+  if (is_connection(event)) {
     add_traffic(section, record);
   } else {
     section.files.push_back({field_text(record, "path"), field_text(record, "change"),

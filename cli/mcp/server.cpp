@@ -28,20 +28,54 @@ constexpr std::size_t max_waiting_calls = 64;
 // How long queued calls get to finish when a client closes its input but still reads the answers.
 constexpr auto parting_grace = 5s;
 
-// Newest first.
+// From this revision on, each request names its own, and there is no `initialize`.
+constexpr const char* stateless_version = "2026-07-28";
+constexpr const char* version_key = "io.modelcontextprotocol/protocolVersion";
+
+// Those that `initialize` agrees on, newest first.
 constexpr std::array protocol_versions{"2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05"};
 
-enum class Fault { parse = -32700, request = -32600, method = -32601, params = -32602, busy = -32000 };
+enum class Fault {
+  parse = -32700,
+  request = -32600,
+  method = -32601,
+  params = -32602,
+  busy = -32000,
+  version = -32022
+};
 
 struct QueuedCall {
   Json id;
   std::string tool;
   Json arguments;
+  bool is_stateless = false;
 };
 
 Json object_in(const Json& parent, const char* key) {
   const Json* value = JsonObject(parent).find(key);
   return value != nullptr ? *value : Json::object();
+}
+
+Json server_info() { return {{"name", "mayfly"}, {"version", MAYFLY_VERSION}}; }
+
+Json supported_versions() {
+  Json versions = protocol_versions;
+  versions.insert(versions.begin(), stateless_version);
+  return versions;
+}
+
+// What the stateless revision adds to every result. Earlier ones have no use for it.
+Json as_complete(Json result) {
+  result["resultType"] = "complete";
+  result["_meta"]["io.modelcontextprotocol/serverInfo"] = server_info();
+  return result;
+}
+
+// The answer never changes while the server runs, but it describes one user's policy.
+Json as_cacheable(Json result) {
+  result["ttlMs"] = Duration(1h).count();
+  result["cacheScope"] = "private";
+  return as_complete(std::move(result));
 }
 
 class Server {
@@ -96,12 +130,28 @@ class Server {
 
   void take_request(const Json& id, const std::string& method, const Json& params) {
     if (method == "initialize") return reply(id, introduce(field_text(params, "protocolVersion")));
+    const std::string version = field_text(object_in(params, "_meta"), version_key);
+    const bool is_stateless = version == stateless_version;
+    if (!version.empty() && !is_stateless && std::ranges::count(protocol_versions, version) == 0) {
+      return send(id, "error",
+                  {{"code", static_cast<int>(Fault::version)},
+                   {"message", "this revision of the protocol is not supported"},
+                   {"data", {{"supported", supported_versions()}, {"requested", version}}}});
+    }
+    if (method == "server/discover") {
+      return reply(id, as_cacheable({{"supportedVersions", supported_versions()},
+                                     {"capabilities", {{"tools", Json::object()}}},
+                                     {"instructions", describe_policy(bench_)}}));
+    }
     if (method == "ping") return reply(id, Json::object());
-    if (method == "tools/list") return reply(id, {{"tools", list_tools()}});
+    if (method == "tools/list") {
+      const Json tools{{"tools", list_tools()}};
+      return reply(id, is_stateless ? as_cacheable(tools) : tools);
+    }
     if (method != "tools/call") return refuse(id, Fault::method, "there is no method " + method);
     const std::string tool = field_text(params, "name");
     if (!is_tool(tool)) return refuse(id, Fault::params, fmt::format("there is no tool '{}'", tool));
-    if (!enqueue({id, tool, object_in(params, "arguments")}))
+    if (!enqueue({id, tool, object_in(params, "arguments"), is_stateless}))
       refuse(id, Fault::busy, fmt::format("{} calls are waiting already", max_waiting_calls));
   }
 
@@ -109,8 +159,8 @@ class Server {
     const bool is_known = std::ranges::find(protocol_versions, asked) != protocol_versions.end();
     return {{"protocolVersion", is_known ? asked : protocol_versions[0]},
             {"capabilities", {{"tools", Json::object()}}},
-            {"serverInfo", {{"name", "mayfly"}, {"version", MAYFLY_VERSION}}},
-            {"instructions", describe_policy(bench_.spec())}};
+            {"serverInfo", server_info()},
+            {"instructions", describe_policy(bench_)}};
   }
 
   bool enqueue(QueuedCall call) {
@@ -138,7 +188,14 @@ class Server {
 
   std::optional<QueuedCall> next_call() {
     std::unique_lock lock(mutex_);
-    changed_.wait(lock, [&] { return closed_ || !queue_.empty(); });
+    const auto has_work = [&] { return closed_ || !queue_.empty(); };
+    if (const auto idle_time = bench_.idle_time();
+        idle_time && !changed_.wait_for(lock, *idle_time, has_work)) {
+      lock.unlock();
+      bench_.close_idle();
+      lock.lock();
+    }
+    changed_.wait(lock, has_work);
     if (queue_.empty()) return std::nullopt;
     QueuedCall call = std::move(queue_.front());
     queue_.pop_front();
@@ -151,7 +208,8 @@ class Server {
     while (const auto call = next_call()) {
       const Json result = call_tool(bench_, call->tool, call->arguments, {no_deadline, cancel_.get()});
       // A cancelled request gets no answer.
-      if (!wait_for(cancel_.get(), POLLIN, Clock::now())) reply(call->id, result);
+      if (!wait_for(cancel_.get(), POLLIN, Clock::now()))
+        reply(call->id, call->is_stateless ? as_complete(result) : result);
     }
     signal_event(finished_.get());
   }

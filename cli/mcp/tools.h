@@ -6,8 +6,9 @@
 namespace mayfly::cli {
 
 // What an agent should know of the sandbox that it works in.
-std::string describe_policy(const Spec& spec);
+std::string describe_policy(const Workbench& bench);
 
+// In catalogue.cpp.
 Json list_tools();
 bool is_tool(const std::string& name);
 

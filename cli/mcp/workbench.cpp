@@ -7,32 +7,73 @@
 
 namespace mayfly::cli {
 
+Workbench::Workbench(const PoolClient& pool, const RunPlan& plan, std::optional<Duration> idle_time)
+    : pool_(pool),
+      plan_(plan),
+      has_timeout_(std::ranges::count(plan.assignments, &setting_for("timeout"), &Assignment::setting) > 0),
+      idle_time_(idle_time || has_timeout_ ? idle_time : default_idle_time) {}
+
 Result<std::string> Workbench::sandbox(Words& notes, const WaitLimit& limit) {
   if (hold_) {
     const auto known = pool_.call("GET", sandbox_target(id_), "", limit);
     if (!known && reached_wait_limit(known.error())) return Failure(known.error());
     if (known && field_text(*known, "state") != "ending") return id_;
-    close(notes);
-    notes.emplace_back(
-        "the last sandbox has ended, so this is a new one: processes, and files outside writable mounts, are "
-        "gone");
+    has_ended_ = true;
   }
+  close(notes);
+  TRY(create(notes, limit));
+  if (std::exchange(has_ended_, false)) {
+    notes.emplace_back(
+        "the last sandbox has ended, so this is a new one: processes, Python's variables, and files outside "
+        "writable mounts, are gone");
+  }
+  return id_;
+}
+
+Result<> Workbench::create(Words& notes, const WaitLimit& limit) {
   Json body = TRY(sandbox_body(plan_));
   // A --changes-to folder holds one sandbox's changes, so later sandboxes get FOLDER-2, FOLDER-3 and so on.
   if (std::string folder = field_text(body, "changes_to"); made_ > 0 && !folder.empty()) {
     while (folder.ends_with('/')) folder.pop_back();
     body["changes_to"] = fmt::format("{}-{}", folder, made_ + 1);
   }
+  changes_folder_ = field_text(body, "changes_to");
   const Json created = TRY(pool_.call("POST", "/v1/sandboxes", encode_body(std::move(body)), limit));
   ++made_;
   id_ = field_text(created, "id");
   hold_ = TRY(pool_.open("POST", sandbox_target(id_, "/hold")));
   std::ranges::move(notes_in(created), std::back_inserter(notes));
-  return id_;
+  read_offsets.clear();
+  if (has_timeout_) return {};
+  // Only now is it known how long the pool lets a sandbox live. The margin is for the time that has passed.
+  constexpr Duration margin = std::chrono::seconds(30);
+  const Duration ceiling(field_count(created, "max_lifetime_ms"));
+  const Duration wanted =
+      ceiling == Duration() ? default_lifetime : std::min(default_lifetime, ceiling - margin);
+  if (wanted > Duration(field_count(created, "remaining_ms")))
+    TRY(pool_.call("PATCH", sandbox_target(id_), fmt::format(R"({{"timeout":"{}ms"}})", wanted.count()),
+                   limit));
+  return {};
+}
+
+Result<std::string> Workbench::shell(const WaitLimit& limit) {
+  if (!shell_.empty()) return shell_;
+  const auto found = pool_.call("GET", sandbox_target(id_, "/fs/stat?path=/bin/bash"), "", limit);
+  if (!found && found.error().field != "path") return Failure(found.error());
+  return shell_ = found ? "/bin/bash" : "/bin/sh";
+}
+
+void Workbench::close_idle() {
+  if (!hold_) return;
+  Words notes;
+  came_back_ = close(notes);
+  untold_ = std::move(notes);
+  has_ended_ = true;
 }
 
 bool Workbench::close(Words& notes) {
-  if (!hold_) return true;
+  std::ranges::move(std::exchange(untold_, {}), std::back_inserter(notes));
+  if (!hold_) return std::exchange(came_back_, true);
   auto end = pool_.call("DELETE", sandbox_target(id_));
   // If the sandbox had already ended, its final report is the answer to the /hold request.
   if (!end) end = hold_->receive_json({after(std::chrono::seconds(5)), -1});
@@ -42,6 +83,9 @@ bool Workbench::close(Words& notes) {
     return false;
   }
   std::ranges::move(notes_in(*end), std::back_inserter(notes));
+  if (!changes_folder_.empty())
+    notes.push_back("its changes to writable mounts went to " + changes_folder_ +
+                    " on the host, so a new sandbox does not have them");
   return field_text(*end, "writeback") == "complete";
 }
 

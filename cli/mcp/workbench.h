@@ -9,10 +9,17 @@ namespace mayfly::cli {
 // For one thread at a time.
 class Workbench {
  public:
-  Workbench(const PoolClient& pool, const RunPlan& plan) : pool_(pool), plan_(plan) {}
+  // With no --timeout, a sandbox lives while it is used, for up to default_lifetime.
+  static constexpr Duration default_lifetime = std::chrono::hours(4);
+  static constexpr Duration default_idle_time = std::chrono::minutes(10);
+
+  Workbench(const PoolClient& pool, const RunPlan& plan, std::optional<Duration> idle_time = {});
 
   const PoolClient& pool() const { return pool_; }
   const Spec& spec() const { return plan_.spec; }
+
+  Duration lifetime() const { return has_timeout_ ? spec().limits.timeout : default_lifetime; }
+  std::optional<Duration> idle_time() const { return idle_time_; }
 
   // The id of a live sandbox. What the agent should know of how it came to be is added to `notes`.
   Result<std::string> sandbox(Words& notes, const WaitLimit& limit);
@@ -20,9 +27,27 @@ class Workbench {
   // Destroys the sandbox, if there is one. False unless all of its changes came back.
   bool close(Words& notes);
 
+  // The same for one that has not been used for idle_time(). The next call is told.
+  void close_idle();
+
+  // bash where the image has it, since that is what agents write for.
+  Result<std::string> shell(const WaitLimit& limit);
+
+  // How far the output of each background command has been read.
+  std::map<std::string, std::uint64_t> read_offsets;
+
  private:
+  Result<> create(Words& notes, const WaitLimit& limit);
+
   const PoolClient& pool_;
   const RunPlan& plan_;
+  const bool has_timeout_;
+  const std::optional<Duration> idle_time_;
+  std::string shell_;
+  Words untold_;            // of a sandbox that was closed between calls
+  bool came_back_ = true;   // all of the last sandbox's changes
+  bool has_ended_ = false;  // and not because the agent asked
+  std::string changes_folder_;
   std::string id_;
   std::optional<Exchange> hold_;  // the pool ends the sandbox when this closes, even after SIGKILL
   int made_ = 0;

@@ -5,23 +5,18 @@
 #include <cstdlib>
 #include <nlohmann/json.hpp>
 
+#include "base/base64.h"
 #include "base/error_kind.h"
 #include "base/http_client.h"
 #include "base/peer.h"
 #include "base/process.h"
 #include "base/unix_socket.h"
+#include "cli/log_reader.h"
 
 namespace mayfly::cli {
 namespace {
 
 constexpr const char* pool_variable = "MAYFLY_POOL";
-
-std::string percent_encode(std::string_view bytes) {
-  std::string text;
-  for (const unsigned char byte : bytes)
-    text += std::isalnum(byte) != 0 ? std::string(1, static_cast<char>(byte)) : fmt::format("%{:02X}", byte);
-  return text;
-}
 
 Failure refusal_from(int status, std::string_view body) {
   const Json answer = parse_json(body).value_or(Json());
@@ -98,6 +93,13 @@ Result<Json> PoolClient::call(std::string_view method, const std::string& target
   return TRY(open(method, target, body)).receive_json(limit);
 }
 
+std::string percent_encode(std::string_view bytes) {
+  std::string text;
+  for (const unsigned char byte : bytes)
+    text += std::isalnum(byte) != 0 ? std::string(1, static_cast<char>(byte)) : fmt::format("%{:02X}", byte);
+  return text;
+}
+
 std::string sandbox_target(std::string_view id, std::string_view rest) {
   return fmt::format("/v1/sandboxes/{}{}", percent_encode(id), rest);
 }
@@ -105,6 +107,11 @@ std::string sandbox_target(std::string_view id, std::string_view rest) {
 std::string file_target(std::string_view id, std::string_view path, std::optional<unsigned> mode) {
   return sandbox_target(
       id, "/files?path=" + percent_encode(path) + (mode ? fmt::format("&mode={:o}", *mode) : ""));
+}
+
+std::string output_in(const Json& event) {
+  return event.contains("text") ? field_text(event, "text")
+                                : from_base64(field_text(event, "base64")).value_or("");
 }
 
 Words notes_in(const Json& answer) { return JsonObject(answer).texts("notes"); }

@@ -56,8 +56,15 @@ class PoolClient {
   std::string path_;
 };
 
+std::string percent_encode(std::string_view bytes);
 std::string sandbox_target(std::string_view id, std::string_view rest = "");
 std::string file_target(std::string_view id, std::string_view path, std::optional<unsigned> mode = {});
+
+// A line of a streamed answer. JSON may take six bytes for each of a Python result's.
+inline constexpr std::size_t max_event_size = std::size_t{128} << 20;
+
+// The bytes of a `stdout` or `stderr` event.
+std::string output_in(const Json& event);
 
 // The lines in an answer that are meant for the user.
 Words notes_in(const Json& answer);

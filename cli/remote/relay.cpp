@@ -4,7 +4,6 @@
 
 #include <nlohmann/json.hpp>
 
-#include "base/base64.h"
 #include "base/lines.h"
 #include "base/terminal.h"
 #include "cli/log_reader.h"
@@ -16,18 +15,13 @@ namespace {
 
 using namespace std::chrono_literals;
 
-Json describe_window() {
-  const agent::WindowSize window = guest_window();
-  return {{"rows", window.rows}, {"columns", window.columns}};
-}
-
 class Relay {
  public:
   Relay(const PoolClient& pool, const RelayOptions& options, Fd cancelled, Fd given_up)
       : pool_(pool), options_(options), cancelled_(std::move(cancelled)), given_up_(std::move(given_up)) {}
 
   Result<int> run(Exchange& exchange, Json& last) {
-    LineSplitter lines(16 * MiB);
+    LineSplitter lines(max_event_size);
     const auto take_line = [&](std::string_view line) -> Result<> {
       last = TRY(parse_json(line));
       return take_event(last);
@@ -36,9 +30,12 @@ class Relay {
         [&](std::string_view bytes) { return lines.feed(bytes, take_line); }, {no_deadline, given_up_.get()});
     if (!exchange.refusal().empty()) last = parse_json(exchange.refusal()).value_or(Json());
     for (const auto& note : notes_in(last)) tell_user(note);
+    if (options_.attached && (signal_ != 0 || lost_status_) && writer_.status())
+      return lost_status_.value_or(128 + signal_);
     TRY(received);
     if (auto error = error_in(last)) return Failure(*error);
     TRY(writer_.status());
+    if (field_text(last, "event") == "running") return 0;
     const auto status = JsonObject(last).integer("exit_code", 0, 255);
     if (!status) return fail("the pool's answer has no exit code");
     // A task that succeeded still gets a failing status if some of its output could not be written here.
@@ -50,11 +47,12 @@ class Relay {
     const std::string kind = field_text(event, "event");
     if (kind == "start") return start(event);
     if (kind == "note") tell_user(field_text(event, "text"));
-    if (kind == "stdout" || kind == "stderr") {
-      write(kind == "stdout" ? Stream::output : Stream::errors,
-            event.contains("text") ? field_text(event, "text")
-                                   : from_base64(field_text(event, "base64")).value_or(""));
-    }
+    if (kind == "dropped")
+      tell_user(fmt::format("{} bytes of output were dropped here", field_count(event, "bytes")));
+    if ((kind == "result" || kind == "exception") && options_.on_result)
+      return options_.on_result(event, writer_);
+    if (kind == "stdout" || kind == "stderr")
+      write(kind == "stdout" ? Stream::output : Stream::errors, output_in(event));
     return {};
   }
 
@@ -62,11 +60,13 @@ class Relay {
   Result<> start(const Json& event) {
     sandbox_ = field_text(event, "sandbox");
     command_ = "/v1/commands/" + field_text(event, "command_id");
+    if (options_.timeout) own_deadline_ = after(*options_.timeout);
     deadline_ = after(Duration(field_count(event, "timeout_ms")));
     signals_.emplace(TRY(Signals::hold({SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGWINCH})));
     listener_.emplace(*signals_, [this](int signal) { pass_on(signal); });
     if (!options_.interactive) return {};
     if (options_.terminal) raw_.emplace(STDIN_FILENO);
+    if (options_.attached) return lend_input();
     auto opened = pool_.open("POST", command_ + "/stdin", std::nullopt);
     if (!opened) return Failure(opened.error());
     const auto input = std::make_shared<Exchange>(std::move(*opened));
@@ -75,10 +75,34 @@ class Relay {
     return {};
   }
 
+  // Each piece is a request of its own, since an upload that breaks off would kill the command.
+  Result<> lend_input() {
+    pass_on(SIGWINCH);
+    forward_input(
+        [pool = pool_, target = command_ + "/stdin?keep_open=true"](std::string_view bytes) -> Result<> {
+          const auto sent = pool.call("POST", target, bytes);
+          if (!sent) tell_user(sent.error().message);
+          return sent ? Result<>() : Failure(sent.error());
+        },
+        [pool = pool_, target = command_ + "/stdin"] { (void)pool.call("POST", target); });
+    return {};
+  }
+
+  // `mayfly update` may have moved the sandbox's deadline since the command started.
+  bool has_more_time() {
+    const auto sandbox = pool_.call("GET", sandbox_target(sandbox_), "", {after(2s), -1});
+    if (sandbox) deadline_ = std::min(own_deadline_, after(Duration(field_count(*sandbox, "remaining_ms"))));
+    return Clock::now() < deadline_;
+  }
+
   void write(Stream stream, std::string_view bytes) {
     if (lost_status_) return;
-    const WaitLimit limit = signal_ != 0 ? WaitLimit{after(2s), -1} : WaitLimit{deadline_, cancelled_.get()};
-    const auto written = writer_.write(stream, bytes, limit);
+    Result<> written;
+    do {
+      const WaitLimit limit =
+          signal_ != 0 ? WaitLimit{after(2s), -1} : WaitLimit{deadline_, cancelled_.get()};
+      written = writer_.write_from(stream, bytes, limit);
+    } while (!written && written.error().errnum == ETIMEDOUT && signal_ == 0 && has_more_time());
     if (written) return;
     if (reached_wait_limit(written.error())) {
       lost_status_ = signal_ != 0 ? 128 + signal_ : timeout_status;
@@ -95,6 +119,7 @@ class Relay {
   }
 
   void cancel(int signal) const {
+    if (options_.attached) return signal_event(given_up_.get());
     steer("POST", command_ + "/cancel", fmt::format(R"({{"signal":{}}})", signal));
   }
 
@@ -119,6 +144,7 @@ class Relay {
   OutputWriter writer_;
   std::string sandbox_;
   std::string command_;
+  Deadline own_deadline_ = no_deadline;
   Deadline deadline_;
   std::optional<int> lost_status_;  // set once output is being dropped
   std::atomic<int> signal_ = 0;
@@ -130,12 +156,23 @@ class Relay {
 
 }  // namespace
 
-Result<int> relay_command(const PoolClient& pool, const std::string& target, Json body,
-                          const RelayOptions& options, Json& last) {
+Json describe_window() {
+  const agent::WindowSize window = guest_window();
+  return {{"rows", window.rows}, {"columns", window.columns}};
+}
+
+Result<int> relay_command(const PoolClient& pool, const std::string& target, Json body, RelayOptions options,
+                          Json& last) {
+  if (const auto timeout = parse_duration(field_text(body, "timeout"))) options.timeout = *timeout;
   body["stream"] = true;
-  body["stdin_open"] = options.interactive;
+  if (options.interactive) body["stdin_open"] = true;
   if (options.terminal) body["terminal"] = describe_window();
   Exchange exchange = TRY(pool.open("POST", target, encode_body(std::move(body))));
+  return relay_answer(pool, exchange, options, last);
+}
+
+Result<int> relay_answer(const PoolClient& pool, Exchange& exchange, const RelayOptions& options,
+                         Json& last) {
   Fd cancelled = TRY(make_event());
   Fd given_up = TRY(make_event());
   return Relay(pool, options, std::move(cancelled), std::move(given_up)).run(exchange, last);

@@ -43,17 +43,46 @@ void print_pool_timings(const Json& last, Clock::duration total) {
   print_timings(timings);
 }
 
-Result<Json> exec_body(const Words& env_files, const Words& variables) {
+// A command that could not be run at all gives its status at once.
+Result<int> run_detached(const PoolClient& pool, const std::string& target, Json body,
+                         const RelayOptions& options) {
+  body["detach"] = true;
+  body["stdin_open"] = options.interactive;
+  if (options.terminal) body["terminal"] = describe_window();
+  const Json command = TRY(pool.call("POST", target, encode_body(std::move(body))));
+  for (const auto& note : notes_in(command)) tell_user(note);
+  if (field_count(command, "pid") == 0) {
+    tell_user(field_text(command, "error"));
+    return static_cast<int>(field_count(command, "exit_code"));
+  }
+  TRY(write_all(STDOUT_FILENO, field_text(command, "command_id") + "\n"));
+  return 0;
+}
+
+}  // namespace
+
+void ExecOptions::declare(Arguments& arguments, const std::string& what) {
+  arguments.option("-w,--workdir", "DIR", workdir, "The working folder (default: the sandbox's)");
+  arguments.option("-u,--user", "USER[:GROUP]", user, "Run as this user (default: the sandbox's)");
+  arguments.options("-e,--env", "NAME[=VALUE]", variables, "Set a variable; with no value, copy yours");
+  arguments.options("--env-file", "FILE", env_files, "Read variables from lines of NAME=VALUE");
+  arguments.option("--timeout", "DURATION", timeout,
+                   "For this " + what + " (default: the sandbox's remaining life)");
+}
+
+Result<Json> ExecOptions::body() const {
   std::vector<Assignment> assignments;
   for (const auto& path : env_files)
     std::ranges::move(TRY(read_env_file(path)), std::back_inserter(assignments));
   for (const auto& entry : variables) assignments.push_back({&setting_for("env"), entry, "--env"});
   Spec spec = TRY(make_spec(assignments));
   TRY(take_from_environment(spec));
-  return Result<Json>(tl::in_place, Json{{"env", spec.env}});
+  Json fields{{"env", spec.env}};
+  if (!workdir.empty()) fields["workdir"] = workdir;
+  if (!user.empty()) fields["user"] = user;
+  if (!timeout.empty()) fields["timeout"] = timeout;
+  return Result<Json>(tl::in_place, std::move(fields));
 }
-
-}  // namespace
 
 Result<int> run_in_pool(const PoolClient& pool, const RunPlan& plan) {
   const auto started = Clock::now();
@@ -84,20 +113,16 @@ Result<int> exec_command(const Words& words) {
       "Run a command in a sandbox that `mayfly create` made. The status is as for `mayfly run`.\n"
       "Files and background processes stay for the next command.",
       "  mayfly exec \"$id\" -- pip install -e .\n"
-      "  mayfly exec --timeout 5m -w /work \"$id\" -- pytest\n");
+      "  mayfly exec --timeout 5m -w /work \"$id\" -- pytest\n"
+      "  server=$(mayfly exec -d \"$id\" -- npm run dev)\n");
   RelayOptions options;
-  Words variables;
-  Words env_files;
-  std::string workdir;
-  std::string timeout;
+  ExecOptions settings;
+  bool detach = false;
   PoolClient pool;
   arguments.flag("-i,--interactive", options.interactive, "Pass standard input on (default: closed)");
   arguments.flag("-t,--tty", options.terminal, "Give the command a terminal");
-  arguments.option("-w,--workdir", "DIR", workdir, "The working folder (default: the sandbox's)");
-  arguments.options("-e,--env", "NAME[=VALUE]", variables, "Set a variable; with no value, copy yours");
-  arguments.options("--env-file", "FILE", env_files, "Read variables from lines of NAME=VALUE");
-  arguments.option("--timeout", "DURATION", timeout,
-                   "For this command (default: the sandbox's remaining life)");
+  arguments.flag("-d,--detach", detach, "Print the command's id and leave it running, for `mayfly attach`");
+  settings.declare(arguments, "command");
   pool.declare(arguments);
 
   // Options may stand on either side of the id, so the words are read again without it.
@@ -108,12 +133,12 @@ Result<int> exec_command(const Words& words) {
   const Words command = TRY(arguments.parse_command(rest));
   if (command.empty()) return with_hint(fail("name a sandbox and a command"), "mayfly exec ID -- COMMAND...");
 
-  Json body = TRY(exec_body(env_files, variables));
+  Json body = TRY(settings.body());
   body["command"] = command;
-  if (!workdir.empty()) body["workdir"] = workdir;
-  if (!timeout.empty()) body["timeout"] = timeout;
+  const std::string target = sandbox_target(operands[0], "/exec");
+  if (detach) return run_detached(pool, target, std::move(body), options);
   Json last;
-  return relay_command(pool, sandbox_target(operands[0], "/exec"), std::move(body), options, last);
+  return relay_command(pool, target, std::move(body), options, last);
 }
 
 }  // namespace mayfly::cli

@@ -1,4 +1,4 @@
-// The commands that keep a pool's sandboxes: `create`, `sync`, `ls` and `rm`.
+// The commands that keep a pool's sandboxes: `create`, `update`, `port`, `sync`, `ls` and `rm`.
 
 #include <unistd.h>
 
@@ -9,30 +9,15 @@
 #include "cli/log_reader.h"
 #include "cli/remote/body.h"
 #include "cli/remote/client.h"
+#include "cli/remote/report.h"
 #include "cli/streams.h"
 
 namespace mayfly::cli {
 namespace {
 
-// What all of these commands take.
-struct Common {
-  explicit Common(Arguments& arguments) {
-    arguments.flag("--json", json, "Print the pool's answer");
-    pool.declare(arguments);
-  }
-
-  Result<> show(const Json& answer, const std::string& plain = "") const {
-    for (const auto& note : notes_in(answer)) tell_user(note);
-    return write_all(STDOUT_FILENO, json ? dump_json(answer) + "\n" : plain);
-  }
-
-  PoolClient pool;
-  bool json = false;
-};
-
 // One sandbox's failure does not spare the others.
 Result<int> write_back_each(Arguments& arguments, const Words& words, const char* method, const char* route) {
-  Common common(arguments);
+  ReportOptions common(arguments);
   const Words ids = TRY(arguments.parse(words, SIZE_MAX));
   if (ids.empty()) return fail("name a sandbox; `mayfly ls` lists them");
   int status = 0;
@@ -46,14 +31,17 @@ Result<int> write_back_each(Arguments& arguments, const Words& words, const char
 }
 
 std::string table_of(const std::vector<const Json*>& sandboxes) {
-  const auto row = [](const auto&... cells) { return fmt::format("{:14}{:9}{:10}{:11}{}\n", cells...); };
-  std::string table = row("ID", "STATE", "AGE", "REMAINING", "IMAGE");
+  const auto row = [](const auto&... cells) {
+    return fmt::format("{:14}{:9}{:10}{:11}{:23} {}\n", cells...);
+  };
+  std::string table = row("ID", "STATE", "AGE", "REMAINING", "NAME", "IMAGE");
   for (const Json* sandbox : sandboxes) {
     const auto text = [&](const char* key) { return printable(field_text(*sandbox, key)); };
     const auto time = [&](const char* key) {
       return format_duration(Duration(field_count(*sandbox, key) / 1000 * 1000));
     };
-    table += row(text("id"), text("state"), time("age_ms"), time("remaining_ms"), text("image"));
+    table += row(text("id"), text("state"), time("age_ms"), time("remaining_ms"),
+                 text("name").empty() ? "-" : text("name"), text("image"));
   }
   return table;
 }
@@ -69,7 +57,7 @@ Result<int> create_command(const Words& words) {
       "  mayfly rm \"$id\"\n");
   RunOptions options;
   options.settings.declare(arguments);
-  Common common(arguments);
+  ReportOptions common(arguments);
   TRY(arguments.parse(words, 0));
   const RunPlan plan = TRY(RunPlan::make({}, options, TRY(options.settings.assignments()), {}));
   const Json sandbox = TRY(common.pool.call("POST", "/v1/sandboxes", encode_body(TRY(sandbox_body(plan)))));
@@ -78,6 +66,61 @@ Result<int> create_command(const Words& words) {
   if (shown) return 0;
   (void)common.pool.call("DELETE", sandbox_target(id));
   return in_context("the sandbox's id", shown.error());
+}
+
+Result<int> update_command(const Words& words) {
+  Arguments arguments(
+      "mayfly update [OPTIONS] ID",
+      "Change a running sandbox's deadline or hosts. New rules hold at once, for open connections too.",
+      "  mayfly update \"$id\" --timeout 1h --allow-host @npm:read\n"
+      "  mayfly update \"$id\" --deny-host '*'\n");
+  std::string timeout;
+  std::map<std::string, Words> rules;
+  arguments.option("--timeout", "DURATION", timeout, "End the sandbox this long from now");
+  arguments.options("--allow-host", "HOST[:PORT]", rules["allow_hosts"],
+                    "Allow this too, as for `mayfly run`");
+  arguments.options("--allow-url", "'[METHOD,... ]URL[*]'", rules["allow_urls"],
+                    "Allow only such requests at the URL's host");
+  arguments.options("--deny-host", "HOST[:PORT]", rules["deny_hosts"],
+                    "Shut a host, wildcard or @preset; * shuts all");
+  ReportOptions common(arguments);
+  const Words ids = TRY(arguments.parse(words, 1));
+  if (ids.empty()) return fail("name a sandbox; `mayfly ls` lists them");
+  Json body = rules;
+  if (!timeout.empty()) body["timeout"] = timeout;
+  TRY(common.show(TRY(common.pool.call("PATCH", sandbox_target(ids[0]), encode_body(std::move(body))))));
+  return 0;
+}
+
+Result<int> port_command(const Words& words) {
+  Arguments arguments(
+      "mayfly port [OPTIONS] ID [[[ADDRESS:]HOST_PORT:]GUEST_PORT]",
+      "Publish a TCP port of a sandbox, and print where. Unless one is given, it takes a free port of\n"
+      "127.0.0.1. With only an id, list the published ports.",
+      "  curl \"http://$(mayfly port \"$id\" 3000)/\"\n");
+  std::string closed;
+  arguments.option("--close", "HOST_PORT", closed, "Stop publishing this port");
+  ReportOptions common(arguments);
+  const Words operands = TRY(arguments.parse(words, 2));
+  if (operands.empty()) return fail("name a sandbox; `mayfly ls` lists them");
+  const std::string target = sandbox_target(operands[0], "/ports");
+  if (!closed.empty())
+    TRY(common.pool.call("DELETE", target + "/" + percent_encode(closed.substr(closed.rfind(':') + 1))));
+  if (operands.size() == 2) {
+    const bool picks = operands[1].find(':') == std::string::npos;
+    const PortSpec port = TRY(PortSpec::parse((picks ? "0:" : "") + operands[1]));
+    const Json body{
+        {"address", port.address}, {"host_port", port.host_port}, {"guest_port", port.guest_port}};
+    const Json published = TRY(common.pool.call("POST", target, dump_json(body)));
+    TRY(common.show(published, field_text(published, "at") + "\n"));
+  } else if (closed.empty()) {
+    const Json answer = TRY(common.pool.call("GET", target));
+    std::string lines;
+    for (const Json* port : JsonObject(answer).array("ports"))
+      lines += fmt::format("{} -> {}\n", field_text(*port, "at"), field_text(*port, "guest_port"));
+    TRY(common.show(answer.value("ports", Json()), lines));
+  }
+  return 0;
 }
 
 Result<int> sync_command(const Words& words) {
@@ -101,10 +144,14 @@ Result<int> ls_command(const Words& words) {
   Arguments arguments("mayfly ls [OPTIONS]", "List a pool's sandboxes, oldest first.",
                       "  mayfly ls --json | jq -r '.[].log'\n");
   bool quiet = false;
+  Words labels;
   arguments.flag("-q,--quiet", quiet, "Print only the ids");
-  Common common(arguments);
+  arguments.options("--label", "KEY[=VALUE]", labels, "Only those that have this label");
+  ReportOptions common(arguments);
   TRY(arguments.parse(words, 0));
-  const Json answer = TRY(common.pool.call("GET", "/v1/sandboxes"));
+  for (std::string& label : labels) label = "label=" + percent_encode(label);
+  const Json answer =
+      TRY(common.pool.call("GET", "/v1/sandboxes" + (labels.empty() ? "" : "?" + join(labels, "&"))));
   if (!answer.contains("sandboxes")) return fail("the pool's answer has no sandboxes");
   const auto sandboxes = JsonObject(answer).array("sandboxes");
   std::string ids;

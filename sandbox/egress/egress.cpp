@@ -110,6 +110,40 @@ Result<std::string> Egress::read_ready_line() {
   return line;
 }
 
+Result<> Egress::extend_network(const std::string& rules, const Install& install) {
+  Pipe errors = TRY(make_pipe());
+  auto [ours, theirs] = TRY(make_socket_pair());
+  Process helper =
+      TRY(Process::spawn({.argv = {install.program("mayfly-proxy"), "--extend"},
+                          .fds = {theirs.get(), -1, errors.write_end.get(), tap_.get(), socket_.get()},
+                          .env = std::vector<std::string>(),
+                          .new_session = true}));
+  errors.write_end.reset();
+  theirs.reset();
+  const Deadline deadline = after(start_timeout);
+  (void)send_all(ours.get(), rules, {}, deadline);
+  if (TRY(helper.wait(deadline)) == 0) return {};
+  return fail("cannot change the sandbox's network: {}",
+              read_to_end(errors.read_end.get(), max_record).value_or(""));
+}
+
+Result<> Egress::change_rules(const EgressSpec& spec, const Install& install) {
+  const std::string rules = rules::format_spec({.allow_hosts = spec.allow_hosts,
+                                                .synthetic_range = spec.synthetic_range,
+                                                .allow_urls = spec.allow_urls,
+                                                .deny_hosts = spec.deny_hosts});
+  TRY(extend_network(rules, install));
+  const Deadline deadline = after(stop_timeout);
+  const bool sent = send_all(socket_.get(), rules, {}, deadline).has_value();
+  std::unique_lock lock(mutex_);
+  if (!sent || !answered_.wait_until(lock, deadline, [&] { return update_answer_.has_value(); })) {
+    proxy_.signal(SIGKILL);
+    return fail("the proxy did not take the new rules, so the sandbox has lost its network");
+  }
+  guest_.ca_certificate.insert(0, *std::exchange(update_answer_, std::nullopt));
+  return {};
+}
+
 // The proxy faces the guest, so it may write only its own kinds of record, and not their time or sandbox.
 void Egress::take_record(std::string_view line) {
   auto record = parse_json(line);
@@ -123,6 +157,10 @@ void Egress::take_record(std::string_view line) {
     // flood of slow requests cannot hide it.
     if (event == "sent" && open_.size() >= max_open / 2) return log_unfinished(line);
     if (open_.size() < max_open) open_.emplace(id, line);
+  } else if (event == "updated") {
+    const std::lock_guard lock(mutex_);
+    update_answer_ = fields.text("ca_certificate").value_or("");
+    answered_.notify_all();
   } else if (event == "finished") {
     finished_ = true;
     const std::uint64_t unrecorded = fields.integer("unrecorded_denials").value_or(0);

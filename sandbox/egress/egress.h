@@ -1,9 +1,11 @@
 // A sandbox's way out: its tap, and the proxy behind it.
 #pragma once
 
+#include <condition_variable>
 #include <cstdint>
 #include <map>
 #include <memory>
+#include <mutex>
 #include <string>
 #include <string_view>
 #include <thread>
@@ -67,6 +69,11 @@ class Egress {
   int tap() const { return tap_.get(); }
   const GuestNetwork& guest() const { return guest_; }
 
+  // Returns once the rules of `spec` hold, for open connections too. If it made the proxy need a CA, that is
+  // added to guest(). One thread at a time may call it, after log_to(). If the proxy does not answer, it is
+  // stopped.
+  Result<> change_rules(const EgressSpec& spec, const Install& install);
+
   // The layers that confine the proxy, such as "seccomp" and "landlock".
   const std::vector<std::string>& confinement() const { return confinement_; }
 
@@ -75,6 +82,7 @@ class Egress {
 
  private:
   Result<std::string> read_ready_line();
+  Result<> extend_network(const std::string& rules, const Install& install);
   void pump();
   void take_record(std::string_view line);
   void log_unfinished(std::string_view announcement);
@@ -88,6 +96,9 @@ class Egress {
   GuestNetwork guest_;
   std::vector<std::string> confinement_;
   std::thread pump_;
+  std::mutex mutex_;
+  std::condition_variable answered_;
+  std::optional<std::string> update_answer_;  // a new CA's certificate, or empty
 
   // These are the pump's until it is joined.
   EgressTally tally_;

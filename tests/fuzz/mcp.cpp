@@ -59,7 +59,7 @@ void run(Input input) {
 }
 
 std::vector<std::string> seeds() {
-  const std::string created = part(R"({"id":"0123456789ab","notes":["a note"]})") + part("{}");
+  const std::string created = part(R"({"id":"0123456789ab","notes":["a note"]})") + part("{}") + part("{}");
   const std::string alive = part(R"({"state":"idle"})");
   return {
       R"({"jsonrpc":"2.0","id":"a","method":"initialize","params":{"protocolVersion":"2025-03-26"}})"
@@ -72,8 +72,16 @@ std::vector<std::string> seeds() {
       "\n[]\n"
       R"({"jsonrpc":"2.0","id":3,"method":"ping"})",
       part(tool_call(1, "run_command", R"({"command":"ls","stdin":"\u0000","workdir":"/","timeout":1.5})")) +
-          created +
-          R"({"exit_code":1,"reason":"exit","stdout":"a","stderr":"b","stdout_truncated":true,"notes":[]})",
+          created + part("{}") +
+          R"({"event":"stdout","text":"a"})"
+          "\n"
+          R"({"event":"exit","exit_code":1,"reason":"exit"})"
+          "\n",
+      part(tool_call(1, "run_python", R"({"code":"1"})") + tool_call(2, "list_folder", "{}")) + created +
+          part(R"({"event":"result","data":{"image/png":"AA=="}})"
+               "\n") +
+          alive + R"({"entries":[{"path":"/a/b","type":"file"}]})",
+      part(tool_call(1, "edit_file", R"({"path":"a","old_text":"a\n","new_text":"b"})")) + created + "a\r\n",
       part(tool_call(1, "write_file", R"({"path":"a b","content":"AAE=","base64":true})") +
            tool_call(2, "read_file", R"({"path":"a.png"})") + tool_call(3, "reset_sandbox", "{}")) +
           created + part("") + alive + part("\x89PNG\r\n") + R"({"writeback":"complete","notes":[]})",

@@ -62,8 +62,17 @@ void run(Input input) {
   } else if (kind == small_bodies) {
     is_accepted(parse_signal_request(text));
     is_accepted(parse_resize_request(text));
+    is_accepted(parse_port_request(text));
+    is_accepted(parse_code_request(text));
+    if (const auto move = parse_fs_request(agent::FileAction::move, text); is_accepted(move))
+      check_texts({move->path, move->target});
+    if (const auto change = parse_update_request(text); is_accepted(change))
+      (void)change->rules.applied_to({.allow_hosts = {"@internet"}});
   } else {
     is_accepted(parse_switch_query(text, "discard"));
+    is_accepted(parse_attach_query(text));
+    is_accepted(parse_label_query(text));
+    is_accepted(parse_fs_query(agent::FileAction::list, text));
     const auto file = parse_file_query(text);
     if (!is_accepted(file)) return;
     EXPECT(file->mode <= 0777);
@@ -80,22 +89,29 @@ std::vector<std::string> seeds() {
            R"("env":{"A":"b","N":1},"secrets_plain":["P"],"secret_values":{"P":"v"},"prewarm":"true")",
            R"("allow_hosts":["@pypi","example.com"],"secrets":["T@example.com"],"secret_values":{"T":"v"})",
            R"("allow_private":["10.0.0.0/8"],"ca_files":["c"],"upstream_proxy":"http://p:1","env":["T=1"])",
+           R"("name":"a","labels":{"k":1},"ports":["[::1]:1:2"],"sync_every":"1s","deny_hosts":["*"])",
            R"("synthetic_range":"198.18.0.0/24","secrets":"T@a.example","env":["U=1"],"memory":1)",
            R"("stdin_base64":"AAE=","max_buffer":"1M","terminal":{"rows":1,"columns":2},"discard":true)",
        }) {
     all.push_back(pack(run_body) + R"({"command":["sh"],)" + fields + "}");
   }
-  all.insert(all.end(),
-             {
-                 pack(exec_body) +
-                     R"({"command":["a"],"env":["A=b"],"timeout":1.5,"stream":true,"stdin_open":true})",
-                 pack(exec_body) + R"({"encoding":"base64","command":[")" + to_base64("\xff") +
-                     R"("],"stdin":"AA=="})",
-                 pack(small_bodies) + R"({"signal":9})",
-                 pack(small_bodies) + R"({"rows":24,"columns":80})",
-                 pack(query) + "path=%2Fa+b&mode=644",
-                 pack(query) + "discard=true",
-             });
+  all.insert(
+      all.end(),
+      {
+          pack(exec_body) +
+              R"({"command":["a"],"env":["A=b"],"timeout":1.5,"stream":true,"stdin_open":true})",
+          pack(exec_body) + R"({"encoding":"base64","command":[")" + to_base64("\xff") +
+              R"("],"stdin":"AA=="})",
+          pack(small_bodies) + R"({"signal":9})",
+          pack(small_bodies) + R"({"rows":24,"columns":80})",
+          pack(query) + "path=%2Fa+b&mode=644",
+          pack(small_bodies) + R"({"timeout":"1m","allow_hosts":["@npm"],"deny_hosts":["*.a.test:1"]})",
+          pack(small_bodies) + R"({"guest_port":80,"address":"::1"})",
+          pack(small_bodies) + R"({"code":"1","context":"a"})",
+          pack(small_bodies) + R"({"path":"a","target":"b"})",
+          pack(query) + "from=1&follow=false",
+          pack(query) + "discard=true",
+      });
   return all;
 }
 

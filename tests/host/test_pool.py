@@ -83,7 +83,23 @@ def test_the_manuals_configuration_is_read(mayfly):
     assert "this pool needs 144" in mayfly("--socket=socket", "--config=pool.json", status=125).stderr
 
 
-@pytest.mark.parametrize("words", ["create", "exec id true", "cp id:a b", "sync id", "ls", "rm id"])
+@pytest.mark.parametrize(
+    "words",
+    [
+        "create",
+        "exec id true",
+        "cp id:a b",
+        "sync id",
+        "ls",
+        "rm id",
+        "ps id",
+        "attach id c",
+        "kill id c",
+        "port id 80",
+        "update id --timeout 1m",
+        "eval id 1",
+    ],
+)
 def test_a_command_that_needs_a_pool_says_how_to_get_one(mayfly, words):
     for env, said in [({}, "needs a pool"), ({"MAYFLY_POOL": "absent"}, "cannot connect to absent")]:
         done = mayfly(*words.split(), env=env, status=125)
@@ -101,6 +117,13 @@ def test_a_command_that_needs_a_pool_says_how_to_get_one(mayfly, words):
         ("cp a b", "exactly one side"),
         ("cp . id:/a", "is a folder"),
         ("rm", "name a sandbox"),
+        ("attach id", "name a sandbox and one of its commands"),
+        ("kill -s NONE id c", "'NONE' is no signal"),
+        ("port id 70000", "with TCP ports up to 65535"),
+        ("run -p 80 true", "is not [ADDRESS:]HOST_PORT:GUEST_PORT"),
+        ("create --name 0123456789ab", "could be an id"),
+        ("create --name a/b", "is no name"),
+        ("create --sync-every 10ms", "less than a second"),
     ],
 )
 def test_mistakes(mayfly, words, said):

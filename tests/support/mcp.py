@@ -1,8 +1,12 @@
-"""`mayfly mcp`, spoken to in plain JSON-RPC."""
+"""`mayfly mcp`, spoken to in plain JSON-RPC or through the official client."""
 
+import contextlib
 import itertools
 import json
+import shutil
 import subprocess
+
+from support import CHECKOUT, TIMEOUT
 
 
 class Server:
@@ -49,3 +53,36 @@ class Server:
 
 def texts(result):
     return [part["text"] for part in result["content"]]
+
+
+class OfficialClient:
+    def __init__(self, process):
+        self.process = process
+
+    def __call__(self, method, *arguments):
+        print(json.dumps([method, *arguments]), file=self.process.stdin, flush=True)
+        return json.loads(self.process.stdout.readline())
+
+    def call(self, tool, client_timeout=TIMEOUT, **arguments):
+        answer = self("callTool", {"name": tool, "arguments": arguments}, {"timeout": client_timeout * 1000})
+        return answer.get("result") or answer["error"]
+
+    def text(self, tool, **arguments):
+        """What a call that must succeed says."""
+        result = self.call(tool, **arguments)
+        assert not result["isError"], result
+        return texts(result)[0]
+
+
+@contextlib.contextmanager
+def official_client(mayfly, *flags, revision="2026-07-28"):
+    """At the end its sandbox is reset, since the client gives a server little time to write back."""
+    bundle = subprocess.check_output(CHECKOUT / "tests/fixtures/mcp/build", text=True).strip()
+    argv = [shutil.which("node"), f"{bundle}/client.mjs", revision, mayfly.program, "mcp", *flags]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen(argv, cwd=mayfly.cwd, env=mayfly.env, **pipes) as process:
+        client = OfficialClient(process)
+        yield client
+        client.text("reset_sandbox")
+        process.communicate(timeout=TIMEOUT)
+    assert process.returncode == 0

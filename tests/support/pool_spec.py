@@ -22,7 +22,9 @@ REFUSAL = resolved(DOCUMENT["components"]["responses"]["Refusal"], DOCUMENT)
 
 
 def route_of(method, target):
-    return method, re.sub(r"^(/v1/\w+)/[^/]+", r"\1/{id}", target.partition("?")[0])
+    path = target.partition("?")[0]
+    known = (route for _, route in OPERATIONS if re.fullmatch(re.sub(r"\{\w+\}", "[^/]*", route), path))
+    return method, next(known, path)
 
 
 def body_fields(route):

@@ -44,9 +44,26 @@ def test_a_pools_sandbox_is_bound_by_its_ceilings_and_replaced_when_it_ends(mayf
             pool("DELETE", f"/v1/sandboxes/{first['id']}")
             done = server.call("run_command", command="ls /w; touch /w/second")
             assert done["structuredContent"]["stdout"] == "" and "this is a new one" in texts(done)[-1]
+            assert "review on the host" in done["structuredContent"]["notes"][0]
             server.process.kill()
         wait_until(lambda: pool("GET", "/v1/sandboxes")["sandboxes"] == [], "the sandbox to follow")
     assert (mayfly.cwd / "review/w/first").exists() and (mayfly.cwd / "review-2/w/second").exists()
+
+
+def test_use_keeps_a_sandbox_alive_until_its_lifetime_is_over(mayfly):
+    with Pool(mayfly) as pool:
+        is_empty = lambda: pool("GET", "/v1/sandboxes")["sandboxes"] == []  # noqa: E731
+        with Server(mayfly, "--idle-timeout=2s") as server:
+            server.call("run_command", command="touch /mark; sleep 3")
+            assert texts(server.call("run_command", command="ls /mark")) == ["exit code 0\nstdout:\n/mark\n"]
+            assert pool("GET", "/v1/sandboxes")["sandboxes"][0]["limits"]["timeout_ms"] >= 4 * 3600_000
+            wait_until(is_empty, "the idle sandbox to end")
+            assert "this is a new one" in texts(server.call("list_folder"))[-1]
+        with Server(mayfly, "--timeout=4s") as server:
+            server.call("list_folder")
+            wait_until(is_empty, "the sandbox to expire")
+            _, note = texts(server.call("list_folder"))
+            assert "this is a new one" in note
 
 
 def test_a_conflict_at_the_end_is_the_servers_failure(mayfly):

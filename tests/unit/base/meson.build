@@ -1,4 +1,5 @@
 executable('base_tests',
+  'duplex_test.cpp',
   'files_test.cpp',
   'http_test.cpp',
   'text_test.cpp',

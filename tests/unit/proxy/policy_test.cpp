@@ -30,6 +30,15 @@ std::string query_for(const std::string& labels, char type = 1) {
 
 }  // namespace
 
+TEST_CASE("a denied host stays shut whatever allows it, by name, by port and by address") {
+  const Fixture rules({.allow_hosts = {"@internet", "a.test:8080"}, .deny_hosts = {"a.test", "b.test:80"}});
+  CHECK((!rules.policy.check_name("a.test") && !rules.policy.check_destination({"a.test", 8080})));
+  CHECK((rules.policy.check_name("b.test") && rules.policy.check_destination({"b.test", 443})));
+  CHECK(!rules.policy.check_destination({"b.test", 80}));
+  CHECK((rules.may_dial("1.1.1.1") &&
+         !Fixture({.allow_hosts = {"@internet"}, .deny_hosts = {"1.1.1.1"}}).may_dial("1.1.1.1")));
+}
+
 TEST_CASE("reserved addresses stay closed under the widest rules") {
   const Fixture wide({.allow_hosts = {"0.0.0.0/0", "::/0"}});
   for (const char* address : {"0.0.0.0",

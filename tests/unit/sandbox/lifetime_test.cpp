@@ -62,6 +62,15 @@ TEST_CASE("a sandbox ends at its deadline, and its owner hears of that first") {
   CHECK(fake.hold(task) == nullptr);
 }
 
+TEST_CASE("a deadline moves either way") {
+  Fake fake(after(10ms));
+  fake.move_deadline(after(10min));
+  const auto keeper = fake.keep();
+  CHECK(!fake.has_ended());
+  fake.move_deadline(after(1ms));
+  CHECK(fake.wait_for_end().outcome.exit_code == timeout_status);
+}
+
 TEST_CASE("a teardown waits for the answer to the client, but only so long") {
   Fake fake;
   auto keeper = fake.keep();

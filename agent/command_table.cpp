@@ -1,0 +1,109 @@
+#include "agent/command_table.h"
+
+#include <poll.h>
+
+namespace mayfly::agent {
+namespace {
+
+// For all ended commands together. It comes out of the guest's memory.
+constexpr std::size_t max_ended_output = 8 * kept_output_size;
+
+}  // namespace
+
+void TableEntry::wake_readers() const {
+  for (const int event : readers_) signal_event(event);
+}
+
+void TableEntry::add_output(Kind stream, std::string_view bytes) {
+  const std::lock_guard lock(mutex_);
+  output_.add(stream == Kind::errors, bytes);
+  wake_readers();
+}
+
+void TableEntry::end(std::string last_frame) {
+  const std::lock_guard lock(mutex_);
+  if (last_frame_) return;
+  if (adopter_) (void)write_all(adopter_.get(), last_frame);
+  adopter_.reset();
+  adoption_event_.reset();
+  last_frame_ = std::move(last_frame);
+  wake_readers();
+}
+
+Fd TableEntry::take_adopter() {
+  const std::lock_guard lock(mutex_);
+  clear_event(adoption_event_.get());
+  return std::move(adopter_);
+}
+
+Result<> TableEntry::send_output(int socket, const Attach& request, int wake) {
+  std::optional<std::uint64_t> stop;
+  for (std::uint64_t offset = request.from; !stop || offset < *stop;) {
+    std::unique_lock lock(mutex_);
+    clear_event(wake);
+    // Children that an ended command left behind may write for ever.
+    if (!stop && (last_frame_ || !request.follow)) stop = output_.end();
+    const OutputTail::Piece piece = output_.read(offset, max_chunk_size);
+    lock.unlock();
+
+    if (piece.offset != offset) TRY(send_frame(socket, Kind::position, encode(piece.offset)));
+    offset = piece.offset + piece.bytes.size();
+    if (!piece.bytes.empty()) {
+      TRY(send_frame(socket, piece.is_error ? Kind::errors : Kind::output, piece.bytes));
+    } else if (!stop && wait_for(socket, POLLIN, {no_deadline, wake})) {
+      return {};  // the host has hung up
+    }
+  }
+  return send_frame(socket, Kind::done);
+}
+
+void CommandTable::trim() {
+  std::size_t ended = 0;
+  std::size_t bytes = 0;
+  entries_.remove_if([&](const std::shared_ptr<TableEntry>& entry) {
+    const std::lock_guard lock(entry->mutex_);
+    if (!entry->last_frame_) return false;
+    bytes += entry->output_.size();
+    if (bytes > max_ended_output) entry->output_.forget();
+    return ++ended > max_ended_commands;
+  });
+}
+
+Result<std::shared_ptr<TableEntry>> CommandTable::add(const std::string& id) {
+  auto entry = std::make_shared<TableEntry>(id, TRY(make_event()));
+  const std::lock_guard lock(mutex_);
+  trim();
+  entries_.push_front(entry);
+  return entry;
+}
+
+Result<std::shared_ptr<TableEntry>> CommandTable::find(const std::string& id) {
+  const std::lock_guard lock(mutex_);
+  for (const auto& entry : entries_) {
+    if (entry->id_ == id) return entry;
+  }
+  return Failure(Error{.message = "the guest has forgotten the command " + id, .errnum = ENOENT});
+}
+
+Result<> CommandTable::attach(int socket, const Attach& request) {
+  const auto entry = TRY(find(request.id));
+  const Fd wake = TRY(make_event());
+  std::unique_lock lock(entry->mutex_);
+  const auto reader = entry->readers_.insert(entry->readers_.end(), wake.get());
+  lock.unlock();
+  auto sent = entry->send_output(socket, request, wake.get());
+  lock.lock();
+  entry->readers_.erase(reader);
+  return sent;
+}
+
+Result<> CommandTable::adopt(int socket, const std::string& id) {
+  const auto entry = TRY(find(id));
+  const std::lock_guard lock(entry->mutex_);
+  if (entry->last_frame_) return write_all(socket, *entry->last_frame_);
+  entry->adopter_ = TRY(duplicate(socket));
+  signal_event(entry->adoption_event_.get());
+  return {};
+}
+
+}  // namespace mayfly::agent

@@ -1,0 +1,58 @@
+// The commands of a kept sandbox, running and ended, with the output that each keeps for later readers.
+// Any thread may call anything here.
+#pragma once
+
+#include <list>
+#include <memory>
+#include <mutex>
+
+#include "agent/output_tail.h"
+
+namespace mayfly::agent {
+
+class TableEntry {
+ public:
+  TableEntry(std::string id, Fd adoption_event)
+      : id_(std::move(id)), adoption_event_(std::move(adoption_event)) {}
+
+  // It never waits for a reader.
+  void add_output(Kind stream, std::string_view bytes);
+
+  // `last_frame` says how, to a host that adopts the command later. Only the first call counts.
+  void end(std::string last_frame);
+
+  // Readable when a new connection waits to take the place of the command's own.
+  int adoption_event() const { return adoption_event_.get(); }
+  Fd take_adopter();
+
+ private:
+  friend class CommandTable;
+
+  void wake_readers() const;
+  Result<> send_output(int socket, const Attach& request, int wake);
+
+  const std::string id_;
+  std::mutex mutex_;
+  Fd adoption_event_;
+  Fd adopter_;
+  OutputTail output_;
+  std::list<int> readers_;  // the events that they wait on
+  std::optional<std::string> last_frame_;
+};
+
+class CommandTable {
+ public:
+  Result<std::shared_ptr<TableEntry>> add(const std::string& id);
+
+  Result<> attach(int socket, const Attach& request);
+  Result<> adopt(int socket, const std::string& id);
+
+ private:
+  Result<std::shared_ptr<TableEntry>> find(const std::string& id);
+  void trim();
+
+  std::mutex mutex_;
+  std::list<std::shared_ptr<TableEntry>> entries_;  // newest first
+};
+
+}  // namespace mayfly::agent

@@ -1,0 +1,200 @@
+// The tools that run commands and Python.
+#include "base/base64.h"
+#include "base/error_kind.h"
+#include "base/lines.h"
+#include "cli/log_reader.h"
+#include "cli/mcp/excerpt.h"
+#include "cli/mcp/tool_call.h"
+
+namespace mayfly::cli {
+namespace {
+
+// What a tool returns takes up a model's context.
+constexpr std::size_t max_images = 8;
+constexpr std::size_t max_image_size = 4 * MiB;
+constexpr std::size_t max_notes = 64;
+
+// The events of one command's answer, gathered.
+class Transcript {
+ public:
+  explicit Transcript(ToolCall& call) : call_(call) {}
+
+  Result<> read(std::string_view method, const std::string& target, std::string_view body,
+                const WaitLimit& limit) {
+    LineSplitter lines(max_event_size);
+    const auto take_line = [&](std::string_view line) -> Result<> {
+      take(last = TRY(parse_json(line)));
+      return {};
+    };
+    TRY(TRY(call_.bench.pool().open(method, target, body))
+            .receive([&](std::string_view bytes) { return lines.feed(bytes, take_line); }, limit));
+    if (const auto error = error_in(last)) return Failure(*error);
+    return {};
+  }
+
+  bool has_ended() const { return field_text(last, "event") == "exit"; }
+
+  std::string streams_text() const {
+    std::string text;
+    for (const auto& [name, excerpt] : {std::pair("stdout", &output), {"stderr", &errors}}) {
+      const std::string shown = excerpt->text();
+      const std::string cut = excerpt->is_cut() ? " (cut at " + format_size(Excerpt::max_size) + ")" : "";
+      if (!shown.empty()) text += fmt::format("\n{}{}:\n{}", name, cut, shown);
+    }
+    return text;
+  }
+
+  Excerpt output;
+  Excerpt errors;
+  Excerpt results;
+  std::vector<std::pair<std::string, std::string>> images;
+  std::optional<std::uint64_t> next_offset;
+  Json last;
+
+ private:
+  void note(std::string line) {
+    if (call_.notes.size() < max_notes) call_.notes.push_back(std::move(line));
+  }
+
+  void take(const Json& event) {
+    const std::string kind = field_text(event, "event");
+    if (kind == "note") note(field_text(event, "text"));
+    if (kind == "dropped")
+      note(field_text(event, "bytes") + " bytes of output were dropped before they were read");
+    if (kind == "exception") results.add(field_text(event, "traceback"));
+    if (kind == "result") take_result(event.value("data", Json()));
+    if (event.contains("next")) next_offset = field_count(event, "next");
+    if (kind != "stdout" && kind != "stderr") return;
+    const std::string bytes = output_in(event);
+    (kind == "stdout" ? output : errors).add(bytes);
+    next_offset = field_count(event, "offset") + bytes.size();
+  }
+
+  void take_result(const Json& data) {
+    results.add(field_text(data, "text/plain") + "\n");
+    for (const char* type : {"image/png", "image/jpeg"}) {
+      // A client refuses the whole answer if an image is not base64.
+      const std::string image = from_base64(field_text(data, type)).value_or("");
+      if (image.empty()) continue;
+      if (images.size() == max_images || image.size() > max_image_size)
+        return note(fmt::format("an image is left out: a call returns {} of up to {}", max_images,
+                                format_size(max_image_size)));
+      images.emplace_back(type, to_base64(image));
+      return;
+    }
+  }
+
+  ToolCall& call_;
+};
+
+void read_settings(ToolCall& call, Json& body, std::initializer_list<const char*> keys) {
+  for (const std::string key : keys) {
+    if (key == "timeout") {
+      if (const auto seconds = call.arguments.number(key)) body[key] = fmt::format("{:.3f}s", *seconds);
+    } else if (const auto text = call.bytes(key)) {
+      body[key] = *text;
+    }
+  }
+}
+
+// Call it after reading any other arguments. Returns the route to send the body to.
+Result<std::string> add_shell_command(ToolCall& call, Json& body) {
+  call.arguments.require({"command"});
+  const std::string script = call.arguments.text("command").value_or("");
+  const std::string id = TRY(call.sandbox());
+  body["command"] = {TRY(call.bench.shell(call.limit)), "-c", script};
+  return sandbox_target(id, "/exec");
+}
+
+std::string read_command_id(ToolCall& call) {
+  call.arguments.require({"command_id"});
+  return call.arguments.text("command_id").value_or("");
+}
+
+// Reads on from where the last call stopped, for up to `wait`.
+Result<> report_output(ToolCall& call, const std::string& sandbox, const std::string& command,
+                       Duration wait) {
+  const auto known = call.bench.read_offsets.find(command);
+  const std::string target = sandbox_target(
+      sandbox, fmt::format("/commands/{}/output?from={}&follow={}", percent_encode(command),
+                           known == call.bench.read_offsets.end() ? 0 : known->second, wait > Duration()));
+  Transcript transcript(call);
+  const auto read = transcript.read("GET", target, "",
+                                    {wait > Duration() ? after(wait) : no_deadline, call.limit.cancel_event});
+  if (!read && read.error().errnum != ETIMEDOUT) return read;
+  if (transcript.next_offset) call.bench.read_offsets[command] = *transcript.next_offset;
+  call.say(
+      (transcript.has_ended() ? "exit code " + field_text(transcript.last, "exit_code") : "still running") +
+      transcript.streams_text());
+  return {};
+}
+
+}  // namespace
+
+Result<> run_shell(ToolCall& call) {
+  Json body{{"stream", true}};
+  read_settings(call, body, {"stdin", "workdir", "timeout"});
+  const std::string target = TRY(add_shell_command(call, body));
+  Transcript transcript(call);
+  TRY(transcript.read("POST", target, dump_json(body), call.limit));
+  const std::uint64_t status = field_count(transcript.last, "exit_code");
+  call.say(fmt::format("exit code {}{}", status, transcript.streams_text()));
+  call.result["structuredContent"] = {{"exit_code", status},
+                                      {"reason", field_text(transcript.last, "reason")},
+                                      {"stdout", transcript.output.text()},
+                                      {"stderr", transcript.errors.text()},
+                                      {"stdout_truncated", transcript.output.is_cut()},
+                                      {"stderr_truncated", transcript.errors.is_cut()}};
+  call.result["isError"] = status != 0;
+  return {};
+}
+
+Result<> run_python(ToolCall& call) {
+  call.arguments.require({"code"});
+  Json body{{"stream", true}};
+  read_settings(call, body, {"code", "context", "timeout"});
+  const std::string target = sandbox_target(TRY(call.sandbox()), "/code");
+  Transcript transcript(call);
+  TRY(transcript.read("POST", target, dump_json(body), call.limit));
+  const std::string results = transcript.results.text();
+  const std::string text = transcript.streams_text() + (results.empty() ? "" : "\n" + results);
+  const std::uint64_t status = field_count(transcript.last, "exit_code");
+  call.say(!text.empty() ? text.substr(1)
+           : status == 0 ? "done, with no output"
+                         : fmt::format("exit code {}", status));
+  for (const auto& [type, image] : transcript.images) call.show_image(type, image);
+  call.result["isError"] = status != 0;
+  return {};
+}
+
+Result<> start_command(ToolCall& call) {
+  Json body{{"detach", true}};
+  read_settings(call, body, {"workdir"});
+  const std::string target = TRY(add_shell_command(call, body));
+  const Json command = TRY(call.ask("POST", target, dump_json(body)));
+  if (const auto error = error_in(command)) return Failure(*error);
+  call.say("started; its command_id is " + field_text(command, "command_id"));
+  return {};
+}
+
+Result<> read_output(ToolCall& call) {
+  const std::string command = read_command_id(call);
+  const double seconds = call.arguments.number("wait").value_or(0);
+  if (!(seconds >= 0 && seconds <= 86400)) call.arguments.refuse("wait", "expected 0 to 86400 seconds");
+  const bool from_start = call.arguments.boolean("from_start").value_or(false);
+  const std::string sandbox = TRY(call.sandbox());
+  if (from_start) call.bench.read_offsets.erase(command);
+  return report_output(call, sandbox, command, Duration(static_cast<Duration::rep>(seconds * 1000)));
+}
+
+Result<> stop_command(ToolCall& call) {
+  const std::string command = read_command_id(call);
+  const std::string sandbox = TRY(call.sandbox());
+  // The route that cancels names no sandbox, so this makes sure that the command is one of ours.
+  TRY(call.ask("GET", sandbox_target(sandbox, "/commands/" + percent_encode(command))));
+  const auto cancelled = call.ask("POST", fmt::format("/v1/commands/{}/cancel", percent_encode(command)));
+  if (!cancelled && cancelled.error().kind != ErrorKind::not_found) return Failure(cancelled.error());
+  return report_output(call, sandbox, command, std::chrono::seconds(30));
+}
+
+}  // namespace mayfly::cli

@@ -1,0 +1,125 @@
+// The part of requests.h that reads queries.
+#include <charconv>
+#include <climits>
+
+#include "base/text.h"
+#include "pool/refusal.h"
+#include "pool/requests.h"
+
+namespace mayfly::pool {
+namespace {
+
+using Values = std::map<std::string, std::string>;
+
+Failure invalid(std::string_view field, std::string_view reason) {
+  return refuse(ErrorKind::invalid, field, reason);
+}
+
+Result<Values> parse_query(std::string_view query, const std::vector<std::string>& known) {
+  Values values;
+  for (const auto pair : split(query, '&')) {
+    if (pair.empty()) continue;
+    const std::string name = variable_name(pair);
+    if (std::ranges::count(known, name) == 0)
+      return with_field(fail(ErrorKind::invalid, "unknown parameter '{}'; the nearest known one is '{}'",
+                             name, nearest(name, known)),
+                        name);
+    const auto value = decode_component(pair.substr(std::min(name.size() + 1, pair.size())));
+    if (!value) return invalid(name, "a percent sign must start two hex digits, other than 00");
+    if (!values.emplace(name, *value).second) return invalid(name, "it is given twice");
+  }
+  return values;
+}
+
+Result<bool> read_switch(const Values& values, const std::string& name, bool otherwise) {
+  const auto found = values.find(name);
+  if (found == values.end()) return otherwise;
+  if (found->second != "true" && found->second != "false") return invalid(name, "expected true or false");
+  return found->second == "true";
+}
+
+// With no such parameter, the least.
+Result<std::uint64_t> read_number(const Values& values, const std::string& name, std::uint64_t least,
+                                  std::uint64_t most) {
+  const auto found = values.find(name);
+  const auto number = found == values.end() ? least : parse_number<std::uint64_t>(found->second);
+  if (!number || *number < least || *number > most)
+    return invalid(name, fmt::format("expected a whole number from {} to {}", least, most));
+  return *number;
+}
+
+}  // namespace
+
+std::optional<std::string> decode_component(std::string_view text) {
+  std::string bytes;
+  for (std::size_t at = 0; at < text.size(); ++at) {
+    if (text[at] == '\0') return std::nullopt;
+    if (text[at] != '%') {
+      bytes += text[at] == '+' ? ' ' : text[at];
+      continue;
+    }
+    const auto byte = from_hex(to_lower(text.substr(at + 1, 2)));
+    if (!byte || byte->size() != 1 || (*byte)[0] == '\0') return std::nullopt;
+    bytes += *byte;
+    at += 2;
+  }
+  return bytes;
+}
+
+Result<FileRequest> parse_file_query(std::string_view query) {
+  Values values = TRY(parse_query(query, {"path", "mode", "user"}));
+  FileRequest file{.path = values["path"], .user = values["user"]};
+  TRY(check_guest_path("path", file.path));
+  if (const auto mode = values.find("mode"); mode != values.end()) {
+    const char* end = mode->second.data() + mode->second.size();
+    const auto read = std::from_chars(mode->second.data(), end, file.mode, 8);
+    if (read.ec != std::errc() || read.ptr != end || file.mode > 0777)
+      return invalid("mode", "expected octal digits, up to 777");
+  }
+  return file;
+}
+
+Result<bool> parse_switch_query(std::string_view query, const std::string& name) {
+  return read_switch(TRY(parse_query(query, {name})), name, false);
+}
+
+Result<> check_guest_path(std::string_view field, const std::string& path) {
+  if (path.empty() || path.size() >= PATH_MAX) return invalid(field, "expected 1 to 4095 bytes");
+  return {};
+}
+
+Result<agent::FileRequest> parse_fs_query(agent::FileAction action, std::string_view query) {
+  constexpr std::uint64_t max_depth = 128;
+  std::vector<std::string> known{"path"};
+  if (action == agent::FileAction::list) known.emplace_back("depth");
+  if (action == agent::FileAction::watch) known.emplace_back("recursive");
+  Values values = TRY(parse_query(query, known));
+  agent::FileRequest request{.action = action, .path = values["path"]};
+  TRY(check_guest_path("path", request.path));
+  request.depth = static_cast<std::uint32_t>(TRY(read_number(values, "depth", 1, max_depth)));
+  request.recursive = TRY(read_switch(values, "recursive", false));
+  return request;
+}
+
+Result<agent::Attach> parse_attach_query(std::string_view query) {
+  const Values values = TRY(parse_query(query, {"from", "follow"}));
+  const std::uint64_t from = TRY(read_number(values, "from", 0, INT64_MAX));
+  const bool follow = TRY(read_switch(values, "follow", true));
+  return agent::Attach{.from = from, .follow = follow};
+}
+
+Result<std::uint16_t> parse_port_query(std::string_view query) {
+  Values values = TRY(parse_query(query, {"port"}));
+  values.try_emplace("port");
+  return static_cast<std::uint16_t>(TRY(read_number(values, "port", 1, UINT16_MAX)));
+}
+
+Result<std::vector<std::string>> parse_label_query(std::string_view query) {
+  std::vector<std::string> labels;
+  for (const auto pair : split(query, '&')) {
+    if (!pair.empty()) labels.push_back(TRY(parse_query(pair, {"label"})).at("label"));
+  }
+  return labels;
+}
+
+}  // namespace mayfly::pool
