@@ -5,6 +5,7 @@ import re
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -47,7 +48,7 @@ def count(output: str) -> tuple[int, int]:
 
 
 def run(suite: Suite) -> tuple[int, int]:
-    received = b""
+    received, began = b"", time.monotonic()
     with subprocess.Popen(
         ["timeout", str(SUITE_SECONDS), *suite.command],
         cwd=suite.folder,
@@ -67,7 +68,8 @@ def run(suite: Suite) -> tuple[int, int]:
     if process.returncode not in (0, nothing_selected):
         failed = max(failed, 1)
     shown = "" if suite.live or (suite.name.endswith("_tests") and not failed) else output
-    print(f"== {suite.name}: {passed} ok, {failed} not ok\n{shown}", end="", flush=True)
+    seconds = time.monotonic() - began
+    print(f"== {suite.name}: {passed} ok, {failed} not ok, in {seconds:.0f} s\n{shown}", end="", flush=True)
     return passed, failed
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 from support import TIMEOUT
 from support.cli import CGROUPS, ORDINARY_USER, mayfly, mayfly_as_user
+from support.write_back import small_disk_at
 
 
 def hits(mayfly):
@@ -41,6 +42,16 @@ def test_a_disk_filler_gets_enospc_and_the_vm_lives(mayfly):
         and "mayfly: the task filled its disk (16 MiB)" in done.stderr
     )
     assert hits(mayfly) == [("disk", "guest")]
+
+
+def test_the_sandbox_that_promises_more_disk_than_is_free_gets_a_warning(mayfly, tmp_path):
+    mayfly.env["MAYFLY_RUN_DIR"] = str(tmp_path / "small")
+    waiting = ["run", "-i", "--disk=64M", "sh", "-c", "echo up; cat"]
+    with small_disk_at(tmp_path / "small", "100M"), mayfly.start(*waiting, stdin=subprocess.PIPE) as first:
+        assert first.stdout.readline() == b"up\n"
+        said = mayfly("run", "--disk=64M", "true").stderr
+        assert first.communicate(timeout=TIMEOUT)[1] == b""
+    assert f"warning: the running sandboxes may write 128 MiB, but {tmp_path}/small has only" in said
 
 
 def test_a_fork_bomb_stops_at_the_limit(mayfly):

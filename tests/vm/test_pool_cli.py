@@ -77,7 +77,8 @@ def test_a_failure_reads_the_same_through_a_pool(client, words, status):
 
 def test_timings_and_a_log_on_a_stream(client):
     done = client("run", "--timings", "--log=/dev/stdout", "true")
-    assert [json.loads(line)["event"] for line in done.stdout.splitlines()] == ["start", "exec", "end"]
+    events = [json.loads(line)["event"] for line in done.stdout.splitlines()]
+    assert events == ["start", "exec_start", "exec", "end"]
     assert {"claim", "task", "socket", "total"} <= {line.split()[1] for line in done.stderr.splitlines()}
 
 

@@ -97,7 +97,7 @@ def test_a_signal_reaches_the_task_and_ends_it_either_way(mayfly, number, trap, 
 def test_sigkill_leaves_nothing(mayfly):
     start_waiting(mayfly, "true").kill()
     wait_until(lambda: mayfly.leftovers() == [], "the VM to follow its owner")
-    assert [record["event"] for record in mayfly.records()] == ["start"]
+    assert [record["event"] for record in mayfly.records()] == ["start", "exec_start"]
 
 
 def test_the_next_start_sweeps_up_if_the_jailer_was_killed_too(mayfly):

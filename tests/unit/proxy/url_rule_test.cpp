@@ -51,7 +51,7 @@ TEST_CASE("a rule allows its methods, and its path or the paths under it") {
     CHECK(allows("GET https://a.test/ok/*", std::string("GET a.test") + path));
   for (const char* line :
        {"HEAD a.test/ok", "get a.test/ok", "GET a.test/ok/", "GET a.test/OK", "GET a.test/ok;x",
-        "GET a.test//ok", "GET b.test/ok", "GET a.test/ok?x&%5Fmethod=PUT"}) {
+        "GET a.test//ok", "GET b.test/ok", "GET a.test/ok?x&%5Fmethod=PUT", "GET a.test/ok?.method=PUT"}) {
     CAPTURE(line);
     CHECK(!allows("GET https://a.test/ok", line));
   }
@@ -69,6 +69,29 @@ TEST_CASE("a path that some server reads as leaving its prefix is refused") {
                            "/ok%2fx",          "/x/../ok/y"}) {
     CAPTURE(path);
     CHECK(!allows("GET https://a.test/ok/*", std::string("GET a.test") + path));
+  }
+}
+
+TEST_CASE("a rule holds for one scheme and one port, and a fetch takes no body of either kind") {
+  const Rule rule = must(parse_allow_url("GET https://a.test:8443/*"));
+  const auto passes = [rules = std::array{&rule}](const HttpHead& head, std::uint16_t port, bool over_tls) {
+    return check_request(head, rules, {"a.test", port}, over_tls).has_value();
+  };
+  const HttpHead fetch{.method = "GET", .target = "/x"};
+  CHECK(passes(fetch, 8443, true));
+  CHECK(!passes(fetch, 8443, false));
+  CHECK(!passes(fetch, 443, true));
+  HttpHead with_length = fetch, with_chunks = fetch;
+  with_length.content_length = 1;
+  with_chunks.chunked = true;
+  CHECK(!passes(with_length, 8443, true));
+  CHECK(!passes(with_chunks, 8443, true));
+}
+
+TEST_CASE("a denial offers no flag for a target that is no path, or for a path too long to log") {
+  for (const std::string& target : {std::string("*"), "/" + std::string(max_logged_path, 'x')}) {
+    const auto verdict = check_request({.method = "GET", .target = target}, {}, {"a.test", 443}, true);
+    CHECK((!verdict && verdict.error().hint.empty()));
   }
 }
 
@@ -92,9 +115,9 @@ TEST_CASE("every preset has a form that only reads") {
     CHECK((rule_covers(preset, reading) && !rule_covers(reading, preset) && rule_covers(reading, reading)));
   }
   CHECK(allows("@github:read", "POST github.com/me/it.git/git-upload-pack"));
-  for (const char* path :
-       {"/me/it/git-receive-pack", "/me/it/create/main/git-upload-pack",
-        "/me/it%2Fcreate%2Fmain/git-upload-pack", "/me/it;/git-upload-pack", "/me//git-upload-pack"})
+  for (const char* path : {"/me/it/git-receive-pack", "/me/it/create/main/git-upload-pack",
+                           "/me/it%2Fcreate%2Fmain/git-upload-pack", "/me/it;/git-upload-pack",
+                           "/me//git-upload-pack", "/me/./git-upload-pack"})
     CHECK(!allows("@github:read", std::string("POST github.com") + path));
   CHECK(allows("@go", "GET storage.googleapis.com/proxy-golang-org-prod/x.zip"));
   CHECK(!allows("@go", "GET storage.googleapis.com/mine/x"));
@@ -112,6 +135,9 @@ TEST_CASE("a ceiling covers only the requests that it allows") {
   CHECK(!rule_covers("@pypi:read", "https://pypi.org/*"));
   CHECK(!rule_covers("GET https://a.test/x", "GET https://a.test/x*"));
   CHECK(!rule_covers("GET https://a.test/*", "GET http://a.test/x"));
+  CHECK(!rule_covers("GET https://a.test:81/*", "GET http://a.test:81/x"));
+  CHECK(!rule_covers("GET https://a.test/*", "GET https://a.test:8443/x"));
+  CHECK(!rule_covers("GET https://a.test/x/*", "GET https://a.test/y"));
   CHECK(!rule_covers("GET https://a.test/*", "GET,PUT https://a.test/x"));
 }
 
