@@ -1,9 +1,10 @@
-"""Reads and forges the fields of a state file that tests of time need. vmm/vm_state.cpp has the layout."""
+"""Reads and forges the fields of a state file that tests need. vmm/vm_state.cpp has the layout."""
 
 import struct
 import zlib
 
 HEADER_SIZE, STAMP_SIZE, CHIPSET_SIZE, REGISTERS_SIZE = 20, 4 + 16, 1576, 2072
+XCRS_IN_REGISTERS = 464
 TSC = 0x10
 
 
@@ -14,10 +15,12 @@ class State:
         at = HEADER_SIZE + 4 + self.count(HEADER_SIZE) + STAMP_SIZE + CHIPSET_SIZE
         self.saved_at = at - 8  # the place of the host's time
         self.counters = []  # and of each vCPU's TSC
+        self.xcr_counts = []  # and of the number of its extended control registers
         vcpus, at = self.count(at), at + 4
         for _ in range(vcpus):
             at += 4 + 40 * self.count(at)
             self.tsc_hz = 1000 * self.count(at + 4)
+            self.xcr_counts.append(at + XCRS_IN_REGISTERS)
             at += REGISTERS_SIZE
             at += 4 + self.count(at)
             msrs = range(at + 4, at + 4 + 16 * self.count(at), 16)

@@ -101,6 +101,22 @@ def test_a_state_that_this_host_cannot_run_is_refused_and_a_good_one_still_loads
     assert vmm.run("echo alive") == "alive"
 
 
+def test_a_state_from_a_host_without_xsave_loads_with_no_call_that_it_refuses(snapshot, spawn, work):
+    state = State(snapshot)
+    for count in state.xcr_counts:
+        assert state[count] in (0, 1)
+        state[count] = 0
+    vmm = spawn()
+    with subprocess.Popen(["strace", "-qqf", "-e", "trace=ioctl", "-o", work / "calls", "-p", str(vmm.pid)]):
+        try:
+            wait_until(lambda: vmm.threads()["mayfly-vmm"]["TracerPid"] != "0", "strace")
+            vmm.load(state.save(work / "older"), resume_vm=False)
+        finally:
+            vmm.stop()
+    calls = (work / "calls").read_text()
+    assert "KVM_SET_DEBUGREGS" in calls and "KVM_SET_XCRS" not in calls
+
+
 @pytest.fixture
 def small_disk(work):
     (folder := work / "small").mkdir()
