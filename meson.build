@@ -70,6 +70,8 @@ subdir('cli')
 
 subdir('pool')
 
+subdir('gateway')
+
 subdir('tests/unit')
 
 subdir('tests/fuzz')

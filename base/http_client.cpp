@@ -27,7 +27,7 @@ Result<> send_http_request(int socket, const HttpCall& call, Deadline deadline) 
       call.body ? fmt::format("Content-Type: application/json\r\nContent-Length: {}", call.body->size())
                 : "Transfer-Encoding: chunked";
   return send_all(socket,
-                  fmt::format("{} {} HTTP/1.1\r\nHost: localhost\r\n{}\r\n\r\n{}", call.method, call.target,
+                  fmt::format("{} {} HTTP/1.1\r\n{}{}\r\n\r\n{}", call.method, call.target, call.fields,
                               framing, call.body.value_or("")),
                   call.fds, deadline);
 }

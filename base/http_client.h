@@ -1,4 +1,4 @@
-// The client's side of one HTTP/1.1 request and its answer, over a Unix socket.
+// The client's side of one HTTP/1.1 request and its answer, over a socket.
 #pragma once
 
 #include <functional>
@@ -13,8 +13,9 @@ namespace mayfly {
 struct HttpCall {
   std::string_view method;
   std::string_view target;
-  std::optional<std::string_view> body;  // JSON; without one, the body follows in pieces
-  std::vector<int> fds;                  // passed along with the request
+  std::optional<std::string_view> body;             // JSON; without one, the body follows in pieces
+  std::vector<int> fds;                             // passed along with the request
+  std::string_view fields = "Host: localhost\r\n";  // each ends in CRLF
 };
 
 Result<> send_http_request(int socket, const HttpCall& call, Deadline deadline = no_deadline);

@@ -99,8 +99,12 @@ Result<> HttpConnection::take_head(const HttpHead& head) {
   if (mark != std::string::npos) request_.query = head.target.substr(mark + 1);
   request_.content_length = head.content_length;
   keep_alive_ = head.keep_alive;
-  expects_invitation_ = std::ranges::any_of(
-      head.values("expect"), [](std::string_view value) { return to_lower(value) == "100-continue"; });
+  knows_chunks_ = head.minor_version > 0;
+  // RFC 9110, section 15.2: an HTTP/1.0 client gets no interim answer.
+  expects_invitation_ =
+      head.minor_version > 0 && std::ranges::any_of(head.values("expect"), [](std::string_view value) {
+        return to_lower(value) == "100-continue";
+      });
   // RFC 9112, section 6.3: such a body has no known end, and would be read as the next request.
   if (!head.chunked && !head.values("transfer-encoding").empty())
     return fail(ErrorKind::invalid, "malformed HTTP: the last transfer coding is not chunked");
@@ -125,11 +129,14 @@ void HttpConnection::queue_response(const HttpResponse& response) {
 }
 
 void HttpConnection::queue_stream_head(std::string_view content_type) {
-  output_ += fmt::format("{}Content-Type: {}\r\nTransfer-Encoding: chunked\r\n\r\n",
-                         start_of_head(200, keeps_alive()), content_type);
+  keep_alive_ = keep_alive_ && knows_chunks_ && request_.method != "HEAD";
+  output_ += fmt::format("{}Content-Type: {}\r\n{}\r\n", start_of_head(200, keeps_alive()), content_type,
+                         knows_chunks_ ? "Transfer-Encoding: chunked\r\n" : "");
 }
 
-void HttpConnection::queue_piece(std::string_view piece) { output_ += http_chunk(piece); }
+void HttpConnection::queue_piece(std::string_view piece) {
+  if (request_.method != "HEAD") output_ += knows_chunks_ ? std::string_view(http_chunk(piece)) : piece;
+}
 
 Result<> HttpConnection::flush(const WaitLimit& limit) {
   std::string_view rest = output_;

@@ -53,7 +53,8 @@ class HttpConnection {
   // Tells a client that sent `Expect: 100-continue` to send the body.
   void invite_body();
 
-  // These only queue bytes for flush(). A streamed answer is chunked, and an empty piece ends it.
+  // These only queue bytes for flush(). An empty piece ends a streamed answer. Such an answer is chunked, or
+  // for HTTP/1.0 ends with the connection.
   void queue_response(const HttpResponse& response);
   void queue_stream_head(std::string_view content_type);
   void queue_piece(std::string_view piece);
@@ -83,6 +84,7 @@ class HttpConnection {
   bool is_complete_ = false;
   bool keep_alive_ = false;
   bool expects_invitation_ = false;
+  bool knows_chunks_ = true;
 };
 
 }  // namespace mayfly

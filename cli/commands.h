@@ -12,6 +12,7 @@ Result<int> log_command(const Words& words);
 Result<int> stats_command(const Words& words);
 Result<int> gc_command(const Words& words);
 Result<int> mcp_command(const Words& words);
+Result<int> serve_command(const Words& words);
 
 // These need a pool.
 Result<int> create_command(const Words& words);

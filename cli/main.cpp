@@ -48,6 +48,7 @@ constexpr std::array subcommands{
     Subcommand{"ls", ls_command, "List a pool's sandboxes"},
     Subcommand{"rm", rm_command, "Write sandboxes' changes back and destroy them"},
     Subcommand{"mcp", mcp_command, "Give an agent a sandbox through the Model Context Protocol"},
+    Subcommand{"serve", serve_command, "Serve sandboxes over the network, to tenants with keys"},
     Subcommand{"image", image_command, "Import, pull, build, list and remove images"},
     Subcommand{"log", log_command, "Show what crossed a sandbox's boundary"},
     Subcommand{"stats", stats_command, "Sum up past runs"},

@@ -1,5 +1,6 @@
 #include "confine/privileges.h"
 
+#include <grp.h>
 #include <linux/capability.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
@@ -9,11 +10,22 @@
 #include <algorithm>
 #include <array>
 
+#include "base/files.h"
+#include "base/text.h"
+
 // It is there only in a build with AddressSanitizer.
 extern "C" [[gnu::weak]] void __asan_init();  // NOLINT(bugprone-reserved-identifier)
 
 namespace mayfly::confine {
 namespace {
+
+constexpr uid_t nobody = 65534;
+
+// True of root in a user namespace that an ordinary user made: it has no other user to become.
+bool is_only_user() {
+  const auto map = read_file("/proc/self/uid_map");
+  return map && split_lines(*map).size() == 1 && trim(*map).ends_with(" 1");
+}
 
 Result<> limit_memory(__rlimit_resource resource, rlim_t bytes) {
   if (!can_limit_memory()) return {};
@@ -34,6 +46,14 @@ Result<> hide_memory() {
 }
 
 bool memory_is_hidden() { return ::prctl(PR_GET_DUMPABLE) == 0; }
+
+Result<bool> leave_root() {
+  if (::geteuid() != 0 || is_only_user()) return false;
+  TRY(check(::setgroups(0, nullptr), "cannot drop groups"));
+  TRY(check(::setresgid(nobody, nobody, nobody), "cannot change to group {}", nobody));
+  TRY(check(::setresuid(nobody, nobody, nobody), "cannot change to user {}", nobody));
+  return true;
+}
 
 Result<> keep_only_capabilities(std::initializer_list<int> kept) {
   __user_cap_header_struct header{.version = _LINUX_CAPABILITY_VERSION_3};

@@ -12,6 +12,10 @@ namespace mayfly::confine {
 Result<> hide_memory();
 bool memory_is_hidden();
 
+// Becomes the user nobody, if this is root and there is another user to become. Returns whether it did. That
+// undoes hide_memory().
+Result<bool> leave_root();
+
 // Drops every capability but these, which stay only if the process has them. No program that it runs
 // can gain any privilege.
 Result<> keep_only_capabilities(std::initializer_list<int> kept);

@@ -40,8 +40,8 @@ std::vector<T> parse_each(JsonObject& object, const std::string& key, auto parse
   return values;
 }
 
-Result<Ceilings> read_ceilings(const Json& value) {
-  JsonObject object(value, "ceilings");
+Result<Ceilings> read_ceilings(const Json& value, const std::string& where) {
+  JsonObject object(value, where);
   Ceilings ceilings;
   const auto limits = read_settings(
       object, {"cpus", "memory", "disk", "disk_rate", "net_rate", "pids", "timeout", "max_output"});
@@ -92,6 +92,62 @@ Result<WarmSpec> read_warm(const Json& value, std::size_t index, const Ceilings&
   return WarmSpec{spec.image, Shape::of(spec), count};
 }
 
+// What a tenant's ceilings leave out is closed, where the pool's own would leave it open.
+Result<Ceilings> read_tenant_ceilings(const Json& value, const std::string& where, const Config& config) {
+  Ceilings ceilings = TRY(read_ceilings(value, where));
+  JsonObject object(value, where);
+  object.require({"cpus", "memory", "disk", "timeout"});
+  for (const char* key : {"folders", "port_addresses"}) {
+    if (object.find(key) != nullptr)
+      object.refuse(key, "a tenant can name no path on the server, and no port");
+  }
+  TRY(object.status());
+  ceilings.folders.emplace();
+  ceilings.port_addresses.emplace();
+  if (!ceilings.allow_hosts) ceilings.allow_hosts.emplace();
+  ceilings.prewarms.emplace();
+  for (const WarmSpec& spec : config.warm) ceilings.prewarms->push_back(spec.shape.prewarm);
+  // So that a default that is lowered to these lies within the pool's too.
+  const Limits& most = config.ceilings.limits;
+  Limits& limits = ceilings.limits;
+  limits.cpus = std::min(limits.cpus, most.cpus);
+  limits.timeout = std::min(limits.timeout, most.timeout);
+  for (const auto size : {&Limits::memory, &Limits::disk, &Limits::pids})
+    limits.*size = std::min(limits.*size, most.*size);
+  for (const auto size : {&Limits::output, &Limits::disk_rate, &Limits::net_rate}) {
+    if (most.*size) limits.*size = std::min((limits.*size).value_or(UINT64_MAX), *(most.*size));
+  }
+  return ceilings;
+}
+
+bool is_tenant_name(std::string_view name) {
+  return !name.empty() && name.size() <= 63 && name[0] != '-' &&
+         name.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789-_") == std::string_view::npos;
+}
+
+Result<Tenant> read_tenant(const Json& value, const Config& config) {
+  JsonObject object(value, fmt::format("tenants[{}]", config.tenants.size()));
+  object.require({"name", "ceilings", "max_sandboxes"});
+  Tenant tenant{.name = object.text("name").value_or(""),
+                .allow_hosts = object.texts("allow_hosts"),
+                .max_sandboxes = object.integer("max_sandboxes", 1, 4096).value_or(0),
+                .max_memory = read_size(object, "max_memory").value_or(UINT64_MAX)};
+  if (!is_tenant_name(tenant.name)) object.refuse("name", "expected 1 to 63 of a-z, 0-9, - and _");
+  if (std::ranges::count(config.tenants, tenant.name, &Tenant::name) > 0)
+    object.refuse("name", "it is given twice");
+  parse_each<std::vector<rules::Rule>>(object, "allow_hosts", rules::parse_allow_host);
+  const bool has_all_images = object.boolean("all_images").value_or(false);
+  for (const char* key : {"keys", "max_requests"}) object.find(key);  // the gateway reads these
+  TRY(object.finish());
+
+  Ceilings& ceilings = tenant.ceilings;
+  ceilings = TRY(read_tenant_ceilings(*object.find("ceilings"), object.name_of("ceilings"), config));
+  std::ranges::copy(tenant.allow_hosts, std::back_inserter(*ceilings.allow_hosts));
+  if (!ceilings.images && !has_all_images)
+    ceilings.images = std::vector<std::string>{rootfs::default_image_name};
+  return tenant;
+}
+
 }  // namespace
 
 Result<Config> Config::parse(std::string_view text, std::size_t warm_count) {
@@ -108,15 +164,18 @@ Result<Config> Config::parse(std::string_view text, std::size_t warm_count) {
   const Json* ceilings = object.find("ceilings");
   const Json default_shape = Json::object();
   const auto warm = object.find("warm") != nullptr ? object.array("warm") : std::vector{&default_shape};
+  const auto tenants = object.array("tenants");
+  object.find("gateway");  // the gateway reads it
   TRY(object.finish());
 
-  if (ceilings != nullptr) config.ceilings = TRY(read_ceilings(*ceilings));
+  if (ceilings != nullptr) config.ceilings = TRY(read_ceilings(*ceilings, "ceilings"));
   for (const Json* entry : warm)
     config.warm.push_back(TRY(read_warm(*entry, config.warm.size(), config.ceilings, warm_count)));
   if (ceilings != nullptr) {
     auto& prewarms = config.ceilings.prewarms.emplace();
     for (const WarmSpec& spec : config.warm) prewarms.push_back(spec.shape.prewarm);
   }
+  for (const Json* entry : tenants) config.tenants.push_back(TRY(read_tenant(*entry, config)));
   return config;
 }
 

@@ -1,7 +1,7 @@
 // The pool's configuration file.
 #pragma once
 
-#include "pool/ceilings.h"
+#include "pool/tenants.h"
 #include "sandbox/templates.h"
 
 namespace mayfly::pool {
@@ -33,6 +33,7 @@ struct Config {
   Capacity capacity;
   Duration drain_timeout = std::chrono::seconds(10);
   Ceilings ceilings;
+  std::vector<Tenant> tenants;
 };
 
 }  // namespace mayfly::pool

@@ -83,6 +83,13 @@ void Connection::add(std::string_view piece) {
   if (!piece.empty()) http_.queue_piece(piece);
 }
 
+// The answer to HEAD is whole once its head has gone, so whatever makes its body is told to stop.
+Result<> Connection::flush(const WaitLimit& limit) {
+  TRY(http_.flush(limit));
+  if (streaming_ && request().method == "HEAD") return fail("the client wants no body");
+  return {};
+}
+
 void Connection::end_stream(Deadline deadline) {
   http_.queue_piece("");
   reusable_ = flush({std::max(deadline, Clock::now()) + client_timeout}) && http_.keeps_alive();

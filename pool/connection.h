@@ -10,7 +10,11 @@ namespace mayfly::pool {
 
 class Connection {
  public:
-  explicit Connection(Fd socket) : http_(std::move(socket), SIZE_MAX) {}
+  Connection(Fd socket, std::string tenant)
+      : http_(std::move(socket), SIZE_MAX), tenant_(std::move(tenant)) {}
+
+  // For whom the gateway opened it; empty for the pool's own user.
+  const std::string& tenant() const { return tenant_; }
 
   int socket() const { return http_.socket(); }
   bool has_hung_up() const;
@@ -31,7 +35,7 @@ class Connection {
   // A chunked answer. What is added waits here until a flush has sent it, so a piece is never cut short.
   void start_stream(std::string_view content_type);
   void add(std::string_view piece);
-  Result<> flush(const WaitLimit& limit) { return http_.flush(limit); }
+  Result<> flush(const WaitLimit& limit);
   void end_stream(Deadline deadline);
   bool is_streaming() const { return streaming_; }
 
@@ -45,6 +49,7 @@ class Connection {
   Result<> read_more(Deadline deadline);
 
   HttpConnection http_;
+  const std::string tenant_;
   bool streaming_ = false;
   bool reusable_ = true;
 };

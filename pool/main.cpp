@@ -15,6 +15,7 @@
 #include "confine/privileges.h"
 #include "pool/server.h"
 #include "program/delegation.h"
+#include "program/orders.h"
 #include "program/program.h"
 
 namespace mayfly::pool {
@@ -27,7 +28,22 @@ struct Options {
   std::string config;
   std::size_t warm = 0;
   int lifeline = -1;
+  int gateway = -1;
 };
+
+Result<int> parse_descriptor(std::string_view flag, const std::string& text) {
+  const int fd = parse_number<int>(text).value_or(INT_MAX);
+  if (fd != -1) TRY(check(::fcntl(fd, F_GETFD), "{} {}", flag, text));
+  return fd;
+}
+
+// Such a socket could be made, but whoever typed this wants the network.
+bool looks_like_network_address(std::string_view path) {
+  const std::size_t colon = path.rfind(':');
+  if (path.find("://") != std::string_view::npos) return true;
+  return colon != std::string_view::npos && path.find('/') == std::string_view::npos &&
+         !path.starts_with("fd:") && parse_number<unsigned>(path.substr(colon + 1));
+}
 
 Result<Options> parse_options(const Words& words) {
   Arguments arguments("mayfly-pool --socket PATH [OPTIONS]",
@@ -38,19 +54,27 @@ Result<Options> parse_options(const Words& words) {
   Options options;
   std::string warm = "2";
   std::string lifeline = "-1";
+  std::string gateway = "-1";
   bool version = false;
   arguments.option("--socket", "PATH", options.socket, "Listen here; fd:N takes over a listening socket");
   arguments.option("--warm", "N", warm, "VMs to keep waiting, of each configured shape (default: 2)");
   arguments.option("--config", "FILE", options.config, "Shapes, capacity and ceilings, as JSON");
   arguments.option("--lifeline-fd", "FD", lifeline, "Be silent, and end every sandbox when this pipe closes");
+  arguments.option("--gateway-fd", "FD", gateway, "Take tenants' connections from here; for `mayfly serve`");
   arguments.flag("--version", version, "Print the version");
   TRY(arguments.parse(words, 0));
   if (version) std::exit(write_all(STDOUT_FILENO, "mayfly-pool " MAYFLY_VERSION "\n") ? 0 : failure_status);
-  if (options.socket.empty()) return fail("--socket is required");
+  options.gateway = TRY(parse_descriptor("--gateway-fd", gateway));
+  if (options.socket.empty() && options.gateway == -1) return fail("--socket is required");
+  if (looks_like_network_address(options.socket)) {
+    return with_hint(
+        fail("--socket {}: the pool listens only on a Unix socket; `mayfly serve` listens on TCP",
+             options.socket),
+        "put ./ in front of a socket's name that looks like an address");
+  }
   options.warm = parse_number<std::size_t>(warm).value_or(SIZE_MAX);
   if (options.warm > max_warm) return fail("--warm: '{}' is not a whole number from 0 to {}", warm, max_warm);
-  options.lifeline = parse_number<int>(lifeline).value_or(INT_MAX);
-  if (options.lifeline != -1) TRY(check(::fcntl(options.lifeline, F_GETFD), "--lifeline-fd {}", lifeline));
+  options.lifeline = TRY(parse_descriptor("--lifeline-fd", lifeline));
   return options;
 }
 
@@ -115,23 +139,40 @@ void tell_systemd(std::string_view state) {
            static_cast<socklen_t>(offsetof(sockaddr_un, sun_path) + size));
 }
 
+// Of a new configuration only the tenants take effect.
+Result<> obey(Pool& pool, std::size_t warm, const Orders& orders) {
+  const Config config = TRY(Config::parse(orders.config, warm));
+  if (!orders.is_trial) pool.tenants().replace(config.tenants);
+  return {};
+}
+
 // Clients are still taken during a drain, since they feed and cancel the commands that it waits for.
-void serve_until_drained(Pool& pool, const Listener& listener, const Signals& signals, int lifeline,
+void serve_until_drained(Pool& pool, const Options& options, int listener, const Signals& signals,
                          int drained) {
   Server server(pool);
+  int lifeline = options.lifeline;
+  int gateway = options.gateway;
+  // Beside a gateway, the lifeline also carries the orders of `mayfly serve`.
+  const short orders = gateway == -1 ? 0 : POLLIN;
   bool draining = false;
   bool accepting = true;
   for (;;) {
-    std::array<pollfd, 4> fds{{{accepting ? listener.fd() : -1, POLLIN},
+    std::array<pollfd, 5> fds{{{accepting ? listener : -1, POLLIN},
                                {signals.fd(), POLLIN},
-                               {draining ? -1 : lifeline, 0},
-                               {drained, POLLIN}}};
+                               {lifeline, orders},
+                               {drained, POLLIN},
+                               {gateway, POLLIN}}};
     ::poll(fds.data(), fds.size(), accepting ? -1 : 100);
-    accepting = server.accept_clients(listener.fd());
+    accepting = listener == -1 || server.accept_clients(listener);
+    if (fds[4].revents != 0 && !server.accept_tenants(gateway)) gateway = -1;
     if (fds[3].revents != 0) break;
-    if (!signals.take() && fds[2].revents == 0) continue;
+    const bool is_deserted =
+        fds[2].revents != 0 &&
+        (orders == 0 || !take_orders(lifeline, std::bind_front(obey, std::ref(pool), options.warm)));
+    if (is_deserted) lifeline = -1;
+    if (!signals.take() && !is_deserted) continue;
     tell_systemd("STOPPING=1");
-    const bool hurry = std::exchange(draining, true) || fds[2].revents != 0;
+    const bool hurry = std::exchange(draining, true) || is_deserted;
     pool.drain(after(hurry ? 0s : pool.config().drain_timeout), drained);
   }
   server.close(after(5s));
@@ -150,14 +191,15 @@ Result<int> run(const Words& words) {
 
   const Signals signals = TRY(Signals::hold({SIGTERM, SIGINT, SIGHUP}));
   const Fd drained = TRY(make_event());
-  const Listener listener = TRY(Listener::open(options.socket));
-  // Clients that connect during this trial wait for it. A private pool (one with a lifeline) skips the trial,
-  // because its only client will get any failure as an answer.
-  if (options.lifeline == -1) TRY(start_one_vm(config, host));
+  std::optional<Listener> listener;
+  if (!options.socket.empty()) listener.emplace(TRY(Listener::open(options.socket)));
+  // Clients that connect during this trial wait for it. A private pool (a lifeline, and no gateway) skips the
+  // trial, because its only client will get any failure as an answer.
+  if (options.lifeline == -1 || options.gateway != -1) TRY(start_one_vm(config, host));
   Pool pool(std::move(host), std::move(config));
   if (options.lifeline == -1) tell_operator("listening on " + options.socket);
   tell_systemd("READY=1");
-  serve_until_drained(pool, listener, signals, options.lifeline, drained.get());
+  serve_until_drained(pool, options, listener ? listener->fd() : -1, signals, drained.get());
   return 0;
 }
 

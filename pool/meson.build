@@ -1,3 +1,8 @@
+# The gateway refuses in the same form.
+refusal = declare_dependency(
+  link_with: static_library('refusal', 'refusal.cpp', dependencies: base),
+  dependencies: base)
+
 pool = declare_dependency(
   link_with: static_library('pool',
     'admission.cpp',
@@ -13,15 +18,16 @@ pool = declare_dependency(
     'port_routes.cpp',
     'process_routes.cpp',
     'queries.cpp',
-    'refusal.cpp',
     'rehearsal.cpp',
     'requests.cpp',
     'routes.cpp',
     'sandbox_routes.cpp',
     'server.cpp',
+    'tenant_access.cpp',
+    'tenants.cpp',
     'warm_pool.cpp',
     dependencies: [base64, sandbox]),
-  dependencies: [base64, sandbox])
+  dependencies: [base64, refusal, sandbox])
 
 executable('mayfly-pool', 'main.cpp', 'wiping.cpp',
   dependencies: [pool, program], link_args: static_link_args, install: true)

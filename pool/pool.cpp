@@ -14,6 +14,12 @@ constexpr std::size_t max_ended_sessions = 256;
 constexpr auto start_pause = std::chrono::seconds(10);
 constexpr auto task_pause = std::chrono::seconds(1);
 
+// `sandbox` is live or has ended.
+bool answers_to(const auto& sandbox, const std::string& id, const std::string& tenant) {
+  if (sandbox.tenant != tenant) return tenant.empty() && sandbox.id == id;
+  return sandbox.id == id || (!id.empty() && sandbox.name == id);
+}
+
 Outcome drained() { return {Reason::cancelled, 128 + SIGTERM}; }
 
 }  // namespace
@@ -28,11 +34,14 @@ Pool::Pool(Host host, Config config)
 
 Result<Session::Started> Pool::start(Request& request) {
   const auto asked_at = Clock::now();
+  const auto tenant = request.spec.tenant.empty() ? nullptr : TRY(tenants_.find(request.spec.tenant));
+  if (tenant) TRY(tenant->ceilings.enforce(request.spec, host_.home));
   TRY(config_.ceilings.enforce(request.spec, host_.home));
   auto plan = SandboxPlan::make(std::move(request.spec), request.command, host_.home, host_.install);
   if (!plan) return lead_with_field(plan.error());
   if (request.command) request.command = plan->command;
-  const auto name = TRY(reserve_name(plan->spec.name));
+  const auto name = TRY(reserve_name(plan->spec.name, plan->spec.tenant));
+  auto room = tenant ? TRY(tenants_.take_room(*tenant, plan->spec.limits.memory)) : nullptr;
   request.timings.mark("check request");
 
   Admission::Slot slot = TRY(admission_.enter(plan->spec.limits.memory));
@@ -50,26 +59,30 @@ Result<Session::Started> Pool::start(Request& request) {
   if (!started) return lead_with_field(started.error());
   if (!started->claimed) started->claimed = lead_with_field(started->claimed.error());
   metrics_.count_start(started->session->info().started_from, Clock::now() - asked_at);
-  adopt(started->session, std::move(slot));
+  adopt(started->session, std::move(slot), std::move(room));
   return started;
 }
 
 // The token holds the name until the sandbox is among the sessions, or has failed to start.
-Result<std::shared_ptr<void>> Pool::reserve_name(const std::string& name) {
+Result<std::shared_ptr<void>> Pool::reserve_name(const std::string& name, const std::string& tenant) {
   if (name.empty()) return nullptr;
   const std::lock_guard lock(mutex_);
-  const auto has_it = [&](const auto& entry) { return entry.second->info().name == name; };
-  if (std::ranges::any_of(sessions_, has_it) || !starting_names_.insert(name).second)
+  const auto has_it = [&](const auto& entry) {
+    return entry.second->info().name == name && entry.second->info().tenant == tenant;
+  };
+  if (std::ranges::any_of(sessions_, has_it) || !starting_names_.emplace(tenant, name).second)
     return refuse(ErrorKind::conflict, "name", fmt::format("a sandbox is called '{}' already", name));
-  return std::shared_ptr<void>(this, [this, name](void*) {
+  return std::shared_ptr<void>(this, [this, name, tenant](void*) {
     const std::lock_guard leaving(mutex_);
-    starting_names_.erase(name);
+    starting_names_.erase({tenant, name});
   });
 }
 
 Result<> Pool::update(Session& session, const PolicyChange& change) const {
-  TRY(config_.ceilings.check_change(
-      change, session.lifetime() - std::chrono::ceil<Duration>(session.deadline() - Clock::now())));
+  const Duration age = session.lifetime() - std::chrono::ceil<Duration>(session.deadline() - Clock::now());
+  if (const std::string& tenant = session.info().tenant; !tenant.empty())
+    TRY(TRY(tenants_.find(tenant))->ceilings.check_change(change, age));
+  TRY(config_.ceilings.check_change(change, age));
   const auto updated = session.update(change);
   return updated ? updated : lead_with_field(updated.error());
 }
@@ -81,11 +94,16 @@ void Pool::count_event(std::string_view event, const Json& fields) {
     metrics_.count_denial(std::string(event), record.integer("unrecorded").value_or(1));
 }
 
-void Pool::adopt(const std::shared_ptr<Session>& session, Admission::Slot slot) {
+void Pool::adopt(const std::shared_ptr<Session>& session, Admission::Slot slot, std::shared_ptr<void> room) {
   auto pause = warm_.pause_refill(task_pause);
   const std::lock_guard lock(mutex_);
-  std::thread([this, session, slot = std::move(slot), pause = std::move(pause)]() mutable {
-    session->run_to_end([&](const FinalReport& report) { retire(session->info(), report); });
+  std::thread([this, session, slot = std::move(slot), room = std::move(room),
+               pause = std::move(pause)]() mutable {
+    session->run_to_end([&](const FinalReport& report) {
+      // A tenant that has been told of this end must find room for its next sandbox.
+      room.reset();
+      retire(session->info(), report);
+    });
     // A jailer that was killed could not clear up after itself.
     if (session->wait_for_end().error) sweep_leftovers(host_.home, host_.cgroup_parent);
     pause.reset();
@@ -106,32 +124,33 @@ void Pool::retire(const SessionInfo& info, const FinalReport& report) {
   const std::lock_guard lock(mutex_);
   sessions_.erase(info.id);
   if (ended_.size() == max_ended_sessions) ended_.pop_front();
-  ended_.push_back(
-      {info.id, info.name, info.log, fmt::format("reason: {}, write-back: {}", reason, writeback)});
+  ended_.push_back({info.id, info.name, info.tenant, info.log,
+                    fmt::format("reason: {}, write-back: {}", reason, writeback)});
 }
 
-const Pool::EndedSession* Pool::find_ended(const std::string& id) const {
+const Pool::EndedSession* Pool::find_ended(const std::string& id, const std::string& tenant) const {
   const auto gone = std::find_if(ended_.rbegin(), ended_.rend(),
-                                 [&](const EndedSession& one) { return one.id == id || one.name == id; });
-  return id.empty() || gone == ended_.rend() ? nullptr : &*gone;
+                                 [&](const EndedSession& one) { return answers_to(one, id, tenant); });
+  return gone == ended_.rend() ? nullptr : &*gone;
 }
 
-Result<std::shared_ptr<Session>> Pool::find(const std::string& id) const {
+Result<std::shared_ptr<Session>> Pool::find(const std::string& id, const std::string& tenant) const {
   const std::lock_guard lock(mutex_);
-  if (const auto found = sessions_.find(id); found != sessions_.end()) return found->second;
+  const auto found = sessions_.find(id);
+  if (found != sessions_.end() && answers_to(found->second->info(), id, tenant)) return found->second;
   for (const auto& [other, session] : sessions_) {
-    if (!id.empty() && session->info().name == id) return session;
+    if (answers_to(session->info(), id, tenant)) return session;
   }
-  const EndedSession* gone = find_ended(id);
+  const EndedSession* gone = find_ended(id, tenant);
   if (gone == nullptr) return fail(ErrorKind::not_found, "there is no sandbox '{}'", id);
   return fail(ErrorKind::not_found, "the sandbox {} has ended ({})", id, gone->how);
 }
 
-Result<Pool::KnownLog> Pool::log_of(const std::string& id) const {
-  const auto session = find(id);
+Result<Pool::KnownLog> Pool::log_of(const std::string& id, const std::string& tenant) const {
+  const auto session = find(id, tenant);
   if (session) return KnownLog{(*session)->info().id, (*session)->info().log};
   const std::lock_guard lock(mutex_);
-  const EndedSession* gone = find_ended(id);
+  const EndedSession* gone = find_ended(id, tenant);
   if (gone == nullptr) return Failure(session.error());
   return KnownLog{gone->id, gone->log};
 }

@@ -27,6 +27,7 @@ class Pool {
 
   const Config& config() const { return config_; }
   Metrics& metrics() { return metrics_; }
+  Tenants& tenants() { return tenants_; }
 
   Result<Session::Started> start(Request& request);
 
@@ -37,14 +38,15 @@ class Pool {
   Quota& background() { return background_; }
 
   // By id or name. Fails with ErrorKind::not_found, and says how the sandbox ended if that was lately.
-  Result<std::shared_ptr<Session>> find(const std::string& id) const;
+  // A tenant finds only its own. The pool's own user, with no `tenant`, finds any by its id.
+  Result<std::shared_ptr<Session>> find(const std::string& id, const std::string& tenant = "") const;
 
   // The same for a sandbox that lives or has lately ended.
   struct KnownLog {
     std::string sandbox;
     std::string path;
   };
-  Result<KnownLog> log_of(const std::string& id) const;
+  Result<KnownLog> log_of(const std::string& id, const std::string& tenant = "") const;
 
   // Oldest first.
   std::vector<std::shared_ptr<Session>> sessions() const;
@@ -62,25 +64,27 @@ class Pool {
   struct EndedSession {
     std::string id;
     std::string name;
+    std::string tenant;
     std::string log;
     std::string how;
   };
 
-  Result<std::shared_ptr<void>> reserve_name(const std::string& name);
-  const EndedSession* find_ended(const std::string& id) const;
+  Result<std::shared_ptr<void>> reserve_name(const std::string& name, const std::string& tenant);
+  const EndedSession* find_ended(const std::string& id, const std::string& tenant) const;
   void count_event(std::string_view event, const Json& fields);
-  void adopt(const std::shared_ptr<Session>& session, Admission::Slot slot);
+  void adopt(const std::shared_ptr<Session>& session, Admission::Slot slot, std::shared_ptr<void> room);
   void retire(const SessionInfo& info, const FinalReport& report);
 
   const Host host_;
   const Config config_;
   Metrics metrics_;
+  Tenants tenants_;
   Admission admission_;
   Quota background_{config_.capacity.clients / 2, "detached commands and inbound connections in the pool"};
   WarmPool warm_;
   mutable std::mutex mutex_;
   std::map<std::string, std::shared_ptr<Session>> sessions_;
-  std::set<std::string> starting_names_;
+  std::set<std::pair<std::string, std::string>> starting_names_;  // each behind its tenant
   std::deque<EndedSession> ended_;
   std::atomic<std::size_t> starting_ = 0;
   std::optional<Deadline> drain_deadline_;

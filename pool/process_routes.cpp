@@ -27,7 +27,7 @@ struct RunningCommand : FoundCommand {
 
 // For the routes that name no sandbox.
 Result<RunningCommand> find_running(const Call& call) {
-  for (const auto& session : call.pool.sessions()) {
+  for (const auto& session : call.sessions()) {
     const auto command = session->commands().find(call.id).value_or(nullptr);
     const auto execution = command ? command->execution().value_or(nullptr) : nullptr;
     if (execution) return RunningCommand{{session, command}, execution};

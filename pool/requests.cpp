@@ -7,6 +7,8 @@
 #include "base/base64.h"
 #include "base/text.h"
 #include "pool/refusal.h"
+#include "pool/tenants.h"
+#include "sandbox/path_marks.h"
 #include "sandbox/policy.h"
 
 namespace mayfly::pool {
@@ -55,7 +57,9 @@ template <typename Read>
 auto read_body(std::string_view body, Read read) -> decltype(read(std::declval<JsonObject&>())) {
   const Json value = TRY(blame("", parse_body(body)));
   JsonObject object(value);
-  return blame("", read(object));
+  auto request = read(object);
+  if (!request && request.error().kind == ErrorKind::forbidden) return request;
+  return blame("", std::move(request));
 }
 
 Result<agent::WindowSize> read_window(JsonObject& object) {
@@ -147,11 +151,21 @@ Result<Spec> make_own_spec(const std::vector<Assignment>& assignments) {
 }
 
 // Call it after reading any other fields.
-Result<Spec> read_spec(JsonObject& object, std::vector<Assignment> assignments) {
-  std::ranges::move(read_policy(object, ""), std::back_inserter(assignments));
+Result<Spec> read_spec(JsonObject& object, std::vector<Assignment> assignments, const Tenant* tenant) {
+  std::vector<Assignment> asked = read_policy(object, "");
   const Values secrets = read_secret_values(object);
+  const auto marks = object.texts("path_marks");
   TRY(object.finish());
+  if (tenant != nullptr) {
+    TRY(Tenant::check_settings(asked));
+    if (!marks.empty()) return Tenant::refuse_setting("path_marks");
+    const bool names_hosts = object.find("allow_hosts") != nullptr || object.find("allow_urls") != nullptr;
+    std::ranges::move(tenant->defaults(names_hosts), std::back_inserter(assignments));
+  }
+  for (const std::string& mark : marks) TRY(blame_by_name("path_marks", check_path_mark(mark)));
+  std::ranges::move(asked, std::back_inserter(assignments));
   Spec spec = TRY(make_own_spec(assignments));
+  if (tenant != nullptr) spec.tenant = tenant->name;
   TRY(fill_secrets(spec, secrets));
   TRY(blame_by_name("", validate(spec.egress)));
   return spec;
@@ -181,15 +195,17 @@ std::optional<Duration> read_duration(JsonObject& object, const std::string& key
   return read_amount(object, key, parse_duration);
 }
 
-Result<Spec> parse_sandbox_request(std::string_view body, std::vector<Assignment> defaults) {
-  return read_body(body, [&](JsonObject& object) { return read_spec(object, std::move(defaults)); });
+Result<Spec> parse_sandbox_request(std::string_view body, std::vector<Assignment> defaults,
+                                   const Tenant* tenant) {
+  return read_body(body, [&](JsonObject& object) { return read_spec(object, std::move(defaults), tenant); });
 }
 
-Result<RunRequest> parse_run_request(std::string_view body, std::vector<Assignment> defaults) {
+Result<RunRequest> parse_run_request(std::string_view body, std::vector<Assignment> defaults,
+                                     const Tenant* tenant) {
   return read_body(body, [&](JsonObject& object) -> Result<RunRequest> {
     object.require({"command"});
     CommandRequest command = read_command(object);
-    Spec spec = TRY(read_spec(object, std::move(defaults)));
+    Spec spec = TRY(read_spec(object, std::move(defaults), tenant));
     return RunRequest{std::move(spec), std::move(command)};
   });
 }

@@ -6,6 +6,8 @@
 
 namespace mayfly::pool {
 
+struct Tenant;
+
 struct CommandRequest {
   ExecRequest exec;
   std::optional<std::string> input;  // all of it; otherwise exec.input means that it comes later
@@ -24,9 +26,12 @@ struct FileRequest {
   std::string user;
 };
 
-// `defaults` go before the request's own settings. Nothing comes from this process's environment.
-Result<Spec> parse_sandbox_request(std::string_view body, std::vector<Assignment> defaults);
-Result<RunRequest> parse_run_request(std::string_view body, std::vector<Assignment> defaults);
+// `defaults` go before the request's own settings, and a tenant's between the two. Nothing comes from this
+// process's environment.
+Result<Spec> parse_sandbox_request(std::string_view body, std::vector<Assignment> defaults,
+                                   const Tenant* tenant = nullptr);
+Result<RunRequest> parse_run_request(std::string_view body, std::vector<Assignment> defaults,
+                                     const Tenant* tenant = nullptr);
 Result<CommandRequest> parse_exec_request(std::string_view body);
 Result<CommandRequest> parse_code_request(std::string_view body);
 Result<PolicyChange> parse_update_request(std::string_view body);

@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "pool/refusal.h"
 #include "pool/requests.h"
+#include "pool/tenant_access.h"
 
 namespace mayfly::pool {
 namespace {
@@ -80,12 +81,14 @@ Result<> dispatch(Call call, std::vector<std::string>& allowed) {
   const HttpRequest& request = call.client.request();
   for (const Route& route : routes) {
     if (!match(route.path, request.path, call)) continue;
-    if (route.method != request.method) {
+    if (route.method != (request.method == "HEAD" ? "GET" : request.method)) {
       allowed.emplace_back(route.method);
+      if (route.method == "GET") allowed.emplace_back("HEAD");
       continue;
     }
     if (!route.takes_query && !request.query.empty())
       return fail(ErrorKind::invalid, "{} takes no query, but got '{}'", route.path, request.query);
+    TRY(admit_tenant(call, route.path));
     try {
       return route.serve(call);
     } catch (const std::system_error& error) {
@@ -101,6 +104,12 @@ Result<> dispatch(Call call, std::vector<std::string>& allowed) {
 Result<> Call::answer(int status, const Json& body) const {
   client.answer({status, dump_json(body) + "\n"});
   return {};
+}
+
+std::vector<std::shared_ptr<Session>> Call::sessions() const {
+  auto all = pool.sessions();
+  if (tenant) std::erase_if(all, [&](const auto& session) { return session->info().tenant != tenant->name; });
+  return all;
 }
 
 void serve_request(Pool& pool, Connection& client) {

@@ -9,8 +9,12 @@ namespace mayfly::pool {
 struct Call {
   Pool& pool;
   Connection& client;
-  std::string id;    // from the path
-  std::string item;  // likewise: a command, port or context of that sandbox
+  std::string id;                        // from the path
+  std::string item;                      // likewise: a command, port or context of that sandbox
+  std::shared_ptr<const Tenant> tenant;  // null for the pool's own user
+
+  // The live sandboxes that the caller may know of, oldest first.
+  std::vector<std::shared_ptr<Session>> sessions() const;
 
   // Sends a whole answer.
   Result<> answer(int status, const Json& body) const;

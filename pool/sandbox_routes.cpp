@@ -15,9 +15,10 @@ Json describe(const Call& call, Session& session) {
   const SessionInfo& info = session.info();
   Limits limits = info.limits;
   limits.timeout = session.lifetime();
-  const Duration longest = call.pool.config().ceilings.limits.timeout;
+  const Duration longest = (call.tenant ? call.tenant->ceilings : call.pool.config().ceilings).limits.timeout;
   return {{"id", info.id},
           {"name", info.name.empty() ? Json() : Json(info.name)},
+          {"tenant", info.tenant.empty() ? Json() : Json(info.tenant)},
           {"labels", info.labels},
           {"state", name_of(session.state())},
           {"image", info.image},
@@ -26,7 +27,7 @@ Json describe(const Call& call, Session& session) {
           {"age_ms", since(info.started).count()},
           {"remaining_ms", time_left_ms(session.deadline())},
           {"max_lifetime_ms", longest == Duration::max() ? Json() : Json(longest.count())},
-          {"log", info.log}};
+          {"log", call.tenant ? "" : info.log}};
 }
 
 Result<> answer_with_notes(const Call& call, int status, Session& session) {
@@ -56,9 +57,10 @@ void answer_failed_claim(const Call& call, const Session::Started& started) {
 }
 
 Result<> create_sandbox(const Call& call) {
-  Pool::Request wanted{.spec = TRY(parse_sandbox_request(TRY(call.client.read_body()),
-                                                         call.pool.config().ceilings.lowered_defaults())),
-                       .client_has_left = [&] { return call.client.has_hung_up(); }};
+  Pool::Request wanted{
+      .spec = TRY(parse_sandbox_request(TRY(call.client.read_body()),
+                                        call.pool.config().ceilings.lowered_defaults(), call.tenant.get())),
+      .client_has_left = [&] { return call.client.has_hung_up(); }};
   const Session::Started started = TRY(call.pool.start(wanted));
   if (!started.claimed) {
     answer_failed_claim(call, started);
@@ -73,7 +75,7 @@ Result<> create_sandbox(const Call& call) {
 Result<> list_sandboxes(const Call& call) {
   Json all = Json::array();
   const auto wanted = TRY(parse_label_query(call.client.request().query));
-  for (const auto& session : call.pool.sessions()) {
+  for (const auto& session : call.sessions()) {
     const auto& labels = session->info().labels;
     const auto has = [&](const std::string& label) {
       const auto found = labels.find(variable_name(label));

@@ -57,18 +57,32 @@ Listener::~Listener() {
 }
 
 bool Server::accept_clients(int listener) {
-  while (Fd socket{::accept4(listener, nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK)})
-    admit(std::move(socket));
+  while (Fd socket{::accept4(listener, nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK)}) {
+    if (peer_is_same_user(socket.get())) {
+      admit(std::move(socket), "");
+    } else {
+      turn_away(socket.get(), ErrorKind::forbidden, "this pool is another user's");
+    }
+  }
   return errno == EAGAIN;
 }
 
-void Server::admit(Fd socket) {
-  if (!peer_is_same_user(socket.get()))
-    return turn_away(socket.get(), ErrorKind::forbidden, "this pool is another user's");
+// The gateway faces the network, so it is not trusted to be the pool's own user: a name is never empty.
+bool Server::accept_tenants(int channel) {
+  std::array<char, 256> name;
+  std::vector<Fd> sockets;
+  const auto size = receive_with_fds(channel, name, sockets);
+  if (size && *size == 0) return false;
+  if (size && sockets.size() == 1 && set_nonblocking(sockets[0].get()))
+    admit(std::move(sockets[0]), {name.data(), *size});
+  return true;
+}
+
+void Server::admit(Fd socket, const std::string& tenant) {
   const std::lock_guard lock(mutex_);
   if (clients_.size() + pool_.background().used() >= pool_.config().capacity.clients)
     return turn_away(socket.get(), ErrorKind::unavailable, "the pool has too many connections");
-  const auto client = clients_.emplace(clients_.end(), std::move(socket));
+  const auto client = clients_.emplace(clients_.end(), std::move(socket), tenant);
   try {
     std::thread([this, client] {
       serve(*client);

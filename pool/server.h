@@ -32,11 +32,15 @@ class Server {
   // Takes the clients that are waiting. False if it had to leave some for want of descriptors.
   bool accept_clients(int listener);
 
+  // The same for the connections that a gateway passes, each in a message that holds its tenant's name. False
+  // if the channel has closed.
+  bool accept_tenants(int channel);
+
   // Gives the answers under way until the deadline, then cuts every client off and waits for its thread.
   void close(Deadline deadline);
 
  private:
-  void admit(Fd socket);
+  void admit(Fd socket, const std::string& tenant);
   void serve(Connection& client);
 
   Pool& pool_;

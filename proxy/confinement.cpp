@@ -1,6 +1,5 @@
 #include "proxy/confinement.h"
 
-#include <grp.h>
 #include <linux/netlink.h>
 #include <malloc.h>
 #include <pthread.h>
@@ -11,7 +10,6 @@
 #include <unistd.h>
 
 #include "base/files.h"
-#include "base/text.h"
 #include "base/units.h"
 #include "confine/landlock.h"
 #include "confine/privileges.h"
@@ -22,7 +20,6 @@ namespace {
 
 using namespace mayfly::confine;
 
-constexpr uid_t nobody = 65534;
 constexpr rlim_t max_memory = 512 * MiB;
 
 // What getaddrinfo() reads: its settings, and the libraries that they name.
@@ -48,20 +45,6 @@ Result<> bound_memory() {
   ::pthread_setattr_default_np(&attributes);
   ::pthread_attr_destroy(&attributes);
   return limit_address_space(max_memory);
-}
-
-// True of root in a user namespace that an ordinary user made: it has no other user to become.
-bool is_only_user() {
-  const auto map = read_file("/proc/self/uid_map");
-  return map && split_lines(*map).size() == 1 && trim(*map).ends_with(" 1");
-}
-
-Result<bool> leave_root() {
-  if (::geteuid() != 0 || is_only_user()) return false;
-  TRY(check(::setgroups(0, nullptr), "cannot drop groups"));
-  TRY(check(::setresgid(nobody, nobody, nobody), "cannot change to group {}", nobody));
-  TRY(check(::setresuid(nobody, nobody, nobody), "cannot change to user {}", nobody));
-  return true;
 }
 
 // Limits which files can be read. Opening one to write is refused by the seccomp filter, even on a kernel

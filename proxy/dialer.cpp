@@ -5,8 +5,10 @@
 
 #include <algorithm>
 
+#include "base/process.h"
 #include "base/units.h"
 #include "proxy/http_exchange.h"
+#include "rules/outer_host.h"
 
 namespace mayfly::proxy {
 namespace {
@@ -34,6 +36,16 @@ Result<std::vector<Address>> ask_host_resolver(const std::string& name) {
     addresses.push_back(Address::from_socket(next->ai_addr));
   }
   return addresses;
+}
+
+// A guest that reached Mayfly's gateway with a key could start sandboxes with other rules than its own.
+bool leads_to_gateway(const Settings& settings, const Address& address, std::uint16_t port, bool own) {
+  static const auto closed =
+      parse_number<std::uint16_t>(environment_variable(closed_port_variable).value_or(""));
+  const auto has_address = [&](const Range& range) { return range.contains(address); };
+  // The kernel takes the unspecified address for the loopback, though no route says so.
+  return port == closed && (own || address == Address{} || address == settings.outer_loopback ||
+                            std::ranges::any_of(settings.outer_addresses, has_address));
 }
 
 Result<Fd> start_connecting(const Address& address, std::uint16_t port) {
@@ -160,8 +172,10 @@ Result<Dialer::Addresses> Dialer::vet(const Addresses& addresses, Record& record
   Addresses allowed;
   Result<> refusal;
   for (const Address& address : addresses) {
-    auto verdict = policy_.check_address(address, record.destination.port, TRY(routes_.is_own(address)),
-                                         record.destination.host);
+    const bool own = TRY(routes_.is_own(address));
+    auto verdict = policy_.check_address(address, record.destination.port, own, record.destination.host);
+    if (leads_to_gateway(settings_, address, record.destination.port, own))
+      verdict = deny("no sandbox may reach Mayfly's gateway");
     if (verdict) {
       allowed.push_back(address);
     } else if (refusal) {

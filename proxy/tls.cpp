@@ -58,22 +58,6 @@ int choose_http(SSL*, const unsigned char** chosen, unsigned char* size, const u
   return found == OPENSSL_NPN_NEGOTIATED ? SSL_TLSEXT_ERR_OK : SSL_TLSEXT_ERR_ALERT_FATAL;
 }
 
-Result<Owned<SSL_CTX, SSL_CTX_free>> make_context(const SSL_METHOD* method) {
-  Owned<SSL_CTX, SSL_CTX_free> context(::SSL_CTX_new(method));
-  if (!context || SSL_CTX_set_min_proto_version(context.get(), TLS1_2_VERSION) != 1) {
-    return fail_openssl("cannot set up TLS");
-  }
-  // Many peers close without a close_notify. That is tolerated, because HTTP's framing reveals a cut message.
-  ::SSL_CTX_set_options(context.get(),
-                        SSL_OP_NO_RENEGOTIATION | SSL_OP_NO_TICKET | SSL_OP_IGNORE_UNEXPECTED_EOF);
-  SSL_CTX_set_mode(context.get(), SSL_MODE_ENABLE_PARTIAL_WRITE | SSL_MODE_ACCEPT_MOVING_WRITE_BUFFER |
-                                      SSL_MODE_RELEASE_BUFFERS);
-  SSL_CTX_set_session_cache_mode(context.get(), SSL_SESS_CACHE_OFF);
-  ::SSL_CTX_set_num_tickets(context.get(), 0);
-  ::SSL_CTX_set_security_level(context.get(), 2);
-  return context;
-}
-
 int verify_afresh(X509_STORE_CTX* failed) {
   const Owned<X509_STORE_CTX, X509_STORE_CTX_free> check(::X509_STORE_CTX_new());
   if (!check ||
@@ -103,6 +87,22 @@ int verify_before_bundle(X509_STORE_CTX* check, void* argument) {
 }
 
 }  // namespace
+
+Result<TlsContext> make_tls_context(const SSL_METHOD* method) {
+  TlsContext context(::SSL_CTX_new(method));
+  if (!context || SSL_CTX_set_min_proto_version(context.get(), TLS1_2_VERSION) != 1) {
+    return fail_openssl("cannot set up TLS");
+  }
+  // Many peers close without a close_notify. That is tolerated, because HTTP's framing reveals a cut message.
+  ::SSL_CTX_set_options(context.get(),
+                        SSL_OP_NO_RENEGOTIATION | SSL_OP_NO_TICKET | SSL_OP_IGNORE_UNEXPECTED_EOF);
+  SSL_CTX_set_mode(context.get(), SSL_MODE_ENABLE_PARTIAL_WRITE | SSL_MODE_ACCEPT_MOVING_WRITE_BUFFER |
+                                      SSL_MODE_RELEASE_BUFFERS);
+  SSL_CTX_set_session_cache_mode(context.get(), SSL_SESS_CACHE_OFF);
+  ::SSL_CTX_set_num_tickets(context.get(), 0);
+  ::SSL_CTX_set_security_level(context.get(), 2);
+  return context;
+}
 
 Result<Tls> Tls::create(const std::vector<std::string>& ca_files, bool with_authority) {
   // The host's openssl.cnf must not weaken the proxy, or load modules into it.
@@ -141,7 +141,7 @@ std::string Tls::guest_roots() const {
 
 Result<SSL_CTX*> Tls::server_context() {
   if (!server_) {
-    server_ = TRY(make_context(::TLS_server_method()));
+    server_ = TRY(make_tls_context(::TLS_server_method()));
     ::SSL_CTX_set_client_hello_cb(server_.get(), on_hello, nullptr);
     ::SSL_CTX_set_alpn_select_cb(server_.get(), choose_http, nullptr);
   }
@@ -150,7 +150,7 @@ Result<SSL_CTX*> Tls::server_context() {
 
 Result<SSL_CTX*> Tls::client_context() {
   if (client_) return client_.get();
-  Context context = TRY(make_context(::TLS_client_method()));
+  TlsContext context = TRY(make_tls_context(::TLS_client_method()));
   ::SSL_CTX_set_verify(context.get(), SSL_VERIFY_PEER, nullptr);
   X509_STORE* store = ::SSL_CTX_get_cert_store(context.get());
   // What the caller names is trusted even if it is an intermediate or the server's own certificate.

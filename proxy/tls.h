@@ -14,6 +14,10 @@
 namespace mayfly::proxy {
 
 using TlsSession = Owned<SSL, SSL_free>;
+using TlsContext = Owned<SSL_CTX, SSL_CTX_free>;
+
+// TLS 1.2 or later, set up for a Stream.
+Result<TlsContext> make_tls_context(const SSL_METHOD* method);
 
 struct ClientHello {
   std::string server_name;     // empty if it names none
@@ -47,8 +51,6 @@ class Tls {
   Result<TlsSession> accept(int socket, const std::string& host, std::string_view already_read);
 
  private:
-  using Context = Owned<SSL_CTX, SSL_CTX_free>;
-
   Result<SSL_CTX*> server_context();
   Result<SSL_CTX*> client_context();
   Result<X509*> leaf_for(const std::string& host);
@@ -57,8 +59,8 @@ class Tls {
   std::optional<CertificateAuthority> authority_;
   Key leaf_key_;
   std::map<std::string, Certificate> leaves_;
-  Context server_;
-  Context client_;
+  TlsContext server_;
+  TlsContext client_;
 };
 
 }  // namespace mayfly::proxy

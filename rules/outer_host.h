@@ -9,6 +9,10 @@ namespace mayfly {
 
 inline constexpr const char* outer_host_file = "/run/mayfly-outer-host";
 
+// `mayfly serve` sets it to the gateway's port, which every proxy then closes at this machine's addresses,
+// and at those of the machine around it, whatever its rules allow.
+inline constexpr const char* closed_port_variable = "MAYFLY_CLOSED_PORT";
+
 // That file's content for this machine, whose loopback the inner host reaches at `loopback_alias`.
 Result<std::string> describe_as_outer_host(const std::string& loopback_alias);
 

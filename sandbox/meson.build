@@ -25,6 +25,7 @@ sandbox = declare_dependency(
     'lifetime.cpp',
     'machine.cpp',
     'machine_api.cpp',
+    'path_marks.cpp',
     'policy.cpp',
     'ports.cpp',
     'records.cpp',

@@ -86,6 +86,7 @@ void record_start(BoundaryLog& log, const StartFacts& facts) {
               {"started_from", facts.started_from}};
   if (!spec.egress.deny_hosts.empty()) fields["deny_hosts"] = spec.egress.deny_hosts;
   if (!spec.name.empty()) fields["name"] = spec.name;
+  if (!spec.tenant.empty()) fields["tenant"] = spec.tenant;
   if (!spec.labels.empty()) fields["labels"] = spec.labels;
   log.record("start", fields);
   for (const auto& name : plain)

@@ -20,6 +20,7 @@ SessionInfo describe(const Sandbox& sandbox, std::string image) {
   const Spec& spec = sandbox.spec();
   return {.id = sandbox.id(),
           .name = spec.name,
+          .tenant = spec.tenant,
           .labels = spec.labels,
           .image = std::move(image),
           .started_from = sandbox.started_from(),

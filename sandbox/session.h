@@ -29,6 +29,7 @@ class Notes {
 struct SessionInfo {
   std::string id;
   std::string name;
+  std::string tenant;
   std::map<std::string, std::string> labels;
   std::string image;
   std::string started_from;

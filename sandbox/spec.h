@@ -54,6 +54,7 @@ struct Spec {
   std::map<std::string, std::string> labels;
   std::vector<PortSpec> ports;
   std::optional<Duration> sync_every;
+  std::string tenant;  // no setting: the pool fills it in for a request that came through a gateway
 };
 
 inline constexpr std::size_t max_ports = 32;

@@ -1,10 +1,13 @@
 #include "cli/remote/body.h"
 
+#include <sys/stat.h>
+
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
 #include "base/base64.h"
 #include "base/files.h"
+#include "sandbox/path_marks.h"
 
 namespace mayfly::cli {
 namespace {
@@ -21,6 +24,22 @@ Result<std::string> value_for_pool(std::string_view key, const std::string& valu
   if (key != "mounts") return value;
   const MountSpec mount = TRY(parse_mount(value));
   return fmt::format("{}:{}:{}", TRY(path_for_pool(mount.host)), mount.guest, mount.writable ? "rw" : "ro");
+}
+
+Result<Words> marks_of_paths(const Spec& spec) {
+  Words paths = spec.egress.ca_files;
+  for (const MountSpec& mount : spec.workspace.mounts) paths.push_back(mount.host);
+  paths.insert(paths.end(), {spec.workspace.changes_to, spec.log});
+  Words marks;
+  for (const std::string& path : paths) {
+    // A stream is this process's own, and its path is not sent.
+    struct stat status {};
+    const bool is_special =
+        ::stat(path.c_str(), &status) == 0 && !S_ISREG(status.st_mode) && !S_ISDIR(status.st_mode);
+    if (!path.empty() && !is_special && !path.starts_with("/dev/std"))
+      marks.push_back(TRY(mark_path(TRY(path_for_pool(path)))));
+  }
+  return marks;
 }
 
 Words variables_for_pool(const Spec& spec) {
@@ -50,6 +69,7 @@ Result<Json> sandbox_body(const RunPlan& plan) {
           TRY(value_for_pool(setting->key, value));
     }
   }
+  if (const Words marks = TRY(marks_of_paths(plan.spec)); !marks.empty()) body["path_marks"] = marks;
   body["env"] = variables_for_pool(plan.spec);
   for (const SecretSpec& secret : plan.spec.egress.secrets) body["secret_values"][secret.name] = secret.value;
   for (const auto& entry : plan.spec.plain_secrets)

@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <nlohmann/json.hpp>
 
@@ -10,6 +11,7 @@
 #include "base/http_client.h"
 #include "base/peer.h"
 #include "base/process.h"
+#include "base/text.h"
 #include "base/unix_socket.h"
 #include "cli/log_reader.h"
 
@@ -27,6 +29,14 @@ Failure refusal_from(int status, std::string_view body) {
   if (error.kind != ErrorKind::past_ceiling && error.message.starts_with(lead))
     error.message.erase(0, lead.size());
   return Failure(error);
+}
+
+// A tenant's default hosts are for clients that cannot name any. Here no flag must still mean no network.
+Result<std::string> policy_for_gateway(std::string_view body) {
+  Json policy = TRY(parse_json(body));
+  policy.erase("path_marks");
+  if (!policy.contains("allow_hosts")) policy["allow_hosts"] = Json::array();
+  return dump_json(policy);
 }
 
 }  // namespace
@@ -63,7 +73,7 @@ Result<Json> Exchange::receive_json(const WaitLimit& limit) {
 PoolClient::PoolClient() : path_(environment_variable(pool_variable).value_or("")) {}
 
 void PoolClient::declare(Arguments& arguments) {
-  arguments.option("--pool", "SOCKET", path_, "Use this mayfly-pool (default: $MAYFLY_POOL)");
+  arguments.option("--pool", "SOCKET|URL", path_, "Use this pool or gateway (default: $MAYFLY_POOL)");
 }
 
 Result<bool> PoolClient::is_chosen(bool emulate) const {
@@ -74,18 +84,42 @@ Result<bool> PoolClient::is_chosen(bool emulate) const {
                    "pass --pool '', or run the pool and its clients inside `mayfly emulate`");
 }
 
-Result<Exchange> PoolClient::open(std::string_view method, const std::string& target,
-                                  std::optional<std::string_view> body) const {
+Result<Line> PoolClient::connect_here(std::string& fields) const {
   const std::string start_one =
-      "start one with `mayfly-pool --socket PATH`, and name it with --pool or MAYFLY_POOL";
+      "start one with `mayfly-pool --socket PATH` or `mayfly serve`, and name it with --pool or MAYFLY_POOL";
   if (path_.empty()) return with_hint(fail("this command needs a pool"), start_one);
   auto socket = connect_unix(path_);
   if (!socket) return with_hint(in_context("the pool", socket.error()), start_one);
   // A request may carry secrets, so it must not go to a socket that another user has put there.
   if (!peer_is_same_user(socket->get())) return fail("the pool at {} is another user's", path_);
+  fields += "Host: localhost\r\n";
+  return Line{std::move(*socket)};
+}
+
+Result<Line> PoolClient::connect_to_gateway(std::string& fields) const {
+  const auto url = GatewayUrl::parse(path_);
+  if (!url) return in_context("the pool's URL", url.error());
+  const std::string key(trim(environment_variable("MAYFLY_KEY").value_or("")));
+  if (key.empty()) return with_hint(fail("the pool at {} needs a key", path_), "set MAYFLY_KEY");
+  if (std::ranges::any_of(key, [](unsigned char byte) { return byte <= ' ' || byte >= 0x7f; }))
+    return fail("MAYFLY_KEY holds a space or a control character");
+  auto line = dial(*url);
+  if (!line) return in_context("cannot connect to " + path_, line.error());
+  fields += fmt::format("Host: {}\r\nAuthorization: Bearer {}\r\n", url->server.text(), key);
+  return line;
+}
+
+Result<Exchange> PoolClient::open(std::string_view method, const std::string& target,
+                                  std::optional<std::string_view> body) const {
+  std::string policy;
+  if (is_remote() && method == "POST" && (target == "/v1/run" || target == "/v1/sandboxes"))
+    body = policy = TRY(policy_for_gateway(body.value_or("")));
+  std::string fields;
+  Line line = TRY(is_remote() ? connect_to_gateway(fields) : connect_here(fields));
   // A failed send is ignored: a pool that hangs up early has sent the reason, which receive() will read.
-  (void)send_http_request(socket->get(), {method, target, body});
-  return Exchange(std::move(*socket));
+  (void)send_http_request(line.socket.get(),
+                          {.method = method, .target = target, .body = body, .fields = fields});
+  return Exchange(std::move(line));
 }
 
 Result<Json> PoolClient::call(std::string_view method, const std::string& target, std::string_view body,

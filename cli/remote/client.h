@@ -1,10 +1,11 @@
-// Requests to a pool, each on a connection of its own.
+// Requests to a pool, on its socket or through a gateway, each on a connection of its own.
 #pragma once
 
 #include <functional>
 #include <optional>
 
 #include "base/json.h"
+#include "cli/remote/dialing.h"
 #include "program/arguments.h"
 #include "sandbox/execution.h"
 
@@ -16,7 +17,7 @@ class Exchange {
  public:
   using Take = std::function<Result<>(std::string_view)>;
 
-  explicit Exchange(Fd socket) : socket_(std::move(socket)) {}
+  explicit Exchange(Line line) : carrier_(std::move(line.carrier)), socket_(std::move(line.socket)) {}
 
   // The next piece of a body that was left open. An empty one ends it.
   Result<> send(std::string_view piece) const;
@@ -31,6 +32,7 @@ class Exchange {
   const std::string& refusal() const { return refusal_; }
 
  private:
+  Process carrier_;
   Fd socket_;
   std::string refusal_;
 };
@@ -45,6 +47,9 @@ class PoolClient {
   // For commands that also work without a pool.
   Result<bool> is_chosen(bool emulate) const;
 
+  // Whether it is a gateway's URL. Such a pool sees none of this machine's files.
+  bool is_remote() const { return path_.find("://") != std::string::npos; }
+
   // Sends a request. If `body` is nullopt, the caller sends it in pieces with Exchange::send().
   Result<Exchange> open(std::string_view method, const std::string& target,
                         std::optional<std::string_view> body = "") const;
@@ -53,6 +58,10 @@ class PoolClient {
                     const WaitLimit& limit = endless) const;
 
  private:
+  // Both add the fields that a request on this connection needs.
+  Result<Line> connect_here(std::string& fields) const;
+  Result<Line> connect_to_gateway(std::string& fields) const;
+
   std::string path_;
 };
 

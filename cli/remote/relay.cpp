@@ -71,7 +71,10 @@ class Relay {
     if (!opened) return Failure(opened.error());
     const auto input = std::make_shared<Exchange>(std::move(*opened));
     forward_input([input](std::string_view bytes) { return input->send(bytes); },
-                  [input] { (void)input->send(""); });
+                  [input] {
+                    // Closing before the answer could cut off what is still on its way to a gateway.
+                    if (input->send("")) (void)input->receive_json();
+                  });
     return {};
   }
 

@@ -24,10 +24,11 @@ constexpr Duration stop_timeout = 20s;
 constexpr std::size_t max_record = 64 * KiB;
 constexpr std::size_t max_open = 8192;
 
-// Only what steers the resolver and the trusted roots: the rest may hold other secrets.
+// Only what steers the resolver, the trusted roots and the closed port: the rest may hold other secrets.
 std::vector<std::string> proxy_environment() {
   std::vector<std::string> environment;
-  for (const char* name : {"SSL_CERT_FILE", "SSL_CERT_DIR", "RES_OPTIONS", "LOCALDOMAIN"}) {
+  for (const char* name :
+       {"SSL_CERT_FILE", "SSL_CERT_DIR", "RES_OPTIONS", "LOCALDOMAIN", closed_port_variable}) {
     if (const auto value = environment_variable(name))
       environment.push_back(fmt::format("{}={}", name, *value));
   }

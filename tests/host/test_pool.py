@@ -26,15 +26,17 @@ def test_the_openapi_file_is_valid_and_has_every_route_and_setting():
     assert body_fields(("POST", "/v1/sandboxes")).keys() == settings | {
         "version",
         "secret_values",
+        "path_marks",
         "encoding",
     }
 
 
-def test_systemd_finds_no_fault_in_the_unit(tmp_path):
+@pytest.mark.parametrize("unit", ["pool/mayfly-pool.service", "gateway/mayfly-serve.service"])
+def test_systemd_finds_no_fault_in_the_unit(tmp_path, unit):
     (tmp_path / ".local").mkdir()
     (tmp_path / ".local/bin").symlink_to(BIN)
     done = subprocess.run(
-        ["systemd-analyze", "--user", "verify", CHECKOUT / "pool/mayfly-pool.service"],
+        ["systemd-analyze", "--user", "verify", CHECKOUT / unit],
         env={"HOME": tmp_path, "XDG_RUNTIME_DIR": tmp_path},
         capture_output=True,
         text=True,

@@ -67,6 +67,8 @@ def output_of(events, stream="stdout"):
 class Pool:
     """Once it has started, `mayfly` uses it."""
 
+    fields = ""  # for the head of each request
+
     def __init__(self, mayfly, warm=0, config=None, wrapper=(), env=None, warns=False):
         self.mayfly = mayfly
         self.folder = mayfly.cwd.parent
@@ -118,7 +120,7 @@ class Pool:
         if not isinstance(body, bytes):
             body = json.dumps(body).encode()
         connection = self.connect()
-        head = f"{method} {target} HTTP/1.1\r\nContent-Length: {length or len(body)}\r\n\r\n"
+        head = f"{method} {target} HTTP/1.1\r\n{self.fields}Content-Length: {length or len(body)}\r\n\r\n"
         connection.sendall(head.encode() + body)
         return connection
 

@@ -25,6 +25,8 @@ subdir('sandbox')
 
 subdir('pool')
 
+subdir('gateway')
+
 # The tests with threads, and no more code than they need, for scripts/sanitize to build with TSan.
 executable('threaded',
   'base/files_test.cpp',

@@ -58,7 +58,8 @@ def test_each_path_takes_the_methods_that_the_file_lists(pool):
     for path in {path for _, path in OPERATIONS}:
         answer = pool.open("PATCH", path.format(id="x"))
         allowed = set(answer.response.headers["Allow"].split(", "))
-        assert allowed == {method for method, other in OPERATIONS if other == path}
+        listed = {method for method, other in OPERATIONS if other == path}
+        assert allowed == listed | ({"HEAD"} if "GET" in listed else set())
         assert (answer.status, answer.read()["code"]) == (405, "method_not_allowed")
     assert pool("POST", "/v2/run", status=404)["code"] == "not_found"
 

@@ -1,0 +1,76 @@
+// One client's connection, read and written by a thread of its own, which waits for the client.
+#pragma once
+
+#include "base/http_connection.h"
+#include "gateway/link.h"
+
+namespace mayfly::gateway {
+
+// How long a streamed answer waits for a client that is alive but reads nothing.
+inline constexpr Duration longest_stall = std::chrono::hours(1);
+
+inline constexpr std::uint32_t max_request_head = 16 * 1024;
+
+// Whatever fails because the client has gone fails with EPIPE.
+class Client {
+ public:
+  // `patience` is for each piece of a body to arrive, and of a whole answer to be taken.
+  Client(Link link, Duration patience) : link_(std::move(link)), patience_(patience) {}
+
+  // Waits up to `idle` for a request to begin, and then up to `timeout` for its head. False if none begins.
+  Result<bool> read_head(Duration idle, Duration timeout);
+
+  const HttpHead& head() const { return head_; }
+  std::string_view path() const;   // as sent, with no escape decoded
+  std::string_view query() const;  // after the question mark
+
+  // Empty if the field is missing, or is there twice.
+  std::string_view field(std::string_view lower_case_name) const;
+
+  // The next piece of the body; empty at its end.
+  Result<std::string> read_piece();
+
+  // All of the body, which must be prompt. Fails as `too_large` past the limit.
+  Result<std::string> read_body(std::size_t limit);
+
+  Result<> answer(const HttpResponse& response);
+
+  // An answer in pieces. Without a length it is chunked, as far as the client's HTTP allows. If it is not
+  // ended, the connection is closed in a way that tells the client so.
+  Result<> start_stream(int status, std::vector<HttpField> fields, std::optional<std::uint64_t> length = {});
+  Result<> send(std::string_view piece);
+  Result<> end_stream();
+  bool has_answered() const { return has_answered_; }
+
+  // Over TCP, a client that closes only its sending half cannot be told from one that has left.
+  bool has_hung_up() const;
+
+  // Whether another request may follow.
+  bool is_reusable() const { return keep_alive_ && has_whole_body_ && has_whole_answer_; }
+
+  // Ends the connection without losing the answer.
+  void close();
+
+  // The same steps without their waits, for forward().
+  Link& link() { return link_; }
+  Result<Link::Event> next_of_body();
+  void queue_head(int status, std::vector<HttpField> fields, std::optional<std::uint64_t> length);
+  void queue_piece(std::string_view piece);
+  void queue_end();
+
+ private:
+  Result<> take_head();
+  Result<std::string> read_piece(Deadline deadline);
+
+  Link link_;
+  Duration patience_;
+  HttpHead head_;
+  bool keep_alive_ = false;
+  bool expects_invitation_ = false;
+  bool has_whole_body_ = false;
+  bool has_answered_ = false;
+  bool has_whole_answer_ = false;
+  bool is_chunked_ = false;
+};
+
+}  // namespace mayfly::gateway

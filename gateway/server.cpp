@@ -1,0 +1,117 @@
+#include "gateway/server.h"
+
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <poll.h>
+#include <sys/socket.h>
+
+#include <thread>
+
+#include "gateway/routes.h"
+#include "pool/refusal.h"
+
+namespace mayfly::gateway {
+namespace {
+
+constexpr int accepts_per_turn = 64;
+
+// The first byte of a TLS handshake (RFC 8446, section 5.1).
+constexpr char handshake_record = 22;
+
+}  // namespace
+
+std::shared_ptr<const Settings> Server::settings() {
+  const std::lock_guard lock(mutex_);
+  return settings_;
+}
+
+Result<> Server::obey(const Orders& orders) {
+  auto settings = TRY(Settings::parse(orders));
+  const std::lock_guard lock(mutex_);
+  if (!orders.is_trial) settings_.swap(settings);
+  return {};
+}
+
+bool Server::accept_clients(int listener) {
+  for (int count = 0; count < accepts_per_turn; ++count) {
+    Fd socket(::accept4(listener, nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK));
+    if (!socket) return errno == EAGAIN || errno == ECONNABORTED;
+    admit(std::move(socket));
+  }
+  return true;
+}
+
+void Server::admit(Fd socket) {
+  const auto now = settings();
+  const int fd = socket.get();
+  const int on = 1;
+  ::setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
+  probe_when_idle(fd, now->peer_timeout);
+  const auto client = std::make_shared<Client>(
+      Link(proxy::Stream(std::move(socket)), HttpReader::Kind::requests, max_request_head),
+      now->idle_timeout);
+  const auto place = connections_.add(fd, std::min(max_connections_, now->max_connections));
+  if (place) {
+    try {
+      std::thread([this, client, place] {
+        // Running out of memory ends this connection, and no other.
+        try {
+          serve(*client, *place);
+        } catch (const std::exception& error) {
+          report("mayfly-gateway", {fmt::format("a request failed: {}", error.what())});
+        }
+        connections_.remove(*place);
+      }).detach();
+      return;
+    } catch (const std::system_error&) {
+      connections_.remove(*place);
+    }
+  }
+  if (!now->tls)
+    turn_away(fd, pool::error_response(
+                      fail(ErrorKind::unavailable, "the gateway has too many connections").value()));
+}
+
+Result<> Server::start_tls(Client& client) {
+  const auto now = settings();
+  if (!now->tls) return {};
+  Link& link = client.link();
+  const Deadline deadline = after(now->request_timeout);
+  char first = 0;
+  if (!wait_for(link.fd(), POLLIN, deadline) || link.stream().peek({&first, 1}).bytes == 0) return hung_up();
+  if (first != handshake_record)
+    return fail(ErrorKind::invalid, "this gateway speaks TLS, so its URL starts with https://");
+  proxy::TlsSession session(::SSL_new(now->tls.get()));
+  if (!session || ::SSL_set_fd(session.get(), link.fd()) != 1) return hung_up();
+  ::SSL_set_accept_state(session.get());
+  TRY(link.stream().start_tls(std::move(session)));
+  if (!link.finish_handshake(deadline)) return hung_up();
+  return {};
+}
+
+void Server::serve(Client& client, Connections::Place place) {
+  const auto act_for = [&](const Tenant& tenant) -> Result<PoolClient> {
+    TRY(connections_.begin_request(place, tenant));
+    return PoolClient(pool_channel_, tenant.name, client.link().fd());
+  };
+  const auto refuse = [&](const Error& error) {
+    const bool has_left = error.errnum == EPIPE || error.errnum == ECANCELED;
+    if (!has_left && !client.has_answered()) (void)client.answer(pool::error_response(error));
+  };
+  if (const auto started = start_tls(client); !started) {
+    refuse(started.error());
+    return client.close();
+  }
+  for (Duration idle = settings()->request_timeout;; idle = settings()->idle_timeout) {
+    const auto has_request = client.read_head(idle, settings()->request_timeout);
+    if (!has_request) refuse(has_request.error());
+    if (!has_request.value_or(false)) break;
+    // The settings are taken only now, so that a key that was revoked does not live on in an open connection.
+    if (const auto served = serve_call({client, *settings(), act_for}); !served) refuse(served.error());
+    connections_.end_request(place);
+    if (!client.is_reusable() || client.link().has_output()) break;
+  }
+  client.close();
+}
+
+}  // namespace mayfly::gateway

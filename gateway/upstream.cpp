@@ -1,0 +1,152 @@
+#include "gateway/upstream.h"
+
+#include <poll.h>
+
+#include <algorithm>
+#include <array>
+#include <nlohmann/json.hpp>
+
+#include "base/error_kind.h"
+#include "base/http_client.h"
+#include "base/units.h"
+#include "base/unix_socket.h"
+
+namespace mayfly::gateway {
+namespace {
+
+using Event = Link::Event;
+
+constexpr std::size_t max_json_size = 64 * MiB;
+constexpr Duration channel_timeout = std::chrono::seconds(10);
+
+Failure pool_is_gone() { return fail(ErrorKind::unavailable, "the pool hung up before it had answered"); }
+
+Failure answer_too_large() {
+  return fail(ErrorKind::too_large, "the pool's answer is over {}", format_size(max_json_size));
+}
+
+Failure refusal_in(std::string_view body) {
+  const Json answer = parse_json(body).value_or(Json());
+  JsonObject fields(answer);
+  return Failure(Error{.message = fields.text("error").value_or("the pool refused the request"),
+                       .hint = fields.text("hint").value_or(""),
+                       .kind = error_kind_named(fields.text("code").value_or("")),
+                       .field = fields.text("field").value_or("")});
+}
+
+}  // namespace
+
+Upstream::Upstream(Fd socket, int client_socket)
+    : link_(proxy::Stream(std::move(socket)), HttpReader::Kind::responses), client_socket_(client_socket) {}
+
+Result<> Upstream::wait(Deadline deadline) {
+  std::array<pollfd, 2> fds{{{link_.fd(), link_.awaited()}, {client_socket_, POLLRDHUP}}};
+  ::poll(fds.data(), fds.size(), poll_timeout(deadline));
+  if (fds[1].revents != 0) return Failure(Error{.message = "the client hung up", .errnum = ECANCELED});
+  if (fds[0].revents == 0 && Clock::now() >= deadline) return timed_out();
+  return {};
+}
+
+Result<> Upstream::send(std::string_view piece) {
+  link_.queue(http_chunk(piece));
+  while (link_.send_some()) {
+    // Before the body's end, an answer can only be a refusal.
+    if (!piece.empty() && wait_for(link_.fd(), POLLIN, Clock::now())) break;
+    if (!link_.has_output()) return {};
+    TRY(wait(no_deadline));
+  }
+  TRY(read_head());
+  return pool_is_gone();
+}
+
+Result<> Upstream::read_head(Deadline deadline) {
+  while (head_.status == 0) {
+    const auto event = link_.next();
+    if (!event) return pool_is_gone();
+    if (*event == Event::need_more) TRY(wait(deadline));
+    if (*event != Event::head) continue;
+    head_ = link_.head();
+    if (head_.status >= 400) return refusal_in(TRY(read_rest()));
+  }
+  return {};
+}
+
+Result<std::string> Upstream::read_piece(Deadline deadline) {
+  TRY(read_head(deadline));
+  while (!has_ended_) {
+    const auto event = link_.next();
+    if (!event) return pool_is_gone();
+    if (*event == Event::body) return std::string(link_.body());
+    if (*event == Event::need_more) TRY(wait(deadline));
+    has_ended_ = *event == Event::end;
+  }
+  return "";
+}
+
+Result<std::string> Upstream::read_rest() {
+  for (std::string body;;) {
+    const std::string piece = TRY(read_piece());
+    if (piece.empty()) return body;
+    if (body.size() + piece.size() > max_json_size) return answer_too_large();
+    body += piece;
+  }
+}
+
+Result<Json> Upstream::read_line(Deadline deadline) {
+  std::size_t end = lines_.find('\n');
+  while (end == std::string::npos) {
+    const std::string piece = TRY(read_piece(deadline));
+    if (piece.empty()) return parse_json("null");
+    if (lines_.size() > max_json_size) return answer_too_large();
+    lines_ += piece;
+    end = lines_.find('\n', lines_.size() - piece.size());
+  }
+  auto line = parse_json(std::string_view(lines_).substr(0, end));
+  lines_.erase(0, end + 1);
+  if (lines_.empty()) lines_.shrink_to_fit();
+  return line;
+}
+
+Result<Json> Upstream::read_json() {
+  const std::string body = TRY(read_rest());
+  return parse_json(body.empty() ? "null" : body);
+}
+
+Result<Upstream> PoolClient::connect() const {
+  auto [ours, theirs] = TRY(make_socket_pair());
+  if (!send_all(channel_, tenant_, std::array{theirs.get()}, after(channel_timeout)))
+    return fail(ErrorKind::unavailable, "the pool is not taking requests");
+  return Upstream(std::move(ours), client_socket_);
+}
+
+Result<Upstream> PoolClient::open(std::string_view method, std::string_view target,
+                                  std::optional<std::string_view> body) const {
+  // A caller that forgot to encode a user's text must not let it add a request of its own.
+  if (std::ranges::any_of(target, [](unsigned char byte) { return byte <= ' ' || byte == 0x7f; }))
+    return fail(ErrorKind::invalid, "a path holds a space or a control character");
+  Upstream upstream = TRY(connect());
+  // A pool that hangs up early has sent the reason, which read_head() will find.
+  (void)send_http_request(upstream.link().fd(), {method, target, body});
+  return upstream;
+}
+
+Result<Json> PoolClient::call(std::string_view method, std::string_view target, std::string_view body) const {
+  return TRY(open(method, target, body)).read_json();
+}
+
+Result<Upstream> PoolClient::tunnel(std::string_view sandbox, std::uint16_t port) const {
+  Upstream upstream =
+      TRY(open("POST", fmt::format("/v1/sandboxes/{}/tunnel?port={}", percent_encode(sandbox), port)));
+  TRY(upstream.read_piece());
+  if (upstream.head().status != 101) return fail("the pool opened no tunnel");
+  return upstream;
+}
+
+std::string percent_encode(std::string_view bytes) {
+  std::string text;
+  for (const unsigned char byte : bytes)
+    text += std::isalnum(byte) != 0 ? std::string(1, static_cast<char>(byte)) : fmt::format("%{:02X}", byte);
+  return text;
+}
+
+}  // namespace mayfly::gateway

@@ -1,0 +1,59 @@
+#include "program/orders.h"
+
+#include <nlohmann/json.hpp>
+
+#include "base/json.h"
+#include "base/units.h"
+#include "base/unix_socket.h"
+
+namespace mayfly {
+namespace {
+
+constexpr std::size_t max_line = 16 * MiB;
+
+Failure gone() { return Failure(Error{.message = "it has ended", .errnum = EPIPE}); }
+
+// The two sides take turns, so nothing can follow a line.
+Result<Json> read_line(int socket) {
+  std::string line;
+  for (std::string buffer(16 * KiB, '\0'); !line.ends_with('\n');) {
+    const std::size_t count = read_some(socket, buffer).value_or(0);
+    if (count == 0 || line.size() > max_line) return gone();
+    line.append(buffer, 0, count);
+  }
+  return parse_json(line);
+}
+
+Result<> send_line(int socket, const Json& value) {
+  if (!send_all(socket, dump_json(value) + "\n")) return gone();
+  return {};
+}
+
+}  // namespace
+
+Result<> give_orders(int socket, const Orders& orders) {
+  TRY(send_line(socket, {{"config", orders.config},
+                         {"certificate", orders.certificate},
+                         {"private_key", orders.private_key},
+                         {"trial", orders.is_trial},
+                         {"draining", orders.is_draining}}));
+  const Json line = TRY(read_line(socket));
+  JsonObject answer(line);
+  if (const auto error = answer.text("error"))
+    return with_hint(fail("{}", *error), answer.text("hint").value_or(""));
+  return answer.status();
+}
+
+Result<> take_orders(int socket, const std::function<Result<>(const Orders&)>& obey) {
+  const Json line = TRY(read_line(socket));
+  JsonObject fields(line);
+  const Result<> obeyed = obey({.config = fields.text("config").value_or(""),
+                                .certificate = fields.text("certificate").value_or(""),
+                                .private_key = fields.text("private_key").value_or(""),
+                                .is_trial = fields.boolean("trial").value_or(false),
+                                .is_draining = fields.boolean("draining").value_or(false)});
+  if (obeyed) return send_line(socket, Json::object());
+  return send_line(socket, {{"error", obeyed.error().message}, {"hint", obeyed.error().hint}});
+}
+
+}  // namespace mayfly
