@@ -125,6 +125,10 @@ class Scanner {
     return visit_other_names(root.merged, root.lower, "");
   }
 
+  Result<> scan_entry(int folder, const std::string& name, const std::string& path) {
+    return visit({folder, -1, -1, false, std::nullopt}, name, path);
+  }
+
  private:
   Result<> visit_folder(const Layers& layers, const std::string& prefix) {
     const auto names = TRY(names_to_visit(layers));
@@ -236,17 +240,26 @@ class Scanner {
   std::vector<std::pair<std::string, Status>> unsent_folders_;
 };
 
+Result<> end_stream(ChangeWriter& out, Result<> scanned) {
+  TRY(scanned ? out.record(ChangeKind::end, "")
+              : out.record(ChangeKind::failed, "", {}, scanned.error().message.substr(0, 1024)));
+  TRY(out.flush());
+  return scanned;
+}
+
 }  // namespace
 
 Result<> stream_changes(int merged_dir, int lower_dir, int upper_dir, int socket) {
   ChangeWriter out(socket);
   const bool is_overlay = upper_dir >= 0;
   const auto origin = is_overlay ? std::optional<std::string>("") : std::nullopt;
-  auto scanned = Scanner(out, lower_dir).scan({merged_dir, lower_dir, upper_dir, is_overlay, origin});
-  TRY(scanned ? out.record(ChangeKind::end, "")
-              : out.record(ChangeKind::failed, "", {}, scanned.error().message.substr(0, 1024)));
-  TRY(out.flush());
-  return scanned;
+  return end_stream(out,
+                    Scanner(out, lower_dir).scan({merged_dir, lower_dir, upper_dir, is_overlay, origin}));
+}
+
+Result<> stream_entry(int folder, const std::string& name, const std::string& sent_as, int socket) {
+  ChangeWriter out(socket);
+  return end_stream(out, Scanner(out, -1).scan_entry(folder, name, sent_as));
 }
 
 }  // namespace mayfly::agent

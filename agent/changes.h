@@ -10,4 +10,7 @@ namespace mayfly::agent {
 // Given -1 for the upper layer, it visits and sends everything.
 Result<> stream_changes(int merged_dir, int lower_dir, int upper_dir, int socket);
 
+// The same for one entry of a plain folder, under another name. The stream is empty if there is none.
+Result<> stream_entry(int folder, const std::string& name, const std::string& sent_as, int socket);
+
 }  // namespace mayfly::agent

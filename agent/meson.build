@@ -1,5 +1,5 @@
 agent_changes = declare_dependency(
-  link_with: static_library('agent_changes', 'changes.cpp', 'origins.cpp', dependencies: base),
+  link_with: static_library('agent_changes', 'changes.cpp', 'origins.cpp', 'update.cpp', dependencies: base),
   dependencies: base)
 
 agent_protocol = declare_dependency(

@@ -1,5 +1,6 @@
 // mayfly-writeback: the only reader of a guest's changes. One runs for each writable mount, for as long as
-// its write-back takes. sandbox/workspace/messages.h tells how it talks to its owner.
+// its write-back takes, and one for each diff, refresh and tar. sandbox/workspace/messages.h tells how it
+// talks to its owner.
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -7,8 +8,8 @@
 #include <csignal>
 
 #include "base/version.h"
-#include "sandbox/workspace/write_back.h"
 #include "writeback/confinement.h"
+#include "writeback/errands.h"
 
 namespace mayfly::writeback {
 namespace {
@@ -37,13 +38,19 @@ Result<Answer> ask_owner(const Message& message) {
 
 // The memory limit: enough for the largest stream allowed, plus the mount's manifest and earlier changes.
 std::uint64_t memory_for(const Job& job) {
-  return 2 * GiB + 8 * job.manifest.size() + job.progress.nodes.size() * 2 * KiB;
+  return 2 * GiB + 16 * (job.manifest.size() + job.fresh_manifest.size()) +
+         job.progress.nodes.size() * 2 * KiB;
 }
 
 Result<> serve() {
   Job job = TRY(receive_message<Job>(owner_socket));
   JobFiles files{Fd(stream_fd), has_type(source_fd, S_IFDIR) ? Fd(source_fd) : Fd(), Fd(disk_fd)};
   const Folders& folders = job.folders;
+  if (job.is_errand()) {
+    const confine::Reach reach =
+        TRY(confine_to(files.source.get(), confine::Access::read, {folders.staging}, memory_for(job)));
+    return send_message(owner_socket, run_errand(job, std::move(files), output_fd));
+  }
   std::vector<std::string> writable{folders.staging, folders.kept, folders.withheld};
   if (!folders.review.empty()) writable.push_back(folders.review);
   const auto access = folders.review.empty() ? confine::Access::write : confine::Access::read;

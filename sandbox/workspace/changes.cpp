@@ -3,7 +3,10 @@
 namespace mayfly::workspace {
 
 Baseline::Baseline(const Manifest& manifest, const Progress& progress)
-    : tree_(manifest.nodes.begin(), manifest.nodes.end()), created_(progress.created) {
+    : tree_(manifest.nodes.begin(), manifest.nodes.end()), created_(progress.created), off_disk_(created_) {
+  for (const auto& [path, node] : progress.brought) {
+    if (node && !tree_.contains(path)) off_disk_.insert(path);
+  }
   for (const auto& [path, node] : progress.nodes) {
     if (node) {
       tree_[path] = *node;
@@ -47,9 +50,9 @@ Changes Baseline::compare(const Received& received) const {
     if (const Node* known = find(path)) changes[path].before = *known;
     remove_beneath(path, changes);
   }
-  // Paths that an earlier write-back created are not on the mount's disk, so the guest reports no removal for
-  // them. One counts as removed if a complete stream no longer has it.
-  for (const auto& path : created_) {
+  // The guest reports no removal of a path that is not on the mount's disk. One counts as removed if a
+  // complete stream no longer has it.
+  for (const auto& path : off_disk_) {
     bool is_gone = received.status && !received.present.contains(path);
     for (std::string_view above = path; is_gone && !above.empty(); above = folder_of(above))
       is_gone = !received.refused.contains(above);
@@ -64,6 +67,17 @@ void Progress::advance(const Changes& changes) {
     nodes[path] = change.after;
     if (!change.after) created.erase(path);
     if (!change.before) created.insert(path);
+  }
+}
+
+void Progress::take_in(const Changes& changes) {
+  for (const auto& [path, change] : changes) {
+    if (!change.goes_ahead()) continue;
+    nodes[path] = brought[path] = change.after;
+    created.erase(path);
+    // A repository that the host has worked in is no longer the task's own, to remove as it likes.
+    const std::string head = join_path(change.git_dir.value_or(""), "HEAD");
+    if (change.git_dir && !change.incidental && created.erase(head) > 0) brought[head] = nodes[head];
   }
 }
 

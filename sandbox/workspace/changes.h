@@ -39,25 +39,34 @@ struct Change {
 // By relative path, so a folder comes before what is in it.
 using Changes = std::map<std::string, Change, std::less<>>;
 
-// What a sandbox's earlier write-backs have changed in a mount since its disk was packed.
-struct Progress {
-  // Records the changes that went ahead.
-  void advance(const Changes& changes);
+// By relative path. A node is empty where there is no entry.
+using Versions = std::map<std::string, std::optional<Node>, std::less<>>;
 
-  std::map<std::string, std::optional<Node>, std::less<>> nodes;  // empty for what was removed
-  std::set<std::string, std::less<>> created;
-  void fields(auto& visit) { visit(nodes, created); }
+// What a sandbox's earlier write-backs and refreshes have changed in a mount since its disk was packed.
+struct Progress {
+  // Each records the changes that went ahead: those of a write-back, and those of a refresh.
+  void advance(const Changes& changes);
+  void take_in(const Changes& changes);
+
+  // What it would be if no write-back had happened.
+  Progress without_write_backs() const { return {.nodes = brought, .brought = brought}; }
+
+  Versions nodes;
+  std::set<std::string, std::less<>> created;  // by a write-back
+  Versions brought;                            // by a refresh
+  void fields(auto& visit) { visit(nodes, created, brought); }
 };
 
 // Files that were uploaded into a mount: each a path and the hash of its content.
 using Uploads = std::set<std::pair<std::string, std::string>>;
 
-// The tree that host and guest last agreed on: the packed disk, plus what earlier write-backs changed.
+// The tree that host and guest last agreed on: the packed disk, plus the progress since.
 class Baseline {
  public:
   explicit Baseline(const Manifest& manifest, const Progress& progress = {});
 
   const Node* find(std::string_view path) const;
+  const Tree& tree() const { return tree_; }
 
   // Whether a write-back created it.
   bool from_guest(std::string_view path) const { return created_.contains(path); }
@@ -69,6 +78,7 @@ class Baseline {
 
   Tree tree_;
   std::set<std::string, std::less<>> created_;
+  std::set<std::string, std::less<>> off_disk_;  // paths that the mount's disk lacks
 };
 
 }  // namespace mayfly::workspace

@@ -71,14 +71,20 @@ Result<> ScratchRepository::write(std::string_view path, std::string_view text) 
 Result<ScratchRepository::Answer> ScratchRepository::git(std::vector<std::string> arguments,
                                                          std::string_view input) {
   TRY(write("input", input));
-  const Fd in = TRY(open_file(path_ + "/input", O_RDONLY));
+  return git(std::move(arguments), TRY(open_file(path_ + "/input", O_RDONLY)));
+}
+
+Result<ScratchRepository::Answer> ScratchRepository::git(std::vector<std::string> arguments,
+                                                         const Fd& input) {
+  TRY(create());
   const Fd errors = TRY(open_file(path_ + "/errors", O_WRONLY | O_CREAT | O_TRUNC));
   Pipe output = TRY(make_pipe());
   arguments.insert(arguments.begin(), {"git", "-C", path_, "--git-dir=."});
   // With no protocol allowed, nothing can make git fetch a missing object.
   const std::vector<std::string> env = {"GIT_CONFIG_NOSYSTEM=1", "GIT_ATTR_NOSYSTEM=1", "GIT_NO_LAZY_FETCH=1",
                                         "GIT_ALLOW_PROTOCOL=", "LC_ALL=C"};
-  Process process = TRY(Process::spawn({arguments, {in.get(), output.write_end.get(), errors.get()}, env}));
+  Process process =
+      TRY(Process::spawn({arguments, {input.get(), output.write_end.get(), errors.get()}, env}));
   output.write_end.reset();
   auto text = read_to_end(output.read_end.get(), max_output_bytes, deadline_);
   if (!text && text.error().errnum == EFBIG) return Answer{false, "there is too much of it"};

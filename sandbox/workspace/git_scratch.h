@@ -33,6 +33,7 @@ class ScratchRepository {
 
   // Fails only if git could not do its work, as opposed to finding fault with what it was given.
   Result<Answer> git(std::vector<std::string> arguments, std::string_view input = "");
+  Result<Answer> git(std::vector<std::string> arguments, const Fd& input);
 
  private:
   Result<> create();

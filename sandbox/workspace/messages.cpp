@@ -1,6 +1,7 @@
 #include "sandbox/workspace/messages.h"
 
 #include "base/bytes.h"
+#include "base/error_kind.h"
 #include "base/unix_socket.h"
 #include "base/wire.h"
 
@@ -27,6 +28,12 @@ bool is_sound(const Report& report) {
          is_sound(report.changes);
 }
 
+bool is_sound(const ErrandReport& report) {
+  return is_sound(report.changes) && std::ranges::all_of(report.manifest.nodes, [](const auto& entry) {
+           return entry.second.kind <= Kind::special;
+         });
+}
+
 bool is_sound(const Allowance& allowance) {
   return allowance.bytes <= allowance.max_bytes && allowance.hole_bytes <= max_hole_bytes;
 }
@@ -35,6 +42,11 @@ bool is_sound(const Job& /*job*/) { return true; }
 bool is_sound(const Answer& /*answer*/) { return true; }
 
 }  // namespace
+
+Error Refusal::error() const {
+  const bool is_callers = kind == ErrorKind::invalid || kind == ErrorKind::too_large;
+  return {.message = message, .hint = hint, .kind = is_callers ? kind : ErrorKind::internal};
+}
 
 template <typename Message>
 Result<> send_message(int socket, const Message& message, Deadline deadline) {
@@ -64,6 +76,8 @@ template Result<> send_message(int, const Allowance&, Deadline);
 template Result<> send_message(int, const Answer&, Deadline);
 template Result<> send_message(int, const Changes&, Deadline);
 template Result<> send_message(int, const Report&, Deadline);
+template Result<> send_message(int, const ErrandReport&, Deadline);
+template Result<ErrandReport> receive_message(int, Deadline);
 template Result<Job> receive_message(int, Deadline);
 template Result<Allowance> receive_message(int, Deadline);
 template Result<Answer> receive_message(int, Deadline);

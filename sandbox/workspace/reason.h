@@ -37,6 +37,9 @@ enum class Reason : std::uint8_t {
   git_unsound,
 };
 
+// Whether the change could have come back, but did not.
+constexpr bool is_unapplied(Reason held) { return held == Reason::conflict || held == Reason::lost; }
+
 struct ReasonText {
   std::string_view name;    // in the log
   std::string_view phrase;  // on stderr; empty if no work is lost, so that nothing is said or kept

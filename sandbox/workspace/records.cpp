@@ -98,12 +98,33 @@ bool is_implied(const Changes& changes, const std::string& path, const Change& c
   return next != changes.end() && next->first.starts_with(path + "/") && !next->second.held_with_folder;
 }
 
+// None if the change goes ahead whole, or if another's record speaks for it.
+Reason reason_to_tell(const Changes& changes, const std::string& path, const Change& change) {
+  const Reason reason = change.goes_ahead() && change.made_plain ? Reason::git_config : change.held;
+  const bool is_silent = reason == Reason::none || reason == Reason::mount_point || change.held_with_folder;
+  return is_silent || is_implied(changes, path, change) ? Reason::none : reason;
+}
+
+// `git init` makes a dozen of these, and git never runs them.
+bool is_sample_hook(const std::string& path, Reason reason) {
+  return reason == Reason::git_hook && path.ends_with(".sample");
+}
+
 }  // namespace
 
 std::string name_some(const std::vector<std::string>& paths) {
   const std::size_t named = std::min<std::size_t>(paths.size(), 4);
   const std::string names = join(std::span(paths).first(named), ", ");
   return named == paths.size() ? names : fmt::format("{} and {} more", names, paths.size() - named);
+}
+
+std::vector<std::string> paths_in_conflict(const Mount& mount, const Changes& changes) {
+  std::set<std::string> paths;
+  for (const auto& [path, change] : changes) {
+    if (change.held == Reason::conflict && !change.incidental)
+      paths.insert(mount.guest_path(change.git_dir.value_or(path)));
+  }
+  return {paths.begin(), paths.end()};
 }
 
 void log_packed(BoundaryLog& log, const Mount& mount, const Manifest& manifest) {
@@ -126,15 +147,38 @@ std::vector<std::string> summarize_packed(const Mount& mount, const Manifest& ma
   return summarize(withheld, "task");
 }
 
+std::vector<std::string> summarize_withheld(const Mount& mount, const Changes& changes) {
+  PathsByReason summary;
+  for (const auto& [path, change] : changes) {
+    const Reason reason = reason_to_tell(changes, path, change);
+    if (reason != Reason::none && !is_sample_hook(path, reason))
+      summary[reason].push_back(mount.guest_path(path));
+  }
+  return summarize(summary, "host");
+}
+
+Result<> log_changes(BoundaryLog& log, std::string_view event, const Mount& mount, const Changes& changes,
+                     const std::string& review) {
+  Records crossing(log, event, SIZE_MAX);
+  for (const auto& [path, change] : changes) {
+    if (change.goes_ahead() && !is_implied(changes, path, change))
+      crossing.start(mount.guest_path(path)).change(change).text("kept_in", review);
+  }
+  return crossing.write_ahead();
+}
+
+void log_not_brought(BoundaryLog& log, const Mount& mount, const Changes& changes) {
+  Records withheld(log, "file_withheld");
+  for (const auto& path : paths_in_conflict(mount, changes))
+    withheld.start(path).text("direction", "in").text("reason", describe(Reason::conflict).name);
+}
+
 Result<> OutputRecorder::record_ahead(BoundaryLog& log, const Mount& mount, const Changes& changes,
                                       const std::string& review) {
-  Records left(log, "file_out", SIZE_MAX);
   for (const auto& [path, change] : changes) {
-    if (!change.goes_ahead() || is_implied(changes, path, change)) continue;
-    left.start(mount.guest_path(path)).change(change).text("kept_in", review);
-    told_.erase(path);
+    if (change.goes_ahead() && !is_implied(changes, path, change)) told_.erase(path);
   }
-  return left.write_ahead();
+  return log_changes(log, "file_out", mount, changes, review);
 }
 
 bool OutputRecorder::is_news(const std::string& path, const std::string& what) {
@@ -146,11 +190,8 @@ std::vector<std::string> OutputRecorder::record_withheld(BoundaryLog& log, const
   Records withheld(log, "file_withheld");
   PathsByReason summary;
   for (const auto& [path, change] : report.changes) {
-    const Reason reason = change.goes_ahead() && change.made_plain ? Reason::git_config : change.held;
-    if (reason == Reason::none || reason == Reason::mount_point || change.held_with_folder ||
-        is_implied(report.changes, path, change)) {
-      continue;
-    }
+    const Reason reason = reason_to_tell(report.changes, path, change);
+    if (reason == Reason::none) continue;
     const std::string version = change.after ? change.after->sha256 : "deleted";
     if (!is_news(path, fmt::format("{} {}", describe(reason).name, version))) continue;
     const std::string in_guest = mount.guest_path(path);
@@ -160,8 +201,7 @@ std::vector<std::string> OutputRecorder::record_withheld(BoundaryLog& log, const
       withheld.text("kept_in", folders.kept);
     if (report.kept_withheld && is_kept_as_withheld(reason) && reason != Reason::special_file)
       withheld.text("kept_in", folders.withheld);
-    // `git init` makes a dozen of these, and git never runs them.
-    if (reason != Reason::git_hook || !path.ends_with(".sample")) summary[reason].push_back(in_guest);
+    if (!is_sample_hook(path, reason)) summary[reason].push_back(in_guest);
   }
   for (const auto& [path, why] : report.refused) {
     if (is_news(path, why))

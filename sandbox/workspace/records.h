@@ -12,6 +12,19 @@ std::vector<std::string> summarize_packed(const Mount& mount, const Manifest& ma
 // Guest paths as part of a sentence: the first few, and the count of the rest.
 std::string name_some(const std::vector<std::string>& paths);
 
+// As guest paths. A git folder is named once, however much of it is held.
+std::vector<std::string> paths_in_conflict(const Mount& mount, const Changes& changes);
+
+// What the guards withhold from the host, as lines for stderr.
+std::vector<std::string> summarize_withheld(const Mount& mount, const Changes& changes);
+
+// A record for each change that goes ahead, before it crosses: all of them are in the log, or none.
+Result<> log_changes(BoundaryLog& log, std::string_view event, const Mount& mount, const Changes& changes,
+                     const std::string& review = "");
+
+// The host's changes that a refresh did not bring, because the task has changed the same paths.
+void log_not_brought(BoundaryLog& log, const Mount& mount, const Changes& changes);
+
 // Logs one mount's write-backs. Every stream repeats what was withheld, but each version is logged only once.
 class OutputRecorder {
  public:

@@ -11,8 +11,6 @@
 namespace mayfly::workspace {
 namespace {
 
-constexpr const char* deletions_file = "deleted.txt";
-
 // One name at a time, because a guest path may be longer than the kernel takes at once.
 Result<Fd> open_folders(int root, std::string_view path, bool create) {
   Fd folder = TRY(open_beneath(root, "", O_RDONLY | O_DIRECTORY));

@@ -7,6 +7,8 @@
 
 namespace mayfly::workspace {
 
+inline constexpr const char* deletions_file = "deleted.txt";
+
 struct Aside {
   std::string folder;
   std::function<bool(const std::string& path, const Change&)> takes;

@@ -7,7 +7,7 @@
 #include "base/process.h"
 #include "base/random.h"
 #include "confine/landlock.h"
-#include "sandbox/workspace/writer.h"
+#include "sandbox/workspace/state.h"
 
 namespace mayfly {
 namespace {
@@ -26,11 +26,14 @@ Result<std::string> make_review_folder(const WorkspaceSpec& spec) {
   return real_path(spec.changes_to);
 }
 
+}  // namespace
+
+namespace workspace {
+
 void append(std::vector<std::string>& lines, const std::vector<std::string>& more) {
   lines.insert(lines.end(), more.begin(), more.end());
 }
 
-// A task must not start from a source that is half changed.
 std::vector<std::string> let_sources_settle(const Home& home, const std::vector<Mount>& mounts) {
   std::vector<std::string> sources;
   sources.reserve(mounts.size());
@@ -40,7 +43,6 @@ std::vector<std::string> let_sources_settle(const Home& home, const std::vector<
   return finish_abandoned_write_backs(home, freed);
 }
 
-// Whether the source is still at its path. One that was moved gets no changes, since it may now be a backup.
 bool is_where_it_was(const PackedMount& packed) {
   Status now{};
   const auto opened = status_beneath(packed.root.get(), "");
@@ -48,14 +50,7 @@ bool is_where_it_was(const PackedMount& packed) {
          now.st_dev == opened->st_dev;
 }
 
-// What a mount's write-backs remember from one to the next.
-struct History {
-  Progress progress;
-  Uploads uploads;
-  OutputRecorder recorder;
-};
-
-}  // namespace
+}  // namespace workspace
 
 std::vector<std::string> git_identity_variables() {
   std::vector<std::string> variables;
@@ -67,35 +62,6 @@ std::vector<std::string> git_identity_variables() {
   return variables;
 }
 
-struct Workspace::State {
-  bool writes_back() const {
-    return !spec.discard && std::any_of(disks.begin(), disks.end(), std::mem_fn(&MountDisk::writable));
-  }
-
-  Job job_for(std::size_t disk, const Allowance& allowance, Deadline deadline) {
-    const History& history = histories[disk];
-    return {.mount = mounts[disk].mount,
-            .exclude = spec.exclude,
-            .include = spec.include,
-            .manifest = encode_manifest(mounts[disk].manifest),
-            .progress = history.progress,
-            .uploads = history.uploads,
-            .protected_paths = protected_paths,
-            .allowance = allowance,
-            .stream_milliseconds = poll_timeout(std::min(deadline, after(std::chrono::hours(24))))};
-  }
-
-  WorkspaceSpec spec;
-  Home home;
-  std::string sandbox_id;
-  std::string review;  // if not empty, changes go here and the sources stay as they are
-  ProtectedPaths protected_paths;
-  std::vector<PackedMount> mounts;
-  std::vector<MountDisk> disks;
-  std::map<std::size_t, History> histories;  // by disk
-  std::vector<std::string> notes;
-};
-
 Workspace::Workspace(std::unique_ptr<State> state) : state_(std::move(state)) {}
 
 Workspace::~Workspace() = default;
@@ -106,6 +72,7 @@ Result<std::unique_ptr<Workspace>> Workspace::prepare(const WorkspaceSpec& spec,
   const auto mounts = TRY(plan_mounts(spec, home));
   state->notes = let_sources_settle(home, mounts);
   state->review = TRY(make_review_folder(spec));
+  if (!state->review.empty()) TRY(forget_provenance(home, state->review));
   state->mounts = TRY(pack_mounts(mounts, spec, home));
   for (PackedMount& packed : state->mounts) {
     const Mount& mount = packed.mount;
@@ -151,7 +118,9 @@ WritebackReport Workspace::write_back(const OpenStream& open_stream, Deadline de
                                         packed.mount.host, packed.mount.guest, packed.mount.single_file,
                                         state.review, std::string(journal_prefix) + random_hex(6)}));
     Writer& writer =
-        writers.emplace_back(disk, Writer(std::move(ticket), kept, {log, history.recorder, history.progress}))
+        writers
+            .emplace_back(disk, Writer(std::move(ticket), kept,
+                                       {log, history.recorder, history.progress, &packed.manifest}))
             .second;
     const auto left = writer.receive(state.job_for(disk, allowance, deadline), stream.get(),
                                      packed.root.get(), state.disks[disk].file.get());
@@ -222,7 +191,7 @@ std::uint64_t trim_workspace_cache(const Home& home, std::uint64_t max_bytes) {
 
 std::vector<std::string> clear_up_write_backs(const Home& home, Duration max_age, std::uint64_t& freed) {
   wait_for_write_backs(home, {"/"});
-  freed += trim_withheld(home, max_age);
+  freed += trim_withheld(home, max_age) + trim_provenance(home);
   return finish_abandoned_write_backs(home, freed);
 }
 

@@ -11,6 +11,7 @@
 #include "base/locations.h"
 #include "base/units.h"
 #include "sandbox/boundary_log.h"
+#include "sandbox/workspace/requests.h"
 
 namespace mayfly {
 
@@ -49,6 +50,7 @@ enum class Writeback { complete, conflict, lost };  // from best to worst
 struct WritebackReport {
   Writeback outcome = Writeback::complete;
   std::vector<std::string> notes;  // lines for stderr, not yet escaped
+  Error cause;                     // why nothing of a single mount was applied, if that is known
 };
 
 class Workspace {
@@ -79,6 +81,28 @@ class Workspace {
   // streams. Opens none if nothing is writable or the changes are to be discarded.
   WritebackReport write_back(const OpenStream& open_stream, Deadline deadline, BoundaryLog& log,
                              const CheckDisks& check_disks = {});
+
+  // What write_back() would change, as a patch. It is logged, and nothing is changed. Not while a write-back
+  // runs.
+  Result<Spool> diff(const DiffRequest& request, const OpenStream& open_stream, Deadline deadline,
+                     BoundaryLog& log);
+
+  // Has the agent apply an update to this one of disks(). Returns a path at which the guest did not have what
+  // the update expects, or else nothing.
+  using SendUpdate = std::function<Result<std::string>(std::size_t disk, const Spool& update)>;
+
+  // Brings what the host has changed into the guest, but not over what the task has changed. Every mount must
+  // be able to stream its changes. Not while a write-back runs.
+  Result<RefreshReport> refresh(const RefreshRequest& request, const OpenStream& open_stream,
+                                const SendUpdate& send_update, const std::function<Deadline()>& next_deadline,
+                                BoundaryLog& log);
+
+  // A tar of what the guards let through, from a stream of all that is in the guest folder `request.path`.
+  Result<Spool> make_archive(const ArchiveRequest& request, int stream, Deadline deadline,
+                             BoundaryLog& log) const;
+
+  // An update that adds a tar's entries to that folder, but for what a mount would withhold. It is logged.
+  Result<Upload> take_archive(const ArchiveRequest& request, const NextBytes& next, BoundaryLog& log) const;
 
   // The guest was given this content for this path. Not while a write-back runs.
   void note_upload(const std::string& guest_path, const std::string& sha256);

@@ -5,6 +5,7 @@
 #include "sandbox/workspace/conflicts.h"
 #include "sandbox/workspace/failpoint.h"
 #include "sandbox/workspace/journal.h"
+#include "sandbox/workspace/judge.h"
 #include "sandbox/workspace/receiver.h"
 #include "sandbox/workspace/records.h"
 #include "sandbox/workspace/set_aside.h"
@@ -12,32 +13,8 @@
 namespace mayfly::workspace {
 namespace {
 
-bool is_unapplied(Reason held) { return held == Reason::conflict || held == Reason::lost; }
-
 bool any_change(const Changes& changes, const std::function<bool(const Change&)>& holds) {
   return std::any_of(changes.begin(), changes.end(), [&](const auto& entry) { return holds(entry.second); });
-}
-
-// A git folder is named once, however much of it is held.
-std::vector<std::string> paths_in_conflict(const Mount& mount, const Changes& changes) {
-  std::set<std::string> paths;
-  for (const auto& [path, change] : changes) {
-    if (change.held == Reason::conflict && !change.incidental)
-      paths.insert(mount.guest_path(change.git_dir.value_or(path)));
-  }
-  return {paths.begin(), paths.end()};
-}
-
-// Marks a git folder as lost if one of its entries did not arrive, since the rest alone could be unsound.
-void hold_incomplete_git_folders(Plan& plan) {
-  std::set<std::string_view> incomplete;  // every folder that a refused entry lies in
-  for (const auto& [path, why] : plan.refused) {
-    for (std::string_view above = path; !above.empty();) incomplete.insert(above = folder_of(above));
-  }
-  for (auto& [path, change] : plan.changes) {
-    if (change.goes_ahead() && change.git_dir && incomplete.contains(*change.git_dir))
-      change.held = Reason::lost;
-  }
 }
 
 class WriteBack {
@@ -69,8 +46,9 @@ class WriteBack {
     TRY(deliver());
     if (!report_.is_unfinished) {
       name_what_stays();
-      keep_aside();
+      if (job_.keeps) keep_aside();
     }
+    report_.is_doubted = plan_.is_doubted;
     (void)failpoint("report");
     report_.changes = std::move(plan_.changes);
     report_.refused = std::move(plan_.refused);
@@ -91,21 +69,18 @@ class WriteBack {
     stage_moved_files(packed_, baseline, staging_, received);
     staging_.settle();
 
-    plan_.changes = baseline.compare(received);
-    plan_.is_whole = received.status.has_value();
+    const bool is_whole = received.status.has_value();
     // Nothing will be applied, so no repository is checked against a source that may have moved.
     if (!doubt.objection.empty()) received.status = fail("{}", doubt.objection);
-    guard_changes({packed_, baseline, received, job_.protected_paths}, staging_, plan_.changes,
-                  plan_.findings);
+    plan_ = judge_changes(job_, packed_, baseline, staging_, received);
+    plan_.is_whole = is_whole;
     plan_.is_doubted = doubt.doubts_content;
-    plan_.refused = std::move(received.refused);
     if (!received.status) {
       give_up(received.status.error());
     } else if (review_) {
       note_what_the_source_never_had();
     } else {
-      hold_incomplete_git_folders(plan_);
-      hold_conflicts(packed_.root.get(), baseline, job_.uploads, plan_.changes);
+      hold_against_source(job_, packed_, baseline, plan_);
       plan_.folder_modes = plan_folder_modes(packed_.root.get(), plan_.changes);
     }
     if (plan_.changes.empty()) return {};
@@ -119,6 +94,9 @@ class WriteBack {
       if (!change.after) plan_.never_in_source.insert(path);
     }
     for (const auto& [path, node] : packed_.manifest.nodes) plan_.never_in_source.erase(path);
+    for (const auto& [path, node] : job_.progress.brought) {
+      if (node) plan_.never_in_source.erase(path);
+    }
   }
 
   Result<> take_up_plan() {
@@ -135,7 +113,10 @@ class WriteBack {
   }
 
   void give_up(const Error& error) {
-    if (plan_.failure.empty()) plan_.failure = error.message;
+    if (plan_.failure.empty()) {
+      plan_.failure = error.message;
+      report_.failure = Refusal::of(error);
+    }
     plan_.findings.committed.clear();
     for (auto& [path, change] : plan_.changes) {
       if (change.goes_ahead() || change.held == Reason::conflict) change.held = Reason::lost;

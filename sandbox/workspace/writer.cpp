@@ -1,48 +1,24 @@
 #include "sandbox/workspace/writer.h"
 
 #include <sys/file.h>
-#include <sys/mman.h>
 #include <unistd.h>
 
 #include "base/files.h"
 #include "base/store.h"
-#include "base/text.h"
-#include "base/unix_socket.h"
-#include "sandbox/workspace/failpoint.h"
 
 namespace mayfly::workspace {
-namespace {
 
-using namespace std::chrono_literals;
-
-constexpr std::string_view withheld_suffix = "-withheld";
-
-// How long to wait for each message from mayfly-writeback, so that one that is stuck, or that a guest has
-// taken over, cannot hold its owner for ever.
-constexpr auto step_timeout = 1h;
-
-// mayfly-writeback gets PATH, to find git, and the tests' failpoints. Other variables may hold secrets.
-std::vector<std::string> small_environment() {
-  std::vector<std::string> variables;
-  for (const char* name : {"PATH", failpoints_variable}) {
-    if (const auto value = environment_variable(name))
-      variables.push_back(fmt::format("{}={}", name, *value));
-  }
-  return variables;
-}
-
-// Opens the log of a sandbox whose owner has died. If that is gone, or was a pipe or a terminal, the records
-// go to resumed.jsonl.
-Result<std::unique_ptr<BoundaryLog>> reopen_log(const Home& home, const TicketFacts& facts) {
+Result<std::unique_ptr<BoundaryLog>> reopen_log(const Home& home, const std::string& path,
+                                                const std::string& sandbox) {
   Status status{};
-  const bool is_file = ::lstat(facts.log.c_str(), &status) == 0 && S_ISREG(status.st_mode);
-  return BoundaryLog::open(is_file ? facts.log : home.data + "/resumed.jsonl", facts.sandbox);
+  const bool is_file = ::lstat(path.c_str(), &status) == 0 && S_ISREG(status.st_mode);
+  return BoundaryLog::open(is_file ? path : home.data + "/resumed.jsonl", sandbox);
 }
 
-}  // namespace
-
-KeptFolders::KeptFolders(const Home& home, const std::string& sandbox)
-    : kept(fmt::format("{}/kept/{}", home.data, sandbox)), withheld(kept + std::string(withheld_suffix)) {
+KeptFolders::KeptFolders(const Home& state, const std::string& sandbox)
+    : home(state),
+      kept(fmt::format("{}/kept/{}", state.data, sandbox)),
+      withheld(kept + std::string(withheld_suffix)) {
   if (!make_directories(kept)) return;  // Writer::start() reports it
   in_use_ = open_file(kept, O_RDONLY | O_DIRECTORY).value_or(Fd());
   ::flock(in_use_.get(), LOCK_SH);
@@ -75,12 +51,16 @@ std::uint64_t trim_withheld(const Home& home, Duration max_age) {
 
 Writer::Writer(std::unique_ptr<Ticket> ticket, const KeptFolders& kept, Recording recording)
     : ticket_(std::move(ticket)),
+      home_(kept.home),
       mount_{.host = ticket_->facts().host,
              .guest = ticket_->facts().guest,
              .writable = true,
              .single_file = ticket_->facts().single_file},
       folders_{ticket_->staging_path(), ticket_->facts().review, kept.kept, kept.withheld},
-      recording_(recording) {}
+      recording_(recording),
+      provenance_{.sandbox = ticket_->facts().sandbox, .log = ticket_->facts().log} {
+  provenance_.describe(mount_);
+}
 
 Result<> Writer::start(Job job, int stream, int source, int disk) {
   job.folders = folders_;
@@ -88,40 +68,33 @@ Result<> Writer::start(Job job, int stream, int source, int disk) {
   for (const auto& folder : {folders_.staging, folders_.kept, folders_.withheld})
     TRY(make_directories(folder));
   if (!folders_.review.empty()) TRY(make_directories(folders_.review, 0777));
-  auto [ours, theirs] = TRY(make_socket_pair());
-  socket_ = std::move(ours);
-  last_words_ = TRY(own(::memfd_create("stderr", MFD_CLOEXEC), "cannot create a memory file"));
   // It holds the ticket's lock too, so that it may finish what it has begun if we are killed.
-  process_ = TRY(Process::spawn({
-      .argv = {TRY(Install::find()).program("mayfly-writeback")},
-      .fds = {theirs.get(), -1, last_words_.get(), stream, source, disk, ticket_->lock()},
-      .env = small_environment(),
-      .new_session = true,
-  }));
-  theirs.reset();
-  return send_message(socket_.get(), job, after(step_timeout));
+  return process_.start(job, {stream, source, disk, ticket_->lock()});
 }
 
 Result<Allowance> Writer::receive(Job job, int stream, int source, int disk) {
-  auto allowance = start(std::move(job), stream, source, disk).and_then([&] {
-    return receive_message<Allowance>(socket_.get(), after(step_timeout));
-  });
+  provenance_.describe(job.mount);
+  provenance_.exclude = job.exclude;
+  provenance_.include = job.include;
+  provenance_.protected_paths = job.protected_paths;
+  auto allowance =
+      start(std::move(job), stream, source, disk).and_then([&] { return process_.receive<Allowance>(); });
   if (!allowance) received_ = Failure(allowance.error());
   return allowance;
 }
 
 // The records come first: a change that is not in the log is never made.
 Result<WritebackReport> Writer::follow() {
-  const auto changes = TRY(receive_message<Changes>(socket_.get(), after(step_timeout)));
+  const auto changes = TRY(process_.receive<Changes>());
   Result<> logged;
   if (ticket_->stage() != Ticket::Stage::logged && !changes.empty()) {
     logged = recording_.recorder.record_ahead(recording_.log, mount_, changes, folders_.review);
     if (logged) (void)ticket_->set_stage(Ticket::Stage::logged);
   }
-  TRY(send_message(socket_.get(), Answer{logged ? "" : logged.error().message}, after(step_timeout)));
+  TRY(process_.send(Answer{logged ? "" : logged.error().message}));
 
-  Report report = TRY(receive_message<Report>(socket_.get(), after(step_timeout)));
-  WritebackReport result{report.outcome};
+  Report report = TRY(process_.receive<Report>());
+  WritebackReport result{.outcome = report.outcome, .cause = report.failure.error()};
   if (report.is_unfinished) {
     ticket_->leave_for_later();
   } else {
@@ -129,25 +102,23 @@ Result<WritebackReport> Writer::follow() {
     // stage, so that an attempt after a kill here logs its changes again.
     if (report.outcome != Writeback::complete) (void)ticket_->set_stage(Ticket::Stage::applying);
     result.notes = recording_.recorder.record_withheld(recording_.log, mount_, report, folders_);
+    record_provenance(report);
     recording_.progress.advance(report.changes);
     (void)ticket_->set_stage(Ticket::Stage::ended);
   }
   result.notes.insert(result.notes.end(), report.notes.begin(), report.notes.end());
-  if (!send_message(socket_.get(), Answer{}, after(step_timeout)) || process_.wait(after(step_timeout)) != 0)
-    ticket_->leave_for_later();
+  if (!process_.send(Answer{}) || !process_.ends_well()) ticket_->leave_for_later();
   return result;
 }
 
-Error Writer::cause_of_death(const Error& symptom) {
-  const bool hung_up = symptom.errnum == EPIPE || symptom.errnum == ECONNRESET;
-  const auto status = hung_up ? process_.wait(after(10s)) : Failure(symptom);
-  process_ = {};
-  if (!status) return symptom;
-  std::string said(2048, '\0');
-  said.resize(std::max<ssize_t>(::pread(last_words_.get(), said.data(), said.size(), 0), 0));
-  if (!trim(said).empty()) return {std::string(trim(said))};
-  if (*status > 128) return {fmt::format("mayfly-writeback was killed by signal {}", *status - 128)};
-  return {fmt::format("mayfly-writeback ended with status {}", *status)};
+// Without this record a folder can still be applied, only with more conflicts. So a failure is passed over.
+void Writer::record_provenance(const Report& report) {
+  const Agreement agreement{recording_.manifest, recording_.progress};
+  if (!folders_.review.empty())
+    (void)add_provenance(home_, folders_.review, provenance_, bases_for_review(report.changes, agreement));
+  if (!report.kept) return;
+  provenance_.is_doubted = report.is_doubted;
+  (void)add_provenance(home_, folders_.kept, provenance_, bases_for_kept(report.changes, agreement));
 }
 
 WritebackReport Writer::finish(Answer answer) {
@@ -155,14 +126,14 @@ WritebackReport Writer::finish(Answer answer) {
     TRY(received_);
     if (const auto turn = answer.objection.empty() ? ticket_->take_turn() : Result<>(); !turn)
       answer.objection = turn.error().message;
-    TRY(send_message(socket_.get(), answer, after(step_timeout)));
+    TRY(process_.send(answer));
     return follow();
   }();
   if (report) return *report;
-  if (process_.pid() < 0)
+  if (!process_.was_started())
     return {Writeback::lost,
             {fmt::format("cannot write back to {}: {}", mount_.host, report.error().message)}};
-  const Error cause = cause_of_death(report.error());
+  const Error cause = process_.cause_of_death(report.error());
   WritebackReport second = take_over();
   second.notes.insert(second.notes.begin(),
                       fmt::format("the write-back to {} was interrupted: {}", mount_.host, cause.message));
@@ -184,15 +155,15 @@ WritebackReport Writer::take_over() {
   }();
   if (report) return *report;
   ticket_->leave_for_later();
-  return {
-      Writeback::lost,
-      {fmt::format("cannot finish writing back to {}: {}; the next run, or `mayfly gc`, tries again from {}",
-                   mount_.host, cause_of_death(report.error()).message, parent_path(folders_.staging))}};
+  return {Writeback::lost,
+          {fmt::format(
+              "cannot finish writing back to {}: {}; the next run, or `mayfly gc`, tries again from {}",
+              mount_.host, process_.cause_of_death(report.error()).message, parent_path(folders_.staging))}};
 }
 
 WritebackReport Writer::resume() {
   if (ticket_->stage() == Ticket::Stage::ended) {
-    if (!start_again(Job::Task::sweep) || process_.wait(after(step_timeout)) != 0) ticket_->leave_for_later();
+    if (!start_again(Job::Task::sweep) || !process_.ends_well()) ticket_->leave_for_later();
     return {};
   }
   WritebackReport report = take_over();
@@ -210,7 +181,7 @@ WritebackReport Writer::resume() {
 std::vector<std::string> finish_abandoned_write_backs(const Home& home, std::uint64_t& freed) {
   std::vector<std::string> notes;
   freed += Ticket::adopt_abandoned(home, [&](std::unique_ptr<Ticket> ticket) {
-    const auto log = reopen_log(home, ticket->facts());
+    const auto log = reopen_log(home, ticket->facts().log, ticket->facts().sandbox);
     if (!log) {
       ticket->leave_for_later();
       notes.push_back(

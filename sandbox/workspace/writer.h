@@ -1,20 +1,29 @@
 // The owner's end of one mount's write-back: it starts mayfly-writeback, and writes the log for it.
 #pragma once
 
-#include "base/process.h"
+#include "sandbox/workspace/confined_process.h"
+#include "sandbox/workspace/provenance.h"
 #include "sandbox/workspace/records.h"
 #include "sandbox/workspace/ticket.h"
 
 namespace mayfly::workspace {
 
+inline constexpr std::string_view withheld_suffix = "-withheld";
+
+// Opens the log of a sandbox that has ended, or whose owner has died. If that is gone, or was a pipe or a
+// terminal, the records go to resumed.jsonl.
+Result<std::unique_ptr<BoundaryLog>> reopen_log(const Home& home, const std::string& path,
+                                                const std::string& sandbox);
+
 // The folders under kept/ for one sandbox. Those that stay empty go again.
 class KeptFolders {
  public:
-  KeptFolders(const Home& home, const std::string& sandbox);
+  KeptFolders(const Home& state, const std::string& sandbox);
   KeptFolders(const KeptFolders&) = delete;
   KeptFolders& operator=(const KeptFolders&) = delete;
   ~KeptFolders();
 
+  const Home home;
   const std::string kept;
   const std::string withheld;
 
@@ -31,6 +40,7 @@ class Writer {
     BoundaryLog& log;
     OutputRecorder& recorder;
     Progress& progress;
+    const Manifest* manifest = nullptr;  // unknown to whoever resumes
   };
 
   Writer(std::unique_ptr<Ticket> ticket, const KeptFolders& kept, Recording recording);
@@ -50,15 +60,15 @@ class Writer {
   Result<> start_again(Job::Task task);
   Result<WritebackReport> follow();
   WritebackReport take_over();
-  Error cause_of_death(const Error& symptom);
+  void record_provenance(const Report& report);
 
   std::unique_ptr<Ticket> ticket_;
+  Home home_;
   Mount mount_;
   Folders folders_;
   Recording recording_;
-  Fd socket_;
-  Fd last_words_;
-  Process process_;
+  Provenance provenance_;
+  ConfinedProcess process_;
   Result<> received_;
 };
 

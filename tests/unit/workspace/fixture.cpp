@@ -8,6 +8,7 @@
 #include <thread>
 
 #include "agent/changes.h"
+#include "agent/update.h"
 #include "base/process.h"
 #include "base/text.h"
 #include "base/unix_socket.h"
@@ -61,9 +62,8 @@ Result<> Fixture::try_start() {
   return {};
 }
 
-WritebackReport Fixture::write_back() {
-  std::vector<std::jthread> agents;
-  const auto open_stream = [&](std::size_t disk) -> Result<Fd> {
+Workspace::OpenStream Fixture::scanner(std::vector<std::jthread>& agents) const {
+  return [this, &agents](std::size_t disk) -> Result<Fd> {
     auto ends = TRY(make_socket_pair());
     agents.emplace_back([merged = TRY(open_file(layer("merged", disk), O_RDONLY)),
                          lower = TRY(open_file(layer("lower", disk), O_RDONLY)),
@@ -72,7 +72,55 @@ WritebackReport Fixture::write_back() {
     });
     return std::move(ends.first);
   };
-  return workspace->write_back(open_stream, no_deadline, *log_, check_disks);
+}
+
+WritebackReport Fixture::write_back() {
+  std::vector<std::jthread> agents;
+  return workspace->write_back(scanner(agents), no_deadline, *log_, check_disks);
+}
+
+Lines Fixture::save_patch(const Spool& patch) const {
+  const Fd file = must(open_file(folder / "patch", O_WRONLY | O_CREAT | O_TRUNC));
+  must(patch.read([&](std::string_view bytes) { return write_all(file.get(), bytes); }));
+  return patch.notes;
+}
+
+Result<Lines> Fixture::diff(const DiffRequest& request) {
+  std::vector<std::jthread> agents;
+  return save_patch(TRY(workspace->diff(request, scanner(agents), no_deadline, *log_)));
+}
+
+Result<std::string> Fixture::update(std::size_t disk, const Spool& steps) const {
+  ::lseek(steps.file.get(), 0, SEEK_SET);
+  return agent::apply_update(TRY(open_file(layer("merged", disk), O_RDONLY)).get(), steps.file.get(),
+                             {::getuid(), ::getgid()}, workspace->disks()[disk].single_file);
+}
+
+Result<RefreshReport> Fixture::refresh(const RefreshRequest& request, const std::string& meanwhile) {
+  std::vector<std::jthread> agents;
+  const auto send = [&](std::size_t disk, const Spool& steps) {
+    guest(meanwhile, disk);
+    return update(disk, steps);
+  };
+  return workspace->refresh(
+      request, scanner(agents), send, [] { return no_deadline; }, *log_);
+}
+
+Result<Lines> Fixture::get_archive(const ArchiveRequest& request) {
+  std::vector<std::jthread> agents;
+  Lines notes =
+      save_patch(TRY(workspace->make_archive(request, TRY(scanner(agents)(0)).get(), no_deadline, *log_)));
+  host("mv ../patch ../tar");
+  return notes;
+}
+
+Result<Lines> Fixture::put_archive(const ArchiveRequest& request) {
+  std::string tar = TRY(read_file(folder / "tar", GiB));
+  const Upload upload = TRY(workspace->take_archive(
+      request, [&] { return std::exchange(tar, {}); }, *log_));
+  if (const std::string path = TRY(update(0, upload.update)); !path.empty())
+    return fail("{} is in the way", path);
+  return upload.update.notes;
 }
 
 WritebackReport Fixture::write_back_stream(const std::string& stream, Deadline deadline) {

@@ -3,6 +3,7 @@
 
 #include <optional>
 #include <string>
+#include <thread>
 #include <vector>
 
 #include "sandbox/workspace/workspace.h"
@@ -28,6 +29,17 @@ class Fixture {
   WritebackReport write_back();
   WritebackReport write_back_stream(const std::string& stream, Deadline deadline = no_deadline);
 
+  // The patch is saved as ../patch, and its notes are returned.
+  Result<Lines> diff(const DiffRequest& request = {});
+  Lines save_patch(const Spool& patch) const;
+
+  // Runs the agent's real updater on the stand-in. `meanwhile` is a script that runs before each update.
+  Result<RefreshReport> refresh(const RefreshRequest& request = {}, const std::string& meanwhile = "true");
+
+  // Of the stand-in's root; and into it. Each tar is ../tar.
+  Result<Lines> get_archive(const ArchiveRequest& request);
+  Result<Lines> put_archive(const ArchiveRequest& request);
+
   // What the next run, or `mayfly gc`, does about an interrupted write-back. Returns its notes.
   Lines clear_up() const;
 
@@ -48,6 +60,9 @@ class Fixture {
 
  private:
   std::string layer(const std::string& name, std::size_t disk) const;
+
+  Workspace::OpenStream scanner(std::vector<std::jthread>& agents) const;
+  Result<std::string> update(std::size_t disk, const Spool& steps) const;
 
   std::unique_ptr<BoundaryLog> log_;
 };

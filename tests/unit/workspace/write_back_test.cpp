@@ -2,10 +2,10 @@
 #include <unistd.h>
 
 #include <csignal>
-#include <random>
 
 #include "base/sha256.h"
 #include "tests/unit/workspace/fixture.h"
+#include "tests/unit/workspace/random_edits.h"
 
 namespace mayfly {
 namespace {
@@ -43,21 +43,7 @@ TEST_CASE("every kind of change comes back, and the log has exactly those") {
 }
 
 TEST_CASE("after any edits and any number of write-backs, the host has the guest's tree") {
-  std::mt19937 random(7);  // NOLINT(bugprone-random-generator-seed): a failure must repeat
-  const auto path = [&] {
-    std::string text(1, "abc"[random() % 3]);
-    while (random() % 2 == 0) text += std::string("/") + "abc"[random() % 3];
-    return text;
-  };
-  const auto edits = [&] {
-    static constexpr std::array<const char*, 8> forms = {"mkdir -p {0}",   "mkdir -p {0}", "echo {1} >> {0}",
-                                                         "echo {1} > {0}", "rm -r {0}",    "mv -T {0} {1}",
-                                                         "ln -T {0} {1}",  "chmod 750 {0}"};
-    std::string script = "set +e; exec 2>/dev/null;";
-    for (int i = 0; i < 12; ++i)
-      script += fmt::format(fmt::runtime(forms[random() % forms.size()]), path(), path()) + ";";
-    return script + "true";
-  };
+  RandomEdits edits(7);
   for (int round = 0; round < 4; ++round) {
     Fixture f;
     f.host(edits());

@@ -1,0 +1,56 @@
+#include "sandbox/workspace/judge.h"
+
+#include <algorithm>
+
+#include "sandbox/workspace/conflicts.h"
+#include "sandbox/workspace/folder_changes.h"
+
+namespace mayfly::workspace {
+namespace {
+
+bool is_chosen(const std::set<std::string>& only, const std::string& path) {
+  return std::ranges::any_of(only, [&](const auto& chosen) { return path_under(path, chosen).has_value(); });
+}
+
+// A folder that must be made to hold a chosen path comes along.
+void leave_only(const std::set<std::string>& only, Plan& plan) {
+  std::erase_if(plan.changes, [&](const auto& entry) {
+    const Change& change = entry.second;
+    const bool makes_folder =
+        change.after && change.after->is_directory() && (!change.before || change.changes_kind());
+    const auto holds = [&](const auto& chosen) { return path_under(chosen, entry.first).has_value(); };
+    return !is_chosen(only, entry.first) && !(makes_folder && std::ranges::any_of(only, holds));
+  });
+  std::erase_if(plan.refused, [&](const auto& entry) { return !is_chosen(only, entry.first); });
+}
+
+// Marks a git folder as lost if one of its entries did not arrive, since the rest alone could be unsound.
+void hold_incomplete_git_folders(Plan& plan) {
+  std::set<std::string_view> incomplete;  // every folder that a refused entry lies in
+  for (const auto& [path, why] : plan.refused) {
+    for (std::string_view above = path; !above.empty();) incomplete.insert(above = folder_of(above));
+  }
+  for (auto& [path, change] : plan.changes) {
+    if (change.goes_ahead() && change.git_dir && incomplete.contains(*change.git_dir))
+      change.held = Reason::lost;
+  }
+}
+
+}  // namespace
+
+Plan judge_changes(const Job& job, const PackedMount& packed, const Baseline& baseline, Staging& staging,
+                   const Received& received) {
+  Plan plan{
+      .changes = job.from_folder ? changes_from_folder(job, packed, received) : baseline.compare(received),
+      .refused = received.refused};
+  if (job.only) leave_only(*job.only, plan);
+  guard_changes({packed, baseline, received, job.protected_paths}, staging, plan.changes, plan.findings);
+  return plan;
+}
+
+void hold_against_source(const Job& job, const PackedMount& packed, const Baseline& baseline, Plan& plan) {
+  hold_incomplete_git_folders(plan);
+  hold_conflicts(packed.root.get(), baseline, job.uploads, plan.changes);
+}
+
+}  // namespace mayfly::workspace

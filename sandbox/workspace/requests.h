@@ -1,0 +1,52 @@
+// What a caller may ask of a working set while its sandbox lives, and what it gets.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "base/fd.h"
+
+namespace mayfly {
+
+using TakeBytes = std::function<Result<>(std::string_view)>;
+using NextBytes = std::function<Result<std::string>()>;  // returns nothing at the end
+
+// Bytes that wait in the state folder for as long as this object lives. They are whole before anyone reads
+// them, so a failure is a refusal and never a stream that is cut short.
+struct Spool {
+  Result<> read(const TakeBytes& take) const;
+
+  std::shared_ptr<void> folder;
+  Fd file;
+  std::vector<std::string> notes;  // lines for stderr, not yet escaped
+};
+
+struct DiffRequest {
+  std::vector<std::string> paths;  // in the guest, or as the patch names them; none for all
+  bool escapes = false;            // shows text that is not safe to print escaped, and not as a binary file
+};
+
+struct RefreshRequest {
+  bool resets_git = false;  // HEAD, the index and the host's refs become the host's, whatever the task did
+};
+
+struct RefreshReport {
+  bool has_conflicts = false;
+  std::uint64_t changed = 0;  // entries in the guest
+  std::vector<std::string> notes;
+};
+
+struct ArchiveRequest {
+  std::string path;  // absolute
+  std::vector<std::string> exclude;
+  std::vector<std::string> include;
+};
+
+struct Upload {
+  Spool update;
+  std::vector<std::pair<std::string, std::string>> files;  // each a guest path and the hash of its content
+};
+
+}  // namespace mayfly

@@ -1,0 +1,146 @@
+// The errand that judges a stream as a write-back would, and shows what would then change in the source.
+
+#include "base/error_kind.h"
+#include "sandbox/workspace/judge.h"
+#include "sandbox/workspace/receiver.h"
+#include "sandbox/workspace/records.h"
+#include "writeback/errands.h"
+#include "writeback/patch.h"
+
+namespace mayfly::writeback {
+namespace {
+
+using namespace workspace;
+
+bool host_has_leaf(const Change& change) { return change.on_host && !S_ISDIR(change.on_host->st_mode); }
+bool brings_leaf(const Change& change) { return change.after && !change.after->is_directory(); }
+
+// A patch knows no folders, and of a file's mode only whether its owner may run it.
+bool is_beyond_a_patch(const Changes& changes, const std::string& path, const Change& change) {
+  if (change.incidental) return false;
+  const bool was_folder = change.on_host && S_ISDIR(change.on_host->st_mode);
+  const bool is_folder = change.after && change.after->is_directory();
+  if (was_folder != is_folder) {
+    const auto next = changes.lower_bound(path + "/");
+    return next == changes.end() || !next->first.starts_with(path + "/");
+  }
+  if (!change.on_host || !change.after || kind_of(change.on_host->st_mode) != change.after->kind)
+    return false;
+  const std::uint32_t moved = safe_mode(change.after->kind, change.on_host->st_mode) ^ change.after->mode;
+  if (is_folder) return moved != 0 && change.before && change.before->mode != change.after->mode;
+  return moved != 0 && ((moved & S_IXUSR) == 0 || (moved & ~0111U) != 0);
+}
+
+// Whether a reviewer would want to hear of this file in a git folder.
+bool is_worth_naming(std::string_view inside, const Change& change) {
+  const std::string_view first = inside.substr(0, inside.find('/'));
+  return (brings_leaf(change) || host_has_leaf(change)) && first != "objects" && first != "logs" &&
+         first != "lfs" && first != "COMMIT_EDITMSG" && first != "ORIG_HEAD";
+}
+
+class Differ {
+ public:
+  Differ(const ErrandInputs& inputs, Plan plan)
+      : in_(inputs), mount_(inputs.job.mount), plan_(std::move(plan)) {}
+
+  Result<ErrandReport> run() {
+    for (const auto& [path, change] : plan_.changes) sort_out(path, change);
+    TRY(check_size());
+    Patch patch = TRY(Patch::begin(in_.staging, in_.job.escapes));
+    std::vector<std::string> encoded;
+    for (const auto& [path, change] : report_.changes) {
+      const auto before = TRY(hosts_version(path, change));
+      const auto after = TRY(guests_version(change));
+      if (TRY(patch.add(join_path(in_.job.patch_prefix, path), before, after)))
+        encoded.push_back(mount_.guest_path(path));
+    }
+    TRY(patch.write_to(in_.output));
+
+    report_.notes = summarize_withheld(mount_, plan_.changes);
+    std::ranges::move(plan_.findings.notes, std::back_inserter(report_.notes));
+    for (const auto& [path, why] : plan_.refused) lost_.push_back(mount_.guest_path(path));
+    note("left out, since they cannot come back: ", lost_);
+    note("left out, since they also changed on the host: ", paths_in_conflict(mount_, plan_.changes));
+    note("git's own files also change, which a patch cannot hold: ", in_git_);
+    note("empty folders or modes also change, which a patch cannot hold: ", beyond_);
+    note("shown as binary, since they are not safe to print (--escape shows their text): ", encoded);
+    return std::move(report_);
+  }
+
+ private:
+  void sort_out(const std::string& path, const Change& change) {
+    if (change.held == Reason::lost && !change.incidental) lost_.push_back(mount_.guest_path(path));
+    if (!change.goes_ahead()) return;
+    if (change.git_dir) {
+      if (is_worth_naming(*path_under(path, *change.git_dir), change))
+        in_git_.push_back(mount_.guest_path(path));
+      return;
+    }
+    if (is_beyond_a_patch(plan_.changes, path, change)) beyond_.push_back(mount_.guest_path(path));
+    if ((host_has_leaf(change) || brings_leaf(change)) && !change.is_only_time())
+      report_.changes.emplace(path, change);
+  }
+
+  // A patch with a part missing would pass for the whole, so one that is too large is refused.
+  Result<> check_size() const {
+    const auto refuse = [](Failure failure) {
+      return with_hint(std::move(failure), "name the paths to show");
+    };
+    if (report_.changes.size() > max_patch_files)
+      return refuse(fail(ErrorKind::too_large, "over {} files changed", max_patch_files));
+    std::uint64_t total = 0;
+    for (const auto& [path, change] : report_.changes) {
+      const std::uint64_t before = host_has_leaf(change) ? change.on_host->st_size : 0;
+      const std::uint64_t after = brings_leaf(change) ? change.after->size : 0;
+      if (std::max(before, after) > max_patch_file_bytes)
+        return refuse(fail(ErrorKind::too_large, "{} is over {}", mount_.guest_path(path),
+                           format_size(max_patch_file_bytes)));
+      total += before + after;
+    }
+    if (total <= max_patch_bytes) return {};
+    return refuse(
+        fail(ErrorKind::too_large, "the old and new files come to over {}", format_size(max_patch_bytes)));
+  }
+
+  Result<std::optional<FileVersion>> hosts_version(const std::string& path, const Change& change) const {
+    if (!host_has_leaf(change)) return std::nullopt;
+    const mode_t mode = change.on_host->st_mode;
+    const int root = in_.packed.root.get();
+    return FileVersion{
+        mode, TRY(S_ISLNK(mode) ? link_beneath(root, path) : read_beneath(root, path, max_patch_file_bytes))};
+  }
+
+  Result<std::optional<FileVersion>> guests_version(const Change& change) const {
+    if (!brings_leaf(change)) return std::nullopt;
+    if (change.after->kind == Kind::symlink) return FileVersion{S_IFLNK, change.after->target};
+    return FileVersion{S_IFREG | change.after->mode,
+                       TRY(read_beneath(in_.staging.folder(), change.content, max_patch_file_bytes))};
+  }
+
+  void note(const char* lead, const std::vector<std::string>& paths) {
+    if (!paths.empty()) report_.notes.push_back(lead + name_some(paths));
+  }
+
+  const ErrandInputs& in_;
+  const Mount& mount_;
+  Plan plan_;
+  ErrandReport report_;
+  std::vector<std::string> lost_;
+  std::vector<std::string> in_git_;
+  std::vector<std::string> beyond_;
+};
+
+}  // namespace
+
+Result<ErrandReport> make_diff(const ErrandInputs& inputs) {
+  const auto& [job, packed, staging, stream, output] = inputs;
+  const Baseline baseline(packed.manifest, job.progress);
+  Received received = receive_changes(stream, after(Duration(job.stream_milliseconds)), packed, staging);
+  stage_moved_files(packed, baseline, staging, received);
+  TRY(received.status);
+  Plan plan = judge_changes(job, packed, baseline, staging, received);
+  hold_against_source(job, packed, baseline, plan);
+  return Differ(inputs, std::move(plan)).run();
+}
+
+}  // namespace mayfly::writeback
