@@ -58,8 +58,14 @@ Result<> limit_tasks(int tasks, std::uint64_t max_pids) {
   const std::uint64_t available = keyed_number(meminfo, "MemAvailable:").value_or(0) * KiB;
   if (available <= agent_reserve) return fail("the guest's kernel left no memory for the task");
   TRY(set(tasks, "memory.max", std::to_string(available - agent_reserve)));
+  return limit_pids(tasks, max_pids);
+}
+
+Result<> limit_pids(int tasks, std::uint64_t max_pids) {
   return set(tasks, "pids.max", std::to_string(max_pids));
 }
+
+Result<> set_frozen(int tasks, bool frozen) { return set(tasks, "cgroup.freeze", frozen ? "1" : "0"); }
 
 Result<> empty_cgroup(int cgroup) {
   const Fd events = TRY(open_at(cgroup, "cgroup.events", O_RDONLY));

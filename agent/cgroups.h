@@ -14,6 +14,10 @@ Result<Fd> make_tasks_cgroup();
 
 // Keeps enough memory from the tasks for the agent to report and write back after they ran out.
 Result<> limit_tasks(int tasks, std::uint64_t max_pids);
+Result<> limit_pids(int tasks, std::uint64_t max_pids);
+
+// A frozen task runs no further instruction of its own, but can be killed.
+Result<> set_frozen(int tasks, bool frozen);
 
 // Kills every process in the cgroup and under it, and waits until all are gone.
 Result<> empty_cgroup(int cgroup);

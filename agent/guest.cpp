@@ -11,6 +11,7 @@
 #include "agent/cgroups.h"
 #include "agent/changes.h"
 #include "agent/clock.h"
+#include "agent/connections.h"
 #include "agent/deadline.h"
 #include "agent/file_requests.h"
 #include "agent/file_watch.h"
@@ -142,6 +143,17 @@ Result<> Guest::claim(int socket, Claim claim) {
   return {};
 }
 
+// The tasks were frozen when the parent was saved, and go on only once the copy is a machine of its own.
+Result<> Guest::renew(int socket, const Claim& claim) {
+  TRY(take_identity(claim));
+  TRY(renew_identity(root_, claim.host_name));
+  TRY(limit_pids(tasks_.get(), claim.max_pids));
+  if (!claim.network.address.empty()) reset_connections_from(claim.network.address);
+  TRY(set_frozen(tasks_.get(), false));
+  TRY(send_frame(socket, Kind::done));
+  return follow_deadline(socket, tasks_.get());
+}
+
 // The mount namespace is this thread's alone and goes with it. The image's pages stay in memory.
 Result<> Guest::prewarm(int socket, const Exec& exec) const {
   TRY(check(::unshare(CLONE_FS | CLONE_NEWNS), "cannot create a mount namespace"));
@@ -190,6 +202,11 @@ Result<> Guest::serve_claimed(int socket, const Frame& request) {
     }
     case Kind::root: return stream_root(root_.image.merged.get(), root_.image.upper.get(), socket);
     case Kind::stop_tasks: TRY(empty_cgroup(tasks_.get())); return send_frame(socket, Kind::done);
+    case Kind::freeze:
+    case Kind::thaw:
+      TRY(set_frozen(tasks_.get(), request.kind == Kind::freeze));
+      return send_frame(socket, Kind::done);
+    case Kind::renew: return renew(socket, TRY(decode<Claim>(request.payload)));
     case Kind::set_clock:
       TRY(follow_host_time(TRY(decode<HostTime>(request.payload))));
       return send_frame(socket, Kind::done);

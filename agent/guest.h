@@ -22,6 +22,7 @@ class Guest {
 
  private:
   Result<> claim(int socket, Claim claim);
+  Result<> renew(int socket, const Claim& claim);
   Result<> prewarm(int socket, const Exec& exec) const;
   Result<> serve_claimed(int socket, const Frame& request);
   Result<> run_command(int socket, const Exec& exec);

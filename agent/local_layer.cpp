@@ -81,18 +81,27 @@ bool image_has_roots() {
   });
 }
 
-Result<> build_local_layer(const Claim& claim) {
+Result<> write_identity(int etc, const std::string& host_name) {
+  const std::string hosts = fmt::format(
+      "127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback\n127.0.1.1\t{}\n", host_name);
+  for (const auto& [name, text] :
+       {std::pair("hostname", host_name + "\n"), {"machine-id", random_hex(16) + "\n"}, {"hosts", hosts}}) {
+    TRY(write_all(TRY(open_at(etc, name, O_WRONLY | O_CREAT | O_TRUNC, 0644)).get(), text));
+  }
+  return {};
+}
+
+Result<Fd> build_local_layer(const Claim& claim) {
   TRY(mount_new("tmpfs", "local", local_folder, 0, "mode=755"));
   for (const char* path : {"/dev", "/proc", "/sys"}) TRY(add_folder(path));
   TRY(add_folder("/tmp", 01777));
 
-  TRY(add_file("/etc/hostname", claim.host_name + "\n"));
-  TRY(add_file("/etc/machine-id", random_hex(16) + "\n"));
-  TRY(add_file("/etc/hosts",
-               fmt::format("127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback\n127.0.1.1\t{}\n",
-                           claim.host_name)));
+  const std::string etc_path = resolve("/etc");
+  TRY(mirror_folder(etc_path, 0755));
+  Fd etc = TRY(open_file(local_folder + etc_path, O_PATH | O_DIRECTORY));
+  TRY(write_identity(etc.get(), claim.host_name));
   if (!open_in_image("/etc/mtab", O_PATH | O_NOFOLLOW)) {
-    const std::string link = local_folder + resolve("/etc") + "/mtab";
+    const std::string link = local_folder + etc_path + "/mtab";
     TRY(check(::symlink("/proc/mounts", link.c_str()), "cannot create /etc/mtab"));
   }
   const Network& network = claim.network;
@@ -108,7 +117,7 @@ Result<> build_local_layer(const Claim& claim) {
       TRY(add_file(mount.path, ""));
     }
   }
-  return {};
+  return etc;
 }
 
 }  // namespace mayfly::agent

@@ -10,7 +10,12 @@ namespace mayfly::agent {
 
 inline const std::string local_folder = "/local";
 
-Result<> build_local_layer(const Claim& claim);
+// Returns the layer's /etc.
+Result<Fd> build_local_layer(const Claim& claim);
+
+// Writes the files there that name the sandbox. They are rewritten in place, so a mounted overlay shows the
+// new text, even if the disk is full. A file that a task has changed stays as the task left it.
+Result<> write_identity(int etc, const std::string& host_name);
 
 // Whether the image has a bundle of root certificates.
 bool image_has_roots();

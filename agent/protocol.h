@@ -95,6 +95,11 @@ enum class Kind : std::uint32_t {
   list_contexts,  // empty; an `entry` with each name, until `done`
   drop_context,   // a name; `done` or `failure`
   set_network,    // Network; as for `claim`
+
+  // Requests around a checkpoint.
+  freeze,  // empty; `done`. Every task stands still until `thaw` or `renew`
+  thaw,    // empty; `done`
+  renew,   // Claim, for a copy, whose user and mounts stay as they are; then as after `claim`
 };
 
 struct Frame {

@@ -13,6 +13,7 @@
 #include "agent/local_layer.h"
 #include "agent/mounting.h"
 #include "base/files.h"
+#include "base/random.h"
 
 namespace mayfly::agent {
 namespace {
@@ -103,11 +104,23 @@ Result<> switch_root() {
   return {};
 }
 
+// A version 4 UUID. It is not read from /proc, since a task may have mounted something else there.
+Result<> write_boot_id(const Root& root) {
+  const std::string uuid = fmt::format("{}-{}-4{:.3}-a{:.3}-{}\n", random_hex(4), random_hex(2),
+                                       random_hex(2), random_hex(2), random_hex(6));
+  return write_all_at(root.boot_id.get(), uuid, 0);
+}
+
 }  // namespace
 
+Result<> renew_identity(const Root& root, const std::string& host_name) {
+  TRY(write_identity(root.local_etc.get(), host_name));
+  return write_boot_id(root);
+}
+
 Result<Root> enter_root(const Claim& claim, const User& user) {
-  TRY(build_local_layer(claim));
   Root root;
+  root.local_etc = TRY(build_local_layer(claim));
   root.image = TRY(mount_overlay("root", local_folder + ":" + image_folder, image_folder, new_root, false));
 
   Fd mapping;
@@ -118,7 +131,8 @@ Result<Root> enter_root(const Claim& claim, const User& user) {
 
   // The kernel fixes its boot id at the first read, which may have been in the template. So each sandbox gets
   // a new one, mounted over the kernel's.
-  TRY(write_file("/boot_id", TRY(read_file("/proc/sys/kernel/random/uuid")), 0444));
+  root.boot_id = TRY(open_file("/boot_id", O_WRONLY | O_CREAT, 0444));
+  TRY(write_boot_id(root));
   const Fd boot_id = TRY(clone_mount("/boot_id"));
   const Fd dev = TRY(clone_mount("/dev", AT_RECURSIVE));
   const Fd proc = TRY(clone_mount("/proc"));

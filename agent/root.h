@@ -19,11 +19,16 @@ struct Overlay {
 };
 
 struct Root {
+  Fd local_etc;
+  Fd boot_id;  // open for writing
   Overlay image;
   std::vector<Overlay> mounts;  // with no descriptors for a read-only one
 };
 
 // Builds the root on what is mounted at scratch_folder, and moves the caller into it.
 Result<Root> enter_root(const Claim& claim, const User& user);
+
+// Gives the root of a copy its own host name, machine id and boot id.
+Result<> renew_identity(const Root& root, const std::string& host_name);
 
 }  // namespace mayfly::agent

@@ -27,5 +27,9 @@ Result<int> cp_command(const Words& words);
 Result<int> sync_command(const Words& words);
 Result<int> ls_command(const Words& words);
 Result<int> rm_command(const Words& words);
+Result<int> checkpoint_command(const Words& words);
+Result<int> fork_command(const Words& words);
+Result<int> pause_command(const Words& words);
+Result<int> resume_command(const Words& words);
 
 }  // namespace mayfly::cli

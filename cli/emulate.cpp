@@ -9,7 +9,7 @@
 #include "cli/streams.h"
 #include "emulator/emulator.h"
 #include "rules/outer_host.h"
-#include "sandbox/task_request.h"
+#include "sandbox/start.h"
 
 namespace mayfly::cli {
 namespace {
@@ -76,11 +76,11 @@ Result<std::string> share_output_file(const std::string& path, emulator::Job& jo
 }  // namespace
 
 Result<int> run_emulated(const RunPlan& original) {
-  const Spec& spec = original.spec;
+  const Spec spec = TRY(original.whole_spec());
   const Home home = TRY(Home::open());
   const Install install = TRY(Install::find());
-  const rootfs::Image image = TRY(rootfs::open_image(home, install, spec.image));
-  if (!original.is_server) TRY(full_command(spec, image.config, original.command));
+  TRY(SandboxPlan::make(spec, original.is_server ? std::nullopt : std::optional(original.command), home,
+                        install));
   const WorkspaceNeeds needs = TRY(workspace_needs(spec.workspace, home));
   for (const auto& note : needs.notes) tell_user(note);
 

@@ -8,6 +8,7 @@
 #include "cli/commands.h"
 #include "cli/log_reader.h"
 #include "cli/streams.h"
+#include "sandbox/checkpoint/store.h"
 #include "sandbox/scratch.h"
 #include "sandbox/templates.h"
 
@@ -40,8 +41,8 @@ std::size_t trim_logs(const Home& home, Duration max_age, std::uint64_t& freed) 
 Result<int> gc_command(const Words& words) {
   Arguments arguments(
       "mayfly gc [OPTIONS]",
-      "Finish interrupted write-backs, remove old logs and withheld files, images with no name and\n"
-      "what crashes left, and trim the caches. Running sandboxes are not disturbed.",
+      "Finish interrupted write-backs, remove old logs and withheld files, expired checkpoints, images\n"
+      "with no name and what crashes left, and trim the caches. Running sandboxes are not disturbed.",
       "  mayfly gc --older-than 7d\n");
   bool json = false;
   bool all = false;
@@ -56,16 +57,23 @@ Result<int> gc_command(const Words& words) {
 
   const Home home = TRY(Home::open());
   const std::size_t swept = sweep_leftovers(home, find_cgroup_parent());
-  std::uint64_t freed =
+  const checkpoint::Store checkpoints(home);
+  const std::uint64_t stored = checkpoints.bytes_used();
+  const std::size_t expired = checkpoints.sweep(*max_age);
+  std::uint64_t freed = stored - std::min(stored, checkpoints.bytes_used());
+  freed +=
       rootfs::collect_garbage(home) + trim_workspace_cache(home, all ? 0 : default_workspace_cache_bytes);
   for (const auto& note : clear_up_write_backs(home, *max_age, freed)) tell_user(note);
   for (const Store& store : {template_store(home), scratch_store(home)})
     freed += all ? store.trim(0) : store.trim();
   const std::size_t logs = trim_logs(home, *max_age, freed);
-  TRY(print_line(json ? fmt::format(R"({{"freed_bytes":{},"logs_removed":{},"sandboxes_swept":{}}})", freed,
-                                    logs, swept)
-                      : fmt::format("Freed {}; removed {} logs; swept up after {} sandboxes.",
-                                    format_size(freed), logs, swept))
+  TRY(print_line(
+          json
+              ? fmt::format(
+                    R"({{"freed_bytes":{},"logs_removed":{},"sandboxes_swept":{},"checkpoints_removed":{}}})",
+                    freed, logs, swept, expired)
+              : fmt::format("Freed {}; removed {} logs and {} checkpoints; swept up after {} sandboxes.",
+                            format_size(freed), logs, expired, swept))
           .and_then(flush_lines));
   return 0;
 }

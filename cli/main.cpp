@@ -47,6 +47,10 @@ constexpr std::array subcommands{
     Subcommand{"sync", sync_command, "Write its changes back now"},
     Subcommand{"ls", ls_command, "List a pool's sandboxes"},
     Subcommand{"rm", rm_command, "Write sandboxes' changes back and destroy them"},
+    Subcommand{"checkpoint", checkpoint_command, "Save a running sandbox, to start copies of it later"},
+    Subcommand{"fork", fork_command, "Start copies of a running sandbox"},
+    Subcommand{"pause", pause_command, "Save a sandbox, and free its memory and CPU"},
+    Subcommand{"resume", resume_command, "Take up a paused sandbox"},
     Subcommand{"mcp", mcp_command, "Give an agent a sandbox through the Model Context Protocol"},
     Subcommand{"serve", serve_command, "Serve sandboxes over the network, to tenants with keys"},
     Subcommand{"image", image_command, "Import, pull, build, list and remove images"},
@@ -61,7 +65,7 @@ std::string help() {
   std::string text =
       "Usage: mayfly COMMAND [OPTIONS]\n\nRun untrusted code in a microVM that lives for one task.\n\n";
   for (const Subcommand& command : subcommands)
-    text += fmt::format("  {:9}{}\n", command.name, command.summary);
+    text += fmt::format("  {:12}{}\n", command.name, command.summary);
   return text +
          "\n`mayfly COMMAND --help` lists a command's options, and `mayfly --version` prints the version.\n"
          "\nExamples:\n"

@@ -44,7 +44,7 @@ Result<int> run_here(RunPlan plan, const AfterTask& after_task) {
   Timings timings;
   const RunOptions& options = plan.options;
   SandboxPlan sandbox_plan =
-      TRY(SandboxPlan::make(plan.spec, plan.command, TRY(Home::open()), TRY(Install::find())));
+      TRY(SandboxPlan::make(TRY(plan.whole_spec()), plan.command, TRY(Home::open()), TRY(Install::find())));
   const Words argv = sandbox_plan.command;
   const Host host = TRY(Host::open());
   if (!host.cgroup_parent && ::geteuid() != 0) TRY(restart_with_cgroup(plan.as_words()));

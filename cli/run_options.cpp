@@ -4,6 +4,7 @@
 
 #include "base/files.h"
 #include "cli/streams.h"
+#include "sandbox/checkpoint/inheritance.h"
 #include "sandbox/policy.h"
 #include "sandbox/workspace/protected_paths.h"
 
@@ -88,14 +89,25 @@ void RunOptions::declare(Arguments& arguments) {
 }
 
 Result<RunPlan> RunPlan::make(Words lead, const RunOptions& options, std::vector<Assignment> assignments,
-                              Words command) {
+                              Words command, bool inherits) {
   Spec spec = TRY(make_spec(assignments));
   TRY(take_from_environment(spec));
+  // A copy's secrets may rest on rules that it inherits.
+  if (!inherits && spec.from.empty()) TRY(validate(spec.egress));
   // Report a mistyped path now, before any error about the machine can hide it.
   for (const MountSpec& mount : spec.workspace.mounts) {
     if (!mount.writable) TRY(real_path(mount.host));
   }
   return RunPlan{std::move(lead), options, std::move(assignments), std::move(spec), std::move(command)};
+}
+
+Result<Spec> RunPlan::whole_spec() const {
+  if (spec.from.empty()) return spec;
+  Spec whole =
+      TRY(make_spec(TRY(checkpoint::inherit_from(checkpoint::Store(TRY(Home::open())), assignments))));
+  TRY(take_from_environment(whole));
+  TRY(validate(whole.egress));
+  return whole;
 }
 
 Words RunPlan::as_words() const {

@@ -37,7 +37,11 @@ struct RunOptions {
 // A run, fully read and checked.
 struct RunPlan {
   static Result<RunPlan> make(Words lead, const RunOptions& options, std::vector<Assignment> assignments,
-                              Words command);
+                              Words command, bool inherits = false);
+
+  // The spec of a run on this machine. For a copy, `spec` has only what was given; this adds what it
+  // inherits.
+  Result<Spec> whole_spec() const;
 
   // The words that ask for this run again, without --emulate. Policy and env files are spelt out as
   // flags, since a pipe cannot be read twice.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 #include <nlohmann/json.hpp>
+#include <set>
 
 #include "base/text.h"
 #include "base/units.h"
@@ -20,6 +21,10 @@ struct Totals {
   void add(const Json& record) {
     const std::string event = field_text(record, "event");
     if (event == "start") {
+      // A sandbox that is resumed is no new run, but its state has an age like a copy's.
+      if (record.contains("state_age_ms"))
+        state_ages.push_back(std::min<std::uint64_t>(field_count(record, "state_age_ms"), INT64_MAX / 2));
+      if (paused.erase(field_text(record, "sandbox")) > 0) return;
       ++runs;
       const Json names = record.value("secrets", Json::array());
       if (!names.empty()) ++runs_with_secrets;
@@ -30,6 +35,7 @@ struct Totals {
       };
       if (std::any_of(hosts.begin(), hosts.end(), is_internet)) ++runs_with_internet;
     } else if (event == "end") {
+      if (field_text(record, "reason") == "paused") paused.insert(field_text(record, "sandbox"));
       lifetimes.push_back(std::min<std::uint64_t>(field_count(record, "lifetime_ms"), INT64_MAX / 2));
       ++reasons[field_text(record, "reason")];
     } else if (event == "limit") {
@@ -43,20 +49,36 @@ struct Totals {
   std::uint64_t runs_with_secrets = 0;
   std::uint64_t runs_with_internet = 0;
   std::vector<std::uint64_t> lifetimes;
+  std::vector<std::uint64_t> state_ages;
+  std::set<std::string> paused;
   Counts reasons, limit_hits, secrets, denied;
 };
 
-struct Lifetimes {
+struct Spread {
   std::uint64_t median, p95, longest;
 };
 
 // The 95th percentile is by nearest rank.
-std::optional<Lifetimes> summarise(std::vector<std::uint64_t> values) {
+std::optional<Spread> summarise(std::vector<std::uint64_t> values) {
   if (values.empty()) return std::nullopt;
   std::sort(values.begin(), values.end());
   const std::size_t count = values.size();
-  return Lifetimes{(values[(count - 1) / 2] + values[count / 2]) / 2, values[(count * 95 + 99) / 100 - 1],
-                   values.back()};
+  return Spread{(values[(count - 1) / 2] + values[count / 2]) / 2, values[(count * 95 + 99) / 100 - 1],
+                values.back()};
+}
+
+Json spread_as_json(const std::vector<std::uint64_t>& values) {
+  const auto spread = summarise(values);
+  if (!spread) return nullptr;
+  return {{"median", spread->median}, {"p95", spread->p95}, {"longest", spread->longest}};
+}
+
+std::string spread_as_line(std::string_view heading, const std::vector<std::uint64_t>& values) {
+  const auto spread = summarise(values);
+  if (!spread) return "";
+  return fmt::format("\n{:12}median {}, 95th percentile {}, longest {}", heading,
+                     format_duration(Duration(spread->median)), format_duration(Duration(spread->p95)),
+                     format_duration(Duration(spread->longest)));
 }
 
 double share_of(const Totals& totals, std::uint64_t total) {
@@ -64,20 +86,18 @@ double share_of(const Totals& totals, std::uint64_t total) {
 }
 
 std::string as_json(const Totals& totals, std::optional<std::uint64_t> total) {
-  Json report{{"runs", totals.runs},
-              {"total", total ? Json(*total) : Json()},
-              {"share", total ? Json(share_of(totals, *total)) : Json()},
-              {"lifetime_ms", nullptr},
-              {"reasons", totals.reasons},
-              {"limit_hits", totals.limit_hits},
-              {"runs_with_secrets", totals.runs_with_secrets},
-              {"runs_with_internet", totals.runs_with_internet},
-              {"secrets", totals.secrets},
-              {"denied", totals.denied}};
-  if (const auto lifetimes = summarise(totals.lifetimes)) {
-    report["lifetime_ms"] = {
-        {"median", lifetimes->median}, {"p95", lifetimes->p95}, {"longest", lifetimes->longest}};
-  }
+  const Json report{{"runs", totals.runs},
+                    {"total", total ? Json(*total) : Json()},
+                    {"share", total ? Json(share_of(totals, *total)) : Json()},
+                    {"lifetime_ms", spread_as_json(totals.lifetimes)},
+                    {"starts_from_checkpoints", totals.state_ages.size()},
+                    {"state_age_ms", spread_as_json(totals.state_ages)},
+                    {"reasons", totals.reasons},
+                    {"limit_hits", totals.limit_hits},
+                    {"runs_with_secrets", totals.runs_with_secrets},
+                    {"runs_with_internet", totals.runs_with_internet},
+                    {"secrets", totals.secrets},
+                    {"denied", totals.denied}};
   return dump_json(report, 2);
 }
 
@@ -97,12 +117,7 @@ std::string most_frequent(const Counts& counts) {
 std::string as_text(const Totals& totals, std::optional<std::uint64_t> total) {
   std::string text = fmt::format("Runs        {}", totals.runs);
   if (total) text += fmt::format(" of {} executions ({:.1f}%)", *total, 100 * share_of(totals, *total));
-  if (const auto lifetimes = summarise(totals.lifetimes)) {
-    text +=
-        fmt::format("\nLifetime    median {}, 95th percentile {}, longest {}",
-                    format_duration(Duration(lifetimes->median)), format_duration(Duration(lifetimes->p95)),
-                    format_duration(Duration(lifetimes->longest)));
-  }
+  text += spread_as_line("Lifetime", totals.lifetimes) + spread_as_line("State age", totals.state_ages);
   return text + fmt::format(
                     "\nEnded by    {}\nLimit hits  {}\nSecrets     in {} runs: {}\n"
                     "@internet   in {} runs\nDenied      {}",

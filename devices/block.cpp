@@ -11,6 +11,8 @@
 namespace mayfly::devices {
 namespace {
 
+using snapshot::page_size;
+
 constexpr std::uint64_t sector_size = 512;
 constexpr std::uint32_t max_segment_size = 256 * KiB;
 constexpr std::uint32_t max_segments = max_queue_size - 2;  // the header and the status take one each
@@ -51,6 +53,13 @@ std::string Block::config_space() const {
     std::uint32_t seg_max;
   } config{disk_.size / sector_size, max_segment_size, max_segments};
   return std::string(bytes_of(config));
+}
+
+void Block::replace_disk(Disk disk, snapshot::Layers layers) {
+  disk_ = std::move(disk);
+  layers_ = std::move(layers);
+  covered_.clear();
+  changes_.clear();
 }
 
 void Block::share_limiters(SharedLimiters limiters) {
@@ -130,12 +139,54 @@ bool Block::transfer(Direction direction, std::uint64_t sector, Buffers& data) {
   // Stops a write past the end from growing the host's file. It subtracts, so a huge sector cannot wrap.
   if (sector > capacity || data.size() / sector_size > capacity - sector) return false;
 
+  const std::uint64_t offset = sector * sector_size, size = data.size();
+  if (direction == Direction::to_guest || size == 0) return move_bytes(direction, offset, data);
+  if (!copy_up_page_around(offset) || !copy_up_page_around(offset + size)) return false;
+  if (!move_bytes(direction, offset, data)) return false;
+  changes_.add(offset, size);
+  if (!layers_.extents.empty()) covered_.add(offset, size);
+  return true;
+}
+
+// Where the first of these bytes are, and how many of them are together there.
+Block::Place Block::place_to_read(std::uint64_t offset, std::uint64_t size) const {
+  const auto extent = std::ranges::upper_bound(layers_.extents, offset, {}, &snapshot::Extent::end);
+  if (extent == layers_.extents.end()) return {disk_.file.get(), offset, size};
+  if (offset < extent->start) return {disk_.file.get(), offset, std::min(size, extent->start - offset)};
+  size = std::min(size, extent->end() - offset);
+  const bool is_covered = covered_.has(offset);
+  std::uint64_t run = page_size - offset % page_size;
+  while (run < size && covered_.has(offset + run) == is_covered) run += page_size;
+  size = std::min(size, run);
+  if (is_covered) return {disk_.file.get(), offset, size};
+  return {layers_.files[extent->file].get(), extent->offset + (offset - extent->start), size};
+}
+
+// A write covers whole pages. So where one starts or ends inside a layer's page, the disk gets the rest too.
+bool Block::copy_up_page_around(std::uint64_t offset) {
+  if (offset % page_size == 0 || place_to_read(offset, 1).file == disk_.file.get()) return true;
+  const std::uint64_t start = offset / page_size * page_size;
+  std::array<char, page_size> page;
+  Buffers from, to;
+  from.append(page);
+  to.append(page);
+  if (!move_bytes(Direction::to_guest, start, from) || !move_bytes(Direction::from_guest, start, to))
+    return false;
+  covered_.add(start, page_size);
+  return true;
+}
+
+bool Block::move_bytes(Direction direction, std::uint64_t offset, Buffers& data) {
   const bool reading = direction == Direction::to_guest;
   Duration waited{};
-  for (auto offset = static_cast<off_t>(sector * sector_size); data.size() > 0;) {
-    const auto pieces = data.pieces();
+  while (data.size() > 0) {
+    const Place place =
+        reading ? place_to_read(offset, data.size()) : Place{disk_.file.get(), offset, data.size()};
+    std::optional<Buffers> part;
+    if (place.size < data.size()) part.emplace(data).truncate(place.size);
+    const auto pieces = (part ? *part : data).pieces();
     const ssize_t count = TEMP_FAILURE_RETRY((reading ? ::preadv : ::pwritev)(
-        disk_.file.get(), pieces.data(), static_cast<int>(pieces.size()), offset));
+        place.file, pieces.data(), static_cast<int>(pieces.size()), static_cast<off_t>(place.offset)));
     if (count < 0 && (errno == ENOSPC || errno == EDQUOT) && !has_failed_ &&
         waited < options_.space_timeout) {
       sleep_for(space_interval);

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "devices/virtio_device.h"
+#include "snapshot/layers.h"
 
 namespace mayfly::devices {
 
@@ -38,7 +39,13 @@ class Block final : public VirtioDevice {
   Block(Options options, Disk disk)
       : options_(std::move(options)), disk_(std::move(disk)), throttle_(options_.rate_limit) {}
 
-  void replace_disk(Disk disk) { disk_ = std::move(disk); }
+  // The guest reads `layers` in place of the disk, wherever they have an extent and it has not written since.
+  // All writes go to the disk.
+  void replace_disk(Disk disk, snapshot::Layers layers = {});
+
+  // What the guest has written since this was last cleared.
+  WrittenPages& changes() { return changes_; }
+
   void change_rate_limit(const RateLimit& changes) { throttle_.change(changes); }
   void share_limiters(SharedLimiters limiters);
   Result<> flush() const;
@@ -50,6 +57,15 @@ class Block final : public VirtioDevice {
  private:
   enum class Direction { to_guest, from_guest };
 
+  struct Place {
+    int file;
+    std::uint64_t offset;
+    std::uint64_t size;
+  };
+
+  Place place_to_read(std::uint64_t offset, std::uint64_t size) const;
+  bool copy_up_page_around(std::uint64_t offset);
+  bool move_bytes(Direction direction, std::uint64_t offset, Buffers& data);
   bool may_execute(const Chain& chain);
   std::uint8_t execute(Chain& chain);
   bool transfer(Direction direction, std::uint64_t sector, Buffers& data);
@@ -57,6 +73,9 @@ class Block final : public VirtioDevice {
 
   Options options_;
   Disk disk_;
+  snapshot::Layers layers_;
+  WrittenPages covered_;  // the pages of the layers that the guest has written over
+  WrittenPages changes_;
   Throttle throttle_;
   SharedLimiters shared_;
   bool has_failed_ = false;

@@ -6,6 +6,8 @@
 #include <optional>
 #include <span>
 
+#include "devices/written_pages.h"
+
 namespace mayfly::devices {
 
 enum class GuestAddress : std::uint64_t {};
@@ -17,7 +19,7 @@ inline constexpr std::uint64_t mmio_hole_end = std::uint64_t{4} << 30;
 // A view of one host mapping, which must be page-aligned and outlive it.
 class GuestMemory {
  public:
-  explicit GuestMemory(std::span<char> ram) : ram_(ram) {}
+  explicit GuestMemory(std::span<char> ram, WrittenPages* written = nullptr) : ram_(ram), written_(written) {}
 
   std::span<char> low() const { return ram_.first(std::min(ram_.size(), mmio_hole_start)); }
   std::span<char> high() const { return ram_.subspan(low().size()); }
@@ -33,8 +35,15 @@ class GuestMemory {
     return region.subspan(offset, size);
   }
 
+  // KVM sees only what the guest writes. Whoever else writes to a slice says so here, or a Diff snapshot
+  // would lack the change.
+  void note_write(std::span<const std::byte> piece) const {
+    if (written_ != nullptr) written_->add(piece.data() - std::as_bytes(ram_).data(), piece.size());
+  }
+
  private:
   std::span<char> ram_;
+  WrittenPages* written_;
 };
 
 }  // namespace mayfly::devices

@@ -11,5 +11,6 @@ devices = declare_dependency(
     'virtqueue.cpp',
     'vsock.cpp',
     'vsock_connection.cpp',
+    'written_pages.cpp',
     dependencies: base),
   dependencies: base)

@@ -62,6 +62,7 @@ std::uint16_t Virtqueue::watch_available_index() {
   // Skips a store that would change nothing, so that the page stays shared between the clones of a snapshot.
   if ((features_ & feature_event_index) == 0 || load(used_.back()) == index) return index;
   store(used_.back(), index);
+  memory_.note_write(std::as_bytes(used_));
   // The driver may have added a buffer before it could see that store, and so not have notified.
   std::atomic_thread_fence(std::memory_order_seq_cst);
   return load(available_[index_word]);
@@ -119,6 +120,7 @@ bool Virtqueue::append(const Descriptor& descriptor, bool& seen_writable) {
   // Refuses a buffer outside guest RAM, and a readable one after a writable one (section 2.7.4.2).
   if (!piece || (seen_writable && !writable)) return false;
   seen_writable = writable;
+  if (writable) memory_.note_write(std::as_bytes(*piece));
   (writable ? chain_.writable : chain_.readable).append(*piece);
   // Overlapping buffers could add up to more than the used ring's 32-bit length can hold.
   return chain_.readable.size() + chain_.writable.size() <= UINT32_MAX;
@@ -127,6 +129,7 @@ bool Virtqueue::append(const Descriptor& descriptor, bool& seen_writable) {
 void Virtqueue::push(const Chain& chain, std::size_t written) {
   const std::uint32_t entry[] = {chain.head, static_cast<std::uint32_t>(written)};
   std::memcpy(&used_[ring_word + state_.next_used % state_.size * words_per_used_entry], entry, sizeof entry);
+  memory_.note_write(std::as_bytes(used_));
   ++state_.next_used;
 }
 

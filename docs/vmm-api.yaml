@@ -35,6 +35,14 @@ paths:
           description: The configuration. A restored VM has no boot source.
           content: {application/json: {schema: {$ref: "#/components/schemas/Configuration"}}}
 
+  /vm/memory:
+    get:
+      summary: Where the guest's memory lies in the VMM's address space
+      responses:
+        "200":
+          description: The place
+          content: {application/json: {schema: {$ref: "#/components/schemas/Memory"}}}
+
   /machine-config:
     get:
       summary: The VM's shape
@@ -114,7 +122,11 @@ paths:
         content:
           application/json:
             schema: {$ref: "#/components/schemas/DriveChange"}
-            example: {drive_id: data, path_on_host: data.img, rate_limiter: *limiter}
+            example:
+              drive_id: data
+              path_on_host: data.img
+              layers: {extents_path: data.extents, file_paths: [base.img]}
+              rate_limiter: *limiter
       responses: *done
 
   /drive-limits:
@@ -229,6 +241,18 @@ paths:
             example: {state: Paused}
       responses: *done
 
+  /dirty-pages:
+    put:
+      summary: Track dirty pages from now on, and count some pages as dirty
+      x-when: after
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: {$ref: "#/components/schemas/DirtyPages"}
+            example: {ranges_path: vm.ranges}
+      responses: *done
+
   /snapshot/create:
     put:
       summary: Save a paused VM
@@ -238,7 +262,12 @@ paths:
         content:
           application/json:
             schema: {$ref: "#/components/schemas/SnapshotCreation"}
-            example: {snapshot_path: vm.state, mem_file_path: vm.memory, snapshot_type: Full, sync_snapshot_files: true}
+            example:
+              snapshot_path: vm.state
+              mem_file_path: vm.memory
+              changes_path: vm.changes
+              snapshot_type: Full
+              sync_snapshot_files: true
       responses: *done
 
   /snapshot/load:
@@ -253,6 +282,7 @@ paths:
             example:
               snapshot_path: vm.state
               mem_backend: {backend_type: File, backend_path: vm.memory}
+              mem_layers: {extents_path: vm.extents, file_paths: [vm.memory]}
               prefetch_path: vm.pages
               resume_vm: true
               clock_realtime: true
@@ -323,7 +353,7 @@ components:
         smt: {type: boolean, description: "Two threads a core; vcpu_count must then be 1 or even"}
         huge_pages: {type: string, enum: [None, Transparent]}
         cpu_template: {type: string, enum: [None]}
-        track_dirty_pages: {type: boolean, enum: [false]}
+        track_dirty_pages: {type: boolean, description: Allows Diff snapshots}
 
     MachineChange:
       type: object
@@ -364,6 +394,7 @@ components:
       properties:
         drive_id: {type: string}
         path_on_host: {type: string}
+        layers: {$ref: "#/components/schemas/Layers"}
         rate_limiter: {$ref: "#/components/schemas/RateLimiter"}
 
     DriveLimits:
@@ -446,6 +477,28 @@ components:
       properties:
         state: {type: string, enum: [Paused, Resumed]}
 
+    Memory:
+      type: object
+      additionalProperties: false
+      required: [host_address]
+      properties:
+        host_address: {type: integer, description: 0 before the start}
+
+    DirtyPages:
+      type: object
+      additionalProperties: false
+      properties:
+        ranges_path: {type: string, description: A list of ranges of the memory file}
+
+    Layers:
+      type: object
+      additionalProperties: false
+      required: [extents_path, file_paths]
+      description: Pieces of files that show in place of the memory file or the drive, until the guest writes there
+      properties:
+        extents_path: {type: string}
+        file_paths: {type: array, items: {type: string}}
+
     SnapshotCreation:
       type: object
       additionalProperties: false
@@ -453,7 +506,8 @@ components:
       properties:
         snapshot_path: {type: string}
         mem_file_path: {type: string}
-        snapshot_type: {type: string, enum: [Full]}
+        changes_path: {type: string, description: Gets a list of what was written since the last snapshot}
+        snapshot_type: {type: string, enum: [Full, Diff]}
         sync_snapshot_files: {type: boolean, description: Files that are named by path are flushed either way}
 
     SnapshotLoad:
@@ -470,6 +524,7 @@ components:
             backend_type: {type: string, enum: [File]}
             backend_path: {type: string}
         mem_file_path: {type: string, deprecated: true, description: Give either this or mem_backend}
+        mem_layers: {$ref: "#/components/schemas/Layers"}
         prefetch_path: {type: string, description: A list of the pages to map before the guest runs}
         resume_vm: {type: boolean, default: false}
         clock_realtime:
@@ -505,8 +560,8 @@ components:
           required: [uds_path]
           properties:
             uds_path: {type: string}
-        track_dirty_pages: {type: boolean, enum: [false]}
-        enable_diff_snapshots: {type: boolean, enum: [false], deprecated: true}
+        track_dirty_pages: {type: boolean, default: false, description: Allows Diff snapshots}
+        enable_diff_snapshots: {type: boolean, deprecated: true, description: The same as track_dirty_pages}
 
     Id:
       type: string

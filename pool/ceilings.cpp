@@ -155,6 +155,11 @@ std::vector<Assignment> Ceilings::lowered_defaults() const {
   return assignments;
 }
 
+Result<> Ceilings::check_ttl(Duration ttl) const {
+  if (ttl > checkpoint_ttl) return forbid("ttl", "more than " + format_duration(checkpoint_ttl));
+  return {};
+}
+
 Result<> Ceilings::check_machine(const Spec& spec) const {
   if (const auto over = excesses(spec.limits, limits); !over.empty())
     return forbid(over[0].key, "more than " + over[0].ceiling);

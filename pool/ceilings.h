@@ -27,8 +27,12 @@ struct Ceilings {
 
   Result<> check_port(const PortSpec& port) const;
 
+  Duration default_ttl() const { return std::min(checkpoint::default_ttl, checkpoint_ttl); }
+  Result<> check_ttl(Duration ttl) const;
+
   Limits limits{
       .cpus = 1e9, .memory = UINT64_MAX, .disk = UINT64_MAX, .pids = UINT64_MAX, .timeout = Duration::max()};
+  Duration checkpoint_ttl = std::chrono::days(365);  // of paused sandboxes too
   std::optional<std::vector<std::string>> images;
   std::optional<std::vector<HostPath>> folders;  // resolved
   // The network's ceilings. They apply only if allow_hosts is present.

@@ -65,8 +65,7 @@ Result<> run_detached(const Call& call, const CommandRequest& request) {
 }  // namespace
 
 Result<> run_once(const Call& call) {
-  RunRequest request = TRY(parse_run_request(
-      TRY(call.client.read_body()), call.pool.config().ceilings.lowered_defaults(), call.tenant.get()));
+  RunRequest request = TRY(parse_run_request(TRY(call.client.read_body()), call.asker()));
   Pool::Request wanted{std::move(request.spec), request.command.exec.argv,
                        [&] { return call.client.has_hung_up(); }};
   const Session::Started started = TRY(call.pool.start(wanted));

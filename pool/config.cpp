@@ -45,6 +45,8 @@ Result<Ceilings> read_ceilings(const Json& value, const std::string& where) {
   Ceilings ceilings;
   const auto limits = read_settings(
       object, {"cpus", "memory", "disk", "disk_rate", "net_rate", "pids", "timeout", "max_output"});
+  ceilings.checkpoint_ttl =
+      std::min(read_duration(object, "checkpoint_ttl").value_or(Duration::max()), ceilings.checkpoint_ttl);
   if (object.find("images") != nullptr)
     ceilings.images = parse_each<std::string>(object, "images", rootfs::canonical_name);
   if (object.find("folders") != nullptr)
@@ -128,10 +130,12 @@ bool is_tenant_name(std::string_view name) {
 Result<Tenant> read_tenant(const Json& value, const Config& config) {
   JsonObject object(value, fmt::format("tenants[{}]", config.tenants.size()));
   object.require({"name", "ceilings", "max_sandboxes"});
-  Tenant tenant{.name = object.text("name").value_or(""),
-                .allow_hosts = object.texts("allow_hosts"),
-                .max_sandboxes = object.integer("max_sandboxes", 1, 4096).value_or(0),
-                .max_memory = read_size(object, "max_memory").value_or(UINT64_MAX)};
+  Tenant tenant{
+      .name = object.text("name").value_or(""),
+      .allow_hosts = object.texts("allow_hosts"),
+      .max_sandboxes = object.integer("max_sandboxes", 1, 4096).value_or(0),
+      .max_checkpoints = object.integer("max_checkpoints", 0, 4096).value_or(Tenant().max_checkpoints),
+      .max_memory = read_size(object, "max_memory").value_or(UINT64_MAX)};
   if (!is_tenant_name(tenant.name)) object.refuse("name", "expected 1 to 63 of a-z, 0-9, - and _");
   if (std::ranges::count(config.tenants, tenant.name, &Tenant::name) > 0)
     object.refuse("name", "it is given twice");
@@ -161,6 +165,8 @@ Result<Config> Config::parse(std::string_view text, std::size_t warm_count) {
   capacity.memory = read_size(object, "max_memory").value_or(capacity.memory);
   capacity.queue_timeout = read_duration(object, "queue_timeout").value_or(capacity.queue_timeout);
   config.drain_timeout = read_duration(object, "drain_timeout").value_or(config.drain_timeout);
+  config.checkpoint_quota = read_size(object, "checkpoint_quota").value_or(config.checkpoint_quota);
+  config.pause_on_stop = object.boolean("pause_on_stop").value_or(false);
   const Json* ceilings = object.find("ceilings");
   const Json default_shape = Json::object();
   const auto warm = object.find("warm") != nullptr ? object.array("warm") : std::vector{&default_shape};

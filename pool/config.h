@@ -32,6 +32,9 @@ struct Config {
   std::vector<WarmSpec> warm;
   Capacity capacity;
   Duration drain_timeout = std::chrono::seconds(10);
+  std::uint64_t checkpoint_quota = checkpoint::default_quota;
+  bool pause_on_stop = false;
+  std::string name;  // its socket, by which a pool knows the sandboxes that it paused when it stopped
   Ceilings ceilings;
   std::vector<Tenant> tenants;
 };

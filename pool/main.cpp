@@ -13,6 +13,7 @@
 #include "base/signals.h"
 #include "base/version.h"
 #include "confine/privileges.h"
+#include "pool/copies.h"
 #include "pool/server.h"
 #include "program/delegation.h"
 #include "program/orders.h"
@@ -142,7 +143,9 @@ void tell_systemd(std::string_view state) {
 // Of a new configuration only the tenants take effect.
 Result<> obey(Pool& pool, std::size_t warm, const Orders& orders) {
   const Config config = TRY(Config::parse(orders.config, warm));
-  if (!orders.is_trial) pool.tenants().replace(config.tenants);
+  if (orders.is_trial) return {};
+  pool.tenants().replace(config.tenants);
+  resume_after_stop(pool);
   return {};
 }
 
@@ -157,15 +160,17 @@ void serve_until_drained(Pool& pool, const Options& options, int listener, const
   bool draining = false;
   bool accepting = true;
   for (;;) {
-    std::array<pollfd, 5> fds{{{accepting ? listener : -1, POLLIN},
+    std::array<pollfd, 6> fds{{{accepting ? listener : -1, POLLIN},
                                {signals.fd(), POLLIN},
                                {lifeline, orders},
                                {drained, POLLIN},
-                               {gateway, POLLIN}}};
+                               {gateway, POLLIN},
+                               {pool.checkpoints().expiry_event(), POLLIN}}};
     ::poll(fds.data(), fds.size(), accepting ? -1 : 100);
     accepting = listener == -1 || server.accept_clients(listener);
     if (fds[4].revents != 0 && !server.accept_tenants(gateway)) gateway = -1;
     if (fds[3].revents != 0) break;
+    if (fds[5].revents != 0) pool.checkpoints().sweep();
     const bool is_deserted =
         fds[2].revents != 0 &&
         (orders == 0 || !take_orders(lifeline, std::bind_front(obey, std::ref(pool), options.warm)));
@@ -182,6 +187,9 @@ void serve_until_drained(Pool& pool, const Options& options, int listener, const
 Result<int> run(const Words& words) {
   const Options options = TRY(parse_options(words));
   Config config = TRY(load_config(options));
+  config.name = options.socket.empty() ? "mayfly serve" : options.socket;
+  if (!options.socket.empty() && !options.socket.starts_with("fd:"))
+    config.name = TRY(absolute_path(options.socket));
   TRY(fit_descriptors(config));
   Host host = TRY(Host::open());
   if (!host.cgroup_parent && ::geteuid() != 0) TRY(restart_with_cgroup(words));
@@ -197,6 +205,9 @@ Result<int> run(const Words& words) {
   // trial, because its only client will get any failure as an answer.
   if (options.lifeline == -1 || options.gateway != -1) TRY(start_one_vm(config, host));
   Pool pool(std::move(host), std::move(config));
+  pool.checkpoints().sweep();
+  // A tenant's sandbox can start only once the first orders have named the tenant.
+  if (options.gateway == -1) resume_after_stop(pool);
   if (options.lifeline == -1) tell_operator("listening on " + options.socket);
   tell_systemd("READY=1");
   serve_until_drained(pool, options, listener ? listener->fd() : -1, signals, drained.get());

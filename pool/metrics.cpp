@@ -72,6 +72,11 @@ std::string Metrics::text(const Gauges& now) const {
   text += single("secrets_present", "gauge", "Secrets held for live sandboxes.", now.secrets);
   text +=
       single("memory_admitted_bytes", "gauge", "The memory sizes of admitted sandboxes, summed.", now.memory);
+  text += single("checkpoints", "gauge", "Checkpoints in the store.", now.checkpoints);
+  text +=
+      single("checkpoint_bytes", "gauge", "What the store holds against its quota.", now.checkpoint_bytes);
+  text += single("oldest_state_age_seconds", "gauge",
+                 "How long ago the oldest state behind a live sandbox began.", now.oldest_state_seconds);
   text += single("pool_hits_total", "counter", "Starts that took a warm VM.", starts_.at("pool").count);
   text +=
       single("pool_misses_total", "counter", "Starts that found no warm VM.", starts_.at("template").count);

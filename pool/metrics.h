@@ -18,6 +18,9 @@ struct Gauges {
   Counts sandboxes;  // by state
   std::uint64_t secrets = 0;
   std::uint64_t memory = 0;
+  std::uint64_t checkpoints = 0;
+  std::uint64_t checkpoint_bytes = 0;
+  std::uint64_t oldest_state_seconds = 0;
 };
 
 // Any thread may call these. Labels are the host's own words, never a request's or a guest's.
@@ -47,9 +50,10 @@ class Metrics {
   // Every known series starts at 0, because Prometheus's rate() misses the first rise of one that appears
   // late.
   mutable std::mutex mutex_;
-  std::map<std::string, Histogram> starts_{{"pool", {}}, {"template", {}}, {"boot", {}}};
+  std::map<std::string, Histogram> starts_{{"pool", {}}, {"template", {}}, {"boot", {}}, {"checkpoint", {}}};
   Histogram lifetimes_;
-  Counts ends_{{"exit", 0}, {"signal", 0}, {"timeout", 0}, {"memory", 0}, {"cancelled", 0}, {"error", 0}};
+  Counts ends_{{"exit", 0},      {"signal", 0}, {"timeout", 0}, {"memory", 0},
+               {"cancelled", 0}, {"error", 0},  {"paused", 0}};
   Counts writebacks_{{"complete", 0}, {"conflict", 0}, {"lost", 0}};
   Counts limits_{{"timeout", 0}, {"memory", 0}, {"disk", 0}, {"pids", 0}, {"cpu", 0}, {"output", 0}};
   Counts denials_{{"dns", 0}, {"connect", 0}, {"secret_use", 0}};

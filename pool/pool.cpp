@@ -4,6 +4,7 @@
 
 #include "pool/refusal.h"
 #include "pool/wiping.h"
+#include "sandbox/checkpoint/description.h"
 
 namespace mayfly::pool {
 namespace {
@@ -37,10 +38,14 @@ Result<Session::Started> Pool::start(Request& request) {
   const auto tenant = request.spec.tenant.empty() ? nullptr : TRY(tenants_.find(request.spec.tenant));
   if (tenant) TRY(tenant->ceilings.enforce(request.spec, host_.home));
   TRY(config_.ceilings.enforce(request.spec, host_.home));
-  auto plan = SandboxPlan::make(std::move(request.spec), request.command, host_.home, host_.install);
+  if (!request.spec.from.empty())
+    request.spec.egress.heritage.authority = checkpoints_.keys_of(request.spec.from).authority;
+  const bool resumes = request.origin && request.origin->record.kind == checkpoint::Kind::paused;
+  auto plan =
+      SandboxPlan::make(std::move(request.spec), request.command, host_.home, host_.install, request.origin);
   if (!plan) return lead_with_field(plan.error());
   if (request.command) request.command = plan->command;
-  const auto name = TRY(reserve_name(plan->spec.name, plan->spec.tenant));
+  const auto name = TRY(reserve_name(plan->spec, resumes ? request.origin->record.sandbox : ""));
   auto room = tenant ? TRY(tenants_.take_room(*tenant, plan->spec.limits.memory)) : nullptr;
   request.timings.mark("check request");
 
@@ -64,8 +69,12 @@ Result<Session::Started> Pool::start(Request& request) {
 }
 
 // The token holds the name until the sandbox is among the sessions, or has failed to start.
-Result<std::shared_ptr<void>> Pool::reserve_name(const std::string& name, const std::string& tenant) {
+Result<std::shared_ptr<void>> Pool::reserve_name(const Spec& spec, const std::string& resumed) {
+  const std::string &name = spec.name, &tenant = spec.tenant;
   if (name.empty()) return nullptr;
+  if (const auto paused = checkpoints_.store(tenant).find(checkpoint::Kind::paused, name);
+      paused && paused->id != resumed)
+    return refuse(ErrorKind::conflict, "name", fmt::format("a paused sandbox is called '{}' already", name));
   const std::lock_guard lock(mutex_);
   const auto has_it = [&](const auto& entry) {
     return entry.second->info().name == name && entry.second->info().tenant == tenant;
@@ -110,7 +119,34 @@ void Pool::adopt(const std::shared_ptr<Session>& session, Admission::Slot slot, 
     slot.reset();
   }).detach();
   sessions_.emplace(session->info().id, session);
-  if (drain_deadline_) session->ask_to_end(drained(), *drain_deadline_);
+  if (drain_deadline_) dismiss(session);
+}
+
+// With the mutex held. A sandbox that lives only as long as a client's connection has no later to be kept
+// for.
+void Pool::dismiss(const std::shared_ptr<Session>& session) {
+  if (!config_.pause_on_stop || session->info().runs_one_command || session->is_held)
+    return session->ask_to_end(drained(), *drain_deadline_);
+  pausers_.try_emplace(session->info().id, [this, session] { pause_for_stop(*session); });
+}
+
+void Pool::pause_for_stop(Session& session) {
+  const auto has_client = [](const auto& command) {
+    return !command->facts().detached && !command->status().outcome;
+  };
+  const auto has_time = [this] {
+    const std::lock_guard lock(mutex_);
+    return Clock::now() < *drain_deadline_;
+  };
+  while (std::ranges::any_of(session.commands().list(), has_client) && has_time())
+    std::this_thread::sleep_for(std::chrono::milliseconds(20));
+  if (session.state() == Session::State::ending) return;
+  const auto paused =
+      checkpoints_.pause(session, {.ttl = config_.ceilings.default_ttl(), .resumed_by = config_.name});
+  if (paused) return;
+  tell_operator(
+      fmt::format("{} is ended, since it cannot be paused: {}", session.info().id, paused.error().message));
+  session.ask_to_end(drained());
 }
 
 void Pool::retire(const SessionInfo& info, const FinalReport& report) {
@@ -135,12 +171,17 @@ const Pool::EndedSession* Pool::find_ended(const std::string& id, const std::str
 }
 
 Result<std::shared_ptr<Session>> Pool::find(const std::string& id, const std::string& tenant) const {
-  const std::lock_guard lock(mutex_);
+  std::unique_lock lock(mutex_);
   const auto found = sessions_.find(id);
   if (found != sessions_.end() && answers_to(found->second->info(), id, tenant)) return found->second;
   for (const auto& [other, session] : sessions_) {
     if (answers_to(session->info(), id, tenant)) return session;
   }
+  lock.unlock();
+  if (checkpoints_.store(tenant).find(checkpoint::Kind::paused, id))
+    return with_hint(fail(ErrorKind::conflict, "the sandbox {} is paused", id),
+                     "`mayfly resume` takes it up again");
+  lock.lock();
   const EndedSession* gone = find_ended(id, tenant);
   if (gone == nullptr) return fail(ErrorKind::not_found, "there is no sandbox '{}'", id);
   return fail(ErrorKind::not_found, "the sandbox {} has ended ({})", id, gone->how);
@@ -149,6 +190,8 @@ Result<std::shared_ptr<Session>> Pool::find(const std::string& id, const std::st
 Result<Pool::KnownLog> Pool::log_of(const std::string& id, const std::string& tenant) const {
   const auto session = find(id, tenant);
   if (session) return KnownLog{(*session)->info().id, (*session)->info().log};
+  if (const auto paused = checkpoints_.store(tenant).read(checkpoint::Kind::paused, id))
+    return KnownLog{paused->sandbox, paused->log};
   const std::lock_guard lock(mutex_);
   const EndedSession* gone = find_ended(id, tenant);
   if (gone == nullptr) return Failure(session.error());
@@ -176,10 +219,16 @@ Gauges Pool::gauges() {
                            {"running", 0},
                            {"idle", 0},
                            {"ending", leaving}},
-             .memory = load.memory};
+             .secrets = checkpoints_.secrets_held(),
+             .memory = load.memory,
+             .checkpoints = checkpoints_.store().list(checkpoint::Kind::checkpoint).size(),
+             .checkpoint_bytes = checkpoints_.store().bytes_used()};
+  now.sandboxes["paused"] = checkpoints_.store().list(checkpoint::Kind::paused).size();
   for (const auto& session : live) {
     ++now.sandboxes[name_of(session->state())];
     now.secrets += session->info().secrets;
+    const std::uint64_t age_ms = checkpoint::age_ms(session->info().descent.state_since_ns);
+    now.oldest_state_seconds = std::max(now.oldest_state_seconds, age_ms / 1000);
   }
   return now;
 }
@@ -189,12 +238,13 @@ void Pool::drain(Deadline finish_by, int drained_event) {
   admission_.close([drained_event] { signal_event(drained_event); });
   const std::lock_guard lock(mutex_);
   drain_deadline_ = finish_by;
-  for (const auto& [id, session] : sessions_) session->ask_to_end(drained(), finish_by);
+  for (const auto& [id, session] : sessions_) dismiss(session);
 }
 
 void Pool::close() {
   // The thread that gave back the last slot may still hold Admission's mutex. Taking it waits for that.
   (void)admission_.load();
+  pausers_.clear();
   warm_.close();
 }
 

@@ -4,6 +4,7 @@
 #include <deque>
 
 #include "pool/admission.h"
+#include "pool/checkpoints.h"
 #include "pool/metrics.h"
 #include "pool/warm_pool.h"
 #include "sandbox/session.h"
@@ -21,6 +22,7 @@ class Pool {
     std::optional<std::vector<std::string>> command;  // for a sandbox that runs only this; completed in place
     std::function<bool()> client_has_left;
     Timings timings;
+    std::shared_ptr<const checkpoint::Checkpoint> origin;  // for a fork or a resume
   };
 
   Pool(Host host, Config config);
@@ -28,6 +30,7 @@ class Pool {
   const Config& config() const { return config_; }
   Metrics& metrics() { return metrics_; }
   Tenants& tenants() { return tenants_; }
+  Checkpoints& checkpoints() { return checkpoints_; }
 
   Result<Session::Started> start(Request& request);
 
@@ -38,10 +41,11 @@ class Pool {
   Quota& background() { return background_; }
 
   // By id or name. Fails with ErrorKind::not_found, and says how the sandbox ended if that was lately.
-  // A tenant finds only its own. The pool's own user, with no `tenant`, finds any by its id.
+  // A tenant finds only its own. The pool's own user, with no `tenant`, finds any by its id. A paused
+  // sandbox is a `conflict`.
   Result<std::shared_ptr<Session>> find(const std::string& id, const std::string& tenant = "") const;
 
-  // The same for a sandbox that lives or has lately ended.
+  // The same for a sandbox that lives, is paused or has lately ended.
   struct KnownLog {
     std::string sandbox;
     std::string path;
@@ -55,6 +59,7 @@ class Pool {
 
   // Takes no new sandbox, and ends each one when its commands are done, or else at `finish_by`. It may be
   // called again with an earlier time. The event is signalled once none is left.
+  // With `pause_on_stop`, a kept sandbox is paused in place of being ended.
   void drain(Deadline finish_by, int drained_event);
 
   // After the drain: destroys the warm VMs.
@@ -69,16 +74,19 @@ class Pool {
     std::string how;
   };
 
-  Result<std::shared_ptr<void>> reserve_name(const std::string& name, const std::string& tenant);
+  Result<std::shared_ptr<void>> reserve_name(const Spec& spec, const std::string& resumed);
   const EndedSession* find_ended(const std::string& id, const std::string& tenant) const;
   void count_event(std::string_view event, const Json& fields);
   void adopt(const std::shared_ptr<Session>& session, Admission::Slot slot, std::shared_ptr<void> room);
+  void dismiss(const std::shared_ptr<Session>& session);
+  void pause_for_stop(Session& session);
   void retire(const SessionInfo& info, const FinalReport& report);
 
   const Host host_;
   const Config config_;
   Metrics metrics_;
   Tenants tenants_;
+  Checkpoints checkpoints_{host_.home, config_.checkpoint_quota};
   Admission admission_;
   Quota background_{config_.capacity.clients / 2, "detached commands and inbound connections in the pool"};
   WarmPool warm_;
@@ -88,6 +96,7 @@ class Pool {
   std::deque<EndedSession> ended_;
   std::atomic<std::size_t> starting_ = 0;
   std::optional<Deadline> drain_deadline_;
+  std::map<std::string, std::jthread> pausers_;  // by the sandbox's id
 };
 
 }  // namespace mayfly::pool

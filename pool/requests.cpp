@@ -151,23 +151,45 @@ Result<Spec> make_own_spec(const std::vector<Assignment>& assignments) {
 }
 
 // Call it after reading any other fields.
-Result<Spec> read_spec(JsonObject& object, std::vector<Assignment> assignments, const Tenant* tenant) {
-  std::vector<Assignment> asked = read_policy(object, "");
-  const Values secrets = read_secret_values(object);
+Result<GivenPolicy> read_given(JsonObject& object, const Tenant* tenant) {
+  GivenPolicy given{read_policy(object, ""), read_secret_values(object)};
   const auto marks = object.texts("path_marks");
   TRY(object.finish());
   if (tenant != nullptr) {
-    TRY(Tenant::check_settings(asked));
+    TRY(Tenant::check_settings(given.settings));
     if (!marks.empty()) return Tenant::refuse_setting("path_marks");
-    const bool names_hosts = object.find("allow_hosts") != nullptr || object.find("allow_urls") != nullptr;
-    std::ranges::move(tenant->defaults(names_hosts), std::back_inserter(assignments));
   }
   for (const std::string& mark : marks) TRY(blame_by_name("path_marks", check_path_mark(mark)));
-  std::ranges::move(asked, std::back_inserter(assignments));
+  return given;
+}
+
+Result<GivenPolicy> read_changes(JsonObject& object, const Tenant* tenant) {
+  if (object.find("from") != nullptr)
+    return invalid("from", "this starts from the sandbox, and from no checkpoint");
+  return read_given(object, tenant);
+}
+
+Result<Spec> complete_spec(std::vector<Assignment> assignments, std::vector<Assignment> more,
+                           const Values& secrets) {
+  std::ranges::move(more, std::back_inserter(assignments));
   Spec spec = TRY(make_own_spec(assignments));
-  if (tenant != nullptr) spec.tenant = tenant->name;
   TRY(fill_secrets(spec, secrets));
   TRY(blame_by_name("", validate(spec.egress)));
+  return spec;
+}
+
+Result<Spec> read_spec(JsonObject& object, const Asker& asker) {
+  GivenPolicy given = TRY(read_given(object, asker.tenant));
+  std::vector<Assignment> defaults = asker.defaults;
+  if (asker.tenant != nullptr) {
+    // A checkpoint has rules of its own, even if they allow nothing.
+    const bool has_rules = std::ranges::any_of(std::array{"allow_hosts", "allow_urls", "from"},
+                                               [&](const char* key) { return object.find(key) != nullptr; });
+    std::ranges::move(asker.tenant->defaults(has_rules), std::back_inserter(defaults));
+  }
+  auto settings = TRY(checkpoint::inherit_from(asker.checkpoints, std::move(given.settings)));
+  Spec spec = TRY(complete_spec(std::move(defaults), std::move(settings), given.secret_values));
+  if (asker.tenant != nullptr) spec.tenant = asker.tenant->name;
   return spec;
 }
 
@@ -195,17 +217,15 @@ std::optional<Duration> read_duration(JsonObject& object, const std::string& key
   return read_amount(object, key, parse_duration);
 }
 
-Result<Spec> parse_sandbox_request(std::string_view body, std::vector<Assignment> defaults,
-                                   const Tenant* tenant) {
-  return read_body(body, [&](JsonObject& object) { return read_spec(object, std::move(defaults), tenant); });
+Result<Spec> parse_sandbox_request(std::string_view body, const Asker& asker) {
+  return read_body(body, [&](JsonObject& object) { return read_spec(object, asker); });
 }
 
-Result<RunRequest> parse_run_request(std::string_view body, std::vector<Assignment> defaults,
-                                     const Tenant* tenant) {
+Result<RunRequest> parse_run_request(std::string_view body, const Asker& asker) {
   return read_body(body, [&](JsonObject& object) -> Result<RunRequest> {
     object.require({"command"});
     CommandRequest command = read_command(object);
-    Spec spec = TRY(read_spec(object, std::move(defaults), tenant));
+    Spec spec = TRY(read_spec(object, asker));
     return RunRequest{std::move(spec), std::move(command)};
   });
 }
@@ -246,6 +266,52 @@ Result<PolicyChange> parse_update_request(std::string_view body) {
     return PolicyChange{has_timeout ? std::optional(spec.limits.timeout) : std::nullopt,
                         {spec.egress.allow_hosts, spec.egress.allow_urls, spec.egress.deny_hosts}};
   });
+}
+
+Result<checkpoint::SaveRequest> parse_save_request(std::string_view body, checkpoint::Kind kind,
+                                                   Duration default_ttl) {
+  return read_body(body, [&](JsonObject& object) -> Result<checkpoint::SaveRequest> {
+    checkpoint::SaveRequest request{
+        .kind = kind,
+        .ttl = read_duration(object, "ttl").value_or(default_ttl),
+        .allows_plain_secrets = object.boolean("allow_plain_secrets").value_or(false)};
+    if (request.ttl == Duration(0)) object.refuse("ttl", "it cannot be 0");
+    if (const auto name = kind == checkpoint::Kind::checkpoint ? object.text("name") : std::nullopt) {
+      if (const auto named = check_name(*name); !named) object.refuse("name", named.error().message);
+      if (name->size() == 16 && from_hex(*name)) object.refuse("name", "it could be an id");
+      request.name = *name;
+    }
+    TRY(object.finish());
+    return request;
+  });
+}
+
+Result<ForkRequest> parse_fork_request(std::string_view body, const Tenant* tenant) {
+  return read_body(body, [&](JsonObject& object) -> Result<ForkRequest> {
+    ForkRequest request{object.integer("count", 1, 4096).value_or(1),
+                        object.boolean("allow_plain_secrets").value_or(false)};
+    if (request.count > 1 && object.find("name") != nullptr)
+      object.refuse("name", "only one copy can have it");
+    request.given = TRY(read_changes(object, tenant));
+    // A value that is malformed is refused before the parent is saved.
+    TRY(apply_assignments(request.given.settings));
+    return request;
+  });
+}
+
+Result<GivenPolicy> parse_resume_request(std::string_view body, const Tenant* tenant) {
+  return read_body(body, [&](JsonObject& object) { return read_changes(object, tenant); });
+}
+
+Result<Spec> make_copy_spec(std::vector<Assignment> defaults, const checkpoint::Record& record,
+                            const checkpoint::Keys& keys, const GivenPolicy& given) {
+  Values secrets = given.secret_values;
+  secrets.insert(keys.secrets.begin(), keys.secrets.end());
+  auto settings = TRY(blame("", checkpoint::inherit(record, given.settings, keys)));
+  Spec spec = TRY(blame("", complete_spec(std::move(defaults), std::move(settings), secrets)));
+  spec.egress.heritage.authority = keys.authority;
+  spec.tenant = record.tenant;
+  return spec;
 }
 
 Result<PortSpec> parse_port_request(std::string_view body) {

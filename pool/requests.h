@@ -20,22 +20,46 @@ struct RunRequest {
   CommandRequest command;
 };
 
+// The settings that a request names, and its secrets' values.
+struct GivenPolicy {
+  std::vector<Assignment> settings;
+  std::map<std::string, std::string> secret_values;
+};
+
+struct ForkRequest {
+  std::size_t count = 1;
+  bool allows_plain_secrets = false;
+  GivenPolicy given;
+};
+
 struct FileRequest {
   std::string path;
   std::uint32_t mode = 0644;
   std::string user;
 };
 
-// `defaults` go before the request's own settings, and a tenant's between the two. Nothing comes from this
-// process's environment.
-Result<Spec> parse_sandbox_request(std::string_view body, std::vector<Assignment> defaults,
-                                   const Tenant* tenant = nullptr);
-Result<RunRequest> parse_run_request(std::string_view body, std::vector<Assignment> defaults,
-                                     const Tenant* tenant = nullptr);
+// Who asks for a sandbox. Nothing comes from this process's environment.
+struct Asker {
+  std::vector<Assignment> defaults;  // go first; then the tenant's, a checkpoint's, and the request's own
+  checkpoint::Store checkpoints;     // those that it may start from
+  const Tenant* tenant = nullptr;
+};
+
+Result<Spec> parse_sandbox_request(std::string_view body, const Asker& asker);
+Result<RunRequest> parse_run_request(std::string_view body, const Asker& asker);
 Result<CommandRequest> parse_exec_request(std::string_view body);
 Result<CommandRequest> parse_code_request(std::string_view body);
 Result<PolicyChange> parse_update_request(std::string_view body);
 Result<PortSpec> parse_port_request(std::string_view body);
+
+Result<checkpoint::SaveRequest> parse_save_request(std::string_view body, checkpoint::Kind kind,
+                                                   Duration default_ttl);
+Result<ForkRequest> parse_fork_request(std::string_view body, const Tenant* tenant);
+Result<GivenPolicy> parse_resume_request(std::string_view body, const Tenant* tenant);
+
+// For a fork or a resume. A secret's value comes from `keys` unless one is given.
+Result<Spec> make_copy_spec(std::vector<Assignment> defaults, const checkpoint::Record& record,
+                            const checkpoint::Keys& keys, const GivenPolicy& given);
 
 // Of an action that changes files, from its body; and of one that only reads, from its query.
 Result<agent::FileRequest> parse_fs_request(agent::FileAction action, std::string_view body);

@@ -7,6 +7,7 @@
 #include "pool/refusal.h"
 #include "pool/requests.h"
 #include "pool/tenant_access.h"
+#include "pool/wiping.h"
 
 namespace mayfly::pool {
 namespace {
@@ -54,6 +55,13 @@ constexpr std::array routes{
     Route{"POST", "/v1/sandboxes/{id}/sync", sync_sandbox},
     Route{"POST", "/v1/sandboxes/{id}/hold", hold_sandbox},
     Route{"GET", "/v1/sandboxes/{id}/log", get_log, true},
+    Route{"POST", "/v1/sandboxes/{id}/checkpoints", create_checkpoint},
+    Route{"POST", "/v1/sandboxes/{id}/fork", fork_sandbox},
+    Route{"POST", "/v1/sandboxes/{id}/pause", pause_sandbox},
+    Route{"POST", "/v1/sandboxes/{id}/resume", resume_sandbox},
+    Route{"GET", "/v1/checkpoints", list_checkpoints},
+    Route{"GET", "/v1/checkpoints/{item}", inspect_checkpoint},
+    Route{"DELETE", "/v1/checkpoints/{item}", remove_checkpoint},
     Route{"POST", "/v1/commands/{id}/stdin", feed_command, true},
     Route{"POST", "/v1/commands/{id}/cancel", cancel_command},
     Route{"POST", "/v1/commands/{id}/resize", resize_command},
@@ -90,7 +98,9 @@ Result<> dispatch(Call call, std::vector<std::string>& allowed) {
       return fail(ErrorKind::invalid, "{} takes no query, but got '{}'", route.path, request.query);
     TRY(admit_tenant(call, route.path));
     try {
-      return route.serve(call);
+      auto served = route.serve(call);
+      wipe_stack();
+      return served;
     } catch (const std::system_error& error) {
       return fail(ErrorKind::unavailable, "the pool cannot start another thread: {}", error.what());
     }

@@ -3,6 +3,7 @@
 
 #include "pool/connection.h"
 #include "pool/pool.h"
+#include "pool/requests.h"
 
 namespace mayfly::pool {
 
@@ -15,6 +16,14 @@ struct Call {
 
   // The live sandboxes that the caller may know of, oldest first.
   std::vector<std::shared_ptr<Session>> sessions() const;
+
+  // The checkpoints and paused sandboxes that it may know of.
+  checkpoint::Store store() const { return pool.checkpoints().store(client.tenant()); }
+
+  // A tenant's lie within the pool's.
+  const Ceilings& ceilings() const { return tenant ? tenant->ceilings : pool.config().ceilings; }
+
+  Asker asker() const { return {pool.config().ceilings.lowered_defaults(), store(), tenant.get()}; }
 
   // Sends a whole answer.
   Result<> answer(int status, const Json& body) const;
@@ -32,8 +41,22 @@ Result<> destroy_sandbox(const Call& call);
 Result<> hold_sandbox(const Call& call);
 Result<> sync_sandbox(const Call& call);
 
+Json describe_sandbox(const Call& call, Session& session);
+
+// With the secrets whose values a resume must bring, because this process does not have them.
+Json describe_paused(const Call& call, const checkpoint::Listing& paused);
+
 // Answers a claim that failed after the sandbox's log had begun, with that log's end.
 void answer_failed_claim(const Call& call, const Session::Started& started);
+
+// In checkpoint_routes.cpp.
+Result<> create_checkpoint(const Call& call);
+Result<> list_checkpoints(const Call& call);
+Result<> inspect_checkpoint(const Call& call);
+Result<> remove_checkpoint(const Call& call);
+Result<> fork_sandbox(const Call& call);
+Result<> pause_sandbox(const Call& call);
+Result<> resume_sandbox(const Call& call);
 
 // In command_routes.cpp.
 Result<> run_once(const Call& call);

@@ -7,31 +7,33 @@
 #include "pool/refusal.h"
 #include "pool/requests.h"
 #include "pool/routes.h"
+#include "sandbox/checkpoint/description.h"
 
 namespace mayfly::pool {
 namespace {
 
-Json describe(const Call& call, Session& session) {
-  const SessionInfo& info = session.info();
-  Limits limits = info.limits;
-  limits.timeout = session.lifetime();
-  const Duration longest = (call.tenant ? call.tenant->ceilings : call.pool.config().ceilings).limits.timeout;
-  return {{"id", info.id},
-          {"name", info.name.empty() ? Json() : Json(info.name)},
-          {"tenant", info.tenant.empty() ? Json() : Json(info.tenant)},
-          {"labels", info.labels},
-          {"state", name_of(session.state())},
-          {"image", info.image},
-          {"started_from", info.started_from},
-          {"limits", describe_limits(limits)},
-          {"age_ms", since(info.started).count()},
-          {"remaining_ms", time_left_ms(session.deadline())},
-          {"max_lifetime_ms", longest == Duration::max() ? Json() : Json(longest.count())},
-          {"log", call.tenant ? "" : info.log}};
+using checkpoint::Kind;
+
+bool has_labels(const Json& sandbox, const std::vector<std::string>& wanted) {
+  const Json labels = sandbox.value("labels", Json::object());
+  return std::ranges::all_of(wanted, [&](const std::string& label) {
+    const std::string key = variable_name(label);
+    return labels.contains(key) && (label == key || labels[key] == label.substr(key.size() + 1));
+  });
+}
+
+// A pause has written the changes back, so all that is left is to forget the sandbox.
+Result<> destroy_paused(const Call& call, const checkpoint::Listing& paused) {
+  TRY(call.pool.checkpoints().remove(Kind::paused, paused.id));
+  const auto log = BoundaryLog::open(paused.record ? paused.record->log : "/dev/null", paused.id);
+  const auto nowhere = TRY(BoundaryLog::open("/dev/null", paused.id));
+  Json body = TRY(parse_json(record_end(log ? **log : *nowhere, {})));
+  body["notes"] = Json::array();
+  return call.answer(200, body);
 }
 
 Result<> answer_with_notes(const Call& call, int status, Session& session) {
-  Json body = describe(call, session);
+  Json body = describe_sandbox(call, session);
   body["notes"] = session.notes().take();
   return call.answer(status, body);
 }
@@ -47,6 +49,38 @@ Outcome deserted() { return {Reason::cancelled, 128 + SIGKILL}; }
 
 }  // namespace
 
+Json describe_sandbox(const Call& call, Session& session) {
+  const SessionInfo& info = session.info();
+  Limits limits = info.limits;
+  limits.timeout = session.lifetime();
+  const Duration longest = call.ceilings().limits.timeout;
+  return {{"id", info.id},
+          {"name", info.name.empty() ? Json() : Json(info.name)},
+          {"tenant", info.tenant.empty() ? Json() : Json(info.tenant)},
+          {"labels", info.labels},
+          {"state", name_of(session.state())},
+          {"image", info.image},
+          {"started_from", info.started_from},
+          {"parent", info.descent.parent.empty() ? Json() : Json(info.descent.parent)},
+          {"state_age_ms", checkpoint::age_ms(info.descent.state_since_ns)},
+          {"limits", describe_limits(limits)},
+          {"age_ms", since(info.started).count()},
+          {"remaining_ms", time_left_ms(session.deadline())},
+          {"max_lifetime_ms", longest == Duration::max() ? Json() : Json(longest.count())},
+          {"log", call.tenant ? "" : info.log}};
+}
+
+Json describe_paused(const Call& call, const checkpoint::Listing& paused) {
+  Json fields = checkpoint::describe_paused(paused);
+  if (!paused.record) return fields;
+  if (call.tenant) fields["log"] = "";
+  const checkpoint::Keys keys = call.pool.checkpoints().keys_of(paused.record->id);
+  auto names = checkpoint::secrets_of(*paused.record);
+  std::erase_if(names, [&](const std::string& name) { return keys.secrets.contains(name); });
+  fields["missing_secrets"] = names;
+  return fields;
+}
+
 void answer_failed_claim(const Call& call, const Session::Started& started) {
   const FinalReport report = started.session->wait_for_end();
   const HttpResponse response =
@@ -57,10 +91,8 @@ void answer_failed_claim(const Call& call, const Session::Started& started) {
 }
 
 Result<> create_sandbox(const Call& call) {
-  Pool::Request wanted{
-      .spec = TRY(parse_sandbox_request(TRY(call.client.read_body()),
-                                        call.pool.config().ceilings.lowered_defaults(), call.tenant.get())),
-      .client_has_left = [&] { return call.client.has_hung_up(); }};
+  Pool::Request wanted{.spec = TRY(parse_sandbox_request(TRY(call.client.read_body()), call.asker())),
+                       .client_has_left = [&] { return call.client.has_hung_up(); }};
   const Session::Started started = TRY(call.pool.start(wanted));
   if (!started.claimed) {
     answer_failed_claim(call, started);
@@ -75,19 +107,20 @@ Result<> create_sandbox(const Call& call) {
 Result<> list_sandboxes(const Call& call) {
   Json all = Json::array();
   const auto wanted = TRY(parse_label_query(call.client.request().query));
-  for (const auto& session : call.sessions()) {
-    const auto& labels = session->info().labels;
-    const auto has = [&](const std::string& label) {
-      const auto found = labels.find(variable_name(label));
-      return found != labels.end() && (label == found->first || label == found->first + "=" + found->second);
-    };
-    if (std::ranges::all_of(wanted, has)) all.push_back(describe(call, *session));
-  }
+  std::set<std::string> listed;
+  const auto add = [&](const Json& sandbox) {
+    if (listed.insert(sandbox["id"]).second && has_labels(sandbox, wanted)) all.push_back(sandbox);
+  };
+  for (const auto& session : call.sessions()) add(describe_sandbox(call, *session));
+  for (const auto& paused : call.store().list(Kind::paused)) add(describe_paused(call, paused));
   return call.answer(200, {{"sandboxes", all}});
 }
 
 Result<> inspect_sandbox(const Call& call) {
-  return call.answer(200, describe(call, *TRY(call.pool.find(call.id))));
+  const auto session = call.pool.find(call.id);
+  if (session) return call.answer(200, describe_sandbox(call, **session));
+  const auto paused = call.store().find(Kind::paused, call.id);
+  return paused ? call.answer(200, describe_paused(call, *paused)) : Failure(session.error());
 }
 
 Result<> update_sandbox(const Call& call) {
@@ -99,7 +132,10 @@ Result<> update_sandbox(const Call& call) {
 
 Result<> destroy_sandbox(const Call& call) {
   const bool abandon = TRY(parse_switch_query(call.client.request().query, "abandon"));
-  const auto session = TRY(call.pool.find(call.id));
+  auto found = call.pool.find(call.id);
+  if (!found && found.error().kind == ErrorKind::conflict)
+    return destroy_paused(call, TRY(call.store().find(Kind::paused, call.id)));
+  const auto session = TRY(std::move(found));
   session->ask_to_end(Outcome{});
   if (abandon) session->abandon();
   return answer_end(call, *session);
@@ -107,6 +143,7 @@ Result<> destroy_sandbox(const Call& call) {
 
 Result<> hold_sandbox(const Call& call) {
   const auto session = TRY(call.pool.find(call.id));
+  session->is_held = true;
   // Until the client hangs up or the sandbox ends.
   (void)wait_for(call.client.socket(), 0, {no_deadline, session->end_event()});
   session->ask_to_end(deserted());

@@ -12,6 +12,8 @@ namespace {
 constexpr auto open_routes = std::to_array<std::string_view>({
     "/v1/run",
     "/v1/sandboxes",
+    "/v1/checkpoints",
+    "/v1/checkpoints/{item}",
     "/v1/commands/{id}/stdin",
     "/v1/commands/{id}/cancel",
     "/v1/commands/{id}/resize",

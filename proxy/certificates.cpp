@@ -104,6 +104,25 @@ Result<CertificateAuthority> CertificateAuthority::create() {
   return authority;
 }
 
+std::string CertificateAuthority::save() const {
+  const Bio text(::BIO_new(::BIO_s_mem()));
+  char* start = nullptr;
+  if (!text || ::PEM_write_bio_PrivateKey(text.get(), key_.get(), nullptr, nullptr, 0, nullptr, nullptr) != 1)
+    return "";
+  const long size = BIO_get_mem_data(text.get(), &start);
+  return std::string(start, size) + to_pem(certificate_);
+}
+
+Result<CertificateAuthority> CertificateAuthority::load(std::string_view pem) {
+  const Bio text(::BIO_new_mem_buf(pem.data(), static_cast<int>(pem.size())));
+  const auto no_password = [](char*, int, int, void*) { return 0; };
+  CertificateAuthority authority;
+  authority.key_.reset(::PEM_read_bio_PrivateKey(text.get(), nullptr, no_password, nullptr));
+  authority.certificate_.reset(::PEM_read_bio_X509(text.get(), nullptr, no_password, nullptr));
+  if (!authority.key_ || !authority.certificate_) return fail_openssl("cannot read the parent's CA");
+  return authority;
+}
+
 Result<Certificate> CertificateAuthority::issue(const std::string& host, const Key& key) const {
   Certificate leaf(::X509_new());
   const std::string alternative_name = (Address::parse(host) ? "IP:" : "DNS:") + host;

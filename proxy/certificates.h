@@ -28,10 +28,14 @@ std::string to_pem(const Certificate& certificate);
 
 Result<Key> make_key();
 
-// Its key is never written anywhere, and ends with the proxy.
+// Its key is never written to a file. It leaves the proxy only for the proxies of the sandbox's copies.
 class CertificateAuthority {
  public:
   static Result<CertificateAuthority> create();
+
+  // The key and the certificate in PEM, and back.
+  std::string save() const;
+  static Result<CertificateAuthority> load(std::string_view pem);
 
   const Certificate& certificate() const { return certificate_; }
 

@@ -4,6 +4,7 @@
 
 #include "base/fd.h"
 #include "base/json.h"
+#include "base/text.h"
 
 namespace mayfly::proxy {
 namespace {
@@ -97,6 +98,15 @@ void Journal::secret_use(const std::string& name, const std::string& host, const
 void Journal::updated(const std::string& ca_certificate) const {
   (void)write_all(owner_, fmt::format(R"({{"event":"updated","ca_certificate":{}}}{})",
                                       quote_json(ca_certificate), '\n'));
+}
+
+void Journal::bequeath(const std::vector<Secret>& secrets, const std::string& authority) const {
+  for (const Secret& secret : secrets) {
+    (void)write_all(owner_, fmt::format(R"({{"event":"secret","name":{},"value_hex":"{}"}}{})",
+                                        quote_json(secret.name), to_hex(secret.value), '\n'));
+  }
+  (void)write_all(owner_,
+                  fmt::format(R"({{"event":"bequest","authority":{}}}{})", quote_json(authority), '\n'));
 }
 
 void Journal::finish() const {

@@ -36,6 +36,9 @@ class Journal {
   // Says that new rules hold. The certificate is that of an authority which was made for them, if one was.
   void updated(const std::string& ca_certificate) const;
 
+  // Hands the owner what the proxy of a copy needs. None of it is logged.
+  void bequeath(const std::vector<Secret>& secrets, const std::string& authority) const;
+
   // Says how many denials went unrecorded, and that nothing more will come.
   void finish() const;
 

@@ -125,6 +125,16 @@ Result<Address> Policy::synthetic_address(const std::string& name) {
   return deny(fmt::format("every address of --synthetic-range {} is taken", pool.text()));
 }
 
+void Policy::inherit(const std::map<std::string, std::string>& addresses) {
+  for (const auto& [name, text] : addresses) {
+    const auto address = Address::parse(text);
+    if (!address || !settings_.synthetic_range.contains(*address) || canonical_host(name) != name) continue;
+    addresses_[name] = *address;
+    names_.emplace(*address, name);
+    next_address_ = std::max(next_address_, address->v4() + 1);
+  }
+}
+
 std::string Policy::host_at(const Address& address) const {
   const auto named = names_.find(address);
   return named == names_.end() ? address.text() : named->second;

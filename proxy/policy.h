@@ -37,6 +37,10 @@ class Policy {
   // The address that stands for an allowed name in the guest. It is never given to another name.
   Result<Address> synthetic_address(const std::string& name);
 
+  // Keeps the addresses that a copy's guest was given for these names. The rules still decide what it
+  // reaches.
+  void inherit(const std::map<std::string, std::string>& addresses);
+
   // The name that the guest means by this address; or else the address itself.
   std::string host_at(const Address& address) const;
 

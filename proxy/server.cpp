@@ -260,7 +260,8 @@ Task<> Server::obey_owner() {
       parts_.network.listeners.push_back(std::move(listener));
     }
     const auto take = [this](std::string_view line) {
-      return line.empty() ? Result<>() : change_rules(line);
+      if (line == bequeath_line) journal_.bequeath(parts_.settings.secrets, parts_.tls.saved_authority());
+      return line.empty() || line == bequeath_line ? Result<>() : change_rules(line);
     };
     if (!lines.feed({buffer.data(), *count}, take)) co_return;
   }

@@ -133,6 +133,11 @@ Result<std::string> Tls::add_authority() {
   return to_pem(authority_->certificate());
 }
 
+Result<> Tls::inherit_authority(std::string_view saved) {
+  authority_ = TRY(CertificateAuthority::load(saved));
+  return {};
+}
+
 std::string Tls::guest_roots() const {
   std::string pem = authority_ ? to_pem(authority_->certificate()) : "";
   for (const auto& root : extra_roots_) pem += to_pem(root);

@@ -33,6 +33,10 @@ class Tls {
   // Makes the authority if there is none. Returns its certificate in PEM if it is new, and otherwise nothing.
   Result<std::string> add_authority();
 
+  // For a copy's proxy. The text is empty if there is no authority.
+  std::string saved_authority() const { return authority_ ? authority_->save() : ""; }
+  Result<> inherit_authority(std::string_view saved);
+
   // The files and folders of trusted roots that SSL_CERT_FILE and SSL_CERT_DIR name.
   static std::vector<std::string> root_paths();
 

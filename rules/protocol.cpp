@@ -6,6 +6,19 @@
 #include "base/text.h"
 
 namespace mayfly::rules {
+namespace {
+
+std::map<std::string, std::string> read_texts(JsonObject& fields, const std::string& key) {
+  std::map<std::string, std::string> texts;
+  const Json* object = fields.find(key);
+  if (object == nullptr || !object->is_object()) return texts;
+  for (auto entry = object->begin(); entry != object->end(); ++entry) {
+    if (entry->is_string()) texts[entry.key()] = entry->get<std::string>();
+  }
+  return texts;
+}
+
+}  // namespace
 
 // Values and paths are in hex, because they need not be UTF-8.
 std::string format_spec(const EgressSpec& spec) {
@@ -25,6 +38,9 @@ std::string format_spec(const EgressSpec& spec) {
                     {"synthetic_range", spec.synthetic_range},
                     {"outer_addresses", spec.outer_host.addresses},
                     {"outer_loopback", spec.outer_host.loopback},
+                    {"placeholders", spec.heritage.placeholders},
+                    {"addresses", spec.heritage.addresses},
+                    {"authority", spec.heritage.authority},
                     {"secrets", secrets}}) +
          "\n";
 }
@@ -45,6 +61,8 @@ Result<EgressSpec> parse_spec(std::string_view line) {
       .deny_hosts = fields.texts("deny_hosts"),
       .outer_host = {fields.texts("outer_addresses"), fields.text("outer_loopback").value_or("")}};
   for (const auto& path : fields.texts("ca_files_hex")) spec.ca_files.push_back(from_hex(path).value_or(""));
+  spec.heritage = {read_texts(fields, "placeholders"), read_texts(fields, "addresses"),
+                   fields.text("authority").value_or("")};
   for (const Json* item : fields.array("secrets")) {
     JsonObject secret(*item, "secrets");
     spec.secrets.push_back({.name = secret.text("name").value_or(""),

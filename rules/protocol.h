@@ -13,6 +13,10 @@ namespace mayfly::rules {
 inline constexpr int protocol_version = 1;
 inline constexpr std::size_t max_line = std::size_t{1} << 23;
 
+// A later line from the owner. The proxy answers with a `secret` record for each of its secrets, and then
+// with a `bequest` that has its CA.
+inline constexpr std::string_view bequeath_line = "bequeath";
+
 // The proxy's answer to a spec. The tap comes with it.
 struct Ready {
   std::string ca_certificate;

@@ -1,6 +1,7 @@
 // What a caller asks of the proxy, as typed, and the link that every guest gets.
 #pragma once
 
+#include <map>
 #include <string>
 #include <vector>
 
@@ -20,6 +21,13 @@ struct OuterHost {
   void fields(auto& visit) { visit(addresses, loopback); }
 };
 
+// What a copy's proxy takes over from its parent's, because the guest remembers it.
+struct Heritage {
+  std::map<std::string, std::string> placeholders;  // by the secret's name
+  std::map<std::string, std::string> addresses;     // the synthetic ones, by name
+  std::string authority;                            // the CA's key and certificate in PEM; empty for a new CA
+};
+
 struct EgressSpec {
   bool has_network() const { return !allow_hosts.empty() || !allow_urls.empty(); }
 
@@ -32,6 +40,7 @@ struct EgressSpec {
   std::vector<std::string> allow_urls;
   std::vector<std::string> deny_hosts;  // these win over every rule that allows
   OuterHost outer_host;                 // a fact about the host, which no caller sets
+  Heritage heritage;
 };
 
 // The same in every sandbox, so that a template's guest needs no new address. RFC 7335 sets these

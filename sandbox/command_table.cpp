@@ -69,6 +69,16 @@ void CommandTable::end(TrackedCommand& command, const Result<Outcome>& outcome) 
   ended_.pop_front();
 }
 
+void CommandTable::add_ended(CommandFacts facts, TrackedCommand::Status status) {
+  const auto command = std::make_shared<TrackedCommand>(std::move(facts), nullptr);
+  command->final_ = status;
+  {
+    const std::lock_guard lock(mutex_);
+    commands_.push_back(command);
+  }
+  end(*command, *status.outcome);
+}
+
 Result<std::shared_ptr<TrackedCommand>> CommandTable::find(const std::string& id) const {
   const std::lock_guard lock(mutex_);
   for (const auto& command : commands_) {

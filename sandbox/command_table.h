@@ -62,6 +62,9 @@ class CommandTable {
   // Only the latest agent::max_ended_commands of those that have ended are kept.
   void end(TrackedCommand& command, const Result<Outcome>& outcome);
 
+  // One that ended before the sandbox was copied.
+  void add_ended(CommandFacts facts, TrackedCommand::Status status);
+
   // Fails as `not_found`.
   Result<std::shared_ptr<TrackedCommand>> find(const std::string& id) const;
 

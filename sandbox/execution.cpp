@@ -32,7 +32,7 @@ struct Execution::Progress {
 };
 
 const char* name_of(Reason reason) {
-  constexpr std::array names{"exit", "signal", "timeout", "memory", "cancelled", "error"};
+  constexpr std::array names{"exit", "signal", "timeout", "memory", "cancelled", "error", "paused"};
   return names.at(static_cast<std::size_t>(reason));
 }
 
@@ -43,12 +43,27 @@ Result<std::shared_ptr<Execution>> Execution::start(Fd channel, Kind kind, const
   auto execution = std::make_shared<Execution>();
   execution->id_ = std::move(id);
   execution->command_ = request.argv;
+  execution->is_detached_ = request.detached;
   execution->is_cell_ = request.cell.has_value();
   execution->channel_ = std::move(channel);
   execution->cancelled_ = TRY(make_event());
   execution->deadline_ = deadline;
   TRY(agent::send_frame(execution->channel_.get(), kind, encoded,
                         std::min(deadline, after(request_timeout)) + grace));
+  return execution;
+}
+
+Result<std::shared_ptr<Execution>> Execution::adopt(Fd channel, std::string id,
+                                                    std::vector<std::string> command, int pid,
+                                                    Deadline deadline) {
+  auto execution = std::make_shared<Execution>();
+  execution->id_ = std::move(id);
+  execution->command_ = std::move(command);
+  execution->is_detached_ = true;
+  execution->pid_ = pid;
+  execution->channel_ = std::move(channel);
+  execution->cancelled_ = TRY(make_event());
+  execution->deadline_ = deadline;
   return execution;
 }
 

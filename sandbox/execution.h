@@ -14,7 +14,7 @@
 
 namespace mayfly {
 
-enum class Reason { exit, signal, timeout, memory, cancelled, error };
+enum class Reason { exit, signal, timeout, memory, cancelled, error, paused };
 const char* name_of(Reason reason);
 
 inline constexpr int timeout_status = 124;
@@ -43,6 +43,11 @@ class Execution {
   static Result<std::shared_ptr<Execution>> start(Fd channel, agent::Kind kind, const agent::Exec& request,
                                                   Deadline deadline, std::string id = "");
 
+  // Follows a detached command that a copy has inherited. The channel has carried the `adopt` request.
+  static Result<std::shared_ptr<Execution>> adopt(Fd channel, std::string id,
+                                                  std::vector<std::string> command, int pid,
+                                                  Deadline deadline);
+
   using LimitHandler = std::function<void(agent::Limit)>;
   using LookupHandler = std::function<void(const agent::Lookup&)>;
 
@@ -69,6 +74,7 @@ class Execution {
 
   const std::string& id() const { return id_; }
   const std::vector<std::string>& command() const { return command_; }
+  bool is_detached() const { return is_detached_; }
   Deadline deadline() const { return deadline_; }
   Clock::time_point started() const { return started_; }
 
@@ -90,6 +96,7 @@ class Execution {
   std::string id_;
   std::vector<std::string> command_;
   bool is_cell_ = false;
+  bool is_detached_ = false;
   Clock::time_point started_ = Clock::now();
   Fd channel_;
   Fd cancelled_;

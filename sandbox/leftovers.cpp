@@ -4,6 +4,7 @@
 
 #include <charconv>
 
+#include "base/error_kind.h"
 #include "base/files.h"
 #include "base/random.h"
 #include "sandbox/host.h"
@@ -28,11 +29,14 @@ struct flock lock_for(const std::string& id) {
 
 Result<Fd> open_lock_file(const Home& home) { return open_file(home.run + "/.alive", O_RDWR | O_CREAT); }
 
-Result<LiveId> LiveId::create(const Home& home) {
-  LiveId live{random_hex(6), TRY(open_lock_file(home))};
+Result<LiveId> LiveId::create(const Home& home) { return take(home, random_hex(6)); }
+
+Result<LiveId> LiveId::take(const Home& home, std::string id) {
+  LiveId live{std::move(id), TRY(open_lock_file(home))};
   const struct flock range = lock_for(live.id);
-  TRY(check(::fcntl(live.lock.get(), F_OFD_SETLK, &range), "cannot take a lock in {}", home.run));
-  return live;
+  if (::fcntl(live.lock.get(), F_OFD_SETLK, &range) == 0) return live;
+  if (errno == EAGAIN) return fail(ErrorKind::conflict, "the sandbox {} is running", live.id);
+  return fail_errno("cannot take a lock in {}", home.run);
 }
 
 std::string jail_name(const std::string& id) { return std::string(jail_prefix) + id; }

@@ -12,6 +12,9 @@ namespace mayfly {
 struct LiveId {
   static Result<LiveId> create(const Home& home);
 
+  // An id that a sandbox had before. Fails as `conflict` while it is alive.
+  static Result<LiveId> take(const Home& home, std::string id);
+
   std::string id;
   Fd lock;
 };

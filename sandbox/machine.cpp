@@ -73,6 +73,7 @@ Result<std::unique_ptr<Machine>> Machine::launch(const Host& host, LiveId id, co
     machine->cgroup_ = fmt::format("{}{}/{}", cgroup_mount, *host.cgroup_parent, jail_name(machine->id()));
   }
   machine->limits_cpu_ = host.limits_cpu;
+  machine->memory_limit_ = limits.memory;
   machine->api_ = TRY(HiddenSocket::create(host.home, machine->id_));
   machine->vsock_ = TRY(HiddenSocket::create(host.home, machine->id_));
   machine->stop_timer_ = TRY(own(::timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC), "cannot create a timer"));
@@ -134,7 +135,13 @@ Result<Fd> Machine::connect_to_agent(Deadline deadline) {
 Result<> Machine::set_limits(const HostLimits& limits) {
   if (!has_cgroup()) return {};
   if (limits_cpu_) TRY(write_file(cgroup_ + "/cpu.max", cpu_quota(limits.cpus)));
-  return write_file(cgroup_ + "/memory.max", std::to_string(limits.memory));
+  memory_limit_ = limits.memory;
+  return allow_extra_memory(0);
+}
+
+Result<> Machine::allow_extra_memory(std::uint64_t bytes) {
+  if (!has_cgroup()) return {};
+  return write_file(cgroup_ + "/memory.max", std::to_string(memory_limit_ + bytes));
 }
 
 // Setting a timer that has expired makes it unreadable again.

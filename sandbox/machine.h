@@ -12,6 +12,7 @@
 #include "sandbox/console.h"
 #include "sandbox/host.h"
 #include "sandbox/leftovers.h"
+#include "snapshot/ranges.h"
 
 namespace mayfly {
 
@@ -52,6 +53,19 @@ struct SnapshotFiles {
   int image;     // takes the place of the drive named "image"
 };
 
+// Pieces of files that stand for the guest's memory, or lie over a drive.
+struct LayerFiles {
+  std::span<const snapshot::Extent> extents;
+  std::span<const Fd> files;
+};
+
+struct CheckpointFiles {
+  int state;
+  LayerFiles memory;
+  std::string_view prefetch;
+  int image;
+};
+
 class Machine {
  public:
   enum class Access { read_only, read_write };
@@ -83,11 +97,24 @@ class Machine {
   // In place of all those: loads a snapshot and lets it run.
   Result<> restore(const SnapshotFiles& files, bool huge_pages);
 
+  // Or loads a VM that was claimed, and leaves it paused. All its drives but the image are empty, and so is
+  // its network card.
+  Result<> load(const CheckpointFiles& files);
+
   // For a VM that has started. It must be paused before it is saved.
   Result<> fill_drive(const std::string& id, int file);
+  Result<> fill_drive(const std::string& id, int file, const LayerFiles& layers);
   Result<> attach_tap(int tap);
   Result<> pause();
+  Result<> resume();
   Result<> save(int state, int memory);
+
+  // A diff has the pages that were written since tracking began or since the last diff, and those of `also`.
+  Result<> track_dirty_pages(std::span<const snapshot::Range> also);
+  Result<> save_diff(int state, int memory, int changes);
+
+  // Where the guest's memory is in the VMM's address space.
+  Result<std::uint64_t> memory_address();
 
   // Once the VMM has answered a call.
   Result<pid_t> vmm_pid(const Home& home) const;
@@ -97,6 +124,10 @@ class Machine {
 
   Result<> set_limits(const HostLimits& limits);
   HostUsage usage() const;
+
+  // Until the next call, the cgroup allows this much beyond its limit. Files that the VMM writes count
+  // against it.
+  Result<> allow_extra_memory(std::uint64_t bytes);
 
   // Bytes a second in each direction, for all drives together and for the network card. Empty lifts a limit.
   Result<> limit_disk_rate(std::optional<std::uint64_t> rate);
@@ -113,6 +144,7 @@ class Machine {
   Failure explain(const Error& symptom);
 
  private:
+  Result<std::string> ask(const HttpCall& call, Duration timeout = std::chrono::seconds(60));
   Result<> call(const HttpCall& call, Duration timeout = std::chrono::seconds(60));
 
   void read_complaints();
@@ -120,6 +152,7 @@ class Machine {
   LiveId id_;
   std::string cgroup_;
   bool limits_cpu_ = false;
+  std::uint64_t memory_limit_ = 0;
   HiddenSocket api_;
   HiddenSocket vsock_;
   Fd complaints_;  // the jailer's and the VMM's stderr, apart from what the guest can write

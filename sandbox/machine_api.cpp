@@ -1,5 +1,10 @@
 // The part of Machine that speaks the VMM's API. "fd:N" in a request names the Nth descriptor sent with it.
 
+#include <sys/mman.h>
+
+#include <nlohmann/json.hpp>
+
+#include "agent/protocol.h"
 #include "base/http_client.h"
 #include "base/json.h"
 #include "base/units.h"
@@ -15,9 +20,33 @@ std::string rate_limiter(std::optional<std::uint64_t> bytes_a_second) {
   return fmt::format(R"({{"bandwidth":{{"size":{},"refill_time":100}}}})", bytes_a_second.value_or(0) / 10);
 }
 
+template <typename Entry>
+Result<Fd> file_of(std::span<const Entry> list) {
+  Fd file = TRY(own(::memfd_create("list", MFD_CLOEXEC), "cannot create a memory file"));
+  TRY(write_all(file.get(), {reinterpret_cast<const char*>(list.data()), list.size_bytes()}));
+  return file;
+}
+
+// Adds the descriptor to those of a request, and returns its name there.
+std::string pass(int file, std::vector<int>& fds) {
+  fds.push_back(file);
+  return fmt::format("fd:{}", fds.size() - 1);
+}
+
+Json pass_layers(int extents, std::span<const Fd> files, std::vector<int>& fds) {
+  Json paths = Json::array();
+  for (const Fd& file : files) paths.push_back(pass(file.get(), fds));
+  return {{"extents_path", pass(extents, fds)}, {"file_paths", paths}};
+}
+
 }  // namespace
 
 Result<> Machine::call(const HttpCall& call, Duration timeout) {
+  TRY(ask(call, timeout));
+  return {};
+}
+
+Result<std::string> Machine::ask(const HttpCall& call, Duration timeout) {
   // A guest that has taken over the VMM must not make us hold or wait for an endless answer.
   constexpr std::size_t max_answer = 4 * KiB;
   const Deadline deadline = after(timeout);
@@ -33,7 +62,7 @@ Result<> Machine::call(const HttpCall& call, Duration timeout) {
   }();
   if (!status) return explain(in_context(fmt::format("the VMM's {}", call.target), status.error()).value());
   if (*status / 100 != 2) return fail("the VMM refused {}: {}", call.target, answer);
-  return {};
+  return answer;
 }
 
 Result<> Machine::set_size(unsigned vcpus, std::uint64_t memory) {
@@ -76,6 +105,15 @@ Result<> Machine::fill_drive(const std::string& id, int file) {
       {"PATCH", "/drives/" + id, fmt::format(R"({{"drive_id":"{}","path_on_host":"fd:0"}})", id), {file}});
 }
 
+Result<> Machine::fill_drive(const std::string& id, int file, const LayerFiles& layers) {
+  const Fd extents = TRY(file_of(layers.extents));
+  std::vector<int> fds;
+  const Json body{{"drive_id", id},
+                  {"path_on_host", pass(file, fds)},
+                  {"layers", pass_layers(extents.get(), layers.files, fds)}};
+  return call({"PATCH", "/drives/" + id, dump_json(body), fds});
+}
+
 Result<> Machine::attach_tap(int tap) {
   return call({"PATCH", "/network-interfaces/eth0", R"({"iface_id":"eth0","host_dev_name":"fd:0"})", {tap}});
 }
@@ -93,6 +131,28 @@ Result<> Machine::limit_net_rate(std::optional<std::uint64_t> rate) {
 
 Result<> Machine::pause() { return call({"PATCH", "/vm", R"({"state":"Paused"})"}); }
 
+Result<> Machine::resume() { return call({"PATCH", "/vm", R"({"state":"Resumed"})"}); }
+
+Result<> Machine::track_dirty_pages(std::span<const snapshot::Range> also) {
+  const Fd ranges = TRY(file_of(also));
+  return call({"PUT", "/dirty-pages", R"({"ranges_path":"fd:0"})", {ranges.get()}});
+}
+
+Result<> Machine::save_diff(int state, int memory, int changes) {
+  return call(
+      {"PUT",
+       "/snapshot/create",
+       R"({"snapshot_type":"Diff","snapshot_path":"fd:0","mem_file_path":"fd:1","changes_path":"fd:2"})",
+       {state, memory, changes}},
+      10min);
+}
+
+Result<std::uint64_t> Machine::memory_address() {
+  const Json answer = TRY(parse_json(TRY(ask({"GET", "/vm/memory"}))));
+  if (const auto address = JsonObject(answer).integer("host_address", 1)) return *address;
+  return fail("the VMM did not say where the guest's memory is");
+}
+
 Result<> Machine::save(int state, int memory) {
   return call(
       {"PUT", "/snapshot/create", R"({"snapshot_path":"fd:0","mem_file_path":"fd:1"})", {state, memory}},
@@ -108,6 +168,29 @@ Result<> Machine::restore(const SnapshotFiles& files, bool huge_pages) {
                R"("vsock_override":{"uds_path":"fd:3"},"prefetch_path":"fd:4","resume_vm":true,)" +
                    fmt::format(R"("huge_pages":"{}"}})", huge_pages ? "Transparent" : "None"),
                {files.state, files.memory, files.image, listener.get(), files.prefetch}});
+}
+
+Result<> Machine::load(const CheckpointFiles& files) {
+  const Fd listener = std::move(vsock_.listener);
+  const Fd extents = TRY(file_of(files.memory.extents));
+  const Fd prefetch = TRY(file_of(std::span(files.prefetch)));
+  std::vector<int> fds;
+  Json drives = Json::array();
+  const auto replace = [&drives](const std::string& id, const std::string& path) {
+    drives.push_back({{"drive_id", id}, {"path_on_host", path}});
+  };
+  replace("image", pass(files.image, fds));
+  replace("scratch", "none:");
+  for (std::size_t slot = 0; slot < agent::mount_slots; ++slot)
+    replace(fmt::format("mount{}", slot), "none:");
+  const Json body{{"snapshot_path", pass(files.state, fds)},
+                  {"mem_layers", pass_layers(extents.get(), files.memory.files, fds)},
+                  {"prefetch_path", pass(prefetch.get(), fds)},
+                  {"huge_pages", files.prefetch.empty() ? "Snapshot" : "Transparent"},
+                  {"drive_overrides", drives},
+                  {"network_overrides", Json::array({{{"iface_id", "eth0"}, {"host_dev_name", "none:"}}})},
+                  {"vsock_override", {{"uds_path", pass(listener.get(), fds)}}}};
+  return call({"PUT", "/snapshot/load", dump_json(body), fds});
 }
 
 }  // namespace mayfly

@@ -8,6 +8,7 @@
 
 #include "base/files.h"
 #include "confine/privileges.h"
+#include "sandbox/checkpoint/description.h"
 
 namespace mayfly {
 namespace {
@@ -88,6 +89,11 @@ void record_start(BoundaryLog& log, const StartFacts& facts) {
   if (!spec.name.empty()) fields["name"] = spec.name;
   if (!spec.tenant.empty()) fields["tenant"] = spec.tenant;
   if (!spec.labels.empty()) fields["labels"] = spec.labels;
+  if (const checkpoint::Descent& descent = facts.descent; !descent.checkpoint.empty()) {
+    fields["checkpoint_id"] = descent.checkpoint;
+    fields["state_age_ms"] = checkpoint::age_ms(descent.state_since_ns);
+    if (!descent.parent.empty()) fields["parent"] = descent.parent;
+  }
   log.record("start", fields);
   for (const auto& name : plain)
     log.record("secret_use", {{"name", name}, {"host", "*"}, {"decision", "plain"}});

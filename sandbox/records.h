@@ -7,16 +7,32 @@
 
 #include "rootfs/image.h"
 #include "sandbox/boundary_log.h"
+#include "sandbox/checkpoint/request.h"
 #include "sandbox/execution.h"
 #include "sandbox/machine.h"
 #include "sandbox/spec.h"
 
 namespace mayfly {
 
-inline constexpr std::array log_events{
-    "start",  "file_in", "file_out", "file_withheld", "file_committed", "writeback_resumed",
-    "dns",    "connect", "request",  "secret_use",    "exec_start",     "exec",
-    "attach", "inbound", "fs",       "policy",        "limit",          "end"};
+inline constexpr std::array log_events{"start",
+                                       "file_in",
+                                       "file_out",
+                                       "file_withheld",
+                                       "file_committed",
+                                       "writeback_resumed",
+                                       "dns",
+                                       "connect",
+                                       "request",
+                                       "secret_use",
+                                       "exec_start",
+                                       "exec",
+                                       "checkpoint",
+                                       "attach",
+                                       "inbound",
+                                       "fs",
+                                       "policy",
+                                       "limit",
+                                       "end"};
 
 struct StartFacts {
   const Spec& spec;
@@ -26,6 +42,7 @@ struct StartFacts {
   const std::string& started_from;
   const Egress* egress = nullptr;
   std::vector<std::string> writeback_layers;
+  const checkpoint::Descent& descent;
 };
 
 struct ExecStartFacts {

@@ -8,6 +8,7 @@
 
 #include "base/blame.h"
 #include "base/random.h"
+#include "sandbox/checkpoint/restore.h"
 #include "sandbox/scratch.h"
 #include "sandbox/task_request.h"
 
@@ -53,6 +54,9 @@ Result<std::unique_ptr<Sandbox>> Sandbox::create(const Host& host, const rootfs:
   self.home_ = host.home;
   self.install_ = host.install;
   self.started_ = Clock::now();
+  self.image_ = {image.name, image.id, TRY(duplicate(image.disk.get())), image.config};
+  self.lineage_ = checkpoint::Lineage(std::move(parts.vm.origin));
+  if (parts.origin) self.descend_from(parts.origin);
   const Spec& spec = self.spec_;
   self.workdir_ = !spec.workdir.empty() ? spec.workdir : image.config.working_dir;
   self.user_ = !spec.user.empty() ? spec.user : image.config.user;
@@ -65,10 +69,12 @@ Result<std::unique_ptr<Sandbox>> Sandbox::create(const Host& host, const rootfs:
     secret.value.clear();
   }
 
+  self.spec_.egress.heritage = {};
   self.egress_rules_ = spec.egress;
   for (const PortSpec& port : spec.ports) TRY(self.ports_.publish(port));
   const auto logged = self.begin_log(host, image, parts.command);
   TRY(spec.log.empty() ? logged : blame("log", logged));
+  if (parts.origin) return sandbox;
   for (const auto& note : self.workspace_->notes()) self.notify_(note);
   return sandbox;
 }
@@ -76,7 +82,8 @@ Result<std::unique_ptr<Sandbox>> Sandbox::create(const Host& host, const rootfs:
 Result<> Sandbox::begin_log(const Host& host, const rootfs::Image& image,
                             const std::vector<std::string>& command) {
   log_ = TRY(BoundaryLog::open(spec_.log.empty() ? TRY(default_log_path(host.home, id_)) : spec_.log, id_));
-  record_start(*log_, {spec_, host, image, command, started_from_, egress_.get(), workspace_->confinement()});
+  record_start(*log_, {spec_, host, image, command, started_from_, egress_.get(), workspace_->confinement(),
+                       descent_});
   if (egress_) egress_->log_to(*log_);
   workspace_->log_inputs(*log_);
   return log_->status();
@@ -85,11 +92,17 @@ Result<> Sandbox::begin_log(const Host& host, const rootfs::Image& image,
 Result<> Sandbox::claim(const Host& host) {
   Fd channel = std::move(claim_channel_);
   const Limits& limits = spec_.limits;
-  agent::Claim claim{.seed = random_bytes(32), .host_name = id_, .user = user_, .max_pids = limits.pids};
+  const auto origin = lineage_.base();
+  agent::Claim claim{.version = agent_protocol_,
+                     .seed = random_bytes(32),
+                     .host_name = id_,
+                     .user = user_,
+                     .max_pids = limits.pids};
   disk_promise_ = TRY(DiskPromise::make(host.home, limits.disk));
   if (const auto warning = TRY(disk_promise_->warning())) notify_(*warning);
-  scratch_ = TRY(make_scratch_disk(host.home, limits.disk));
-  TRY(machine_->fill_drive("scratch", scratch_.get()));
+  scratch_ = TRY(origin ? checkpoint::attach_scratch_disk(*origin, *machine_, host.home, limits.disk)
+                        : make_scratch_disk(host.home, limits.disk));
+  if (!origin) TRY(machine_->fill_drive("scratch", scratch_.get()));
   for (const MountDisk& disk : workspace_->disks()) {
     TRY(machine_->fill_drive(fmt::format("mount{}", claim.mounts.size()), disk.file.get()));
     claim.mounts.push_back({disk.guest_path, disk.writable, disk.single_file});
@@ -100,9 +113,12 @@ Result<> Sandbox::claim(const Host& host) {
   for (const auto& layer : {workspace_->environment(), spec_.env, spec_.plain_secrets}) {
     for (const auto& entry : layer) set_variable(own_env_, entry);
   }
+  if (origin) channel = TRY(wake(claim.network));
   TRY(clock_sync_.start(*machine_));
   claim.clock_ns = unix_time_ns();
-  if (auto claimed = announce_network(channel.get(), Kind::claim, agent::encode(claim)); !claimed) {
+  if (auto claimed =
+          announce_network(channel.get(), origin ? Kind::renew : Kind::claim, agent::encode(claim));
+      !claimed) {
     // Only the guest can tell that its image has no such user. The image's own user is not the caller's
     // fault.
     if (spec_.user.empty()) claimed.error().kind = ErrorKind::internal;
@@ -233,10 +249,17 @@ Result<Outcome> Sandbox::wait(Execution& execution, const OutputSink& sink) {
   };
   const std::stop_callback on_expiry(expiry(), [&] { execution.expire(); });
   Execution::LookupHandler on_lookup;
-  if (!spec_.egress.has_network())
+  // A copy's agent still watches for lookups if the first of its line had no network.
+  if (!spec_.egress.has_network() || !descent_.checkpoint.empty())
     on_lookup = [&](const agent::Lookup& lookup) { guest_lookups_.record(*log_, lookup.name, lookup.type); };
   auto outcome = execution.wait(
       capped, [&](agent::Limit limit) { guest_hit(limit); }, on_lookup);
+  if (!outcome && is_paused_) {
+    // It goes on when the sandbox is resumed, so its end is not logged now.
+    if (execution.is_detached()) return Outcome{Reason::paused};
+    outcome = Outcome{Reason::paused, 128 + SIGKILL,
+                      "the sandbox was paused, which ends every command that is not detached"};
+  }
   if (!outcome) outcome = machine_->explain(outcome.error());
   if (const auto sound = check_disks(); !sound) outcome = Failure(sound.error());
   if (over_cap) {
@@ -341,8 +364,12 @@ FinalReport Sandbox::finish(const Result<Outcome>& outcome, Teardown teardown) {
   for (const auto& note : guest_lookups_.finish(*log_)) notify_(note);
   sync_timer_ = {};
   const auto& disks = workspace_->disks();
-  if (claimed_ &&
-      std::any_of(disks.begin(), disks.end(), [](const MountDisk& disk) { return disk.writable; })) {
+  const bool may_have_changes = claimed_ && !is_paused_ && std::ranges::any_of(disks, &MountDisk::writable);
+  if (may_have_changes && !writes_back_unasked() && !spec_.workspace.discard) {
+    notify_(
+        "a copy's changes to :rw mounts come back only by `mayfly sync` or --changes-to, so any others are "
+        "dropped");
+  } else if (may_have_changes) {
     lift_disk_rate();
     if (!spec_.workspace.discard) stop_tasks();
     for (const auto& note : sync().notes) notify_(note);

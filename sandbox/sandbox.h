@@ -11,6 +11,7 @@
 #include "agent/session_protocol.h"
 #include "rules/rule_change.h"
 #include "sandbox/agent_channel.h"
+#include "sandbox/checkpoint/lineage.h"
 #include "sandbox/clock_sync.h"
 #include "sandbox/disk_promise.h"
 #include "sandbox/egress/guest_lookups.h"
@@ -55,7 +56,8 @@ class Sandbox {
     std::unique_ptr<Workspace> workspace;  // prepared under the VM's id
     std::vector<std::string> command;      // for the log
     Notify notify;
-    std::unique_ptr<Egress> egress;  // null if no host is allowed
+    std::unique_ptr<Egress> egress;                        // null if no host is allowed
+    std::shared_ptr<const checkpoint::Checkpoint> origin;  // that the VM was loaded from, if it was
   };
 
   // Starts the log. From here on, finish() ends it.
@@ -73,6 +75,7 @@ class Sandbox {
   Deadline deadline() const { return deadline_; }
   Duration lifetime() const { return std::chrono::duration_cast<Duration>(deadline() - claimed_at_); }
   Ports& ports() { return ports_; }
+  const checkpoint::Descent& descent() const { return descent_; }
   Machine& machine() { return *machine_; }
 
   // Its stop is requested when the deadline passes. Only for a sandbox that was claimed.
@@ -104,6 +107,14 @@ class Sandbox {
   // Writes the changes to :rw mounts back now.
   WritebackReport sync();
 
+  // Saves the sandbox, which goes on, also if this fails. Only after a pause that succeeded does its VM stay
+  // still, for the caller to end it.
+  Result<checkpoint::Saved> save(const checkpoint::Store& store, const checkpoint::SaveRequest& request,
+                                 const checkpoint::ListCommands& list_commands);
+
+  // For a copy: takes over a detached command that was running when its parent was saved.
+  Result<std::shared_ptr<Execution>> adopt(const checkpoint::SavedCommand& command);
+
   // Fails, for good, once the host has failed a read or write of any of the guest's disks. The guest may
   // not have noticed, so none of its files can be trusted.
   Result<> check_disks();
@@ -130,6 +141,19 @@ class Sandbox {
   void stop_tasks();
   void lift_disk_rate();
 
+  // In saving.cpp.
+  checkpoint::Record make_record(const checkpoint::SaveRequest& request);
+  Result<checkpoint::Saved> write_checkpoint(const checkpoint::Store& store,
+                                             const std::shared_ptr<checkpoint::Checkpoint>& draft,
+                                             const checkpoint::ListCommands& list_commands);
+  Result<checkpoint::Keys> capture(checkpoint::Checkpoint& draft,
+                                   const checkpoint::ListCommands& list_commands);
+  Result<checkpoint::Keys> collect_keys(checkpoint::Contents& contents);
+  Result<> go_on();
+  void descend_from(std::shared_ptr<const checkpoint::Checkpoint> origin);
+  Result<Fd> wake(const agent::Network& network);
+  bool writes_back_unasked() const;
+
   std::string id_;
   Spec spec_;
   std::string started_from_;
@@ -151,6 +175,11 @@ class Sandbox {
   GuestLookups guest_lookups_;
   Home home_;
   Install install_;
+  rootfs::Image image_;
+  checkpoint::Descent descent_;
+  checkpoint::Lineage lineage_;  // under update_mutex_
+  std::uint64_t agent_protocol_ = agent::protocol_version;
+  std::atomic<bool> is_paused_ = false;
   Fd scratch_;
   std::optional<DiskPromise> disk_promise_;
   std::atomic<int> scratch_errnum_ = 0;

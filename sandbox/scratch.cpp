@@ -79,6 +79,13 @@ Result<Fd> make_nameless_file(const std::string& folder) {
 
 Store scratch_store(const Home& home) { return {home.cache + "/scratch", 256 * MiB}; }
 
+Result<Fd> make_empty_disk(const Home& home, std::uint64_t size) {
+  Fd disk = TRY(make_nameless_file(home.run));
+  TRY(check(::ftruncate(disk.get(), static_cast<off_t>(size)), "cannot create a scratch disk in {}",
+            home.run));
+  return disk;
+}
+
 Result<Fd> make_scratch_disk(const Home& home, std::uint64_t size) {
   const Store store = scratch_store(home);
   const std::string key = fmt::format("v1-{}", size);
@@ -87,9 +94,7 @@ Result<Fd> make_scratch_disk(const Home& home, std::uint64_t size) {
     store.drop(key);
     extents = TRY(formatted_extents(store, key, size));
   }
-  Fd disk = TRY(make_nameless_file(home.run));
-  TRY(check(::ftruncate(disk.get(), static_cast<off_t>(size)), "cannot create a scratch disk in {}",
-            home.run));
+  Fd disk = TRY(make_empty_disk(home, size));
   for (const auto& [offset, bytes] : *extents) {
     if (auto written = write_all_at(disk.get(), bytes, offset); !written) {
       return in_context("the scratch disk in " + home.run, written.error());

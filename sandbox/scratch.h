@@ -10,6 +10,9 @@ namespace mayfly {
 // A sparse ext4 image in a file that has no name, so it is gone when its last user is.
 Result<Fd> make_scratch_disk(const Home& home, std::uint64_t size);
 
+// The same with nothing on it, for a copy whose filesystem is in the layers of a checkpoint.
+Result<Fd> make_empty_disk(const Home& home, std::uint64_t size);
+
 // Whether such a disk is held in memory, and so counts against the VM's cgroup.
 bool scratch_is_in_memory(const Home& home);
 

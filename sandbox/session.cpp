@@ -28,7 +28,8 @@ SessionInfo describe(const Sandbox& sandbox, std::string image) {
           .log = sandbox.log_path(),
           .limits = spec.limits,
           .secrets = spec.egress.secrets.size() + spec.plain_secrets.size(),
-          .first_deadline = sandbox.deadline()};
+          .first_deadline = sandbox.deadline(),
+          .descent = sandbox.descent()};
 }
 
 }  // namespace
@@ -59,10 +60,14 @@ Result<Session::Started> Session::start(const Host& host, SandboxPlan plan, Star
   options.notify = [notes](const std::string& line) { notes->add(line); };
   if (plan.command.empty()) options.observer = noting_denials(std::move(options.observer), notes);
   std::string image = plan.image.name;
+  const bool runs_one_command = !plan.command.empty();
+  const auto origin = plan.origin;
   auto [sandbox, claimed] = TRY(start_sandbox(host, std::move(plan), options));
   SessionInfo info = describe(*sandbox, std::move(image));
+  info.runs_one_command = runs_one_command;
   auto session =
       std::make_shared<Session>(std::move(sandbox), std::move(info), notes, std::move(events), background);
+  if (claimed && origin) claimed = session->take_up_commands(origin->contents.commands);
   if (!claimed) session->ask_to_end(Failure(claimed.error()));
   return Started{std::move(session), std::move(claimed)};
 }
@@ -131,8 +136,17 @@ Result<std::shared_ptr<TrackedCommand>> Session::detach(const ExecRequest& reque
   const auto command = TRY(launch(*sandbox, request));
   const auto execution = TRY(command->execution());
   command->takes_input = request.input && !input;
-  std::thread([self = shared_from_this(), sandbox, room = std::move(room), command, execution,
-               input = std::move(input)]() mutable {
+  follow_in_background(std::move(sandbox), std::move(room), command, std::move(input));
+  if (execution->await_pid(deadline()) == 0) TRY(command->await_end(deadline()));
+  return command;
+}
+
+void Session::follow_in_background(std::shared_ptr<Sandbox> sandbox, Quota::Room room,
+                                   const std::shared_ptr<TrackedCommand>& command,
+                                   std::optional<std::string> input) {
+  const auto execution = *command->execution();
+  std::thread([self = shared_from_this(), sandbox = std::move(sandbox), room = std::move(room), command,
+               execution, input = std::move(input)]() mutable {
     {
       const std::jthread feeder = feed_in_background(execution, std::move(input));
       const auto refuse = [](Stream, std::string_view, const WaitLimit&) -> Result<> {
@@ -144,8 +158,6 @@ Result<std::shared_ptr<TrackedCommand>> Session::detach(const ExecRequest& reque
     room.reset();
     sandbox.reset();
   }).detach();
-  if (execution->await_pid(deadline()) == 0) TRY(command->await_end(deadline()));
-  return command;
 }
 
 Result<std::vector<std::string>> Session::contexts(Sandbox& sandbox) {

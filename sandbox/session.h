@@ -39,6 +39,8 @@ struct SessionInfo {
   std::size_t secrets = 0;
   Clock::time_point started = Clock::now();
   Deadline first_deadline;
+  bool runs_one_command = false;
+  checkpoint::Descent descent;
 };
 
 class Session final : public Lifetime, public std::enable_shared_from_this<Session> {
@@ -61,6 +63,9 @@ class Session final : public Lifetime, public std::enable_shared_from_this<Sessi
   const SessionInfo& info() const { return info_; }
   Notes& notes() { return *notes_; }
 
+  // Whether a client has tied the sandbox's life to its connection.
+  std::atomic<bool> is_held = false;
+
   // The sandbox, held as by hold(). Fails with ErrorKind::not_found once it is ending.
   Result<std::shared_ptr<Sandbox>> use(Purpose purpose = Purpose::task);
 
@@ -68,6 +73,9 @@ class Session final : public Lifetime, public std::enable_shared_from_this<Sessi
   Duration lifetime() const;
 
   Result<> update(const PolicyChange& change);
+
+  // After a pause that succeeded, the session is ending.
+  Result<checkpoint::Saved> save(const checkpoint::Store& store, const checkpoint::SaveRequest& request);
 
   CommandTable& commands() { return commands_; }
 
@@ -90,6 +98,9 @@ class Session final : public Lifetime, public std::enable_shared_from_this<Sessi
   void kill_vm() override { sandbox_->machine().kill(); }
   Failure explain_death() override { return sandbox_->machine().explain({"the VM ended early"}); }
   FinalReport finish(const Result<Outcome>& outcome) override;
+  Result<> take_up_commands(const std::vector<checkpoint::SavedCommand>& commands);
+  void follow_in_background(std::shared_ptr<Sandbox> sandbox, Quota::Room room,
+                            const std::shared_ptr<TrackedCommand>& command, std::optional<std::string> input);
   Result<> make_room_for_context(Sandbox& sandbox, const std::string& name);
   void release() override { sandbox_.reset(); }
 

@@ -116,6 +116,8 @@ Result<> store_sync_interval(Spec& spec, Value text) {
 constexpr auto all_settings = std::to_array<Setting>({
   {"image", "--image", 0, one, "REF", "An imported image (default: default)",
    [](Spec& s, Value v) { return store(s.image, v); }},
+  {"from", "--from", 0, one, "CHECKPOINT", "Start as a copy of this checkpoint, with its settings",
+   [](Spec& s, Value v) -> Result<> { return v.empty() ? fail("expected a checkpoint's id or name") : store(s.from, v); }},
   {"mounts", "--volume", 'v', many, "HOST:GUEST[:ro|:rw]", "A file or folder of the working set, read-only unless :rw",
    add_mount},
   {"exclude", "--exclude", 0, many, "GLOB", "Leave these out of mounts",
@@ -195,12 +197,6 @@ Result<> check_secrets_apart(const Spec& spec) {
   return {};
 }
 
-Result<std::string> secret_value(const std::string& name) {
-  if (auto value = environment_variable(name)) return *value;
-  return with_hint(fail("the secret {} has no value", name),
-                   fmt::format("export {} before running mayfly", name));
-}
-
 }  // namespace
 
 Result<> check_name(std::string_view name) {
@@ -278,6 +274,12 @@ Result<Spec> make_spec(std::span<const Assignment> assignments) {
   return spec;
 }
 
+Result<std::string> secret_value(const std::string& name) {
+  if (auto value = environment_variable(name)) return *value;
+  return with_hint(fail("the secret {} has no value", name),
+                   fmt::format("export {} before running mayfly", name));
+}
+
 Result<> take_from_environment(Spec& spec) {
   for (std::string& entry : std::exchange(spec.env, {})) {
     const bool only_named = entry.find('=') == std::string::npos;
@@ -287,7 +289,7 @@ Result<> take_from_environment(Spec& spec) {
   }
   for (SecretSpec& secret : spec.egress.secrets) secret.value = TRY(secret_value(secret.name));
   for (std::string& entry : spec.plain_secrets) entry += "=" + TRY(secret_value(entry));
-  return validate(spec.egress);
+  return {};
 }
 
 std::string variable_name(std::string_view entry) { return std::string(entry.substr(0, entry.find('='))); }

@@ -38,6 +38,7 @@ struct PortSpec {
 };
 
 struct Spec {
+  std::string from;  // a checkpoint, whose settings sandbox/checkpoint/inheritance.h puts before these
   std::string image = "default";
   std::optional<std::string> entrypoint;
   std::string workdir;
@@ -94,8 +95,10 @@ Result<> check_consistent(const Spec& spec);
 Result<Spec> make_spec(std::span<const Assignment> assignments);
 
 // Fills in the values of secrets, and of variables that were only named, from this process's environment.
-// Then checks the egress settings, which need the values.
 Result<> take_from_environment(Spec& spec);
+
+// From this process's environment.
+Result<std::string> secret_value(const std::string& name);
 
 // The NAME of NAME=VALUE.
 std::string variable_name(std::string_view entry);

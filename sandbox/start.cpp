@@ -1,6 +1,7 @@
 #include "sandbox/start.h"
 
 #include "base/blame.h"
+#include "sandbox/checkpoint/restore.h"
 #include "sandbox/task_request.h"
 
 namespace mayfly {
@@ -26,21 +27,39 @@ Result<Sandbox::Parts> gather_parts(const Host& host, SandboxPlan& plan, const S
                         std::move(plan.command), options.notify, std::move(egress)};
 }
 
+Result<Sandbox::Parts> gather_saved_parts(const Host& host, SandboxPlan& plan, const StartOptions& options) {
+  const checkpoint::Checkpoint& origin = *plan.origin;
+  Spec& spec = plan.spec;
+  spec.egress.heritage.placeholders = origin.contents.placeholders;
+  spec.egress.heritage.addresses = origin.contents.addresses;
+  auto egress = TRY(Egress::launch(spec.egress, host.install));
+  LiveId id = TRY(checkpoint::take_id(origin, host.home));
+  auto workspace = TRY(blame("mounts", checkpoint::open_workspace(origin, spec.workspace, host.home, id.id)));
+  const StartRequest request{host, plan.image, Shape::of(spec), options.notify, options.timings};
+  ReadyMachine vm = TRY(checkpoint::load_machine(origin, request, std::move(id)));
+  return Sandbox::Parts{std::move(spec), std::move(vm),     std::move(workspace), std::move(plan.command),
+                        options.notify,  std::move(egress), plan.origin};
+}
+
 }  // namespace
 
 Result<SandboxPlan> SandboxPlan::make(Spec spec, const std::optional<std::vector<std::string>>& command,
-                                      const Home& home, const Install& install) {
-  rootfs::Image image = TRY(blame("image", rootfs::open_image(home, install, spec.image)));
+                                      const Home& home, const Install& install,
+                                      std::shared_ptr<const checkpoint::Checkpoint> origin) {
+  if (!origin && !spec.from.empty())
+    origin = TRY(blame("from", checkpoint::Store(home).open(checkpoint::Kind::checkpoint, spec.from)));
+  rootfs::Image image = TRY(origin ? checkpoint::open_image(*origin)
+                                   : blame("image", rootfs::open_image(home, install, spec.image)));
   std::vector<std::string> argv;
   if (command) argv = TRY(blame("command", full_command(spec, image.config, *command)));
-  return SandboxPlan{std::move(spec), std::move(image), std::move(argv)};
+  return SandboxPlan{std::move(spec), std::move(image), std::move(argv), std::move(origin)};
 }
 
 Result<StartedSandbox> start_sandbox(const Host& host, SandboxPlan plan, const StartOptions& options) {
   const auto warnings = TRY(blame("cpus", check_enforceable(host, plan.spec)));
   for (const auto& warning : warnings) options.notify(warning);
   for (const auto& warning : warnings_about(plan.spec.egress)) options.notify(warning);
-  Sandbox::Parts parts = TRY(gather_parts(host, plan, options));
+  Sandbox::Parts parts = TRY((plan.origin ? gather_saved_parts : gather_parts)(host, plan, options));
   if (options.before_logging) TRY(options.before_logging());
   StartedSandbox started{TRY(Sandbox::create(host, plan.image, std::move(parts)))};
   started.sandbox->log().observe(options.observer);

@@ -8,12 +8,16 @@ namespace mayfly {
 // A spec with its image found and its command completed. Making one starts nothing and needs no KVM.
 struct SandboxPlan {
   // `command` is for a sandbox that runs only that. A kept sandbox has none.
+  // A copy's spec has inherited already. Its `origin` is the checkpoint that `from` names, unless one is
+  // given.
   static Result<SandboxPlan> make(Spec spec, const std::optional<std::vector<std::string>>& command,
-                                  const Home& home, const Install& install);
+                                  const Home& home, const Install& install,
+                                  std::shared_ptr<const checkpoint::Checkpoint> origin = nullptr);
 
   Spec spec;
   rootfs::Image image;
   std::vector<std::string> command;  // with the image's entrypoint; empty for a kept sandbox
+  std::shared_ptr<const checkpoint::Checkpoint> origin;  // null unless it is a copy, or is resumed
 };
 
 // VMs that were made ready before anyone asked for them.

@@ -79,7 +79,7 @@ Result<std::string> rehearse(const StartRequest& request, int folder) {
                            .network = {guest_address, link_prefix, gateway_address, gateway_address}};
   TRY(agent::ask(clone.channel.get(), Kind::claim, agent::encode(claim), after(rehearsal_timeout)));
   TRY(run_script(machine, request.image, Kind::exec, rehearsal_script, rehearsal_timeout));
-  return list_touched_pages(TRY(machine.vmm_pid(home)), request.shape.memory);
+  return list_touched_pages(machine, home, request.shape.memory);
 }
 
 }  // namespace

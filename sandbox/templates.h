@@ -26,10 +26,17 @@ struct Shape {
 // Takes lines for the user, which are not yet escaped. It may be called from any thread.
 using Notify = std::function<void(const std::string& line)>;
 
+// What a clone's memory started as. It is empty for a VM that booted.
+struct TemplateMemory {
+  Fd file;
+  std::string prefetch;
+};
+
 struct ReadyMachine {
   std::unique_ptr<Machine> machine;
   Fd channel;  // to its agent, with no request on it yet
   std::string started_from;
+  TemplateMemory origin;
 };
 
 struct StartRequest {

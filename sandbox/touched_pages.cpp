@@ -2,16 +2,15 @@
 
 #include <unistd.h>
 
-#include <charconv>
-
-#include "base/files.h"
-#include "base/text.h"
 #include "base/units.h"
 
 namespace mayfly {
 namespace {
 
-constexpr std::uint64_t page_size = 4 * KiB;
+using snapshot::page_size;
+
+// The bits are those of Linux's Documentation/admin-guide/mm/pagemap.rst.
+constexpr std::uint64_t present = 1ULL << 63, swapped = 1ULL << 62, from_file = 1ULL << 61;
 
 struct PageRange {
   std::uint32_t first;
@@ -20,48 +19,48 @@ struct PageRange {
 };
 constexpr std::size_t max_ranges = MiB / sizeof(PageRange);
 
-// Each piece of the template's memory file is mapped at its own offset from the start.
-Result<std::uint64_t> find_guest_memory(pid_t vmm) {
-  const std::string mappings = TRY(read_file(fmt::format("/proc/{}/maps", vmm)));
-  for (const auto line : split_lines(mappings)) {
-    const auto columns = split(line, ' ');
-    if (columns.size() < 3 || !line.ends_with("/memory")) continue;
-    std::uint64_t start = 0, offset = 0;
-    std::from_chars(columns[0].begin(), columns[0].end(), start, 16);
-    std::from_chars(columns[2].begin(), columns[2].end(), offset, 16);
-    return start - offset;
+// Calls `take` with the number and the entry of each of the guest's pages.
+Result<> read_pagemap(Machine& machine, const Home& home, std::uint64_t memory_size, const auto& take) {
+  const std::uint64_t start = TRY(machine.memory_address());
+  const Fd pagemap = TRY(open_file(fmt::format("/proc/{}/pagemap", TRY(machine.vmm_pid(home))), O_RDONLY));
+  std::vector<std::uint64_t> entries;
+  TRY(check(::lseek(pagemap.get(), static_cast<off_t>(start / page_size * sizeof entries[0]), SEEK_SET),
+            "cannot find the guest's pages"));
+  for (std::uint32_t page = 0; page < memory_size / page_size;) {
+    entries.resize(std::min(32 * MiB, memory_size - page * page_size) / page_size);
+    TRY(read_exact(pagemap.get(),
+                   {reinterpret_cast<char*>(entries.data()), std::span(entries).size_bytes()}));
+    for (const std::uint64_t entry : entries) take(page++, entry);
   }
-  return fail("the VMM has not mapped the template's memory");
-}
-
-// The bits are those of Linux's Documentation/admin-guide/mm/pagemap.rst.
-void add_page(std::vector<PageRange>& ranges, std::uint32_t page, std::uint64_t entry) {
-  constexpr int present = 63, from_file = 61;
-  if ((entry >> present & 1) == 0) return;
-  const std::uint32_t is_written = (entry >> from_file & 1) == 0 ? 1 : 0;
-  PageRange* last = ranges.empty() ? nullptr : &ranges.back();
-  if (last != nullptr && last->first + last->count == page && last->is_written == is_written) {
-    ++last->count;
-  } else if (ranges.size() < max_ranges) {
-    ranges.push_back({page, 1, is_written});
-  }
+  return {};
 }
 
 }  // namespace
 
-Result<std::string> list_touched_pages(pid_t vmm, std::uint64_t memory_size) {
-  const std::uint64_t start = TRY(find_guest_memory(vmm));
-  const Fd pagemap = TRY(open_file(fmt::format("/proc/{}/pagemap", vmm), O_RDONLY));
-  std::vector<std::uint64_t> entries(MiB / page_size);  // a guest has a whole number of MiB
-  TRY(check(::lseek(pagemap.get(), static_cast<off_t>(start / page_size * sizeof entries[0]), SEEK_SET),
-            "cannot find the guest's pages"));
+Result<std::string> list_touched_pages(Machine& machine, const Home& home, std::uint64_t memory_size) {
   std::vector<PageRange> ranges;
-  for (std::uint32_t page = 0; page < memory_size / page_size;) {
-    TRY(read_exact(pagemap.get(),
-                   {reinterpret_cast<char*>(entries.data()), std::span(entries).size_bytes()}));
-    for (const std::uint64_t entry : entries) add_page(ranges, page++, entry);
-  }
+  TRY(read_pagemap(machine, home, memory_size, [&ranges](std::uint32_t page, std::uint64_t entry) {
+    if ((entry & present) == 0) return;
+    const std::uint32_t is_written = (entry & from_file) == 0 ? 1 : 0;
+    PageRange* last = ranges.empty() ? nullptr : &ranges.back();
+    if (last != nullptr && last->first + last->count == page && last->is_written == is_written) {
+      ++last->count;
+    } else if (ranges.size() < max_ranges) {
+      ranges.push_back({page, 1, is_written});
+    }
+  }));
   return std::string(reinterpret_cast<const char*>(ranges.data()), std::span(ranges).size_bytes());
+}
+
+Result<std::vector<snapshot::Range>> list_private_pages(Machine& machine, const Home& home,
+                                                        std::uint64_t memory_size) {
+  std::vector<snapshot::Range> ranges;
+  TRY(read_pagemap(machine, home, memory_size, [&ranges](std::uint32_t page, std::uint64_t entry) {
+    if ((entry & (present | swapped)) == 0 || (entry & from_file) != 0) return;
+    if (ranges.empty() || ranges.back().end() != page * page_size) ranges.push_back({page * page_size, 0});
+    ranges.back().size += page_size;
+  }));
+  return ranges;
 }
 
 }  // namespace mayfly

@@ -1,7 +1,5 @@
 #include "sandbox/vm_start.h"
 
-#include <unistd.h>
-
 #include "agent/protocol.h"
 #include "base/files.h"
 #include "rules/spec.h"
@@ -13,13 +11,6 @@ using namespace std::chrono_literals;
 
 // How long a restored guest may take to answer before its template counts as bad.
 constexpr auto answer_timeout = 60s;
-
-Result<std::unique_ptr<Machine>> launch(const StartRequest& request, LiveId id,
-                                        std::uint64_t extra_memory = 0) {
-  const Shape& shape = request.shape;
-  return Machine::launch(request.host, std::move(id),
-                         {.cpus = shape.vcpus + 1.0, .memory = host_memory_for(shape) + extra_memory});
-}
 
 // virtio-mmio has no hotplug, so every sandbox has every device, empty until it is claimed.
 Result<> add_devices(Machine& machine, const rootfs::Image& image) {
@@ -53,6 +44,12 @@ Result<> boot(Machine& machine, const StartRequest& request) {
 
 }  // namespace
 
+Result<std::unique_ptr<Machine>> launch(const StartRequest& request, LiveId id, std::uint64_t extra_memory) {
+  const Shape& shape = request.shape;
+  return Machine::launch(request.host, std::move(id),
+                         {.cpus = shape.vcpus + 1.0, .memory = host_memory_for(shape) + extra_memory});
+}
+
 Result<Fd> reach_agent(Machine& machine) {
   auto channel = machine.connect_to_agent(after(answer_timeout));
   if (!channel) return machine.explain(channel.error());
@@ -69,16 +66,18 @@ Result<std::unique_ptr<Machine>> launch_and_boot(const StartRequest& request, Li
 Result<ReadyMachine> launch_and_restore(const StartRequest& request, int entry, LiveId id) {
   auto machine = TRY(launch(request, std::move(id)));
   const Fd state = TRY(open_at(entry, "state", O_RDONLY));
-  const Fd memory = TRY(open_at(entry, "memory", O_RDONLY));
+  Fd memory = TRY(open_at(entry, "memory", O_RDONLY));
   const Fd prefetch = TRY(open_at(entry, "prefetch", O_RDONLY));
   // Huge pages need the prefetch list, which keeps them away from the memory that every clone touches. The
   // list is still empty for the clone that is run to make it.
-  const bool huge_pages = ::lseek(prefetch.get(), 0, SEEK_END) > 0;
+  std::string pages = TRY(read_to_end(prefetch.get(), MiB));
+  const bool huge_pages = !pages.empty();
   TRY(machine->restore({state.get(), memory.get(), prefetch.get(), request.image.disk.get()}, huge_pages));
   request.timings.mark("jail and restore");
   Fd channel = TRY(reach_agent(*machine));
   request.timings.mark("reach agent");
-  return ReadyMachine{std::move(machine), std::move(channel), "template"};
+  return ReadyMachine{
+      std::move(machine), std::move(channel), "template", {std::move(memory), std::move(pages)}};
 }
 
 }  // namespace mayfly

@@ -11,7 +11,10 @@ inline constexpr std::string_view kernel_arguments =
     "console=ttyS0 quiet loglevel=3 reboot=k panic=-1 pci=off no_timer_check tsc=nowatchdog swiotlb=noforce "
     "i8042.nokbd rcupdate.rcu_expedited=1";
 
-// `extra_memory` is added to what its cgroup allows.
+// A VMM with nothing in it yet. `extra_memory` is added to what its cgroup allows.
+Result<std::unique_ptr<Machine>> launch(const StartRequest& request, LiveId id,
+                                        std::uint64_t extra_memory = 0);
+
 Result<std::unique_ptr<Machine>> launch_and_boot(const StartRequest& request, LiveId id,
                                                  std::uint64_t extra_memory = 0);
 

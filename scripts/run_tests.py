@@ -18,7 +18,11 @@ JOBS = int(os.environ.get("MAYFLY_JOBS") or min(os.cpu_count() or 1, 4))
 SUITE_SECONDS = 3000
 
 # The tests that depend on the host's CPU. Bochs is too slow for many more.
-CPU_TESTS = ["tests/vm/test_vmm_cpu.py", "tests/vm/test_hosts.py"]
+CPU_TESTS = [
+    "tests/vm/test_vmm_cpu.py",
+    "tests/vm/test_hosts.py",
+    "tests/slow/test_fork_chain.py::test_a_short_chain",
+]
 # Those that depend on its kernel too.
 KERNEL_TESTS = [f"tests/vm/test_{name}.py" for name in ("vmm_snapshots", "templates", "cgroups", "clock")]
 # For --host: the script in tests/hosts that runs a command there, with its options, and the tests.

@@ -12,8 +12,6 @@
 namespace mayfly::snapshot {
 namespace {
 
-constexpr std::size_t page_size = 4 * KiB;
-
 // Each run of data costs a mapping, so a shorter hole is neither made nor looked for.
 constexpr std::size_t least_hole_size = 64 * KiB;
 
@@ -65,13 +63,23 @@ Result<Mapping> Mapping::zeroed(std::size_t size) {
 
 Result<Mapping> Mapping::copy_on_write(int file, std::size_t size) {
   Mapping mapping = TRY(zeroed(size));
-  for (const auto& [start, end] : find_data(file, size)) {
-    if (::mmap(&mapping.bytes_[start], end - start, PROT_READ | PROT_WRITE,
-               MAP_PRIVATE | MAP_NORESERVE | MAP_FIXED, file, static_cast<off_t>(start)) == MAP_FAILED) {
-      return fail_errno("cannot map the memory file");
-    }
-  }
+  for (const auto& [start, end] : find_data(file, size))
+    TRY(mapping.place(file, {.start = start, .size = end - start, .offset = start}));
   return mapping;
+}
+
+Result<> Mapping::lay_over(const Layers& layers) {
+  for (const Extent& extent : layers.extents) TRY(place(layers.files[extent.file].get(), extent));
+  return {};
+}
+
+Result<> Mapping::place(int file, const Extent& extent) {
+  if (::mmap(&bytes_[extent.start], extent.size, PROT_READ | PROT_WRITE,
+             MAP_PRIVATE | MAP_NORESERVE | MAP_FIXED, file,
+             static_cast<off_t>(extent.offset)) == MAP_FAILED) {
+    return fail_errno("cannot map the memory file");
+  }
+  return {};
 }
 
 Result<Mapping> Mapping::shared(int file, std::size_t size) { return map(file, size, MAP_SHARED); }
@@ -101,6 +109,12 @@ Result<> write_memory_file(int file, std::span<const char> ram) {
     run.end = at + page_size;
   }
   return write_run();
+}
+
+Result<> write_memory_diff(int file, std::span<const char> ram, std::span<const Range> ranges) {
+  TRY(check(::ftruncate(file, static_cast<off_t>(ram.size())), "cannot set the size"));
+  for (const auto& [start, size] : ranges) TRY(write_all_at(file, {&ram[start], size}, start));
+  return {};
 }
 
 }  // namespace mayfly::snapshot

@@ -4,7 +4,7 @@
 #include <span>
 #include <utility>
 
-#include "base/result.h"
+#include "snapshot/layers.h"
 
 namespace mayfly::snapshot {
 
@@ -26,10 +26,14 @@ class Mapping {
   Mapping& operator=(Mapping&& other) noexcept;
   ~Mapping();
 
+  // Maps each extent privately, in place of what was there.
+  Result<> lay_over(const Layers& layers);
+
   std::span<char> bytes() const { return bytes_; }
 
  private:
   static Result<Mapping> map(int file, std::size_t size, int flags);
+  Result<> place(int file, const Extent& extent);
 
   std::span<char> whole_;
   std::span<char> bytes_;
@@ -37,5 +41,8 @@ class Mapping {
 
 // Into an empty file. Long runs of zeros become holes.
 Result<> write_memory_file(int file, std::span<const char> ram);
+
+// The same with only these ranges, zeros included. All else is holes.
+Result<> write_memory_diff(int file, std::span<const char> ram, std::span<const Range> ranges);
 
 }  // namespace mayfly::snapshot

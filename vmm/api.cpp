@@ -18,6 +18,7 @@ struct Route {
 constexpr Route routes[] = {
     {"PUT", "/actions", When::always, &Instance::act},
     {"PUT", "/boot-source", When::before_start, &Instance::put_boot_source},
+    {"PUT", "/dirty-pages", When::after_start, &Instance::put_dirty_pages},
     {"PUT", "/drive-limits", When::always, &Instance::put_drive_limits},
     {"PUT", "/drives/", When::before_start, &Instance::put_drive},
     {"PATCH", "/drives/", When::after_start, &Instance::patch_drive},
@@ -47,6 +48,7 @@ Result<std::string> get(const Instance& instance, const HttpRequest& request) {
   if (request.path == "/version") return R"({"firecracker_version":")" MAYFLY_VERSION R"("})";
   if (request.path == "/machine-config") return instance.machine_config();
   if (request.path == "/vm/config") return instance.full_config();
+  if (request.path == "/vm/memory") return instance.describe_memory();
   return no_such_route(request);
 }
 

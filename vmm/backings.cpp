@@ -7,6 +7,7 @@
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
 #include "base/units.h"
@@ -196,9 +197,9 @@ Result<> adopt_listener(int socket) {
 
 Result<> read_at(int file, std::uint64_t offset, std::span<char> into) {
   while (!into.empty()) {
+    const iovec piece{into.data(), into.size()};  // pread() would be one more system call in the filter
     const ssize_t count =
-        TRY(check(TEMP_FAILURE_RETRY(::pread(file, into.data(), into.size(), static_cast<off_t>(offset))),
-                  "cannot read"));
+        TRY(check(TEMP_FAILURE_RETRY(::preadv(file, &piece, 1, static_cast<off_t>(offset))), "cannot read"));
     if (count == 0) return fail("the file is truncated");
     into = into.subspan(count);
     offset += count;

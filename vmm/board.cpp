@@ -166,9 +166,10 @@ void Board::write_memory(std::uint64_t address, std::string_view data) {
   if (auto* transport = transport_at(address)) transport->write(address % layout::virtio_size, data);
 }
 
-Result<> Board::replace_disk(std::size_t drive, devices::Disk disk) {
+Result<> Board::replace_disk(std::size_t drive, devices::Disk disk, snapshot::Layers layers) {
   if (disk.file) TRY(connect_doorbell(drive));
-  slots_[drive].transport->reconfigure([&] { blocks_[drive]->replace_disk(std::move(disk)); });
+  slots_[drive].transport->reconfigure(
+      [&] { blocks_[drive]->replace_disk(std::move(disk), std::move(layers)); });
   return {};
 }
 
@@ -203,8 +204,25 @@ void Board::start_generation(bool announce) {
   if (announce) signal_event(generation_interrupt_.get());
 }
 
-Result<BoardState> Board::save() {
+Result<> Board::flush_drives() const {
   for (const devices::Block* block : blocks_) TRY(block->flush());
+  return {};
+}
+
+std::vector<snapshot::Change> Board::drive_changes() const {
+  std::vector<snapshot::Change> changes;
+  for (std::size_t drive = 0; drive < blocks_.size(); ++drive) {
+    for (const snapshot::Range& range : blocks_[drive]->changes().ranges())
+      changes.push_back({drive + 1, range});
+  }
+  return changes;
+}
+
+void Board::forget_drive_changes() {
+  for (devices::Block* block : blocks_) block->changes().clear();
+}
+
+Result<BoardState> Board::save() {
   const devices::KeyboardState keyboard = keyboard_->save();
   bytes_of(keyboard).copy(&memory_.low()[layout::keyboard_state], sizeof keyboard);
   BoardState state{.serial = console_->serial().save()};

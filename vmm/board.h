@@ -35,7 +35,7 @@ class Board {
   void write_memory(std::uint64_t address, std::string_view data);
 
   // By position in the configuration.
-  Result<> replace_disk(std::size_t drive, devices::Disk disk);
+  Result<> replace_disk(std::size_t drive, devices::Disk disk, snapshot::Layers layers);
   Result<> plug_tap(std::size_t interface, Fd tap);
   void limit_drive(std::size_t drive, const devices::RateLimit& changes);
   void limit_interface(std::size_t interface, const devices::RateLimit& rx_changes,
@@ -46,7 +46,12 @@ class Board {
   // Gives the guest a new VM generation ID, on which Linux reseeds its random generator.
   void start_generation(bool announce);
 
-  // While the threads are parked. Flushes the drives too. The keyboard's few bytes of state go to
+  // While the threads are parked.
+  Result<> flush_drives() const;
+  std::vector<snapshot::Change> drive_changes() const;
+  void forget_drive_changes();
+
+  // Likewise. The keyboard's few bytes of state go to
   // a reserved place in the guest's memory, which is zero in a snapshot of a VM that had no keyboard.
   Result<BoardState> save();
   Result<> restore(const BoardState& state);

@@ -35,7 +35,9 @@ struct Kernel {
 
 // For the fixed places in the first MiB, which every guest has.
 void put(const GuestMemory& memory, std::uint64_t address, std::string_view bytes) {
-  bytes.copy(memory.low().subspan(address, bytes.size()).data(), bytes.size());
+  const auto room = memory.low().subspan(address, bytes.size());
+  memory.note_write(std::as_bytes(room));
+  bytes.copy(room.data(), room.size());
 }
 
 Result<std::span<char>> room_for_kernel(const GuestMemory& memory, std::uint64_t address,
@@ -43,8 +45,11 @@ Result<std::span<char>> room_for_kernel(const GuestMemory& memory, std::uint64_t
   if (address < layout::reserved_end || address >= devices::mmio_hole_start) {
     return fail("it asks to be loaded at {:#x}, where no kernel can be", address);
   }
-  if (const auto room = memory.slice(devices::GuestAddress{address}, size)) return *room;
-  return fail("it does not fit in {} of memory; raise mem_size_mib", format_size(memory.low().size()));
+  const auto room = memory.slice(devices::GuestAddress{address}, size);
+  if (!room)
+    return fail("it does not fit in {} of memory; raise mem_size_mib", format_size(memory.low().size()));
+  memory.note_write(std::as_bytes(*room));
+  return *room;
 }
 
 Result<Kernel> load_elf(const GuestMemory& memory, const Disk& file, const Elf64_Ehdr& elf) {
@@ -107,7 +112,9 @@ Result<> load_initrd(const GuestMemory& memory, const Disk& file, Kernel& kernel
   }
   kernel.header.ramdisk_image = static_cast<std::uint32_t>(address);
   kernel.header.ramdisk_size = static_cast<std::uint32_t>(file.size);
-  return read_at(file.file.get(), 0, memory.low().subspan(address, file.size));
+  const auto room = memory.low().subspan(address, file.size);
+  memory.note_write(std::as_bytes(room));
+  return read_at(file.file.get(), 0, room);
 }
 
 void put_boot_params(const GuestMemory& memory, const setup_header& header) {

@@ -90,10 +90,6 @@ void refuse_if_present(JsonObject& fields, const std::string& key) {
   if (fields.find(key) != nullptr) fields.refuse(key, unsupported);
 }
 
-void refuse_if_true(JsonObject& fields, const std::string& key) {
-  if (fields.boolean(key).value_or(false)) fields.refuse(key, unsupported);
-}
-
 std::size_t choice(JsonObject& fields, const std::string& key, const std::vector<std::string>& supported) {
   const auto found = std::ranges::find(supported, fields.text(key).value_or(supported[0]));
   if (found != supported.end()) return found - supported.begin();
@@ -151,7 +147,7 @@ Result<MachineConfig> parse_machine(JsonObject fields, const std::optional<Machi
     machine.transparent_huge_pages = choice(fields, "huge_pages", {"None", "Transparent"}) == 1;
   }
   choice(fields, "cpu_template", {"None"});
-  refuse_if_true(fields, "track_dirty_pages");
+  machine.track_dirty_pages = fields.boolean("track_dirty_pages").value_or(machine.track_dirty_pages);
   if (machine.smt && machine.vcpu_count > 1 && machine.vcpu_count % 2 != 0) {
     fields.refuse("vcpu_count", "with smt it must be 1 or even");
   }
@@ -257,8 +253,8 @@ Result<VmConfig> parse_vm_config(JsonObject fields) {
 
 std::string to_json(const MachineConfig& machine) {
   return fmt::format(
-      R"({{"vcpu_count":{},"mem_size_mib":{},"smt":{},"track_dirty_pages":false,"huge_pages":"{}"}})",
-      machine.vcpu_count, machine.mem_size_mib, machine.smt,
+      R"({{"vcpu_count":{},"mem_size_mib":{},"smt":{},"track_dirty_pages":{},"huge_pages":"{}"}})",
+      machine.vcpu_count, machine.mem_size_mib, machine.smt, machine.track_dirty_pages,
       machine.transparent_huge_pages ? "Transparent" : "None");
 }
 

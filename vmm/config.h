@@ -25,6 +25,7 @@ struct MachineConfig {
   std::uint64_t mem_size_mib = 128;
   bool smt = false;
   bool transparent_huge_pages = false;
+  bool track_dirty_pages = false;
 
   std::uint64_t memory_size() const { return mem_size_mib << 20; }
 };
@@ -96,9 +97,8 @@ Result<VmConfig> parse_vm_config(JsonObject fields);
 std::string to_json(const MachineConfig& machine);
 std::string to_json(const VmConfig& config);
 
-// For fields that Firecracker has and we lack: each accepts only the value that asks for nothing.
+// For fields that Firecracker has and we lack.
 void refuse_if_present(JsonObject& fields, const std::string& key);
-void refuse_if_true(JsonObject& fields, const std::string& key);
 
 // The field's position in `supported`; 0 if it is missing.
 std::size_t choice(JsonObject& fields, const std::string& key, const std::vector<std::string>& supported);

@@ -28,7 +28,25 @@ Result<VmState> read_state_file(const devices::Disk& file) {
   return state;
 }
 
+Result<snapshot::Mapping> map_memory(Opener& opener, const LoadRequest& load, std::uint64_t size) {
+  devices::Disk file;
+  if (load.memory_path) file = TRY(opener.disk("the memory file", *load.memory_path));
+  if (file.file && file.size != size) {
+    return fail("the memory file is truncated or not this snapshot's: it has {} bytes, and the guest has {}",
+                file.size, size);
+  }
+  auto ram = TRY(file.file ? snapshot::Mapping::copy_on_write(file.file.get(), size)
+                           : snapshot::Mapping::zeroed(size));
+  if (load.memory_layers) TRY(ram.lay_over(TRY(open_layers(opener, *load.memory_layers, size))));
+  return ram;
+}
+
 }  // namespace
+
+std::string Instance::describe_memory() const {
+  return fmt::format(R"({{"host_address":{}}})",
+                     vm_ ? reinterpret_cast<std::uintptr_t>(vm_->ram().data()) : 0);
+}
 
 std::string Instance::describe() const {
   const char* state = !vm_ ? "Not started" : vm_->is_paused() ? "Paused" : "Running";
@@ -176,13 +194,13 @@ Result<> Instance::load_snapshot(Request& request) {
   const LoadRequest load = TRY(parse_load_request(request.body));
   VmState state = TRY(read_state_file(TRY(request.opener.disk("snapshot_path", load.snapshot_path))));
   TRY(apply_overrides(load, state.config));
-  const devices::Disk memory_file = TRY(request.opener.disk("the memory file", load.memory_path));
   std::vector<PageRange> wanted;
   if (load.prefetch_path)
     wanted = TRY(read_page_ranges(TRY(request.opener.disk("prefetch_path", *load.prefetch_path)),
                                   state.config.machine.memory_size()));
   Backings backings = TRY(request.opener.everything(state.config));
-  auto vm = TRY(Vm::restore(state, memory_file, backings, load));
+  auto ram = TRY(map_memory(request.opener, load, state.config.machine.memory_size()));
+  auto vm = TRY(Vm::restore(state, std::move(ram), backings, load));
   vm->prefetch(wanted);
   backings_ = std::move(backings);
   commit(std::move(state.config));
@@ -196,6 +214,8 @@ Result<> Instance::patch_drive(Request& request) {
   request.body.require({"drive_id"});
   const auto id = request.body.text("drive_id");
   const auto path = request.body.text("path_on_host");
+  const auto layer_paths = TRY(parse_layer_paths(request.body, "layers"));
+  if (layer_paths) request.body.require({"path_on_host"});
   const devices::RateLimit changes = TRY(parse_rate_limiter(request.body, "rate_limiter"));
   TRY(request.body.finish());
   TRY(check_same_id("drive_id", *id, request.id));
@@ -203,7 +223,10 @@ Result<> Instance::patch_drive(Request& request) {
   Drive drive = config_.drives[position];
   if (path) {
     drive.path = *path;
-    TRY(vm_->board().replace_disk(position, TRY(request.opener.drive(drive))));
+    devices::Disk disk = TRY(request.opener.drive(drive));
+    snapshot::Layers layers;
+    if (layer_paths) layers = TRY(open_layers(request.opener, *layer_paths, disk.size));
+    TRY(vm_->board().replace_disk(position, std::move(disk), std::move(layers)));
   }
   if (!changes.is_empty()) vm_->board().limit_drive(position, changes);
   drive.rate_limit.change(changes);
@@ -240,19 +263,38 @@ Result<> Instance::patch_vm(Request& request) {
   return {};
 }
 
+Result<> Instance::put_dirty_pages(Request& request) {
+  const auto path = request.body.text("ranges_path");
+  TRY(request.body.finish());
+  std::vector<snapshot::Range> ranges;
+  if (path) ranges = TRY(read_ranges(request.opener, *path, config_.machine.memory_size()));
+  TRY(vm_->track_dirty_pages(ranges));
+  config_.machine.track_dirty_pages = true;
+  return {};
+}
+
 Result<> Instance::create_snapshot(Request& request) {
   request.body.require({"snapshot_path", "mem_file_path"});
   const auto state_path = request.body.text("snapshot_path");
   const auto memory_path = request.body.text("mem_file_path");
-  choice(request.body, "snapshot_type", {"Full"});
+  const auto changes_path = request.body.text("changes_path");
+  const bool is_diff = choice(request.body, "snapshot_type", {"Full", "Diff"}) == 1;
   request.body.boolean("sync_snapshot_files");  // the files are flushed either way
   TRY(request.body.finish());
   if (*state_path == *memory_path) return fail("snapshot_path and mem_file_path must differ");
+  if (changes_path == state_path || changes_path == memory_path)
+    return fail("changes_path must differ from the snapshot's files");
+  if (is_diff && !config_.machine.track_dirty_pages) return fail("a Diff snapshot needs track_dirty_pages");
+  // Firecracker would merge the pages into that file. To replace it would lose all the others.
+  if (is_diff && !memory_path->starts_with(descriptor_prefix) && open_file(*memory_path, O_PATH))
+    return fail("{} exists, and a Diff snapshot's memory needs a new file", *memory_path);
   if (!vm_->is_paused()) return fail("the VM is running: pause it first, with PATCH /vm");
   if (ending_.get()) return fail("the guest has ended");
   auto state_file = TRY(request.opener.output("snapshot_path", *state_path));
   auto memory_file = TRY(request.opener.output("mem_file_path", *memory_path));
-  TRY(vm_->save(config_, std::move(state_file), std::move(memory_file)));
+  SnapshotOutput output{std::move(state_file), std::move(memory_file), std::nullopt, is_diff};
+  if (changes_path) output.changes.emplace(TRY(request.opener.output("changes_path", *changes_path)));
+  TRY(vm_->save(config_, std::move(output)));
   log_.write(Log::Level::info, "vm", "saved");
   return {};
 }

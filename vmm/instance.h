@@ -26,6 +26,7 @@ class Instance {
   std::string describe() const;
   std::string machine_config() const { return to_json(config_.machine); }
   std::string full_config() const { return to_json(config_); }
+  std::string describe_memory() const;
 
   // Only before the start.
   Result<> put_boot_source(Request& request);
@@ -44,6 +45,7 @@ class Instance {
   Result<> patch_drive(Request& request);
   Result<> patch_interface(Request& request);
   Result<> patch_vm(Request& request);
+  Result<> put_dirty_pages(Request& request);
   Result<> create_snapshot(Request& request);
 
   // At any time.

@@ -3,6 +3,8 @@
 #include <cpuid.h>
 #include <unistd.h>
 
+#include <bit>
+
 #include "base/deadline.h"
 #include "vmm/emulated_cpu.h"
 #include "vmm/layout.h"
@@ -41,19 +43,41 @@ Result<Kvm> Kvm::create(const devices::GuestMemory& memory) {
 
   // Memory comes first. A new slot waits for any SRCU grace period that is under way, and on
   // recent kernels adding a device starts a slow one.
-  TRY(kvm.add_memory(0, 0, memory.low()));
-  if (!memory.high().empty()) TRY(kvm.add_memory(1, devices::mmio_hole_end, memory.high()));
+  TRY(kvm.set_memory(memory, 0));
   TRY(KVM_CALL(kvm.vm_, KVM_SET_TSS_ADDR, layout::intel_tss));
   TRY(KVM_CALL(kvm.vm_, KVM_CREATE_IRQCHIP, 0));
   return kvm;
 }
 
-Result<> Kvm::add_memory(std::uint32_t slot, std::uint64_t address, std::span<char> ram) const {
-  const kvm_userspace_memory_region region{.slot = slot,
-                                           .guest_phys_addr = address,
-                                           .memory_size = ram.size(),
-                                           .userspace_addr = reinterpret_cast<std::uintptr_t>(ram.data())};
-  TRY(KVM_CALL(vm_, KVM_SET_USER_MEMORY_REGION, &region));
+Result<> Kvm::set_memory(const devices::GuestMemory& memory, std::uint32_t flags) const {
+  for (std::uint32_t slot = 0; const auto ram : {memory.low(), memory.high()}) {
+    const kvm_userspace_memory_region region{.slot = slot,
+                                             .flags = flags,
+                                             .guest_phys_addr = slot++ * devices::mmio_hole_end,
+                                             .memory_size = ram.size(),
+                                             .userspace_addr = reinterpret_cast<std::uintptr_t>(ram.data())};
+    if (!ram.empty()) TRY(KVM_CALL(vm_, KVM_SET_USER_MEMORY_REGION, &region));
+  }
+  return {};
+}
+
+Result<> Kvm::log_writes(const devices::GuestMemory& memory) const {
+  return set_memory(memory, KVM_MEM_LOG_DIRTY_PAGES);
+}
+
+Result<> Kvm::collect_writes(const devices::GuestMemory& memory) const {
+  using snapshot::page_size;
+  for (std::uint32_t slot = 0; const auto ram : {memory.low(), memory.high()}) {
+    std::vector<std::uint64_t> words(ram.size() / page_size / 64);  // a guest has a whole number of MiB
+    kvm_dirty_log log{.slot = slot++};
+    log.dirty_bitmap = words.data();
+    if (!ram.empty()) TRY(KVM_CALL(vm_, KVM_GET_DIRTY_LOG, &log));
+    for (std::size_t at = 0; at < words.size(); ++at) {
+      for (std::uint64_t bits = words[at]; bits != 0; bits &= bits - 1)
+        memory.note_write(
+            std::as_bytes(ram).subspan((at * 64 + std::countr_zero(bits)) * page_size, page_size));
+    }
+  }
   return {};
 }
 

@@ -35,6 +35,12 @@ class Kvm {
  public:
   static Result<Kvm> create(const devices::GuestMemory& memory);
 
+  // Makes KVM log the pages that the guest writes from now on. It then maps them in 4 KiB pieces.
+  Result<> log_writes(const devices::GuestMemory& memory) const;
+
+  // Empties that log into the memory's own record of written pages.
+  Result<> collect_writes(const devices::GuestMemory& memory) const;
+
   const Fd& vm() const { return vm_; }
   std::size_t vcpu_mapping_size() const { return vcpu_mapping_size_; }
 
@@ -58,7 +64,7 @@ class Kvm {
   Result<> restore(const ChipsetState& state, std::uint64_t advance_ns) const;
 
  private:
-  Result<> add_memory(std::uint32_t slot, std::uint64_t address, std::span<char> ram) const;
+  Result<> set_memory(const devices::GuestMemory& memory, std::uint32_t flags) const;
 
   Fd system_;
   Fd vm_;

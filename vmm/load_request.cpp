@@ -19,18 +19,18 @@ Result<Overrides> parse_overrides(JsonObject& fields, const char* key, const cha
   return overrides;
 }
 
-Result<std::string> parse_memory_path(JsonObject& fields) {
+Result<std::optional<std::string>> parse_memory_path(JsonObject& fields, bool has_layers) {
   const auto plain = fields.text("mem_file_path");
   const Json* section = fields.find("mem_backend");
-  if (plain.has_value() == (section != nullptr))
+  if (plain ? section != nullptr : section == nullptr && !has_layers)
     fields.refuse("mem_backend", "give either this or mem_file_path");
-  if (section == nullptr) return plain.value_or("");
+  if (section == nullptr) return plain;
   JsonObject backend(*section, "mem_backend");
   backend.require({"backend_type", "backend_path"});
   choice(backend, "backend_type", {"File"});
   const auto path = backend.text("backend_path");
   TRY(backend.finish());
-  return *path;
+  return path;
 }
 
 // "fd:N" in a saved configuration meant a descriptor of some request long gone.
@@ -46,7 +46,8 @@ Result<LoadRequest> parse_load_request(JsonObject fields) {
   LoadRequest request{.snapshot_path = fields.text("snapshot_path").value_or(""),
                       .resume = fields.boolean("resume_vm").value_or(false),
                       .advance_clock = fields.boolean("clock_realtime").value_or(false)};
-  request.memory_path = TRY(parse_memory_path(fields));
+  request.memory_layers = TRY(parse_layer_paths(fields, "mem_layers"));
+  request.memory_path = TRY(parse_memory_path(fields, request.memory_layers.has_value()));
   request.huge_pages =
       static_cast<HugePages>(choice(fields, "huge_pages", {"Snapshot", "None", "Transparent"}));
   request.prefetch_path = fields.text("prefetch_path");
@@ -58,13 +59,14 @@ Result<LoadRequest> parse_load_request(JsonObject fields) {
     request.vsock_path = vsock.text("uds_path");
     TRY(vsock.finish());
   }
-  refuse_if_true(fields, "enable_diff_snapshots");
-  refuse_if_true(fields, "track_dirty_pages");
+  for (const char* key : {"track_dirty_pages", "enable_diff_snapshots"})
+    request.track_dirty_pages |= fields.boolean(key).value_or(false);
   TRY(fields.finish());
   return request;
 }
 
 Result<> apply_overrides(const LoadRequest& request, VmConfig& config) {
+  config.machine.track_dirty_pages = request.track_dirty_pages;
   if (request.huge_pages != HugePages::as_saved)
     config.machine.transparent_huge_pages = request.huge_pages == HugePages::transparent;
   for (const auto& [id, path] : request.drive_paths) config.drives[TRY(config.find_drive(id))].path = path;

@@ -3,7 +3,7 @@
 
 #include <map>
 
-#include "vmm/config.h"
+#include "vmm/layer_request.h"
 
 namespace mayfly::vmm {
 
@@ -11,10 +11,12 @@ enum class HugePages { as_saved, none, transparent };
 
 struct LoadRequest {
   std::string snapshot_path;
-  std::string memory_path;
+  std::optional<std::string> memory_path;
+  std::optional<LayerPaths> memory_layers;  // over that file, or over zeros
   std::optional<std::string> prefetch_path;
   bool resume = false;
   bool advance_clock = false;
+  bool track_dirty_pages = false;
   HugePages huge_pages = HugePages::as_saved;
   std::map<std::string, std::string> drive_paths;  // by id
   std::map<std::string, std::string> tap_names;

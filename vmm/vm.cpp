@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include "base/bytes.h"
 #include "base/random.h"
 #include "vmm/boot.h"
 #include "vmm/layout.h"
@@ -29,6 +30,7 @@ Result<std::unique_ptr<Vm>> Vm::boot(const VmConfig& config, Backings& backings)
   const std::uint64_t entry = TRY(load_linux(vm->memory(), config, backings));
 
   vm->kvm_ = TRY(Kvm::create(vm->memory()));
+  if (config.machine.track_dirty_pages) TRY(vm->track_dirty_pages());
   TRY(vm->kvm_.mask_pics());
   const Cpuid supported = TRY(vm->kvm_.supported_cpuid());
   for (unsigned index = 0; index < config.machine.vcpu_count; ++index) {
@@ -42,15 +44,11 @@ Result<std::unique_ptr<Vm>> Vm::boot(const VmConfig& config, Backings& backings)
   return vm;
 }
 
-Result<std::unique_ptr<Vm>> Vm::restore(const VmState& state, const devices::Disk& memory_file,
-                                        Backings& backings, const LoadRequest& request) {
+Result<std::unique_ptr<Vm>> Vm::restore(const VmState& state, snapshot::Mapping ram, Backings& backings,
+                                        const LoadRequest& request) {
   const MachineConfig& machine = state.config.machine;
-  if (memory_file.size != machine.memory_size()) {
-    return fail("the memory file is truncated or not this snapshot's: it has {} bytes, and the guest has {}",
-                memory_file.size, machine.memory_size());
-  }
   auto vm = std::make_unique<Vm>();
-  vm->ram_ = TRY(snapshot::Mapping::copy_on_write(memory_file.file.get(), machine.memory_size()));
+  vm->ram_ = std::move(ram);
   advise(vm->ram_.bytes(), machine);
   if (request.huge_pages == HugePages::none)
     ::madvise(vm->ram_.bytes().data(), machine.memory_size(), MADV_NOHUGEPAGE);
@@ -58,6 +56,7 @@ Result<std::unique_ptr<Vm>> Vm::restore(const VmState& state, const devices::Dis
     return fail("the memory file belongs to another snapshot");
 
   vm->kvm_ = TRY(Kvm::create(vm->memory()));
+  if (machine.track_dirty_pages) TRY(vm->track_dirty_pages());
   const Cpuid supported = TRY(vm->kvm_.supported_cpuid());
   for (unsigned index = 0; const VcpuState& saved : state.vcpus) {
     TRY(check_cpu_features(saved.cpuid, supported, topology_of(machine)));
@@ -110,6 +109,7 @@ Result<VmState> Vm::capture(const VmConfig& config) {
   VmState state{.config = config, .stamp = random_bytes(layout::id_size)};
   state.config.boot_source.reset();
   std::ranges::copy(state.stamp, stamp().begin());
+  written_.add(layout::snapshot_stamp, 1);  // the generation ID and the keyboard's state share its page
   state.board = TRY(board_->save());
   const auto msr_indexes = msrs_to_save(TRY(kvm_.supported_msrs()));
   for (const Vcpu& vcpu : vcpus_) state.vcpus.push_back(TRY(vcpu.save(msr_indexes)));
@@ -117,18 +117,40 @@ Result<VmState> Vm::capture(const VmConfig& config) {
   return state;
 }
 
-Result<> Vm::save(const VmConfig& config, snapshot::OutputFile state_file, snapshot::OutputFile memory_file) {
+Result<> Vm::track_dirty_pages(std::span<const snapshot::Range> also) {
+  TRY(kvm_.log_writes(memory()));
+  for (const auto& [start, size] : also) written_.add(start, size);
+  return {};
+}
+
+Result<> Vm::save(const VmConfig& config, SnapshotOutput output) {
+  // A caller that takes the list of changes copies them out of the drives, and has no use for a flush.
+  if (!output.changes) TRY(board_->flush_drives());
   const std::string state = encode_state(TRY(capture(config)));
-  if (const auto written = snapshot::write_memory_file(memory_file.get(), ram_.bytes()); !written) {
+  if (config.machine.track_dirty_pages) TRY(kvm_.collect_writes(memory()));
+  const auto pages = output.is_diff ? written_.ranges() : std::vector<snapshot::Range>{{0, ram().size()}};
+  if (const auto written = output.is_diff ? snapshot::write_memory_diff(output.memory.get(), ram(), pages)
+                                          : snapshot::write_memory_file(output.memory.get(), ram());
+      !written) {
     return in_context("mem_file_path", written.error());
   }
-  if (const auto written = write_all_at(state_file.get(), state, 0); !written) {
+  if (const auto written = write_all_at(output.state.get(), state, 0); !written) {
     return in_context("snapshot_path", written.error());
   }
-  TRY(memory_file.flush());
-  TRY(state_file.flush());
-  TRY(memory_file.publish());
-  return state_file.publish();
+  std::vector<snapshot::OutputFile*> files{&output.memory, &output.state};
+  if (output.changes) {
+    std::string list;
+    for (const snapshot::Range& range : pages) list += bytes_of(snapshot::Change{0, range});
+    for (const snapshot::Change& change : board_->drive_changes()) list += bytes_of(change);
+    if (const auto written = write_all_at(output.changes->get(), list, 0); !written)
+      return in_context("changes_path", written.error());
+    files.insert(files.begin(), &*output.changes);
+  }
+  for (const snapshot::OutputFile* file : files) TRY(file->flush());
+  for (snapshot::OutputFile* file : files) TRY(file->publish());
+  written_.clear();
+  board_->forget_drive_changes();
+  return {};
 }
 
 std::string Vm::metrics() {

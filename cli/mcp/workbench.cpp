@@ -31,7 +31,7 @@ Result<std::string> Workbench::sandbox(Words& notes, const WaitLimit& limit) {
 }
 
 Result<> Workbench::create(Words& notes, const WaitLimit& limit) {
-  Json body = TRY(sandbox_body(plan_));
+  Json body = TRY(sandbox_body(plan_, pool_));
   // A --changes-to folder holds one sandbox's changes, so later sandboxes get FOLDER-2, FOLDER-3 and so on.
   if (std::string folder = field_text(body, "changes_to"); made_ > 0 && !folder.empty()) {
     while (folder.ends_with('/')) folder.pop_back();

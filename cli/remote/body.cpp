@@ -7,6 +7,7 @@
 
 #include "base/base64.h"
 #include "base/files.h"
+#include "base/process.h"
 #include "sandbox/path_marks.h"
 
 namespace mayfly::cli {
@@ -56,9 +57,7 @@ void encode_strings(Json& value) {
   if (value.is_structured()) std::for_each(value.begin(), value.end(), encode_strings);
 }
 
-}  // namespace
-
-Result<Json> sandbox_body(const RunPlan& plan) {
+Result<Json> settings_body(const RunPlan& plan) {
   Json body = Json::object();
   for (const auto& [setting, value, origin] : plan.assignments) {
     Json& field = body[setting->key];
@@ -75,6 +74,25 @@ Result<Json> sandbox_body(const RunPlan& plan) {
   for (const auto& entry : plan.spec.plain_secrets)
     body["secret_values"][variable_name(entry)] = entry.substr(entry.find('=') + 1);
   return Result<Json>(tl::in_place, std::move(body));
+}
+
+}  // namespace
+
+Result<Json> sandbox_body(const RunPlan& plan, const PoolClient& pool) {
+  Json body = TRY(settings_body(plan));
+  if (!plan.spec.from.empty())
+    TRY(add_saved_secrets(body, pool, "/v1/checkpoints/" + percent_encode(plan.spec.from), "secrets"));
+  return Result<Json>(tl::in_place, std::move(body));
+}
+
+Result<Json> changed_settings(const RunOptions& options) {
+  return settings_body(TRY(RunPlan::make({}, options, TRY(options.settings.assignments()), {}, true)));
+}
+
+Result<> add_saved_secrets(Json& body, const PoolClient& pool, const std::string& target, const char* key) {
+  const Json saved = TRY(pool.call("GET", target));
+  for (const auto& name : JsonObject(saved).texts(key)) body["secret_values"][name] = TRY(secret_value(name));
+  return {};
 }
 
 std::string encode_body(Json body) {

@@ -2,13 +2,20 @@
 #pragma once
 
 #include "base/json.h"
+#include "cli/remote/client.h"
 #include "cli/run_options.h"
 
 namespace mayfly::cli {
 
 // Only what was asked for, so that the pool's defaults hold. Host paths become absolute, and the values
 // of variables and secrets come from this process.
-Result<Json> sandbox_body(const RunPlan& plan);
+Result<Json> sandbox_body(const RunPlan& plan, const PoolClient& pool);
+
+// The same for a fork or a resume, of which only the changes are given.
+Result<Json> changed_settings(const RunOptions& options);
+
+// Adds this process's values of the secrets that the pool's `target` lists under `key`.
+Result<> add_saved_secrets(Json& body, const PoolClient& pool, const std::string& target, const char* key);
 
 // With every string in base64, since arguments and paths need not be UTF-8.
 std::string encode_body(Json body);

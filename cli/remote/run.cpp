@@ -87,7 +87,7 @@ Result<Json> ExecOptions::body() const {
 Result<int> run_in_pool(const PoolClient& pool, const RunPlan& plan) {
   const auto started = Clock::now();
   const RunOptions& options = plan.options;
-  Json body = TRY(sandbox_body(plan));
+  Json body = TRY(sandbox_body(plan, pool));
   body["command"] = plan.command;
   const Fd log = is_stream(plan.spec.log) ? TRY(open_file(plan.spec.log, O_WRONLY | O_APPEND)) : Fd();
   if (log) body.erase("log");

@@ -60,7 +60,8 @@ Result<int> create_command(const Words& words) {
   ReportOptions common(arguments);
   TRY(arguments.parse(words, 0));
   const RunPlan plan = TRY(RunPlan::make({}, options, TRY(options.settings.assignments()), {}));
-  const Json sandbox = TRY(common.pool.call("POST", "/v1/sandboxes", encode_body(TRY(sandbox_body(plan)))));
+  const Json sandbox =
+      TRY(common.pool.call("POST", "/v1/sandboxes", encode_body(TRY(sandbox_body(plan, common.pool)))));
   const std::string id = field_text(sandbox, "id");
   const auto shown = common.show(sandbox, id + "\n");
   if (shown) return 0;

@@ -23,6 +23,7 @@ constexpr Duration start_timeout = 60s;
 constexpr Duration stop_timeout = 20s;
 constexpr std::size_t max_record = 64 * KiB;
 constexpr std::size_t max_open = 8192;
+constexpr std::size_t max_addresses = 16384;  // as many as a proxy gives out
 
 // Only what steers the resolver, the trusted roots and the closed port: the rest may hold other secrets.
 std::vector<std::string> proxy_environment() {
@@ -54,6 +55,7 @@ Result<std::unique_ptr<Egress>> Egress::launch(const EgressSpec& spec, const Ins
   EgressSpec whole = spec;
   whole.outer_host = TRY(read_outer_host());
   auto egress = std::make_unique<Egress>();
+  egress->addresses_ = spec.heritage.addresses;
   {
     auto [ours, theirs] = TRY(make_socket_pair());
     Pipe errors = TRY(make_pipe());
@@ -145,6 +147,39 @@ Result<> Egress::change_rules(const EgressSpec& spec, const Install& install) {
   return {};
 }
 
+Result<Egress::Bequest> Egress::bequeath() {
+  std::unique_lock lock(mutex_);
+  bequest_.emplace();
+  has_bequest_ = false;
+  for (const auto& entry : guest_.environment) {
+    const std::size_t equals = entry.find('=');
+    bequest_->heritage.placeholders[entry.substr(0, equals)] = entry.substr(equals + 1);
+  }
+  lock.unlock();
+  const Deadline deadline = after(stop_timeout);
+  const bool sent =
+      send_all(socket_.get(), fmt::format("{}\n", rules::bequeath_line), {}, deadline).has_value();
+  lock.lock();
+  const bool answered = sent && answered_.wait_until(lock, deadline, [&] { return has_bequest_; });
+  Bequest bequest = *std::exchange(bequest_, std::nullopt);
+  if (!answered) return fail("its proxy does not answer");
+  bequest.heritage.addresses = addresses_;
+  return bequest;
+}
+
+// A proxy that was taken over must not fill this process's memory, so only what was asked for is kept.
+void Egress::take_bequest(std::string_view event, JsonObject& fields) {
+  const std::lock_guard lock(mutex_);
+  if (!bequest_) return;
+  if (const std::string name = fields.text("name").value_or("");
+      bequest_->heritage.placeholders.contains(name))
+    bequest_->secrets[name] = from_hex(fields.text("value_hex").value_or("")).value_or("");
+  if (event != "bequest") return;
+  bequest_->heritage.authority = fields.text("authority").value_or("");
+  has_bequest_ = true;
+  answered_.notify_all();
+}
+
 // The proxy faces the guest, so it may write only its own kinds of record, and not their time or sandbox.
 void Egress::take_record(std::string_view line) {
   auto record = parse_json(line);
@@ -158,6 +193,8 @@ void Egress::take_record(std::string_view line) {
     // flood of slow requests cannot hide it.
     if (event == "sent" && open_.size() >= max_open / 2) return log_unfinished(line);
     if (open_.size() < max_open) open_.emplace(id, line);
+  } else if (event == "secret" || event == "bequest") {
+    take_bequest(event, fields);
   } else if (event == "updated") {
     const std::lock_guard lock(mutex_);
     update_answer_ = fields.text("ca_certificate").value_or("");
@@ -170,6 +207,11 @@ void Egress::take_record(std::string_view line) {
     log_->record("connect",
                  {{"host", "*"}, {"decision", "deny"}, {"rule", "default-deny"}, {"unrecorded", unrecorded}});
   } else if (event == "dns" || event == "connect" || event == "request" || event == "secret_use") {
+    if (const auto address = fields.text("address"); address && event == "dns") {
+      const std::lock_guard lock(mutex_);
+      if (addresses_.size() < max_addresses)
+        addresses_[fields.text("host").value_or("").substr(0, 255)] = address->substr(0, 15);
+    }
     for (const char* key : {"time", "sandbox", "event", "id"}) record->erase(key);
     log_->record(event, *record);
     tally_.add(event, *record);
@@ -199,7 +241,9 @@ void Egress::pump() {
     unread.append(buffer.data(), count);
     const std::size_t whole = unread.rfind('\n') + 1;
     for (const auto line : split_lines(std::string_view(unread).substr(0, whole))) take_record(line);
-    unread.erase(0, whole);
+    // Lines may have held secrets, and this memory is not freed until the sandbox ends.
+    std::string(unread, whole).swap(unread);
+    ::explicit_bzero(buffer.data(), count);
   }
   ::shutdown(socket_.get(), SHUT_RDWR);
   for (const auto& [id, line] : std::exchange(open_, {})) log_unfinished(line);

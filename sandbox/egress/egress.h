@@ -74,6 +74,14 @@ class Egress {
   // stopped.
   Result<> change_rules(const EgressSpec& spec, const Install& install);
 
+  struct Bequest {
+    std::map<std::string, std::string> secrets;  // values, by name
+    Heritage heritage;
+  };
+
+  // All that the proxy of a copy needs from this one. Not while change_rules() runs.
+  Result<Bequest> bequeath();
+
   // The layers that confine the proxy, such as "seccomp" and "landlock".
   const std::vector<std::string>& confinement() const { return confinement_; }
 
@@ -84,6 +92,7 @@ class Egress {
   Result<std::string> read_ready_line();
   Result<> extend_network(const std::string& rules, const Install& install);
   void pump();
+  void take_bequest(std::string_view event, JsonObject& fields);
   void take_record(std::string_view line);
   void log_unfinished(std::string_view announcement);
   std::string cause_of_death();
@@ -99,6 +108,9 @@ class Egress {
   std::mutex mutex_;
   std::condition_variable answered_;
   std::optional<std::string> update_answer_;  // a new CA's certificate, or empty
+  std::optional<Bequest> bequest_;            // while one is asked for
+  bool has_bequest_ = false;
+  std::map<std::string, std::string> addresses_;  // that the guest has been given, by name
 
   // These are the pump's until it is joined.
   EgressTally tally_;

@@ -51,6 +51,7 @@ workspace = declare_dependency(
     'records.cpp',
     'refresh.cpp',
     'restager.cpp',
+    'saved.cpp',
     'set_aside.cpp',
     'staging.cpp',
     'surroundings.cpp',

@@ -66,6 +66,19 @@ class Workspace {
                                                     const std::string& sandbox_id);
   ~Workspace();
 
+  // For a checkpoint: all but the disks. Not while a write-back runs.
+  std::string save() const;
+
+  struct Saved {
+    std::string_view state;
+    std::vector<Fd> disks;
+    bool is_same_sandbox = false;  // it is resumed, and not copied
+  };
+
+  // In place of prepare(), for a guest that has the saved mounts already.
+  static Result<std::unique_ptr<Workspace>> reopen(const WorkspaceSpec& spec, const Home& home,
+                                                   const std::string& sandbox_id, Saved from);
+
   void log_inputs(BoundaryLog& log) const;
 
   // In the order to mount them: a folder comes before what is mounted inside it.

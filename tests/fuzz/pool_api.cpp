@@ -50,7 +50,9 @@ void run(Input input) {
   const int kind = input.byte() % request_count;
   const std::string_view text = input.rest();
   if (kind == run_body) {
-    const auto request = parse_run_request(text, {});
+    const auto request =
+        parse_run_request(text, {.checkpoints = checkpoint::Store(Home{.data = "/dev/null"})});
+    if (!request && request.error().kind == ErrorKind::not_found) return;  // it names a checkpoint
     if (!is_accepted(request)) return;
     check_spec(request->spec);
     check_texts(request->command.exec.argv);

@@ -63,7 +63,7 @@ def lacking(theirs, ours):
 
 def test_all_of_firecrackers_api_is_served_or_listed_as_refused(spawn):
     refused = MANUAL.split("### What is refused")[1].split("\n#")[0]
-    assert set(OPERATIONS) - set(FIRECRACKER) == {"PUT /drive-limits"}
+    assert set(OPERATIONS) - set(FIRECRACKER) == {"PUT /drive-limits", "PUT /dirty-pages", "GET /vm/memory"}
     vmm = spawn()
     for route, outline in FIRECRACKER.items():
         if route in OPERATIONS:

@@ -17,6 +17,7 @@ class State:
         self.counters = []  # and of each vCPU's TSC
         self.xcr_counts = []  # and of the number of its extended control registers
         vcpus, at = self.count(at), at + 4
+        self.leaves = range(at + 4, at + 4 + 40 * self.count(at), 40)  # of the first vCPU's CPUID
         for _ in range(vcpus):
             at += 4 + 40 * self.count(at)
             self.tsc_hz = 1000 * self.count(at + 4)
@@ -35,6 +36,10 @@ class State:
 
     def __setitem__(self, at, value):
         struct.pack_into("<Q", self.bytes, at, value)
+
+    def add_feature(self, leaf, ecx):
+        (at,) = [at + 20 for at in self.leaves if self.count(at) == leaf]
+        struct.pack_into("<I", self.bytes, at, self.count(at) | ecx)
 
     def save(self, path):
         """The snapshot with these bytes as its state file, under a checksum that fits them."""

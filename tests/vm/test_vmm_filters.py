@@ -184,6 +184,7 @@ def exercise(vmm, block_device, keyboard, output):
     with connect(vmm.folder / "api") as client:
         client.sendall(b"GET / HTTP/1.0\r\n\r\n")
         assert b"Running" in read_to_end(client)
+    vmm.put("/dirty-pages", ranges_path=make_disk(vmm.folder / "ranges", struct.pack("<2Q", 0, 4096), 0))
     vmm.save("traced")
     assert "cannot create" in vmm.refusal("PUT", "/snapshot/create", snapshot_path="a", mem_file_path="no/b")
     vmm.patch("/vm", state="Resumed")

@@ -83,6 +83,9 @@ def test_the_server_does_what_its_specification_says(private_network, spawn):
     (vmm.folder / "vmlinux").symlink_to(kernel())
     (vmm.folder / "initrd.cpio").symlink_to(initramfs())
     make_disk(vmm.folder / "data.img")
+    make_disk(vmm.folder / "base.img")
+    (vmm.folder / "data.extents").write_bytes(struct.pack("<4Q", 0, 4096, 0, 4096))
+    (vmm.folder / "vm.ranges").write_bytes(struct.pack("<2Q", 0, 4096))
 
     def go_through(when):
         for operation in OPERATIONS.values():
@@ -113,6 +116,7 @@ def test_the_server_does_what_its_specification_says(private_network, spawn):
     for name in ("vm.state", "vm.memory", "data.img"):
         (clone.folder / name).symlink_to(vmm.folder / name)
     (clone.folder / "vm.pages").write_bytes(struct.pack("<6I", 0, 16, 0, 4096, 256, 1))
+    (clone.folder / "vm.extents").write_bytes(struct.pack("<4Q", 8192, 4096, 0, 8192))
     perform(clone, load)
     check_state(clone, "Running")
     clone.vsock_path = clone.folder / "clone.vsock"

@@ -17,7 +17,7 @@ Driver::Driver(std::unique_ptr<VirtioDevice> device, std::size_t ram_size)
 }
 
 void Driver::attach(std::unique_ptr<VirtioDevice> device) {
-  transport_ = VirtioMmio::create(std::move(device), GuestMemory(ram_), *loop_).value();
+  transport_ = VirtioMmio::create(std::move(device), GuestMemory(ram_, &written_), *loop_).value();
 }
 
 Result<> Driver::restore(std::unique_ptr<VirtioDevice> device, const VirtioState& state) {

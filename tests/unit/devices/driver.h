@@ -51,6 +51,7 @@ class Driver {
   VirtioMmio& transport() { return *transport_; }
   EventLoop& loop() { return *loop_; }
   std::span<char> ram() { return ram_; }
+  WrittenPages& written() { return written_; }  // as the device has noted them
 
   std::uint32_t read(std::uint64_t offset);
   void write(std::uint64_t offset, std::uint32_t value);
@@ -106,6 +107,7 @@ class Driver {
   void make_available(std::size_t queue, std::uint16_t head);
 
   std::vector<char> ram_;  // on the heap, so that ASan guards both its ends
+  WrittenPages written_;
   std::unique_ptr<EventLoop> loop_;
   std::unique_ptr<VirtioMmio> transport_;
   std::array<Queue, 3> queues_;

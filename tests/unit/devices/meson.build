@@ -5,6 +5,7 @@ fake_driver = declare_dependency(
 executable('devices_tests',
   'block_test.cpp',
   'keyboard_test.cpp',
+  'layers_test.cpp',
   'mmio_test.cpp',
   'net_test.cpp',
   'rate_limiter_test.cpp',

@@ -20,10 +20,11 @@ class Rules {
   }
 
   Result<Spec> admit(std::string_view fields) const {
-    Spec spec =
-        TRY(parse_sandbox_request(spell(fmt::format("{{{}}}", fields)), ceilings_.lowered_defaults()));
     const std::string state = folder_ / "state";
-    TRY(ceilings_.enforce(spec, {state, state, state}));
+    const Home home{state, state, state};
+    Spec spec = TRY(parse_sandbox_request(spell(fmt::format("{{{}}}", fields)),
+                                          {ceilings_.lowered_defaults(), checkpoint::Store(home)}));
+    TRY(ceilings_.enforce(spec, home));
     return spec;
   }
 

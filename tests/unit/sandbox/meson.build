@@ -1,4 +1,6 @@
 executable('sandbox_tests',
+  'checkpoint_layers_test.cpp',
+  'checkpoint_store_test.cpp',
   'console_test.cpp',
   'disk_promise_test.cpp',
   'execution_test.cpp',

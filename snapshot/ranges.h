@@ -1,0 +1,41 @@
+// Parts of a guest's memory or of a drive. Files that the VMM's API takes and gives are arrays of these, so
+// their layout never changes.
+#pragma once
+
+#include <cstdint>
+
+namespace mayfly::snapshot {
+
+// Every number below is a count of bytes, and a multiple of this.
+inline constexpr std::uint64_t page_size = 4096;
+
+// Linux allows a process 65,530 mappings. Each extent takes one, and so does the gap after it.
+inline constexpr std::uint64_t max_extents = 24576;
+
+struct Range {
+  std::uint64_t end() const { return start + size; }
+  bool operator==(const Range&) const = default;
+
+  std::uint64_t start = 0;
+  std::uint64_t size = 0;
+};
+
+// A range whose bytes are at `offset` in one of several files.
+struct Extent {
+  std::uint64_t end() const { return start + size; }
+  bool operator==(const Extent&) const = default;
+
+  std::uint64_t start = 0;
+  std::uint64_t size = 0;
+  std::uint64_t file = 0;
+  std::uint64_t offset = 0;
+  void fields(auto& visit) { visit(start, size, file, offset); }
+};
+
+// A range that was written since the last snapshot.
+struct Change {
+  std::uint64_t source = 0;  // 0 for the memory, and 1 for the first drive
+  Range range;
+};
+
+}  // namespace mayfly::snapshot
