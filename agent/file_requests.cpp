@@ -24,9 +24,9 @@ class Lister {
   explicit Lister(int socket) : socket_(socket) {}
 
   // Returns the entry's mode.
-  Result<mode_t> send(const std::string& path) {
+  Result<mode_t> send(const std::string& path, bool follows = false) {
     struct stat status {};
-    TRY(check(::lstat(path.c_str(), &status), "cannot inspect {}", path));
+    TRY(check((follows ? ::stat : ::lstat)(path.c_str(), &status), "cannot inspect {}", path));
     std::error_code is_no_symlink;
     const FileEntry entry{.path = path,
                           .mode = status.st_mode,
@@ -126,7 +126,7 @@ Result<> make_folder(const std::string& path, const User& user) {
 Result<> serve_file_request(int socket, const FileRequest& request, const User& user) {
   Lister lister(socket);
   switch (request.action) {
-    case FileAction::stat: TRY(lister.send(request.path)); break;
+    case FileAction::stat: TRY(lister.send(request.path, request.follows)); break;
     case FileAction::list: TRY(lister.send_inside(request.path, request.depth)); break;
     case FileAction::remove: TRY(remove_path(request)); break;
     case FileAction::make_folder:

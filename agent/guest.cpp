@@ -170,6 +170,11 @@ Result<User> Guest::user_named(const std::string& name) const {
   return resolve_user(name, read_in_root("/etc/passwd"), read_in_root("/etc/group"));
 }
 
+Result<const Overlay*> Guest::overlay_of(std::size_t slot) const {
+  if (slot >= root_.mounts.size() || !root_.mounts[slot].merged) return fail("mount {} cannot change", slot);
+  return &root_.mounts[slot];
+}
+
 Result<> Guest::run_command(int socket, const Exec& exec) {
   const User user = TRY(user_named(exec.user));
   RelayRequest request{socket, exec, tasks_.get(), lookups_.get()};
@@ -200,6 +205,12 @@ Result<> Guest::serve_claimed(int socket, const Frame& request) {
       const auto file = TRY(decode<PutFile>(request.payload));
       return receive_file(socket, file, TRY(user_named(file.user)));
     }
+    case Kind::get_tree: return send_tree(socket, request.payload);
+    case Kind::update: {
+      const auto target = TRY(decode<UpdateTarget>(request.payload));
+      return receive_update(socket, target, target.mount ? TRY(overlay_of(*target.mount))->merged.get() : -1,
+                            user_);
+    }
     case Kind::root: return stream_root(root_.image.merged.get(), root_.image.upper.get(), socket);
     case Kind::stop_tasks: TRY(empty_cgroup(tasks_.get())); return send_frame(socket, Kind::done);
     case Kind::freeze:
@@ -211,9 +222,7 @@ Result<> Guest::serve_claimed(int socket, const Frame& request) {
       TRY(follow_host_time(TRY(decode<HostTime>(request.payload))));
       return send_frame(socket, Kind::done);
     case Kind::changes: {
-      const auto slot = TRY(decode<std::size_t>(request.payload));
-      if (slot >= root_.mounts.size()) return fail("there is no mount {}", slot);
-      const Overlay& overlay = root_.mounts[slot];
+      const Overlay& overlay = *TRY(overlay_of(TRY(decode<std::size_t>(request.payload))));
       return stream_changes(overlay.merged.get(), overlay.lower.get(), overlay.upper.get(), socket);
     }
     default: return fail("the host sent a request out of turn");

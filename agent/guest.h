@@ -27,6 +27,7 @@ class Guest {
   Result<> serve_claimed(int socket, const Frame& request);
   Result<> run_command(int socket, const Exec& exec);
   Result<User> user_named(const std::string& name) const;
+  Result<const Overlay*> overlay_of(std::size_t slot) const;
 
   Fd tasks_;
   Fd lookups_;  // only if the sandbox has no network

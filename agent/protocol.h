@@ -95,6 +95,8 @@ enum class Kind : std::uint32_t {
   list_contexts,  // empty; an `entry` with each name, until `done`
   drop_context,   // a name; `done` or `failure`
   set_network,    // Network; as for `claim`
+  update,  // UpdateTarget, then an update, unframed; `done`, `failure`, or an `entry` with a path in the way
+  get_tree,  // a path; `failure`, or `done` (with its name if it is no folder) and its change stream
 
   // Requests around a checkpoint.
   freeze,  // empty; `done`. Every task stands still until `thaw` or `renew`
@@ -130,7 +132,8 @@ struct Mount {
   std::string path;
   bool writable = false;
   bool single_file = false;
-  void fields(auto& visit) { visit(path, writable, single_file); }
+  bool takes_updates = false;
+  void fields(auto& visit) { visit(path, writable, single_file, takes_updates); }
 };
 
 struct Network {

@@ -79,11 +79,16 @@ Result<Fd> prepare_mount(const Mount& mount, const Fd& mapping, Root& root) {
   TRY(mount_drive(first_mount_drive + slot, "erofs", folder, MS_RDONLY));
   if (mapping) TRY(map_owner(folder, mapping.get()));
   root.mounts.emplace_back();
-  if (mount.writable) {
+  if (mount.writable || mount.takes_updates) {
     root.mounts.back() = TRY(mount_overlay(file_name(folder), folder, folder, folder + ".merged", true));
     folder += ".merged";
   }
-  return clone_mount(mount.single_file ? folder + "/file" : folder);
+  Fd detached = TRY(clone_mount(mount.single_file ? folder + "/file" : folder));
+  if (mount.writable || !mount.takes_updates) return detached;
+  mount_attr attributes{.attr_set = MOUNT_ATTR_RDONLY};
+  TRY(check(::mount_setattr(detached.get(), "", AT_EMPTY_PATH, &attributes, sizeof attributes),
+            "cannot make a mount read-only"));
+  return detached;
 }
 
 Result<> place_mount(const Mount& mount, int detached) {

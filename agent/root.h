@@ -22,7 +22,7 @@ struct Root {
   Fd local_etc;
   Fd boot_id;  // open for writing
   Overlay image;
-  std::vector<Overlay> mounts;  // with no descriptors for a read-only one
+  std::vector<Overlay> mounts;  // with no descriptors for a read-only one that takes no updates
 };
 
 // Builds the root on what is mounted at scratch_folder, and moves the caller into it.

@@ -28,8 +28,9 @@ struct FileRequest {
   std::string user;         // owns the folders that are made; empty for the sandbox's user
   std::uint32_t depth = 1;  // of a list
   bool recursive = false;   // of a removal or a watch
+  bool follows = false;     // of a stat: it describes what a symlink leads to
 
-  void fields(auto& visit) { visit(action, path, target, user, depth, recursive); }
+  void fields(auto& visit) { visit(action, path, target, user, depth, recursive, follows); }
 };
 
 struct FileEntry {

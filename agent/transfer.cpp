@@ -4,6 +4,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "agent/changes.h"
+#include "agent/update.h"
 #include "base/files.h"
 #include "base/random.h"
 #include "base/units.h"
@@ -97,6 +99,30 @@ Result<> receive_file(int socket, const PutFile& request, const User& user) {
   }
   TRY(put_in_place(draft.get(), path, request.mode, user));
   return send_frame(socket, Kind::done);
+}
+
+Result<> send_tree(int socket, const std::string& path) {
+  const std::string real = TRY(real_path(path));
+  const bool is_folder = exists(real + "/.");
+  const Fd folder = TRY(open_file(is_folder ? real : parent_path(real), O_RDONLY | O_DIRECTORY));
+  TRY(send_frame(socket, Kind::done, is_folder ? "" : file_name(path)));
+  // The stream has its own record of a failure.
+  (void)(is_folder ? stream_changes(folder.get(), -1, -1, socket)
+                   : stream_entry(folder.get(), file_name(real), file_name(path), socket));
+  return {};
+}
+
+Result<> receive_update(int socket, const UpdateTarget& target, int mount, const User& user) {
+  Fd folder;
+  if (!target.mount) {
+    const bool is_new = !exists(target.folder);
+    TRY(make_folders_for(user, target.folder));
+    folder = TRY(open_file(target.folder, O_RDONLY | O_DIRECTORY));
+    if (is_new) TRY(check(::fchmod(folder.get(), target.mode), "cannot set the mode of {}", target.folder));
+  }
+  const std::string in_the_way =
+      TRY(apply_update(folder ? folder.get() : mount, socket, user, target.in_place));
+  return send_frame(socket, in_the_way.empty() ? Kind::done : Kind::entry, in_the_way);
 }
 
 }  // namespace mayfly::agent

@@ -1,7 +1,8 @@
-// Single files in and out of a running sandbox.
+// Files and folders in and out of a running sandbox.
 #pragma once
 
 #include "agent/protocol.h"
+#include "agent/update_stream.h"
 #include "agent/users.h"
 
 namespace mayfly::agent {
@@ -13,5 +14,11 @@ Result<> send_file(int socket, const std::string& path);
 
 // Nothing changes until the whole file has arrived. It, and any folder made for it, belong to the user.
 Result<> receive_file(int socket, const PutFile& request, const User& user);
+
+// All that is in a folder. A file is sent as the only entry of the folder that has it.
+Result<> send_tree(int socket, const std::string& path);
+
+// `mount` is the root of the target's mount, if it names one.
+Result<> receive_update(int socket, const UpdateTarget& target, int mount, const User& user);
 
 }  // namespace mayfly::agent

@@ -13,6 +13,8 @@ Result<int> stats_command(const Words& words);
 Result<int> gc_command(const Words& words);
 Result<int> mcp_command(const Words& words);
 Result<int> serve_command(const Words& words);
+Result<int> diff_command(const Words& words);
+Result<int> apply_command(const Words& words);
 
 // These need a pool.
 Result<int> create_command(const Words& words);
@@ -24,6 +26,7 @@ Result<int> kill_command(const Words& words);
 Result<int> port_command(const Words& words);
 Result<int> update_command(const Words& words);
 Result<int> cp_command(const Words& words);
+Result<int> refresh_command(const Words& words);
 Result<int> sync_command(const Words& words);
 Result<int> ls_command(const Words& words);
 Result<int> rm_command(const Words& words);

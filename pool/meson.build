@@ -23,6 +23,7 @@ pool = declare_dependency(
     'queries.cpp',
     'rehearsal.cpp',
     'requests.cpp',
+    'review_routes.cpp',
     'routes.cpp',
     'sandbox_routes.cpp',
     'server.cpp',

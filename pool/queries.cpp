@@ -48,6 +48,32 @@ Result<std::uint64_t> read_number(const Values& values, const std::string& name,
   return *number;
 }
 
+Result<std::uint32_t> read_mode(const Values& values, std::uint32_t otherwise) {
+  const auto found = values.find("mode");
+  if (found == values.end()) return otherwise;
+  std::uint32_t mode = 0;
+  const char* end = found->second.data() + found->second.size();
+  const auto read = std::from_chars(found->second.data(), end, mode, 8);
+  if (read.ec != std::errc() || read.ptr != end || mode > 0777)
+    return invalid("mode", "expected octal digits, up to 777");
+  return mode;
+}
+
+// Takes a parameter that may be repeated out of the query.
+Result<std::vector<std::string>> take_all(std::string& query, const std::string& name) {
+  std::vector<std::string> values;
+  std::string rest;
+  for (const auto pair : split(query, '&')) {
+    if (variable_name(pair) == name) {
+      values.push_back(TRY(parse_query(pair, {name})).at(name));
+    } else {
+      rest.append(pair).append("&");
+    }
+  }
+  query = std::move(rest);
+  return values;
+}
+
 }  // namespace
 
 std::optional<std::string> decode_component(std::string_view text) {
@@ -70,13 +96,27 @@ Result<FileRequest> parse_file_query(std::string_view query) {
   Values values = TRY(parse_query(query, {"path", "mode", "user"}));
   FileRequest file{.path = values["path"], .user = values["user"]};
   TRY(check_guest_path("path", file.path));
-  if (const auto mode = values.find("mode"); mode != values.end()) {
-    const char* end = mode->second.data() + mode->second.size();
-    const auto read = std::from_chars(mode->second.data(), end, file.mode, 8);
-    if (read.ec != std::errc() || read.ptr != end || file.mode > 0777)
-      return invalid("mode", "expected octal digits, up to 777");
-  }
+  file.mode = TRY(read_mode(values, file.mode));
   return file;
+}
+
+Result<DiffRequest> parse_diff_query(std::string query) {
+  DiffRequest request{.paths = TRY(take_all(query, "path"))};
+  for (const auto& path : request.paths) TRY(check_guest_path("path", path));
+  request.escapes = TRY(read_switch(TRY(parse_query(query, {"path", "escape"})), "escape", false));
+  return request;
+}
+
+Result<ArchiveQuery> parse_archive_query(std::string query, bool is_upload) {
+  ArchiveQuery asked;
+  asked.archive.exclude = TRY(take_all(query, "exclude"));
+  asked.archive.include = TRY(take_all(query, "include"));
+  Values values = TRY(parse_query(query, {"path", "exclude", "include", is_upload ? "mode" : "notes"}));
+  asked.archive.path = values["path"];
+  TRY(check_guest_path("path", asked.archive.path));
+  asked.mode = TRY(read_mode(values, asked.mode));
+  asked.has_notes = TRY(read_switch(values, "notes", false));
+  return asked;
 }
 
 Result<bool> parse_switch_query(std::string_view query, const std::string& name) {
@@ -93,11 +133,13 @@ Result<agent::FileRequest> parse_fs_query(agent::FileAction action, std::string_
   std::vector<std::string> known{"path"};
   if (action == agent::FileAction::list) known.emplace_back("depth");
   if (action == agent::FileAction::watch) known.emplace_back("recursive");
+  if (action == agent::FileAction::stat) known.emplace_back("follow");
   Values values = TRY(parse_query(query, known));
   agent::FileRequest request{.action = action, .path = values["path"]};
   TRY(check_guest_path("path", request.path));
   request.depth = static_cast<std::uint32_t>(TRY(read_number(values, "depth", 1, max_depth)));
   request.recursive = TRY(read_switch(values, "recursive", false));
+  request.follows = TRY(read_switch(values, "follow", false));
   return request;
 }
 
@@ -115,10 +157,9 @@ Result<std::uint16_t> parse_port_query(std::string_view query) {
 }
 
 Result<std::vector<std::string>> parse_label_query(std::string_view query) {
-  std::vector<std::string> labels;
-  for (const auto pair : split(query, '&')) {
-    if (!pair.empty()) labels.push_back(TRY(parse_query(pair, {"label"})).at("label"));
-  }
+  std::string rest(query);
+  auto labels = TRY(take_all(rest, "label"));
+  TRY(parse_query(rest, {"label"}));
   return labels;
 }
 

@@ -343,6 +343,14 @@ Result<agent::FileRequest> parse_fs_request(agent::FileAction action, std::strin
   });
 }
 
+Result<RefreshRequest> parse_refresh_request(std::string_view body) {
+  return read_body(body, [](JsonObject& object) -> Result<RefreshRequest> {
+    const RefreshRequest request{.resets_git = object.boolean("reset_git").value_or(false)};
+    TRY(object.finish());
+    return request;
+  });
+}
+
 Result<int> parse_signal_request(std::string_view body) {
   return read_body(body, [](JsonObject& object) -> Result<int> {
     const auto number = object.integer("signal", 1, 64).value_or(SIGTERM);

@@ -38,6 +38,12 @@ struct FileRequest {
   std::string user;
 };
 
+struct ArchiveQuery {
+  ArchiveRequest archive;
+  std::uint32_t mode = 0755;
+  bool has_notes = false;
+};
+
 // Who asks for a sandbox. Nothing comes from this process's environment.
 struct Asker {
   std::vector<Assignment> defaults;  // go first; then the tenant's, a checkpoint's, and the request's own
@@ -65,10 +71,13 @@ Result<Spec> make_copy_spec(std::vector<Assignment> defaults, const checkpoint::
 Result<agent::FileRequest> parse_fs_request(agent::FileAction action, std::string_view body);
 Result<agent::FileRequest> parse_fs_query(agent::FileAction action, std::string_view query);
 
+Result<RefreshRequest> parse_refresh_request(std::string_view body);
 Result<int> parse_signal_request(std::string_view body);
 Result<agent::WindowSize> parse_resize_request(std::string_view body);
 
 Result<FileRequest> parse_file_query(std::string_view query);
+Result<DiffRequest> parse_diff_query(std::string query);
+Result<ArchiveQuery> parse_archive_query(std::string query, bool is_upload);
 
 // A query that is empty, or else NAME=true or NAME=false.
 Result<bool> parse_switch_query(std::string_view query, const std::string& name);

@@ -89,6 +89,12 @@ Result<> move_path(const Call& call);
 Result<> remove_path(const Call& call);
 Result<> watch_folder(const Call& call);
 
+// In review_routes.cpp.
+Result<> get_diff(const Call& call);
+Result<> refresh_sandbox(const Call& call);
+Result<> get_archive(const Call& call);
+Result<> put_archive(const Call& call);
+
 // In file_routes.cpp.
 
 // A relative path starts at the sandbox's working folder.

@@ -38,6 +38,7 @@ sandbox = declare_dependency(
     'policy.cpp',
     'ports.cpp',
     'records.cpp',
+    'review.cpp',
     'sandbox.cpp',
     'saving.cpp',
     'scratch.cpp',

@@ -81,7 +81,11 @@ Result<std::unique_ptr<Sandbox>> Sandbox::create(const Host& host, const rootfs:
 
 Result<> Sandbox::begin_log(const Host& host, const rootfs::Image& image,
                             const std::vector<std::string>& command) {
-  log_ = TRY(BoundaryLog::open(spec_.log.empty() ? TRY(default_log_path(host.home, id_)) : spec_.log, id_));
+  const auto origin = lineage_.base();
+  std::string path = spec_.log;
+  if (path.empty()) path = TRY(default_log_path(host.home, id_));
+  if (spec_.log.empty() && origin && origin->record.sandbox == id_) path = origin->record.log;
+  log_ = TRY(BoundaryLog::open(path, id_));
   record_start(*log_, {spec_, host, image, command, started_from_, egress_.get(), workspace_->confinement(),
                        descent_});
   if (egress_) egress_->log_to(*log_);
@@ -105,7 +109,7 @@ Result<> Sandbox::claim(const Host& host) {
   if (!origin) TRY(machine_->fill_drive("scratch", scratch_.get()));
   for (const MountDisk& disk : workspace_->disks()) {
     TRY(machine_->fill_drive(fmt::format("mount{}", claim.mounts.size()), disk.file.get()));
-    claim.mounts.push_back({disk.guest_path, disk.writable, disk.single_file});
+    claim.mounts.push_back({disk.guest_path, disk.writable, disk.single_file, is_kept_});
   }
   if (egress_) TRY(machine_->attach_tap(egress_->tap()));
   if (egress_) claim.network = offer_network();
@@ -288,14 +292,21 @@ void Sandbox::lift_disk_rate() {
   if (disk_is_slowed_.exchange(false)) (void)machine_->limit_disk_rate(std::nullopt);
 }
 
+// While tasks may run the disk keeps its rate, so the changes may take as long as the sandbox lasts.
+Deadline Sandbox::stream_deadline() const {
+  return std::max(after(writeback_grace(spec_.limits)), disk_is_slowed_ ? deadline_.load() : Deadline());
+}
+
+Workspace::OpenStream Sandbox::change_streams() {
+  return [this](std::size_t disk) {
+    return open_request(Kind::changes, agent::encode(disk), stream_deadline());
+  };
+}
+
 WritebackReport Sandbox::sync() {
   const std::lock_guard lock(sync_mutex_);
-  // While tasks may run the disk keeps its rate, so the changes may take as long as the sandbox lasts.
-  const Deadline deadline =
-      std::max(after(writeback_grace(spec_.limits)), disk_is_slowed_ ? deadline_.load() : Deadline());
-  auto report = workspace_->write_back(
-      [&](std::size_t disk) { return open_request(Kind::changes, agent::encode(disk), deadline); }, deadline,
-      *log_, [&] { return check_disks(); });
+  auto report =
+      workspace_->write_back(change_streams(), stream_deadline(), *log_, [&] { return check_disks(); });
   last_writeback_ = report.outcome;
   return report;
 }

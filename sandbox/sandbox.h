@@ -9,6 +9,7 @@
 #include <set>
 
 #include "agent/session_protocol.h"
+#include "agent/update_stream.h"
 #include "rules/rule_change.h"
 #include "sandbox/agent_channel.h"
 #include "sandbox/checkpoint/lineage.h"
@@ -107,6 +108,15 @@ class Sandbox {
   // Writes the changes to :rw mounts back now.
   WritebackReport sync();
 
+  // In review.cpp. Workspace says what each does.
+  Result<Spool> diff(const DiffRequest& request);
+  Result<RefreshReport> refresh(const RefreshRequest& request);
+  Result<Spool> get_archive(ArchiveRequest request);
+
+  // `mode` is for the folder, if it is new. Returns lines for stderr.
+  Result<std::vector<std::string>> put_archive(const ArchiveRequest& request, std::uint32_t mode,
+                                               const NextBytes& next);
+
   // Saves the sandbox, which goes on, also if this fails. Only after a pause that succeeded does its VM stay
   // still, for the caller to end it.
   Result<checkpoint::Saved> save(const checkpoint::Store& store, const checkpoint::SaveRequest& request,
@@ -140,6 +150,9 @@ class Sandbox {
   void guest_hit(agent::Limit limit);
   void stop_tasks();
   void lift_disk_rate();
+  Deadline stream_deadline() const;
+  Workspace::OpenStream change_streams();
+  Result<std::string> send_update(const agent::UpdateTarget& target, const Spool& update);
 
   // In saving.cpp.
   checkpoint::Record make_record(const checkpoint::SaveRequest& request);

@@ -14,6 +14,7 @@
 #include "base/text.h"
 #include "base/unix_socket.h"
 #include "cli/log_reader.h"
+#include "cli/streams.h"
 
 namespace mayfly::cli {
 namespace {
@@ -58,6 +59,23 @@ Result<> Exchange::receive(const Take& take, const WaitLimit& limit) {
   if (status.error().errnum != EPIPE) return fail("the pool's answer is not HTTP");
   return with_hint(fail("the pool hung up before it had answered"),
                    "it may have been killed; its stderr may say more");
+}
+
+Result<> Exchange::receive_after_notes(const Take& take) {
+  std::string note;
+  bool is_past_notes = false;
+  return receive([&](std::string_view bytes) -> Result<> {
+    while (!is_past_notes && !bytes.empty()) {
+      is_past_notes = note.empty() && !bytes.starts_with('#');
+      if (is_past_notes && !bytes.starts_with('\n')) break;
+      const std::size_t size = std::min(bytes.find('\n'), bytes.size() - 1) + 1;
+      note += bytes.substr(0, size);
+      bytes.remove_prefix(size);
+      if (note.starts_with("# ") && note.ends_with('\n')) tell_user(std::string(trim(note.substr(2))));
+      if (note.ends_with('\n')) note.clear();
+    }
+    return bytes.empty() ? Result<>() : take(bytes);
+  });
 }
 
 Result<Json> Exchange::receive_json(const WaitLimit& limit) {

@@ -25,6 +25,9 @@ class Exchange {
   // Passes on the answer's body as it comes. A refusal comes back as the error that the pool sent.
   Result<> receive(const Take& take, const WaitLimit& limit = endless);
 
+  // The same for a body whose first lines, behind `# `, are for stderr. An empty line may end them.
+  Result<> receive_after_notes(const Take& take);
+
   // The same for one JSON value, which is null if there is no body.
   Result<Json> receive_json(const WaitLimit& limit = endless);
 

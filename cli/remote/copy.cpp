@@ -1,4 +1,4 @@
-// `mayfly cp`: one file into or out of a pool's sandbox.
+// `mayfly cp`: a file or a folder into or out of a pool's sandbox.
 
 #include <sys/stat.h>
 #include <unistd.h>
@@ -7,15 +7,10 @@
 #include "base/random.h"
 #include "base/units.h"
 #include "cli/commands.h"
-#include "cli/remote/client.h"
+#include "cli/remote/copy_folder.h"
 
 namespace mayfly::cli {
 namespace {
-
-struct GuestFile {
-  std::string sandbox;
-  std::string path;
-};
 
 // As for scp, a colon after a slash is part of a host path.
 std::optional<GuestFile> parse_guest_file(const std::string& word) {
@@ -24,14 +19,12 @@ std::optional<GuestFile> parse_guest_file(const std::string& word) {
   return GuestFile{word.substr(0, mark), word.substr(mark + 1)};
 }
 
-Result<> copy_in(const PoolClient& pool, const std::string& source, GuestFile target) {
+Result<> copy_in(const PoolClient& pool, const std::string& source, GuestFile target,
+                 const Patterns& patterns) {
   const Fd file = TRY(source == "-" ? duplicate(STDIN_FILENO) : open_file(source, O_RDONLY));
   struct stat status {};
   TRY(check(::fstat(file.get(), &status), "cannot inspect {}", source));
-  if (S_ISDIR(status.st_mode)) {
-    return with_hint(fail("{} is a folder, and cp copies one file", source),
-                     "mount it with -v, or pipe tar through `mayfly exec -i`");
-  }
+  if (S_ISDIR(status.st_mode)) return copy_folder_in(pool, source, status.st_mode & 0777, target, patterns);
   if (source != "-" && (target.path.empty() || target.path.ends_with('/'))) target.path += file_name(source);
   const unsigned mode = S_ISREG(status.st_mode) ? status.st_mode & 0777 : 0644;
   Exchange exchange = TRY(pool.open("PUT", file_target(target.sandbox, target.path, mode), std::nullopt));
@@ -51,7 +44,7 @@ Result<> download(const PoolClient& pool, const GuestFile& source, const Fd& fil
   });
 }
 
-Result<> copy_out(const PoolClient& pool, const GuestFile& source, std::string target) {
+Result<> copy_out(const PoolClient& pool, const GuestFile& source, unsigned mode, std::string target) {
   if (target == "-") return download(pool, source, TRY(duplicate(STDOUT_FILENO)), "standard output");
   if (target.ends_with('/') || exists(target + "/.")) target += "/" + file_name(source.path);
   struct stat old {};
@@ -63,9 +56,11 @@ Result<> copy_out(const PoolClient& pool, const GuestFile& source, std::string t
   const std::string place = TRY(replaces ? real_path(target) : absolute_path(target));
   const std::string draft =
       fmt::format("{}/.mayfly-cp-{}", TRY(real_path(parent_path(place))), random_hex(6));
-  const Fd file = TRY(open_file(draft, O_WRONLY | O_CREAT | O_EXCL, 0666));
+  const Fd file = TRY(open_file(draft, O_WRONLY | O_CREAT | O_EXCL, mode | S_IRUSR | S_IWUSR));
   const auto copied = [&]() -> Result<> {
-    if (replaces) TRY(check(::fchmod(file.get(), old.st_mode & 0777), "cannot keep the mode of {}", target));
+    // Whoever may read the old file may run the new one, if that is a program.
+    const mode_t kept = (old.st_mode & 0777) | ((mode & S_IXUSR) != 0 ? (old.st_mode & 0444) >> 2 : 0);
+    if (replaces) TRY(check(::fchmod(file.get(), kept), "cannot keep the mode of {}", target));
     TRY(download(pool, source, file, target));
     TRY(check(::rename(draft.c_str(), place.c_str()), "cannot write {}", target));
     return {};
@@ -80,11 +75,15 @@ Result<> copy_out(const PoolClient& pool, const GuestFile& source, std::string t
 Result<int> cp_command(const Words& words) {
   Arguments arguments(
       "mayfly cp [OPTIONS] FILE ID:PATH | ID:PATH FILE",
-      "Copy one file into or out of a sandbox that `mayfly create` made, and log its hash.\n"
+      "Copy a file or a folder into or out of a sandbox that `mayfly create` made, and log each hash.\n"
+      "A folder meets the guards of a mount.\n"
       "A FILE of - is standard input or output. A PATH that ends in / is a folder to copy into.",
       "  mayfly cp input.csv \"$id:/data/\"\n"
       "  mayfly cp \"$id:/tmp/chart.png\" .\n");
   PoolClient pool;
+  Patterns patterns;
+  arguments.options("--exclude", "GLOB", patterns.exclude, "Leave matching paths out of a folder");
+  arguments.options("--include", "GLOB", patterns.include, "Let an excluded or withheld path through");
   pool.declare(arguments);
   const Words places = TRY(arguments.parse(words, 2));
   if (places.size() != 2) return fail("name a source and a destination");
@@ -93,7 +92,10 @@ Result<int> cp_command(const Words& words) {
   if (source.has_value() == target.has_value())
     return with_hint(fail("exactly one side must be ID:PATH"),
                      "put ./ before a host file whose name has a colon");
-  TRY(source ? copy_out(pool, *source, places[1]) : copy_in(pool, places[0], *target));
+  if (target) return copy_in(pool, places[0], *target, patterns).map([] { return 0; });
+  const GuestEntry entry = TRY(GuestEntry::find(pool, *source));
+  if (entry.is_folder) return copy_folder_out(pool, *source, entry, places[1], patterns);
+  TRY(copy_out(pool, *source, entry.mode, places[1]));
   return 0;
 }
 

@@ -1,4 +1,4 @@
-// The commands that keep a pool's sandboxes: `create`, `update`, `port`, `sync`, `ls` and `rm`.
+// The commands that keep a pool's sandboxes: `create`, `update`, `port`, `sync`, `refresh`, `ls` and `rm`.
 
 #include <unistd.h>
 
@@ -130,6 +130,24 @@ Result<int> sync_command(const Words& words) {
       "Write the changes to sandboxes' :rw mounts back now. The status is 125 unless all were.",
       "  mayfly sync \"$id\" && git diff\n");
   return write_back_each(arguments, words, "POST", "/sync");
+}
+
+Result<int> refresh_command(const Words& words) {
+  Arguments arguments(
+      "mayfly refresh [OPTIONS] ID",
+      "Bring the host's later edits and commits into a sandbox's mounts. What the task has changed\n"
+      "stays. The status is 125 if both changed a path.",
+      "  git pull && mayfly refresh \"$id\"\n");
+  bool resets_git = false;
+  arguments.flag("--reset-git", resets_git,
+                 "Take the host's HEAD, branches and index, whatever the task did");
+  ReportOptions common(arguments);
+  const Words ids = TRY(arguments.parse(words, 1));
+  if (ids.empty()) return fail("name a sandbox; `mayfly ls` lists them");
+  const Json answer = TRY(
+      common.pool.call("POST", sandbox_target(ids[0], "/refresh"), dump_json({{"reset_git", resets_git}})));
+  TRY(common.show(answer));
+  return field_text(answer, "refresh") == "complete" ? 0 : failure_status;
 }
 
 Result<int> rm_command(const Words& words) {
