@@ -20,6 +20,19 @@ void TableEntry::add_output(Kind stream, std::string_view bytes) {
   wake_readers();
 }
 
+// The other half leaves room for what is in the pipes when the command ends.
+bool TableEntry::is_ahead_of_reader() {
+  const std::lock_guard lock(mutex_);
+  return read_up_to_ && output_.end() > *read_up_to_ + kept_output_size / 2;
+}
+
+// With the mutex held.
+void TableEntry::move_reader(std::optional<std::uint64_t> offset) {
+  if (!read_up_to_) return;
+  read_up_to_ = offset ? std::max(offset, read_up_to_) : std::nullopt;
+  if (adoption_event_) signal_event(adoption_event_.get());
+}
+
 void TableEntry::end(std::string last_frame) {
   const std::lock_guard lock(mutex_);
   if (last_frame_) return;
@@ -41,6 +54,7 @@ Result<> TableEntry::send_output(int socket, const Attach& request, int wake) {
   for (std::uint64_t offset = request.from; !stop || offset < *stop;) {
     std::unique_lock lock(mutex_);
     clear_event(wake);
+    move_reader(offset);
     // Children that an ended command left behind may write for ever.
     if (!stop && (last_frame_ || !request.follow)) stop = output_.end();
     const OutputTail::Piece piece = output_.read(offset, max_chunk_size);
@@ -69,8 +83,9 @@ void CommandTable::trim() {
   });
 }
 
-Result<std::shared_ptr<TableEntry>> CommandTable::add(const std::string& id) {
-  auto entry = std::make_shared<TableEntry>(id, TRY(make_event()));
+Result<std::shared_ptr<TableEntry>> CommandTable::add(const Exec& exec) {
+  auto entry = std::make_shared<TableEntry>(exec.id, TRY(make_event()));
+  if (exec.awaits_reader) entry->await_reader();
   const std::lock_guard lock(mutex_);
   trim();
   entries_.push_front(entry);
@@ -94,6 +109,7 @@ Result<> CommandTable::attach(int socket, const Attach& request) {
   auto sent = entry->send_output(socket, request, wake.get());
   lock.lock();
   entry->readers_.erase(reader);
+  entry->move_reader(std::nullopt);
   return sent;
 }
 

@@ -18,10 +18,15 @@ class TableEntry {
   // It never waits for a reader.
   void add_output(Kind stream, std::string_view bytes);
 
+  // From now until a reader leaves, is_ahead_of_reader() says when more output could be lost to it.
+  void await_reader() { read_up_to_ = 0; }
+  bool is_ahead_of_reader();
+
   // `last_frame` says how, to a host that adopts the command later. Only the first call counts.
   void end(std::string last_frame);
 
-  // Readable when a new connection waits to take the place of the command's own.
+  // Readable when a new connection waits to take the place of the command's own, or an awaited reader has
+  // moved.
   int adoption_event() const { return adoption_event_.get(); }
   Fd take_adopter();
 
@@ -29,6 +34,7 @@ class TableEntry {
   friend class CommandTable;
 
   void wake_readers() const;
+  void move_reader(std::optional<std::uint64_t> offset);
   Result<> send_output(int socket, const Attach& request, int wake);
 
   const std::string id_;
@@ -36,13 +42,14 @@ class TableEntry {
   Fd adoption_event_;
   Fd adopter_;
   OutputTail output_;
+  std::optional<std::uint64_t> read_up_to_;
   std::list<int> readers_;  // the events that they wait on
   std::optional<std::string> last_frame_;
 };
 
 class CommandTable {
  public:
-  Result<std::shared_ptr<TableEntry>> add(const std::string& id);
+  Result<std::shared_ptr<TableEntry>> add(const Exec& exec);
 
   Result<> attach(int socket, const Attach& request);
   Result<> adopt(int socket, const std::string& id);

@@ -179,7 +179,7 @@ Result<> Guest::run_command(int socket, const Exec& exec) {
   const User user = TRY(user_named(exec.user));
   RelayRequest request{socket, exec, tasks_.get(), lookups_.get()};
   if (exec.id.empty()) return run_and_relay(request, user);
-  const auto command = TRY(commands_.add(exec.id));
+  const auto command = TRY(commands_.add(exec));
   request.command = command.get();
   auto ran = exec.cell ? contexts_.run_cell(request, user) : run_and_relay(request, user);
   command->end({});

@@ -188,9 +188,11 @@ struct Exec {
   std::string id;              // its name in the agent's table; empty to stay out of the table
   std::string user;            // empty for the sandbox's
   bool detached = false;       // it outlives its connection, which carries none of its output
+  bool awaits_reader = false;  // detached, but none of its output is dropped until a reader has left
   std::optional<Cell> cell;
   void fields(auto& visit) {
-    visit(argv, env, directory, input, terminal, window, keep_children, id, user, detached, cell);
+    visit(argv, env, directory, input, terminal, window, keep_children, id, user, detached, awaits_reader,
+          cell);
   }
 };
 

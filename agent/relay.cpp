@@ -30,7 +30,7 @@ Result<> Relay::run() {
   for (;;) {
     const auto [memory, pids] = limits_.event_files();
     const bool sending = !outbox_.empty();
-    const bool held_up = sending && !exec_.detached;
+    const bool held_up = exec_.detached ? request_.command->is_ahead_of_reader() : sending;
     std::array<pollfd, 10> fds{{{socket_, static_cast<short>(POLLIN | (sending ? POLLOUT : 0))},
                                 {inbox_.empty() ? -1 : task_.input.get(), POLLOUT},
                                 {held_up ? -1 : task_.output.get(), POLLIN},
@@ -54,7 +54,8 @@ Result<> Relay::run() {
       if (!exec_.detached) return exchanged;
       switch_to(Fd());
     }
-    if (adoption.revents != 0) switch_to(request_.command->take_adopter());
+    if (Fd adopter = adoption.revents != 0 ? request_.command->take_adopter() : Fd())
+      switch_to(std::move(adopter));
     if (end.revents != 0) return {};
   }
 }

@@ -21,6 +21,7 @@ base = declare_dependency(
     'http_server.cpp',
     'json.cpp',
     'locations.cpp',
+    'percent.cpp',
     'process.cpp',
     'random.cpp',
     'result.cpp',

@@ -7,6 +7,7 @@
 
 #include "cli/commands.h"
 #include "cli/log_reader.h"
+#include "cli/remote/sent_mounts.h"
 #include "cli/streams.h"
 #include "sandbox/checkpoint/store.h"
 #include "sandbox/scratch.h"
@@ -66,6 +67,7 @@ Result<int> gc_command(const Words& words) {
   for (const auto& note : clear_up_write_backs(home, *max_age, freed)) tell_user(note);
   for (const Store& store : {template_store(home), scratch_store(home)})
     freed += all ? store.trim(0) : store.trim();
+  freed += Depot::trim_all(home, *max_age, all) + SentMounts::trim(home, *max_age);
   const std::size_t logs = trim_logs(home, *max_age, freed);
   TRY(print_line(
           json

@@ -8,7 +8,7 @@
 #include "base/files.h"
 #include "cli/commands.h"
 #include "cli/log_reader.h"
-#include "cli/remote/client.h"
+#include "cli/remote/sent_mounts.h"
 #include "cli/streams.h"
 #include "sandbox/records.h"
 #include "sandbox/workspace/apply.h"
@@ -73,6 +73,12 @@ struct FolderOptions {
 
 Result<> print(std::string_view bytes) { return write_all(STDOUT_FILENO, bytes); }
 
+Result<int> print_patch(const Spool& patch) {
+  for (const auto& note : patch.notes) tell_user(note);
+  TRY(patch.read(print));
+  return 0;
+}
+
 // Without a slash, a sandbox of that name goes first.
 Result<bool> names_a_folder(const PoolClient& pool, const std::string& word) {
   if (word.find('/') != std::string::npos) return true;
@@ -100,13 +106,12 @@ Result<int> diff_command(const Words& words) {
     const Home home = TRY(Home::open());
     FolderRequest request = TRY(options.request(home, operands));
     request.choice.escapes = escapes;
-    const Spool patch = TRY(diff_folder(home, request));
-    for (const auto& note : patch.notes) tell_user(note);
-    TRY(patch.read(print));
-    return 0;
+    return print_patch(TRY(diff_folder(home, request)));
   }
   if (options.is_given())
     return fail("--force, -v and --include are for a folder, and {} is none", operands[0]);
+  if (const auto mounts = TRY(SentMounts::find(pool, operands[0])))
+    return print_patch(TRY(mounts->diff({{operands.begin() + 1, operands.end()}, escapes})));
   std::string target = sandbox_target(operands[0], fmt::format("/diff?escape={}", escapes));
   for (auto path = operands.begin() + 1; path != operands.end(); ++path)
     target += "&path=" + percent_encode(*path);

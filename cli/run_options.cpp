@@ -37,8 +37,9 @@ Result<> protect_settings_files(Words files, std::vector<Assignment>& assignment
 
 }  // namespace
 
-void SettingOptions::declare(Arguments& arguments) {
+void SettingOptions::declare(Arguments& arguments, std::string_view left_out) {
   for (const Setting& setting : mayfly::settings()) {
+    if (setting.key == left_out) continue;
     const std::string names =
         setting.letter != 0 ? fmt::format("-{},{}", setting.letter, setting.flag) : setting.flag;
     if (setting.arity == Setting::Arity::flag) {

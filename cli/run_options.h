@@ -11,7 +11,8 @@ namespace mayfly::cli {
 // The sandbox's settings, from flags, env files and a policy file.
 class SettingOptions {
  public:
-  void declare(Arguments& arguments);
+  // `left_out` is the key of a setting that the command does not take.
+  void declare(Arguments& arguments, std::string_view left_out = "");
 
   // After parsing: the policy's, then the env files', then the flags', so that the last wins.
   Result<std::vector<Assignment>> assignments() const;

@@ -1,6 +1,7 @@
 #include "gateway/routes.h"
 
 #include "base/text.h"
+#include "gateway/e2b/routes.h"
 #include "gateway/forward.h"
 #include "pool/refusal.h"
 
@@ -48,6 +49,9 @@ Result<> serve_probe(const Call& call) {
 
 Result<> serve_call(const Call& call) {
   const std::string_view path = call.client.path();
+  // A guest's server may have any path, so this comes first.
+  if (e2b::is_for_a_sandbox(call.client)) return e2b::serve_sandbox(call);
+  if (e2b::is_for_control(path)) return e2b::serve_control(call);
   if (path.starts_with("/v1/")) return serve_pool_api(call);
   if (path == "/healthz" || path == "/readyz") return serve_probe(call);
   return fail(ErrorKind::not_found, "there is no route {}", path);

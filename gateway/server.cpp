@@ -94,6 +94,9 @@ void Server::serve(Client& client, Connections::Place place) {
     TRY(connections_.begin_request(place, tenant));
     return PoolClient(pool_channel_, tenant.name, client.link().fd());
   };
+  const auto search_as = [&](const Tenant& tenant) {
+    return PoolClient(pool_channel_, tenant.name, client.link().fd());
+  };
   const auto refuse = [&](const Error& error) {
     const bool has_left = error.errnum == EPIPE || error.errnum == ECANCELED;
     if (!has_left && !client.has_answered()) (void)client.answer(pool::error_response(error));
@@ -107,7 +110,8 @@ void Server::serve(Client& client, Connections::Place place) {
     if (!has_request) refuse(has_request.error());
     if (!has_request.value_or(false)) break;
     // The settings are taken only now, so that a key that was revoked does not live on in an open connection.
-    if (const auto served = serve_call({client, *settings(), act_for}); !served) refuse(served.error());
+    if (const auto served = serve_call({client, *settings(), act_for, search_as, watchers_}); !served)
+      refuse(served.error());
     connections_.end_request(place);
     if (!client.is_reusable() || client.link().has_output()) break;
   }

@@ -3,6 +3,7 @@
 
 #include "gateway/client.h"
 #include "gateway/connections.h"
+#include "gateway/e2b/watchers.h"
 
 namespace mayfly::gateway {
 
@@ -32,6 +33,7 @@ class Server {
   const int pool_channel_;
   const std::size_t max_connections_;
   Connections connections_;
+  e2b::Watchers watchers_;
   std::mutex mutex_;
   std::shared_ptr<const Settings> settings_;
 };

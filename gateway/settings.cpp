@@ -8,6 +8,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/json.h"
+#include "base/random.h"
 #include "base/sha256.h"
 #include "base/text.h"
 #include "base/units.h"
@@ -93,6 +94,7 @@ Result<std::shared_ptr<const Settings>> Settings::parse(const Orders& orders) {
   const Json config = TRY(parse_json(orders.config));
   JsonObject object(config);
   auto settings = std::make_shared<Settings>();
+  settings->token_secret = orders.token_secret.empty() ? random_hex(32) : orders.token_secret;
   settings->is_draining = orders.is_draining;
   for (const Json* tenant : object.array("tenants"))
     settings->tenants.push_back(TRY(read_tenant(*tenant, settings->tenants.size(), *settings)));

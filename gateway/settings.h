@@ -31,6 +31,7 @@ struct Settings {
 
   std::vector<Tenant> tenants;
   proxy::TlsContext tls;  // null without TLS
+  std::string token_secret;
   bool is_draining = false;
   std::size_t max_connections = most_connections;
   Duration request_timeout = std::chrono::seconds(10);  // for the handshake and a request's head

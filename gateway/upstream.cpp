@@ -142,11 +142,4 @@ Result<Upstream> PoolClient::tunnel(std::string_view sandbox, std::uint16_t port
   return upstream;
 }
 
-std::string percent_encode(std::string_view bytes) {
-  std::string text;
-  for (const unsigned char byte : bytes)
-    text += std::isalnum(byte) != 0 ? std::string(1, static_cast<char>(byte)) : fmt::format("%{:02X}", byte);
-  return text;
-}
-
 }  // namespace mayfly::gateway

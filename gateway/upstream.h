@@ -3,6 +3,7 @@
 #pragma once
 
 #include "base/json.h"
+#include "base/percent.h"
 #include "gateway/client.h"
 
 namespace mayfly::gateway {
@@ -75,8 +76,5 @@ class PoolClient {
   std::string tenant_;
   int client_socket_;
 };
-
-// Any bytes as one segment of a path, or one value of a query.
-std::string percent_encode(std::string_view bytes);
 
 }  // namespace mayfly::gateway

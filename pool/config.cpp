@@ -135,6 +135,7 @@ Result<Tenant> read_tenant(const Json& value, const Config& config) {
       .allow_hosts = object.texts("allow_hosts"),
       .max_sandboxes = object.integer("max_sandboxes", 1, 4096).value_or(0),
       .max_checkpoints = object.integer("max_checkpoints", 0, 4096).value_or(Tenant().max_checkpoints),
+      .max_sent = read_size(object, "max_sent").value_or(Tenant().max_sent),
       .max_memory = read_size(object, "max_memory").value_or(UINT64_MAX)};
   if (!is_tenant_name(tenant.name)) object.refuse("name", "expected 1 to 63 of a-z, 0-9, - and _");
   if (std::ranges::count(config.tenants, tenant.name, &Tenant::name) > 0)

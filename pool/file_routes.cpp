@@ -13,18 +13,16 @@ namespace {
 
 constexpr Duration follow_interval = std::chrono::milliseconds(100);
 
-// Runs a transfer, which is cut off if the sandbox must end meanwhile.
-Result<> transfer(const Call& call, const std::function<Result<>(Sandbox&, const agent::PutFile&)>& move) {
-  const FileRequest file = TRY(parse_file_query(call.client.request().query));
+}  // namespace
+
+Result<> transfer(const Call& call, const std::function<Result<>(Session&, Sandbox&)>& move) {
   const auto session = TRY(call.pool.find(call.id));
   const auto sandbox = TRY(session->use());
   const std::stop_callback on_stop(session->stop_token(), [&] { call.client.break_off(); });
   const std::stop_callback on_expiry(sandbox->expiry(), [&] { call.client.break_off(); });
-  const auto moved = move(*sandbox, {guest_path(session->info(), file.path), file.mode, file.user});
+  const auto moved = move(*session, *sandbox);
   return moved ? moved : judge_file_failure(moved.error(), *sandbox);
 }
-
-}  // namespace
 
 std::string guest_path(const SessionInfo& info, const std::string& path) {
   if (path.starts_with('/')) return path;
@@ -48,8 +46,9 @@ Result<> get_file(const Call& call) {
   const auto start = [&] {
     if (!client.is_streaming()) client.start_stream("application/octet-stream");
   };
-  TRY(transfer(call, [&](Sandbox& sandbox, const agent::PutFile& file) {
-    return sandbox.get_file(file.path, [&](std::string_view bytes) {
+  const FileRequest file = TRY(parse_file_query(call.client.request().query));
+  TRY(transfer(call, [&](Session& session, Sandbox& sandbox) {
+    return sandbox.get_file(guest_path(session.info(), file.path), [&](std::string_view bytes) {
       start();
       client.add(bytes);
       return client.flush({});
@@ -61,8 +60,10 @@ Result<> get_file(const Call& call) {
 }
 
 Result<> put_file(const Call& call) {
-  TRY(transfer(call, [&](Sandbox& sandbox, const agent::PutFile& file) {
-    return sandbox.put_file(file, [&] { return call.client.read_piece(no_deadline); });
+  const FileRequest file = TRY(parse_file_query(call.client.request().query));
+  TRY(transfer(call, [&](Session& session, Sandbox& sandbox) {
+    return sandbox.put_file({guest_path(session.info(), file.path), file.mode, file.user},
+                            [&] { return call.client.read_piece(no_deadline); });
   }));
   call.client.answer({});
   return {};

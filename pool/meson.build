@@ -14,6 +14,7 @@ pool = declare_dependency(
     'config.cpp',
     'connection.cpp',
     'copies.cpp',
+    'depot_routes.cpp',
     'file_routes.cpp',
     'fs_routes.cpp',
     'metrics.cpp',

@@ -36,6 +36,7 @@ Pool::Pool(Host host, Config config)
 Result<Session::Started> Pool::start(Request& request) {
   const auto asked_at = Clock::now();
   const auto tenant = request.spec.tenant.empty() ? nullptr : TRY(tenants_.find(request.spec.tenant));
+  if (tenant) request.spec.depot_quota = tenant->max_sent;
   if (tenant) TRY(tenant->ceilings.enforce(request.spec, host_.home));
   TRY(config_.ceilings.enforce(request.spec, host_.home));
   if (!request.spec.from.empty())

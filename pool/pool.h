@@ -27,6 +27,7 @@ class Pool {
 
   Pool(Host host, Config config);
 
+  const Home& home() const { return host_.home; }
   const Config& config() const { return config_; }
   Metrics& metrics() { return metrics_; }
   Tenants& tenants() { return tenants_; }

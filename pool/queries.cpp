@@ -76,22 +76,6 @@ Result<std::vector<std::string>> take_all(std::string& query, const std::string&
 
 }  // namespace
 
-std::optional<std::string> decode_component(std::string_view text) {
-  std::string bytes;
-  for (std::size_t at = 0; at < text.size(); ++at) {
-    if (text[at] == '\0') return std::nullopt;
-    if (text[at] != '%') {
-      bytes += text[at] == '+' ? ' ' : text[at];
-      continue;
-    }
-    const auto byte = from_hex(to_lower(text.substr(at + 1, 2)));
-    if (!byte || byte->size() != 1 || (*byte)[0] == '\0') return std::nullopt;
-    bytes += *byte;
-    at += 2;
-  }
-  return bytes;
-}
-
 Result<FileRequest> parse_file_query(std::string_view query) {
   Values values = TRY(parse_query(query, {"path", "mode", "user"}));
   FileRequest file{.path = values["path"], .user = values["user"]};

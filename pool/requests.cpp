@@ -1,6 +1,7 @@
 #include "pool/requests.h"
 
 #include <algorithm>
+#include <climits>
 #include <map>
 #include <nlohmann/json.hpp>
 
@@ -178,7 +179,32 @@ Result<Spec> complete_spec(std::vector<Assignment> assignments, std::vector<Assi
   return spec;
 }
 
+std::vector<std::string> read_hashes(JsonObject& object, const std::string& key) {
+  auto hashes = object.texts(key);
+  if (!std::ranges::all_of(hashes, is_sha256))
+    object.refuse(key, "expected SHA-256 hashes, in lower-case hex");
+  return hashes;
+}
+
+Result<std::vector<SentDisk>> read_sent_disks(JsonObject& object) {
+  std::vector<SentDisk> disks;
+  for (const Json* entry : object.array("disks")) {
+    if (disks.size() == max_mounts)
+      return invalid("disks", fmt::format("there are more than {}", max_mounts));
+    JsonObject disk(*entry);
+    disk.require({"guest", "pieces"});
+    disks.push_back({disk.text("guest").value_or(""), disk.boolean("writable").value_or(false),
+                     disk.boolean("single_file").value_or(false), read_hashes(disk, "pieces")});
+    const std::string& guest = disks.back().guest;
+    if (!guest.starts_with('/') || guest.size() >= PATH_MAX)
+      disk.refuse("guest", "expected an absolute path");
+    if (const auto read = disk.finish(); !read) return invalid("disks", read.error().message);
+  }
+  return disks;
+}
+
 Result<Spec> read_spec(JsonObject& object, const Asker& asker) {
+  std::vector<SentDisk> disks = TRY(read_sent_disks(object));
   GivenPolicy given = TRY(read_given(object, asker.tenant));
   std::vector<Assignment> defaults = asker.defaults;
   if (asker.tenant != nullptr) {
@@ -189,6 +215,9 @@ Result<Spec> read_spec(JsonObject& object, const Asker& asker) {
   }
   auto settings = TRY(checkpoint::inherit_from(asker.checkpoints, std::move(given.settings)));
   Spec spec = TRY(complete_spec(std::move(defaults), std::move(settings), given.secret_values));
+  if (!disks.empty() && (!spec.workspace.mounts.empty() || !spec.from.empty()))
+    return invalid("disks", "these exclude mounts and from");
+  spec.sent_disks = std::move(disks);
   if (asker.tenant != nullptr) spec.tenant = asker.tenant->name;
   return spec;
 }
@@ -233,6 +262,9 @@ Result<RunRequest> parse_run_request(std::string_view body, const Asker& asker) 
 Result<CommandRequest> parse_exec_request(std::string_view body) {
   return read_body(body, [](JsonObject& object) -> Result<CommandRequest> {
     CommandRequest request = read_command(object, object.boolean("detach").value_or(false));
+    request.exec.awaits_reader = object.boolean("await_reader").value_or(false);
+    if (request.exec.awaits_reader && !request.exec.detached)
+      object.refuse("await_reader", "this needs detach");
     if (request.exec.argv.empty()) object.refuse("command", "expected an array of at least one string");
     TRY(read_exec_settings(object, request.exec));
     return request;
@@ -340,6 +372,14 @@ Result<agent::FileRequest> parse_fs_request(agent::FileAction action, std::strin
     TRY(check_guest_path("path", request.path));
     if (moves) TRY(check_guest_path("target", request.target));
     return request;
+  });
+}
+
+Result<std::vector<std::string>> parse_pieces_request(std::string_view body) {
+  return read_body(body, [](JsonObject& object) -> Result<std::vector<std::string>> {
+    auto hashes = read_hashes(object, "pieces");
+    TRY(object.finish());
+    return hashes;
   });
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/json.h"
+#include "base/percent.h"
 #include "sandbox/sandbox.h"
 
 namespace mayfly::pool {
@@ -71,6 +72,7 @@ Result<Spec> make_copy_spec(std::vector<Assignment> defaults, const checkpoint::
 Result<agent::FileRequest> parse_fs_request(agent::FileAction action, std::string_view body);
 Result<agent::FileRequest> parse_fs_query(agent::FileAction action, std::string_view query);
 
+Result<std::vector<std::string>> parse_pieces_request(std::string_view body);
 Result<RefreshRequest> parse_refresh_request(std::string_view body);
 Result<int> parse_signal_request(std::string_view body);
 Result<agent::WindowSize> parse_resize_request(std::string_view body);
@@ -89,9 +91,6 @@ Result<std::uint16_t> parse_port_query(std::string_view query);
 Result<std::vector<std::string>> parse_label_query(std::string_view query);
 
 Result<> check_guest_path(std::string_view field, const std::string& path);
-
-// Undoes percent-encoding. Empty if that is malformed or gives a NUL.
-std::optional<std::string> decode_component(std::string_view text);
 
 // A number, or a text with a unit. A fault stays in `object`.
 std::optional<std::uint64_t> read_size(JsonObject& object, const std::string& key);

@@ -26,6 +26,15 @@ std::string as_comments(const std::vector<std::string>& notes) {
   return lines;
 }
 
+// Guards and records go by the names in a path, so it must have no `.` or `..`.
+std::string plain_guest_path(const Session& session, const std::string& path) {
+  std::string plain = std::filesystem::path(guest_path(session.info(), path)).lexically_normal();
+  if (plain.size() > 1 && plain.ends_with('/')) plain.pop_back();
+  return plain;
+}
+
+}  // namespace
+
 Result<> send_spool(Connection& client, std::string_view type, const std::string& lead, const Spool& spool) {
   client.start_stream(type);
   client.add(lead);
@@ -36,15 +45,6 @@ Result<> send_spool(Connection& client, std::string_view type, const std::string
   client.end_stream(after(std::chrono::minutes(1)));
   return {};
 }
-
-// Guards and records go by the names in a path, so it must have no `.` or `..`.
-std::string plain_guest_path(const Session& session, const std::string& path) {
-  std::string plain = std::filesystem::path(guest_path(session.info(), path)).lexically_normal();
-  if (plain.size() > 1 && plain.ends_with('/')) plain.pop_back();
-  return plain;
-}
-
-}  // namespace
 
 Result<> get_diff(const Call& call) {
   const DiffRequest request = TRY(parse_diff_query(call.client.request().query));
@@ -74,15 +74,14 @@ Result<> get_archive(const Call& call) {
 
 Result<> put_archive(const Call& call) {
   ArchiveQuery asked = TRY(parse_archive_query(call.client.request().query, true));
-  const auto session = TRY(call.pool.find(call.id));
-  const auto sandbox = TRY(session->use());
-  const std::stop_callback on_stop(session->stop_token(), [&] { call.client.break_off(); });
-  const std::stop_callback on_expiry(sandbox->expiry(), [&] { call.client.break_off(); });
-  asked.archive.path = plain_guest_path(*session, asked.archive.path);
-  const auto notes =
-      sandbox->put_archive(asked.archive, asked.mode, [&] { return call.client.read_piece(no_deadline); });
-  if (!notes) return judge_file_failure(notes.error(), *sandbox);
-  return call.answer(200, {{"notes", *notes}});
+  std::vector<std::string> notes;
+  TRY(transfer(call, [&](Session& session, Sandbox& sandbox) -> Result<> {
+    asked.archive.path = plain_guest_path(session, asked.archive.path);
+    notes = TRY(
+        sandbox.put_archive(asked.archive, asked.mode, [&] { return call.client.read_piece(no_deadline); }));
+    return {};
+  }));
+  return call.answer(200, {{"notes", notes}});
 }
 
 }  // namespace mayfly::pool

@@ -90,10 +90,18 @@ Result<> remove_path(const Call& call);
 Result<> watch_folder(const Call& call);
 
 // In review_routes.cpp.
+Result<> send_spool(Connection& client, std::string_view type, const std::string& lead, const Spool& spool);
 Result<> get_diff(const Call& call);
 Result<> refresh_sandbox(const Call& call);
 Result<> get_archive(const Call& call);
 Result<> put_archive(const Call& call);
+
+// In depot_routes.cpp.
+Result<> find_missing_pieces(const Call& call);
+Result<> put_pieces(const Call& call);
+Result<> get_changes(const Call& call);
+Result<> drop_changes(const Call& call);
+Result<> update_sent_disk(const Call& call);
 
 // In file_routes.cpp.
 
@@ -102,6 +110,9 @@ std::string guest_path(const SessionInfo& info, const std::string& path);
 
 // What the guest's filesystem refused is the request's fault, unless the VM itself is gone.
 Failure judge_file_failure(const Error& error, Sandbox& sandbox);
+
+// Runs a transfer, which is cut off if the sandbox must end meanwhile.
+Result<> transfer(const Call& call, const std::function<Result<>(Session&, Sandbox&)>& move);
 
 Result<> get_file(const Call& call);
 Result<> put_file(const Call& call);

@@ -64,6 +64,7 @@ Json describe_sandbox(const Call& call, Session& session) {
           {"parent", info.descent.parent.empty() ? Json() : Json(info.descent.parent)},
           {"state_age_ms", checkpoint::age_ms(info.descent.state_since_ns)},
           {"limits", describe_limits(limits)},
+          {"started_ms", info.started_ns / 1'000'000},
           {"age_ms", since(info.started).count()},
           {"remaining_ms", time_left_ms(session.deadline())},
           {"max_lifetime_ms", longest == Duration::max() ? Json() : Json(longest.count())},

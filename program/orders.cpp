@@ -35,6 +35,7 @@ Result<> give_orders(int socket, const Orders& orders) {
   TRY(send_line(socket, {{"config", orders.config},
                          {"certificate", orders.certificate},
                          {"private_key", orders.private_key},
+                         {"token_secret", orders.token_secret},
                          {"trial", orders.is_trial},
                          {"draining", orders.is_draining}}));
   const Json line = TRY(read_line(socket));
@@ -50,6 +51,7 @@ Result<> take_orders(int socket, const std::function<Result<>(const Orders&)>& o
   const Result<> obeyed = obey({.config = fields.text("config").value_or(""),
                                 .certificate = fields.text("certificate").value_or(""),
                                 .private_key = fields.text("private_key").value_or(""),
+                                .token_secret = fields.text("token_secret").value_or(""),
                                 .is_trial = fields.boolean("trial").value_or(false),
                                 .is_draining = fields.boolean("draining").value_or(false)});
   if (obeyed) return send_line(socket, Json::object());

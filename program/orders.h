@@ -13,7 +13,8 @@ struct Orders {
   std::string config;       // JSON, as docs/gateway.md describes it
   std::string certificate;  // PEM; empty without TLS
   std::string private_key;
-  bool is_trial = false;  // only say whether they could be obeyed
+  std::string token_secret;  // from which the gateway makes sandboxes' tokens
+  bool is_trial = false;     // only say whether they could be obeyed
   bool is_draining = false;
 };
 

@@ -25,6 +25,7 @@ sandbox = declare_dependency(
     'clock_sync.cpp',
     'command_table.cpp',
     'console.cpp',
+    'depot.cpp',
     'disk_promise.cpp',
     'execution.cpp',
     'file_transfer.cpp',

@@ -174,6 +174,7 @@ Result<std::shared_ptr<Execution>> Sandbox::start(const ExecRequest& request) {
   if (request.keep_children) exec.id = id;
   exec.user = request.user;
   exec.detached = request.detached;
+  exec.awaits_reader = request.awaits_reader;
   if (!request.context.empty()) exec.cell = {request.context, request.env};
 
   std::vector<std::string> network_env;
@@ -305,8 +306,9 @@ Workspace::OpenStream Sandbox::change_streams() {
 
 WritebackReport Sandbox::sync() {
   const std::lock_guard lock(sync_mutex_);
-  auto report =
-      workspace_->write_back(change_streams(), stream_deadline(), *log_, [&] { return check_disks(); });
+  auto report = workspace_->is_sent() ? keep_changes_for_client()
+                                      : workspace_->write_back(change_streams(), stream_deadline(), *log_,
+                                                               [&] { return check_disks(); });
   last_writeback_ = report.outcome;
   return report;
 }
@@ -376,6 +378,7 @@ FinalReport Sandbox::finish(const Result<Outcome>& outcome, Teardown teardown) {
   sync_timer_ = {};
   const auto& disks = workspace_->disks();
   const bool may_have_changes = claimed_ && !is_paused_ && std::ranges::any_of(disks, &MountDisk::writable);
+  if (workspace_->is_sent() && !is_paused_) depot().drop_changes(id_);
   if (may_have_changes && !writes_back_unasked() && !spec_.workspace.discard) {
     notify_(
         "a copy's changes to :rw mounts come back only by `mayfly sync` or --changes-to, so any others are "

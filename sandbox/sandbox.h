@@ -36,7 +36,8 @@ struct ExecRequest {
   std::optional<Duration> timeout;  // the sandbox's deadline holds anyway
   std::string user;
   bool detached = false;  // its output stays in the guest, for attach()
-  std::string context;    // makes it a cell of Python, whose code is its input
+  bool awaits_reader = false;
+  std::string context;  // makes it a cell of Python, whose code is its input
 };
 
 // What `mayfly update` changes.
@@ -105,13 +106,17 @@ class Sandbox {
   Result<> get_file(const std::string& path, const std::function<Result<>(std::string_view)>& take);
   Result<> put_file(const agent::PutFile& file, const std::function<Result<std::string>()>& next);
 
-  // Writes the changes to :rw mounts back now.
+  // Writes the changes to :rw mounts back now. Those to sent disks go to the depot.
   WritebackReport sync();
 
   // In review.cpp. Workspace says what each does.
   Result<Spool> diff(const DiffRequest& request);
   Result<RefreshReport> refresh(const RefreshRequest& request);
   Result<Spool> get_archive(ArchiveRequest request);
+
+  // For a sent disk: applies an update that its client has made. Returns a path that is in its way, if any
+  // is.
+  Result<std::string> update_sent_disk(std::size_t disk, const NextBytes& next);
 
   // `mode` is for the folder, if it is new. Returns lines for stderr.
   Result<std::vector<std::string>> put_archive(const ArchiveRequest& request, std::uint32_t mode,
@@ -152,7 +157,11 @@ class Sandbox {
   void lift_disk_rate();
   Deadline stream_deadline() const;
   Workspace::OpenStream change_streams();
-  Result<std::string> send_update(const agent::UpdateTarget& target, const Spool& update);
+  Result<std::string> send_update(const agent::UpdateTarget& target,
+                                  const std::function<Result<>(const TakeBytes&)>& read);
+  Result<> check_mounts_are_here() const;
+  Depot depot() const { return {home_, spec_.tenant, spec_.depot_quota}; }
+  WritebackReport keep_changes_for_client();
 
   // In saving.cpp.
   checkpoint::Record make_record(const checkpoint::SaveRequest& request);

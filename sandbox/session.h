@@ -38,6 +38,7 @@ struct SessionInfo {
   Limits limits;
   std::size_t secrets = 0;
   Clock::time_point started = Clock::now();
+  std::int64_t started_ns = unix_time_ns();
   Deadline first_deadline;
   bool runs_one_command = false;
   checkpoint::Descent descent;

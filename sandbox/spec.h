@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "base/units.h"
+#include "sandbox/depot.h"
 #include "sandbox/egress/egress.h"
 #include "sandbox/workspace/workspace.h"
 
@@ -55,7 +56,11 @@ struct Spec {
   std::map<std::string, std::string> labels;
   std::vector<PortSpec> ports;
   std::optional<Duration> sync_every;
-  std::string tenant;  // no setting: the pool fills it in for a request that came through a gateway
+
+  // These are no settings. The pool fills them in for a request that came through a gateway.
+  std::string tenant;
+  std::vector<SentDisk> sent_disks;  // in place of mounts
+  std::uint64_t depot_quota = Depot::default_quota;
 };
 
 inline constexpr std::size_t max_ports = 32;

@@ -7,6 +7,12 @@
 namespace mayfly {
 namespace {
 
+Result<std::unique_ptr<Workspace>> make_workspace(const Spec& spec, const Home& home, const std::string& id) {
+  if (spec.sent_disks.empty()) return blame("mounts", Workspace::prepare(spec.workspace, home, id));
+  auto disks = TRY(Depot(home, spec.tenant, spec.depot_quota).assemble(spec.sent_disks));
+  return Workspace::of_sent(std::move(disks), spec.workspace, home, id);
+}
+
 // The proxy comes first, so that it makes its keys while the mounts are packed and the VM starts.
 Result<Sandbox::Parts> gather_parts(const Host& host, SandboxPlan& plan, const StartOptions& options) {
   const Spec& spec = plan.spec;
@@ -14,7 +20,7 @@ Result<Sandbox::Parts> gather_parts(const Host& host, SandboxPlan& plan, const S
   auto egress = TRY(Egress::launch(spec.egress, host.install));
   auto warm = options.warm == nullptr || spec.cold ? std::nullopt : options.warm->take(plan.image, shape);
   LiveId id = warm ? LiveId{warm->ready.machine->id()} : TRY(LiveId::create(host.home));
-  auto workspace = blame("mounts", Workspace::prepare(spec.workspace, host.home, id.id));
+  auto workspace = make_workspace(spec, host.home, id.id);
   if (!workspace) {
     if (warm) options.warm->put_back(std::move(*warm));
     return Failure(workspace.error());

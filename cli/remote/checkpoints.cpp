@@ -7,6 +7,7 @@
 #include "cli/log_reader.h"
 #include "cli/remote/body.h"
 #include "cli/remote/report.h"
+#include "cli/remote/sent_mounts.h"
 #include "sandbox/checkpoint/description.h"
 
 namespace mayfly::cli {
@@ -137,7 +138,7 @@ Result<int> fork_command(const Words& words) {
   arguments.option("-n,--count", "N", count, "How many (default: 1)");
   SaveOptions save(arguments, false);
   RunOptions options;
-  options.settings.declare(arguments, {"from"});
+  options.settings.declare(arguments, "from");
   ReportOptions common(arguments);
   const std::string id = TRY(parse_sandbox(arguments, words));
   const auto number = parse_number<std::uint64_t>(count);
@@ -164,7 +165,9 @@ Result<int> pause_command(const Words& words) {
   SaveOptions save(arguments, true);
   ReportOptions common(arguments);
   const std::string id = TRY(parse_sandbox(arguments, words));
-  const Json paused = TRY(common.pool.call("POST", sandbox_target(id, "/pause"), encode_body(save.body())));
+  const auto mounts = TRY(SentMounts::find(common.pool, id));
+  Json paused = TRY(common.pool.call("POST", sandbox_target(id, "/pause"), encode_body(save.body())));
+  if (mounts) paused = TRY(mounts->write_back(paused, false));
   TRY(common.show(paused));
   return field_text(paused, "writeback") == "complete" ? 0 : failure_status;
 }
@@ -176,7 +179,7 @@ Result<int> resume_command(const Words& words) {
       "for those given here. If the pool no longer has its secrets, they come from your variables.",
       "  mayfly resume --timeout 1h \"$id\"\n");
   RunOptions options;
-  options.settings.declare(arguments, {"from"});
+  options.settings.declare(arguments, "from");
   ReportOptions common(arguments);
   const std::string id = TRY(parse_sandbox(arguments, words));
   Json body = TRY(changed_settings(options));

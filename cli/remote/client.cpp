@@ -12,6 +12,7 @@
 #include "base/peer.h"
 #include "base/process.h"
 #include "base/text.h"
+#include "base/units.h"
 #include "base/unix_socket.h"
 #include "cli/log_reader.h"
 #include "cli/streams.h"
@@ -145,11 +146,35 @@ Result<Json> PoolClient::call(std::string_view method, const std::string& target
   return TRY(open(method, target, body)).receive_json(limit);
 }
 
-std::string percent_encode(std::string_view bytes) {
-  std::string text;
-  for (const unsigned char byte : bytes)
-    text += std::isalnum(byte) != 0 ? std::string(1, static_cast<char>(byte)) : fmt::format("%{:02X}", byte);
-  return text;
+Result<Json> PoolClient::upload(const std::string& target,
+                                const std::function<Result<>(const Exchange::Take&)>& read) const {
+  Exchange exchange = TRY(open("PUT", target, std::nullopt));
+  Result<> sent;
+  const auto all_read = read([&](std::string_view bytes) { return sent = exchange.send(bytes); });
+  // If the pool has stopped reading, its answer says why.
+  if (sent) TRY(all_read);
+  if (sent) (void)exchange.send("");
+  return exchange.receive_json();
+}
+
+// The head is read a byte at a time, since all that follows it is the guest's.
+Result<Line> PoolClient::tunnel(std::string_view sandbox, std::uint16_t port) const {
+  std::string fields = "Connection: upgrade\r\nUpgrade: tcp\r\n";
+  Line line = TRY(connect_to_gateway(fields));
+  const std::string target = sandbox_target(sandbox, fmt::format("/tunnel?port={}", port));
+  TRY(send_http_request(line.socket.get(),
+                        {.method = "POST", .target = target, .body = "", .fields = fields}));
+  std::string head;
+  while (!head.ends_with("\r\n\r\n") && head.size() < 16 * KiB)
+    TRY(read_exact(line.socket.get(), {&head.append(" ").back(), 1}));
+  if (!head.starts_with("HTTP/1.1 101 ")) return fail("the pool opened no tunnel");
+  return line;
+}
+
+Result<> copy_log(const PoolClient& pool, std::string_view id, int file) {
+  return TRY(pool.open("GET", sandbox_target(id, "/log"))).receive([&](std::string_view lines) {
+    return write_all(file, lines);
+  });
 }
 
 std::string sandbox_target(std::string_view id, std::string_view rest) {

@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "base/json.h"
+#include "base/percent.h"
 #include "cli/remote/dialing.h"
 #include "program/arguments.h"
 #include "sandbox/execution.h"
@@ -60,6 +61,13 @@ class PoolClient {
   Result<Json> call(std::string_view method, const std::string& target, std::string_view body = "",
                     const WaitLimit& limit = endless) const;
 
+  // Puts the bytes that `read` passes on.
+  Result<Json> upload(const std::string& target,
+                      const std::function<Result<>(const Exchange::Take&)>& read) const;
+
+  // A connection to a port in the guest, through a gateway.
+  Result<Line> tunnel(std::string_view sandbox, std::uint16_t port) const;
+
  private:
   // Both add the fields that a request on this connection needs.
   Result<Line> connect_here(std::string& fields) const;
@@ -68,9 +76,10 @@ class PoolClient {
   std::string path_;
 };
 
-std::string percent_encode(std::string_view bytes);
 std::string sandbox_target(std::string_view id, std::string_view rest = "");
 std::string file_target(std::string_view id, std::string_view path, std::optional<unsigned> mode = {});
+
+Result<> copy_log(const PoolClient& pool, std::string_view id, int file);
 
 // A line of a streamed answer. JSON may take six bytes for each of a Python result's.
 inline constexpr std::size_t max_event_size = std::size_t{128} << 20;

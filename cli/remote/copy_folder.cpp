@@ -46,15 +46,10 @@ Result<> copy_folder_in(const PoolClient& pool, const std::string& source, unsig
   ArchiveRequest request{source, patterns.exclude, patterns.include};
   const Spool tar = TRY(tar_folder(TRY(Home::open()), request));
   for (const auto& note : tar.notes) tell_user(note);
-  Exchange exchange = TRY(pool.open(
-      "PUT", fmt::format("{}&mode={:o}", archive_target(target, request.exclude, request.include), mode),
-      std::nullopt));
-  // If the pool has stopped reading, its answer says why.
-  Result<> sent;
-  const auto read = tar.read([&](std::string_view bytes) { return sent = exchange.send(bytes); });
-  if (sent) TRY(read);
-  if (sent) (void)exchange.send("");
-  for (const auto& note : notes_in(TRY(exchange.receive_json()))) tell_user(note);
+  const std::string route =
+      fmt::format("{}&mode={:o}", archive_target(target, request.exclude, request.include), mode);
+  for (const auto& note : notes_in(TRY(pool.upload(route, std::bind_front(&Spool::read, &tar)))))
+    tell_user(note);
   return {};
 }
 

@@ -63,6 +63,7 @@ class Relay {
     if (options_.timeout) own_deadline_ = after(*options_.timeout);
     deadline_ = after(Duration(field_count(event, "timeout_ms")));
     signals_.emplace(TRY(Signals::hold({SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGWINCH})));
+    if (options_.on_start) TRY(options_.on_start(sandbox_));
     listener_.emplace(*signals_, [this](int signal) { pass_on(signal); });
     if (!options_.interactive) return {};
     if (options_.terminal) raw_.emplace(STDIN_FILENO);

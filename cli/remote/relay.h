@@ -15,6 +15,7 @@ struct RelayOptions {
   std::optional<Duration> timeout;  // the command's own
   std::function<Result<>(const Json& event, OutputWriter& writer)>
       on_result;  // for a cell's results and exception
+  std::function<Result<>(const std::string& sandbox)> on_start;
 };
 
 // The size of this process's terminal, as the API takes it.

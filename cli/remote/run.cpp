@@ -10,7 +10,9 @@
 #include "cli/commands.h"
 #include "cli/log_reader.h"
 #include "cli/remote/body.h"
+#include "cli/remote/near_ports.h"
 #include "cli/remote/relay.h"
+#include "cli/remote/sent_mounts.h"
 #include "cli/streams.h"
 #include "sandbox/policy.h"
 
@@ -23,10 +25,13 @@ bool is_stream(const std::string& path) {
   return path.starts_with("/dev/std") || (::stat(path.c_str(), &status) == 0 && !S_ISREG(status.st_mode));
 }
 
-Result<> copy_log(const PoolClient& pool, const std::string& id, const Fd& file) {
-  return TRY(pool.open("GET", sandbox_target(id, "/log"))).receive([&](std::string_view lines) {
-    return write_all(file.get(), lines);
-  });
+// Waits for the sandbox's end, in case the connection broke before that.
+Result<Json> write_back_after(const PoolClient& pool, SentMounts& mounts, const Json* end) {
+  Json answer = TRY(mounts.write_back(
+      end != nullptr ? *end : pool.call("DELETE", sandbox_target(mounts.sandbox())).value_or(Json()), true));
+  for (const auto& note : notes_in(answer)) tell_user(note);
+  answer.erase("notes");
+  return Result<Json>(tl::in_place, std::move(answer));
 }
 
 // What the pool did not measure was spent on the way there and back.
@@ -89,20 +94,34 @@ Result<int> run_in_pool(const PoolClient& pool, const RunPlan& plan) {
   const RunOptions& options = plan.options;
   Json body = TRY(sandbox_body(plan, pool));
   body["command"] = plan.command;
-  const Fd log = is_stream(plan.spec.log) ? TRY(open_file(plan.spec.log, O_WRONLY | O_APPEND)) : Fd();
+  const bool is_log_here = is_stream(plan.spec.log) || (pool.is_remote() && !plan.spec.log.empty());
+  const Fd log = is_log_here ? TRY(open_file(plan.spec.log, O_WRONLY | O_APPEND | O_CREAT)) : Fd();
   if (log) body.erase("log");
   const Fd result =
       options.result.empty() ? Fd() : TRY(open_file(options.result, O_WRONLY | O_CREAT | O_TRUNC, 0666));
+  NearPorts ports = TRY(NearPorts::take_from(body, pool, plan.spec));
+  const auto mounts = TRY(SentMounts::send(pool, plan.spec, body));
+  RelayOptions relay{options.interactive, options.terminal, true};
+  relay.on_start = [&](const std::string& sandbox) {
+    ports.serve(sandbox);
+    return mounts ? mounts->adopt(sandbox) : Result<>();
+  };
 
   Json last;
-  auto status =
-      relay_command(pool, "/v1/run", std::move(body), {options.interactive, options.terminal, true}, last);
+  auto status = relay_command(pool, "/v1/run", std::move(body), relay, last);
   const Json* end = JsonObject(last).find("end");
+  if (mounts && !mounts->sandbox().empty()) {
+    const Json written = TRY(write_back_after(pool, *mounts, end));
+    if (status && field_text(written, "writeback") != "complete") status = failure_status;
+    if (end != nullptr) last["end"] = written;
+  }
   if (end == nullptr) return status;
   if (options.timings) print_pool_timings(last, Clock::now() - started);
   if (const auto written = result ? write_all(result.get(), dump_json(*end) + "\n") : Result<>(); !written)
     return in_context(options.result, written.error());
-  if (const auto copied = log ? copy_log(pool, field_text(*end, "sandbox"), log) : Result<>(); !copied)
+  if (const auto copied =
+          log && !mounts ? copy_log(pool, field_text(*end, "sandbox"), log.get()) : Result<>();
+      !copied)
     return in_context("the boundary log " + plan.spec.log, copied.error());
   return status;
 }

@@ -4,16 +4,32 @@
 
 #include <nlohmann/json.hpp>
 
+#include "base/error_kind.h"
 #include "base/text.h"
 #include "cli/commands.h"
 #include "cli/log_reader.h"
 #include "cli/remote/body.h"
 #include "cli/remote/client.h"
+#include "cli/remote/near_ports.h"
 #include "cli/remote/report.h"
+#include "cli/remote/sent_mounts.h"
 #include "cli/streams.h"
 
 namespace mayfly::cli {
 namespace {
+
+Result<Json> write_back(const PoolClient& pool, const std::string& id, std::string_view method,
+                        const char* route) {
+  const auto mounts = SentMounts::find(pool, id);
+  // Anyone may remove such a sandbox, since its changes wait on the server for the machine that sent its
+  // mounts.
+  const bool are_elsewhere = !mounts && mounts.error().kind == ErrorKind::conflict && method == "DELETE";
+  if (!mounts && !are_elsewhere) return Failure(mounts.error());
+  if (are_elsewhere) tell_user(mounts.error().message + "; `mayfly sync` there fetches its changes");
+  auto answer = pool.call(method, sandbox_target(id, route));
+  if (are_elsewhere || !*mounts || (!answer && answer.error().kind != ErrorKind::not_found)) return answer;
+  return (*mounts)->write_back(answer.value_or(Json()), !answer || method == "DELETE");
+}
 
 // One sandbox's failure does not spare the others.
 Result<int> write_back_each(Arguments& arguments, const Words& words, const char* method, const char* route) {
@@ -22,12 +38,34 @@ Result<int> write_back_each(Arguments& arguments, const Words& words, const char
   if (ids.empty()) return fail("name a sandbox; `mayfly ls` lists them");
   int status = 0;
   for (const auto& id : ids) {
-    const auto answer = common.pool.call(method, sandbox_target(id, route));
+    const auto answer = write_back(common.pool, id, method, route);
     if (!answer) report("mayfly", answer.error());
     if (answer) TRY(common.show(*answer));
     if (!answer || field_text(*answer, "writeback") != "complete") status = failure_status;
   }
   return status;
+}
+
+Result<> publish_here(const ReportOptions& common, const std::string& sandbox, const PortSpec& asked) {
+  const std::string id = field_text(TRY(common.pool.call("GET", sandbox_target(sandbox))), "id");
+  NearPorts near = TRY(NearPorts::listen(common.pool, {asked}));
+  TRY(near.leave_serving(id));
+  const PortSpec& port = near.ports()[0];
+  return common.show({{"address", port.address},
+                      {"host_port", port.host_port},
+                      {"guest_port", port.guest_port},
+                      {"at", port.host_side()}},
+                     port.host_side() + "\n");
+}
+
+Result<Json> refresh(const PoolClient& pool, const std::string& id, bool resets_git) {
+  const auto mounts = TRY(SentMounts::find(pool, id));
+  if (!mounts)
+    return pool.call("POST", sandbox_target(id, "/refresh"), dump_json({{"reset_git", resets_git}}));
+  const RefreshReport report = TRY(mounts->refresh({resets_git}));
+  return Result<Json>(tl::in_place, Json{{"refresh", report.has_conflicts ? "conflict" : "complete"},
+                                         {"changed", report.changed},
+                                         {"notes", report.notes}});
 }
 
 std::string table_of(const std::vector<const Json*>& sandboxes) {
@@ -60,13 +98,22 @@ Result<int> create_command(const Words& words) {
   ReportOptions common(arguments);
   TRY(arguments.parse(words, 0));
   const RunPlan plan = TRY(RunPlan::make({}, options, TRY(options.settings.assignments()), {}));
-  const Json sandbox =
-      TRY(common.pool.call("POST", "/v1/sandboxes", encode_body(TRY(sandbox_body(plan, common.pool)))));
+  Json body = TRY(sandbox_body(plan, common.pool));
+  NearPorts ports = TRY(NearPorts::take_from(body, common.pool, plan.spec));
+  if (common.pool.is_remote() && !plan.spec.workspace.mounts.empty()) body.erase("log");
+  auto mounts = TRY(SentMounts::send(common.pool, plan.spec, body));
+  const Json sandbox = TRY(common.pool.call("POST", "/v1/sandboxes", encode_body(std::move(body))));
   const std::string id = field_text(sandbox, "id");
-  const auto shown = common.show(sandbox, id + "\n");
+  const auto shown = [&]() -> Result<> {
+    if (mounts) TRY(mounts->adopt(id));
+    mounts.reset();
+    TRY(ports.leave_serving(id));
+    const auto printed = common.show(sandbox, id + "\n");
+    return printed ? printed : in_context("the sandbox's id", printed.error());
+  }();
   if (shown) return 0;
   (void)common.pool.call("DELETE", sandbox_target(id));
-  return in_context("the sandbox's id", shown.error());
+  return Failure(shown.error());
 }
 
 Result<int> update_command(const Words& words) {
@@ -110,6 +157,7 @@ Result<int> port_command(const Words& words) {
   if (operands.size() == 2) {
     const bool picks = operands[1].find(':') == std::string::npos;
     const PortSpec port = TRY(PortSpec::parse((picks ? "0:" : "") + operands[1]));
+    if (common.pool.is_remote()) return publish_here(common, operands[0], port).map([] { return 0; });
     const Json body{
         {"address", port.address}, {"host_port", port.host_port}, {"guest_port", port.guest_port}};
     const Json published = TRY(common.pool.call("POST", target, dump_json(body)));
@@ -144,8 +192,7 @@ Result<int> refresh_command(const Words& words) {
   ReportOptions common(arguments);
   const Words ids = TRY(arguments.parse(words, 1));
   if (ids.empty()) return fail("name a sandbox; `mayfly ls` lists them");
-  const Json answer = TRY(
-      common.pool.call("POST", sandbox_target(ids[0], "/refresh"), dump_json({{"reset_git", resets_git}})));
+  const Json answer = TRY(refresh(common.pool, ids[0], resets_git));
   TRY(common.show(answer));
   return field_text(answer, "refresh") == "complete" ? 0 : failure_status;
 }

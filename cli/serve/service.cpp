@@ -4,8 +4,11 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "base/files.h"
 #include "base/locations.h"
 #include "base/process.h"
+#include "base/random.h"
+#include "base/store.h"
 #include "base/unix_socket.h"
 #include "cli/streams.h"
 #include "rules/outer_host.h"
@@ -31,6 +34,14 @@ struct Child {
   Fd orders;
 };
 
+// It is kept, so that the token of a sandbox that was paused holds after a restart.
+Result<std::string> load_token_secret() {
+  const std::string folder = TRY(Home::open()).data + "/gateway", path = folder + "/token-secret";
+  const Fd lock = TRY(make_locked_directory(folder));
+  if (!exists(path)) TRY(replace_file(path, random_hex(32)));
+  return read_file(path);
+}
+
 // This process stays unconfined, to read files on the gateway's behalf. It never reads from the network.
 class Service {
  public:
@@ -43,6 +54,7 @@ class Service {
   // Afterwards the pool is ready, and clients wait for run().
   Result<> start(std::uint16_t port) {
     install_ = TRY(Install::find());
+    orders_.token_secret = TRY(load_token_secret());
     reload_event_ = TRY(make_event());
     std::array<int, 2> ends{};
     TRY(check(::socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends.data()),
@@ -126,6 +138,7 @@ class Service {
     if (orders.certificate.empty() != orders_.certificate.empty())
       return fail("only a restart turns TLS on or off");
     orders.is_draining = orders_.is_draining;
+    orders.token_secret = orders_.token_secret;
     for (const Child* child : {&pool_, &gateway_}) TRY(try_out(*child, orders));
     orders_ = std::move(orders);
     for (const Child* child : {&pool_, &gateway_}) TRY(give_orders(child->orders.get(), orders_));

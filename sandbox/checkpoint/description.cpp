@@ -57,7 +57,8 @@ Json describe_paused(const Listing& listing) {
   if (!listing.record) return fields;
   const Record& record = *listing.record;
   for (const char* key : {"sandbox", "created"}) fields.erase(key);
-  fields.update({{"age_ms", age_ms(record.started_ns)},
+  fields.update({{"started_ms", record.started_ns / 1'000'000},
+                 {"age_ms", age_ms(record.started_ns)},
                  {"remaining_ms", fields["limits"]["timeout_ms"]},
                  {"started_from", "checkpoint"},
                  {"parent", or_null(record.parent)},

@@ -22,11 +22,20 @@ struct SavedMount {
   void fields(auto& visit) { visit(mount, manifest, has_git, progress, uploads); }
 };
 
+struct SavedSentDisk {
+  std::string guest_path;
+  bool writable = false;
+  bool single_file = false;
+  std::string sha256;
+  void fields(auto& visit) { visit(guest_path, writable, single_file, sha256); }
+};
+
 struct SavedState {
   std::vector<SavedMount> mounts;
   ProtectedPaths protected_paths;
   std::string review;
-  void fields(auto& visit) { visit(mounts, protected_paths, review); }
+  std::vector<SavedSentDisk> sent;  // in place of mounts
+  void fields(auto& visit) { visit(mounts, protected_paths, review, sent); }
 };
 
 // The guest has its own copy of the files, so a source that is gone only makes write-back fail. A symlink
@@ -46,13 +55,17 @@ std::string Workspace::save() const {
     saved.mounts.push_back(
         {packed.mount, packed.manifest, packed.has_git, history.progress, history.uploads});
   }
+  for (const MountDisk& disk : state_->disks) {
+    if (is_sent()) saved.sent.push_back({disk.guest_path, disk.writable, disk.single_file, disk.sha256});
+  }
   return wire::encode(saved);
 }
 
 Result<std::unique_ptr<Workspace>> Workspace::reopen(const WorkspaceSpec& spec, const Home& home,
                                                      const std::string& sandbox_id, Saved from) {
   auto saved = wire::decode<SavedState>(from.state);
-  if (!saved || saved->mounts.size() != from.disks.size()) return fail("the saved mounts are damaged");
+  if (!saved || saved->mounts.size() + saved->sent.size() != from.disks.size())
+    return fail("the saved mounts are damaged");
   auto state = std::make_unique<State>(State{spec, home, sandbox_id});
   const bool keeps_review =
       from.is_same_sandbox && !saved->review.empty() && real_path(spec.changes_to) == saved->review;
@@ -71,6 +84,9 @@ Result<std::unique_ptr<Workspace>> Workspace::reopen(const WorkspaceSpec& spec, 
     state->histories[disk] = {keeps_progress ? std::move(progress) : progress.without_write_backs(),
                               std::move(uploads)};
   }
+  for (const auto& [guest_path, writable, single_file, sha256] : saved->sent)
+    state->disks.push_back(
+        {std::move(from.disks[state->disks.size()]), guest_path, writable, single_file, sha256});
   return std::unique_ptr<Workspace>(new Workspace(std::move(state)));
 }
 

@@ -21,6 +21,9 @@ void append(std::vector<std::string>& lines, const std::vector<std::string>& mor
 // not be given a source that is half changed. Returns lines for stderr.
 std::vector<std::string> let_sources_settle(const Home& home, const std::vector<Mount>& mounts);
 
+// Empty if the changes are not for review.
+Result<std::string> make_review_folder(const WorkspaceSpec& spec, const Home& home);
+
 // Whether the source is still at its path. One that was moved gets no changes, since it may now be a backup.
 bool is_where_it_was(const PackedMount& packed);
 
@@ -28,7 +31,8 @@ bool is_where_it_was(const PackedMount& packed);
 
 struct Workspace::State {
   bool writes_back() const {
-    return !spec.discard && std::any_of(disks.begin(), disks.end(), std::mem_fn(&MountDisk::writable));
+    return !spec.discard && !mounts.empty() &&
+           std::any_of(disks.begin(), disks.end(), std::mem_fn(&MountDisk::writable));
   }
 
   std::vector<workspace::Mount> planned_mounts() const {

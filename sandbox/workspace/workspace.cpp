@@ -10,12 +10,10 @@
 #include "sandbox/workspace/state.h"
 
 namespace mayfly {
-namespace {
 
 using namespace workspace;
 
-// Empty if the changes are not for review.
-Result<std::string> make_review_folder(const WorkspaceSpec& spec) {
+Result<std::string> workspace::make_review_folder(const WorkspaceSpec& spec, const Home& home) {
   if (spec.changes_to.empty()) return "";
   if (spec.discard) return fail("--discard and --changes-to contradict each other");
   TRY(make_directories(spec.changes_to, 0777));
@@ -23,10 +21,10 @@ Result<std::string> make_review_folder(const WorkspaceSpec& spec) {
     return with_hint(fail("cannot put changes in {}: it is not empty", spec.changes_to),
                      "name a new or empty folder, so that it holds this run's changes alone");
   }
-  return real_path(spec.changes_to);
+  std::string folder = TRY(real_path(spec.changes_to));
+  TRY(forget_provenance(home, folder));
+  return folder;
 }
-
-}  // namespace
 
 namespace workspace {
 
@@ -71,8 +69,7 @@ Result<std::unique_ptr<Workspace>> Workspace::prepare(const WorkspaceSpec& spec,
   auto state = std::make_unique<State>(State{spec, home, sandbox_id});
   const auto mounts = TRY(plan_mounts(spec, home));
   state->notes = let_sources_settle(home, mounts);
-  state->review = TRY(make_review_folder(spec));
-  if (!state->review.empty()) TRY(forget_provenance(home, state->review));
+  state->review = TRY(make_review_folder(spec, home));
   state->mounts = TRY(pack_mounts(mounts, spec, home));
   for (PackedMount& packed : state->mounts) {
     const Mount& mount = packed.mount;
@@ -82,7 +79,21 @@ Result<std::unique_ptr<Workspace>> Workspace::prepare(const WorkspaceSpec& spec,
   return std::unique_ptr<Workspace>(new Workspace(std::move(state)));
 }
 
+std::unique_ptr<Workspace> Workspace::of_sent(std::vector<MountDisk> disks, const WorkspaceSpec& spec,
+                                              const Home& home, const std::string& sandbox_id) {
+  auto state = std::make_unique<State>(State{spec, home, sandbox_id});
+  state->disks = std::move(disks);
+  return std::unique_ptr<Workspace>(new Workspace(std::move(state)));
+}
+
+bool Workspace::is_sent() const { return state_->mounts.size() != state_->disks.size(); }
+
 void Workspace::log_inputs(BoundaryLog& log) const {
+  for (const MountDisk& disk : state_->disks) {
+    if (is_sent())
+      log.record_lines(
+          "disk_in", fmt::format(R"({{"path":{},"sha256":"{}"}})", quote_json(disk.guest_path), disk.sha256));
+  }
   for (const PackedMount& packed : state_->mounts) log_packed(log, packed.mount, packed.manifest);
 }
 
@@ -172,7 +183,7 @@ std::vector<std::string> Workspace::confinement() const {
 
 Result<WorkspaceNeeds> workspace_needs(const WorkspaceSpec& spec, const Home& home) {
   const auto mounts = TRY(plan_mounts(spec, home));
-  const std::string review = TRY(make_review_folder(spec));
+  const std::string review = TRY(make_review_folder(spec, home));
   WorkspaceNeeds needs{.environment = git_identity_variables(), .notes = let_sources_settle(home, mounts)};
   Lease lease = TRY(Lease::take(home));
   needs.environment.push_back(lease.variable);

@@ -43,6 +43,7 @@ struct MountDisk {
   std::string guest_path;
   bool writable = false;
   bool single_file = false;  // the root holds one entry, named "file"
+  std::string sha256;        // only if a remote client has sent it
 };
 
 enum class Writeback { complete, conflict, lost };  // from best to worst
@@ -64,6 +65,12 @@ class Workspace {
   // Finishes any interrupted write-back, checks the mounts, and packs those that the cache lacks.
   static Result<std::unique_ptr<Workspace>> prepare(const WorkspaceSpec& spec, const Home& home,
                                                     const std::string& sandbox_id);
+
+  // For disks that a remote client has packed. That client writes back, so this workspace does not.
+  static std::unique_ptr<Workspace> of_sent(std::vector<MountDisk> disks, const WorkspaceSpec& spec,
+                                            const Home& home, const std::string& sandbox_id);
+  bool is_sent() const;
+
   ~Workspace();
 
   // For a checkpoint: all but the disks. Not while a write-back runs.

@@ -6,6 +6,7 @@ foreach name, code : {
   'agent': sandbox,
   'api': vmm,
   'devices': fake_driver,
+  'e2b': gateway,
   'gateway': gateway,
   'image_archive': image_import,
   'log_reader': cli,

@@ -1,0 +1,104 @@
+#include "gateway/e2b/answers.h"
+
+#include <ctime>
+
+#include "base/percent.h"
+#include "base/text.h"
+#include "base/units.h"
+#include "pool/refusal.h"
+
+namespace mayfly::gateway::e2b {
+
+using namespace std::chrono;
+
+Result<Query> parse_query(std::string_view text, std::initializer_list<std::string_view> known) {
+  Query query;
+  for (const auto pair : split(text, '&')) {
+    if (pair.empty()) continue;
+    const std::size_t mark = std::min(pair.find('='), pair.size());
+    const auto name = decode_component(pair.substr(0, mark));
+    const auto value = decode_component(pair.substr(std::min(mark + 1, pair.size())));
+    if (!name || !value) return fail(ErrorKind::invalid, "the query is malformed");
+    if (known.size() > 0 && std::ranges::count(known, *name) == 0)
+      return fail(ErrorKind::invalid, "the parameter '{}' is not served", *name);
+    // A list may come as one value with commas, or as many values.
+    std::string& joined = query[*name];
+    joined += (joined.empty() ? "" : ",") + *value;
+  }
+  return query;
+}
+
+Result<Json> read_json(Client& client) {
+  const std::string body = TRY(client.read_body(16 * MiB));
+  auto value = parse_json(body.empty() ? "{}" : body);
+  if (!value) value.error().kind = ErrorKind::invalid;
+  return value;
+}
+
+Result<> finish(const JsonObject& object) {
+  auto read = object.finish();
+  if (!read) read.error().kind = ErrorKind::invalid;
+  return read;
+}
+
+std::map<std::string, std::string> read_strings(JsonObject& object, const std::string& key) {
+  std::map<std::string, std::string> strings;
+  const Json& value = part_of(object, key);
+  if (!value.is_object()) object.refuse(key, "expected an object");
+  for (auto entry = value.begin(); value.is_object() && entry != value.end(); ++entry) {
+    if (!entry->is_string() || entry.key().empty() || entry.key().find('=') != std::string::npos) {
+      object.refuse(key, "expected strings, under keys with no =");
+      break;
+    }
+    strings[entry.key()] = *entry;
+  }
+  return strings;
+}
+
+const Json& part_of(JsonObject& object, const std::string& key) {
+  static const Json nothing = Json::object();
+  const Json* part = object.find(key);
+  return part != nullptr ? *part : nothing;
+}
+
+Result<> answer(Client& client, int status, const Json& body, std::string more_headers) {
+  return client.answer({.status = status,
+                        .body = status == 204 ? "" : dump_json(body),
+                        .more_headers = std::move(more_headers)});
+}
+
+std::string message_of(const Error& error) {
+  return error.hint.empty() ? error.message : error.message + "; " + error.hint;
+}
+
+Result<> answer_error(Client& client, const Error& error, int status) {
+  if (client.has_answered() || error.errnum == EPIPE || error.errnum == ECANCELED) return Failure(error);
+  if (status == 0) status = pool::error_response(error).status;
+  return answer(client, status, {{"code", status}, {"message", message_of(error)}});
+}
+
+// The C library would read the host's time zone, and this process can open no file.
+std::string format_time(std::int64_t unix_ms) {
+  const sys_time<milliseconds> time{milliseconds(unix_ms)};
+  const year_month_day date(floor<days>(time));
+  const hh_mm_ss clock(time - floor<days>(time));
+  return fmt::format("{:04}-{:02}-{:02}T{:02}:{:02}:{:02}.{:03}Z", static_cast<int>(date.year()),
+                     static_cast<unsigned>(date.month()), static_cast<unsigned>(date.day()),
+                     clock.hours().count(), clock.minutes().count(), clock.seconds().count(),
+                     clock.subseconds().count());
+}
+
+std::optional<std::int64_t> parse_time(const std::string& text) {
+  tm parts{};
+  char* rest = ::strptime(text.c_str(), "%FT%T", &parts);
+  if (rest == nullptr) return std::nullopt;
+  const double fraction = *rest == '.' ? std::min(std::strtod(rest, &rest), 1.0) : 0;
+  if (*rest != '\0') rest = ::strptime(rest, "%z", &parts);
+  if (rest == nullptr || *rest != '\0') return std::nullopt;
+  const sys_days date = year(parts.tm_year + 1900) / (parts.tm_mon + 1) / parts.tm_mday;
+  const auto time =
+      date + hours(parts.tm_hour) + minutes(parts.tm_min) + seconds(parts.tm_sec - parts.tm_gmtoff);
+  return milliseconds(time.time_since_epoch()).count() + std::lround(fraction * 1000);
+}
+
+}  // namespace mayfly::gateway::e2b

@@ -1,0 +1,258 @@
+// E2B's control API: its routes, and those of them that list, change and save sandboxes.
+
+#include "gateway/e2b/control.h"
+
+#include <array>
+
+#include "base/text.h"
+#include "base/units.h"
+#include "gateway/e2b/routes.h"
+#include "gateway/e2b/sandbox_info.h"
+
+namespace mayfly::gateway::e2b {
+namespace {
+
+using Page = std::map<std::string, Json>;  // by keys that sort as the times at which the items were made
+
+Result<Json> find_sandbox(const Guest& guest) {
+  auto sandbox = guest.ask("GET", "");
+  if (sandbox && state_of(*sandbox).empty())
+    return fail(ErrorKind::not_found, "{}", sandbox->value("error", "the sandbox is ending"));
+  return sandbox;
+}
+
+Result<> answer_sandbox(const Control& control, int status, const Json& sandbox) {
+  return answer(control.guest.client, status, describe_whole(sandbox, control.settings, control.tenant.name));
+}
+
+// The token is the last item's key, so nothing is missed or repeated if items come and go between pages.
+Result<> answer_page(Client& client, const Page& all, Query& query, std::size_t default_limit) {
+  const auto limit = query.contains("limit") ? parse_number<std::size_t>(query["limit"]) : default_limit;
+  if (limit.value_or(0) == 0) return fail(ErrorKind::invalid, "limit: expected a whole number above 0");
+  const std::string &order = query["order"], &token = query["nextToken"];
+  if (!order.empty() && order != "asc" && order != "desc")
+    return fail(ErrorKind::invalid, "order: expected asc or desc");
+  std::vector<std::string> keys;
+  for (const auto& [key, item] : all) {
+    if (token.empty() || (order == "asc" ? key > token : key < token)) keys.push_back(key);
+  }
+  if (order != "asc") std::ranges::reverse(keys);
+  Json items = Json::array();
+  for (std::size_t at = 0; at < std::min(keys.size(), *limit); ++at) items.push_back(all.at(keys[at]));
+  return answer(client, 200, items,
+                keys.size() > *limit ? fmt::format("X-Next-Token: {}\r\n", keys[*limit - 1]) : "");
+}
+
+Result<> list_sandboxes(Control& control) {
+  Client& client = control.guest.client;
+  Query query = TRY(parse_query(
+      client.query(), {"metadata", "state", "startedAfter", "template", "order", "limit", "nextToken"}));
+  const Query metadata = TRY(parse_query(query["metadata"]));
+  query.try_emplace("state", control.is_v2 ? "running,paused" : "running");
+  const auto states = split(query["state"], ',');
+  const auto since = query.contains("startedAfter") ? parse_time(query["startedAfter"]) : 0;
+  if (!since) return fail(ErrorKind::invalid, "startedAfter: expected a time as in RFC 3339");
+  Page page;
+  const Json all = TRY(control.guest.pool.call("GET", "/v1/sandboxes"));
+  for (const Json& sandbox : all.at("sandboxes")) {
+    if (state_of(sandbox).empty() || std::ranges::count(states, state_of(sandbox)) == 0 ||
+        sandbox.at("started_ms") < *since)
+      continue;
+    Json listed = describe_listed(sandbox);
+    // The SDKs encode each key and value once more than the query needs.
+    const auto has = [&](const auto& pair) {
+      return listed["metadata"].value(decode_component(pair.first).value_or(pair.first), Json()) ==
+             decode_component(pair.second).value_or(pair.second);
+    };
+    if (!std::ranges::all_of(metadata, has) ||
+        (query.contains("template") && listed["templateID"] != query["template"]))
+      continue;
+    const std::string key = listed.value("startedAt", "") + listed.value("sandboxID", "");
+    page[key] = std::move(listed);
+  }
+  return answer_page(client, page, query, control.is_v2 ? 100 : SIZE_MAX);
+}
+
+Result<> get_sandbox(Control& control) {
+  return answer_sandbox(control, 200, TRY(find_sandbox(control.guest)));
+}
+
+Result<> kill_sandbox(Control& control) {
+  TRY(control.guest.ask("DELETE", ""));
+  return answer(control.guest.client, 204, {});
+}
+
+// The fields of the routes that change or save a sandbox.
+struct Asked {
+  std::uint64_t timeout = default_timeout_seconds;
+  std::uint64_t count = 1;
+  std::string name;
+};
+
+Result<Asked> read_asked(Client& client, std::initializer_list<std::string> keys) {
+  const Json request = TRY(read_json(client));
+  JsonObject fields(request);
+  Asked asked;
+  for (const std::string& key : keys) {
+    if (key == "timeout" || key == "duration")
+      asked.timeout = fields.integer(key, 1, INT32_MAX).value_or(asked.timeout);
+    if (key == "count") asked.count = fields.integer(key, 1, 100).value_or(1);
+    if (key == "name") asked.name = fields.text(key).value_or("");
+    if (key == "memory" && fields.boolean(key) == false)
+      fields.refuse(key, "a sandbox is always saved and resumed with its memory");
+    if (key == "autoPause") refuse_if_set(fields, key, "a sandbox ends at its timeout; pause it before that");
+  }
+  TRY(finish(fields));
+  return asked;
+}
+
+Result<> set_timeout(Control& control) {
+  const Guest& guest = control.guest;
+  TRY(guest.ask("PATCH", "", {{"timeout", TRY(read_asked(guest.client, {"timeout"})).timeout}}));
+  return answer(guest.client, 204, {});
+}
+
+// It never shortens the sandbox's life, and asks for no more than the ceiling leaves.
+Result<Json> extend(const Guest& guest, const Json& sandbox, std::uint64_t seconds) {
+  auto wanted = static_cast<std::int64_t>(seconds * 1000);
+  if (const Json& most = sandbox.at("max_lifetime_ms"); most.is_number())
+    wanted = std::min(wanted, most.get<std::int64_t>() - sandbox.at("age_ms").get<std::int64_t>() - 1000);
+  if (sandbox.at("remaining_ms") >= wanted) return as_result(sandbox);
+  return guest.ask("PATCH", "", {{"timeout", fmt::format("{}ms", wanted)}});
+}
+
+Result<> refresh_sandbox(Control& control) {
+  const Guest& guest = control.guest;
+  const Asked asked = TRY(read_asked(guest.client, {"duration"}));
+  if (const Json sandbox = TRY(find_sandbox(guest)); state_of(sandbox) == "running")
+    TRY(extend(guest, sandbox, asked.timeout));
+  return answer(guest.client, 204, {});
+}
+
+Result<> connect_sandbox(Control& control) {
+  const Guest& guest = control.guest;
+  const Asked asked = TRY(read_asked(guest.client, {"timeout", "memory", "autoPause"}));
+  Json sandbox = TRY(find_sandbox(guest));
+  const bool is_paused = state_of(sandbox) == "paused";
+  if (!is_paused && guest.client.path().ends_with("/resume"))
+    return fail(ErrorKind::conflict, "the sandbox is not paused");
+  sandbox = TRY(is_paused ? guest.ask("POST", "/resume", {{"timeout", asked.timeout}})
+                          : extend(guest, sandbox, asked.timeout));
+  if (!sandbox.at("labels").contains(Marks::label)) TRY(add_account(guest));
+  return answer_sandbox(control, is_paused ? 201 : 200, sandbox);
+}
+
+// The SDKs take a conflict to mean that it is paused already.
+Result<> pause_sandbox(Control& control) {
+  const Guest& guest = control.guest;
+  TRY(read_asked(guest.client, {"memory"}));
+  auto paused = guest.ask("POST", "/pause");
+  if (paused) return answer(guest.client, 204, {});
+  if (paused.error().kind == ErrorKind::conflict && state_of(TRY(find_sandbox(guest))) != "paused")
+    paused.error().kind = ErrorKind::invalid;
+  return Failure(paused.error());
+}
+
+Result<> fork_sandbox(Control& control) {
+  const Guest& guest = control.guest;
+  const Asked asked = TRY(read_asked(guest.client, {"timeout", "count"}));
+  const Json forked = TRY(guest.ask("POST", "/fork", {{"timeout", asked.timeout}, {"count", asked.count}}));
+  Json copies = Json::array();
+  for (const Json& copy : forked.at("sandboxes"))
+    copies.push_back({{"sandbox", describe_whole(copy, control.settings, control.tenant.name)}});
+  return answer(guest.client, 201, copies);
+}
+
+Json describe_snapshot(const Json& checkpoint) {
+  const Json& name = checkpoint.at("name");
+  return {{"snapshotID", checkpoint.at("id")},
+          {"names", name.is_null() ? Json::array() : Json::array({name})}};
+}
+
+Result<> create_snapshot(Control& control) {
+  const Guest& guest = control.guest;
+  const std::string name = TRY(read_asked(guest.client, {"name", "memory"})).name;
+  return answer(guest.client, 201,
+                describe_snapshot(
+                    TRY(guest.ask("POST", "/checkpoints", name.empty() ? Json() : Json{{"name", name}}))));
+}
+
+Result<> list_snapshots(Control& control) {
+  Client& client = control.guest.client;
+  Query query = TRY(parse_query(client.query(), {"sandboxID", "name", "limit", "nextToken"}));
+  Page page;
+  const Json all = TRY(control.guest.pool.call("GET", "/v1/checkpoints"));
+  for (const Json& one : all.at("checkpoints")) {
+    const auto fits = [&](const char* parameter, const char* key) {
+      return !query.contains(parameter) || one.value(key, Json()) == query[parameter];
+    };
+    if (fits("sandboxID", "sandbox") && fits("name", "name"))
+      page[one.value("created", "") + one.value("id", "")] = describe_snapshot(one);
+  }
+  return answer_page(client, page, query, 100);
+}
+
+Result<> delete_snapshot(Control& control) {
+  TRY(control.guest.pool.call("DELETE", "/v1/checkpoints/" + percent_encode(control.guest.id)));
+  return answer(control.guest.client, 204, {});
+}
+
+struct Route {
+  std::string_view method;
+  std::string_view path;  // with or without /v2 in front
+  Result<> (*serve)(Control&);
+};
+
+constexpr std::array routes{
+    Route{"POST", "/sandboxes", create_sandbox},
+    Route{"GET", "/sandboxes", list_sandboxes},
+    Route{"GET", "/sandboxes/{id}", get_sandbox},
+    Route{"DELETE", "/sandboxes/{id}", kill_sandbox},
+    Route{"POST", "/sandboxes/{id}/timeout", set_timeout},
+    Route{"POST", "/sandboxes/{id}/refreshes", refresh_sandbox},
+    Route{"POST", "/sandboxes/{id}/connect", connect_sandbox},
+    Route{"POST", "/sandboxes/{id}/resume", connect_sandbox},
+    Route{"POST", "/sandboxes/{id}/pause", pause_sandbox},
+    Route{"POST", "/sandboxes/{id}/fork", fork_sandbox},
+    Route{"GET", "/sandboxes/{id}/metrics", get_metrics},
+    Route{"PUT", "/sandboxes/{id}/network", update_network},
+    Route{"POST", "/sandboxes/{id}/snapshots", create_snapshot},
+    Route{"GET", "/snapshots", list_snapshots},
+    Route{"DELETE", "/templates/{id}", delete_snapshot},
+};
+
+Result<> dispatch(const Call& call) {
+  Client& client = call.client;
+  const Tenant* tenant = call.settings.tenant_with_key(client.field("x-api-key"));
+  if (tenant == nullptr)
+    return answer_error(client, {"X-API-KEY has no key that the gateway knows; set E2B_API_KEY"}, 401);
+  Control control{
+      {client, TRY(call.act_for(*tenant))}, call.settings, *tenant, client.path().starts_with("/v2/")};
+  const auto given = split(client.path().substr(control.is_v2 ? 3 : 0), '/');
+  if (given.size() > 2) control.guest.id = decode_component(given[2]).value_or("");
+  const auto fits = [](std::string_view wanted, std::string_view part) {
+    return wanted == part || wanted == "{id}";
+  };
+  for (const Route& route : routes) {
+    if (route.method == client.head().method && std::ranges::equal(split(route.path, '/'), given, fits))
+      return route.serve(control);
+  }
+  return answer_error(
+      client, {fmt::format("{} {} is not served by Mayfly", client.head().method, client.path())}, 501);
+}
+
+}  // namespace
+
+bool is_for_control(std::string_view path) {
+  constexpr auto roots = std::to_array<std::string_view>(
+      {"v2", "v3", "sandboxes", "snapshots", "templates", "volumes", "volumecontent", "secrets"});
+  const auto parts = split(path, '/');
+  return parts.size() > 1 && std::ranges::count(roots, parts[1]) > 0;
+}
+
+Result<> serve_control(const Call& call) {
+  const auto served = dispatch(call);
+  return served ? served : answer_error(call.client, served.error());
+}
+
+}  // namespace mayfly::gateway::e2b

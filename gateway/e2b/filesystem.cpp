@@ -1,0 +1,148 @@
+// E2B's service filesystem.Filesystem.
+
+#include <array>
+
+#include "base/files.h"
+#include "gateway/e2b/connect.h"
+#include "gateway/e2b/watchers.h"
+
+namespace mayfly::gateway::e2b {
+namespace {
+
+Json describe(const Json& entry) {
+  const std::string type = entry.at("type"), path = entry.at("path");
+  const auto mode = std::strtoul(entry.value("mode", "").c_str(), nullptr, 8) & 0777;
+  std::string permissions = type == "folder" ? "drwxrwxrwx" : type == "symlink" ? "Lrwxrwxrwx" : "-rwxrwxrwx";
+  for (std::size_t bit = 0; bit < 9; ++bit) {
+    if ((mode >> bit & 1) == 0) permissions[9 - bit] = '-';
+  }
+  // A time that Protobuf cannot hold would make the SDK refuse the whole list.
+  constexpr std::int64_t last_ms = 253'402'300'799'000;
+  Json described{
+      {"name", file_name(path)},
+      {"path", path},
+      {"type", type == "folder"    ? "FILE_TYPE_DIRECTORY"
+               : type == "symlink" ? "FILE_TYPE_SYMLINK"
+                                   : "FILE_TYPE_FILE"},
+      {"size", std::to_string(entry.at("size").get<std::int64_t>())},
+      {"mode", mode},
+      {"permissions", permissions},
+      {"owner", entry.at("owner")},
+      {"group", entry.at("group")},
+      {"modifiedTime", format_time(std::clamp<std::int64_t>(entry.at("modified_ms"), 0, last_ms))}};
+  if (entry.contains("target"))
+    described.update({{"symlinkTarget", entry.at("target")}, {"isSymlink", true}});
+  return described;
+}
+
+// Call it after reading any other fields.
+Result<std::string> read_path(const Rpc& rpc, JsonObject& request, const char* key = "path") {
+  const std::string path = request.text(key).value_or("");
+  TRY(finish(request));
+  return rpc.guest.resolve(path);
+}
+
+Result<Json> answer_entry(const Json& entry) { return as_result({{"entry", describe(entry)}}); }
+
+Result<Json> stat_path(Rpc& rpc, JsonObject& request) {
+  return answer_entry(
+      TRY(rpc.guest.ask("GET", "/fs/stat?path=" + percent_encode(TRY(read_path(rpc, request))))));
+}
+
+Result<Json> make_dir(Rpc& rpc, JsonObject& request) {
+  const std::string path = TRY(read_path(rpc, request));
+  const auto made = rpc.guest.ask("POST", "/fs/mkdir", {{"path", path}, {"user", rpc.guest.user}});
+  if (made) return answer_entry(*made);
+  // The SDKs take a conflict to mean that the folder is there.
+  if (made.error().kind == ErrorKind::conflict &&
+      TRY(rpc.guest.ask("GET", "/fs/stat?follow=true&path=" + percent_encode(path))).at("type") != "folder")
+    return fail(ErrorKind::invalid, "{} exists, and is no folder", path);
+  return Failure(made.error());
+}
+
+Result<Json> move_path(Rpc& rpc, JsonObject& request) {
+  const std::string target = rpc.guest.resolve(request.text("destination").value_or(""));
+  const std::string path = TRY(read_path(rpc, request, "source"));
+  return answer_entry(
+      TRY(rpc.guest.ask("POST", "/fs/move", {{"path", path}, {"target", target}, {"user", rpc.guest.user}})));
+}
+
+Result<Json> list_dir(Rpc& rpc, JsonObject& request) {
+  const std::uint64_t depth = std::clamp<std::uint64_t>(request.integer("depth").value_or(1), 1, 128);
+  const std::string path = TRY(read_path(rpc, request));
+  const Json listing =
+      TRY(rpc.guest.ask("GET", fmt::format("/fs/list?depth={}&path={}", depth, percent_encode(path))));
+  if (listing.at("truncated") == true)
+    return fail(ErrorKind::invalid, "{} has more entries than one list holds", path);
+  Json entries = Json::array();
+  for (const Json& entry : listing.at("entries")) entries.push_back(describe(entry));
+  return as_result({{"entries", entries}});
+}
+
+Result<Json> remove_path(Rpc& rpc, JsonObject& request) {
+  auto removed =
+      rpc.guest.ask("POST", "/fs/remove", {{"path", TRY(read_path(rpc, request))}, {"recursive", true}});
+  const bool was_absent =
+      !removed && removed.error().kind == ErrorKind::not_found && removed.error().field == "path";
+  return removed || was_absent ? as_result(Json::object()) : std::move(removed);
+}
+
+// Returns once the folder is watched.
+Result<Upstream> open_watch(const Rpc& rpc, JsonObject& request) {
+  const bool recursive = request.boolean("recursive").value_or(false);
+  for (const char* key : {"includeEntry", "allowNetworkMounts"}) {
+    if (request.boolean(key) == true) request.refuse(key, "this is not served");
+  }
+  const std::string path = TRY(read_path(rpc, request));
+  Upstream events = TRY(
+      rpc.guest.open("GET", fmt::format("/fs/watch?recursive={}&path={}", recursive, percent_encode(path))));
+  TRY(events.read_line());
+  return events;
+}
+
+Result<Json> watch_dir(Rpc& rpc, JsonObject& request) {
+  Upstream events = TRY(open_watch(rpc, request));
+  TRY(rpc.send({{"start", Json::object()}}));
+  for (Json event; !(event = TRY(rpc.await_event(events, {{"keepalive", Json::object()}}))).is_null();) {
+    if (const Json change = TRY(describe_change(event)); !change.is_null())
+      TRY(rpc.send({{"filesystem", change}}));
+  }
+  const Failure ended = fail(ErrorKind::unavailable, "the sandbox has ended");
+  return rpc.guest.is_gone(ended.value()) ? ended : as_result({});
+}
+
+Result<Json> create_watcher(Rpc& rpc, JsonObject& request) {
+  return as_result({{"watcherId", rpc.watchers.add(rpc.guest.pool.tenant(), rpc.guest.id,
+                                                   TRY(open_watch(rpc, request)))}});
+}
+
+Result<std::string> read_watcher(JsonObject& request) {
+  std::string id = request.text("watcherId").value_or("");
+  TRY(finish(request));
+  return id;
+}
+
+Result<Json> get_watcher_events(Rpc& rpc, JsonObject& request) {
+  return as_result({{"events", TRY(rpc.watchers.take_changes(rpc.guest.id, TRY(read_watcher(request))))}});
+}
+
+Result<Json> remove_watcher(Rpc& rpc, JsonObject& request) {
+  TRY(rpc.watchers.remove(rpc.guest.id, TRY(read_watcher(request))));
+  return as_result(Json::object());
+}
+
+constexpr auto methods = std::to_array<NamedMethod>({{"Stat", stat_path},
+                                                     {"MakeDir", make_dir},
+                                                     {"Move", move_path},
+                                                     {"ListDir", list_dir},
+                                                     {"Remove", remove_path},
+                                                     {"WatchDir", watch_dir, true},
+                                                     {"CreateWatcher", create_watcher},
+                                                     {"GetWatcherEvents", get_watcher_events},
+                                                     {"RemoveWatcher", remove_watcher}});
+
+}  // namespace
+
+std::span<const NamedMethod> filesystem_methods() { return methods; }
+
+}  // namespace mayfly::gateway::e2b

@@ -1,0 +1,73 @@
+#include "gateway/e2b/guest.h"
+
+#include "base/base64.h"
+#include "base/text.h"
+
+namespace mayfly::gateway::e2b {
+
+std::string sandbox_route(std::string_view id, std::string_view rest) {
+  return fmt::format("/v1/sandboxes/{}{}", percent_encode(id), rest);
+}
+
+Result<Upstream> Guest::open(std::string_view method, std::string_view rest, const Json& body) const {
+  Upstream upstream = TRY(pool.open(method, sandbox_route(id, rest), body.is_null() ? "" : dump_json(body)));
+  TRY(upstream.read_head());
+  return upstream;
+}
+
+Result<Json> Guest::ask(std::string_view method, std::string_view rest, const Json& body) const {
+  return TRY(open(method, rest, body)).read_json();
+}
+
+Result<std::string> Guest::run_script(const char* script) const {
+  const Json done = TRY(ask(
+      "POST", "/exec",
+      {{"command", {"/bin/sh", "-c", script}}, {"user", "root"}, {"timeout", "1m"}, {"max_buffer", "4K"}}));
+  if (done.at("exit_code") == 0) return done.at("stdout").get<std::string>();
+  return fail(ErrorKind::invalid, "{}{}{}", trim(done.value("stderr", "")), done.value("error", ""),
+              join(JsonObject(done).texts("notes"), "; "));
+}
+
+std::string Guest::resolve(std::string_view path) const {
+  if (path.starts_with('/')) return std::string(path);
+  const std::string home = user == "root" ? "/root" : "/home/" + user;
+  if (path.starts_with("~/") || path.starts_with("./")) path.remove_prefix(2);
+  return path.empty() || path == "~" || path == "." ? home : fmt::format("{}/{}", home, path);
+}
+
+bool Guest::is_gone(const Error& error) const {
+  if (!error.field.empty() || error.kind == ErrorKind::invalid || error.errnum != 0) return false;
+  const auto sandbox = ask("GET", "");
+  if (!sandbox) return sandbox.error().kind == ErrorKind::not_found;
+  return sandbox->at("state") == "paused" || sandbox->at("state") == "ending";
+}
+
+Result<> Guest::answer_gone() const { return answer_error(client, {"The sandbox was not found"}, 502); }
+
+std::string output_in(const Json& event) {
+  return event.contains("text") ? event.value("text", "")
+                                : from_base64(event.value("base64", "")).value_or("");
+}
+
+std::string note_in(const Json& event) {
+  if (event.at("event") == "dropped")
+    return fmt::format("mayfly: {} bytes of output were dropped here\n",
+                       event.value("bytes", std::uint64_t{0}));
+  if (event.at("event") != "note") return "";
+  const std::string text = event.value("text", "");
+  const bool names_flag = text.find("--allow-") != std::string::npos;
+  return fmt::format(
+      "mayfly: {}{}\n", printable(text),
+      names_flag ? " (in E2B's API that is network.allowOut, within what the gateway's operator allows)"
+                 : "");
+}
+
+Result<> check_exit(const Json& event) {
+  if (event.is_null()) return fail(ErrorKind::unavailable, "the pool hung up before the command had ended");
+  const std::string reason = event.value("reason", "");
+  if (reason == "timeout") return fail(ErrorKind::timed_out, "the command ran out of time");
+  if (reason == "exit" || reason == "signal" || reason == "memory") return {};
+  return fail(ErrorKind::unavailable, "{}", event.value("error", "the command was cut off: " + reason));
+}
+
+}  // namespace mayfly::gateway::e2b

@@ -1,0 +1,221 @@
+// E2B's code interpreter. A context of Python is one of the pool's. One of bash is a file with the shell's
+// variables, functions and folder, which each cell reads and writes.
+//
+// A context's language and folder are in a file in the guest, so that copies of the sandbox have them too.
+
+#include <array>
+
+#include "base/files.h"
+#include "base/random.h"
+#include "base/text.h"
+#include "base/units.h"
+#include "gateway/e2b/sandbox_routes.h"
+
+namespace mayfly::gateway::e2b {
+namespace {
+
+constexpr const char* contexts_folder = "/var/tmp/e2b-contexts";
+constexpr std::size_t max_contexts = 64;
+
+// Its arguments are the file, and the names of the variables that are for this cell alone.
+constexpr const char* bash_cell =
+    R"sh(__state=$1 __own=("${@:2}") __code=$(cat) __given=$(declare -p _ "${@:2}")
+set --
+mkdir -p "${__state%/*}"
+. "$__state" 2>/dev/null
+eval "$__given"
+__save() {
+  set +eu
+  unset "${__own[@]}"
+  for __name in $(compgen -v); do
+    case $__name in
+    __* | _ | BASH* | COMP_* | DIRSTACK | EPOCH* | FUNCNAME | GROUPS | HISTCMD | LINENO | PIPESTATUS | *RANDOM | SECONDS | SHLVL) ;;
+    *) declare -p "$__name" ;;
+    esac
+  done
+  declare -f
+  printf 'cd %q\n' "$PWD"
+}
+trap '__save >"$__state"' EXIT
+eval "$__code")sh";
+
+constexpr auto result_forms =
+    std::to_array<std::pair<std::string_view, const char*>>({{"text/plain", "text"},
+                                                             {"text/html", "html"},
+                                                             {"text/markdown", "markdown"},
+                                                             {"text/latex", "latex"},
+                                                             {"image/svg+xml", "svg"},
+                                                             {"image/png", "png"},
+                                                             {"image/jpeg", "jpeg"},
+                                                             {"application/pdf", "pdf"},
+                                                             {"application/json", "json"},
+                                                             {"application/javascript", "javascript"}});
+
+struct Context {
+  Json describe() const { return {{"id", id}, {"language", language}, {"cwd", folder}}; }
+  std::string file() const { return fmt::format("{}/{}", contexts_folder, id); }
+  std::string shell_file() const { return file() + ".sh"; }
+  bool is_default() const { return id == "default" || id == "default-bash"; }
+
+  std::string id;
+  std::string language;
+  std::string folder = default_home;
+};
+
+// Python's is the one that `mayfly eval` uses.
+Result<Context> default_context(const std::string& language) {
+  if (language == "python") return Context{"default", language};
+  if (language == "bash") return Context{"default-bash", language};
+  return fail(ErrorKind::invalid, "language: '{}' is not served, but python and bash are", language);
+}
+
+bool is_context_id(std::string_view id) { return id.size() == 16 && from_hex(id); }
+
+Result<Context> find_context(const Guest& guest, const std::string& id) {
+  Context context{id};
+  if (context.is_default()) return default_context(id == "default" ? "python" : "bash");
+  const Failure unknown = fail(ErrorKind::not_found, "there is no context '{}'", id);
+  if (!is_context_id(id)) return unknown;
+  auto file = guest.open("GET", "/files?path=" + percent_encode(context.file()));
+  if (!file) return file.error().field == "path" ? unknown : Failure(file.error());
+  std::string text;
+  for (std::string piece; text.size() < 8 * KiB && !(piece = TRY(file->read_piece())).empty();) text += piece;
+  const Json saved = parse_json(text).value_or(Json());
+  JsonObject fields(saved);
+  context.language = fields.text("language").value_or("python");
+  context.folder = fields.text("cwd").value_or(default_home);
+  return context;
+}
+
+Result<std::vector<std::string>> stored_ids(const Guest& guest) {
+  std::vector<std::string> ids;
+  const auto listing = guest.ask("GET", fmt::format("/fs/list?path={}", contexts_folder));
+  if (!listing)
+    return listing.error().field == "path" ? Result<std::vector<std::string>>() : Failure(listing.error());
+  for (const Json& entry : listing->at("entries")) {
+    const std::string id = file_name(entry.value("path", ""));
+    if (is_context_id(id) && ids.size() < max_contexts) ids.push_back(id);
+  }
+  return ids;
+}
+
+Result<> list_contexts(const Guest& guest) {
+  Json all =
+      Json::array({TRY(default_context("python")).describe(), TRY(default_context("bash")).describe()});
+  const auto ids = TRY(stored_ids(guest));
+  for (const auto& id : ids) all.push_back(TRY(find_context(guest, id)).describe());
+  return answer(guest.client, 200, all);
+}
+
+Result<> create_context(const Guest& guest) {
+  const Json request = TRY(read_json(guest.client));
+  JsonObject fields(request);
+  Context context = TRY(default_context(fields.text("language").value_or("python")));
+  context.id = random_hex(8);
+  context.folder = guest.resolve(fields.text("cwd").value_or(""));
+  TRY(finish(fields));
+  if (TRY(stored_ids(guest)).size() == max_contexts)
+    return fail(ErrorKind::full, "the sandbox has {} contexts already", max_contexts);
+  TRY(guest.ask("PUT", fmt::format("/files?user={}&path={}", default_user, percent_encode(context.file())),
+                context.describe()));
+  return answer(guest.client, 200, context.describe());
+}
+
+// The next cell starts it again.
+Result<> stop_context(const Guest& guest, const std::string& id, bool removes) {
+  const Context context = TRY(find_context(guest, id));
+  const auto unless_absent = [](const Result<Json>& done) {
+    return done || done.error().kind == ErrorKind::not_found ? Result<>() : Failure(done.error());
+  };
+  TRY(unless_absent(context.language == "bash"
+                        ? guest.ask("POST", "/fs/remove", {{"path", context.shell_file()}})
+                        : guest.ask("DELETE", "/contexts/" + id)));
+  if (removes) TRY(unless_absent(guest.ask("POST", "/fs/remove", {{"path", context.file()}})));
+  return answer(guest.client, 200, Json::object());
+}
+
+Json describe_result(const Json& event) {
+  Json result{{"type", "result"}, {"is_main_result", event.at("is_value")}};
+  for (const auto& [type, data] : event.at("data").items()) {
+    const auto* form =
+        std::ranges::find(result_forms, type, &std::pair<std::string_view, const char*>::first);
+    (form != result_forms.end() ? result[form->second] : result["extra"][type]) = data;
+  }
+  if (result.contains("json")) result["json"] = parse_json(result.value("json", "")).value_or(Json());
+  // E2B shows a string without the quotes of its repr().
+  const std::string text = result.value("text", "");
+  if (text.size() > 1 && text.front() == text.back() && (text[0] == '\'' || text[0] == '"'))
+    result["text"] = text.substr(1, text.size() - 2);
+  return result;
+}
+
+Json describe_error(const Json& name, const Json& value, const Json& traceback) {
+  return {{"type", "error"}, {"name", name}, {"value", value}, {"traceback", traceback}};
+}
+
+Result<Upstream> start_cell(const Guest& guest) {
+  const Json request = TRY(read_json(guest.client));
+  JsonObject fields(request);
+  fields.require({"code"});
+  const std::string code = fields.text("code").value_or("");
+  const auto id = fields.text("context_id"), language = fields.text("language");
+  const auto variables = read_strings(fields, "env_vars");
+  TRY(finish(fields));
+  const Context context = TRY(id ? find_context(guest, *id) : default_context(language.value_or("python")));
+  Json body{{"env", variables}, {"user", default_user}, {"workdir", context.folder}, {"stream", true}};
+  if (context.language != "bash") {
+    body.update({{"code", code}, {"context", context.id}});
+    return guest.open("POST", "/code", body);
+  }
+  body.update({{"stdin", code}, {"command", {"bash", "-c", bash_cell, "bash", context.shell_file()}}});
+  for (const auto& [name, value] : variables) body["command"].push_back(name);
+  return guest.open("POST", "/exec", body);
+}
+
+// If the client hangs up, so does this, which interrupts the cell.
+Result<> execute(const Guest& guest) {
+  Upstream events = TRY(start_cell(guest));
+  Client& client = guest.client;
+  const auto send = [&](const Json& line) { return client.send(dump_json(line) + "\n"); };
+  const auto send_text = [&](const std::string& stream, const std::string& text) {
+    return send({{"type", stream}, {"text", text}, {"timestamp", unix_time_ns()}});
+  };
+  TRY(client.start_stream(200, {{"Content-Type", "application/x-ndjson"}}));
+  bool has_raised = false;
+  Json event;
+  while (!(event = TRY(events.read_line())).is_null() && event.at("event") != "exit") {
+    const std::string kind = event.at("event");
+    if (kind == "stdout" || kind == "stderr") TRY(send_text(kind, output_in(event)));
+    if (const std::string note = note_in(event); !note.empty()) TRY(send_text("stderr", note));
+    if (kind == "result") TRY(send(describe_result(event)));
+    if (kind == "exception")
+      TRY(send(describe_error(event.at("name"), event.at("value"), event.at("traceback"))));
+    has_raised = has_raised || kind == "exception";
+  }
+  // The SDKs take an answer that breaks off as a sign to ask whether the sandbox lives.
+  const auto ended = check_exit(event);
+  if (!ended && guest.is_gone(ended.error())) return ended;
+  if (!ended) TRY(send(describe_error("SandboxError", ended.error().message, "")));
+  if (ended && !has_raised && event.at("exit_code") != 0)
+    TRY(send(describe_error("ExitStatus", dump_json(event.at("exit_code")), "")));
+  TRY(send({{"type", "end_of_execution"}}));
+  return client.end_stream();
+}
+
+}  // namespace
+
+Result<> serve_interpreter(const Guest& guest) {
+  const std::string& method = guest.client.head().method;
+  const std::string_view path = guest.client.path();
+  if (method == "POST" && path == "/execute") return execute(guest);
+  if (method == "POST" && path == "/contexts") return create_context(guest);
+  if (method == "GET" && path == "/contexts") return list_contexts(guest);
+  if (const auto parts = split(path, '/'); path.starts_with("/contexts/")) {
+    const bool removes = method == "DELETE" && parts.size() == 3;
+    if (removes || (method == "POST" && parts.size() == 4 && parts[3] == "restart"))
+      return stop_context(guest, std::string(parts[2]), removes);
+  }
+  return fail(ErrorKind::not_found, "the interpreter has no route {} {}", method, path);
+}
+
+}  // namespace mayfly::gateway::e2b

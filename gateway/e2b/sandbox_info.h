@@ -1,0 +1,30 @@
+// The pool's sandboxes, as E2B's API describes them.
+#pragma once
+
+#include "gateway/e2b/answers.h"
+#include "gateway/settings.h"
+
+namespace mayfly::gateway::e2b {
+
+// What E2B knows of a sandbox and the pool does not. It is kept in a label.
+struct Marks {
+  static constexpr const char* label = "e2b";
+
+  // For a sandbox that was not made through this API, they follow from its image and labels.
+  static Marks of(const Json& sandbox);
+  std::string text() const;
+
+  std::string template_id;
+  std::vector<std::string> metadata;  // the labels that are; the others are inherited from a snapshot
+  bool is_public = false;             // its ports need no token
+};
+
+// `running` or `paused`, or else empty if it is ending or cannot be read.
+std::string state_of(const Json& sandbox);
+
+Json describe_listed(const Json& sandbox);
+
+// With its token.
+Json describe_whole(const Json& sandbox, const Settings& settings, std::string_view tenant);
+
+}  // namespace mayfly::gateway::e2b

@@ -1,0 +1,62 @@
+// What a remote client's mounts need on the server: the pieces of disks that it has sent, the disks that are
+// made of them, and the changes that wait for it.
+//
+// Each tenant has its own, so none can learn what another has sent. The host never reads a disk or a stream
+// of changes as more than bytes.
+#pragma once
+
+#include "sandbox/byte_tally.h"
+#include "sandbox/workspace/workspace.h"
+
+namespace mayfly {
+
+inline constexpr std::size_t max_piece_size = 4 * MiB;
+
+// A mount that a client has packed.
+struct SentDisk {
+  std::string guest;
+  bool writable = false;
+  bool single_file = false;
+  std::vector<std::string> pieces;  // their SHA-256, in order
+};
+
+bool is_sha256(std::string_view text);
+
+// The most that a guest with such a disk can need to tell of its changes to one mount.
+inline std::uint64_t max_change_stream(std::uint64_t disk) { return disk + 256 * MiB; }
+
+class Depot {
+ public:
+  static constexpr std::uint64_t default_quota = 10 * GiB;
+
+  // The quota holds for the pieces, for the disks and for the changes. Past it, the oldest go.
+  Depot(const Home& home, const std::string& tenant, std::uint64_t quota = default_quota)
+      : folder_(home.data + "/depots/@" + tenant), quota_(quota) {}
+
+  // It counts as a use of the piece.
+  bool has_piece(const std::string& sha256) const;
+
+  // Each piece comes behind its size in 8 bytes.
+  Result<> add_pieces(const NextBytes& next) const;
+
+  // A piece that is missing is a `conflict`.
+  Result<std::vector<MountDisk>> assemble(const std::vector<SentDisk>& disks) const;
+
+  // Takes the place of the mount's earlier changes.
+  Result<ByteTally> keep_changes(const std::string& sandbox, std::size_t mount, int stream,
+                                 std::uint64_t most, Deadline deadline) const;
+  Result<Fd> open_changes(const std::string& sandbox, std::size_t mount) const;
+  void drop_changes(const std::string& sandbox) const;
+
+  // Of every tenant. Returns the bytes freed.
+  static std::uint64_t trim_all(const Home& home, Duration max_age, bool empties_caches);
+
+ private:
+  Result<> write_disk(const SentDisk& disk, const std::string& folder) const;
+  std::string changes_path(const std::string& sandbox, std::size_t mount) const;
+
+  std::string folder_;
+  std::uint64_t quota_;
+};
+
+}  // namespace mayfly
