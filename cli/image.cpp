@@ -52,7 +52,7 @@ Result<int> build(const Words& words, const Install& install) {
   arguments.option("--name", "NAME", name, "The new image's name");
   arguments.option("--from", "REF", from, "The image to start from (default: default)");
   RunOptions options;
-  options.declare(arguments);
+  options.declare(arguments, "from");
   Words command = TRY(arguments.parse_command(words));
   if (name.empty()) return fail("--name is required");
   if (command.empty()) return with_hint(fail("no command was given"), "put one after --");
@@ -64,6 +64,13 @@ Result<int> build(const Words& words, const Install& install) {
   RunPlan plan = TRY(RunPlan::make({"image", "build", "--name=" + name}, options, std::move(assignments),
                                    std::move(command)));
   if (options.emulate) return run_emulated(plan);
+  const Spec& spec = plan.spec;
+  if (!spec.from.empty()) return fail("an image is built from an image, and not from a checkpoint");
+  if (!spec.env.empty() || !spec.workdir.empty() || !spec.user.empty()) {
+    tell_user(
+        "-e, -w and -u hold for this build and are not saved in the image; to keep them, put them in a "
+        "--policy file for its runs, or import an image that has them");
+  }
   return run_here(std::move(plan), [&](Sandbox& sandbox) { return commit(sandbox, install, name); });
 }
 

@@ -80,10 +80,10 @@ Result<std::vector<Assignment>> SettingOptions::assignments() const {
   return all;
 }
 
-void RunOptions::declare(Arguments& arguments) {
+void RunOptions::declare(Arguments& arguments, std::string_view left_out) {
   arguments.flag("-i,--interactive", interactive, "Pass standard input on (default: closed)");
   arguments.flag("-t,--tty", terminal, "Give the task a terminal");
-  settings.declare(arguments);
+  settings.declare(arguments, left_out);
   arguments.option("--result", "FILE", result, "Write the log's end record here");
   arguments.flag("--timings", timings, "Show the phases of the start on stderr");
   arguments.flag("--emulate", emulate, "Run on an emulated KVM host: slow, and no hardware boundary");

@@ -25,7 +25,7 @@ class SettingOptions {
 };
 
 struct RunOptions {
-  void declare(Arguments& arguments);
+  void declare(Arguments& arguments, std::string_view left_out = "");
 
   SettingOptions settings;
   bool interactive = false;

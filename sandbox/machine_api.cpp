@@ -148,7 +148,7 @@ Result<> Machine::save_diff(int state, int memory, int changes) {
 }
 
 Result<std::uint64_t> Machine::memory_address() {
-  const Json answer = TRY(parse_json(TRY(ask({"GET", "/vm/memory"}))));
+  const Json answer = TRY(parse_json(TRY(ask({"GET", "/vm/memory", ""}))));
   if (const auto address = JsonObject(answer).integer("host_address", 1)) return *address;
   return fail("the VMM did not say where the guest's memory is");
 }

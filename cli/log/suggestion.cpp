@@ -49,7 +49,7 @@ void Suggestion::add_flag(std::string_view flag) {
 
 void Suggestion::add(const Json& record) {
   const std::string event = field_text(record, "event");
-  if (event == "start") {
+  if (event == "start" || event == "policy") {
     for (const char* key : {"allow_hosts", "allow_urls", "allow_private"}) {
       for (const Json& value : member(record, key)) {
         if (value.is_string()) add_rule(key, value.get<std::string>());

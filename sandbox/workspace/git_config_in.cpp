@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 
 #include "base/text.h"
 #include "sandbox/workspace/credentials.h"
@@ -99,6 +100,18 @@ void make_filters_strict(GitConfig& config) {
     }
     config.push_back({"filter", name, "required", "true"});
   }
+}
+
+GitConfig without_overruled(GitConfig config) {
+  std::set<std::pair<std::string, std::string>> later;
+  std::ranges::reverse(config);
+  std::erase_if(config, [&](const GitSetting& one) {
+    const bool has_one_value =
+        one.subsection.empty() && among(one.section, "user author committer core commit pull rebase");
+    return has_one_value && !later.emplace(one.section, one.key).second;
+  });
+  std::ranges::reverse(config);
+  return config;
 }
 
 void match_hosts_lfs(GitConfig& config) {

@@ -21,4 +21,7 @@ void make_filters_strict(GitConfig& config);
 // An image may set up LFS for everyone. Where the host has none, this turns it off again.
 void match_hosts_lfs(GitConfig& config);
 
+// The host's files become one in the guest, and `git config user.name X` refuses a key that is there twice.
+GitConfig without_overruled(GitConfig config);
+
 }  // namespace mayfly::workspace

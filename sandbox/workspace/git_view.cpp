@@ -59,7 +59,7 @@ std::string GitView::rewrite_config(const SurveyEntry& entry, const std::string&
     setting.value =
         guest_path_of(context_.mounts, work_tree_of(host_folder(entry), own)).value_or(setting.value);
   }
-  return format_git_config(guest);
+  return format_git_config(without_overruled(std::move(guest)));
 }
 
 // Git does not look for a file that it is told to assume unchanged, so it does not miss a withheld one.

@@ -19,7 +19,7 @@ def say(box, script):
 
 
 def detach(box, *command):
-    return box("POST", "/exec", {"command": command, "detach": True}, 201)["command_id"]
+    return box("POST", "/exec", {"command": list(command), "detach": True}, 201)["command_id"]
 
 
 def store(mayfly):

@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import hashlib
 import json
 import os
 import re
@@ -11,6 +12,7 @@ import subprocess
 
 import pytest
 from support import TIMEOUT, wait_until
+from support.checkpoints import fork
 from support.cli import Mayfly
 from support.gateway import CEILINGS, Service, make_certificate, read_all, read_answer, tenant
 from support.pool import WAIT, fault_in
@@ -42,7 +44,7 @@ def service(tmp_path_factory):
         config = {
             "gateway": make_certificate(mayfly.cwd),
             "tenants": [
-                tenant("ann", ceilings=wide),
+                tenant("ann", ceilings=wide, max_checkpoints=2),
                 tenant("bob", max_sandboxes=1, allow_hosts=["a.test"], max_memory="512M"),
             ],
         }
@@ -95,6 +97,23 @@ def test_no_route_shows_a_tenant_what_is_anothers(service, box):
             assert bob.run("test ! -e /tmp/ann", name="box")["exit_code"] == 0
             assert fault_in(ann(method, path, {"command": ["true"], "name": "box"}, 409))[1] == "name"
 
+    def hides_checkpoints(method, path):
+        for ref in saved["id"], "saved":
+            assert ask(bob, method, path.format(item=ref))[0] == 404
+            assert fault_in(bob("POST", "/v1/sandboxes", {"from": ref}, 400)) == ("invalid", "from")
+
+    def has_its_own_pieces(method, path):
+        ann("PUT", path, (1).to_bytes(8, "little") + b"a", 204)
+        asked = {"pieces": [hashlib.sha256(b"a").hexdigest()]}
+        assert [len(who("POST", path, asked)["missing"]) for who in (ann, bob)] == [0, 1]
+
+    def has_its_own_changes(method, path):
+        changes = service.mayfly.home / f"depots/@ann/changes/{ended}-0"
+        changes.parent.mkdir(parents=True, exist_ok=True)
+        changes.write_text("Ann's")
+        assert ask(bob, method, path.format(id=ended, item=0))[0] == {"GET": 404, "DELETE": 204}[method]
+        assert ann("GET", f"/v1/changes/{ended}/0") == b"Ann's"
+
     def is_not_served(method, path):
         assert ask(bob, method, path)[0] == 404
 
@@ -103,18 +122,30 @@ def test_no_route_shows_a_tenant_what_is_anothers(service, box):
         ("POST", "/v1/run"): has_its_own_names,
         ("POST", "/v1/sandboxes"): has_its_own_names,
         ("GET", "/v1/sandboxes"): lists_nothing,
+        ("GET", "/v1/checkpoints"): lists_nothing,
+        ("GET", "/v1/checkpoints/{item}"): hides_checkpoints,
+        ("DELETE", "/v1/checkpoints/{item}"): hides_checkpoints,
+        ("POST", "/v1/pieces"): has_its_own_pieces,
+        ("PUT", "/v1/pieces"): has_its_own_pieces,
+        ("GET", "/v1/changes/{id}/{item}"): has_its_own_changes,
+        ("DELETE", "/v1/changes/{id}"): has_its_own_changes,
         ("GET", "/metrics"): is_not_served,
     }
     box.sh("touch /tmp/ann")
+    saved = box("POST", "/checkpoints", {"name": "saved"}, 201)
+    (paused,) = fork(box, name="paused")
+    assert paused("POST", "/pause")["log"] == ""
+    assert "max_checkpoints" in box("POST", "/checkpoints", status=429)["error"]
     for method, path in sorted(OPERATIONS, key=lambda route: route in others):
         if path.startswith("/v1/sandboxes/{id}"):
-            is_as_if_absent(method, path, box.id, "box", ended, "ended")
+            is_as_if_absent(method, path, box.id, "box", ended, "ended", paused.id, "paused")
         elif path.startswith("/v1/commands/{id}"):
             is_as_if_absent(method, path, command_id)
         else:
             wait_until(lambda: bob("GET", "/v1/sandboxes")["sandboxes"] == [], "Bob's sandbox to end")
             others[method, path](method, path)
 
+    paused("DELETE")
     assert ann("GET", "/v1/sandboxes/box")["id"] == box.id
     assert ann("GET", f"/v1/sandboxes/{ended}/log")[0]["tenant"] == box.created["tenant"] == "ann"
     ann("POST", command.command + "/cancel", {"signal": 10}, 204)
@@ -141,10 +172,15 @@ def test_no_setting_names_a_path_or_a_port_on_the_server(service, box):
     # A new setting fails here until it is in one list or the other.
     harmless = """image workdir env user entrypoint name labels cold prewarm allow_hosts allow_urls deny_hosts
         allow_private upstream_proxy synthetic_range secrets secrets_plain secret_values cpus memory disk
-        disk_rate net_rate pids timeout max_output version encoding""".split()
+        disk_rate net_rate pids timeout max_output version encoding from disks""".split()
     assert body_fields(("POST", "/v1/sandboxes")).keys() == {*closed, *harmless}
     for key, value in closed.items():
-        for route, more in ("/v1/sandboxes", {}), ("/v1/run", {"command": ["true"]}):
+        for route, more in (
+            ("/v1/sandboxes", {}),
+            ("/v1/run", {"command": ["true"]}),
+            (box.target + "/fork", {}),
+            (box.target + "/resume", {}),
+        ):
             assert fault_in(service.ann("POST", route, {key: value} | more, 403)) == ("forbidden", key)
     assert not os.path.exists(path)
     box("POST", "/ports", {"guest_port": 80}, 403)
