@@ -9,6 +9,7 @@
 #include "base/unix_socket.h"
 #include "cli/commands.h"
 #include "cli/run.h"
+#include "cli/streams.h"
 #include "confine/child.h"
 
 namespace mayfly::cli {

@@ -64,7 +64,11 @@ Result<> BoundaryLog::record_ahead(std::string_view event, std::string_view line
   const std::string batch = take_lines(line_start(event), lines, SIZE_MAX);
   const std::lock_guard lock(mutex_);
   TRY(catch_up());
-  return write_whole(batch);
+  TRY(write_whole(batch));
+  // The change that follows is flushed, so a crash could otherwise keep it and lose its record. A pipe has
+  // nothing to flush.
+  (void)::fdatasync(file_.get());
+  return {};
 }
 
 void BoundaryLog::append(std::string_view lines) {

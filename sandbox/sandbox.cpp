@@ -259,7 +259,7 @@ Result<Outcome> Sandbox::wait(Execution& execution, const OutputSink& sink) {
     on_lookup = [&](const agent::Lookup& lookup) { guest_lookups_.record(*log_, lookup.name, lookup.type); };
   auto outcome = execution.wait(
       capped, [&](agent::Limit limit) { guest_hit(limit); }, on_lookup);
-  if (!outcome && is_paused_) {
+  if (is_paused_ && (!outcome || outcome->reason == Reason::cancelled)) {
     // It goes on when the sandbox is resumed, so its end is not logged now.
     if (execution.is_detached()) return Outcome{Reason::paused};
     outcome = Outcome{Reason::paused, 128 + SIGKILL,

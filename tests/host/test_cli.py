@@ -99,6 +99,8 @@ def test_stats_sums_up_runs(mayfly):
         "limit_hits": {"disk": 2},
         "runs_with_secrets": 3,
         "runs_with_internet": 0,
+        "starts_from_checkpoints": 0,
+        "state_age_ms": None,
         "secrets": {"TOKEN": 3},
         "denied": {"evil\x1b.test:443": 2},
     }

@@ -92,7 +92,7 @@ def test_python_and_a_server_in_the_background_whose_port_is_published(client):
     client.text("run_command", command="until [ -e /tmp/up ]; do sleep 0.1; done")
     assert client.text("read_output", command_id=command) == "still running\nstdout:\nup\n"
     assert client.text("read_output", command_id=command, wait=0.2) == "still running"
-    assert client.text("stop_command", command_id=command) == "exit code 3\nstdout:\nbye\n"
+    assert client.text("stop_command", command_id=command) == "exit code 143\nstdout:\nbye\n"
     assert client.text("read_output", command_id=command, from_start=True).endswith("up\nbye\n")
 
 

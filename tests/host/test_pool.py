@@ -27,6 +27,7 @@ def test_the_openapi_file_is_valid_and_has_every_route_and_setting():
         "version",
         "secret_values",
         "path_marks",
+        "disks",
         "encoding",
     }
 
@@ -117,7 +118,7 @@ def test_a_command_that_needs_a_pool_says_how_to_get_one(mayfly, words):
         ("run --emulate true", "--emulate cannot be used with the pool"),
         ("exec id", "name a sandbox and a command"),
         ("cp a b", "exactly one side"),
-        ("cp . id:/a", "is a folder"),
+        ("cp /proc id:/a", "/proc"),
         ("rm", "name a sandbox"),
         ("attach id", "name a sandbox and one of its commands"),
         ("kill -s NONE id c", "'NONE' is no signal"),

@@ -73,9 +73,9 @@ def test_secrets_and_the_ca_work_in_copies_and_reach_no_file(online, world):
     fetch = 'curl -fsS -H "Authorization: $TOKEN" https://api.test/'
     assert (
         "TOKEN has no value"
-        in online.sh(fetch, "--pool=", "--from=ready", env={"TOKEN": ""}, status=125).stderr
+        in online.sh(fetch, "--pool", "", "--from=ready", env={"TOKEN": ""}, status=125).stderr
     )
-    assert online.sh(fetch, "--pool=", "--from=ready").stdout == "ok\n" and tokens_seen(world) == [TOKEN]
+    assert online.sh(fetch, "--pool", "", "--from=ready").stdout == "ok\n" and tokens_seen(world) == [TOKEN]
     with Pool(online) as pool:
         copy = Sandbox(pool, pool("GET", copy.target))
         assert copy.created["missing_secrets"] == ["TOKEN"]
@@ -195,7 +195,7 @@ def test_ceilings_the_quota_and_expiry_bound_what_is_saved(mayfly):
         copy("POST", "/resume", status=404)
         save(box, name="brief", ttl="3s")
         used = int(pool.metrics()["checkpoint_bytes"])
-    wait_until(lambda: mayfly("checkpoint", "ls", "-q", "--pool=").stdout.count("\n") == 1, "the expiry")
+    wait_until(lambda: mayfly("checkpoint", "ls", "-q", "--pool", "").stdout.count("\n") == 1, "the expiry")
     mayfly("gc")
     assert len(entries(mayfly)) == 1
 

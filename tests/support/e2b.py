@@ -28,7 +28,8 @@ class Sdks:
         folder.mkdir()
         (folder / "node_modules").symlink_to(self.installed / version / "node_modules")
         (folder / "main.mjs").write_text(source)
-        argv = [*self.namespace.enter, self.installed / "node", folder / "main.mjs"]
+        # The SDK leaves a timer behind after a refusal.
+        argv = [*self.namespace.enter, self.installed / "node", "--test-force-exit", folder / "main.mjs"]
         done = subprocess.run(argv, env=self.env, capture_output=True, text=True, timeout=5 * TIMEOUT)
         assert done.returncode == 0, done.stdout + done.stderr
         return done.stdout

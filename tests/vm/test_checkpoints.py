@@ -88,7 +88,7 @@ def test_a_checkpoint_starts_runs_without_a_pool_and_holds_only_what_changed(poo
     assert parent.records("checkpoint")[-1]["expires"] == second["expires"]
 
     script = "md5sum </data; ls /later; echo run >note"
-    assert mayfly.sh(script, "--pool=", "--from=ready").stdout == parent.digest + "\n"
+    assert mayfly.sh(script, "--pool", "", "--from=ready").stdout == parent.digest + "\n"
     mayfly("checkpoint", "rm", "ready")
     assert (
         mayfly.sh(script, "--from", second["id"], "--changes-to=review").stdout
@@ -96,7 +96,7 @@ def test_a_checkpoint_starts_runs_without_a_pool_and_holds_only_what_changed(poo
     )
     assert (mayfly.cwd / "review/w/note").read_text() == "run\n" != (parent.folder / "note").read_text()
 
-    assert mayfly("checkpoint", "ls", "-q", "--pool=").stdout.split() == [second["id"]]
+    assert mayfly("checkpoint", "ls", "-q", "--pool", "").stdout.split() == [second["id"]]
     for policy, field in [
         ({"memory": "256M"}, "memory"),
         ({"mounts": ["/usr:/u"]}, "mounts"),
@@ -121,6 +121,7 @@ def test_a_paused_sandbox_frees_its_vm_and_goes_on_under_its_id(pool, parent):
     assert box("POST", "/exec", {"command": ["true"]}, 409)["code"] == "conflict"
     assert fault_in(pool("POST", "/v1/sandboxes", {"name": "sleeper"}, 409)) == ("conflict", "name")
 
+    assert parent.echo not in [record["command_id"] for record in box.records("exec")]
     resumed = Sandbox(pool, box("POST", "/resume"))
     assert (resumed.id, resumed.created["name"], resumed.created["parent"]) == (box.id, "sleeper", parent.id)
     assert box("POST", "/resume", status=409)["code"] == "conflict"
