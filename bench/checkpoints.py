@@ -1,7 +1,9 @@
 #!/usr/bin/python3
 """Measures checkpoints and copies of a sandbox that has written 64 MiB, beside starts from a template.
 
-mayfly emulate --memory 8G -- bench/checkpoints.py .local      or, with KVM, as root:      bench/checkpoints.py .local
+    bench/checkpoints.py PREFIX
+
+It needs KVM and root, so without those run it inside `mayfly emulate --memory 8G`.
 """
 
 import argparse

@@ -53,13 +53,14 @@ Result<int> build(const Words& words, const Install& install) {
   arguments.option("--name", "NAME", name, "The new image's name");
   arguments.option("--from", "REF", from, "The image to start from (default: default)");
   RunOptions options;
-  options.declare(arguments, "from");
+  options.declare(arguments, {"from", "name"});
   Words command = TRY(arguments.parse_command(words));
   if (name.empty()) return fail("--name is required");
   if (command.empty()) return with_hint(fail("no command was given"), "put one after --");
 
   // As with a Dockerfile's RUN, the image's entrypoint has no say.
   auto assignments = TRY(options.settings.assignments());
+  std::erase_if(assignments, [](const Assignment& one) { return one.setting == &setting_for("name"); });
   assignments.insert(assignments.begin(), {&setting_for("entrypoint"), "", "--entrypoint"});
   if (!from.empty()) assignments.push_back({&setting_for("image"), from, "--from"});
   RunPlan plan = TRY(RunPlan::make({"image", "build", "--name=" + name}, options, std::move(assignments),

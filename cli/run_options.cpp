@@ -37,9 +37,9 @@ Result<> protect_settings_files(Words files, std::vector<Assignment>& assignment
 
 }  // namespace
 
-void SettingOptions::declare(Arguments& arguments, std::string_view left_out) {
+void SettingOptions::declare(Arguments& arguments, const Words& left_out) {
   for (const Setting& setting : mayfly::settings()) {
-    if (setting.key == left_out) continue;
+    if (std::ranges::count(left_out, setting.key) > 0) continue;
     const std::string names =
         setting.letter != 0 ? fmt::format("-{},{}", setting.letter, setting.flag) : setting.flag;
     if (setting.arity == Setting::Arity::flag) {
@@ -80,7 +80,7 @@ Result<std::vector<Assignment>> SettingOptions::assignments() const {
   return all;
 }
 
-void RunOptions::declare(Arguments& arguments, std::string_view left_out) {
+void RunOptions::declare(Arguments& arguments, const Words& left_out) {
   arguments.flag("-i,--interactive", interactive, "Pass standard input on (default: closed)");
   arguments.flag("-t,--tty", terminal, "Give the task a terminal");
   settings.declare(arguments, left_out);

@@ -11,8 +11,8 @@ namespace mayfly::cli {
 // The sandbox's settings, from flags, env files and a policy file.
 class SettingOptions {
  public:
-  // `left_out` is the key of a setting that the command does not take.
-  void declare(Arguments& arguments, std::string_view left_out = "");
+  // `left_out` are the keys of settings that have no flag in this command.
+  void declare(Arguments& arguments, const Words& left_out = {});
 
   // After parsing: the policy's, then the env files', then the flags', so that the last wins.
   Result<std::vector<Assignment>> assignments() const;
@@ -25,7 +25,7 @@ class SettingOptions {
 };
 
 struct RunOptions {
-  void declare(Arguments& arguments, std::string_view left_out = "");
+  void declare(Arguments& arguments, const Words& left_out = {});
 
   SettingOptions settings;
   bool interactive = false;

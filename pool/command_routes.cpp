@@ -84,7 +84,8 @@ Result<> run_once(const Call& call) {
     session.conclude(execute(call, session, **sandbox, request.command, answer));
   // Those that a copy has inherited would keep it alive.
   for (const auto& command : session.commands().list()) {
-    if (const auto execution = command->execution(); execution && command->facts().detached) (*execution)->cancel(SIGKILL);
+    if (const auto execution = command->execution(); execution && command->facts().detached)
+      (*execution)->cancel(SIGKILL);
   }
   wanted.timings.mark("task");
   const FinalReport report = session.wait_for_end();

@@ -27,6 +27,22 @@ struct Arguments::Parser {
   }
 };
 
+namespace {
+
+// CLI11 would take the word after `--name=` as its value, and so could swallow a flag such as --discard. Such
+// a word gets a NUL, which no argument can hold, until it has been parsed.
+std::string marked(std::string word) {
+  if (word.starts_with("--") && word.find('=') == word.size() - 1) word += '\0';
+  return word;
+}
+
+std::string unmarked(std::string word) {
+  if (word.ends_with('\0')) word.pop_back();
+  return word;
+}
+
+}  // namespace
+
 Arguments::Arguments(const std::string& usage, const std::string& description, const std::string& examples)
     : parser_(std::make_unique<Parser>()) {
   parser_->introduction = fmt::format("Usage: {}\n\n{}\n\nOptions:\n", usage, description);
@@ -43,7 +59,7 @@ void Arguments::flag(const std::string& names, bool& target, const std::string& 
 
 void Arguments::option(const std::string& names, const std::string& value_name, std::string& target,
                        const std::string& help) {
-  parser_->app.add_option(names, target)->take_last();
+  parser_->app.add_option(names, target)->take_last()->transform(unmarked);
   parser_->describe(names, value_name, help);
 }
 
@@ -53,13 +69,15 @@ void Arguments::options(const std::string& names, const std::string& value_name,
     target = values;
     return true;
   };
-  parser_->app.add_option(names, take_all)->take_all();
+  parser_->app.add_option(names, take_all)->take_all()->transform(unmarked);
   parser_->describe(names, value_name, help);
 }
 
 Result<Words> Arguments::parse_options(const Words& words) {
+  Words reversed(words.size());
+  std::ranges::transform(words, reversed.rbegin(), marked);
   try {
-    parser_->app.parse(Words(words.rbegin(), words.rend()));
+    parser_->app.parse(std::move(reversed));
   } catch (const CLI::CallForHelp&) {
     (void)write_all(STDOUT_FILENO, parser_->introduction + parser_->listing + parser_->examples);
     std::exit(0);
@@ -69,7 +87,9 @@ Result<Words> Arguments::parse_options(const Words& words) {
   } catch (const CLI::ParseError& error) {
     return fail("{}", error.what());
   }
-  return parser_->app.remaining();
+  Words rest = parser_->app.remaining();
+  std::ranges::transform(rest, rest.begin(), unmarked);
+  return rest;
 }
 
 namespace {

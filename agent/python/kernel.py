@@ -1,8 +1,8 @@
 """Runs cells of Python one after another, in one namespace. It needs Python 3.7 and its standard library.
 
 Standard input is a socket to the agent. For each cell the agent sends the cell's own variables, with four
-pipes: the code, stdout, stderr and the results. The answer is one byte, the cell's status. Numbers and strings
-are encoded as in base/wire.h.
+pipes: the code, stdout, stderr and the results. The answer is one byte, the cell's status. Numbers and
+strings are encoded as in base/wire.h.
 """
 
 from __future__ import annotations

@@ -138,7 +138,7 @@ Result<int> fork_command(const Words& words) {
   arguments.option("-n,--count", "N", count, "How many (default: 1)");
   SaveOptions save(arguments, false);
   RunOptions options;
-  options.settings.declare(arguments, "from");
+  options.settings.declare(arguments, {"from"});
   ReportOptions common(arguments);
   const std::string id = TRY(parse_sandbox(arguments, words));
   const auto number = parse_number<std::uint64_t>(count);
@@ -179,7 +179,7 @@ Result<int> resume_command(const Words& words) {
       "for those given here. If the pool no longer has its secrets, they come from your variables.",
       "  mayfly resume --timeout 1h \"$id\"\n");
   RunOptions options;
-  options.settings.declare(arguments, "from");
+  options.settings.declare(arguments, {"from"});
   ReportOptions common(arguments);
   const std::string id = TRY(parse_sandbox(arguments, words));
   Json body = TRY(changed_settings(options));

@@ -81,7 +81,15 @@ def test_a_record_of_format_1_is_followed(cli):
 
 
 def test_an_apply_that_is_killed_halfway_is_finished(cli):
-    done = cli("apply", "--force", "-v", "source:/w", "review", env={"MAYFLY_FAILPOINTS": "kill@rename:2"}, status=125)
+    done = cli(
+        "apply",
+        "--force",
+        "-v",
+        "source:/w",
+        "review",
+        env={"MAYFLY_FAILPOINTS": "kill@rename:2"},
+        status=125,
+    )
     assert "interrupted" in done.stderr and "finished" in cli("gc").stderr
     assert shell(cli, TEXTS).split() == ["a:task", "b:task", "new:task"]
 

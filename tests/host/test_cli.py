@@ -134,3 +134,8 @@ def test_gc_removes_old_logs_only(mayfly):
     os.utime(old, (0, 0))
     assert json.loads(mayfly("gc", "--json").stdout)["logs_removed"] == 1
     assert list(old.parent.iterdir()) == [new]
+
+
+def test_an_empty_value_does_not_swallow_the_next_word(mayfly):
+    assert "unknown option --typo" in mayfly("ls", "--pool=", "--typo", status=125).stderr
+    assert "needs a pool" in mayfly("ls", "--pool=", env={"MAYFLY_POOL": "set"}, status=125).stderr

@@ -24,7 +24,8 @@ roots, address = ssl.create_default_context(), socket.gethostbyname("api.test")
 idle = socket.create_connection(("other.test", 7001))
 def fetch():
     with roots.wrap_socket(socket.create_connection((address, 443)), server_hostname="api.test") as tls:
-        tls.sendall(f"GET / HTTP/1.1\\r\\nHost: api.test\\r\\nAuthorization: {os.environ['TOKEN']}\\r\\n\\r\\n".encode())
+        token = os.environ["TOKEN"]
+        tls.sendall(f"GET / HTTP/1.1\\r\\nHost: api.test\\r\\nAuthorization: {token}\\r\\n\\r\\n".encode())
         return tls.recv(12).decode()
 """
 
@@ -105,7 +106,7 @@ def test_a_plain_secret_is_saved_only_if_the_caller_insists(mayfly):
 
 
 def test_no_task_of_a_copy_runs_before_it_has_its_own_randomness_and_name(mayfly):
-    """Each round notes the name that it saw after it drew, so only the round that the save cut may be shared."""
+    """Each round looks at the name after it drew, so only the round that the save cut may be shared."""
     draw = """
 import os
 name, drawn = os.uname().nodename, []
@@ -162,7 +163,7 @@ def test_one_that_is_damaged_or_from_another_cpu_is_refused_by_name(mayfly):
         os.pwrite(file.fileno(), byte, 5000)
     mayfly("run", "--from=ready", "true")
 
-    # The state gains VT-x and AMD-V, which no guest is offered. With its old time, the store does not read it again.
+    # The state gains AMD-V, which no guest is offered. With its old time, the store does not read it again.
     state, sealed = State((folder / "state", None)), (folder / "state").stat()
     state.add_feature(leaf=0x80000001, ecx=1 << 2)
     state.save(folder / "state")
@@ -231,7 +232,7 @@ def test_a_full_disk_at_any_step_leaves_the_sandbox_running_and_loses_no_change(
     with Pool(mayfly) as pool:
         box = pool.create(**SMALL)
         save(box, name="first")
-        change = "head -c 8M /dev/urandom >/dev/shm/a; dd if=/dev/urandom of=/b bs=1M count=8 oflag=direct status=none"
+        change = "head -c 8M /dev/urandom >/dev/shm/a; dd if=/dev/urandom of=/b bs=1M count=8 oflag=direct"
         read_back = "md5sum /dev/shm/a; dd if=/b bs=1M iflag=direct status=none | md5sum"
         digests = say(box, f"{change}; {read_back}")
         refusals = 0

@@ -8,7 +8,8 @@ from support.pool import Pool
 
 def check_all(box, churn):
     """Returns the number of rounds so far."""
-    script = "rm -f /answer; : >/ask; until [ -s /answer ] || ! pgrep python3 >/dev/null; do sleep 0.2; done; cat /answer"
+    script = """rm -f /answer; : >/ask
+        until [ -s /answer ] || ! pgrep python3 >/dev/null; do sleep 0.2; done; cat /answer"""
     done = box.sh(script)
     assert done["exit_code"] == 0, box.pool.mayfly("attach", box.id, churn, status=None).stderr
     return int(done["stdout"])

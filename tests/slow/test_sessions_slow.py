@@ -119,7 +119,8 @@ def test_a_run_publishes_a_port_and_refuses_one_that_is_taken(mayfly):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]
         assert "address already in use" in mayfly("run", "-p", f"{port}:80", "true", status=125).stderr
-    code = "import socket; s = socket.create_server(('', 80)); print(flush=True); s.accept()[0].sendall(b'x' * 300000)"
+    code = "import socket; s = socket.create_server(('', 80)); print(flush=True)\n"
+    code += "s.accept()[0].sendall(b'x' * 300000)"
     with mayfly.start("run", "-p", f"{port}:80", "python3", "-c", code) as run:
         run.stdout.readline()
         with (

@@ -68,7 +68,7 @@ def read_all(connection):
 
 
 class Gateway:
-    """The gateway alone. The test gives it orders, as `mayfly serve` does, and takes its calls to the pool."""
+    """The gateway alone. The test gives it orders, as `mayfly serve` does, and plays the pool."""
 
     def __init__(self, tenants=None, tls=None, **limits):
         self.listener = socket.create_server(("127.0.0.1", 0), backlog=4096)

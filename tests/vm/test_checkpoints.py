@@ -9,7 +9,8 @@ from support import wait_until
 from support.checkpoints import detach, fork, save, say
 from support.pool import Sandbox, fault_in, pool, writable
 
-IDENTITY = "hostname; cat /etc/hostname /etc/machine-id /proc/sys/kernel/random/boot_id; od -N16 -An -tx8 /dev/urandom"
+IDENTITY = """hostname; cat /etc/hostname /etc/machine-id /proc/sys/kernel/random/boot_id
+    od -N16 -An -tx8 /dev/urandom"""
 
 
 @pytest.fixture(scope="module")
@@ -22,7 +23,7 @@ def parent(pool):
     box.folder = folder
     say(
         box,
-        "mkfifo /pipe; echo prepared >note; seq 100000 | dd of=/data bs=64K iflag=fullblock conv=fsync status=none",
+        "mkfifo /pipe; echo prepared >note; seq 100000 | dd of=/data bs=64K iflag=fullblock conv=fsync",
     )
     box.echo = detach(box, "sh", "-c", 'exec 3<>/pipe; while read -r line <&3; do echo "heard $line"; done')
     box.digest = say(box, "md5sum </data")
@@ -62,7 +63,7 @@ def test_copies_go_on_from_their_parent_and_are_strangers(pool, parent):
 
     say(
         first,
-        "echo first >note; dd if=/dev/zero of=/data bs=512 seek=3 count=1 oflag=direct conv=notrunc status=none",
+        "echo first >note; dd if=/dev/zero of=/data bs=512 seek=3 count=1 oflag=direct conv=notrunc",
     )
     read_back = "cat note; echo $KEPT; dd if=/data bs=1M iflag=direct status=none | md5sum"
     assert say(second, read_back) == say(parent, read_back) == f"prepared\nyes\n{parent.digest}"

@@ -74,7 +74,10 @@ def test_a_kept_sandbox_is_reviewed_refreshed_and_forked_and_its_changes_outlive
 
 
 def test_ports_are_published_on_the_client(cli):
-    echo = "import socket\ns = socket.create_server(('', 80))\nwhile 1:\n c = s.accept()[0]; c.sendall(c.makefile('rb').read()); c.close()"
+    echo = """import socket
+server = socket.create_server(("", 80))
+while True:
+    with server.accept()[0] as client: client.sendall(client.makefile("rb").read())"""
     done = cli("create", "-p", "0:80", "--memory=128M")
     id = done.stdout.strip()
     cli("exec", "-d", id, "python3", "-c", echo)

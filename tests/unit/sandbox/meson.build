@@ -1,4 +1,5 @@
 executable('sandbox_tests',
+  'checkpoint_format_test.cpp',
   'checkpoint_layers_test.cpp',
   'checkpoint_store_test.cpp',
   'console_test.cpp',
@@ -7,4 +8,5 @@ executable('sandbox_tests',
   'lifetime_test.cpp',
   'session_parts_test.cpp',
   'spec_test.cpp',
+  cpp_args: '-DFIXTURES="@0@"'.format(meson.project_source_root() / 'tests/fixtures'),
   dependencies: [doctest, sandbox], override_options: unit_options)

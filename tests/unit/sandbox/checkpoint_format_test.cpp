@@ -1,0 +1,44 @@
+// What a later release must still read. The sample is a real checkpoint, but for the guest's bytes.
+
+#include "agent/session_protocol.h"
+#include "base/process.h"
+#include "sandbox/checkpoint/inheritance.h"
+#include "tests/unit/checks.h"
+
+namespace mayfly::checkpoint {
+namespace {
+
+std::string sample(const char* name) {
+  return must(run_for_output({"tar", "-xOf", FIXTURES "/checkpoint-v1.tar.gz", name}));
+}
+
+TEST_CASE("checkpoint format 1: its record, its contents and its mounts are read") {
+  const Record record = must(decode_record(sample(record_file)));
+  CHECK(record.name == "ready");
+  CHECK(record.expires_ns - record.created_ns == 24 * 3'600'000'000'000);
+  const Spec spec = must(spec_of(record));
+  CHECK(spec.limits.memory == 128 * MiB);
+  CHECK(spec.labels.at("job") == "7");
+  CHECK(spec.egress.allow_hosts.at(0) == "a.test");
+
+  const auto contents = must(wire::decode<Contents>(sample(contents_file)));
+  CHECK(contents.agent_protocol == 1);
+  CHECK(contents.commands.at(0).command.at(0) == "sleep");
+  for (const auto& name : contents.memory.files)
+    CHECK(std::ranges::count(record.files, name, &StoredFile::name) == 1);
+  const auto workspace = must(Workspace::reopen({}, {}, "copy", {contents.workspace, std::vector<Fd>(1)}));
+  CHECK(workspace->disks().at(0).guest_path == "/w");
+}
+
+// A checkpoint holds its agent. If this fails, the host must learn to speak both versions.
+TEST_CASE("checkpoint format 1: the messages of its agent keep their shape") {
+  using namespace agent;
+  CHECK(static_cast<int>(agent::Kind::renew) == 42);
+  CHECK(encode(Claim{.mounts = {{}}}).size() == 128);
+  CHECK(encode(Exec{}).size() == 104);
+  CHECK(encode(FileRequest{}).size() == 56);
+  CHECK(encode(Attach{}).size() == 24);
+}
+
+}  // namespace
+}  // namespace mayfly::checkpoint
