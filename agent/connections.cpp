@@ -35,7 +35,8 @@ void reset_if_from(int socket, in_addr_t own) {
   const in_addr_t peer = address_of(socket, ::getpeername);
   if (address_of(socket, ::getsockname) != own || peer == 0 || peer == own) return;
   const sockaddr nowhere{.sa_family = AF_UNSPEC};
-  (void)::connect(socket, &nowhere, sizeof nowhere);
+  // If it fails, the connection is reset when it next sends.
+  [[maybe_unused]] const int aborted = ::connect(socket, &nowhere, sizeof nowhere);
 }
 
 std::vector<std::string> names_in(const std::string& folder) {

@@ -143,8 +143,9 @@ def main() -> None:
         starts = [(answer_ms(pool, **copy), answer_ms(pool)) for _ in range(2 * options.rounds + 1)][1:]
         row(
             "a copy answering, beside a start from a template",
-            *map(list, zip(*starts, strict=True)),
-            unit="ms",
+            [ours for ours, _ in starts],
+            [other for _, other in starts],
+            "ms",
         )
         rounds = [(save_twice(pool, "512M"), save_twice(pool, "4G")) for _ in range(options.rounds)]
         small = {key: [one[key] for one, _ in rounds] for key in rounds[0][0]}

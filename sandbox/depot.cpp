@@ -67,7 +67,8 @@ Result<> Depot::add_pieces(const NextBytes& next) const {
         return fail(ErrorKind::too_large, "a piece is over {}", format_size(max_piece_size));
       if (pending.size() < sizeof size + size) break;
       // Even the smallest takes a block.
-      if ((total += std::max(size, 4 * KiB)) > quota_)
+      total += std::max(size, 4 * KiB);
+      if (total > quota_)
         return fail(ErrorKind::too_large, "the upload is over {} (max_sent)", format_size(quota_));
       const std::string_view piece = std::string_view(pending).substr(sizeof size, size);
       TRY(write_beside(fmt::format("{}/{}", folder, sha256(piece)),

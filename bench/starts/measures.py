@@ -201,7 +201,8 @@ def rates(rig: Rig, _: int) -> Samples:
         running(["socat", "-lf/dev/null", "-U", "TCP-LISTEN:5003,fork,reuseaddr", "OPEN:/dev/zero"]),
         pool(rig, [{}]),
     ):
-        for start in (["--cold"], [], [f"--pool={rig.pool_socket}"]):
+        starts: list[list[str]] = [["--cold"], [], [f"--pool={rig.pool_socket}"]]
+        for start in starts:
             settle()
             for name, rate in json.loads(output_of(rig.run(*start, *flags, *task))).items():
                 percent = 100 * rate / (disk if name.startswith("disk") else net)

@@ -110,6 +110,7 @@ Result<std::unique_ptr<SentMounts>> SentMounts::find(const PoolClient& pool, con
       bytes.starts_with(format_line) ? wire::decode<State>(bytes.substr(format_line.size())) : fail("");
   if (!state) return fail("{} is damaged, or from a later release", path);
   self->state_ = *state;
+  if (!exists(state->log)) self->state_.log.clear();
   if (!is_known) {
     // As on one machine, a copy of a sandbox that was kept from its source is kept from it too.
     self->state_.discard = state->discard || !state->changes_to.empty();
@@ -155,8 +156,8 @@ Result<Fd> SentMounts::fetch(std::size_t disk) {
   const auto fetched =
       pool_.open("GET", fmt::format("/v1/changes/{}/{}", sandbox_, disk)).and_then([&](Exchange exchange) {
         return exchange.receive([&](std::string_view bytes) -> Result<> {
-          if ((size += bytes.size()) > max_change_stream(state_.max_bytes))
-            return fail("the changes do not end");
+          size += bytes.size();
+          if (size > max_change_stream(state_.max_bytes)) return fail("the changes do not end");
           return write_all(spool.file.get(), bytes);
         });
       });

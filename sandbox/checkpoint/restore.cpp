@@ -33,6 +33,7 @@ Result<LiveId> take_id(const Checkpoint& checkpoint, const Home& home) {
 Result<std::unique_ptr<Workspace>> open_workspace(const Checkpoint& checkpoint, const WorkspaceSpec& spec,
                                                   const Home& home, const std::string& id) {
   std::vector<Fd> disks;
+  disks.reserve(checkpoint.contents.mount_files.size());
   for (const auto& name : checkpoint.contents.mount_files)
     disks.push_back(TRY(open_at(checkpoint.folder(), name, O_RDONLY)));
   return Workspace::reopen(

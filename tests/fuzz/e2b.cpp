@@ -22,7 +22,8 @@ NextBytes in_pieces(std::string_view bytes, std::size_t size) {
 Result<std::string> read_all(const NextBytes& next) {
   std::string all;
   for (std::string piece; !(piece = TRY(next())).empty();) {
-    if ((all += piece).size() > 1 << 20) return fail("it is too long to compare");
+    all += piece;
+    if (all.size() > 1 << 20) return fail("it is too long to compare");
   }
   return all;
 }
