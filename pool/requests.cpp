@@ -167,6 +167,7 @@ Result<GivenPolicy> read_given(JsonObject& object, const Tenant* tenant) {
 Result<GivenPolicy> read_changes(JsonObject& object, const Tenant* tenant) {
   if (object.find("from") != nullptr)
     return invalid("from", "this starts from the sandbox, and from no checkpoint");
+  if (object.find("disks") != nullptr) return invalid("disks", "a copy has those of the sandbox that was saved");
   return read_given(object, tenant);
 }
 

@@ -236,7 +236,7 @@ Result<> Server::change_rules(std::string_view line) {
       continue;
     // This resets the connection, drops what the guest has sent and was not yet read, and wakes its task.
     const sockaddr nowhere{.sa_family = AF_UNSPEC};
-    (void)::connect(open.socket, &nowhere, sizeof nowhere);
+    if (::connect(open.socket, &nowhere, sizeof nowhere) != 0) ::shutdown(open.socket, SHUT_RDWR);
     open.was_cut = true;
   }
   journal_.updated(certificate);

@@ -125,7 +125,7 @@ def test_build_saves_what_the_task_made_of_the_root(mayfly):
     (mayfly.cwd / "data/input").write_text("mounted")
     build = ["image", "build", "--from", "app", "--name", "built", "-v", "./data:/mnt"]
 
-    mayfly(*build, *shell("echo x >x; exit 3"), status=3)
+    assert "not saved" in mayfly(*build, "-e", "A=1", *shell("echo x >x; exit 3"), status=3).stderr
     assert "built" not in mayfly("image", "ls").stdout
     made = mayfly(*build, *shell(CHANGES + DESCRIBE_TREE + "echo yes"))
     mayfly("image", "rm", "app")

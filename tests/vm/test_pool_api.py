@@ -56,7 +56,7 @@ def test_a_warm_vm_that_died_is_not_handed_out(pool):
 
 def test_each_path_takes_the_methods_that_the_file_lists(pool):
     for path in {path for _, path in OPERATIONS}:
-        answer = pool.open("PATCH", path.format(id="x"))
+        answer = pool.open("OPTIONS", path.format(id="x", item="0"))
         allowed = set(answer.response.headers["Allow"].split(", "))
         listed = {method for method, other in OPERATIONS if other == path}
         assert allowed == listed | ({"HEAD"} if "GET" in listed else set())
@@ -65,12 +65,13 @@ def test_each_path_takes_the_methods_that_the_file_lists(pool):
 
 
 def test_each_field_of_the_file_is_read_and_named_when_it_is_wrong(pool):
+    required = {"command": ["true"], "code": "1", "path": "a", "target": "b", "guest_port": 80}
     for route in OPERATIONS:
         fields = body_fields(route)
         for name in fields:
-            body = {"command": ["true"]} if "command" in fields else {}
-            refusal = pool(route[0], route[1].format(id="x"), body | {name: [[]]}, 400)
-            assert fault_in(refusal) == ("invalid", name) and "unknown" not in refusal["error"]
+            body = {key: value for key, value in required.items() if key in fields}
+            refusal = pool(route[0], route[1].format(id="x", item="0"), body | {name: [[]]}, 400)
+            assert fault_in(refusal) == ("invalid", name) and "unknown" not in refusal["error"], route
 
 
 @pytest.mark.parametrize(

@@ -175,8 +175,7 @@ def test_no_vm_survives_sigkill_and_the_next_start_cleans_up(mayfly):
         assert command.stdout.readline() == "up\n"
         pool.await_state("warm", 1)
         cgroups = pool.cgroups()
-        threads = Path(f"/proc/{pool.process.pid}/task").iterdir()
-        family = [pid for thread in threads for pid in (thread / "children").read_text().split()]
+        family = subprocess.check_output(["pgrep", "-P", str(pool.process.pid)], text=True).split()
         family += [(cgroup / "cgroup.procs").read_text().strip() for cgroup in cgroups]
         assert len(family) == 5, "two jailers, two VMMs and a proxy"
         watches = [os.pidfd_open(int(pid)) for pid in family]
