@@ -2,7 +2,7 @@
 #pragma once
 
 #include "agent/session_protocol.h"
-#include "agent/users.h"
+#include "base/users.h"
 
 namespace mayfly::agent {
 

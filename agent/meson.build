@@ -3,7 +3,7 @@ agent_changes = declare_dependency(
   dependencies: base)
 
 agent_protocol = declare_dependency(
-  link_with: static_library('agent_protocol', 'output_tail.cpp', 'protocol.cpp', 'users.cpp', dependencies: base),
+  link_with: static_library('agent_protocol', 'output_tail.cpp', 'protocol.cpp', dependencies: base),
   dependencies: base)
 
 # The Python kernel, as a C++ string.

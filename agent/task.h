@@ -4,7 +4,7 @@
 #include <array>
 
 #include "agent/protocol.h"
-#include "agent/users.h"
+#include "base/users.h"
 
 namespace mayfly::agent {
 

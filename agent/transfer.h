@@ -3,7 +3,7 @@
 
 #include "agent/protocol.h"
 #include "agent/update_stream.h"
-#include "agent/users.h"
+#include "base/users.h"
 
 namespace mayfly::agent {
 

@@ -1,7 +1,7 @@
 // Applies an update from the host (agent/update_stream.h) to a folder.
 #pragma once
 
-#include "agent/users.h"
+#include "base/users.h"
 
 namespace mayfly::agent {
 

@@ -31,6 +31,7 @@ base = declare_dependency(
     'text.cpp',
     'units.cpp',
     'unix_socket.cpp',
+    'users.cpp',
     'user_namespaces.cpp',
     dependencies: base_headers),
   dependencies: base_headers)

@@ -9,7 +9,7 @@
 
 namespace mayfly {
 
-inline constexpr std::size_t max_passed_fds = 16;
+inline constexpr std::size_t max_passed_fds = 64;
 
 // All sockets here are non-blocking. A path past the kernel's 107 bytes works where /proc is mounted.
 Result<Fd> listen_unix(const std::string& path);

@@ -8,6 +8,7 @@
 #include "base/text.h"
 #include "base/unix_socket.h"
 #include "cli/commands.h"
+#include "cli/dockerfile.h"
 #include "cli/run.h"
 #include "cli/streams.h"
 #include "confine/child.h"
@@ -70,17 +71,28 @@ Result<int> build(const Words& words, const Install& install) {
   if (!spec.from.empty()) return fail("an image is built from an image, and not from a checkpoint");
   if (!spec.env.empty() || !spec.workdir.empty() || !spec.user.empty()) {
     tell_user(
-        "-e, -w and -u hold for this build and are not saved in the image; to keep them, put them in a "
-        "--policy file for its runs, or import an image that has them");
+        "-e, -w and -u hold for this build and are not saved in the image; to keep them, build from a "
+        "Dockerfile");
   }
   return run_here(std::move(plan), [&](Sandbox& sandbox) { return commit(sandbox, install, name); });
+}
+
+// A build from a Dockerfile has neither --name nor a command.
+bool builds_from_a_command(const Words& words) {
+  if (!words.empty() && (words[0] == "-f" || words[0].starts_with("--file"))) return false;
+  return std::ranges::any_of(words, [](const std::string& word) {
+    return word == "--" || variable_name(word) == "--name" || variable_name(word) == "--from";
+  });
 }
 
 }  // namespace
 
 Result<int> image_command(const Words& words) {
   const Install install = TRY(Install::find());
-  if (!words.empty() && words[0] == "build") return build({words.begin() + 1, words.end()}, install);
+  const Words rest(words.begin() + (words.empty() ? 0 : 1), words.end());
+  if (!words.empty() && words[0] == "step") return run_build_step(rest);
+  if (!words.empty() && words[0] == "build")
+    return (builds_from_a_command(rest) ? build : build_from_dockerfile)(rest, install);
   Words argv = words;
   argv.insert(argv.begin(), install.file("mayfly-image"));
   return exec(argv);

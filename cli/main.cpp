@@ -56,7 +56,7 @@ constexpr std::array subcommands{
     Subcommand{"resume", resume_command, "Take up a paused sandbox"},
     Subcommand{"mcp", mcp_command, "Give an agent a sandbox through the Model Context Protocol"},
     Subcommand{"serve", serve_command, "Serve sandboxes over the network, to tenants with keys"},
-    Subcommand{"image", image_command, "Import, pull, build, list and remove images"},
+    Subcommand{"image", image_command, "Import, pull, build, export, push, list and remove images"},
     Subcommand{"log", log_command, "Show what crossed a sandbox's boundary"},
     Subcommand{"stats", stats_command, "Sum up past runs"},
     Subcommand{"gc", gc_command, "Trim logs and caches, and sweep up after crashes"},

@@ -1,6 +1,7 @@
 cli_dependencies = [base64, emulator, program]
 cli = declare_dependency(
   link_with: static_library('cli',
+    'dockerfile.cpp',
     'doctor.cpp',
     'emulate.cpp',
     'gc.cpp',
@@ -38,6 +39,7 @@ cli = declare_dependency(
     'review.cpp',
     'run.cpp',
     'run_options.cpp',
+    'serve/cluster.cpp',
     'serve/command.cpp',
     'serve/emulated.cpp',
     'serve/plan.cpp',

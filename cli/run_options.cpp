@@ -4,6 +4,7 @@
 
 #include "base/files.h"
 #include "cli/streams.h"
+#include "sandbox/build_policy.h"
 #include "sandbox/checkpoint/inheritance.h"
 #include "sandbox/policy.h"
 #include "sandbox/workspace/protected_paths.h"
@@ -113,15 +114,7 @@ Result<Spec> RunPlan::whole_spec() const {
 
 Words RunPlan::as_words() const {
   Words words = lead;
-  for (const auto& [setting, value, origin] : assignments) {
-    if (setting->arity == Setting::Arity::flag) {
-      if (value == "true") words.emplace_back(setting->flag);
-    } else if (value.empty()) {
-      words.insert(words.end(), {setting->flag, value});
-    } else {
-      words.push_back(fmt::format("{}={}", setting->flag, value));
-    }
-  }
+  std::ranges::move(as_flags(assignments), std::back_inserter(words));
   if (options.interactive) words.emplace_back("--interactive");
   if (options.terminal) words.emplace_back("--tty");
   if (options.timings) words.emplace_back("--timings");

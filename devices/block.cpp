@@ -55,9 +55,8 @@ std::string Block::config_space() const {
   return std::string(bytes_of(config));
 }
 
-void Block::replace_disk(Disk disk, snapshot::Layers layers) {
+void Block::replace_disk(Disk disk) {
   disk_ = std::move(disk);
-  layers_ = std::move(layers);
   covered_.clear();
   changes_.clear();
 }
@@ -144,14 +143,14 @@ bool Block::transfer(Direction direction, std::uint64_t sector, Buffers& data) {
   if (!copy_up_page_around(offset) || !copy_up_page_around(offset + size)) return false;
   if (!move_bytes(direction, offset, data)) return false;
   changes_.add(offset, size);
-  if (!layers_.extents.empty()) covered_.add(offset, size);
+  if (!disk_.layers.extents.empty()) covered_.add(offset, size);
   return true;
 }
 
 // Where the first of these bytes are, and how many of them are together there.
 Block::Place Block::place_to_read(std::uint64_t offset, std::uint64_t size) const {
-  const auto extent = std::ranges::upper_bound(layers_.extents, offset, {}, &snapshot::Extent::end);
-  if (extent == layers_.extents.end()) return {disk_.file.get(), offset, size};
+  const auto extent = std::ranges::upper_bound(disk_.layers.extents, offset, {}, &snapshot::Extent::end);
+  if (extent == disk_.layers.extents.end()) return {disk_.file.get(), offset, size};
   if (offset < extent->start) return {disk_.file.get(), offset, std::min(size, extent->start - offset)};
   size = std::min(size, extent->end() - offset);
   const bool is_covered = covered_.has(offset);
@@ -159,7 +158,7 @@ Block::Place Block::place_to_read(std::uint64_t offset, std::uint64_t size) cons
   while (run < size && covered_.has(offset + run) == is_covered) run += page_size;
   size = std::min(size, run);
   if (is_covered) return {disk_.file.get(), offset, size};
-  return {layers_.files[extent->file].get(), extent->offset + (offset - extent->start), size};
+  return {disk_.layers.files[extent->file].get(), extent->offset + (offset - extent->start), size};
 }
 
 // A write covers whole pages. So where one starts or ends inside a layer's page, the disk gets the rest too.

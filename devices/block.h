@@ -7,10 +7,12 @@
 
 namespace mayfly::devices {
 
-// A drive with no file is empty.
+// A drive with no file is empty. The guest reads `layers` in place of the file, wherever they have an extent
+// and it has not written since. All writes go to the file.
 struct Disk {
   Fd file;
   std::uint64_t size = 0;
+  snapshot::Layers layers;
 };
 
 class Block final : public VirtioDevice {
@@ -39,9 +41,7 @@ class Block final : public VirtioDevice {
   Block(Options options, Disk disk)
       : options_(std::move(options)), disk_(std::move(disk)), throttle_(options_.rate_limit) {}
 
-  // The guest reads `layers` in place of the disk, wherever they have an extent and it has not written since.
-  // All writes go to the disk.
-  void replace_disk(Disk disk, snapshot::Layers layers = {});
+  void replace_disk(Disk disk);
 
   // What the guest has written since this was last cleared.
   WrittenPages& changes() { return changes_; }
@@ -73,7 +73,6 @@ class Block final : public VirtioDevice {
 
   Options options_;
   Disk disk_;
-  snapshot::Layers layers_;
   WrittenPages covered_;  // the pages of the layers that the guest has written over
   WrittenPages changes_;
   Throttle throttle_;

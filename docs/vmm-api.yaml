@@ -110,6 +110,7 @@ paths:
               cache_type: Writeback
               io_engine: Sync
               partuuid: 0eaa91a0-01
+              layers: {extents_path: data.extents, file_paths: [base.img]}
               rate_limiter: &limiter
                 bandwidth: {size: 10485760, refill_time: 100, one_time_burst: 104857600}
                 ops: {size: 1000, refill_time: 100, one_time_burst: 0}
@@ -385,6 +386,7 @@ components:
           description: Only with Writeback can the guest ask for a flush
         io_engine: {type: string, enum: [Sync]}
         partuuid: {$ref: "#/components/schemas/Id"}
+        layers: {$ref: "#/components/schemas/Layers"}
         rate_limiter: {$ref: "#/components/schemas/RateLimiter"}
 
     DriveChange:
@@ -545,6 +547,7 @@ components:
             properties:
               drive_id: {type: string}
               path_on_host: {type: string}
+              layers: {$ref: "#/components/schemas/Layers"}
         network_overrides:
           type: array
           items:

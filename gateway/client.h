@@ -45,6 +45,9 @@ class Client {
   // Over TCP, a client that closes only its sending half cannot be told from one that has left.
   bool has_hung_up() const;
 
+  // Tells the client, with the answer, to use a new connection for its next request.
+  void refuse_reuse() { keep_alive_ = false; }
+
   // Whether another request may follow.
   bool is_reusable() const { return keep_alive_ && has_whole_body_ && has_whole_answer_; }
 

@@ -21,6 +21,7 @@ constexpr int owner = STDIN_FILENO;  // program/orders.h
 constexpr int listener = 3;
 constexpr int pool_channel = 4;
 constexpr int reload_event = 5;
+constexpr int peer_listener = 6;  // in a cluster, as is peers_channel
 
 constexpr std::size_t descriptors_per_connection = 4;
 constexpr std::size_t spare_descriptors = 128;
@@ -42,11 +43,15 @@ void serve_until_dismissed(Server& server) {
   bool accepting = true;
   for (Deadline next_check = Clock::now();;) {
     const auto settings = server.settings();
-    std::array<pollfd, 2> fds{{{owner, POLLIN}, {settings && accepting ? listener : -1, POLLIN}}};
+    const bool listens = settings && accepting;
+    std::array<pollfd, 3> fds{{{owner, POLLIN},
+                               {listens ? listener : -1, POLLIN},
+                               {listens && settings->peers ? peer_listener : -1, POLLIN}}};
     const Deadline wake = !accepting ? after(100ms) : server.connections().empty() ? no_deadline : next_check;
     ::poll(fds.data(), fds.size(), poll_timeout(wake));
     if (fds[0].revents != 0 && !take_orders(owner, std::bind_front(&Server::obey, &server))) return;
-    accepting = fds[1].revents == 0 || server.accept_clients(listener);
+    accepting = (fds[1].revents == 0 || server.accept_clients(listener, false)) &&
+                (fds[2].revents == 0 || server.accept_clients(peer_listener, true));
     if (!settings || Clock::now() < next_check) continue;
     server.connections().cut_off_vanished(settings->peer_timeout);
     next_check = after(settings->peer_timeout / 6);
@@ -60,6 +65,7 @@ Result<> start() {
   if (descriptors < spare_descriptors + descriptors_per_connection)
     return fail("it may open only {} files; raise `ulimit -Hn`", descriptors);
   for (const int socket : {owner, listener, pool_channel}) TRY(set_nonblocking(socket));
+  for (const int socket : {peer_listener, peers_channel}) (void)set_nonblocking(socket);
   std::signal(SIGPIPE, SIG_IGN);
   std::signal(SIGHUP, ask_for_reload);
   // The host's openssl.cnf must not weaken the gateway, or load modules into it.
@@ -69,8 +75,12 @@ Result<> start() {
 
   Server server(pool_channel, (descriptors - spare_descriptors) / descriptors_per_connection);
   serve_until_dismissed(server);
-  ::close(listener);
-  server.connections().wait_for_requests(after(5s));
+  const bool is_replica = server.settings() && server.settings()->peers;
+  // The owner has these too, so closing them would leave clients waiting.
+  ::shutdown(listener, SHUT_RDWR);
+  if (is_replica) ::shutdown(peer_listener, SHUT_RDWR);
+  // A replica may still carry streams of the others' sandboxes. Whoever stops it decides how long they get.
+  server.connections().wait_for_requests(after(is_replica ? Duration(24h) : 5s));
   ::_exit(0);
 }
 

@@ -2,9 +2,13 @@ gateway_dependencies = [base64, dependency('zlib', static: link_statically), ord
 gateway = declare_dependency(
   link_with: static_library('gateway',
     'client.cpp',
+    'cluster/discovery.cpp',
+    'cluster/peers.cpp',
+    'cluster/routing.cpp',
     'confinement.cpp',
     'connections.cpp',
     'e2b/answers.cpp',
+    'e2b/builds.cpp',
     'e2b/connect.cpp',
     'e2b/control.cpp',
     'e2b/creation.cpp',
@@ -13,7 +17,9 @@ gateway = declare_dependency(
     'e2b/interpreter.cpp',
     'e2b/metrics.cpp',
     'e2b/processes.cpp',
+    'e2b/recipe.cpp',
     'e2b/sandbox_info.cpp',
+    'e2b/templates.cpp',
     'e2b/tokens.cpp',
     'e2b/traffic.cpp',
     'e2b/transfers.cpp',
@@ -32,6 +38,8 @@ gateway = declare_dependency(
 gateway_link_args = link_statically ? ['-static-libstdc++', '-static-libgcc'] : []
 executable('mayfly-gateway', 'main.cpp', dependencies: gateway, link_args: gateway_link_args, install: true)
 executable('mayfly-dial', 'dial.cpp',
+  dependencies: gateway, link_args: gateway_link_args, install: true, install_dir: private_dir)
+executable('mayfly-peers', 'cluster/main.cpp',
   dependencies: gateway, link_args: gateway_link_args, install: true, install_dir: private_dir)
 
 install_data('mayfly-serve.service', install_dir: get_option('datadir') / 'mayfly')

@@ -1,12 +1,19 @@
 #include "gateway/routes.h"
 
+#include <nlohmann/json.hpp>
+
 #include "base/text.h"
+#include "base/units.h"
+#include "gateway/cluster/routing.h"
 #include "gateway/e2b/routes.h"
 #include "gateway/forward.h"
 #include "pool/refusal.h"
 
 namespace mayfly::gateway {
 namespace {
+
+// As much as the pool takes.
+constexpr std::size_t max_pool_body = 16 * MiB;
 
 std::string_view bearer_key(const Client& client) {
   constexpr std::string_view scheme = "bearer ";
@@ -26,11 +33,55 @@ Result<> ask_for_key(Client& client) {
 }
 
 // None of the client's fields is passed on: the pool needs none, and must not see the key.
+Result<> pass_to_pool(Client& client, Upstream pool) {
+  return forward(client, pool.link(), client.head().target, {{"Host", "localhost"}});
+}
+
+Result<> pass_answer_on(Client& client, Upstream answer) {
+  const auto accepted = answer.read_head();
+  const HttpHead& head = answer.head();
+  if (!accepted && answer.refusal().empty()) return accepted;
+  TRY(client.start_stream(head.status, end_to_end_fields(head), head.content_length));
+  TRY(client.send(answer.refusal()));
+  for (std::string piece; accepted && !(piece = TRY(answer.read_piece())).empty();) TRY(client.send(piece));
+  return client.end_stream();
+}
+
+Result<> serve_from_cluster(Client& client, const PoolClient& pool) {
+  const std::string &method = client.head().method, &target = client.head().target;
+  if (!is_gathered(method, target) && !depends_on_body(method, target))
+    return pass_to_pool(client, TRY(pool.at(TRY(find_replica(pool, target))).connect()));
+  const std::string body = TRY(client.read_body(max_pool_body));
+  if (is_gathered(method, target))
+    return client.answer({200, dump_json(TRY(gather(pool, target, body))) + "\n"});
+  if (is_placed(method, target)) TRY(check_name_is_free(pool, "/v1/sandboxes", body));
+  return pass_answer_on(client, TRY(pool.open(method, target, body)));
+}
+
 Result<> serve_pool_api(const Call& call) {
   const Tenant* tenant = call.settings.tenant_with_key(bearer_key(call.client));
   if (tenant == nullptr) return ask_for_key(call.client);
-  Upstream pool = TRY(TRY(call.act_for(*tenant)).connect());
-  return forward(call.client, pool.link(), call.client.head().target, {{"Host", "localhost"}});
+  const PoolClient pool = TRY(call.act_for(*tenant));
+  return pool.spans_replicas() ? serve_from_cluster(call.client, pool)
+                               : pass_to_pool(call.client, TRY(pool.connect()));
+}
+
+Result<> serve_peer(const Call& call, const std::string& name) {
+  Client& client = call.client;
+  const Tenant* tenant = call.settings.tenant_named(name);
+  if (tenant == nullptr)
+    return fail(ErrorKind::unavailable, "a replica does not know the tenant '{}' yet", name);
+  if (call.settings.is_draining && is_placed(client.head().method, client.head().target))
+    return fail(ErrorKind::unavailable, "no replica takes new sandboxes now");
+  auto served = pass_to_pool(client, TRY(TRY(call.act_for(*tenant)).connect()));
+  // The other replica takes a refusal to mean that nothing was done, so now it must get no answer at all.
+  if (!served) return hung_up();
+  return served;
+}
+
+Result<> serve_metrics(const Call& call) {
+  if (!call.settings.may_read_metrics(bearer_key(call.client))) return ask_for_key(call.client);
+  return pass_to_pool(call.client, TRY(call.search_as({.name = pool::metrics_reader}).connect()));
 }
 
 Result<> serve_probe(const Call& call) {
@@ -41,18 +92,33 @@ Result<> serve_probe(const Call& call) {
     return call.client.answer(response);
   }
   if (call.client.path() == "/readyz" && call.settings.is_draining)
-    return fail(ErrorKind::unavailable, "the pool is shutting down");
+    return fail(ErrorKind::unavailable, "the pool takes no new sandboxes now");
   return call.client.answer({200, "ok\n", "text/plain"});
 }
 
 }  // namespace
 
+bool Call::is_for_another(unsigned replica) const {
+  return settings.peers && !peer_tenant && replica != settings.peers->own() &&
+         settings.peers->members().contains(replica);
+}
+
+Result<> Call::pass_to(unsigned replica) const {
+  Link link = TRY(settings.peers->connect(replica, ""));
+  return forward(client, link, client.head().target, end_to_end_fields(client.head()));
+}
+
 Result<> serve_call(const Call& call) {
   const std::string_view path = call.client.path();
+  if (call.settings.is_starting) return fail(ErrorKind::unavailable, "the pool is starting");
+  // A client that came back on this connection would find it closed at some later moment.
+  if (call.settings.is_draining && call.settings.peers) call.client.refuse_reuse();
+  if (call.peer_tenant && !call.peer_tenant->empty()) return serve_peer(call, *call.peer_tenant);
   // A guest's server may have any path, so this comes first.
   if (e2b::is_for_a_sandbox(call.client)) return e2b::serve_sandbox(call);
   if (e2b::is_for_control(path)) return e2b::serve_control(call);
   if (path.starts_with("/v1/")) return serve_pool_api(call);
+  if (path == "/metrics" && !call.settings.metrics_key_hash.empty()) return serve_metrics(call);
   if (path == "/healthz" || path == "/readyz") return serve_probe(call);
   return fail(ErrorKind::not_found, "there is no route {}", path);
 }

@@ -7,8 +7,9 @@
 namespace mayfly::gateway {
 
 namespace e2b {
+class Builds;
 class Watchers;
-}
+}  // namespace e2b
 
 // A request whose head has arrived. Its handler runs on the connection's own thread, and may wait.
 struct Call {
@@ -23,6 +24,16 @@ struct Call {
   std::function<PoolClient(const Tenant&)> search_as;
 
   e2b::Watchers& watchers;
+  e2b::Builds& builds;
+
+  // Set if another replica has sent the request, which is then passed on to no other gateway. It is the
+  // tenant that the replica has found the request to be of, or is empty if the request is a client's own,
+  // with its key.
+  std::optional<std::string> peer_tenant;
+
+  // Whether the gateway of this other replica should have the request as it is, and how to pass it on.
+  bool is_for_another(unsigned replica) const;
+  Result<> pass_to(unsigned replica) const;
 };
 
 // Answers the call, or returns the error to answer with.

@@ -32,16 +32,16 @@ Result<> Server::obey(const Orders& orders) {
   return {};
 }
 
-bool Server::accept_clients(int listener) {
+bool Server::accept_clients(int listener, bool are_peers) {
   for (int count = 0; count < accepts_per_turn; ++count) {
     Fd socket(::accept4(listener, nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK));
     if (!socket) return errno == EAGAIN || errno == ECONNABORTED;
-    admit(std::move(socket));
+    admit(std::move(socket), are_peers);
   }
   return true;
 }
 
-void Server::admit(Fd socket) {
+void Server::admit(Fd socket, bool is_peer) {
   const auto now = settings();
   const int fd = socket.get();
   const int on = 1;
@@ -53,10 +53,10 @@ void Server::admit(Fd socket) {
   const auto place = connections_.add(fd, std::min(max_connections_, now->max_connections));
   if (place) {
     try {
-      std::thread([this, client, place] {
+      std::thread([this, client, place, is_peer] {
         // Running out of memory ends this connection, and no other.
         try {
-          serve(*client, *place);
+          serve(*client, *place, is_peer);
         } catch (const std::exception& error) {
           report("mayfly-gateway", {fmt::format("a request failed: {}", error.what())});
         }
@@ -67,7 +67,7 @@ void Server::admit(Fd socket) {
       connections_.remove(*place);
     }
   }
-  if (!now->tls)
+  if (!now->tls && !is_peer)
     turn_away(fd, pool::error_response(
                       fail(ErrorKind::unavailable, "the gateway has too many connections").value()));
 }
@@ -89,19 +89,29 @@ Result<> Server::start_tls(Client& client) {
   return {};
 }
 
-void Server::serve(Client& client, Connections::Place place) {
+void Server::serve(Client& client, Connections::Place place, bool is_peer) {
+  std::optional<std::string> peer_tenant;
+  if (is_peer) {
+    const auto now = settings();
+    auto tenant = now->peers ? now->peers->accept(client.link(), after(now->request_timeout)) : hung_up();
+    if (!tenant) return;
+    peer_tenant = std::move(*tenant);
+  }
+  // What another replica asks of this one's pool goes no further, so no request can go round in a loop.
+  const auto search_as = [&](const Tenant& tenant) {
+    const auto now = settings();
+    const PoolClient pool(pool_channel_, tenant.name, client.link().fd());
+    return peer_tenant.value_or("").empty() ? pool.spanning(now->peers, now->is_draining) : pool;
+  };
   const auto act_for = [&](const Tenant& tenant) -> Result<PoolClient> {
     TRY(connections_.begin_request(place, tenant));
-    return PoolClient(pool_channel_, tenant.name, client.link().fd());
-  };
-  const auto search_as = [&](const Tenant& tenant) {
-    return PoolClient(pool_channel_, tenant.name, client.link().fd());
+    return search_as(tenant);
   };
   const auto refuse = [&](const Error& error) {
     const bool has_left = error.errnum == EPIPE || error.errnum == ECANCELED;
     if (!has_left && !client.has_answered()) (void)client.answer(pool::error_response(error));
   };
-  if (const auto started = start_tls(client); !started) {
+  if (const auto started = is_peer ? Result<>() : start_tls(client); !started) {
     refuse(started.error());
     return client.close();
   }
@@ -110,7 +120,9 @@ void Server::serve(Client& client, Connections::Place place) {
     if (!has_request) refuse(has_request.error());
     if (!has_request.value_or(false)) break;
     // The settings are taken only now, so that a key that was revoked does not live on in an open connection.
-    if (const auto served = serve_call({client, *settings(), act_for, search_as, watchers_}); !served)
+    if (const auto served =
+            serve_call({client, *settings(), act_for, search_as, watchers_, builds_, peer_tenant});
+        !served)
       refuse(served.error());
     connections_.end_request(place);
     if (!client.is_reusable() || client.link().has_output()) break;

@@ -21,15 +21,20 @@ using namespace std::chrono_literals;
 constexpr std::string_view hash_prefix = "sha256:";
 
 // A refusal does not quote the value, which may be a key that was put there unhashed.
+std::string read_hash(JsonObject& object, const std::string& key, const std::string& text) {
+  std::string hash = to_lower(text.substr(std::min(hash_prefix.size(), text.size())));
+  if (!text.starts_with(hash_prefix) || from_hex(hash).value_or("").size() != SHA256_DIGEST_LENGTH)
+    object.refuse(key, "expected sha256: and 64 hex digits, as `mayfly serve --new-key` prints");
+  return hash;
+}
+
 Result<Tenant> read_tenant(const Json& value, std::size_t index, const Settings& settings) {
   JsonObject object(value, fmt::format("tenants[{}]", index));
   object.require({"name", "keys"});
   Tenant tenant{.name = object.text("name").value_or(""), .allow_hosts = object.texts("allow_hosts")};
   tenant.max_requests = object.integer("max_requests", 1, most_connections).value_or(tenant.max_requests);
   for (const std::string& text : object.texts("keys")) {
-    const std::string hash = to_lower(text.substr(std::min(hash_prefix.size(), text.size())));
-    if (!text.starts_with(hash_prefix) || from_hex(hash).value_or("").size() != SHA256_DIGEST_LENGTH)
-      object.refuse("keys", "expected sha256: and 64 hex digits, as `mayfly serve --new-key` prints");
+    const std::string hash = read_hash(object, "keys", text);
     for (const Tenant& other : settings.tenants) {
       if (std::ranges::count(other.key_hashes, hash) > 0)
         object.refuse("keys", other.name + " has one of them too");
@@ -52,6 +57,8 @@ Result<> read_limits(const Json& value, Settings& settings) {
   JsonObject object(value, "gateway");
   // `mayfly serve` reads the files that these name.
   for (const char* key : {"certificate", "private_key"}) object.text(key);
+  if (const auto hash = object.text("metrics_key"))
+    settings.metrics_key_hash = read_hash(object, "metrics_key", *hash);
   settings.max_connections =
       object.integer("max_connections", 1, most_connections).value_or(most_connections);
   read_timeout(object, "request_timeout", settings.request_timeout);
@@ -96,6 +103,8 @@ Result<std::shared_ptr<const Settings>> Settings::parse(const Orders& orders) {
   auto settings = std::make_shared<Settings>();
   settings->token_secret = orders.token_secret.empty() ? random_hex(32) : orders.token_secret;
   settings->is_draining = orders.is_draining;
+  settings->is_starting = orders.is_starting;
+  if (orders.replica) settings->peers = TRY(Peers::make(*orders.replica, settings->token_secret));
   for (const Json* tenant : object.array("tenants"))
     settings->tenants.push_back(TRY(read_tenant(*tenant, settings->tenants.size(), *settings)));
   if (const Json* limits = object.find("gateway")) TRY(read_limits(*limits, *settings));
@@ -114,6 +123,12 @@ const Tenant* Settings::tenant_with_key(std::string_view key) const {
   }
   // The hash of nothing is what an unset variable gives to whoever writes the configuration.
   return key.empty() ? nullptr : found;
+}
+
+bool Settings::may_read_metrics(std::string_view key) const {
+  const std::string hash = sha256(key);
+  return !key.empty() && !metrics_key_hash.empty() &&
+         ::CRYPTO_memcmp(metrics_key_hash.data(), hash.data(), hash.size()) == 0;
 }
 
 const Tenant* Settings::tenant_named(std::string_view name) const {

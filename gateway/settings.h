@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "base/deadline.h"
+#include "gateway/cluster/peers.h"
 #include "program/orders.h"
 #include "proxy/tls.h"
 
@@ -27,12 +28,16 @@ struct Settings {
 
   // Null if there is none. The time that this takes tells nothing of any stored key.
   const Tenant* tenant_with_key(std::string_view key) const;
+  bool may_read_metrics(std::string_view key) const;
   const Tenant* tenant_named(std::string_view name) const;
 
   std::vector<Tenant> tenants;
   proxy::TlsContext tls;  // null without TLS
   std::string token_secret;
+  std::string metrics_key_hash;        // empty if nobody may read the metrics
+  std::shared_ptr<const Peers> peers;  // null outside a cluster
   bool is_draining = false;
+  bool is_starting = false;
   std::size_t max_connections = most_connections;
   Duration request_timeout = std::chrono::seconds(10);  // for the handshake and a request's head
   Duration idle_timeout = std::chrono::seconds(75);     // between requests, and between pieces of a body

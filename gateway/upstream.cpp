@@ -7,9 +7,9 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error_kind.h"
-#include "base/http_client.h"
 #include "base/units.h"
 #include "base/unix_socket.h"
+#include "gateway/cluster/routing.h"
 
 namespace mayfly::gateway {
 namespace {
@@ -36,8 +36,17 @@ Failure refusal_in(std::string_view body) {
 
 }  // namespace
 
-Upstream::Upstream(Fd socket, int client_socket)
-    : link_(proxy::Stream(std::move(socket)), HttpReader::Kind::responses), client_socket_(client_socket) {}
+Result<> Upstream::send_request(std::string_view method, std::string_view target,
+                                std::optional<std::string_view> body) {
+  const std::string framing =
+      body ? fmt::format("Content-Type: application/json\r\nContent-Length: {}", body->size())
+           : "Transfer-Encoding: chunked";
+  link_.queue(fmt::format("{} {} HTTP/1.1\r\nHost: localhost\r\n{}\r\n\r\n", method, target, framing));
+  link_.queue(body.value_or(""));
+  // A pool that hangs up early has sent the reason, which read_head() will find.
+  while (link_.send_some() && link_.has_output()) TRY(wait(no_deadline));
+  return {};
+}
 
 Result<> Upstream::wait(Deadline deadline) {
   std::array<pollfd, 2> fds{{{link_.fd(), link_.awaited()}, {client_socket_, POLLRDHUP}}};
@@ -66,13 +75,19 @@ Result<> Upstream::read_head(Deadline deadline) {
     if (*event == Event::need_more) TRY(wait(deadline));
     if (*event != Event::head) continue;
     head_ = link_.head();
-    if (head_.status >= 400) return refusal_in(TRY(read_rest()));
+    while (head_.status >= 400 && !has_ended_ && refusal_.size() < max_json_size)
+      refusal_ += TRY(next_piece(deadline));
   }
+  if (head_.status >= 400) return refusal_in(refusal_);
   return {};
 }
 
 Result<std::string> Upstream::read_piece(Deadline deadline) {
   TRY(read_head(deadline));
+  return next_piece(deadline);
+}
+
+Result<std::string> Upstream::next_piece(Deadline deadline) {
   while (!has_ended_) {
     const auto event = link_.next();
     if (!event) return pool_is_gone();
@@ -112,11 +127,32 @@ Result<Json> Upstream::read_json() {
   return parse_json(body.empty() ? "null" : body);
 }
 
+PoolClient PoolClient::spanning(std::shared_ptr<const Peers> peers, bool is_draining) const {
+  PoolClient client = *this;
+  client.peers_ = std::move(peers);
+  client.is_draining_ = is_draining;
+  return client;
+}
+
+PoolClient PoolClient::at(unsigned replica) const {
+  PoolClient client = *this;
+  client.replica_ = replica;
+  return client;
+}
+
+PoolClient PoolClient::without_client() const {
+  PoolClient client = *this;
+  client.client_socket_ = -1;
+  return client;
+}
+
 Result<Upstream> PoolClient::connect() const {
+  if (peers_ && replica_ && *replica_ != peers_->own())
+    return Upstream(TRY(peers_->connect(*replica_, tenant_)), client_socket_);
   auto [ours, theirs] = TRY(make_socket_pair());
   if (!send_all(channel_, tenant_, std::array{theirs.get()}, after(channel_timeout)))
     return fail(ErrorKind::unavailable, "the pool is not taking requests");
-  return Upstream(std::move(ours), client_socket_);
+  return Upstream(Link(proxy::Stream(std::move(ours)), HttpReader::Kind::responses), client_socket_);
 }
 
 Result<Upstream> PoolClient::open(std::string_view method, std::string_view target,
@@ -124,13 +160,14 @@ Result<Upstream> PoolClient::open(std::string_view method, std::string_view targ
   // A caller that forgot to encode a user's text must not let it add a request of its own.
   if (std::ranges::any_of(target, [](unsigned char byte) { return byte <= ' ' || byte == 0x7f; }))
     return fail(ErrorKind::invalid, "a path holds a space or a control character");
+  if (spans_replicas()) return open_somewhere(*this, method, target, body);
   Upstream upstream = TRY(connect());
-  // A pool that hangs up early has sent the reason, which read_head() will find.
-  (void)send_http_request(upstream.link().fd(), {method, target, body});
+  TRY(upstream.send_request(method, target, body));
   return upstream;
 }
 
 Result<Json> PoolClient::call(std::string_view method, std::string_view target, std::string_view body) const {
+  if (spans_replicas() && is_gathered(method, target)) return gather(*this, target, body);
   return TRY(open(method, target, body)).read_json();
 }
 

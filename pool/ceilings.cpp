@@ -47,7 +47,14 @@ Failure forbid(std::string_view field, std::string_view what) {
 Result<> check_image(const Ceilings& ceilings, const std::string& image) {
   if (!ceilings.images) return {};
   const std::string name = TRY(blame_by_name("image", rootfs::canonical_name(image)));
-  if (std::ranges::count(*ceilings.images, name) == 0) return forbid("image", image);
+  const auto covers = [&](const std::string& allowed) {
+    return allowed.ends_with('*')
+               ? rootfs::full_reference(name).starts_with(allowed.substr(0, allowed.size() - 1))
+               : name == allowed;
+  };
+  // A built image was made of one that is allowed.
+  if (!name.starts_with(rootfs::built_prefix) && std::ranges::none_of(*ceilings.images, covers))
+    return forbid("image", image);
   return {};
 }
 

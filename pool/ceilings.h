@@ -33,8 +33,8 @@ struct Ceilings {
   Limits limits{
       .cpus = 1e9, .memory = UINT64_MAX, .disk = UINT64_MAX, .pids = UINT64_MAX, .timeout = Duration::max()};
   Duration checkpoint_ttl = std::chrono::days(365);  // of paused sandboxes too
-  std::optional<std::vector<std::string>> images;
-  std::optional<std::vector<HostPath>> folders;  // resolved
+  std::optional<std::vector<std::string>> images;    // names, or whole references up to a closing *
+  std::optional<std::vector<HostPath>> folders;      // resolved
   // The network's ceilings. They apply only if allow_hosts is present.
   std::optional<std::vector<std::string>> allow_hosts;
   std::vector<std::string> allow_urls;

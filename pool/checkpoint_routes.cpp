@@ -15,6 +15,8 @@ using checkpoint::Kind;
 Result<checkpoint::SaveRequest> read_save_request(const Call& call, Kind kind) {
   const Ceilings& ceilings = call.ceilings();
   auto request = TRY(parse_save_request(TRY(call.client.read_body()), kind, ceilings.default_ttl()));
+  if (request.ttl == Duration::max())
+    request.ttl = std::min(ceilings.checkpoint_ttl, call.pool.config().ceilings.checkpoint_ttl);
   TRY(ceilings.check_ttl(request.ttl));
   if (call.tenant) request.most_stored = call.tenant->max_checkpoints;
   TRY(call.pool.config().ceilings.check_ttl(request.ttl));

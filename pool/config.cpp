@@ -5,6 +5,7 @@
 
 #include "base/files.h"
 #include "base/text.h"
+#include "pool/admission.h"
 #include "pool/requests.h"
 #include "rootfs/image_store.h"
 #include "rules/address.h"
@@ -23,6 +24,23 @@ Result<HostPath> parse_folder(const std::string& text) {
   if (!text.starts_with('/')) return fail("'{}' is not an absolute path", text);
   return HostPath{TRY(real_path(text.substr(0, text.size() - (writable || text.ends_with(":ro") ? 3 : 0)))),
                   writable};
+}
+
+Result<std::string> parse_image_ceiling(const std::string& text) {
+  if (!text.ends_with("/*")) return rootfs::canonical_name(text);
+  // A name stands in for the star, so that the registry is completed as it is for an image.
+  std::string whole =
+      rootfs::full_reference(TRY(rootfs::canonical_name(text.substr(0, text.size() - 1) + "x")));
+  whole.back() = '*';
+  return text == "docker.io/*" ? text : whole;
+}
+
+Result<std::string> parse_registry(const std::string& text) {
+  const std::string host = text.substr(0, text.find('/'));
+  if (!rootfs::canonical_name(text + "/x") || text.ends_with('/') ||
+      !rootfs::full_reference(host + "/x").starts_with(host + "/"))
+    return fail("'{}' is not a registry, such as docker.io or ghcr.io/acme", text);
+  return text;
 }
 
 // Parses each text of a list, so that a bad ceiling is found now and not by a request.
@@ -48,7 +66,7 @@ Result<Ceilings> read_ceilings(const Json& value, const std::string& where) {
   ceilings.checkpoint_ttl =
       std::min(read_duration(object, "checkpoint_ttl").value_or(Duration::max()), ceilings.checkpoint_ttl);
   if (object.find("images") != nullptr)
-    ceilings.images = parse_each<std::string>(object, "images", rootfs::canonical_name);
+    ceilings.images = parse_each<std::string>(object, "images", parse_image_ceiling);
   if (object.find("folders") != nullptr)
     ceilings.folders = parse_each<HostPath>(object, "folders", parse_folder);
   parse_each<std::vector<rules::Rule>>(object, "allow_hosts", rules::parse_allow_host);
@@ -163,16 +181,26 @@ Result<Config> Config::parse(std::string_view text, std::size_t warm_count) {
     return fail("version: {} is newer than this Mayfly reads", *version);
   Capacity& capacity = config.capacity;
   capacity.sandboxes = object.integer("max_sandboxes", 1, 4096).value_or(capacity.sandboxes);
-  capacity.memory = read_size(object, "max_memory").value_or(capacity.memory);
+  const Json* memory = object.find("max_memory");
+  // The rest is for the VMMs, the proxies, the warm VMs and the cache of the guests' disks.
+  capacity.memory = memory != nullptr && *memory == "auto"
+                        ? available_host_memory() / 100 * 85
+                        : read_size(object, "max_memory").value_or(capacity.memory);
   capacity.queue_timeout = read_duration(object, "queue_timeout").value_or(capacity.queue_timeout);
   config.drain_timeout = read_duration(object, "drain_timeout").value_or(config.drain_timeout);
   config.checkpoint_quota = read_size(object, "checkpoint_quota").value_or(config.checkpoint_quota);
   config.pause_on_stop = object.boolean("pause_on_stop").value_or(false);
+  config.wait_on_stop = object.boolean("wait_on_stop").value_or(false);
+  if (config.wait_on_stop && config.pause_on_stop)
+    object.refuse("wait_on_stop", "this and pause_on_stop exclude each other");
+  config.pull_from = parse_each<std::string>(object, "pull_from", parse_registry);
+  config.image_quota = read_size(object, "image_quota").value_or(config.image_quota);
   const Json* ceilings = object.find("ceilings");
   const Json default_shape = Json::object();
   const auto warm = object.find("warm") != nullptr ? object.array("warm") : std::vector{&default_shape};
   const auto tenants = object.array("tenants");
-  object.find("gateway");  // the gateway reads it
+  for (const char* key : {"gateway", "cluster", "tenants_file"})
+    object.find(key);  // `mayfly serve` reads these
   TRY(object.finish());
 
   if (ceilings != nullptr) config.ceilings = TRY(read_ceilings(*ceilings, "ceilings"));

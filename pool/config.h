@@ -34,6 +34,9 @@ struct Config {
   Duration drain_timeout = std::chrono::seconds(10);
   std::uint64_t checkpoint_quota = checkpoint::default_quota;
   bool pause_on_stop = false;
+  bool wait_on_stop = false;
+  std::vector<std::string> pull_from;  // registries, each perhaps with the start of a path
+  std::uint64_t image_quota = 50 * GiB;
   std::string name;  // its socket, by which a pool knows the sandboxes that it paused when it stopped
   Ceilings ceilings;
   std::vector<Tenant> tenants;

@@ -8,10 +8,6 @@
 namespace mayfly::pool {
 namespace {
 
-Depot depot_of(const Call& call) {
-  return {call.pool.home(), call.client.tenant(), call.tenant ? call.tenant->max_sent : Depot::default_quota};
-}
-
 // It becomes part of a path. The sandbox may be long gone, so no name can stand for it.
 Result<> check_id(const Call& call) {
   if (call.id.size() == 12 && from_hex(call.id)) return {};
@@ -24,25 +20,30 @@ std::size_t mount_of(const Call& call) { return parse_number<std::size_t>(call.i
 
 Result<> find_missing_pieces(const Call& call) {
   auto pieces = TRY(parse_pieces_request(TRY(call.client.read_body())));
-  std::erase_if(pieces, std::bind_front(&Depot::has_piece, depot_of(call)));
+  std::erase_if(pieces, std::bind_front(&Depot::has_piece, call.depot()));
   return call.answer(200, {{"missing", pieces}});
 }
 
 Result<> put_pieces(const Call& call) {
-  TRY(depot_of(call).add_pieces([&] { return call.client.read_piece(after(std::chrono::minutes(1))); }));
+  TRY(call.depot().add_pieces([&] { return call.client.read_piece(after(std::chrono::minutes(1))); }));
   call.client.answer({});
   return {};
+}
+
+Result<> get_piece(const Call& call) {
+  return send_spool(call.client, "application/octet-stream", "",
+                    {.file = TRY(call.depot().open_piece(call.item))});
 }
 
 Result<> get_changes(const Call& call) {
   TRY(check_id(call));
   return send_spool(call.client, "application/octet-stream", "",
-                    {.file = TRY(depot_of(call).open_changes(call.id, mount_of(call)))});
+                    {.file = TRY(call.depot().open_changes(call.id, mount_of(call)))});
 }
 
 Result<> drop_changes(const Call& call) {
   TRY(check_id(call));
-  depot_of(call).drop_changes(call.id);
+  call.depot().drop_changes(call.id);
   call.client.answer({});
   return {};
 }

@@ -89,7 +89,9 @@ Result<Config> load_config(const Options& options) {
 
 Result<> check_warm_images(const Config& config, const Host& host) {
   for (const WarmSpec& warm : config.warm) {
-    if (warm.count > 0) TRY(rootfs::open_image(host.home, host.install, warm.image));
+    if (warm.count == 0) continue;
+    TRY(Images(host, config).fetch(warm.image));
+    TRY(rootfs::open_image(host.home, host.install, warm.image));
   }
   return {};
 }
@@ -158,6 +160,7 @@ void serve_until_drained(Pool& pool, const Options& options, int listener, const
   // Beside a gateway, the lifeline also carries the orders of `mayfly serve`.
   const short orders = gateway == -1 ? 0 : POLLIN;
   bool draining = false;
+  Deadline end_of_wait = no_deadline;
   bool accepting = true;
   for (;;) {
     std::array<pollfd, 6> fds{{{accepting ? listener : -1, POLLIN},
@@ -166,7 +169,7 @@ void serve_until_drained(Pool& pool, const Options& options, int listener, const
                                {drained, POLLIN},
                                {gateway, POLLIN},
                                {pool.checkpoints().expiry_event(), POLLIN}}};
-    ::poll(fds.data(), fds.size(), accepting ? -1 : 100);
+    ::poll(fds.data(), fds.size(), accepting ? poll_timeout(end_of_wait) : 100);
     accepting = listener == -1 || server.accept_clients(listener);
     if (fds[4].revents != 0 && !server.accept_tenants(gateway)) gateway = -1;
     if (fds[3].revents != 0) break;
@@ -175,11 +178,13 @@ void serve_until_drained(Pool& pool, const Options& options, int listener, const
         fds[2].revents != 0 &&
         (orders == 0 || !take_orders(lifeline, std::bind_front(obey, std::ref(pool), options.warm)));
     if (is_deserted) lifeline = -1;
-    if (!signals.take() && !is_deserted) continue;
+    if (!signals.take() && !is_deserted && Clock::now() < end_of_wait) continue;
     tell_systemd("STOPPING=1");
     const bool hurry = std::exchange(draining, true) || is_deserted;
+    end_of_wait = !hurry && pool.config().wait_on_stop ? after(pool.config().drain_timeout) : no_deadline;
     pool.drain(after(hurry ? 0s : pool.config().drain_timeout), drained);
   }
+  pool.images().stop();
   server.close(after(5s));
   pool.close();
 }

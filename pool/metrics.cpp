@@ -72,6 +72,8 @@ std::string Metrics::text(const Gauges& now) const {
   text += single("secrets_present", "gauge", "Secrets held for live sandboxes.", now.secrets);
   text +=
       single("memory_admitted_bytes", "gauge", "The memory sizes of admitted sandboxes, summed.", now.memory);
+  text += single("capacity_used_percent", "gauge", "Of max_sandboxes or of max_memory, whichever is fuller.",
+                 now.percent_used);
   text += single("checkpoints", "gauge", "Checkpoints in the store.", now.checkpoints);
   text +=
       single("checkpoint_bytes", "gauge", "What the store holds against its quota.", now.checkpoint_bytes);

@@ -18,6 +18,7 @@ struct Gauges {
   Counts sandboxes;  // by state
   std::uint64_t secrets = 0;
   std::uint64_t memory = 0;
+  std::uint64_t percent_used = 0;
   std::uint64_t checkpoints = 0;
   std::uint64_t checkpoint_bytes = 0;
   std::uint64_t oldest_state_seconds = 0;

@@ -4,6 +4,7 @@
 
 #include "pool/refusal.h"
 #include "pool/wiping.h"
+#include "rootfs/image_store.h"
 #include "sandbox/checkpoint/description.h"
 
 namespace mayfly::pool {
@@ -33,24 +34,49 @@ Pool::Pool(Host host, Config config)
       admission_(config_.capacity),
       warm_(host_, config_.warm, tell_operator) {}
 
+Result<> Pool::allow(Spec& spec) const {
+  if (!spec.tenant.empty()) {
+    const auto tenant = TRY(tenants_.find(spec.tenant));
+    spec.depot_quota = tenant->max_sent;
+    TRY(Images::check_owner(rootfs::canonical_name(spec.image).value_or(spec.image), spec.tenant));
+    TRY(tenant->ceilings.enforce(spec, host_.home));
+  }
+  return config_.ceilings.enforce(spec, host_.home);
+}
+
+Result<rootfs::Image> Pool::open_image(const std::string& name) {
+  TRY(images_.fetch(name));
+  return rootfs::open_image(host_.home, host_.install, name);
+}
+
+Result<Pool::Room> Pool::take_room(const Spec& spec) {
+  Room room;
+  if (!spec.tenant.empty())
+    room.of_tenant = TRY(tenants_.take_room(*TRY(tenants_.find(spec.tenant)), spec.limits.memory));
+  room.slot = TRY(admission_.enter(spec.limits.memory));
+  return room;
+}
+
 Result<Session::Started> Pool::start(Request& request) {
   const auto asked_at = Clock::now();
-  const auto tenant = request.spec.tenant.empty() ? nullptr : TRY(tenants_.find(request.spec.tenant));
-  if (tenant) request.spec.depot_quota = tenant->max_sent;
-  if (tenant) TRY(tenant->ceilings.enforce(request.spec, host_.home));
-  TRY(config_.ceilings.enforce(request.spec, host_.home));
+  TRY(allow(request.spec));
+  if (request.spec.from.empty() && !request.origin) {
+    if (const auto fetched = images_.fetch(request.spec.image); !fetched)
+      return lead_with_field(fetched.error());
+  }
   if (!request.spec.from.empty())
     request.spec.egress.heritage.authority = checkpoints_.keys_of(request.spec.from).authority;
   const bool resumes = request.origin && request.origin->record.kind == checkpoint::Kind::paused;
   auto plan =
       SandboxPlan::make(std::move(request.spec), request.command, host_.home, host_.install, request.origin);
   if (!plan) return lead_with_field(plan.error());
+  // An id may have led to any image.
+  TRY(Images::check_owner(plan->image.name, plan->spec.tenant));
   if (request.command) request.command = plan->command;
   const auto name = TRY(reserve_name(plan->spec, resumes ? request.origin->record.sandbox : ""));
-  auto room = tenant ? TRY(tenants_.take_room(*tenant, plan->spec.limits.memory)) : nullptr;
   request.timings.mark("check request");
 
-  Admission::Slot slot = TRY(admission_.enter(plan->spec.limits.memory));
+  Room room = TRY(take_room(plan->spec));
   if (request.client_has_left()) return fail(ErrorKind::timed_out, "the client left while it waited");
   request.timings.mark("queue");
   const auto pause = warm_.pause_refill(start_pause);
@@ -65,7 +91,7 @@ Result<Session::Started> Pool::start(Request& request) {
   if (!started) return lead_with_field(started.error());
   if (!started->claimed) started->claimed = lead_with_field(started->claimed.error());
   metrics_.count_start(started->session->info().started_from, Clock::now() - asked_at);
-  adopt(started->session, std::move(slot), std::move(room));
+  adopt(started->session, std::move(room.slot), std::move(room.of_tenant));
   return started;
 }
 
@@ -214,16 +240,19 @@ Gauges Pool::gauges() {
   const auto live = sessions();
   // The rest of the slots belong to VMs that are being torn down.
   const std::size_t leaving = load.sandboxes - std::min(load.sandboxes, starting + live.size());
-  Gauges now{.sandboxes = {{"warm", warm_.size()},
-                           {"queued", load.queued},
-                           {"starting", starting},
-                           {"running", 0},
-                           {"idle", 0},
-                           {"ending", leaving}},
-             .secrets = checkpoints_.secrets_held(),
-             .memory = load.memory,
-             .checkpoints = checkpoints_.store().list(checkpoint::Kind::checkpoint).size(),
-             .checkpoint_bytes = checkpoints_.store().bytes_used()};
+  Gauges now{
+      .sandboxes = {{"warm", warm_.size()},
+                    {"queued", load.queued},
+                    {"starting", starting},
+                    {"running", 0},
+                    {"idle", 0},
+                    {"ending", leaving}},
+      .secrets = checkpoints_.secrets_held(),
+      .memory = load.memory,
+      .percent_used = std::max(load.sandboxes * 100 / config_.capacity.sandboxes,
+                               load.memory / std::max<std::uint64_t>(config_.capacity.memory / 100, 1)),
+      .checkpoints = checkpoints_.store().list(checkpoint::Kind::checkpoint).size(),
+      .checkpoint_bytes = checkpoints_.store().bytes_used()};
   now.sandboxes["paused"] = checkpoints_.store().list(checkpoint::Kind::paused).size();
   for (const auto& session : live) {
     ++now.sandboxes[name_of(session->state())];
@@ -237,6 +266,8 @@ Gauges Pool::gauges() {
 void Pool::drain(Deadline finish_by, int drained_event) {
   warm_.stop_refill();
   admission_.close([drained_event] { signal_event(drained_event); });
+  if (config_.wait_on_stop && Clock::now() < finish_by) return;
+  images_.stop();
   const std::lock_guard lock(mutex_);
   drain_deadline_ = finish_by;
   for (const auto& [id, session] : sessions_) dismiss(session);

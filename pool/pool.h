@@ -5,6 +5,7 @@
 
 #include "pool/admission.h"
 #include "pool/checkpoints.h"
+#include "pool/images.h"
 #include "pool/metrics.h"
 #include "pool/warm_pool.h"
 #include "sandbox/session.h"
@@ -28,12 +29,25 @@ class Pool {
   Pool(Host host, Config config);
 
   const Home& home() const { return host_.home; }
+  const Install& install() const { return host_.install; }
   const Config& config() const { return config_; }
   Metrics& metrics() { return metrics_; }
   Tenants& tenants() { return tenants_; }
   Checkpoints& checkpoints() { return checkpoints_; }
+  Images& images() { return images_; }
 
   Result<Session::Started> start(Request& request);
+
+  // The steps of a start that a build takes too. The first holds the spec to the ceilings, and the second
+  // pulls the image if need be. The room, which is the tenant's and the pool's, lasts until its last copy is
+  // destroyed.
+  Result<> allow(Spec& spec) const;
+  Result<rootfs::Image> open_image(const std::string& name);
+  struct Room {
+    std::shared_ptr<void> of_tenant;
+    Admission::Slot slot;
+  };
+  Result<Room> take_room(const Spec& spec);
 
   // Fails as `past_ceiling` if the change would take the sandbox past one.
   Result<> update(Session& session, const PolicyChange& change) const;
@@ -60,7 +74,8 @@ class Pool {
 
   // Takes no new sandbox, and ends each one when its commands are done, or else at `finish_by`. It may be
   // called again with an earlier time. The event is signalled once none is left.
-  // With `pause_on_stop`, a kept sandbox is paused in place of being ended.
+  // With `pause_on_stop`, a kept sandbox is paused in place of being ended. With `wait_on_stop`, none is
+  // ended until a call whose time has come.
   void drain(Deadline finish_by, int drained_event);
 
   // After the drain: destroys the warm VMs.
@@ -88,6 +103,7 @@ class Pool {
   Metrics metrics_;
   Tenants tenants_;
   Checkpoints checkpoints_{host_.home, config_.checkpoint_quota};
+  Images images_{host_, config_};
   Admission admission_;
   Quota background_{config_.capacity.clients / 2, "detached commands and inbound connections in the pool"};
   WarmPool warm_;

@@ -6,6 +6,9 @@
 
 namespace mayfly::pool {
 
+// In place of a tenant's name, for the gateway to read the metrics and nothing else.
+inline constexpr const char* metrics_reader = "@metrics";
+
 // Puts the name of the field at fault, if there is one, in front of the message.
 Failure lead_with_field(const Error& error);
 

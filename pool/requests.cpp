@@ -115,14 +115,14 @@ CommandRequest read_command(JsonObject& object, bool detached = false) {
   return request;
 }
 
-Values read_secret_values(JsonObject& object) {
+Values read_values(JsonObject& object, const std::string& key) {
   Values values;
-  const Json* field = object.find("secret_values");
+  const Json* field = object.find(key);
   if (field == nullptr) return values;
-  JsonObject secrets(*field);
+  JsonObject entries(*field);
   for (auto entry = field->begin(); field->is_object() && entry != field->end(); ++entry)
-    values[entry.key()] = secrets.text(entry.key()).value_or("");
-  if (const auto read = secrets.status(); !read) object.refuse("secret_values", read.error().message);
+    values[entry.key()] = entries.text(entry.key()).value_or("");
+  if (const auto read = entries.status(); !read) object.refuse(key, read.error().message);
   return values;
 }
 
@@ -153,7 +153,7 @@ Result<Spec> make_own_spec(const std::vector<Assignment>& assignments) {
 
 // Call it after reading any other fields.
 Result<GivenPolicy> read_given(JsonObject& object, const Tenant* tenant) {
-  GivenPolicy given{read_policy(object, ""), read_secret_values(object)};
+  GivenPolicy given{read_policy(object, ""), read_values(object, "secret_values")};
   const auto marks = object.texts("path_marks");
   TRY(object.finish());
   if (tenant != nullptr) {
@@ -167,7 +167,8 @@ Result<GivenPolicy> read_given(JsonObject& object, const Tenant* tenant) {
 Result<GivenPolicy> read_changes(JsonObject& object, const Tenant* tenant) {
   if (object.find("from") != nullptr)
     return invalid("from", "this starts from the sandbox, and from no checkpoint");
-  if (object.find("disks") != nullptr) return invalid("disks", "a copy has those of the sandbox that was saved");
+  if (object.find("disks") != nullptr)
+    return invalid("disks", "a copy has those of the sandbox that was saved");
   return read_given(object, tenant);
 }
 
@@ -260,6 +261,32 @@ Result<RunRequest> parse_run_request(std::string_view body, const Asker& asker) 
   });
 }
 
+Result<BuildRequest> parse_build_request(std::string_view body, const Asker& asker) {
+  return read_body(body, [&](JsonObject& object) -> Result<BuildRequest> {
+    object.require({"name", "dockerfile"});
+    BuildRequest request{object.text("name").value_or(""),
+                         object.text("dockerfile").value_or(""),
+                         read_values(object, "images"),
+                         read_values(object, "contexts"),
+                         object.boolean("no_cache").value_or(false),
+                         asker.defaults};
+    if (const auto named = check_name(request.name); !named) object.refuse("name", named.error().message);
+    if (request.dockerfile.size() > MiB) object.refuse("dockerfile", "it is over 1 MiB");
+    const auto add = std::back_inserter(request.settings);
+    if (asker.tenant != nullptr)
+      std::ranges::move(asker.tenant->defaults(object.find("allow_hosts") != nullptr ||
+                                               object.find("allow_urls") != nullptr),
+                        add);
+    std::ranges::move(read_settings(object, {"cpus", "memory", "disk", "pids", "timeout", "allow_hosts",
+                                             "allow_urls", "deny_hosts"}),
+                      add);
+    TRY(object.finish());
+    request.spec = TRY(complete_spec(request.settings, {}, {}));
+    if (asker.tenant != nullptr) request.spec.tenant = asker.tenant->name;
+    return request;
+  });
+}
+
 Result<CommandRequest> parse_exec_request(std::string_view body) {
   return read_body(body, [](JsonObject& object) -> Result<CommandRequest> {
     CommandRequest request = read_command(object, object.boolean("detach").value_or(false));
@@ -304,9 +331,11 @@ Result<PolicyChange> parse_update_request(std::string_view body) {
 Result<checkpoint::SaveRequest> parse_save_request(std::string_view body, checkpoint::Kind kind,
                                                    Duration default_ttl) {
   return read_body(body, [&](JsonObject& object) -> Result<checkpoint::SaveRequest> {
+    const Json* ttl = object.find("ttl");
     checkpoint::SaveRequest request{
         .kind = kind,
-        .ttl = read_duration(object, "ttl").value_or(default_ttl),
+        .ttl = ttl != nullptr && *ttl == "longest" ? Duration::max()
+                                                   : read_duration(object, "ttl").value_or(default_ttl),
         .allows_plain_secrets = object.boolean("allow_plain_secrets").value_or(false)};
     if (request.ttl == Duration(0)) object.refuse("ttl", "it cannot be 0");
     if (const auto name = kind == checkpoint::Kind::checkpoint ? object.text("name") : std::nullopt) {

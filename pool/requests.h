@@ -33,6 +33,16 @@ struct ForkRequest {
   GivenPolicy given;
 };
 
+struct BuildRequest {
+  std::string name;
+  std::string dockerfile;
+  std::map<std::string, std::string> images;    // by the Dockerfile's names for them
+  std::map<std::string, std::string> contexts;  // likewise
+  bool no_cache = false;
+  std::vector<Assignment> settings;  // for its steps, with the defaults
+  Spec spec;                         // what those make
+};
+
 struct FileRequest {
   std::string path;
   std::uint32_t mode = 0644;
@@ -54,11 +64,13 @@ struct Asker {
 
 Result<Spec> parse_sandbox_request(std::string_view body, const Asker& asker);
 Result<RunRequest> parse_run_request(std::string_view body, const Asker& asker);
+Result<BuildRequest> parse_build_request(std::string_view body, const Asker& asker);
 Result<CommandRequest> parse_exec_request(std::string_view body);
 Result<CommandRequest> parse_code_request(std::string_view body);
 Result<PolicyChange> parse_update_request(std::string_view body);
 Result<PortSpec> parse_port_request(std::string_view body);
 
+// A ttl of "longest" comes back as Duration::max().
 Result<checkpoint::SaveRequest> parse_save_request(std::string_view body, checkpoint::Kind kind,
                                                    Duration default_ttl);
 Result<ForkRequest> parse_fork_request(std::string_view body, const Tenant* tenant);

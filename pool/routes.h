@@ -25,6 +25,10 @@ struct Call {
 
   Asker asker() const { return {pool.config().ceilings.lowered_defaults(), store(), tenant.get()}; }
 
+  Depot depot() const {
+    return {pool.home(), client.tenant(), tenant ? tenant->max_sent : Depot::default_quota};
+  }
+
   // Sends a whole answer.
   Result<> answer(int status, const Json& body) const;
 };
@@ -99,9 +103,15 @@ Result<> put_archive(const Call& call);
 // In depot_routes.cpp.
 Result<> find_missing_pieces(const Call& call);
 Result<> put_pieces(const Call& call);
+Result<> get_piece(const Call& call);
 Result<> get_changes(const Call& call);
 Result<> drop_changes(const Call& call);
 Result<> update_sent_disk(const Call& call);
+
+// In build_routes.cpp.
+Result<> find_context(const Call& call);
+Result<> put_context(const Call& call);
+Result<> build_image(const Call& call);
 
 // In file_routes.cpp.
 

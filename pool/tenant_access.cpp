@@ -15,6 +15,9 @@ constexpr auto open_routes = std::to_array<std::string_view>({
     "/v1/checkpoints",
     "/v1/checkpoints/{item}",
     "/v1/pieces",
+    "/v1/pieces/{item}",
+    "/v1/contexts/{item}",
+    "/v1/builds",
     "/v1/changes/{id}",
     "/v1/changes/{id}/{item}",
     "/v1/commands/{id}/stdin",
@@ -26,7 +29,7 @@ constexpr auto open_routes = std::to_array<std::string_view>({
 
 Result<> admit_tenant(Call& call, std::string_view route) {
   const std::string& name = call.client.tenant();
-  if (name.empty()) return {};
+  if (name.empty() || (name == metrics_reader && route == "/metrics")) return {};
   call.tenant = TRY(call.pool.tenants().find(name));
   if (std::ranges::count(open_routes, route) > 0) return {};
   if (!route.starts_with("/v1/sandboxes/{id}"))

@@ -37,7 +37,9 @@ Result<> give_orders(int socket, const Orders& orders) {
                          {"private_key", orders.private_key},
                          {"token_secret", orders.token_secret},
                          {"trial", orders.is_trial},
-                         {"draining", orders.is_draining}}));
+                         {"draining", orders.is_draining},
+                         {"starting", orders.is_starting},
+                         {"replica", orders.replica ? Json(*orders.replica) : Json()}}));
   const Json line = TRY(read_line(socket));
   JsonObject answer(line);
   if (const auto error = answer.text("error"))
@@ -53,7 +55,9 @@ Result<> take_orders(int socket, const std::function<Result<>(const Orders&)>& o
                                 .private_key = fields.text("private_key").value_or(""),
                                 .token_secret = fields.text("token_secret").value_or(""),
                                 .is_trial = fields.boolean("trial").value_or(false),
-                                .is_draining = fields.boolean("draining").value_or(false)});
+                                .is_draining = fields.boolean("draining").value_or(false),
+                                .is_starting = fields.boolean("starting").value_or(false),
+                                .replica = fields.integer("replica", 0, max_replicas - 1)});
   if (obeyed) return send_line(socket, Json::object());
   return send_line(socket, {{"error", obeyed.error().message}, {"hint", obeyed.error().hint}});
 }

@@ -3,11 +3,15 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <string>
 
 #include "base/result.h"
 
 namespace mayfly {
+
+// A replica's number is one byte of a sandbox's id.
+inline constexpr unsigned max_replicas = 256;
 
 struct Orders {
   std::string config;       // JSON, as docs/gateway.md describes it
@@ -15,7 +19,11 @@ struct Orders {
   std::string private_key;
   std::string token_secret;  // from which the gateway makes sandboxes' tokens
   bool is_trial = false;     // only say whether they could be obeyed
-  bool is_draining = false;
+  bool is_draining = false;  // it is not ready, and takes no new sandbox
+  bool is_starting = false;  // there is no pool yet
+
+  // In a cluster. The replicas know each other by the token secret, which they share.
+  std::optional<unsigned> replica;
 };
 
 // Waits for the answer. Fails with EPIPE if the program has ended.

@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "base/process.h"
+#include "base/text.h"
 #include "base/units.h"
 #include "proxy/http_exchange.h"
 #include "rules/outer_host.h"
@@ -46,6 +47,19 @@ bool leads_to_gateway(const Settings& settings, const Address& address, std::uin
   // The kernel takes the unspecified address for the loopback, though no route says so.
   return port == closed && (own || address == Address{} || address == settings.outer_loopback ||
                             std::ranges::any_of(settings.outer_addresses, has_address));
+}
+
+// A range that cannot be read closes everything.
+bool is_in_the_cluster(const Address& address) {
+  static const auto closed = [] {
+    std::vector<Range> ranges;
+    const std::string list = environment_variable(closed_ranges_variable).value_or("");
+    for (const auto text : split(list, ',')) {
+      if (!text.empty()) ranges.push_back(Range::parse(text).value_or(Range{Address(), 0}));
+    }
+    return ranges;
+  }();
+  return std::ranges::any_of(closed, [&](const Range& range) { return range.contains(address); });
 }
 
 Result<Fd> start_connecting(const Address& address, std::uint16_t port) {
@@ -176,6 +190,7 @@ Result<Dialer::Addresses> Dialer::vet(const Addresses& addresses, Record& record
     auto verdict = policy_.check_address(address, record.destination.port, own, record.destination.host);
     if (leads_to_gateway(settings_, address, record.destination.port, own))
       verdict = deny("no sandbox may reach Mayfly's gateway");
+    if (is_in_the_cluster(address)) verdict = deny("no sandbox may reach the cluster that it runs in");
     if (verdict) {
       allowed.push_back(address);
     } else if (refusal) {

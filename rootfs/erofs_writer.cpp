@@ -1,6 +1,6 @@
 // The disk is laid out in the order of the calls. Blocks of file data alternate with blocks of inodes, which
 // also hold the small files. Folders come last, except for the root's inode, whose number must fit in 16
-// bits.
+// bits. On a base, all that is new comes after the base's end, and its folders are rewritten where they are.
 #include "rootfs/erofs_writer.h"
 
 #include <sys/sysmacros.h>
@@ -10,8 +10,8 @@
 #include <vector>
 
 #include "base/units.h"
-#include "rootfs/erofs_format.h"
-#include "rootfs/sparse_output.h"
+#include "rootfs/disk_output.h"
+#include "rootfs/erofs_reader.h"
 
 namespace mayfly::rootfs {
 namespace {
@@ -35,11 +35,12 @@ constexpr std::array<char, 16> disk_uuid{"mayfly-erofs-v1"};
 // An inode and its extended attributes, before they have a place.
 struct Record {
   std::uint64_t header_size() const { return sizeof inode + xattrs.size(); }
-  bool is_inline() const { return inode.size > 0 && header_size() + inode.size <= max_inline_record; }
+  bool is_inline() const { return inode.size > 0 && header_size() + inode.size <= room; }
   std::uint64_t size() const { return header_size() + (is_inline() ? inode.size : 0); }
 
   erofs::Inode inode{.mode = S_IFDIR | 0755, .links = 1};
   std::string xattrs;
+  std::uint64_t room = max_inline_record;
 };
 
 struct Placement {
@@ -48,6 +49,7 @@ struct Placement {
   std::uint32_t first_block = 0;
   std::uint32_t blocks = 0;
   std::uint32_t links = 0;  // counted by finish()
+  std::uint32_t written_links = 1;
 };
 
 Result<Record> make_record(const Attributes& attributes, std::uint32_t type) {
@@ -71,11 +73,22 @@ ErofsWriter::Source source_of(std::string_view bytes) {
 
 }  // namespace
 
-class ErofsWriter::Disk {
+class ErofsWriter::Layout {
  public:
-  explicit Disk(int output) : output_(output) {}
+  explicit Layout(int output) : output_(output) {}
 
   FileTree& tree() { return tree_; }
+  Extents extents() const { return output_.extents(); }
+  const Node& base_file(std::uint64_t nid) const { return *base_files_.at(nid); }
+
+  Result<> build_on(const Disk& base) {
+    const ErofsReader reader(base);
+    output_.lay_over(base);
+    end_ = base.map.size;
+    TRY(load(reader, TRY(reader.root()), ""));
+    tree_.next_layer();
+    return {};
+  }
 
   Result<> add_directory(std::string_view path, Record record) {
     TRY(tree_.charge(record.xattrs.size()));
@@ -103,15 +116,41 @@ class ErofsWriter::Disk {
 
   Result<std::uint64_t> finish() {
     TRY(place_folders(tree_.root(), tree_.root()));
+    output_.fix_size(end_);
     TRY(write_folders(tree_.root(), tree_.root()));
     TRY(write_link_counts());
     TRY(write_super_block());
-    TRY(output_.finish(end_));
+    TRY(output_.finish());
     TRY(erase_unlinked());
     return end_;
   }
 
  private:
+  Result<> load(const ErofsReader& reader, const ErofsReader::File& file, const std::string& path) {
+    const bool is_folder = file.type == S_IFDIR;
+    const Node* node =
+        TRY(tree_.add(path, file.type, file.type == S_IFLNK ? TRY(reader.read_all(file)) : ""));
+    const std::uint64_t blocks = file.is_inline ? 0 : round_up(file.size, block_size) / block_size;
+    placement(*node) = {.inode = file.nid * erofs::slot_size,
+                        .record_size = static_cast<std::uint32_t>(file.record_size),
+                        .first_block = static_cast<std::uint32_t>(file.data_offset / block_size),
+                        .blocks = static_cast<std::uint32_t>(blocks),
+                        .written_links = is_folder ? 1 : file.links};
+    if (!is_folder) {
+      base_files_[file.nid] = node;
+      return {};
+    }
+    folders_[node] = TRY(make_record(file.attributes, S_IFDIR));
+    const auto listing = TRY(reader.list(file));
+    for (const auto& [name, nid] : listing) {
+      const std::string inner = fmt::format("{}/{}", path, name);
+      const auto known = base_files_.find(nid);
+      TRY(known != base_files_.end() ? tree_.link(inner, *known->second)
+                                     : load(reader, TRY(reader.open(nid)), inner));
+    }
+    return {};
+  }
+
   Placement& placement(const Node& node) {
     if (node.index >= placements_.size()) placements_.resize(node.index + 1);
     return placements_[node.index];
@@ -141,11 +180,29 @@ class ErofsWriter::Disk {
     Placement& at = placement(node);
     at.inode = node.index == 0 ? root_offset : TRY(take_slots(record.size()));
     at.record_size = static_cast<std::uint32_t>(record.size());
-    if (record.is_inline() || record.inode.size == 0) return {};
-    const std::uint64_t start = TRY(take_blocks(record.inode.size));
-    at.first_block = static_cast<std::uint32_t>(start / block_size);
-    at.blocks = static_cast<std::uint32_t>((end_ - start) / block_size);
+    return place_data(at, record);
+  }
+
+  Result<> place_data(Placement& at, const Record& record) {
+    const std::uint64_t size = record.is_inline() ? 0 : round_up(record.inode.size, block_size);
+    if (size == at.blocks * block_size) return {};
+    if (at.blocks > 0) vacated_.push_back({.first_block = at.first_block, .blocks = at.blocks});
+    at.first_block = static_cast<std::uint32_t>(TRY(take_blocks(size)) / block_size);
+    at.blocks = static_cast<std::uint32_t>(size / block_size);
     return {};
+  }
+
+  // A folder of the base stays where it is if its inode still fits, so that no other folder has to change.
+  Result<> place_folder(const Node& folder, Record& record) {
+    Placement& at = placement(folder);
+    if (folder.index == 0 && at.record_size > 0)
+      at.record_size = std::max(at.record_size, static_cast<std::uint32_t>(record.size()));
+    if (record.header_size() <= at.record_size) {
+      record.room = std::min<std::uint64_t>(record.room, at.record_size);
+      return place_data(at, record);
+    }
+    if (at.record_size > 0) vacated_.push_back({.inode = at.inode, .record_size = at.record_size});
+    return place(folder, record);
   }
 
   Result<> write_header(const Node& node, Record& record) {
@@ -176,7 +233,7 @@ class ErofsWriter::Disk {
     Record& record = folders_[&folder];
     record.inode.size = listing(folder, parent).size();
     record.inode.links = 2;
-    TRY(place(folder, record));
+    TRY(place_folder(folder, record));
     placement(folder).links = 1;
     for (const auto& [name, entry] : folder.children) {
       if (entry.node->is_directory()) {
@@ -192,7 +249,14 @@ class ErofsWriter::Disk {
   Result<> write_folders(const Node& folder, const Node& parent) {
     Record& record = folders_[&folder];
     TRY(write_header(folder, record));
-    TRY(output_.write_at(data_offset(folder, record), listing(folder, parent)));
+    // Zeros cover what is left of a longer listing, which would show the names of deleted files.
+    const Placement& at = placement(folder);
+    std::string names = listing(folder, parent);
+    std::string in_place = record.is_inline() ? std::exchange(names, {}) : "";
+    in_place.resize(at.record_size - record.header_size());
+    names.resize(at.blocks * block_size);
+    TRY(output_.write_at(at.inode + record.header_size(), in_place));
+    TRY(output_.write_at(at.first_block * block_size, names));
     for (const auto& [name, entry] : folder.children) {
       if (entry.node->is_directory()) TRY(write_folders(*entry.node, folder));
     }
@@ -201,7 +265,8 @@ class ErofsWriter::Disk {
 
   Result<> write_link_counts() {
     for (const Placement& at : placements_) {
-      if (at.links > 1) TRY(output_.write_at(at.inode + offsetof(erofs::Inode, links), bytes_of(at.links)));
+      if (at.links > 0 && at.links != at.written_links)
+        TRY(output_.write_at(at.inode + offsetof(erofs::Inode, links), bytes_of(at.links)));
     }
     return {};
   }
@@ -221,35 +286,38 @@ class ErofsWriter::Disk {
 
   // The guest can read the raw disk, so a file that a later layer deleted must really be gone.
   Result<> erase_unlinked() {
-    for (const Placement& at : placements_) {
-      if (at.links > 0) continue;
+    std::ranges::copy_if(placements_, std::back_inserter(vacated_),
+                         [](const Placement& at) { return at.links == 0; });
+    for (const Placement& at : vacated_) {
       TRY(output_.erase(at.inode, at.record_size));
       TRY(output_.erase(at.first_block * block_size, at.blocks * block_size));
     }
     return {};
   }
 
-  SparseOutput output_;
+  DiskOutput output_;
   FileTree tree_;
   std::deque<Placement> placements_;  // by node index
+  std::deque<Placement> vacated_;
   std::unordered_map<const Node*, Record> folders_;
+  std::unordered_map<std::uint64_t, const Node*> base_files_;  // by inode number
   std::uint64_t end_ = first_free_offset;
   std::uint64_t next_slot_ = 0;  // in the newest block of inodes
 };
 
-ErofsWriter::ErofsWriter(int output) : disk_(std::make_unique<Disk>(output)) {}
+ErofsWriter::ErofsWriter(int output) : layout_(std::make_unique<Layout>(output)) {}
 
 ErofsWriter::~ErofsWriter() = default;
 
 Result<> ErofsWriter::add_directory(std::string_view path, const Attributes& attributes) {
-  return disk_->add_directory(path, TRY(make_record(attributes, S_IFDIR)));
+  return layout_->add_directory(path, TRY(make_record(attributes, S_IFDIR)));
 }
 
 Result<> ErofsWriter::add_file(std::string_view path, const Attributes& attributes, std::uint64_t size,
                                const Source& source) {
   Record record = TRY(make_record(attributes, S_IFREG));
   record.inode.size = size;
-  return disk_->add(path, std::move(record), source);
+  return layout_->add(path, std::move(record), source);
 }
 
 Result<> ErofsWriter::add_file(std::string_view path, const Attributes& attributes,
@@ -262,7 +330,7 @@ Result<> ErofsWriter::add_symlink(std::string_view path, const Attributes& attri
   Record record = TRY(make_record(attributes, S_IFLNK));
   record.inode.mode = S_IFLNK | 0777;
   record.inode.size = target.size();
-  return disk_->add(path, std::move(record), source_of(target), target);
+  return layout_->add(path, std::move(record), source_of(target), target);
 }
 
 Result<> ErofsWriter::add_hard_link(std::string_view path, std::string_view existing) {
@@ -277,11 +345,17 @@ Result<> ErofsWriter::add_special(std::string_view path, const Attributes& attri
   if (is_device && device > UINT32_MAX) return fail("no device is {}:{}", major(device), minor(device));
   Record record = TRY(make_record(attributes, type));
   record.inode.block_or_device = is_device ? static_cast<std::uint32_t>(device) : 0;
-  return disk_->add(path, std::move(record), {});
+  return layout_->add(path, std::move(record), {});
 }
 
-FileTree& ErofsWriter::tree() { return disk_->tree(); }
+Result<> ErofsWriter::build_on(const Disk& base) { return layout_->build_on(base); }
 
-Result<std::uint64_t> ErofsWriter::finish() { return disk_->finish(); }
+const FileTree::Node& ErofsWriter::base_file(std::uint64_t nid) const { return layout_->base_file(nid); }
+
+Extents ErofsWriter::extents() const { return layout_->extents(); }
+
+FileTree& ErofsWriter::tree() { return layout_->tree(); }
+
+Result<std::uint64_t> ErofsWriter::finish() { return layout_->finish(); }
 
 }  // namespace mayfly::rootfs

@@ -17,6 +17,7 @@
 #include <string_view>
 
 #include "base/result.h"
+#include "rootfs/disk.h"
 #include "rootfs/file_tree.h"
 
 namespace mayfly::rootfs {
@@ -36,6 +37,13 @@ class ErofsWriter {
   explicit ErofsWriter(int output);
   ~ErofsWriter();
 
+  // Before anything is added: starts with the base's tree, as a lower layer. The output then becomes a piece
+  // with only the blocks that differ, and a file that stays keeps its inode number. `base` must outlive this.
+  Result<> build_on(const Disk& base);
+
+  // The base's file with this inode number.
+  const FileTree::Node& base_file(std::uint64_t nid) const;
+
   Result<> add_directory(std::string_view path, const Attributes& attributes);
   Result<> add_file(std::string_view path, const Attributes& attributes, std::uint64_t size,
                     const Source& source);
@@ -52,9 +60,12 @@ class ErofsWriter {
   // Returns the disk's size, a multiple of 4096. Does not sync.
   Result<std::uint64_t> finish();
 
+  // After finish(): where the disk's bytes are. The output's number comes after those of the base's pieces.
+  Extents extents() const;
+
  private:
-  class Disk;
-  std::unique_ptr<Disk> disk_;
+  class Layout;
+  std::unique_ptr<Layout> layout_;
 };
 
 }  // namespace mayfly::rootfs

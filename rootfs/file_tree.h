@@ -64,6 +64,9 @@ class FileTree {
   // Counts text that the tree's owner keeps beside it against max_tree_text_bytes.
   Result<> charge(std::size_t bytes);
 
+  // For a layer that names again every entry that it keeps, and so replaces the whole tree.
+  void count_anew() { entries_ = text_bytes_ = 0; }
+
   // A missing path is no error for these.
   void remove(std::string_view path);
   // For whiteouts: these remove only what earlier layers added, and keep what came since next_layer().

@@ -1,5 +1,6 @@
 #include "rootfs/image.h"
 
+#include "base/error_kind.h"
 #include "base/files.h"
 #include "base/text.h"
 #include "rootfs/image_store.h"
@@ -10,7 +11,7 @@ namespace {
 constexpr std::size_t min_id_digits = 12;
 
 Result<Image> open_stored(const ImageStore& store, const std::string& name, const std::string& id) {
-  auto image = open_image_folder(store.folder_of(id), name);
+  auto image = store.open_folder(store.folder_of(id), name);
   if (image) return image;
   // An import may have taken the name, and removed the old content, since the id was read.
   if (const auto now = store.id_of(name); now && *now != id) return open_stored(store, name, *now);
@@ -18,8 +19,8 @@ Result<Image> open_stored(const ImageStore& store, const std::string& name, cons
   return in_context(fmt::format("cannot use the image '{}'", name), image.error());
 }
 
-Result<Image> open_installed(const Install& install) {
-  auto image = open_image_folder(default_image_folder(install), default_image_name);
+Result<Image> open_installed(const ImageStore& store, const Install& install) {
+  auto image = store.open_folder(default_image_folder(install), default_image_name);
   if (image) return image;
   return with_hint(in_context("cannot use the default image", image.error()),
                    install.how_to_repair() + "; --image chooses another image");
@@ -30,8 +31,10 @@ Result<Image> open_by_id(const ImageStore& store, const Install& install, const 
   for (const auto& name : names) {
     if (const auto id = store.id_of(name); id && abbreviates(ref, *id)) return open_stored(store, name, *id);
   }
-  if (auto installed = open_installed(install); installed && abbreviates(ref, installed->id))
+  if (auto installed = open_installed(store, install); installed && abbreviates(ref, installed->id))
     return installed;
+  // One tenant must not learn the names of another's images.
+  std::erase_if(names, [](const std::string& name) { return name.starts_with(built_prefix); });
   names.emplace_back(default_image_name);
   return unknown_image(ref, names);
 }
@@ -47,19 +50,25 @@ bool abbreviates(std::string_view ref, std::string_view id) {
 
 Failure unknown_image(const std::string& ref, const std::vector<std::string>& known) {
   return with_hint(
-      fail("there is no image named '{}'; the nearest is '{}'", ref, nearest(ref, known)),
+      fail(ErrorKind::not_found, "there is no image named '{}'; the nearest is '{}'", ref,
+           nearest(ref, known)),
       fmt::format("get it with `mayfly image pull {0}` or `mayfly image import --name {0} FILE`", ref));
 }
 
 Result<Image> open_image(const Home& home, const Install& install, const std::string& ref) {
   const ImageStore store(home);
+  if (ref.starts_with('@')) return Image{ref, ref.substr(1), TRY(store.disks().open(ref.substr(1)))};
   const std::string name = TRY(canonical_name(ref));
   const auto id = store.id_of(name);
   if (id) return open_stored(store, name, *id);
   if (id.error().errnum != ENOENT) return Failure(id.error());
-  return name == default_image_name ? open_installed(install) : open_by_id(store, install, ref);
+  return name == default_image_name ? open_installed(store, install) : open_by_id(store, install, ref);
 }
 
-std::uint64_t collect_garbage(const Home& home) { return ImageStore(home).collect_garbage(); }
+std::uint64_t collect_garbage(const Home& home) {
+  const ImageStore store(home);
+  store.forget_failed_builds();
+  return store.collect_garbage();
+}
 
 }  // namespace mayfly::rootfs

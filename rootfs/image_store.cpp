@@ -1,5 +1,6 @@
 #include "rootfs/image_store.h"
 
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -8,7 +9,7 @@
 
 #include "base/files.h"
 #include "base/json.h"
-#include "base/random.h"
+#include "base/sha256.h"
 #include "base/store.h"
 #include "base/text.h"
 #include "base/units.h"
@@ -18,47 +19,44 @@ namespace {
 
 constexpr std::size_t max_name_length = 255;
 
-bool is_id(std::string_view text) { return text.size() == 64 && from_hex(text); }
-
-std::vector<std::string> entries_of(const std::string& folder) {
-  return list_directory(folder).value_or(std::vector<std::string>());
-}
-
 std::string encode_texts(const std::vector<std::string>& texts) {
   std::vector<std::string> quoted(texts.size());
   std::ranges::transform(texts, quoted.begin(), quote_json);
   return "[" + join(quoted, ",") + "]";
 }
 
-Result<> decode_record(std::string_view text, Image& image) {
+Result<ImageRecord> decode_record(std::string_view text) {
   const Json json = TRY(parse_json(text));
-  JsonObject record(json);
-  if (const auto format = record.integer("format"); format > image_format) {
+  JsonObject fields(json);
+  const auto format = fields.integer("format");
+  if (format > image_format) {
     return with_hint(fail("it has format {}, and this release reads up to {}", *format, image_format),
                      "upgrade Mayfly, or import the image again");
   }
-  record.require({"format", "id", "config"});
-  image.id = record.text("id").value_or("");
-  if (!is_id(image.id)) record.refuse("id", "expected 64 hex digits");
-  TRY(record.status());
-  JsonObject config(*record.find("config"), "config");
-  image.config = {.env = config.texts("env"),
-                  .entrypoint = config.texts("entrypoint"),
-                  .cmd = config.texts("cmd"),
-                  .working_dir = config.text("working_dir").value_or(""),
-                  .user = config.text("user").value_or("")};
-  return config.status();
+  fields.require({"format", "id", "config"});
+  if (format > 1) fields.require({"disk"});
+  ImageRecord record{.id = fields.text("id").value_or(""),
+                     .disk = fields.text("disk").value_or(""),
+                     .cache = fields.texts("cache")};
+  if (!is_id(record.id)) fields.refuse("id", "expected 64 hex digits");
+  TRY(fields.status());
+  JsonObject config(*fields.find("config"), "config");
+  record.config = {.env = config.texts("env"),
+                   .entrypoint = config.texts("entrypoint"),
+                   .cmd = config.texts("cmd"),
+                   .working_dir = config.text("working_dir").value_or(""),
+                   .user = config.text("user").value_or(""),
+                   .shell = config.texts("shell"),
+                   .labels = read_labels(config.find("labels"))};
+  TRY(config.status());
+  return record;
 }
 
-Result<> flush_folder(const std::string& path) {
-  const Fd folder = TRY(open_file(path, O_RDONLY | O_DIRECTORY));
-  if (::fsync(folder.get()) != 0 && errno != EINVAL) return fail_errno("cannot flush {}", path);
-  return {};
-}
-
-std::uint64_t remove_and_measure(const std::string& path) {
-  const std::uint64_t size = space_used(path);
-  return remove_tree(path) ? size : 0;
+Result<ImageRecord> read_record(const std::string& folder) {
+  const std::string path = folder + "/" + record_file;
+  auto record = decode_record(TRY(read_file(path, 16 * MiB)));
+  if (!record) return in_context(path, record.error());
+  return record;
 }
 
 }  // namespace
@@ -81,94 +79,156 @@ Result<std::string> canonical_name(std::string_view name) {
   return std::string(rest);
 }
 
+std::string full_reference(const std::string& canonical) {
+  const std::size_t slash = canonical.find('/');
+  if (slash == std::string::npos) return "docker.io/library/" + canonical;
+  const std::string first = canonical.substr(0, slash);
+  return first == "localhost" || first.find_first_of(".:") != std::string::npos ? canonical
+                                                                                : "docker.io/" + canonical;
+}
+
+std::map<std::string, std::string> read_labels(const Json* object) {
+  std::map<std::string, std::string> labels;
+  if (object == nullptr || !object->is_object()) return labels;
+  for (const auto& [key, value] : object->items()) {
+    if (value.is_string()) labels[key] = value;
+  }
+  return labels;
+}
+
 // Ids are hashed over this text, so it must stay the same from release to release.
 std::string encode_config(const ImageConfig& config) {
-  return fmt::format(R"({{"env":{},"entrypoint":{},"cmd":{},"working_dir":{},"user":{}}})",
+  return fmt::format(R"({{"env":{},"entrypoint":{},"cmd":{},"working_dir":{},"user":{}{}{}}})",
                      encode_texts(config.env), encode_texts(config.entrypoint), encode_texts(config.cmd),
-                     quote_json(config.working_dir), quote_json(config.user));
+                     quote_json(config.working_dir), quote_json(config.user),
+                     config.shell.empty() ? "" : R"(,"shell":)" + encode_texts(config.shell),
+                     config.labels.empty() ? "" : R"(,"labels":)" + dump_json(config.labels));
 }
 
-std::string encode_record(const std::string& id, const ImageConfig& config) {
-  return fmt::format("{{\"format\":{},\"id\":\"{}\",\"config\":{}}}\n", image_format, id,
-                     encode_config(config));
+ImageRecord ImageRecord::of(const ImageConfig& config, const Disk& disk) {
+  return {sha256(encode_config(config) + "\n" + disk.id), config, disk.id};
 }
 
-Result<Image> open_image_folder(const std::string& folder, const std::string& name) {
-  Image image{.name = name};
-  const std::string record = folder + "/" + record_file;
-  if (auto decoded = decode_record(TRY(read_file(record, 16 * MiB)), image); !decoded) {
-    return in_context(record, decoded.error());
-  }
-  image.disk = TRY(open_file(folder + "/" + disk_file, O_RDONLY));
-  return image;
+std::string ImageRecord::encode() const {
+  return fmt::format(
+      "{{\"format\":{},\"id\":\"{}\",\"config\":{}{}}}\n", disk.empty() ? 1 : image_format, id,
+      encode_config(config),
+      disk.empty() ? "" : fmt::format(R"(,"disk":"{}","cache":{})", disk, encode_texts(cache)));
 }
 
-Draft::~Draft() {
-  if (lock_) (void)remove_tree(path_);
+Result<Image> ImageStore::open_folder(const std::string& folder, const std::string& name) const {
+  ImageRecord record = TRY(read_record(folder));
+  Disk disk =
+      TRY(record.disk.empty()
+              ? Disk::of_file(record.id, TRY(open_file(folder + "/" + disk_file, O_RDONLY)), disk_file)
+              : disks_.open(record.disk));
+  return Image{name, std::move(record.id), std::move(disk), std::move(record.config)};
 }
 
-std::string ImageStore::name_file(std::string name) const {
+std::string ImageStore::file_for(const char* folder, std::string name) const {
   std::ranges::replace(name, '/', '+');
-  return root_ + "/names/" + name;
+  return fmt::format("{}/{}/{}", root_, folder, name);
 }
 
 Result<std::string> ImageStore::id_of(const std::string& name) const {
-  std::string id(trim(TRY(read_file(name_file(name), KiB))));
-  if (!is_id(id)) return fail("{} is damaged", name_file(name));
+  std::string id(trim(TRY(read_file(file_for("names", name), KiB))));
+  if (!is_id(id)) return fail("{} is damaged", file_for("names", name));
   return id;
 }
 
-std::vector<std::string> ImageStore::names() const {
-  std::vector<std::string> names = entries_of(root_ + "/names");
+std::vector<std::string> ImageStore::names_in(const char* folder) const {
+  std::vector<std::string> names = entries_of(root_ + "/" + folder);
   std::erase_if(names, [](const std::string& name) { return name.starts_with('.'); });
   for (std::string& name : names) std::ranges::replace(name, '+', '/');
   return names;
 }
 
-Result<Draft> ImageStore::make_draft() const {
-  std::string path = root_ + "/drafts/" + random_hex(8);
-  Fd lock = TRY(make_locked_directory(path));
-  return Draft(std::move(path), std::move(lock));
-}
-
-Result<> ImageStore::publish(const std::string& folder, const std::string& id,
-                             const std::vector<std::string>& names) const {
+Result<> ImageStore::publish(const ImageRecord& record, const std::vector<std::string>& names,
+                             bool is_cached) const {
   const Fd lock = TRY(make_locked_directory(root_));
-  for (const char* part : {"/content", "/names"}) TRY(make_directories(root_ + part));
-  // Content that is there already is replaced file by file, so importing again mends a damaged image.
-  TRY(make_directories(folder_of(id)));
-  for (const char* file : {disk_file, record_file}) {
-    const std::string path = folder_of(id) + "/" + file;
-    TRY(check(::rename((folder + "/" + file).c_str(), path.c_str()), "cannot create {}", path));
+  for (const auto& folder : {root_ + "/names", root_ + "/cached", folder_of(record.id)})
+    TRY(make_directories(folder));
+  TRY(replace_file(folder_of(record.id) + "/" + record_file, record.encode(), 0444));
+  TRY(flush_folder(folder_of(record.id)));
+  for (const auto& name : names) {
+    TRY(is_cached ? write_file(file_for("cached", name), "") : remove_tree(file_for("cached", name)));
+    TRY(replace_file(file_for("names", name), record.id + "\n"));
+    ::unlink(file_for("unfinished", name).c_str());
   }
-  TRY(flush_folder(folder_of(id)));
-  for (const auto& name : names) TRY(replace_file(name_file(name), id + "\n"));
   return flush_folder(root_ + "/names");
 }
 
 Result<> ImageStore::remove(const std::string& name) const {
   const Fd lock = TRY(make_locked_directory(root_));
-  TRY(check(::unlink(name_file(name).c_str()), "cannot remove the image '{}'", name));
+  TRY(check(::unlink(file_for("names", name).c_str()), "cannot remove the image '{}'", name));
+  for (const char* folder : {"cached", "unfinished"}) ::unlink(file_for(folder, name).c_str());
   return {};
 }
+
+void ImageStore::touch(const std::string& name) const {
+  ::utimensat(AT_FDCWD, file_for("cached", name).c_str(), nullptr, 0);
+}
+
+Result<std::set<std::string>> ImageStore::disks_of(const std::string& id) const {
+  const auto record = read_record(folder_of(id));
+  if (!record && record.error().errnum != ENOENT) return Failure(record.error());
+  if (!record || record->disk.empty()) return std::set<std::string>();
+  std::set<std::string> disks(record->cache.begin(), record->cache.end());
+  disks.insert(record->disk);
+  return disks;
+}
+
+Result<> ImageStore::trim_cached(std::uint64_t max_bytes) const {
+  const Fd lock = TRY(make_locked_directory(root_));
+  const auto files_of = [&](const std::string& name) {
+    return disks_.files_of(disks_of(id_of(name).value_or("")).value_or(std::set<std::string>()));
+  };
+  std::set<std::string> counted;
+  std::multimap<std::pair<time_t, long>, std::string, std::greater<>> newest_first;
+  for (const auto& name : names()) {
+    if (struct stat mark{}; ::stat(file_for("cached", name).c_str(), &mark) == 0) {
+      newest_first.emplace(std::pair(mark.st_mtim.tv_sec, mark.st_mtim.tv_nsec), name);
+    } else {
+      counted.merge(files_of(name));
+    }
+  }
+  std::uint64_t used = 0;
+  for (const auto& [time, name] : newest_first) {
+    std::set<std::string> own = files_of(name);
+    std::erase_if(own, [&](const std::string& path) { return counted.contains(path); });
+    std::uint64_t size = 0;
+    for (const auto& path : own) size += space_used(path);
+    // One that could never fit does not push the others out.
+    if (size <= max_bytes) used += size;
+    if (size <= max_bytes && used <= max_bytes) {
+      counted.merge(own);
+      continue;
+    }
+    for (const char* folder : {"names", "cached"}) TRY(remove_tree(file_for(folder, name)));
+  }
+  return {};
+}
+
+Result<> ImageStore::keep_unfinished(const std::string& name, const std::vector<std::string>& disks) const {
+  const Fd lock = TRY(make_locked_directory(root_));
+  TRY(make_directories(root_ + "/unfinished"));
+  return write_file(file_for("unfinished", name), join(disks, "\n"));
+}
+
+void ImageStore::forget_failed_builds() const { (void)remove_tree(root_ + "/unfinished"); }
 
 std::uint64_t ImageStore::collect_garbage() const {
   if (!exists(root_)) return 0;
   const auto lock = make_locked_directory(root_);
   if (!lock) return 0;
-  std::uint64_t freed = 0;
-  for (const auto& draft : entries_of(root_ + "/drafts")) {
-    const std::string path = root_ + "/drafts/" + draft;
-    const std::uint64_t size = space_used(path);
-    if (remove_if_unlocked(path)) freed += size;
-  }
-  // A name that cannot be read might point at any content, so in that case no content is removed.
+  std::uint64_t freed = disks_.sweep_drafts();
+  // A name or a record that cannot be read might point at anything, so in that case nothing more is removed.
   const auto files = list_directory(root_ + "/names");
-  if (!files) return freed;
+  if (!files && files.error().errnum != ENOENT) return freed;
   std::set<std::string> named;
-  for (const auto& file : *files) {
+  for (const auto& file : files.value_or(std::vector<std::string>())) {
     if (file.starts_with('.')) {
-      freed += remove_and_measure(name_file(file));
+      freed += remove_and_measure(file_for("names", file));
     } else if (const auto id = id_of(file)) {
       named.insert(*id);
     } else {
@@ -178,7 +238,19 @@ std::uint64_t ImageStore::collect_garbage() const {
   for (const auto& id : entries_of(root_ + "/content")) {
     if (!named.contains(id)) freed += remove_and_measure(folder_of(id));
   }
-  return freed;
+  std::set<std::string> kept;
+  for (const auto& id : named) {
+    auto disks = disks_of(id);
+    if (!disks) return freed;
+    kept.merge(*disks);
+  }
+  for (const auto& name : names_in("unfinished")) {
+    const std::string ids = read_file(file_for("unfinished", name)).value_or("");
+    for (const auto id : split_lines(ids)) {
+      if (is_id(id)) kept.emplace(id);
+    }
+  }
+  return freed + disks_.sweep(std::move(kept));
 }
 
 }  // namespace mayfly::rootfs

@@ -1,8 +1,10 @@
 // Where images are kept, under home.data/images:
 //
-//   content/ID/disk.erofs, image.json    never change; the installed default image is such a folder too
-//   names/NAME                           holds an ID; each '/' of the name is a '+'
-//   drafts/RANDOM/                       an import under way, which holds the folder's lock
+//   content/ID/image.json   never changes. In format 1 the disk is beside it, as disk.erofs; the installed
+//                           default image is such a folder too. In format 2 it names a disk of the DiskStore
+//   names/NAME              holds an ID; each '/' of the name is a '+'
+//   cached/NAME             marks a name that a pool may drop, and has the time of its last use
+//   unfinished/NAME         the ids of the disks that a build which has not succeeded has made so far
 //
 // Whoever changes content/ or names/ holds the lock of the whole store. Readers take none.
 #pragma once
@@ -10,25 +12,45 @@
 #include <string>
 #include <vector>
 
+#include "base/json.h"
+#include "rootfs/disk_store.h"
 #include "rootfs/image.h"
 
 namespace mayfly::rootfs {
 
-// The version of the format of image.json and of the disk beside it.
-inline constexpr int image_format = 1;
+// The version of the format of image.json and of the disk that goes with it.
+inline constexpr int image_format = 2;
 
 inline constexpr const char* default_image_name = "default";
+
+// A pool names an image that it has built with this, the tenant's name and a slash in front. No registry can
+// have it.
+inline constexpr std::string_view built_prefix = "built.invalid/";
+
 inline constexpr const char* disk_file = "disk.erofs";
 inline constexpr const char* record_file = "image.json";
 
 // Checks a name, and gives its shortest form: without Docker Hub's prefix or ":latest".
 Result<std::string> canonical_name(std::string_view name);
 
-std::string encode_config(const ImageConfig& config);
-std::string encode_record(const std::string& id, const ImageConfig& config);
+// With its registry in front, as in docker.io/library/python:3.
+std::string full_reference(const std::string& canonical);
 
-// Opens a folder that holds a disk and its record.
-Result<Image> open_image_folder(const std::string& folder, const std::string& name);
+std::string encode_config(const ImageConfig& config);
+
+// The members of a JSON object, if there is one, whose values are strings.
+std::map<std::string, std::string> read_labels(const Json* object);
+
+// What image.json says.
+struct ImageRecord {
+  static ImageRecord of(const ImageConfig& config, const Disk& disk);
+  std::string encode() const;
+
+  std::string id;
+  ImageConfig config;
+  std::string disk;                // empty in format 1
+  std::vector<std::string> cache;  // other disks that its build made, which stay for as long as it does
+};
 
 std::string default_image_folder(const Install& install);
 
@@ -38,44 +60,47 @@ bool abbreviates(std::string_view ref, std::string_view id);
 // Says how to get the image, and names the nearest of those there are.
 Failure unknown_image(const std::string& ref, const std::vector<std::string>& known);
 
-// A folder to make an image in. The destructor removes what is left of it.
-class Draft {
- public:
-  Draft(std::string path, Fd lock) : path_(std::move(path)), lock_(std::move(lock)) {}
-  Draft(Draft&&) = default;
-  ~Draft();
-
-  const std::string& path() const { return path_; }
-  int folder() const { return lock_.get(); }
-
- private:
-  std::string path_;
-  Fd lock_;
-};
-
 // Names here are canonical.
 class ImageStore {
  public:
-  explicit ImageStore(const Home& home) : root_(home.data + "/images") {}
+  explicit ImageStore(const Home& home) : root_(home.data + "/images"), disks_(root_) {}
+
+  const DiskStore& disks() const { return disks_; }
 
   // Fails with ENOENT if there is no such name.
   Result<std::string> id_of(const std::string& name) const;
   std::string folder_of(const std::string& id) const { return root_ + "/content/" + id; }
-  std::vector<std::string> names() const;
+  std::vector<std::string> names() const { return names_in("names"); }
 
-  Result<Draft> make_draft() const;
+  // Opens a folder that holds an image's record.
+  Result<Image> open_folder(const std::string& folder, const std::string& name) const;
 
-  // Moves a finished image's files into the store, and points the names at it.
-  Result<> publish(const std::string& folder, const std::string& id,
-                   const std::vector<std::string>& names) const;
+  // Stores the record, and points the names at it. The caller's draft holds its disks.
+  Result<> publish(const ImageRecord& record, const std::vector<std::string>& names,
+                   bool is_cached = false) const;
   Result<> remove(const std::string& name) const;
 
+  // Counts as a use of a cached name, and does nothing to any other.
+  void touch(const std::string& name) const;
+
+  // Removes the cached names that were used longest ago, until the rest take at most this much beyond what
+  // the other images need.
+  Result<> trim_cached(std::uint64_t max_bytes) const;
+
+  // Keeps these disks until the name is next stored or removed, so that a second try of its build is quick.
+  Result<> keep_unfinished(const std::string& name, const std::vector<std::string>& disks) const;
+  void forget_failed_builds() const;
+
+  // Removes content that has no name, and what crashed imports left. Returns the bytes freed.
   std::uint64_t collect_garbage() const;
 
  private:
-  std::string name_file(std::string name) const;
+  std::string file_for(const char* folder, std::string name) const;
+  std::vector<std::string> names_in(const char* folder) const;
+  Result<std::set<std::string>> disks_of(const std::string& id) const;
 
   std::string root_;
+  DiskStore disks_;
 };
 
 }  // namespace mayfly::rootfs

@@ -79,6 +79,34 @@ Result<> Depot::add_pieces(const NextBytes& next) const {
   return {};
 }
 
+Result<Fd> Depot::open_piece(const std::string& sha256) const {
+  if (!is_sha256(sha256) || !has_piece(sha256))
+    return fail(ErrorKind::not_found, "the server has no such piece");
+  return open_file(fmt::format("{}/pieces/{}", folder_, sha256), O_RDONLY);
+}
+
+Result<std::string> Depot::context_path(const std::string& name) const {
+  std::string path = fmt::format("{}/contexts/{}", folder_, name);
+  if (is_sha256(name) && ::utimensat(AT_FDCWD, path.c_str(), nullptr, 0) == 0) return path;
+  return with_hint(fail(ErrorKind::not_found, "the server has no context '{:.100}'", name), "send it again");
+}
+
+Result<> Depot::add_context(const std::string& name, const NextBytes& next) const {
+  if (!is_sha256(name)) return fail(ErrorKind::invalid, "a context's name is 64 digits of lower-case hex");
+  TRY(write_beside(fmt::format("{}/contexts/{}", folder_, name), [&](int file) -> Result<> {
+    std::uint64_t total = 0;
+    for (std::string bytes; !(bytes = TRY(next())).empty();) {
+      total += bytes.size();
+      if (total > quota_)
+        return fail(ErrorKind::too_large, "the upload is over {} (max_sent)", format_size(quota_));
+      TRY(write_all(file, bytes));
+    }
+    return {};
+  }));
+  trim_files(folder_ + "/contexts", quota_);
+  return {};
+}
+
 // Pieces are not flushed, so each is checked against its name.
 Result<> Depot::write_disk(const SentDisk& disk, const std::string& folder) const {
   const Fd file = TRY(open_file(folder + "/disk", O_WRONLY | O_CREAT | O_EXCL, 0644));
@@ -153,6 +181,7 @@ std::uint64_t Depot::trim_all(const Home& home, Duration max_age, bool empties_c
   for (const auto& name : list_directory(home.data + "/depots").value_or(std::vector<std::string>())) {
     const std::string folder = fmt::format("{}/depots/{}", home.data, name);
     freed += trim_files(folder + "/pieces", room, max_age) + Store(folder + "/disks", room).trim() +
+             trim_files(folder + "/contexts", room, max_age) +
              trim_files(folder + "/changes", UINT64_MAX, max_age);
   }
   return freed;

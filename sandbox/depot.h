@@ -1,5 +1,5 @@
 // What a remote client's mounts need on the server: the pieces of disks that it has sent, the disks that are
-// made of them, and the changes that wait for it.
+// made of them, and the changes that wait for it. The tars for its builds are here too.
 //
 // Each tenant has its own, so none can learn what another has sent. The host never reads a disk or a stream
 // of changes as more than bytes.
@@ -29,7 +29,7 @@ class Depot {
  public:
   static constexpr std::uint64_t default_quota = 10 * GiB;
 
-  // The quota holds for the pieces, for the disks and for the changes. Past it, the oldest go.
+  // The quota holds for the pieces, for the disks, for the changes and for the tars. Past it, the oldest go.
   Depot(const Home& home, const std::string& tenant, std::uint64_t quota = default_quota)
       : folder_(home.data + "/depots/@" + tenant), quota_(quota) {}
 
@@ -38,6 +38,12 @@ class Depot {
 
   // Each piece comes behind its size in 8 bytes.
   Result<> add_pieces(const NextBytes& next) const;
+
+  // These fail as `not_found`. A context is a tar for a build, under the name that its sender chose.
+  Result<Fd> open_piece(const std::string& sha256) const;
+  Result<std::string> context_path(const std::string& name) const;
+
+  Result<> add_context(const std::string& name, const NextBytes& next) const;
 
   // A piece that is missing is a `conflict`.
   Result<std::vector<MountDisk>> assemble(const std::vector<SentDisk>& disks) const;

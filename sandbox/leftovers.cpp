@@ -6,7 +6,9 @@
 
 #include "base/error_kind.h"
 #include "base/files.h"
+#include "base/process.h"
 #include "base/random.h"
+#include "base/units.h"
 #include "sandbox/host.h"
 
 namespace mayfly {
@@ -29,7 +31,10 @@ struct flock lock_for(const std::string& id) {
 
 Result<Fd> open_lock_file(const Home& home) { return open_file(home.run + "/.alive", O_RDWR | O_CREAT); }
 
-Result<LiveId> LiveId::create(const Home& home) { return take(home, random_hex(6)); }
+Result<LiveId> LiveId::create(const Home& home) {
+  const auto replica = parse_number<std::uint8_t>(environment_variable(replica_variable).value_or(""));
+  return take(home, replica ? fmt::format("{:02x}{}", *replica, random_hex(5)) : random_hex(6));
+}
 
 Result<LiveId> LiveId::take(const Home& home, std::string id) {
   LiveId live{std::move(id), TRY(open_lock_file(home))};

@@ -8,6 +8,9 @@
 
 namespace mayfly {
 
+// In a cluster, `mayfly serve` sets it to the replica's number, which is then the first byte of every id.
+inline constexpr const char* replica_variable = "MAYFLY_REPLICA";
+
 // A sandbox's id, which counts as alive while the descriptor is open.
 struct LiveId {
   static Result<LiveId> create(const Home& home);

@@ -9,6 +9,7 @@
 #include <string>
 
 #include "base/process.h"
+#include "rootfs/disk.h"
 #include "sandbox/console.h"
 #include "sandbox/host.h"
 #include "sandbox/leftovers.h"
@@ -49,8 +50,8 @@ struct HiddenSocket {
 struct SnapshotFiles {
   int state;
   int memory;
-  int prefetch;  // the list of pages to map at once
-  int image;     // takes the place of the drive named "image"
+  int prefetch;               // the list of pages to map at once
+  const rootfs::Disk& image;  // takes the place of the drive named "image"
 };
 
 // Pieces of files that stand for the guest's memory, or lie over a drive.
@@ -63,7 +64,7 @@ struct CheckpointFiles {
   int state;
   LayerFiles memory;
   std::string_view prefetch;
-  int image;
+  const rootfs::Disk& image;
 };
 
 class Machine {
@@ -85,10 +86,11 @@ class Machine {
   // Becomes readable when the VM has ended.
   int exit_event() const { return jailer_.exit_event(); }
 
-  // Setting up a new VM and booting it. A drive with no file, like the network card, starts empty.
+  // Setting up a new VM and booting it. Every drive but the image starts empty, like the network card.
   Result<> set_size(unsigned vcpus, std::uint64_t memory);
   Result<> set_kernel(int kernel, int initramfs, std::string_view arguments);
-  Result<> add_drive(const std::string& id, Access access, std::optional<int> file = {});
+  Result<> add_image_drive(const rootfs::Disk& disk);
+  Result<> add_drive(const std::string& id, Access access);
   Result<> add_vsock();
   Result<> add_network_card(std::string_view mac);
   Result<> add_entropy();

@@ -1,6 +1,7 @@
 // The part of Machine that speaks the VMM's API. "fd:N" in a request names the Nth descriptor sent with it.
 
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <nlohmann/json.hpp>
 
@@ -37,6 +38,25 @@ Json pass_layers(int extents, std::span<const Fd> files, std::vector<int>& fds) 
   Json paths = Json::array();
   for (const Fd& file : files) paths.push_back(pass(file.get(), fds));
   return {{"extents_path", pass(extents, fds)}, {"file_paths", paths}};
+}
+
+// A drive's fields for a read-only disk. `made` keeps the files that are made for the request.
+Result<Json> pass_disk(const std::string& id, const rootfs::Disk& disk, std::vector<int>& fds,
+                       std::vector<Fd>& made) {
+  Json drive{{"drive_id", id}};
+  if (disk.is_one_file()) {
+    drive["path_on_host"] = pass(disk.files[0].get(), fds);
+  } else {
+    // The pieces lie over zeros, which are sealed so that a VMM that is taken over cannot fill them.
+    const int zeros = made.emplace_back(::memfd_create("zeros", MFD_CLOEXEC | MFD_ALLOW_SEALING)).get();
+    if (zeros < 0 || ::ftruncate(zeros, static_cast<off_t>(disk.map.size)) != 0 ||
+        ::fcntl(zeros, F_ADD_SEALS, F_SEAL_WRITE | F_SEAL_GROW) != 0)
+      return fail_errno("cannot create a memory file");
+    drive["path_on_host"] = pass(zeros, fds);
+    drive["layers"] =
+        pass_layers(made.emplace_back(TRY(file_of(std::span(disk.map.extents)))).get(), disk.files, fds);
+  }
+  return Result<Json>(tl::in_place, std::move(drive));
 }
 
 }  // namespace
@@ -78,12 +98,19 @@ Result<> Machine::set_kernel(int kernel, int initramfs, std::string_view argumen
                {kernel, initramfs}});
 }
 
-Result<> Machine::add_drive(const std::string& id, Access access, std::optional<int> file) {
+Result<> Machine::add_image_drive(const rootfs::Disk& disk) {
+  std::vector<int> fds;
+  std::vector<Fd> made;
+  Json drive = TRY(pass_disk("image", disk, fds, made));
+  drive.update({{"is_root_device", false}, {"is_read_only", true}});
+  return call({"PUT", "/drives/image", dump_json(drive), fds});
+}
+
+Result<> Machine::add_drive(const std::string& id, Access access) {
   return call(
       {"PUT", "/drives/" + id,
-       fmt::format(R"({{"drive_id":"{}","path_on_host":"{}","is_root_device":false,"is_read_only":{}}})", id,
-                   file ? "fd:0" : "none:", access == Access::read_only),
-       file ? std::vector{*file} : std::vector<int>()});
+       fmt::format(R"({{"drive_id":"{}","path_on_host":"none:","is_root_device":false,"is_read_only":{}}})",
+                   id, access == Access::read_only)});
 }
 
 Result<> Machine::add_vsock() {
@@ -161,13 +188,17 @@ Result<> Machine::save(int state, int memory) {
 
 Result<> Machine::restore(const SnapshotFiles& files, bool huge_pages) {
   const Fd listener = std::move(vsock_.listener);
-  return call({"PUT",
-               "/snapshot/load",
-               R"({"snapshot_path":"fd:0","mem_backend":{"backend_type":"File","backend_path":"fd:1"},)"
-               R"("drive_overrides":[{"drive_id":"image","path_on_host":"fd:2"}],)"
-               R"("vsock_override":{"uds_path":"fd:3"},"prefetch_path":"fd:4","resume_vm":true,)" +
-                   fmt::format(R"("huge_pages":"{}"}})", huge_pages ? "Transparent" : "None"),
-               {files.state, files.memory, files.image, listener.get(), files.prefetch}});
+  std::vector<int> fds;
+  std::vector<Fd> made;
+  const Json image = TRY(pass_disk("image", files.image, fds, made));
+  const Json body{{"snapshot_path", pass(files.state, fds)},
+                  {"mem_backend", {{"backend_type", "File"}, {"backend_path", pass(files.memory, fds)}}},
+                  {"drive_overrides", Json::array({image})},
+                  {"vsock_override", {{"uds_path", pass(listener.get(), fds)}}},
+                  {"prefetch_path", pass(files.prefetch, fds)},
+                  {"resume_vm", true},
+                  {"huge_pages", huge_pages ? "Transparent" : "None"}};
+  return call({"PUT", "/snapshot/load", dump_json(body), fds});
 }
 
 Result<> Machine::load(const CheckpointFiles& files) {
@@ -175,14 +206,13 @@ Result<> Machine::load(const CheckpointFiles& files) {
   const Fd extents = TRY(file_of(files.memory.extents));
   const Fd prefetch = TRY(file_of(std::span(files.prefetch)));
   std::vector<int> fds;
-  Json drives = Json::array();
-  const auto replace = [&drives](const std::string& id, const std::string& path) {
-    drives.push_back({{"drive_id", id}, {"path_on_host", path}});
+  std::vector<Fd> made;
+  Json drives = Json::array({TRY(pass_disk("image", files.image, fds, made))});
+  const auto leave_empty = [&drives](const std::string& id) {
+    drives.push_back({{"drive_id", id}, {"path_on_host", "none:"}});
   };
-  replace("image", pass(files.image, fds));
-  replace("scratch", "none:");
-  for (std::size_t slot = 0; slot < agent::mount_slots; ++slot)
-    replace(fmt::format("mount{}", slot), "none:");
+  leave_empty("scratch");
+  for (std::size_t slot = 0; slot < agent::mount_slots; ++slot) leave_empty(fmt::format("mount{}", slot));
   const Json body{{"snapshot_path", pass(files.state, fds)},
                   {"mem_layers", pass_layers(extents.get(), files.memory.files, fds)},
                   {"prefetch_path", pass(prefetch.get(), fds)},

@@ -11,6 +11,7 @@ sandbox = declare_dependency(
   link_with: static_library('sandbox',
     'agent_channel.cpp',
     'attach.cpp',
+    'build_policy.cpp',
     'cell_outputs.cpp',
     'cgroups.cpp',
     'checkpoint/description.cpp',

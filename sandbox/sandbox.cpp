@@ -54,7 +54,7 @@ Result<std::unique_ptr<Sandbox>> Sandbox::create(const Host& host, const rootfs:
   self.home_ = host.home;
   self.install_ = host.install;
   self.started_ = Clock::now();
-  self.image_ = {image.name, image.id, TRY(duplicate(image.disk.get())), image.config};
+  self.image_ = {image.name, image.id, TRY(image.disk.duplicate()), image.config};
   self.lineage_ = checkpoint::Lineage(std::move(parts.vm.origin));
   if (parts.origin) self.descend_from(parts.origin);
   const Spec& spec = self.spec_;
@@ -170,7 +170,8 @@ Result<std::shared_ptr<Execution>> Sandbox::start(const ExecRequest& request) {
                    .terminal = request.terminal.has_value(),
                    .window = request.terminal.value_or(agent::WindowSize{}),
                    .keep_children = request.keep_children};
-  const std::string id = random_hex(12);
+  // It starts as the sandbox's id does, since in a cluster that names the replica.
+  const std::string id = id_.substr(0, 2) + random_hex(11);
   if (request.keep_children) exec.id = id;
   exec.user = request.user;
   exec.detached = request.detached;

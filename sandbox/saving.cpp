@@ -9,6 +9,7 @@
 
 #include "base/error_kind.h"
 #include "base/random.h"
+#include "rootfs/image_store.h"
 #include "sandbox/checkpoint/description.h"
 #include "sandbox/sandbox.h"
 #include "sandbox/vm_start.h"
@@ -51,16 +52,21 @@ Result<> add_read_only_disks(Checkpoint& draft, const checkpoint::Store& store, 
     contents.image = base->contents.image;
     contents.mount_files = base->contents.mount_files;
     for (const auto& name : contents.mount_files) TRY(draft.link_from(*base, name));
-    return draft.link_from(*base, contents.image.file);
+    for (const auto& name : contents.image.disk.pieces) TRY(draft.link_from(*base, name));
+    return {};
   }
   const rootfs::ImageConfig& config = image.config;
-  contents.image = {"image-" + image.id, image.name, image.id,           config.env,
-                    config.entrypoint,   config.cmd, config.working_dir, config.user};
+  contents.image = {image.disk.map,    image.name, image.id,           config.env,
+                    config.entrypoint, config.cmd, config.working_dir, config.user};
   for (const MountDisk& mount : mounts) {
     contents.mount_files.push_back(TRY(checkpoint::name_for("mount", mount.file.get())));
     TRY(store.import_file(draft, contents.mount_files.back(), mount.file.get()));
   }
-  return store.import_file(draft, contents.image.file, image.disk.get());
+  for (std::size_t at = 0; std::string & name : contents.image.disk.pieces) {
+    name = "image-" + (name == rootfs::disk_file ? image.id : name);
+    TRY(store.import_file(draft, name, image.disk.files[at++].get()));
+  }
+  return {};
 }
 
 }  // namespace

@@ -15,7 +15,7 @@ constexpr auto answer_timeout = 60s;
 // virtio-mmio has no hotplug, so every sandbox has every device, empty until it is claimed.
 Result<> add_devices(Machine& machine, const rootfs::Image& image) {
   using enum Machine::Access;
-  TRY(machine.add_drive("image", read_only, image.disk.get()));
+  TRY(machine.add_image_drive(image.disk));
   TRY(machine.add_drive("scratch", read_write));
   for (std::size_t slot = 0; slot < agent::mount_slots; ++slot) {
     TRY(machine.add_drive(fmt::format("mount{}", slot), read_only));
@@ -72,7 +72,7 @@ Result<ReadyMachine> launch_and_restore(const StartRequest& request, int entry, 
   // list is still empty for the clone that is run to make it.
   std::string pages = TRY(read_to_end(prefetch.get(), MiB));
   const bool huge_pages = !pages.empty();
-  TRY(machine->restore({state.get(), memory.get(), prefetch.get(), request.image.disk.get()}, huge_pages));
+  TRY(machine->restore({state.get(), memory.get(), prefetch.get(), request.image.disk}, huge_pages));
   request.timings.mark("jail and restore");
   Fd channel = TRY(reach_agent(*machine));
   request.timings.mark("reach agent");

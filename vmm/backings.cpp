@@ -13,6 +13,7 @@
 #include "base/units.h"
 #include "base/unix_socket.h"
 #include "devices/vsock.h"
+#include "vmm/layer_request.h"
 
 namespace mayfly::vmm {
 namespace {
@@ -78,7 +79,9 @@ Result<Fd> prepare_tap(Fd tap) {
 Result<Fd> copy_of(const Fd& fd) { return fd ? duplicate(fd.get()) : Fd(); }
 
 Result<devices::Disk> copy_of(const devices::Disk& disk) {
-  return devices::Disk{TRY(copy_of(disk.file)), disk.size};
+  devices::Disk copy{TRY(copy_of(disk.file)), disk.size, {{}, disk.layers.extents}};
+  for (const Fd& file : disk.layers.files) copy.layers.files.push_back(TRY(copy_of(file)));
+  return copy;
 }
 
 }  // namespace
@@ -129,7 +132,9 @@ Result<devices::Disk> Opener::disk(std::string_view field, const std::string& na
 
 Result<devices::Disk> Opener::drive(const Drive& drive) {
   if (drive.path == no_backing) return devices::Disk{};
-  return disk(fmt::format("path_on_host of '{}'", drive.id), drive.path, !drive.is_read_only);
+  auto opened = TRY(disk(fmt::format("path_on_host of '{}'", drive.id), drive.path, !drive.is_read_only));
+  if (drive.layers) opened.layers = TRY(open_layers(*this, *drive.layers, opened.size));
+  return opened;
 }
 
 Result<Fd> Opener::tap(const std::string& name) {

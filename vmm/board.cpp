@@ -166,10 +166,9 @@ void Board::write_memory(std::uint64_t address, std::string_view data) {
   if (auto* transport = transport_at(address)) transport->write(address % layout::virtio_size, data);
 }
 
-Result<> Board::replace_disk(std::size_t drive, devices::Disk disk, snapshot::Layers layers) {
+Result<> Board::replace_disk(std::size_t drive, devices::Disk disk) {
   if (disk.file) TRY(connect_doorbell(drive));
-  slots_[drive].transport->reconfigure(
-      [&] { blocks_[drive]->replace_disk(std::move(disk), std::move(layers)); });
+  slots_[drive].transport->reconfigure([&] { blocks_[drive]->replace_disk(std::move(disk)); });
   return {};
 }
 

@@ -35,7 +35,7 @@ class Board {
   void write_memory(std::uint64_t address, std::string_view data);
 
   // By position in the configuration.
-  Result<> replace_disk(std::size_t drive, devices::Disk disk, snapshot::Layers layers);
+  Result<> replace_disk(std::size_t drive, devices::Disk disk);
   Result<> plug_tap(std::size_t interface, Fd tap);
   void limit_drive(std::size_t drive, const devices::RateLimit& changes);
   void limit_interface(std::size_t interface, const devices::RateLimit& rx_changes,

@@ -175,6 +175,7 @@ Result<Drive> parse_drive(JsonObject fields) {
   // It goes into the kernel's command line, where a space would start another argument.
   if (fields.find("partuuid") != nullptr) drive.partuuid = identifier(fields, "partuuid");
   choice(fields, "io_engine", {"Sync"});
+  drive.layers = TRY(parse_layer_paths(fields, "layers"));
   drive.rate_limit = TRY(parse_rate_limiter(fields, "rate_limiter"));
   TRY(fields.finish());
   return drive;

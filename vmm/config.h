@@ -36,6 +36,11 @@ struct BootSource {
   std::optional<std::string> boot_args;
 };
 
+struct LayerPaths {
+  std::string extents;
+  std::vector<std::string> files;
+};
+
 struct Drive {
   std::string id;
   std::string path;
@@ -44,6 +49,7 @@ struct Drive {
   bool writeback = false;
   std::optional<std::string> partuuid;
   devices::RateLimit rate_limit;
+  std::optional<LayerPaths> layers;  // no snapshot keeps these
 };
 
 struct Interface {
@@ -89,6 +95,9 @@ Result<Drive> parse_drive(JsonObject fields);
 Result<Interface> parse_interface(JsonObject fields);
 Result<VsockConfig> parse_vsock(JsonObject fields);
 Result<devices::RateLimit> parse_entropy(JsonObject fields);
+
+// Empty if `fields` has no such key.
+Result<std::optional<LayerPaths>> parse_layer_paths(JsonObject& fields, const std::string& key);
 
 // Parses a configuration file, or what GET /vm/config gives. A section that the caller has already looked up
 // in `fields` is not refused as unknown.

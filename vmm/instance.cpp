@@ -223,10 +223,8 @@ Result<> Instance::patch_drive(Request& request) {
   Drive drive = config_.drives[position];
   if (path) {
     drive.path = *path;
-    devices::Disk disk = TRY(request.opener.drive(drive));
-    snapshot::Layers layers;
-    if (layer_paths) layers = TRY(open_layers(request.opener, *layer_paths, disk.size));
-    TRY(vm_->board().replace_disk(position, std::move(disk), std::move(layers)));
+    drive.layers = layer_paths;
+    TRY(vm_->board().replace_disk(position, TRY(request.opener.drive(drive))));
   }
   if (!changes.is_empty()) vm_->board().limit_drive(position, changes);
   drive.rate_limit.change(changes);

@@ -5,14 +5,6 @@
 
 namespace mayfly::vmm {
 
-struct LayerPaths {
-  std::string extents;
-  std::vector<std::string> files;
-};
-
-// Empty if `fields` has no such key.
-Result<std::optional<LayerPaths>> parse_layer_paths(JsonObject& fields, const std::string& key);
-
 // `size` is that of the memory or the drive.
 Result<snapshot::Layers> open_layers(Opener& opener, const LayerPaths& paths, std::uint64_t size);
 Result<std::vector<snapshot::Range>> read_ranges(Opener& opener, const std::string& path, std::uint64_t size);

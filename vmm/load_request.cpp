@@ -6,13 +6,15 @@ namespace {
 using Overrides = std::map<std::string, std::string>;
 
 Result<Overrides> parse_overrides(JsonObject& fields, const char* key, const char* id_key,
-                                  const char* value_key) {
+                                  const char* value_key, LoadRequest* with_layers = nullptr) {
   Overrides overrides;
   for (const Json* item : fields.array(key)) {
     JsonObject entry(*item, fmt::format("{}[{}]", key, overrides.size()));
     entry.require({id_key, value_key});
     const auto id = entry.text(id_key);
     const auto value = entry.text(value_key);
+    if (with_layers != nullptr && id)
+      with_layers->drive_layers[*id] = TRY(parse_layer_paths(entry, "layers"));
     TRY(entry.finish());
     if (!overrides.emplace(*id, *value).second) return fail("{}: '{}' is there twice", key, *id);
   }
@@ -51,7 +53,7 @@ Result<LoadRequest> parse_load_request(JsonObject fields) {
   request.huge_pages =
       static_cast<HugePages>(choice(fields, "huge_pages", {"Snapshot", "None", "Transparent"}));
   request.prefetch_path = fields.text("prefetch_path");
-  request.drive_paths = TRY(parse_overrides(fields, "drive_overrides", "drive_id", "path_on_host"));
+  request.drive_paths = TRY(parse_overrides(fields, "drive_overrides", "drive_id", "path_on_host", &request));
   request.tap_names = TRY(parse_overrides(fields, "network_overrides", "iface_id", "host_dev_name"));
   if (const Json* section = fields.find("vsock_override")) {
     JsonObject vsock(*section, "vsock_override");
@@ -70,6 +72,8 @@ Result<> apply_overrides(const LoadRequest& request, VmConfig& config) {
   if (request.huge_pages != HugePages::as_saved)
     config.machine.transparent_huge_pages = request.huge_pages == HugePages::transparent;
   for (const auto& [id, path] : request.drive_paths) config.drives[TRY(config.find_drive(id))].path = path;
+  for (const auto& [id, layers] : request.drive_layers)
+    config.drives[TRY(config.find_drive(id))].layers = layers;
   for (const auto& [id, name] : request.tap_names)
     config.interfaces[TRY(config.find_interface(id))].host_dev_name = name;
   if (request.vsock_path) {

@@ -19,6 +19,7 @@ struct LoadRequest {
   bool track_dirty_pages = false;
   HugePages huge_pages = HugePages::as_saved;
   std::map<std::string, std::string> drive_paths;  // by id
+  std::map<std::string, std::optional<LayerPaths>> drive_layers;
   std::map<std::string, std::string> tap_names;
   std::optional<std::string> vsock_path;
 };

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "agent/update_stream.h"
-#include "rootfs/import/erofs_reader.h"
+#include "rootfs/erofs_reader.h"
 #include "sandbox/workspace/manifest.h"
 
 namespace mayfly::writeback {

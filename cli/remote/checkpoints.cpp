@@ -69,6 +69,7 @@ Result<int> list_checkpoints(const Words& words) {
   Json all = Json::array();
   if (TRY(common.pool.is_chosen(false))) {
     const Json answer = TRY(common.pool.call("GET", "/v1/checkpoints"));
+    warn_if_partial(answer);
     for (const Json* one : JsonObject(answer).array("checkpoints")) all.push_back(*one);
   } else {
     for (const auto& listing : checkpoint::Store(TRY(Home::open())).list(Kind::checkpoint))

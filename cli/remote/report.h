@@ -8,6 +8,13 @@
 
 namespace mayfly::cli {
 
+// A cluster's list names the replicas that did not answer.
+inline void warn_if_partial(const Json& answer) {
+  if (const Json* silent = JsonObject(answer).find("unreachable"))
+    tell_user("warning: the list lacks what these replicas have, since they did not answer: " +
+              dump_json(*silent));
+}
+
 struct ReportOptions {
   explicit ReportOptions(Arguments& arguments) {
     arguments.flag("--json", json, "Print the pool's answer");

@@ -219,6 +219,7 @@ Result<int> ls_command(const Words& words) {
   const Json answer =
       TRY(common.pool.call("GET", "/v1/sandboxes" + (labels.empty() ? "" : "?" + join(labels, "&"))));
   if (!answer.contains("sandboxes")) return fail("the pool's answer has no sandboxes");
+  warn_if_partial(answer);
   const auto sandboxes = JsonObject(answer).array("sandboxes");
   std::string ids;
   for (const Json* sandbox : sandboxes) ids += field_text(*sandbox, "id") + "\n";

@@ -193,7 +193,7 @@ void SentMounts::forget() const {
   ::unlink((folder_ + "/" + sandbox_).c_str());
   for (const char* kind : {"sandboxes", "checkpoints"}) {
     const auto all = pool_.call("GET", fmt::format("/v1/{}", kind));
-    if (!all) return;
+    if (!all || all->contains("unreachable")) return;
     for (const Json* one : JsonObject(*all).array(kind)) {
       if (key_in(*one) == key_) return;
     }

@@ -31,6 +31,10 @@ Result<int> serve_command(const Words& words) {
   arguments.option("--url", "URL", options.url, "How clients reach it, for those variables");
   arguments.option("--warm", "N", options.warm, "VMs to keep waiting, of each configured shape (default: 2)");
   arguments.option("--socket", "PATH", options.socket, "Also serve the pool here, to its own user");
+  arguments.option("--replica", "[NAME-]N", options.replica,
+                   "Its number, if the configuration has a cluster");
+  arguments.options("--cluster-address", "ADDRESS", options.cluster_addresses,
+                    "One that no sandbox may reach, such as the node's");
   arguments.flag("--allow-plain-http", options.allows_plain_http, "Listen beyond loopback without TLS");
   arguments.flag("--new-key", new_key, "Only print a new key, and its hash for the configuration");
   arguments.flag("--emulate", emulate, "Run on an emulated KVM host: slow, and no hardware boundary");
@@ -47,7 +51,14 @@ Result<int> serve_command(const Words& words) {
     if (options.url.ends_with('/')) options.url.pop_back();
   }
   if (!options.env_file.empty()) TRY(real_path(parent_path(TRY(absolute_path(options.env_file)))));
-  const ServeConfig config = TRY(ServeConfig::load(options.config, key));
+  ServeConfig config = TRY(ServeConfig::load(options.config, key));
+  if (config.cluster) {
+    if (emulate) return fail("--emulate cannot start a replica of a cluster");
+    config.orders.replica = TRY(parse_replica(options.replica));
+    TRY(config.cluster->close_addresses(options.cluster_addresses));
+  } else if (!options.replica.empty() || !options.cluster_addresses.empty()) {
+    return fail("--replica and --cluster-address need a `cluster` in the configuration");
+  }
   const ListenAddress address = TRY(ListenAddress::parse(options, config.has_tls()));
   // nohup must not keep a reload from arriving.
   std::signal(SIGHUP, SIG_DFL);

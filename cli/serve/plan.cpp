@@ -40,6 +40,22 @@ Result<std::string> read_lasting_file(const std::string& path, Words& files) {
   return decode_text_file(TRY(read_file(path, MiB)));
 }
 
+// A path in the configuration starts at its folder.
+Result<std::string> read_named_file(const std::string& path, const std::string& folder, ServeConfig& config) {
+  std::string text = TRY(read_lasting_file(path.starts_with('/') ? path : folder + "/" + path, config.files));
+  if (text.empty()) return fail("{} is empty", path);
+  return text;
+}
+
+Result<> read_cluster(const Json& section, const std::string& folder, ServeConfig& config) {
+  constexpr std::size_t least_secret = 32;
+  config.cluster = TRY(ClusterConfig::parse(section));
+  config.orders.token_secret = trim(TRY(read_named_file(config.cluster->secret_file, folder, config)));
+  if (config.orders.token_secret.size() < least_secret || !is_utf8(config.orders.token_secret))
+    return fail("cluster.secret_file: expected at least {} random characters", least_secret);
+  return {};
+}
+
 Result<> read_tls_files(const Json& section, const std::string& folder, ServeConfig& config) {
   JsonObject object(section, "gateway");
   const auto certificate = object.text("certificate");
@@ -47,14 +63,8 @@ Result<> read_tls_files(const Json& section, const std::string& folder, ServeCon
   if (certificate || key) object.require({"certificate", "private_key"});
   TRY(object.status());
   if (!certificate) return {};
-  const auto read = [&](const std::string& path) -> Result<std::string> {
-    std::string text =
-        TRY(read_lasting_file(path.starts_with('/') ? path : folder + "/" + path, config.files));
-    if (text.empty()) return fail("{} is empty", path);
-    return text;
-  };
-  config.orders.certificate = TRY(read(*certificate));
-  config.orders.private_key = TRY(read(*key));
+  config.orders.certificate = TRY(read_named_file(*certificate, folder, config));
+  config.orders.private_key = TRY(read_named_file(*key, folder, config));
   return {};
 }
 
@@ -63,8 +73,18 @@ Result<> read_config(const std::string& text, const std::string& path, const std
   Json value = TRY(parse_json(text));
   JsonObject object(value);
   TRY(object.status());
-  if (const Json* gateway = object.find("gateway"))
-    TRY(read_tls_files(*gateway, parent_path(TRY(absolute_path(path))), config));
+  const std::string folder = parent_path(TRY(absolute_path(path.empty() ? "." : path)));
+  if (const Json* gateway = object.find("gateway")) TRY(read_tls_files(*gateway, folder, config));
+  if (const Json* cluster = object.find("cluster")) TRY(read_cluster(*cluster, folder, config));
+  if (const auto file = object.text("tenants_file")) {
+    const auto more = parse_json(TRY(read_named_file(*file, folder, config)));
+    if (!more || !more->is_array()) return fail("tenants_file: expected a JSON array of tenants");
+    if (object.array("tenants").empty()) value["tenants"] = Json::array();
+    value["tenants"].insert(value["tenants"].end(), more->begin(), more->end());
+  }
+  TRY(object.status());
+  if (config.cluster && object.find("tenants") == nullptr)
+    return fail("a cluster needs tenants, so that all replicas know the same keys");
   config.uses_own_key = object.find("tenants") == nullptr;
   if (config.uses_own_key) value["tenants"] = Json::array({own_tenant(own_key)});
   config.orders.config = dump_json(value);

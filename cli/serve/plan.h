@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/fd.h"
-#include "program/arguments.h"
+#include "cli/serve/cluster.h"
 #include "program/orders.h"
 #include "rules/address.h"
 
@@ -16,6 +16,8 @@ struct ServeOptions {
   std::string socket;
   std::string warm = "2";
   bool allows_plain_http = false;
+  std::string replica;
+  Words cluster_addresses;
 };
 
 struct ServeConfig {
@@ -26,6 +28,7 @@ struct ServeConfig {
   bool has_tls() const { return !orders.certificate.empty(); }
 
   Orders orders;
+  std::optional<ClusterConfig> cluster;
   Words files;  // all that were read
   bool uses_own_key = false;
 };

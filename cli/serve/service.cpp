@@ -9,9 +9,11 @@
 #include "base/process.h"
 #include "base/random.h"
 #include "base/store.h"
+#include "base/text.h"
 #include "base/unix_socket.h"
 #include "cli/streams.h"
 #include "rules/outer_host.h"
+#include "sandbox/leftovers.h"
 
 namespace mayfly::cli {
 namespace {
@@ -34,6 +36,16 @@ struct Child {
   Fd orders;
 };
 
+// Kubernetes renews a Secret's files, but sends no signal.
+constexpr auto reload_interval = 10s;
+
+Result<std::pair<Fd, Fd>> make_channel() {
+  std::array<int, 2> ends{};
+  TRY(check(::socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends.data()),
+            "cannot create a socket pair"));
+  return std::pair(Fd(ends[0]), Fd(ends[1]));
+}
+
 // It is kept, so that the token of a sandbox that was paused holds after a restart.
 Result<std::string> load_token_secret() {
   const std::string folder = TRY(Home::open()).data + "/gateway", path = folder + "/token-secret";
@@ -45,24 +57,27 @@ Result<std::string> load_token_secret() {
 // This process stays unconfined, to read files on the gateway's behalf. It never reads from the network.
 class Service {
  public:
-  Service(const ServeOptions& options, std::string own_key, Orders orders, Fd listener)
+  Service(const ServeOptions& options, std::string own_key, const ServeConfig& config, Fd listener)
       : options_(options),
         own_key_(std::move(own_key)),
-        orders_(std::move(orders)),
+        cluster_(config.cluster),
+        orders_(config.orders),
         listener_(std::move(listener)) {}
 
   // Afterwards the pool is ready, and clients wait for run().
   Result<> start(std::uint16_t port) {
     install_ = TRY(Install::find());
-    orders_.token_secret = TRY(load_token_secret());
+    if (!cluster_) orders_.token_secret = TRY(load_token_secret());
     reload_event_ = TRY(make_event());
-    std::array<int, 2> ends{};
-    TRY(check(::socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends.data()),
-              "cannot create a socket pair"));
-    channel_.reset(ends[0]);
-    Fd pool_end(ends[1]);
+    Fd pool_end;
+    std::tie(channel_, pool_end) = TRY(make_channel());
+    if (cluster_) TRY(join_cluster(*cluster_));
     TRY(start_gateway());
     TRY(try_out(gateway_, orders_));
+    // The other replicas must not be kept waiting while the pool starts.
+    Orders early = orders_;
+    early.is_starting = true;
+    if (cluster_) TRY(give_orders(gateway_.orders.get(), early));
     TRY(start_pool(std::move(pool_end), port));
     const auto obeyed = give_orders(pool_.orders.get(), orders_);
     if (!obeyed && obeyed.error().errnum == EPIPE) return fail("the pool did not start");
@@ -72,13 +87,16 @@ class Service {
   Result<int> run(const Signals& signals) {
     TRY(give_orders(gateway_.orders.get(), orders_));
     for (;;) {
-      std::array<pollfd, 4> fds{{{signals.fd(), POLLIN},
+      std::array<pollfd, 5> fds{{{signals.fd(), POLLIN},
                                  {reload_event_.get(), POLLIN},
                                  {pool_.process.exit_event(), POLLIN},
-                                 {gateway_.process.exit_event(), POLLIN}}};
-      ::poll(fds.data(), fds.size(), -1);
+                                 {gateway_.process.exit_event(), POLLIN},
+                                 {peers_.exit_event(), POLLIN}}};
+      ::poll(fds.data(), fds.size(), poll_timeout(std::min({joins_at_, leaves_at_, looks_at_})));
       if (fds[2].revents != 0) break;
       if (fds[3].revents != 0) TRY(restart_gateway());
+      if (fds[4].revents != 0) return fail("mayfly-peers ended with status {}", TRY(peers_.wait()));
+      keep_appointments();
       clear_event(reload_event_.get());
       const auto signal = signals.take();
       if (signal && signal->ssi_signo != SIGHUP) drain();
@@ -90,12 +108,52 @@ class Service {
   }
 
  private:
+  Result<> join_cluster(const ClusterConfig& cluster) {
+    const auto address = ListenAddress::parse({.listen = cluster.listen}, true);
+    if (!address) return fail("cluster.listen: '{}' is not ADDRESS:PORT", cluster.listen);
+    peer_listener_ = TRY(ListenAddress(*address).listen());
+    Fd their_end;
+    std::tie(peers_channel_, their_end) = TRY(make_channel());
+    Words argv = cluster.peers;
+    argv.insert(argv.begin(), install_.file("mayfly-peers"));
+    peers_ = TRY(Process::spawn(
+        {.argv = argv, .fds = {their_end.get(), -1, STDERR_FILENO}, .env = Words(), .new_session = true}));
+    ::setenv(replica_variable, std::to_string(orders_.replica.value_or(0)).c_str(), 1);
+    ::setenv(closed_ranges_variable, join(cluster.closed_ranges, ",").c_str(), 1);
+    // Until every replica can find this one, a sandbox here could not be reached through them all.
+    orders_.is_draining = cluster.join_delay > 0s;
+    joins_at_ = after(cluster.join_delay);
+    looks_at_ = after(reload_interval);
+    return {};
+  }
+
+  void keep_appointments() {
+    const auto is_due = [](Deadline& time) {
+      return Clock::now() >= time && std::exchange(time, no_deadline) != no_deadline;
+    };
+    if (is_due(joins_at_)) {
+      orders_.is_draining = false;
+      (void)give_orders(gateway_.orders.get(), orders_);
+    }
+    if (is_due(leaves_at_)) pool_.process.signal(SIGTERM);
+    if (!is_due(looks_at_)) return;
+    looks_at_ = after(reload_interval);
+    const auto text_of = [](const Orders& orders) {
+      return orders.config + orders.certificate + orders.private_key;
+    };
+    const auto now = ServeConfig::load(options_.config, own_key_);
+    const std::string text = now ? text_of(now->orders) : now.error().message;
+    // A mistake is reported once.
+    if (std::exchange(last_seen_, text) != text && text != text_of(orders_)) reload();
+  }
+
   Result<> start_gateway() {
     auto [ours, theirs] = TRY(make_socket_pair());
     gateway_.orders = std::move(ours);
     gateway_.process = TRY(Process::spawn({
         .argv = {install_.program("mayfly-gateway")},
-        .fds = {theirs.get(), -1, STDERR_FILENO, listener_.get(), channel_.get(), reload_event_.get()},
+        .fds = {theirs.get(), -1, STDERR_FILENO, listener_.get(), channel_.get(), reload_event_.get(),
+                peer_listener_.get(), peers_channel_.get()},
         .env = Words(),
         .new_session = true,
     }));
@@ -139,6 +197,7 @@ class Service {
       return fail("only a restart turns TLS on or off");
     orders.is_draining = orders_.is_draining;
     orders.token_secret = orders_.token_secret;
+    orders.replica = orders_.replica;
     for (const Child* child : {&pool_, &gateway_}) TRY(try_out(*child, orders));
     orders_ = std::move(orders);
     for (const Child* child : {&pool_, &gateway_}) TRY(give_orders(child->orders.get(), orders_));
@@ -155,17 +214,28 @@ class Service {
   void drain() {
     orders_.is_draining = true;
     (void)give_orders(gateway_.orders.get(), orders_);
-    pool_.process.signal(SIGTERM);
+    joins_at_ = no_deadline;
+    const bool is_first = !std::exchange(is_leaving_, true);
+    leaves_at_ = after(is_first && cluster_ ? cluster_->leave_delay : 0s);
   }
 
   const ServeOptions& options_;
   const std::string own_key_;
+  const std::optional<ClusterConfig> cluster_;
   Orders orders_;
   Install install_;
   Fd listener_;
   Fd channel_;
   Fd reload_event_;
+  Fd peer_listener_;
+  Fd peers_channel_;
+  Process peers_;
   Deadline next_restart_;
+  Deadline joins_at_ = no_deadline;
+  Deadline leaves_at_ = no_deadline;
+  Deadline looks_at_ = no_deadline;  // at the configuration's files
+  std::string last_seen_;
+  bool is_leaving_ = false;
   Child gateway_;
   Child pool_;
 };
@@ -174,7 +244,7 @@ class Service {
 
 Result<int> serve_here(const ServeOptions& options, const ServeConfig& config, const std::string& own_key,
                        ListenAddress address) {
-  Service service(options, own_key, config.orders, TRY(address.listen()));
+  Service service(options, own_key, config, TRY(address.listen()));
   TRY(service.start(address.port));
   // Until here a signal just ends this process, and with it the other two.
   const Signals signals = TRY(Signals::hold({SIGINT, SIGTERM, SIGHUP}));

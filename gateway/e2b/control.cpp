@@ -26,7 +26,9 @@ Result<> answer_sandbox(const Control& control, int status, const Json& sandbox)
 }
 
 // The token is the last item's key, so nothing is missed or repeated if items come and go between pages.
-Result<> answer_page(Client& client, const Page& all, Query& query, std::size_t default_limit) {
+// `listed` is the pool's answer, which says if a replica did not take part.
+Result<> answer_page(Client& client, const Page& all, Query& query, std::size_t default_limit,
+                     const Json& listed) {
   const auto limit = query.contains("limit") ? parse_number<std::size_t>(query["limit"]) : default_limit;
   if (limit.value_or(0) == 0) return fail(ErrorKind::invalid, "limit: expected a whole number above 0");
   const std::string &order = query["order"], &token = query["nextToken"];
@@ -39,8 +41,10 @@ Result<> answer_page(Client& client, const Page& all, Query& query, std::size_t 
   if (order != "asc") std::ranges::reverse(keys);
   Json items = Json::array();
   for (std::size_t at = 0; at < std::min(keys.size(), *limit); ++at) items.push_back(all.at(keys[at]));
-  return answer(client, 200, items,
-                keys.size() > *limit ? fmt::format("X-Next-Token: {}\r\n", keys[*limit - 1]) : "");
+  std::string fields = keys.size() > *limit ? fmt::format("X-Next-Token: {}\r\n", keys[*limit - 1]) : "";
+  if (listed.contains("unreachable"))
+    fields += fmt::format("Mayfly-Unreachable: {}\r\n", dump_json(listed["unreachable"]));
+  return answer(client, 200, items, fields);
 }
 
 Result<> list_sandboxes(Control& control) {
@@ -70,7 +74,7 @@ Result<> list_sandboxes(Control& control) {
     const std::string key = listed.value("startedAt", "") + listed.value("sandboxID", "");
     page[key] = std::move(listed);
   }
-  return answer_page(client, page, query, control.is_v2 ? 100 : SIZE_MAX);
+  return answer_page(client, page, query, control.is_v2 ? 100 : SIZE_MAX, all);
 }
 
 Result<> get_sandbox(Control& control) {
@@ -189,7 +193,7 @@ Result<> list_snapshots(Control& control) {
     if (fits("sandboxID", "sandbox") && fits("name", "name"))
       page[one.value("created", "") + one.value("id", "")] = describe_snapshot(one);
   }
-  return answer_page(client, page, query, 100);
+  return answer_page(client, page, query, 100, all);
 }
 
 Result<> delete_snapshot(Control& control) {
@@ -199,7 +203,7 @@ Result<> delete_snapshot(Control& control) {
 
 struct Route {
   std::string_view method;
-  std::string_view path;  // with or without /v2 in front
+  std::string_view path;  // with or without /v2 or /v3 in front
   Result<> (*serve)(Control&);
 };
 
@@ -219,23 +223,33 @@ constexpr std::array routes{
     Route{"POST", "/sandboxes/{id}/snapshots", create_snapshot},
     Route{"GET", "/snapshots", list_snapshots},
     Route{"DELETE", "/templates/{id}", delete_snapshot},
+    Route{"POST", "/templates", create_template},
+    Route{"GET", "/templates/aliases/{id}", find_alias},
+    Route{"GET", "/templates/{id}/files/{item}", offer_upload},
+    Route{"POST", "/templates/{id}/builds/{item}", start_build},
+    Route{"GET", "/templates/{id}/builds/{item}/status", get_build},
 };
 
 Result<> dispatch(const Call& call) {
   Client& client = call.client;
+  if (client.head().method == "PUT" && client.path().starts_with("/templates/")) return take_upload(call);
   const Tenant* tenant = call.settings.tenant_with_key(client.field("x-api-key"));
   if (tenant == nullptr)
     return answer_error(client, {"X-API-KEY has no key that the gateway knows; set E2B_API_KEY"}, 401);
-  Control control{
-      {client, TRY(call.act_for(*tenant))}, call.settings, *tenant, client.path().starts_with("/v2/")};
-  const auto given = split(client.path().substr(control.is_v2 ? 3 : 0), '/');
-  if (given.size() > 2) control.guest.id = decode_component(given[2]).value_or("");
+  const bool is_v2 = client.path().starts_with("/v2/") || client.path().starts_with("/v3/");
+  Control control{{client, TRY(call.act_for(*tenant))}, call.settings, *tenant, call, is_v2};
+  const auto given = split(client.path().substr(is_v2 ? 3 : 0), '/');
   const auto fits = [](std::string_view wanted, std::string_view part) {
-    return wanted == part || wanted == "{id}";
+    return wanted == part || wanted.starts_with('{');
   };
   for (const Route& route : routes) {
-    if (route.method == client.head().method && std::ranges::equal(split(route.path, '/'), given, fits))
-      return route.serve(control);
+    const auto wanted = split(route.path, '/');
+    if (route.method != client.head().method || !std::ranges::equal(wanted, given, fits)) continue;
+    for (std::size_t at = 0; at < wanted.size(); ++at) {
+      if (wanted[at].starts_with('{'))
+        (wanted[at] == "{id}" ? control.guest.id : control.item) = decode_component(given[at]).value_or("");
+    }
+    return route.serve(control);
   }
   return answer_error(
       client, {fmt::format("{} {} is not served by Mayfly", client.head().method, client.path())}, 501);

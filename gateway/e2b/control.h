@@ -2,7 +2,7 @@
 #pragma once
 
 #include "gateway/e2b/guest.h"
-#include "gateway/settings.h"
+#include "gateway/routes.h"
 
 namespace mayfly::gateway::e2b {
 
@@ -12,13 +12,27 @@ struct Control {
   Guest guest;  // with the id from the path, if that has one
   const Settings& settings;
   const Tenant& tenant;
+  const Call& call;
   bool is_v2 = false;
+  std::string item;  // from the path: a build's id, or the hash of its files
 };
 
 // In creation.cpp.
 Result<> create_sandbox(Control& control);
 Result<> update_network(Control& control);
 Result<> add_account(const Guest& guest);
+bool is_stock_template(std::string_view name);
+
+// The newest checkpoint with this id or name; null if there is none.
+Result<Json> find_template(const PoolClient& pool, const std::string& name);
+
+// In templates.cpp. An upload has no key, but a signed URL.
+Result<> create_template(Control& control);
+Result<> find_alias(Control& control);
+Result<> offer_upload(Control& control);
+Result<> take_upload(const Call& call);
+Result<> start_build(Control& control);
+Result<> get_build(Control& control);
 
 // In metrics.cpp.
 Result<> get_metrics(Control& control);

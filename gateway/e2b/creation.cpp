@@ -11,18 +11,6 @@ using Words = std::vector<std::string>;
 
 constexpr std::string_view all_traffic = "0.0.0.0/0";
 
-// As in E2B's own images, the account may install programs and packages in /usr/local.
-constexpr const char* account_script = R"sh(grep -q '^user:' /etc/passwd && exit
-set -e
-id=1000
-while grep -qs "^[^:]*:[^:]*:$id:" /etc/passwd /etc/group; do id=$((id + 1)); done
-echo "user:x:$id:$id::/home/user:/bin/bash" >>/etc/passwd
-echo "user:x:$id:" >>/etc/group
-[ ! -e /etc/shadow ] || echo 'user:*:::::::' >>/etc/shadow
-[ ! -d /etc/sudoers.d ] || echo 'user ALL=(ALL) NOPASSWD: ALL' >/etc/sudoers.d/user
-mkdir -p /home/user
-chown "$id:$id" /home/user /usr/local /usr/local/* /usr/local/lib/python3*/*-packages /usr/local/lib/node_modules 2>/dev/null || :)sh";
-
 struct Network {
   // As a change to a running sandbox, in place of all its rules.
   Json as_change() const {
@@ -59,12 +47,11 @@ Failure in_own_words(Error error) {
 }
 
 Result<Json> choose_template(const PoolClient& pool, const std::string& name) {
-  const Json all = TRY(pool.call("GET", "/v1/checkpoints"));
-  for (const Json& checkpoint : all.at("checkpoints")) {
-    if (checkpoint.at("id") == name || checkpoint.at("name") == name)
-      return as_result({{"from", checkpoint.at("id")}});
-  }
-  return as_result({{"image", name == "base" || name == "code-interpreter-v1" ? "default" : name}});
+  // In a cluster, the usual start must not wait for every replica.
+  const Json checkpoint =
+      is_stock_template(name) && pool.spans_replicas() ? Json() : TRY(find_template(pool, name));
+  if (!checkpoint.is_null()) return as_result({{"from", checkpoint.at("id")}});
+  return as_result({{"image", is_stock_template(name) ? "default" : name}});
 }
 
 // Returns the pool's policy, but for the template and the network.
@@ -101,6 +88,17 @@ Result<Json> read_creation(Control& control, Marks& marks, Network& network) {
 void refuse_if_set(JsonObject& object, const std::string& key, std::string_view why) {
   const Json& value = part_of(object, key);
   if (!value.empty() && value != false) object.refuse(key, why);
+}
+
+bool is_stock_template(std::string_view name) { return name == "base" || name == "code-interpreter-v1"; }
+
+Result<Json> find_template(const PoolClient& pool, const std::string& name) {
+  Json all = TRY(pool.call("GET", "/v1/checkpoints"));
+  Json& checkpoints = all.at("checkpoints");
+  const auto found = std::find_if(checkpoints.rbegin(), checkpoints.rend(), [&](const Json& one) {
+    return one.at("id") == name || one.at("name") == name;
+  });
+  return as_result(found == checkpoints.rend() ? Json() : *found);
 }
 
 Result<> add_account(const Guest& guest) {

@@ -5,6 +5,21 @@
 
 namespace mayfly::gateway::e2b {
 
+// As in E2B's own images, `user` may install programs and packages in /usr/local.
+const char* const account_script = R"sh(name=${1:-user}
+grep -q "^$name:" /etc/passwd && exit
+set -e
+id=1000
+while grep -qs "^[^:]*:[^:]*:$id:" /etc/passwd /etc/group; do id=$((id + 1)); done
+echo "$name:x:$id:$id::/home/$name:/bin/bash" >>/etc/passwd
+echo "$name:x:$id:" >>/etc/group
+[ ! -e /etc/shadow ] || echo "$name:*:::::::" >>/etc/shadow
+mkdir -p "/home/$name"
+chown "$id:$id" "/home/$name"
+[ "$name" = user ] || exit 0
+[ ! -d /etc/sudoers.d ] || echo 'user ALL=(ALL) NOPASSWD: ALL' >/etc/sudoers.d/user
+chown "$id:$id" /usr/local /usr/local/* /usr/local/lib/python3*/*-packages /usr/local/lib/node_modules 2>/dev/null || :)sh";
+
 std::string sandbox_route(std::string_view id, std::string_view rest) {
   return fmt::format("/v1/sandboxes/{}{}", percent_encode(id), rest);
 }
@@ -28,11 +43,19 @@ Result<std::string> Guest::run_script(const char* script) const {
               join(JsonObject(done).texts("notes"), "; "));
 }
 
+Result<> Guest::take_defaults() {
+  const Json labels = TRY(ask("GET", "")).value("labels", Json::object());
+  user = labels.value(user_label, user);
+  workdir = labels.value(workdir_label, "");
+  return {};
+}
+
 std::string Guest::resolve(std::string_view path) const {
   if (path.starts_with('/')) return std::string(path);
   const std::string home = user == "root" ? "/root" : "/home/" + user;
+  const std::string& start = workdir.empty() || path == "~" || path.starts_with("~/") ? home : workdir;
   if (path.starts_with("~/") || path.starts_with("./")) path.remove_prefix(2);
-  return path.empty() || path == "~" || path == "." ? home : fmt::format("{}/{}", home, path);
+  return path.empty() || path == "~" || path == "." ? start : fmt::format("{}/{}", start, path);
 }
 
 bool Guest::is_gone(const Error& error) const {

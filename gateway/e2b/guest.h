@@ -9,6 +9,13 @@ namespace mayfly::gateway::e2b {
 inline constexpr const char* default_user = "user";
 inline constexpr const char* default_home = "/home/user";
 
+// The labels in which a built template keeps its last USER and WORKDIR.
+inline constexpr const char* user_label = "e2b-user";
+inline constexpr const char* workdir_label = "e2b-workdir";
+
+// Adds the account that its first argument names, or else `user`, unless the image has it.
+extern const char* const account_script;
+
 std::string sandbox_route(std::string_view id, std::string_view rest = "");
 
 struct Guest {
@@ -19,7 +26,11 @@ struct Guest {
   // The output of a script that /bin/sh runs as root.
   Result<std::string> run_script(const char* script) const;
 
-  // A relative path, or one that starts with a tilde, starts at the user's home.
+  // Takes the user and the working folder from the sandbox's template.
+  Result<> take_defaults();
+
+  // A relative path starts at the working folder, if there is one. Else it starts at the user's home, as one
+  // with a tilde does.
   std::string resolve(std::string_view path) const;
 
   // Whether this error came about because the sandbox has ended, or is paused.
@@ -32,6 +43,7 @@ struct Guest {
   PoolClient pool;
   std::string id;
   std::string user = default_user;
+  std::string workdir;
 };
 
 // The bytes of the pool's `stdout` or `stderr` event.

@@ -5,6 +5,7 @@
 
 #include "base/text.h"
 #include "base/units.h"
+#include "gateway/cluster/routing.h"
 #include "gateway/e2b/connect.h"
 #include "gateway/e2b/routes.h"
 #include "gateway/e2b/sandbox_info.h"
@@ -81,6 +82,7 @@ Result<> serve_envd(Guest& guest, Watchers& watchers, Query query) {
   Client& client = guest.client;
   const std::string_view path = client.path();
   const std::string& method = client.head().method;
+  TRY(guest.take_defaults());
   if (path == "/files") {
     if (!query["username"].empty()) guest.user = query["username"];
     if (method == "GET" || method == "HEAD") return download(guest, query["path"]);
@@ -124,6 +126,9 @@ Result<> admit_and_serve(const Call& call) {
                         401);
   }
   Guest guest{client, TRY(call.act_for(*tenant)), address.id};
+  // Its polled watches are there, and its ports' tunnels.
+  if (const auto replica = replica_in(address.id); replica && call.is_for_another(*replica))
+    return call.pass_to(*replica);
   const auto served = serve_guest(guest, call, address.port, std::move(query));
   if (served || client.has_answered()) return served;
   const Error& error = served.error();

@@ -6,7 +6,7 @@
 #include <optional>
 #include <vector>
 
-#include "rootfs/import/stream.h"
+#include "rootfs/stream.h"
 
 namespace mayfly::rootfs {
 

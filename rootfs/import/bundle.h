@@ -6,7 +6,7 @@
 #include <string>
 
 #include "base/fd.h"
-#include "rootfs/import/stream.h"
+#include "rootfs/stream.h"
 
 namespace mayfly::rootfs {
 

@@ -31,9 +31,11 @@ std::vector<Row> read_rows(const Home& home, const Install& install) {
       report("mayfly image", image.error());
       continue;
     }
-    struct stat status {};
-    ::fstat(image->disk.get(), &status);
-    rows.push_back({name, image->id, static_cast<std::uint64_t>(status.st_blocks) * 512, image->config});
+    std::uint64_t size = 0;
+    for (const Fd& piece : image->disk.files) {
+      if (struct stat status{}; ::fstat(piece.get(), &status) == 0) size += status.st_blocks * 512;
+    }
+    rows.push_back({name, image->id, size, image->config});
   }
   return rows;
 }

@@ -1,8 +1,7 @@
 #include "rootfs/import/commit.h"
 
 #include "base/text.h"
-#include "confine/child.h"
-#include "rootfs/import/erofs_reader.h"
+#include "rootfs/erofs_reader.h"
 #include "rootfs/import/progress.h"
 #include "rootfs/root_records.h"
 
@@ -12,9 +11,6 @@ namespace {
 using BaseFile = std::optional<ErofsReader::File>;
 
 constexpr std::size_t max_path_bytes = max_depth * (max_name_bytes + 1);
-
-// Enough for a tree of max_entries files, and for the base's beside it.
-constexpr std::uint64_t max_reader_memory = 4 * GiB;
 
 // One record of the guest's stream with the fields that follow it, whose sizes have been checked.
 struct Change {
@@ -63,7 +59,7 @@ Result<Change> read_change(const Stream& stream) {
 
 class Merge {
  public:
-  Merge(int base_disk, const Stream& stream, ErofsWriter& writer, std::uint64_t max_bytes)
+  Merge(const Disk& base_disk, const Stream& stream, ErofsWriter& writer, std::uint64_t max_bytes)
       : base_(base_disk), stream_(stream), writer_(writer), budget_(max_bytes, "--disk") {}
 
   Result<> run() {
@@ -71,6 +67,7 @@ class Merge {
     if (magic != root_stream_magic) return fail("the guest sent no root stream");
     const Change root = TRY(read_change(stream_));
     if (root.record.kind != RootKind::folder) return fail("the guest's stream does not start at the root");
+    writer_.tree().count_anew();
     TRY(writer_.add_directory("", root.attributes));
     folders_.push_back({"", TRY(base_.root())});
     for (std::size_t count = 0; !folders_.empty(); ++count) {
@@ -85,6 +82,7 @@ class Merge {
       if (auto applied = apply(change, path); !applied)
         return in_context(path.substr(0, 200), applied.error());
     }
+    writer_.tree().remove_lower_children("");
     return {};
   }
 
@@ -128,22 +126,11 @@ class Merge {
     return file;
   }
 
-  // A base file's data is written once however often it is named, so the stream cannot multiply it.
+  // A base file's data stays where it is however often it is named, so the stream cannot multiply it.
   Result<> keep(const BaseFile& old, const std::string& path) {
     if (!old) return {};
     if (old->type == S_IFDIR) return writer_.add_directory(path, old->attributes);
-    if (const auto found = kept_.find(old->nid); found != kept_.end()) {
-      return writer_.tree().link(path, *found->second);
-    }
-    TRY(copy(*old, path));
-    kept_[old->nid] = writer_.tree().find(path);
-    return {};
-  }
-
-  Result<> copy(const ErofsReader::File& old, const std::string& path) {
-    if (old.type == S_IFLNK) return writer_.add_symlink(path, old.attributes, TRY(base_.read_all(old)));
-    if (old.type == S_IFREG) return add_file(path, old.attributes, old.size, base_.read(old));
-    return writer_.add_special(path, old.attributes, old.type, old.device);
+    return writer_.tree().link(path, writer_.base_file(old->nid));
   }
 
   Result<> add(const Change& change, const std::string& path) {
@@ -151,14 +138,10 @@ class Merge {
     TRY(budget_.spend(sizeof(erofs::Inode) + record.text_size + record.xattrs_size));
     TRY(budget_.spend(record.data_size));
     if (S_ISLNK(record.mode)) return writer_.add_symlink(path, change.attributes, change.text);
-    if (S_ISREG(record.mode)) return add_file(path, change.attributes, record.data_size, stream_);
+    if (S_ISREG(record.mode))
+      return writer_.add_file(path, change.attributes, record.data_size,
+                              std::bind_front(fill_from, std::cref(stream_)));
     return writer_.add_special(path, change.attributes, record.mode & S_IFMT, record.device);
-  }
-
-  Result<> add_file(const std::string& path, const Attributes& attributes, std::uint64_t size,
-                    const Stream& data) {
-    return writer_.add_file(path, attributes, size,
-                            [&](std::span<char> buffer) { return fill_from(data, buffer); });
   }
 
   Result<> discard(std::uint64_t size) {
@@ -174,33 +157,34 @@ class Merge {
   ErofsWriter& writer_;
   Budget budget_;
   std::vector<Folder> folders_;
-  std::unordered_map<std::uint64_t, const FileTree::Node*> kept_;  // by the base's inode number
 };
 
 }  // namespace
 
-Result<> merge_root_stream(int base_disk, const Stream& changes, int new_disk, std::uint64_t max_bytes) {
-  ErofsWriter writer(new_disk);
-  TRY(Merge(base_disk, changes, writer, max_bytes).run());
-  TRY(writer.finish());
-  return {};
+Result<> merge_root_stream(const Disk& base, const Stream& changes, ErofsWriter& writer,
+                           std::uint64_t max_bytes) {
+  return Merge(base, changes, writer, max_bytes).run();
+}
+
+Result<Disk> commit_layer(const DiskStore& store, const Draft& draft, const Disk& base, Stream changes,
+                          const ImageOptions& options) {
+  const Filler fill = [&](ErofsWriter& writer) -> Result<std::string> {
+    Progress progress("saving the changes", 0, options.quiet);
+    TRY(merge_root_stream(base, progress.track(std::move(changes)), writer, options.max_bytes));
+    return "";
+  };
+  return TRY(add_layer(store, draft, base, fill, options.confines)).disk;
 }
 
 Result<> commit_image(const ImageStore& store, const Image& base, Stream changes, const ImageOptions& options,
                       const std::function<Result<>()>& may_store) {
-  const Draft draft = TRY(store.make_draft());
-  const auto id = [&]() -> Result<std::string> {
-    const Fd disk = TRY(create_disk(draft.path()));
-    TRY(confine::run_confined("the reader of the guest's stream", max_reader_memory, [&] {
-      Progress progress("saving the changes", 0, options.quiet);
-      return merge_root_stream(base.disk.get(), progress.track(std::move(changes)), disk.get(),
-                               options.max_bytes);
-    }));
-    return seal_image(draft.path(), base.config, disk, options.quiet);
-  }();
-  if (!id) return in_context(fmt::format("cannot save the image '{}'", options.name), id.error());
+  const Draft draft = TRY(store.disks().make_draft());
+  const auto disk = store.disks().adopt(draft, base.disk).and_then([&](const Disk& stored) {
+    return commit_layer(store.disks(), draft, stored, std::move(changes), options);
+  });
+  if (!disk) return in_context(fmt::format("cannot save the image '{}'", options.name), disk.error());
   TRY(may_store());
-  return store.publish(draft.path(), *id, {options.name});
+  return store.publish(ImageRecord::of(base.config, *disk), {options.name});
 }
 
 }  // namespace mayfly::rootfs

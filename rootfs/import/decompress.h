@@ -1,7 +1,7 @@
 // gzip, zstd, xz and bzip2, told apart by their first bytes.
 #pragma once
 
-#include "rootfs/import/stream.h"
+#include "rootfs/stream.h"
 
 namespace mayfly::rootfs {
 

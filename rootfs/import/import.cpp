@@ -8,20 +8,11 @@
 #include "rootfs/import/layer.h"
 #include "rootfs/import/naming.h"
 #include "rootfs/import/progress.h"
+#include "rootfs/import/unpacker.h"
 #include "rootfs/sparse_output.h"
 
 namespace mayfly::rootfs {
 namespace {
-
-// Fails once the bytes that pass exceed the budget, which stops a decompression bomb.
-Stream bounded(Stream stream, Budget& budget) {
-  return observe(std::move(stream), [&budget](std::string_view bytes) { return budget.spend(bytes.size()); });
-}
-
-// A copy of a Stream has a position of its own. This refers to the original, so two readers can take turns.
-Stream shared(const Stream& stream) {
-  return [&stream](std::span<char> buffer) { return stream(buffer); };
-}
 
 Result<struct stat> status_of(const Fd& file) {
   struct stat status {};
@@ -29,64 +20,14 @@ Result<struct stat> status_of(const Fd& file) {
   return status;
 }
 
-// Turns layers into a disk. The size limit applies to the tars and separately to the files in them, because a
-// small tar can hold a huge sparse file.
-class Unpacker {
- public:
-  explicit Unpacker(const ImageOptions& options)
-      : tar_bytes_(options.max_bytes), file_bytes_(options.max_bytes), quiet_(options.quiet) {}
-
-  Result<> unpack_root(const Blob& blob, ErofsWriter& writer) {
-    Progress progress("converting", blob.size, quiet_);
-    TarReader tar(bounded(progress.track(blob.read()), tar_bytes_));
-    TRY(apply_layer(tar, writer, file_bytes_));
-    if (writer.tree().root().children.empty()) return fail("it holds no files");
-    if (!tar.is_closed()) return fail("the tar is cut short");
-    return {};
-  }
-
-  Result<> unpack_layers(const Bundle& bundle, const std::vector<Layer>& layers, ErofsWriter& writer) {
-    for (std::size_t i = 0; i < layers.size(); ++i) {
-      const std::string label = fmt::format("layer {} of {}", i + 1, layers.size());
-      const auto unpacked = bundle.open(layers[i].path).and_then([&](const Blob& blob) {
-        Progress progress(label, blob.size, quiet_);
-        return unpack_layer(progress.track(blob.read()), layers[i], writer);
-      });
-      if (!unpacked) return in_context(label, unpacked.error());
-    }
-    return {};
-  }
-
- private:
-  Result<> unpack_layer(Stream stored, const Layer& layer, ErofsWriter& writer) {
-    if (layer.digest.empty() || layer.digest == layer.diff_id) return unpack_tar(stored, layer, writer);
-    Sha256 hash;
-    stored = hashed(std::move(stored), hash);
-    auto unpacked = unpack_tar(stored, layer, writer);
-    // A wrong digest explains any other fault, so it is reported first.
-    TRY(drain(stored));
-    TRY(check_digest("it", layer.digest, hash.finish()));
-    return unpacked;
-  }
-
-  Result<> unpack_tar(const Stream& stored, const Layer& layer, ErofsWriter& writer) {
-    Sha256 hash;
-    const Stream plain = hashed(bounded(TRY(decompress(shared(stored))).stream, tar_bytes_), hash);
-    TarReader tar(shared(plain));
-    TRY(apply_layer(tar, writer, file_bytes_));
-    TRY(drain(plain));
-    return check_digest("its tar", layer.diff_id, hash.finish());
-  }
-
-  Budget tar_bytes_;
-  Budget file_bytes_;
-  bool quiet_;
-};
-
 class Import {
  public:
   Import(const ImageStore& store, const Draft& draft, const std::string& source, const ImageOptions& options)
-      : store_(store), draft_(draft), source_(source), options_(options), unpacker_(options) {}
+      : store_(store),
+        draft_(draft),
+        source_(source),
+        options_(options),
+        unpacker_(store.disks(), draft, options) {}
 
   Result<Names> run(Fd input) {
     if (S_ISDIR(TRY(status_of(input)).st_mode)) return import_folder(Bundle::of_folder(std::move(input)));
@@ -94,9 +35,7 @@ class Import {
     const Bundle bundle = TRY(Bundle::of_tar(tar));
     if (holds_images(bundle)) return import_bundle(bundle);
     if (bundle.has("oci-layout") || bundle.has("repositories")) return fail("the archive has no manifest");
-    return store_all({Manifest()}, [&](const Manifest&, ErofsWriter& writer) {
-      return unpacker_.unpack_root(tar, writer);
-    });
+    return store_all({Manifest()}, [&](const Manifest&) { return unpacker_.unpack_root(tar); });
   }
 
  private:
@@ -129,26 +68,27 @@ class Import {
   }
 
   Result<Names> import_bundle(const Bundle& bundle) {
-    return store_all(TRY(read_manifests(bundle)), [&](const Manifest& manifest, ErofsWriter& writer) {
-      return unpacker_.unpack_layers(bundle, manifest.layers, writer);
+    return store_all(TRY(read_manifests(bundle)), [&](const Manifest& manifest) {
+      return unpacker_.unpack_layers(bundle, manifest.layers);
     });
   }
 
   // Nothing gets a name until every image has been checked.
   Result<Names> store_all(std::vector<Manifest> found,
-                          const std::function<Result<>(const Manifest&, ErofsWriter&)>& unpack) {
+                          const std::function<Result<Disk>(const Manifest&)>& unpack) {
     const auto manifests = TRY(assign_names(std::move(found), options_.name, name_from_source(source_)));
-    const auto folder_of = [&](std::size_t i) { return fmt::format("{}/{}", draft_.path(), i); };
-    std::vector<std::string> ids;
+    std::vector<ImageRecord> records;
     for (const Manifest& manifest : manifests) {
-      const std::string folder = folder_of(ids.size());
-      const Filler fill = [&](ErofsWriter& writer) { return unpack(manifest, writer); };
-      TRY(make_directories(folder));
-      ids.push_back(TRY(write_image(folder, manifest.config, fill, options_.quiet)));
+      // To import an image again is how a user mends it, so then what is stored is not taken on trust.
+      const auto [stored, count] = unpacker_.find_stored(manifest.layers);
+      if (count == manifest.layers.size() &&
+          exists(store_.folder_of(ImageRecord::of(manifest.config, stored).id)))
+        store_.disks().drop_damaged_pieces(stored);
+      records.push_back(ImageRecord::of(manifest.config, TRY(unpack(manifest))));
     }
     Names names;
     for (std::size_t i = 0; i < manifests.size(); ++i) {
-      TRY(store_.publish(folder_of(i), ids[i], manifests[i].names));
+      TRY(store_.publish(records[i], manifests[i].names, options_.is_cached));
       names.insert(names.end(), manifests[i].names.begin(), manifests[i].names.end());
     }
     return names;
@@ -169,7 +109,7 @@ Result<Names> import_image(const ImageStore& store, const std::string& source, c
     return with_hint(fail("standard input is a terminal"), "try: docker save IMAGE | mayfly image import -");
   }
   Fd input = TRY(from_stdin ? duplicate(STDIN_FILENO) : open_file(source, O_RDONLY));
-  const Draft draft = TRY(store.make_draft());
+  const Draft draft = TRY(store.disks().make_draft());
   auto names = Import(store, draft, source, options).run(std::move(input));
   if (names) return names;
   return in_context("cannot import " + (from_stdin ? "standard input" : source), names.error());
@@ -184,12 +124,16 @@ Result<> make_default_image(const std::string& tar, const std::string& folder) {
   const ImageConfig config{
       .env = {"PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", "LANG=C.UTF-8"},
       .cmd = {"bash"}};
-  Blob root{TRY(open_file(tar, O_RDONLY))};
-  root.size = TRY(status_of(root.file)).st_size;
-  Unpacker unpacker({.quiet = true});
-  TRY(write_image(
-      folder, config, [&](ErofsWriter& writer) { return unpacker.unpack_root(root, writer); }, true));
-  return {};
+  const Fd input = TRY(open_file(tar, O_RDONLY));
+  const Fd disk = TRY(open_file(folder + "/" + disk_file, O_RDWR | O_CREAT | O_EXCL, 0444));
+  ErofsWriter writer(disk.get());
+  TarReader reader(read_pipe(input.get()));
+  Budget budget(ImageOptions().max_bytes);
+  TRY(apply_layer(reader, writer, budget));
+  Sha256 hash;
+  hash.update(encode_config(config) + "\n");
+  TRY(drain(hashed(read_range(disk.get(), 0, TRY(writer.finish())), hash)));
+  return replace_file(folder + "/" + record_file, ImageRecord{hash.finish(), config}.encode(), 0444);
 }
 
 }  // namespace mayfly::rootfs

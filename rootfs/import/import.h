@@ -8,8 +8,6 @@
 
 namespace mayfly::rootfs {
 
-using Names = std::vector<std::string>;
-
 // `source` is a file, a folder, or "-" for stdin.
 Result<Names> import_image(const ImageStore& store, const std::string& source, const ImageOptions& options);
 
@@ -17,7 +15,7 @@ Result<Names> import_image(const ImageStore& store, const std::string& source, c
 Result<Names> import_layout(const ImageStore& store, const Draft& draft, Fd layout,
                             const ImageOptions& options);
 
-// Makes the default image's folder from an uncompressed root tar.
+// Makes the default image's folder from an uncompressed root tar. It is in format 1, which needs no store.
 Result<> make_default_image(const std::string& tar, const std::string& folder);
 
 }  // namespace mayfly::rootfs

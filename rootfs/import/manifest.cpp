@@ -9,6 +9,7 @@
 #include "base/sha256.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "rootfs/image_store.h"
 
 namespace mayfly::rootfs {
 namespace {
@@ -91,7 +92,9 @@ Result<ImageConfig> parse_run_config(JsonObject object) {
                      .entrypoint = object.texts("Entrypoint"),
                      .cmd = object.texts("Cmd"),
                      .working_dir = object.text("WorkingDir").value_or(""),
-                     .user = object.text("User").value_or("")};
+                     .user = object.text("User").value_or(""),
+                     .shell = object.texts("Shell"),
+                     .labels = read_labels(object.find("Labels"))};
   TRY(object.status());
   return config;
 }

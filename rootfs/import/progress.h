@@ -4,7 +4,7 @@
 #include <string>
 
 #include "base/deadline.h"
-#include "rootfs/import/stream.h"
+#include "rootfs/stream.h"
 
 namespace mayfly::rootfs {
 

@@ -6,6 +6,7 @@
 #include <map>
 #include <optional>
 
+#include "rootfs/disk.h"
 #include "sandbox/checkpoint/layers.h"
 
 namespace mayfly::checkpoint {
@@ -48,12 +49,12 @@ struct Record {
 };
 
 struct SavedImage {
-  std::string file;
+  rootfs::DiskMap disk;  // its pieces are among the checkpoint's files
   std::string name;
   std::string id;
   std::vector<std::string> env, entrypoint, cmd;
   std::string working_dir, user;
-  void fields(auto& visit) { visit(file, name, id, env, entrypoint, cmd, working_dir, user); }
+  void fields(auto& visit) { visit(disk, name, id, env, entrypoint, cmd, working_dir, user); }
 };
 
 // An entry of the session's table of commands.

@@ -18,7 +18,7 @@ Failure unusable(const Checkpoint& checkpoint, const Error& cause) {
 
 Result<rootfs::Image> open_image(const Checkpoint& checkpoint) {
   const SavedImage& saved = checkpoint.contents.image;
-  Fd disk = TRY(open_at(checkpoint.folder(), saved.file, O_RDONLY));
+  rootfs::Disk disk = TRY(rootfs::Disk::open(saved.id, saved.disk, checkpoint.folder()));
   return rootfs::Image{saved.name,
                        saved.id,
                        std::move(disk),
@@ -54,8 +54,8 @@ Result<ReadyMachine> load_machine(const Checkpoint& checkpoint, const StartReque
   auto machine = TRY(launch(request, std::move(id)));
   const Fd state = TRY(open_at(checkpoint.folder(), state_file, O_RDONLY));
   const std::vector<Fd> layers = TRY(open_layers(checkpoint.folder(), contents.memory));
-  const auto loaded = machine->load(
-      {state.get(), {contents.memory.extents, layers}, contents.prefetch, request.image.disk.get()});
+  const auto loaded =
+      machine->load({state.get(), {contents.memory.extents, layers}, contents.prefetch, request.image.disk});
   if (!loaded) return unusable(checkpoint, loaded.error());
   request.timings.mark("jail and restore");
   return ReadyMachine{std::move(machine), Fd(), "checkpoint"};

@@ -1,10 +1,16 @@
 // The files of a checkpoint. None changes once it is sealed, so checkpoints share them as hard links.
 #pragma once
 
-#include "base/fd.h"
+#include "rootfs/sparse_files.h"
 #include "sandbox/checkpoint/extents.h"
 
 namespace mayfly::checkpoint {
+
+using rootfs::copy_ranges;
+using rootfs::data_ranges;
+using rootfs::is_zero;
+using rootfs::link_or_copy;
+using rootfs::read_at;
 
 struct StoredFile {
   std::string name;
@@ -24,17 +30,5 @@ Result<> verify_file(int folder, const StoredFile& file);
 
 // A name that is the same for every descriptor of one file, for as long as that file does not change.
 Result<std::string> name_for(std::string_view kind, int file);
-
-// Gives the open file a name in the folder. That is a hard link where one can be made, and else a copy.
-Result<> link_or_copy(int file, int folder, const std::string& name);
-
-// Ranges outside which the file holds only zeros.
-Result<Ranges> data_ranges(int file);
-
-// Copies the ranges to the same places in another file.
-Result<> copy_ranges(int from, int to, std::span<const Range> ranges);
-
-Result<> read_at(int file, std::uint64_t offset, std::span<char> into);
-bool is_zero(std::string_view bytes);
 
 }  // namespace mayfly::checkpoint

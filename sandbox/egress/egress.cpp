@@ -25,11 +25,11 @@ constexpr std::size_t max_record = 64 * KiB;
 constexpr std::size_t max_open = 8192;
 constexpr std::size_t max_addresses = 16384;  // as many as a proxy gives out
 
-// Only what steers the resolver, the trusted roots and the closed port: the rest may hold other secrets.
+// Only what steers the resolver, the trusted roots and what is closed: the rest may hold other secrets.
 std::vector<std::string> proxy_environment() {
   std::vector<std::string> environment;
-  for (const char* name :
-       {"SSL_CERT_FILE", "SSL_CERT_DIR", "RES_OPTIONS", "LOCALDOMAIN", closed_port_variable}) {
+  for (const char* name : {"SSL_CERT_FILE", "SSL_CERT_DIR", "RES_OPTIONS", "LOCALDOMAIN",
+                           closed_port_variable, closed_ranges_variable}) {
     if (const auto value = environment_variable(name))
       environment.push_back(fmt::format("{}={}", name, *value));
   }

@@ -1,4 +1,4 @@
-workspace_dependencies = [agent_changes, boundary_log, confine, erofs_reader, erofs_writer, sha256,
+workspace_dependencies = [agent_changes, boundary_log, confine, erofs, sha256,
   dependency('zlib', static: link_statically)]
 workspace = declare_dependency(
   link_with: static_library('workspace',

@@ -10,7 +10,7 @@
 #include "agent/change_stream.h"
 #include "base/sha256.h"
 #include "base/text.h"
-#include "rootfs/import/erofs_reader.h"
+#include "rootfs/erofs_reader.h"
 #include "sandbox/workspace/content.h"
 
 namespace mayfly::workspace {

@@ -95,7 +95,8 @@ void run(Input input) {
                                                  : tar_of_members(input)));
   const rootfs::ImageStore store({.data = scratch() + "/home"});
   EXPECT(make_directories(scratch() + "/home"));
-  const auto names = rootfs::import_image(store, path, {.max_bytes = 256 * KiB, .quiet = true});
+  const auto names =
+      rootfs::import_image(store, path, {.max_bytes = 256 * KiB, .quiet = true, .confines = false});
   for (const auto& name : names.value_or(rootfs::Names())) check_stored_image(store, name);
   EXPECT(list_directory(scratch()) == std::vector<std::string>{"home", "input.tar"});
   EXPECT(remove_tree(scratch() + "/home"));

@@ -6,6 +6,7 @@ foreach name, code : {
   'agent': sandbox,
   'api': vmm,
   'devices': fake_driver,
+  'dockerfile': image_import,
   'e2b': gateway,
   'gateway': gateway,
   'image_archive': image_import,

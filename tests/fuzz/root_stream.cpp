@@ -11,13 +11,13 @@ namespace {
 
 using namespace rootfs;
 
-Image make_base() {
-  Image base{.disk = file_of("")};
-  ErofsWriter writer(base.disk.get());
+Disk make_base() {
+  Fd file = file_of("");
+  ErofsWriter writer(file.get());
   EXPECT(writer.add_file("d/f", {}, "text") && writer.add_hard_link("h", "d/f") &&
          writer.add_file("f", {}, std::string(5000, 'f')) && writer.add_symlink("l", {}, "d") &&
          writer.add_special("p", {}, S_IFIFO) && writer.finish());
-  return base;
+  return Disk::of_file("base", std::move(file), "base").value();
 }
 
 std::string record(RootKind kind, std::string_view name, mode_t type = 0, std::string_view text = "",
@@ -38,12 +38,19 @@ std::string record(RootKind kind, std::string_view name, mode_t type = 0, std::s
 }  // namespace
 
 void run(Input input) {
-  static const Image base = make_base();
+  static const Disk base = make_base();
   const Fd stream = file_of(std::string(root_stream_magic).append(input.rest()));
-  const Fd written = file_of("");
-  if (!merge_root_stream(base.disk.get(), read_pipe(stream.get()), written.get(), 64 * KiB)) return;
+  Disk made = base.duplicate().value();
+  made.files.push_back(file_of(""));
+  made.map.pieces.emplace_back();
+  ErofsWriter writer(made.files.back().get());
+  EXPECT(writer.build_on(base));
+  if (!merge_root_stream(base, read_pipe(stream.get()), writer, 64 * KiB)) return;
+  made.map.size = writer.finish().value();
+  made.map.extents = writer.extents();
+  EXPECT(is_well_formed(made.map));
 
-  ErofsReader disk(written.get());
+  ErofsReader disk(made);
   std::set<std::uint64_t> folders;
   check_folder(disk, disk.root().value(), folders);
 }

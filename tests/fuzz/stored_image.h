@@ -5,8 +5,8 @@
 
 #include <set>
 
+#include "rootfs/erofs_reader.h"
 #include "rootfs/image_store.h"
-#include "rootfs/import/erofs_reader.h"
 #include "tests/fuzz/target.h"
 
 namespace mayfly::fuzz {
@@ -31,9 +31,8 @@ inline void check_folder(rootfs::ErofsReader& disk, const rootfs::ErofsReader::F
 }
 
 inline void check_stored_image(const rootfs::ImageStore& store, const std::string& name) {
-  const rootfs::Image image =
-      rootfs::open_image_folder(store.folder_of(store.id_of(name).value()), name).value();
-  rootfs::ErofsReader disk(image.disk.get());
+  const rootfs::Image image = store.open_folder(store.folder_of(store.id_of(name).value()), name).value();
+  rootfs::ErofsReader disk(image.disk);
   std::set<std::uint64_t> folders;
   check_folder(disk, disk.root().value(), folders);
 }

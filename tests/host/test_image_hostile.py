@@ -267,11 +267,11 @@ def test_damaged_root_streams_never_crash_or_make_a_bad_disk(images, base):
 
 
 def test_a_later_format_is_refused_by_name(images, base):
-    stored = images.disk("base").with_name("image.json")
-    later = json.loads(stored.read_text()) | {"format": 2}
+    stored = images.record("base")
+    later = json.loads(stored.read_text()) | {"format": 3}
     stored.unlink()
     stored.write_text(json.dumps(later))
-    assert "it has format 2" in images.refused(*COMMIT, stdin=CHANGES)
+    assert "it has format 3" in images.refused(*COMMIT, stdin=CHANGES)
 
 
 def test_bad_command_lines(images, tmp_path):

@@ -21,6 +21,7 @@ from support.images import (
     images,  # noqa: F401
     oci_image,
     read_tree,
+    registry,  # noqa: F401
     symlink,
     tar,
     umoci_unpack,
@@ -71,7 +72,7 @@ def test_every_container_of_an_image_gives_one_stored_copy(images, tmp_path):
 
     listed = images.listed()
     assert len({listed[name]["id"] for name in ("layout", "team/app:1", "app:2", "piped", "dotted")}) == 1
-    assert len([path for path in images.files() if path.suffix == ".erofs"]) == 1
+    assert len([path for path in images.files() if path.parent.name == "pieces"]) == len(awkward_layers())
     assert listed["piped"]["config"] == {
         "env": ["A=1\n2"],
         "entrypoint": ["/e"],
@@ -173,7 +174,7 @@ def test_names_come_and_go(images):
     assert images.listed()["default"]["id"] == installed
     assert "--name" in images.refused("import", "-", stdin=HELLO)
     assert images.ok("import", "--name", "docker.io/library/python:latest", "-", stdin=HELLO) == ["python"]
-    old_disk = images.disk("python")
+    [old_disk] = images.map("python")[2]
     images.ok("import", "--name", "python", "-", stdin=tar(file("new")))
     assert not old_disk.exists()
 
@@ -189,7 +190,7 @@ def test_names_come_and_go(images):
 
 def test_importing_again_mends_a_damaged_image(images):
     images.ok("import", "--name", "x", "-", stdin=HELLO)
-    images.disk("x").unlink()
+    images.map("x")[2][0].unlink()
     assert b"import or pull the image again" in images.run("ls").stderr
     images.ok("import", "--name", "x", "-", stdin=HELLO)
     assert images.contents("x") == {"hello": b"world"}
@@ -210,10 +211,10 @@ def test_a_live_import_is_left_alone_and_a_killed_one_is_swept(images):
 
 def test_progress(images, tmp_path):
     layout = oci_image(tmp_path / "x", [HELLO, HELLO])
-    assert re.fullmatch(
-        rb"layer 1 of 2: .*\nlayer 2 of 2: .*\nstoring: .*\n", images.run("import", layout).stderr
-    )
+    assert re.fullmatch(rb"layer 1 of 2: .*\nlayer 2 of 2: .*\n", images.run("import", layout).stderr)
+    images.ok("rm", "x")
     assert images.run("import", "-q", layout).stderr == b""
+    images.ok("rm", "x")
     screen, terminal = pty.openpty()
     subprocess.run(images.command("import", layout), env=images.env, stderr=terminal, check=True)
     assert re.search(rb"\rlayer 1 of 2: (\d+ \w+) of \1", os.read(screen, 4096))
@@ -231,32 +232,8 @@ def test_progress(images, tmp_path):
     os.close(terminal)
 
 
-@pytest.fixture
-def registry(tmp_path):
-    """Debian's registry on loopback: its address and its storage."""
-    storage, log = tmp_path / "registry", tmp_path / "registry.log"
-    config = {
-        "version": 0.1,
-        "storage": {"filesystem": {"rootdirectory": str(storage)}},
-        "http": {"addr": "127.0.0.1:0"},
-    }
-    (tmp_path / "registry.yml").write_text(json.dumps(config))
-    with log.open("w") as out:
-        server = subprocess.Popen(
-            ["docker-registry", "serve", tmp_path / "registry.yml"], stdout=out, stderr=out
-        )
-    try:
-        yield (
-            wait_until(lambda: re.search(r"listening on ([\d.:]+)", log.read_text()), "the registry")[1],
-            storage,
-        )
-    finally:
-        server.kill()
-        server.wait()
-
-
 def test_pull(images, tmp_path, registry):
-    address, storage = registry
+    address, storage = registry, tmp_path / "registry"
     layout = oci_image(tmp_path / "local", awkward_layers(), CONFIG)
     images.ok("import", layout)
     for kind in ("oci", "v2s2"):
@@ -271,6 +248,7 @@ def test_pull(images, tmp_path, registry):
     assert images.disk("pinned") == images.disk("local")
 
     assert "manifest unknown" in images.refused("pull", f"{address}/team/app:missing")
+    images.ok("rm", *(name for name in images.listed() if name != "default"))
     assert "--max-bytes" in images.refused("pull", ref, "--max-bytes", "1K")
     layer = max(storage.rglob("data"), key=lambda path: path.stat().st_size)
     layer.write_bytes(layer.read_bytes()[:-1] + b"!")

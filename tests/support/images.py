@@ -1,10 +1,12 @@
 """Makes container images in the shapes that other tools save them, and drives `mayfly image`."""
 
+import contextlib
 import gzip
 import hashlib
 import io
 import json
 import os
+import re
 import stat
 import subprocess
 import tarfile
@@ -13,10 +15,11 @@ from pathlib import Path
 
 import pytest
 
-from support import PRIVATE, TIMEOUT
+from support import BIN, TIMEOUT, wait_until
 
 OCI = "application/vnd.oci.image"
 MTIME = 1_700_000_000
+ZEROS = bytes(1 << 20)
 
 
 def entry(name, kind, data=b"", **fields):
@@ -184,13 +187,13 @@ def read_tree(root):
 class Images:
     """`mayfly image` on a state folder of its own."""
 
-    def __init__(self, scratch):
+    def __init__(self, scratch, home=None):
         self.scratch = scratch
-        self.home = scratch / "state: with a colon"
+        self.home = home or scratch / "state: with a colon"
         self.env = os.environ | {"MAYFLY_HOME": str(self.home)}
 
     def command(self, *args):
-        return [PRIVATE / "mayfly-image", *args]
+        return [BIN / "mayfly", "image", *args]
 
     def run(self, *args, stdin=b""):
         return subprocess.run(
@@ -208,7 +211,7 @@ class Images:
         done = self.run(*args, stdin=stdin)
         assert (done.returncode, done.stdout) == (125, b""), done.stderr.decode()
         assert self.files() == before
-        assert b"mayfly image: " in done.stderr
+        assert re.search(rb"^mayfly( image)?: ", done.stderr, re.MULTILINE)
         return done.stderr.decode()
 
     def files(self):
@@ -217,8 +220,38 @@ class Images:
     def listed(self):
         return {image["name"]: image for image in json.loads(self.ok("ls", "--json")[0])}
 
+    def record(self, name):
+        return self.home / "images/content" / self.listed()[name]["id"] / "image.json"
+
+    def map(self, name):
+        """The disk's id, its size, its pieces' paths and its extents."""
+        disk = json.loads(self.record(name).read_text())["disk"]
+        with open(self.home / "images/disks" / disk, "rb") as record:
+            assert record.readline() == b"mayfly-disk 2\n"
+
+            def number():
+                return int.from_bytes(record.read(8), "little")
+
+            record.read(number())
+            size = number()
+            pieces = [self.home / "images/pieces" / record.read(number()).decode() for _ in range(number())]
+            return disk, size, pieces, [[number() for _ in range(4)] for _ in range(number())]
+
     def disk(self, name):
-        return self.home / "images/content" / self.listed()[name]["id"] / "disk.erofs"
+        """A file with the bytes that a guest would read."""
+        disk, size, pieces, extents = self.map(name)
+        with open(self.scratch / f"{disk}.erofs", "wb") as whole:
+            whole.truncate(size)
+            for start, length, piece, offset in extents:
+                with open(pieces[piece], "rb") as source:
+                    for at in range(0, length, len(ZEROS)):
+                        chunk = os.pread(source.fileno(), min(len(ZEROS), length - at), offset + at)
+                        if chunk != ZEROS:
+                            os.pwrite(whole.fileno(), chunk, start + at)
+        return Path(whole.name)
+
+    def space(self):
+        return sum(path.stat().st_blocks * 512 for path in self.files())
 
     def tree(self, name):
         """The disk, as erofs-utils checks and reads it."""
@@ -235,3 +268,27 @@ class Images:
 @pytest.fixture
 def images(tmp_path):
     return Images(tmp_path)
+
+
+@contextlib.contextmanager
+def running_registry(folder, wrapper=(), **more):
+    """Debian's registry on loopback. Gives its address. Its files are in `registry`, and its log in `registry.log`."""
+    log = folder / "registry.log"
+    storage = {"filesystem": {"rootdirectory": str(folder / "registry")}}
+    config = {"version": 0.1, "storage": storage, "http": {"addr": "127.0.0.1:0"}} | more
+    (folder / "registry.yml").write_text(json.dumps(config))
+    with log.open("w") as out:
+        server = subprocess.Popen(
+            [*wrapper, "docker-registry", "serve", folder / "registry.yml"], stdout=out, stderr=out
+        )
+    try:
+        yield wait_until(lambda: re.search(r"listening on ([\d.:]+)", log.read_text()), "the registry")[1]
+    finally:
+        server.kill()
+        server.wait()
+
+
+@pytest.fixture
+def registry(tmp_path):
+    with running_registry(tmp_path) as address:
+        yield address

@@ -8,6 +8,7 @@ from pathlib import Path
 from support import CHECKOUT
 from support.cli import mayfly
 from support.images import (
+    Images,
     awkward_layers,
     file,
     folder,
@@ -17,6 +18,7 @@ from support.images import (
     tar,
     umoci_unpack,
 )
+from support.pool import Pool
 
 BUSYBOX = file("busybox", Path("/bin/busybox").read_bytes(), mode=0o755)
 
@@ -85,6 +87,17 @@ def test_an_image_stored_in_format_1_runs(mayfly):
     assert done.stdout == "from format 1\n"
 
 
+def test_a_disk_of_many_pieces_is_restored_and_outlives_its_image_in_a_checkpoint(mayfly):
+    add_image(mayfly, [tar(BUSYBOX), *(tar(file(f"n/{n}", b"%d\n" % n * 3000)) for n in range(40))])
+    script = ["/busybox", "sh", "-c", "cat /n/* | sort -u | wc -l"]
+    with Pool(mayfly) as pool:
+        box = pool.create(image="app")
+        mayfly("image", "rm", "app")
+        saved = box("POST", "/checkpoints", status=201)
+        box("DELETE")
+        assert pool("POST", "/v1/run", {"from": saved["id"], "command": script})["stdout"] == "40\n"
+
+
 def test_the_guest_sees_the_tree_that_umoci_unpacks(mayfly):
     layout = add_image(mayfly, [*awkward_layers(), tar(BUSYBOX)])
     unpacked = subprocess.run(
@@ -131,7 +144,7 @@ def test_build_saves_what_the_task_made_of_the_root(mayfly):
     mayfly("image", "rm", "app")
     assert lines(mayfly("run", "--image", "built", *shell(DESCRIBE_TREE + "echo $KEPT"))) == lines(made)
 
-    [disk] = mayfly.home.glob("images/content/*/disk.erofs")
+    disk = Images(mayfly.cwd, mayfly.home).disk("built")
     root = mayfly.cwd / "root"
     subprocess.run(["fsck.erofs", f"--extract={root}", disk], check=True)
     assert (root / "a2").read_text() == (root / "b2").read_text() == "old\nmore\n"

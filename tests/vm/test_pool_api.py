@@ -66,10 +66,12 @@ def test_each_path_takes_the_methods_that_the_file_lists(pool):
 
 def test_each_field_of_the_file_is_read_and_named_when_it_is_wrong(pool):
     required = {"command": ["true"], "code": "1", "path": "a", "target": "b", "guest_port": 80}
+    required |= {"dockerfile": "FROM scratch"}
     for route in OPERATIONS:
         fields = body_fields(route)
         for name in fields:
             body = {key: value for key, value in required.items() if key in fields}
+            body |= {"name": "a"} if "dockerfile" in fields else {}
             refusal = pool(route[0], route[1].format(id="x", item="0"), body | {name: [[]]}, 400)
             assert fault_in(refusal) == ("invalid", name) and "unknown" not in refusal["error"], route
 

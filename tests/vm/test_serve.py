@@ -15,6 +15,7 @@ from support import TIMEOUT, wait_until
 from support.checkpoints import fork
 from support.cli import Mayfly
 from support.gateway import CEILINGS, Service, make_certificate, read_all, read_answer, tenant
+from support.images import file, tar
 from support.pool import WAIT, fault_in
 from support.pool_spec import OPERATIONS, body_fields
 
@@ -114,6 +115,25 @@ def test_no_route_shows_a_tenant_what_is_anothers(service, box):
         assert ask(bob, method, path.format(id=ended, item=0))[0] == {"GET": 404, "DELETE": 204}[method]
         assert ann("GET", f"/v1/changes/{ended}/0") == b"Ann's"
 
+    def hides_uploads(method, path):
+        name = hashlib.sha256(b"b").hexdigest()
+        ann("PUT", "/v1/pieces", (1).to_bytes(8, "little") + b"b", 204)
+        ann("PUT", f"/v1/contexts/{name}", tar(file("b")), 204)
+        assert [ask(who, "GET", path.format(item=name))[0] // 100 for who in (ann, bob)] == [2, 4]
+
+    def hides_built_images(method, path):
+        image = ann(method, path, {"name": "mine", "dockerfile": "FROM scratch"})[-1]["image"]
+        stolen = {"name": "mine", "dockerfile": "FROM a", "images": {"a": image}}
+        assert fault_in(bob(method, path, stolen, 403)) == ("forbidden", "image")
+        for name in image, f"docker.io/{image}:latest":
+            assert fault_in(bob("POST", "/v1/sandboxes", {"image": name}, 403)) == ("forbidden", "image")
+        assert (
+            "ann"
+            not in bob("POST", "/v1/sandboxes", {"image": image.replace("ann", "bob")}, 400)["error"].split(
+                "nearest"
+            )[1]
+        )
+
     def is_not_served(method, path):
         assert ask(bob, method, path)[0] == 404
 
@@ -127,6 +147,10 @@ def test_no_route_shows_a_tenant_what_is_anothers(service, box):
         ("DELETE", "/v1/checkpoints/{item}"): hides_checkpoints,
         ("POST", "/v1/pieces"): has_its_own_pieces,
         ("PUT", "/v1/pieces"): has_its_own_pieces,
+        ("GET", "/v1/pieces/{item}"): hides_uploads,
+        ("GET", "/v1/contexts/{item}"): hides_uploads,
+        ("PUT", "/v1/contexts/{item}"): hides_uploads,
+        ("POST", "/v1/builds"): hides_built_images,
         ("GET", "/v1/changes/{id}/{item}"): has_its_own_changes,
         ("DELETE", "/v1/changes/{id}"): has_its_own_changes,
         ("GET", "/metrics"): is_not_served,

@@ -63,7 +63,9 @@ TEST_CASE(
     }
     auto made = std::make_unique<Block>(Block::Options{}, Disk{});
     Block& block = *made;
-    block.replace_disk(disk_of(std::string(size, '\0')), std::move(layers));
+    Disk disk = disk_of(std::string(size, '\0'));
+    disk.layers = std::move(layers);
+    block.replace_disk(std::move(disk));
     Driver driver(std::move(made));
     driver.start();
 

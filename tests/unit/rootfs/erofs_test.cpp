@@ -6,8 +6,8 @@
 #include "base/process.h"
 #include "base/store.h"
 #include "base/units.h"
+#include "rootfs/erofs_reader.h"
 #include "rootfs/erofs_writer.h"
-#include "rootfs/import/erofs_reader.h"
 #include "tests/unit/checks.h"
 
 namespace mayfly::rootfs {

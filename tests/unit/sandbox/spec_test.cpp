@@ -1,6 +1,6 @@
 #include "sandbox/spec.h"
 
-#include "agent/users.h"
+#include "base/users.h"
 #include "sandbox/policy.h"
 #include "sandbox/task_request.h"
 #include "tests/unit/checks.h"
@@ -49,11 +49,10 @@ TEST_CASE("the entrypoint and command combine as in Docker") {
 
 TEST_CASE("users resolve as in Docker") {
   const auto resolve = [](std::string_view wanted) {
-    return agent::resolve_user(wanted, "broken\napp:x:1000:1001::/home/app:/bin/sh\n",
-                               "staff:x:50:other,app\n");
+    return resolve_user(wanted, "broken\napp:x:1000:1001::/home/app:/bin/sh\n", "staff:x:50:other,app\n");
   };
   for (const char* wanted : {"app", "1000"}) {
-    const agent::User user = must(resolve(wanted));
+    const User user = must(resolve(wanted));
     CHECK(user.gid == 1001);
     CHECK(user.groups == std::vector<gid_t>{50, 1001});
     CHECK(user.home == "/home/app");

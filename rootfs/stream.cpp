@@ -1,4 +1,4 @@
-#include "rootfs/import/stream.h"
+#include "rootfs/stream.h"
 
 #include <unistd.h>
 
@@ -50,6 +50,11 @@ Result<std::size_t> read_fully(const Stream& stream, std::span<char> buffer) {
     filled += count;
   }
   return filled;
+}
+
+Result<> read_exactly(const Stream& stream, std::span<char> buffer) {
+  if (TRY(read_fully(stream, buffer)) < buffer.size()) return fail("the stream ended early");
+  return {};
 }
 
 Result<> drain(const Stream& stream) {

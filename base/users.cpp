@@ -1,4 +1,4 @@
-#include "agent/users.h"
+#include "base/users.h"
 
 #include <algorithm>
 
@@ -6,7 +6,7 @@
 #include "base/text.h"
 #include "base/units.h"
 
-namespace mayfly::agent {
+namespace mayfly {
 namespace {
 
 using Row = std::vector<std::string_view>;
@@ -76,4 +76,4 @@ std::string name_of_id(std::string_view file, uid_t id) {
   return row != nullptr ? std::string((*row)[0]) : number;
 }
 
-}  // namespace mayfly::agent
+}  // namespace mayfly

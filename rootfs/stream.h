@@ -26,6 +26,7 @@ Stream hashed(Stream stream, Sha256& hash);
 
 // Reads until the buffer is full or the stream ends.
 Result<std::size_t> read_fully(const Stream& stream, std::span<char> buffer);
+Result<> read_exactly(const Stream& stream, std::span<char> buffer);
 Result<> drain(const Stream& stream);
 
 // A bound on the bytes that an input may expand to.
@@ -34,6 +35,7 @@ class Budget {
   // `option` is the one that raises the limit.
   explicit Budget(std::uint64_t limit, const char* option = "--max-bytes") : limit_(limit), option_(option) {}
   Result<> spend(std::uint64_t bytes);
+  std::uint64_t spent() const { return spent_; }
 
  private:
   std::uint64_t limit_;

@@ -1,4 +1,6 @@
-#include "rootfs/import/erofs_reader.h"
+#include "rootfs/erofs_reader.h"
+
+#include "rootfs/sparse_files.h"
 
 namespace mayfly::rootfs {
 namespace {
@@ -10,9 +12,24 @@ Failure damaged() { return with_hint(fail("the base image's disk is damaged"), "
 
 }  // namespace
 
+ErofsReader::ErofsReader(int file) : read_disk_(std::bind_front(rootfs::read_at, file)) {}
+
+ErofsReader::ErofsReader(const Disk& disk) : read_disk_(std::bind_front(&Disk::read_at, &disk)) {}
+
 Result<> ErofsReader::read_at(std::uint64_t offset, std::span<char> buffer) const {
-  if (!read_fully(read_range(disk_, offset, buffer.size()), buffer)) return damaged();
+  if (!read_disk_(offset, buffer)) return damaged();
   return {};
+}
+
+Stream ErofsReader::read(const File& file) const {
+  return [this, offset = file.data_offset,
+          left = file.size](std::span<char> buffer) mutable -> Result<std::size_t> {
+    const std::size_t count = std::min(left, buffer.size());
+    if (count > 0) TRY(read_at(offset, buffer.first(count)));
+    offset += count;
+    left -= count;
+    return count;
+  };
 }
 
 Result<ErofsReader::File> ErofsReader::root() const {
@@ -29,6 +46,7 @@ Result<ErofsReader::File> ErofsReader::open(std::uint64_t nid) const {
   if (inode.format != erofs::plain_format && inode.format != erofs::inline_format) return damaged();
   std::string xattrs(erofs::xattr_bytes(inode.xattr_count), '\0');
   TRY(read_at(offset + sizeof inode, xattrs));
+  const bool is_inline = inode.format == erofs::inline_format;
   return File{.nid = nid,
               .type = static_cast<mode_t>(inode.mode & S_IFMT),
               .attributes = {.mode = inode.mode,
@@ -39,9 +57,10 @@ Result<ErofsReader::File> ErofsReader::open(std::uint64_t nid) const {
               .links = inode.links,
               .device = inode.block_or_device,
               .size = inode.size,
-              .data_offset = inode.format == erofs::inline_format
-                                 ? offset + sizeof inode + xattrs.size()
-                                 : inode.block_or_device * erofs::block_size};
+              .data_offset = is_inline ? offset + sizeof inode + xattrs.size()
+                                       : inode.block_or_device * erofs::block_size,
+              .record_size = sizeof inode + xattrs.size() + (is_inline ? inode.size : 0),
+              .is_inline = is_inline};
 }
 
 Result<std::string> ErofsReader::read_all(const File& file) const {
@@ -51,15 +70,21 @@ Result<std::string> ErofsReader::read_all(const File& file) const {
   return bytes;
 }
 
+Result<ErofsReader::Listing> ErofsReader::list(const File& folder) const {
+  Listing listing;
+  if (folder.type != S_IFDIR) return listing;
+  const std::string bytes = TRY(read_all(folder));
+  const auto entries = TRY(erofs::decode_directory(bytes));
+  for (const auto& entry : entries) {
+    if (entry.name != "." && entry.name != "..") listing.emplace_hint(listing.end(), entry.name, entry.nid);
+  }
+  return listing;
+}
+
 Result<std::optional<ErofsReader::File>> ErofsReader::find(const File& folder, std::string_view name) {
-  if (folder.type != S_IFDIR) return std::nullopt;
   const auto [cached, is_new] = listings_.try_emplace(folder.nid);
   Listing& listing = cached->second;
-  if (is_new) {
-    const std::string bytes = TRY(read_all(folder));
-    const auto entries = TRY(erofs::decode_directory(bytes));
-    for (const auto& entry : entries) listing.emplace_hint(listing.end(), entry.name, entry.nid);
-  }
+  if (is_new) listing = TRY(list(folder));
   const auto found = listing.find(name);
   if (found == listing.end()) return std::nullopt;
   return TRY(open(found->second));

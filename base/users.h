@@ -8,7 +8,7 @@
 
 #include "base/result.h"
 
-namespace mayfly::agent {
+namespace mayfly {
 
 struct User {
   uid_t uid = 0;
@@ -24,4 +24,4 @@ Result<User> resolve_user(std::string_view wanted, std::string_view passwd, std:
 // The name that the text of /etc/passwd or /etc/group has for a number; or else the number.
 std::string name_of_id(std::string_view file, uid_t id);
 
-}  // namespace mayfly::agent
+}  // namespace mayfly

@@ -1,4 +1,4 @@
-// `mayfly image pull`: skopeo fetches an OCI layout, which is then imported like any other.
+// `mayfly image pull` and `push`. skopeo talks to the registry, and takes or leaves an OCI layout.
 #pragma once
 
 #include "rootfs/import/import.h"
@@ -7,6 +7,9 @@ namespace mayfly::rootfs {
 
 // `insecure` allows plain HTTP and unverified certificates, as a registry on loopback always does.
 Result<Names> pull_image(const ImageStore& store, std::string ref, ImageOptions options, bool insecure);
+
+Result<> push_image(const ImageStore& store, const Image& image, std::string ref, const ImageOptions& options,
+                    bool insecure);
 
 bool is_loopback_registry(std::string_view ref);
 

@@ -1,0 +1,183 @@
+// mayfly-peers: connects the gateway to the other replicas, and to nothing else. The gateway can name only a
+// number, so one that is taken over still reaches no other address. gateway/cluster/peers.h has the
+// questions.
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <poll.h>
+#include <unistd.h>
+
+#include <array>
+#include <csignal>
+#include <mutex>
+#include <thread>
+
+#include "base/units.h"
+#include "base/unix_socket.h"
+#include "base/version.h"
+#include "gateway/cluster/discovery.h"
+#include "gateway/cluster/peers.h"
+#include "proxy/confinement.h"
+
+namespace mayfly::gateway {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr int channel = STDIN_FILENO;
+
+// Time for a lost SYN to be sent again once.
+constexpr Duration connect_timeout = 2500ms;
+constexpr Duration refresh_interval = 2s;
+
+constexpr std::string_view usage =
+    "Usage: mayfly-peers SRV_NAME | ADDRESS:PORT...\n\n"
+    "Connects a gateway to the other replicas of its cluster. `mayfly serve` starts it.\n";
+
+Result<Fd> start_connecting(const PeerAddress& peer) {
+  const sockaddr_storage place = peer.address.with_port(peer.port);
+  Fd socket = TRY(own(::socket(place.ss_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0), "no socket"));
+  const int on = 1;
+  ::setsockopt(socket.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
+  if (::connect(socket.get(), reinterpret_cast<const sockaddr*>(&place), sizeof place) != 0 &&
+      errno != EINPROGRESS)
+    return fail_errno("no connection");
+  return socket;
+}
+
+// 0 if the socket has connected.
+int outcome_of(const Fd& socket) {
+  int error = ETIMEDOUT;
+  socklen_t size = sizeof error;
+  if (wait_for(socket.get(), POLLOUT, Clock::now()))
+    ::getsockopt(socket.get(), SOL_SOCKET, SO_ERROR, &error, &size);
+  return error;
+}
+
+class Dialer {
+ public:
+  explicit Dialer(PeerAddresses fixed) : peers_(std::move(fixed)) {}
+
+  // On a thread of its own, so that slow DNS delays no request. While DNS fails, the last answer holds.
+  [[noreturn]] void follow(const std::string& service) {
+    for (std::string said;; ::poll(nullptr, 0, refresh_interval.count())) {
+      auto found = look_up_service(service);
+      if (!found && std::exchange(said, found.error().message) != found.error().message)
+        report("mayfly-peers", found.error());
+      const std::lock_guard lock(mutex_);
+      if (found) peers_ = std::move(*found);
+    }
+  }
+
+  // Until the channel closes.
+  void serve() {
+    for (;;) {
+      std::vector<pollfd> fds{{channel, POLLIN}};
+      Deadline next = no_deadline;
+      for (const Attempt& attempt : attempts_) {
+        fds.push_back({attempt.socket.get(), POLLOUT});
+        next = std::min(next, attempt.deadline);
+      }
+      ::poll(fds.data(), fds.size(), poll_timeout(next));
+      for (std::size_t at = 1; Attempt & attempt : std::exchange(attempts_, {})) {
+        if (fds[at++].revents != 0 || Clock::now() >= attempt.deadline) {
+          finish(attempt);
+        } else {
+          attempts_.push_back(std::move(attempt));
+        }
+      }
+      if (fds[0].revents != 0 && !take_question()) return;
+    }
+  }
+
+ private:
+  struct Attempt {
+    unsigned replica;
+    PeerAddress peer;
+    Fd socket;
+    Fd asker;  // none for a probe
+    Deadline deadline = after(connect_timeout);
+  };
+
+  static void tell(const Fd& asker, std::string_view text, std::span<const int> sockets = {}) {
+    (void)send_all(asker.get(), text, sockets, Clock::now());
+  }
+
+  bool take_question() {
+    std::array<char, 16> text{};
+    std::vector<Fd> askers;
+    const auto size = receive_with_fds(channel, text, askers);
+    if (!size || askers.size() != 1) return size != 0U;
+    const std::string_view question(text.data(), *size);
+    const std::lock_guard lock(mutex_);
+    const unsigned replica = parse_number<unsigned>(question).value_or(UINT_MAX);
+    if (question == members_question) {
+      std::string all = "0";
+      for (unsigned number = 1; !peers_.empty() && number <= peers_.rbegin()->first; ++number)
+        all += fmt::format(",{}", number);
+      tell(askers[0], all);
+    } else if (!peers_.contains(replica)) {
+      tell(askers[0], "it is not running");
+    } else if (silent_.contains(replica) && silent_.at(replica) == peers_.at(replica)) {
+      tell(askers[0], "its node is silent");
+    } else {
+      start(replica, peers_.at(replica), std::move(askers[0]));
+    }
+    // Nobody waits for a replica that was silent, but each question has it tried again.
+    if (silent_.contains(replica) && peers_.contains(replica) &&
+        std::ranges::count(attempts_, replica, &Attempt::replica) == 0)
+      start(replica, peers_.at(replica), Fd());
+    return true;
+  }
+
+  void start(unsigned replica, const PeerAddress& peer, Fd asker) {
+    auto socket = start_connecting(peer);
+    if (!socket) return tell(asker, socket.error().message);
+    attempts_.push_back({replica, peer, std::move(*socket), std::move(asker)});
+  }
+
+  void finish(const Attempt& attempt) {
+    const int error = outcome_of(attempt.socket);
+    silent_.erase(attempt.replica);
+    if (error == ETIMEDOUT || error == EHOSTUNREACH) silent_[attempt.replica] = attempt.peer;
+    if (error == 0) return tell(attempt.asker, "connected", std::array{attempt.socket.get()});
+    tell(attempt.asker, errno_text(error));
+  }
+
+  std::mutex mutex_;  // for peers_
+  PeerAddresses peers_;
+  PeerAddresses silent_;
+  std::vector<Attempt> attempts_;
+};
+
+// Returns only if it cannot start.
+Result<> run(const std::vector<std::string>& words) {
+  const bool is_service = words.size() == 1 && words[0].find(':') == std::string::npos;
+  PeerAddresses fixed;
+  for (unsigned replica = 0; !is_service && replica < words.size(); ++replica) {
+    const std::string& word = words[replica];
+    const auto address = rules::Address::parse(word.substr(0, word.rfind(':')));
+    const auto port = parse_number<std::uint16_t>(word.substr(word.rfind(':') + 1));
+    if (!address || !port) return fail("cluster.peers: '{}' is not ADDRESS:PORT", word);
+    fixed[replica] = {*address, *port};
+  }
+  std::signal(SIGPIPE, SIG_IGN);
+  TRY(proxy::allow_descriptors(16 * KiB));
+  TRY(proxy::confine({}));
+  Dialer dialer(std::move(fixed));
+  if (is_service) std::thread([&] { dialer.follow(words[0]); }).detach();
+  dialer.serve();
+  ::_exit(0);
+}
+
+}  // namespace
+}  // namespace mayfly::gateway
+
+int main(int argc, char** argv) {
+  using namespace mayfly;
+  const std::vector<std::string> words(argv + std::min(argc, 1), argv + argc);
+  if (words == std::vector<std::string>{"--version"})
+    return write_all(STDOUT_FILENO, "mayfly-peers " MAYFLY_VERSION "\n") ? 0 : 1;
+  if (words.empty() || words[0].starts_with('-')) return write_all(STDOUT_FILENO, gateway::usage) ? 0 : 1;
+  report("mayfly-peers", gateway::run(words).error());
+  return 1;
+}

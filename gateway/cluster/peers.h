@@ -1,0 +1,43 @@
+// Connections between the gateways of one cluster.
+//
+// Each is TLS 1.3 with a key that comes from the cluster's secret, so both ends prove that they have it and
+// no certificate is involved. The key's name says which replica is meant, and for which tenant.
+#pragma once
+
+#include <set>
+
+#include "gateway/link.h"
+
+namespace mayfly::gateway {
+
+// The gateway's descriptor for asking mayfly-peers. A question is a replica's number or `members_question`,
+// and brings a socket for the answer. That is a connection or why there is none, or else the members'
+// numbers.
+inline constexpr int peers_channel = 7;
+inline constexpr std::string_view members_question = "members";
+
+// Any thread may call these.
+class Peers {
+ public:
+  static Result<std::shared_ptr<const Peers>> make(unsigned own, const std::string& secret);
+
+  unsigned own() const { return own_; }
+
+  // With this replica, and with any that is only missing between others.
+  std::set<unsigned> members() const;
+
+  // With a tenant, it leads to that replica's pool. With none, to its gateway, for a client's own request.
+  // Fails as `unavailable`, having sent nothing.
+  Result<Link> connect(unsigned replica, const std::string& tenant) const;
+
+  // Returns the tenant.
+  Result<std::string> accept(Link& link, Deadline deadline) const;
+
+ private:
+  unsigned own_ = 0;
+  std::string key_;
+  proxy::TlsContext server_;
+  proxy::TlsContext client_;
+};
+
+}  // namespace mayfly::gateway

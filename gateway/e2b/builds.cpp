@@ -1,0 +1,180 @@
+#include "gateway/e2b/builds.h"
+
+#include <poll.h>
+
+#include <thread>
+
+#include "base/lines.h"
+#include "base/text.h"
+#include "base/units.h"
+#include "gateway/e2b/control.h"
+
+namespace mayfly::gateway::e2b {
+namespace {
+
+constexpr std::size_t max_log_bytes = MiB;
+constexpr std::size_t max_line = 4 * KiB;
+constexpr std::size_t lines_per_answer = 100;
+constexpr int ready_interval_ms = 500;
+
+using Say = std::function<void(std::string_view line)>;
+
+class Job {
+ public:
+  Job(const BuildOrder& order, const PoolClient& here, const PoolClient& everywhere, Say say)
+      : order_(order), recipe_(order.recipe), pool_(here), everywhere_(everywhere), say_(std::move(say)) {}
+
+  Result<> run() {
+    Json policy = order_.limits;
+    policy["image"] = TRY(build_image());
+    policy["labels"] = {{user_label, recipe_.user}, {workdir_label, recipe_.workdir}};
+    sandbox_ = TRY(pool_.call("POST", "/v1/sandboxes", dump_json(policy))).value("id", "");
+    auto saved = make_ready().and_then([this] { return save(); });
+    (void)pool_.call("DELETE", sandbox_route(sandbox_));
+    return saved;
+  }
+
+ private:
+  Result<std::string> find_base() const {
+    const std::string& base = recipe_.base;
+    if (!recipe_.base_is_template)
+      return base == "e2bdev/base" || base == "e2bdev/base:latest" ? "default" : base;
+    const Json checkpoint = TRY(find_template(everywhere_, base));
+    return !checkpoint.is_null() ? checkpoint.value("image", "") : is_stock_template(base) ? "default" : base;
+  }
+
+  Result<std::string> build_image() {
+    Json request = order_.limits;
+    request.update({{"name", order_.name},
+                    {"dockerfile", recipe_.dockerfile},
+                    {"images", {{Recipe::base_name, TRY(find_base())}}},
+                    {"contexts", recipe_.contexts},
+                    {"no_cache", recipe_.no_cache}});
+    Upstream events = TRY(pool_.open("POST", "/v1/builds", dump_json(request)));
+    LineSplitter lines(max_line);
+    std::string last;
+    for (;;) {
+      const Json event = TRY(events.read_line());
+      if (event.contains("image")) return event.value("image", "");
+      if (event.is_null() || event.at("event") == "exit")
+        return fail("{}", event.contains("error") ? event.value("error", "") : "the build failed: " + last);
+      (void)lines.feed(output_in(event), [&](const std::string& line) -> Result<> {
+        say_(line);
+        last = line.starts_with("  ") ? last + ";" + line.substr(1) : line;
+        last.resize(std::min(last.size(), max_line));
+        return {};
+      });
+    }
+  }
+
+  Result<Json> exec(const std::string& script, bool detach) const {
+    const Json command{{"command", in_login_shell(script)}, {"detach", detach}, {"max_buffer", max_line}};
+    return pool_.call("POST", sandbox_route(sandbox_, "/exec"), dump_json(command));
+  }
+
+  // The sandbox's own deadline ends the wait.
+  Result<> make_ready() {
+    std::string started;
+    if (!recipe_.start_command.empty()) {
+      say_("starting: " + recipe_.start_command);
+      started = sandbox_route(sandbox_,
+                              "/commands/" + TRY(exec(recipe_.start_command, true)).value("command_id", ""));
+    }
+    if (!recipe_.ready_command.empty()) say_("waiting for: " + recipe_.ready_command);
+    for (;; ::poll(nullptr, 0, ready_interval_ms)) {
+      const auto ready =
+          recipe_.ready_command.empty() ? as_result({{"exit_code", 0}}) : exec(recipe_.ready_command, false);
+      if (!ready) return in_context("the ready command never succeeded", ready.error());
+      const Json status =
+          started.empty() ? Json() : TRY(pool_.call("GET", started)).value("exit_code", Json());
+      if (status.is_number() && status != 0)
+        return fail("the start command ended with status {}", dump_json(status));
+      if (ready->at("exit_code") == 0) return {};
+    }
+  }
+
+  // A name stands for one checkpoint, so the old one goes only now that the new one is ready to be saved.
+  Result<> save() const {
+    say_("saving the template " + order_.name);
+    if (const Json old = TRY(find_template(everywhere_, order_.name)); !old.is_null())
+      TRY(everywhere_.call("DELETE", "/v1/checkpoints/" + old.value("id", "")));
+    TRY(pool_.call("POST", sandbox_route(sandbox_, "/checkpoints"),
+                   dump_json({{"name", order_.name}, {"ttl", "longest"}})));
+    return {};
+  }
+
+  const BuildOrder& order_;
+  const Recipe& recipe_;
+  const PoolClient& pool_;
+  const PoolClient& everywhere_;
+  Say say_;
+  std::string sandbox_;
+};
+
+}  // namespace
+
+void Builds::add_line(Build& build, std::string_view line) {
+  const std::lock_guard lock(mutex_);
+  if (build.log_bytes > max_log_bytes) return;
+  build.log_bytes += line.size() + sizeof(std::string);
+  build.lines.emplace_back(now_ms(), build.log_bytes > max_log_bytes ? "the rest of the log is left out"
+                                                                     : printable(line.substr(0, max_line)));
+}
+
+Result<> Builds::start(BuildOrder order, const PoolClient& here, const PoolClient& everywhere) {
+  const std::lock_guard lock(mutex_);
+  const std::string& tenant = here.tenant();
+  const auto is_running = [&](const Build& build) { return build.tenant == tenant && !build.outcome; };
+  if (std::ranges::any_of(builds_,
+                          [&](const Build& build) { return is_running(build) && build.name == order.name; }))
+    return fail(ErrorKind::conflict, "the template {} is being built", order.name);
+  if (std::cmp_greater_equal(std::ranges::count_if(builds_, is_running), max_running))
+    return fail(ErrorKind::full, "{} has {} builds under way", tenant, max_running);
+  std::erase_if(builds_, [&](const Build& build) {
+    return build.tenant == tenant && build.id == order.id && build.outcome;
+  });
+  if (std::cmp_greater_equal(std::ranges::count(builds_, tenant, &Build::tenant), max_remembered))
+    builds_.erase(std::ranges::find_if(
+        builds_, [&](const Build& build) { return build.tenant == tenant && build.outcome; }));
+
+  // It joins the list only once its thread has started, which may fail.
+  std::list<Build> added{{tenant, order.id, order.name}};
+  std::thread([this, &build = added.front(), order = std::move(order), here, everywhere] {
+    Result<> outcome;
+    try {
+      outcome = Job(order, here, everywhere, std::bind_front(&Builds::add_line, this, std::ref(build))).run();
+    } catch (const std::exception& error) {
+      outcome = fail("the build failed: {}", error.what());
+    }
+    const std::lock_guard ending(mutex_);
+    build.outcome = std::move(outcome);
+  }).detach();
+  builds_.splice(builds_.end(), added);
+  return {};
+}
+
+Result<Json> Builds::describe(const std::string& tenant, const std::string& id, std::size_t first_line) {
+  const std::lock_guard lock(mutex_);
+  const auto build =
+      std::ranges::find_if(builds_, [&](const Build& one) { return one.tenant == tenant && one.id == id; });
+  if (build == builds_.end())
+    return fail(ErrorKind::not_found, "there is no build {}; one is forgotten when its gateway restarts", id);
+  Json described{{"templateID", build->name},
+                 {"buildID", id},
+                 {"status", !build->outcome   ? "building"
+                            : *build->outcome ? "ready"
+                                              : "error"},
+                 {"logs", Json::array()},
+                 {"logEntries", Json::array()}};
+  for (std::size_t at = first_line; at < build->lines.size() && at - first_line < lines_per_answer; ++at) {
+    const auto& [time, line] = build->lines[at];
+    described["logs"].push_back(line);
+    described["logEntries"].push_back(
+        {{"timestamp", format_time(time)}, {"level", "info"}, {"message", line}});
+  }
+  if (build->outcome && !*build->outcome)
+    described["reason"] = {{"message", printable(message_of(build->outcome->error()))}};
+  return as_result(std::move(described));
+}
+
+}  // namespace mayfly::gateway::e2b

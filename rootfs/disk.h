@@ -1,0 +1,43 @@
+// A read-only disk that is put together from pieces: files that never change, and that other disks share.
+#pragma once
+
+#include <string>
+
+#include "base/fd.h"
+#include "rootfs/extents.h"
+
+namespace mayfly::rootfs {
+
+// Each takes a descriptor in the VMM and in the sandbox's owner.
+inline constexpr std::size_t max_pieces = 32;
+
+// This is stored data, in the image store and in checkpoints.
+struct DiskMap {
+  std::uint64_t size = 0;
+  std::vector<std::string> pieces;  // files' names
+  Extents extents;                  // what lies between them is zeros
+  void fields(auto& visit) { visit(size, pieces, extents); }
+};
+
+// It stays usable if its pieces are removed. One that is made by default is empty, and has no id.
+struct Disk {
+  static Result<Disk> of_file(std::string id, Fd file, std::string name);
+
+  // Refuses a map that names bytes which its pieces lack.
+  static Result<Disk> open(std::string id, DiskMap map, int folder);
+
+  Result<Disk> duplicate() const;
+
+  bool is_one_file() const { return files.size() == 1 && map.extents == Extents{{0, map.size, 0, 0}}; }
+
+  Result<> read_at(std::uint64_t offset, std::span<char> into) const;
+
+  std::string id;  // stands for its bytes
+  DiskMap map;
+  std::vector<Fd> files;  // the pieces, open for reading
+};
+
+// Whether the extents are whole pages, in order and within the disk, and name only the pieces that it has.
+bool is_well_formed(const DiskMap& map);
+
+}  // namespace mayfly::rootfs

@@ -1,0 +1,32 @@
+// COPY, ADD and WORKDIR: files go straight into the new layer, and no VM is needed.
+#pragma once
+
+#include "rootfs/dockerfile/sources.h"
+#include "rootfs/erofs_writer.h"
+
+namespace mayfly::rootfs::dockerfile {
+
+struct Copy {
+  // A folder stands for what is in it. With no source, it is a here-document, whose text is its target.
+  struct Item {
+    Source* source;
+    SourceFile file;
+    std::string name;
+  };
+
+  // Finds what a source of the instruction names. A pattern may fit nothing.
+  Result<> add_items(Source& source, std::string_view pattern);
+
+  // All that decides the outcome, but for the files' times.
+  Result<std::string> digest() const;
+
+  // `max_bytes` bounds the files' data.
+  Result<> apply(ErofsWriter& writer, std::uint64_t max_bytes) const;
+
+  std::vector<Item> items;
+  std::string destination;  // absolute; a slash at its end makes it a folder
+  std::optional<std::pair<uid_t, gid_t>> owner;
+  std::optional<std::uint32_t> mode;
+};
+
+}  // namespace mayfly::rootfs::dockerfile

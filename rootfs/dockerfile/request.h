@@ -1,0 +1,41 @@
+// What `mayfly` or a pool asks of the builder. It goes to `mayfly-image dockerfile` on standard input.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/units.h"
+
+namespace mayfly::rootfs::dockerfile {
+
+struct Request {
+  std::string name;
+  std::string dockerfile;                   // its text
+  std::string folder;                       // the context; empty if there is none
+  std::string ignore;                       // the text of its .dockerignore
+  std::map<std::string, std::string> tars;  // more contexts, for COPY --from: their names and paths
+  std::map<std::string, std::string> arguments;
+  std::string target;
+  std::uint64_t max_bytes = 64 * GiB;  // for all its layers together
+  bool no_cache = false;
+  bool quiet = false;
+
+  // The command that runs a RUN, with the sandbox's policy. `mayfly image step` takes what is added to it.
+  std::vector<std::string> runner;
+
+  // All of that policy that could change a RUN's outcome.
+  std::string policy;
+
+  // For a pool: the only images that it may use, under the names that the Dockerfile has for them. It pulls
+  // none, the pool may drop its image, and a failure leaves no cache.
+  std::optional<std::map<std::string, std::string>> only_images;
+
+  void fields(auto& visit) {
+    visit(name, dockerfile, folder, ignore, tars, arguments, target, max_bytes, no_cache, quiet, runner,
+          policy, only_images);
+  }
+};
+
+}  // namespace mayfly::rootfs::dockerfile

@@ -1,0 +1,47 @@
+// The steps of a build that change the disk, each taken from the cache if it is there.
+#pragma once
+
+#include "rootfs/dockerfile/copy.h"
+#include "rootfs/dockerfile/request.h"
+#include "rootfs/import/new_image.h"
+
+namespace mayfly::rootfs::dockerfile {
+
+struct Run {
+  Words argv;
+  Words env;
+  std::string user;
+  std::string workdir;
+  void fields(auto& visit) { visit(argv, env, user, workdir); }
+};
+
+class Steps {
+ public:
+  Steps(const ImageStore& store, const Draft& draft, const Request& request)
+      : store_(store), draft_(draft), request_(request) {}
+
+  Result<Disk> run(const Disk& base, const Run& run);
+  Result<Disk> copy(const Disk& base, const Copy& copy);
+
+  // The tree in a tar; empty if the file is none.
+  Result<std::optional<Disk>> unpack(const Blob& blob);
+
+  // The disks of all steps so far.
+  const Words& made() const { return made_; }
+
+  void say(std::string_view line) const;
+
+ private:
+  Result<Disk> take(const Disk& base, const std::string& step, const std::function<Result<Disk>()>& make);
+  Result<> keep(const Disk& disk);
+  Result<Disk> run_in_sandbox(const Disk& base, const Run& run) const;
+
+  const ImageStore& store_;
+  const Draft& draft_;
+  const Request& request_;
+  const ImageOptions options_{.max_bytes = request_.max_bytes, .quiet = true};
+  Budget budget_{request_.max_bytes, "the pool's image_quota"};
+  Words made_;
+};
+
+}  // namespace mayfly::rootfs::dockerfile

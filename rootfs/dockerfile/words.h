@@ -1,0 +1,30 @@
+// A Dockerfile's words: their quotes, escapes and variables, as Docker's reference describes them.
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "base/result.h"
+
+namespace mayfly::rootfs::dockerfile {
+
+using Words = std::vector<std::string>;
+using Variables = std::map<std::string, std::string>;
+
+// Splits at blanks outside quotes and braces. The words keep their quotes and escapes.
+Words split_words(std::string_view text, char escape);
+
+struct Expander {
+  // Takes quotes and escapes off, and puts variables in.
+  Result<std::string> word(std::string_view text) const;
+
+  // For a here-document, in which quotes are plain text.
+  Result<std::string> document(std::string_view text) const;
+
+  // With null, no variable is set and none is missed. That checks the syntax alone.
+  const Variables* variables = nullptr;
+  char escape = '\\';
+};
+
+}  // namespace mayfly::rootfs::dockerfile

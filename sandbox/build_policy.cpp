@@ -1,0 +1,43 @@
+#include "sandbox/build_policy.h"
+
+#include <sys/mman.h>
+
+#include "base/random.h"
+#include "base/wire.h"
+
+namespace mayfly {
+
+std::vector<std::string> as_flags(std::span<const Assignment> assignments) {
+  std::vector<std::string> words;
+  for (const auto& [setting, value, origin] : assignments) {
+    if (setting->arity == Setting::Arity::flag) {
+      if (value == "true") words.emplace_back(setting->flag);
+    } else if (value.empty()) {
+      words.insert(words.end(), {setting->flag, value});
+    } else {
+      words.push_back(fmt::format("{}={}", setting->flag, value));
+    }
+  }
+  return words;
+}
+
+void run_steps_under(rootfs::dockerfile::Request& request, std::span<const Assignment> assignments,
+                     const Spec& spec, const Install& install) {
+  request.runner = as_flags(assignments);
+  request.runner.insert(request.runner.begin(), {install.program("mayfly"), "image", "step"});
+  wire::Encoder policy;
+  policy(spec.tenant, spec.env, spec.egress.allow_hosts, spec.egress.allow_urls, spec.egress.deny_hosts);
+  for (const SecretSpec& secret : spec.egress.secrets) policy(secret.name, secret.hosts);
+  for (const auto& entry : spec.plain_secrets) policy(variable_name(entry));
+  // Nothing tells whether a step that read a mount would come out the same again.
+  if (!spec.workspace.mounts.empty()) policy(random_hex(16));
+  request.policy = std::move(policy.bytes);
+}
+
+Result<Fd> file_of_request(const rootfs::dockerfile::Request& request) {
+  Fd file = TRY(own(::memfd_create("request", MFD_CLOEXEC), "cannot create a memory file"));
+  TRY(write_all_at(file.get(), wire::encode(request), 0));
+  return file;
+}
+
+}  // namespace mayfly
