@@ -19,8 +19,8 @@ using namespace mayfly::confine;
 constexpr std::size_t stack_size = 256 * KiB;
 constexpr std::uint64_t max_heap = GiB;
 
-constexpr int socket_calls[] = {SYS_accept4,  SYS_getpeername, SYS_getsockopt,
-                                SYS_recvfrom, SYS_setsockopt,  SYS_shutdown};
+constexpr int socket_calls[] = {SYS_accept4, SYS_getpeername, SYS_getsockopt, SYS_recvfrom,
+                                SYS_recvmsg, SYS_setsockopt,  SYS_shutdown};
 
 Result<> bound_memory() {
   // Keep freed buffers in the heap, or each piece of a download would fault in fresh pages.

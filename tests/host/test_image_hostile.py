@@ -153,7 +153,7 @@ def test_an_archive_cannot_take_any_name(images, tmp_path, name, reason):
 
 def test_one_bad_image_stops_all_of_an_archive(images, tmp_path):
     layout = Layout(tmp_path / "x")
-    path = layout.tag(good=layout.image([GOOD]), bad=layout.image([GOOD], stored=[tar()]))
+    path = layout.tag(good=layout.image([GOOD]), bad=layout.image([tar(file("b"))], stored=[tar()]))
     assert "digest" in images.refused("import", path)
 
 

@@ -28,7 +28,7 @@ from support.images import (
 # ruff: noqa: F811
 
 MIB = 1 << 20
-CONFIG = {"Env": ["A=1"], "Cmd": ["c"], "WorkingDir": "/w", "User": "u", "Labels": {"a": "b"}}
+CONFIG = {"Env": ["A=1"], "Cmd": ["c"], "WorkingDir": "/w", "User": "7", "Labels": {"a": "b"}}
 
 
 def big_base():

@@ -121,6 +121,19 @@ def test_the_caller_can_open_private_addresses(world, sandbox):
     assert guest.must("getent", "ahostsv4", "private.test").startswith("192.0.2.1 ")
 
 
+def test_a_clusters_ranges_are_closed_whatever_was_allowed(world, sandbox):
+    def behind(ranges):
+        launcher = ["env", f"MAYFLY_CLOSED_RANGES={ranges}"]
+        return sandbox("*.test", "0.0.0.0/0", allow_private=["10.9.0.0/16"], launcher=launcher)
+
+    urls = ["http://api.test/", "http://203.0.113.20/", "http://private.test/", "http://six.test/"]
+    for ranges in "203.0.113.0/24,10.9.0.20,2001:db8::/32", "no range":
+        guest = behind(ranges)
+        assert "ok" not in guest.curl(*urls).stdout
+    assert world.seen("tcp") == []
+    assert behind("198.51.100.0/24").curl(*urls).stdout == "ok\n" * 4
+
+
 def test_the_hello_and_every_request_must_name_the_allowed_host(world, sandbox):
     guest = sandbox("api.test", "api.test:8080", "api.test:8443")
     for port in (443, 8443):

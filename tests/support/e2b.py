@@ -14,13 +14,11 @@ TENANTS = [tenant("ann", ceilings=WIDE, allow_hosts=["usual.test"]), tenant("bob
 
 
 class Sdks:
-    def __init__(self, mayfly, namespace, service):
-        self.folder = mayfly.cwd
-        self.namespace = namespace
+    def __init__(self, folder, wrapper, env):
+        self.folder, self.wrapper, self.env = folder, wrapper, env
         self.installed = Path(
             subprocess.check_output(CHECKOUT / "tests/fixtures/e2b/build", text=True).strip()
         )
-        self.env = service.variables() | {"E2B_API_KEY": key_of("ann"), "OTHER_KEY": key_of("bob")}
 
     def run(self, version, source):
         folder = self.folder / version
@@ -29,7 +27,7 @@ class Sdks:
         (folder / "node_modules").symlink_to(self.installed / version / "node_modules")
         (folder / "main.mjs").write_text(source)
         # The SDK leaves a timer behind after a refusal.
-        argv = [*self.namespace.enter, self.installed / "node", "--test-force-exit", folder / "main.mjs"]
+        argv = [*self.wrapper, self.installed / "node", "--test-force-exit", folder / "main.mjs"]
         done = subprocess.run(argv, env=self.env, capture_output=True, text=True, timeout=5 * TIMEOUT)
         assert done.returncode == 0, done.stdout + done.stderr
         return done.stdout
@@ -49,4 +47,5 @@ def served_sdks(mayfly, *words):
         mayfly.wrapper = namespace.enter
         service = stack.enter_context(Service(mayfly, *words, config={"tenants": TENANTS}))
         wait_until(service.env_file.exists, "the variables")
-        yield Sdks(mayfly, namespace, service)
+        keys = {"E2B_API_KEY": key_of("ann"), "OTHER_KEY": key_of("bob")}
+        yield Sdks(mayfly.cwd, namespace.enter, service.variables() | keys)

@@ -272,7 +272,7 @@ def images(tmp_path):
 
 @contextlib.contextmanager
 def running_registry(folder, wrapper=(), **more):
-    """Debian's registry on loopback. Gives its address. Its files are in `registry`, and its log in `registry.log`."""
+    """Debian's registry on loopback. Gives its address. It writes `registry` and `registry.log`."""
     log = folder / "registry.log"
     storage = {"filesystem": {"rootdirectory": str(folder / "registry")}}
     config = {"version": 0.1, "storage": storage, "http": {"addr": "127.0.0.1:0"}} | more

@@ -1,4 +1,4 @@
-"""Three replicas of `mayfly serve` on one loopback. scripts/check-kubernetes does the rest on a real cluster."""
+"""Three replicas of `mayfly serve` on one loopback. tests/kubernetes does the rest on a real cluster."""
 
 import contextlib
 import hashlib
@@ -112,12 +112,13 @@ def test_any_replica_serves_any_request(cluster):
     assert cluster.through(1, box)("GET", "/files?path=/a") == bytes(range(256)) * 2000
 
     command = far.stream("echo up; cat", stdin_open=True)
-    cluster[1]("POST", command.command + "/stdin?close=true", b"typed", 204)
+    cluster[1]("POST", command.command + "/stdin", b"typed", 204)
     assert output_of(command.read()) == b"typed"
     far.stream(WAIT).close()
     wait_until(lambda: box.sh("pidof sleep")["exit_code"] != 0, "a deserted command to end")
 
-    echo = "import socket; s = socket.create_server(('', 81)); print('up', flush=True); c = s.accept()[0]; c.send(c.makefile('rb').read())"
+    echo = "import socket; s = socket.create_server(('', 81)); print('up', flush=True)"
+    echo += "; c = s.accept()[0]; c.send(c.makefile('rb').read())"
     server = far.stream(f'python3 -Sc "{echo}"')
     tunnel = cluster[1].connect()
     tunnel.sendall(

@@ -72,7 +72,7 @@ def test_a_step_has_the_dockerfiles_settings_and_no_secret_gets_into_a_layer(may
         USER 5:6
         WORKDIR /open
         ENV OWN=env
-        RUN <<END\n#!/busybox awk BEGIN{print(ENVIRON["GIVEN"]ENVIRON["OWN"])>"said"}\nEND
+        RUN <<END\n#!/busybox ash\necho $GIVEN$OWN >said\nEND
         """
     flags, env = ["--build-arg", "GIVEN=arg", "--secret-plain=PLAIN"], {"PLAIN": "a real value"}
     said = build(mayfly, text + "RUN echo $PLAIN >leak", *flags, env=env, status=125)

@@ -91,7 +91,10 @@ TEST_CASE("attributes, link counts and parents") {
   CHECK(disk.at({}).links == 3);
   CHECK(disk.at({"a"}).links == 4);
   CHECK(disk.at({"a", "b"}).attributes.mode == (S_IFDIR | 0755));
-  CHECK(disk.at({"a", "b", "..", ".", "..", ".."}).nid == disk.at({}).nid);
+  const std::string listing = must(disk.reader.read_all(disk.at({"a", "b"})));
+  const auto entries = must(erofs::decode_directory(listing));
+  CHECK(entries.at(0).nid == disk.at({"a", "b"}).nid);
+  CHECK(entries.at(1).nid == disk.at({"a"}).nid);
   CHECK(disk.at({"a", "c", "device"}).device == makedev(4095, 1'000'000));
   CHECK(must(disk.reader.read_all(disk.at({"long"}))) == std::string(4095, 't'));
 }
