@@ -83,7 +83,20 @@ def time_runs(service: Service, rounds: int) -> None:
         pool = service.socket if direct else service.url
         subprocess.run([service.program, "run", "--pool", pool, "true"], env=env, check=True)
 
-    ways: dict[str, Callable[[bool], None]] = {"POST /v1/run": through_api, "mayfly run": through_cli}
+    service.wait_for_warm_vm()
+    kept = {direct: service.connect(direct) for direct in (True, False)}
+
+    def kept_alive(direct: bool) -> None:
+        kept[direct].request(
+            "POST", "/v1/run", b'{"command":["true"]}', {"Authorization": "Bearer " + service.key}
+        )
+        assert json.load(kept[direct].getresponse())["exit_code"] == 0
+
+    ways: dict[str, Callable[[bool], None]] = {
+        "POST /v1/run on an open connection": kept_alive,
+        "POST /v1/run on a new one": through_api,
+        "mayfly run": through_cli,
+    }
     for name, run in ways.items():
         seconds: dict[bool, list[float]] = {True: [], False: []}
         for direct in [True, False] * rounds:
@@ -102,9 +115,10 @@ def measure_memory(service: Service, streams: int, upload_mib: int) -> None:
         service.open("PUT", box + "/files?path=/big", (bytes(MIB) for _ in range(size))).read()
         print(f"  at most, after an upload of {size} MiB: {service.memory_mib('VmHWM'):.1f} MiB", flush=True)
     # Each is a request that the pool answers only when the sandbox ends.
-    held = [service.connect() for _ in range(streams)]
-    for connection in held:
-        connection.request("POST", box + "/hold", b"", {"Authorization": "Bearer " + service.key})
+    held = []
+    for _ in range(streams):
+        held.append(service.connect())
+        held[-1].request("POST", box + "/hold", b"", {"Authorization": "Bearer " + service.key})
     service.open("GET", box).read()
     time.sleep(2)
     assert len(os.listdir(f"/proc/{service.gateway}/task")) > streams
@@ -130,7 +144,7 @@ def main() -> None:
             -addext subjectAltName=IP:127.0.0.1 -out server.pem -keyout server.key"""
         subprocess.run(certify.split(), cwd=folder, check=True, capture_output=True)
         for has_tls in False, True:
-            print("With TLS, and a handshake for each request" if has_tls else "Without TLS", flush=True)
+            print("With TLS" if has_tls else "Without TLS", flush=True)
             with contextlib.closing(Service(folder / "prefix", folder, has_tls)) as service:
                 time_runs(service, options.rounds)
                 if has_tls:

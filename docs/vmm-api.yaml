@@ -288,7 +288,10 @@ paths:
               resume_vm: true
               clock_realtime: true
               huge_pages: Snapshot
-              drive_overrides: [{drive_id: data, path_on_host: data.img}]
+              drive_overrides:
+                - drive_id: data
+                  path_on_host: data.img
+                  layers: {extents_path: data.extents, file_paths: [base.img]}
               network_overrides: [{iface_id: eth0, host_dev_name: tap2}]
               vsock_override: {uds_path: clone.vsock}
               track_dirty_pages: false

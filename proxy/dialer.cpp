@@ -52,14 +52,14 @@ bool leads_to_gateway(const Settings& settings, const Address& address, std::uin
 // A range that cannot be read closes everything.
 bool is_in_the_cluster(const Address& address) {
   static const auto closed = [] {
-    std::vector<Range> ranges;
+    std::vector<Result<Range>> ranges;
     const std::string list = environment_variable(closed_ranges_variable).value_or("");
     for (const auto text : split(list, ',')) {
-      if (!text.empty()) ranges.push_back(Range::parse(text).value_or(Range{Address(), 0}));
+      if (!text.empty()) ranges.push_back(Range::parse(text));
     }
     return ranges;
   }();
-  return std::ranges::any_of(closed, [&](const Range& range) { return range.contains(address); });
+  return std::ranges::any_of(closed, [&](const auto& range) { return !range || range->contains(address); });
 }
 
 Result<Fd> start_connecting(const Address& address, std::uint16_t port) {

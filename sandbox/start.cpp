@@ -65,7 +65,8 @@ Result<StartedSandbox> start_sandbox(const Host& host, SandboxPlan plan, const S
   const auto warnings = TRY(blame("cpus", check_enforceable(host, plan.spec)));
   for (const auto& warning : warnings) options.notify(warning);
   for (const auto& warning : warnings_about(plan.spec.egress)) options.notify(warning);
-  Sandbox::Parts parts = TRY((plan.origin ? gather_saved_parts : gather_parts)(host, plan, options));
+  Sandbox::Parts parts =
+      TRY(plan.origin ? gather_saved_parts(host, plan, options) : gather_parts(host, plan, options));
   if (options.before_logging) TRY(options.before_logging());
   StartedSandbox started{TRY(Sandbox::create(host, plan.image, std::move(parts)))};
   started.sandbox->log().observe(options.observer);

@@ -112,7 +112,8 @@ def report(scratch: str) -> None:
     for case, lines in results.items():
         if lines:
             print(case, *lines, sep="\n  ")
-    same, neither = (list(results.values()).count(outcome) for outcome in ([], None))
+    outcomes = list(results.values())
+    same, neither = outcomes.count([]), outcomes.count(None)
     print(f"{len(CASES)} Dockerfiles: {same} give the same image, and {neither} fail in both")
 
 

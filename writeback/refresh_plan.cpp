@@ -41,7 +41,7 @@ Role role_in_git(std::string_view inside, bool is_folder) {
   const GitName name = classify_git_file(inside);
   if (name.reason == Reason::git_lock) return Role::lock;
   if (name.part == GitPart::log || name.reason == Reason::git_housekeeping ||
-      among(inside, "COMMIT_EDITMSG ORIG_HEAD FETCH_HEAD"))
+      among(inside, "COMMIT_EDITMSG ORIG_HEAD FETCH_HEAD AUTO_MERGE"))
     return Role::diary;
   return name.part == GitPart::refused || name.part == GitPart::config ? Role::plain : Role::state;
 }

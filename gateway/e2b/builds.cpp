@@ -60,7 +60,7 @@ class Job {
         return fail("{}", event.contains("error") ? event.value("error", "") : "the build failed: " + last);
       (void)lines.feed(output_in(event), [&](const std::string& line) -> Result<> {
         say_(line);
-        last = line.starts_with("  ") ? last + ";" + line.substr(1) : line;
+        last = line.starts_with("  ") ? fmt::format("{};{}", last, line.substr(1)) : line;
         last.resize(std::min(last.size(), max_line));
         return {};
       });

@@ -76,7 +76,7 @@ def test_a_step_has_the_dockerfiles_settings_and_no_secret_gets_into_a_layer(may
         """
     flags, env = ["--build-arg", "GIVEN=arg", "--secret-plain=PLAIN"], {"PLAIN": "a real value"}
     said = build(mayfly, text + "RUN echo $PLAIN >leak", *flags, env=env, status=125)
-    assert "wrote the value of PLAIN" in said and "line 10: RUN ended" in said
+    assert "wrote the value of PLAIN" in said and "line 11: RUN ended" in said
     images = Images(mayfly.cwd.parent, mayfly.home)
     assert "app" not in images.listed()
     assert build(mayfly, text, *flags, env=env).count("cached") == 2

@@ -62,6 +62,7 @@ def test_the_images_examples(online, world):
     layout = oci_image(online.cwd / "my-agent", [tar(file("note", b"hello"))])
     skopeo = Path(online.env["HOME"]) / "skopeo"
     skopeo.write_text(f"""#!/bin/sh
+        case "$*" in *inspect*) exec echo {{}} ;; esac
         mkdir -p /proc/self/fd/3/layout; cp -R {layout}/. /proc/self/fd/3/layout""")
     skopeo.chmod(0o755)
     stand_ins = f"""set -e; PATH={skopeo.parent}:{BIN}:$PATH

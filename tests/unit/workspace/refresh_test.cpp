@@ -134,7 +134,7 @@ TEST_CASE("host and guest commit in turns on one checkout") {
     f.guest("echo guest >> a; git status -s; git stash -q; git stash pop -q");
     f.host(fmt::format(
         "echo host >> b; git commit -qam host; git config branch.x.remote r$$; {}; git status -s", chore));
-    CHECK(!must(f.refresh()).has_conflicts);
+    CHECK(must(f.refresh()).notes == Lines{});
     CHECK(f.guest("git rev-parse HEAD; git status -s") == f.host("git rev-parse HEAD") + " M a\n");
     f.guest(fmt::format("git commit -qam guest; {}", chore));
     CHECK(f.write_back().outcome == Writeback::complete);
