@@ -36,7 +36,7 @@ bool is_safe(std::string_view text) {
 bool is_binary(std::string_view content) { return content.substr(0, 8000).find('\0') != std::string::npos; }
 
 // A path may hold a newline, which would otherwise start a command of the guest's choosing.
-std::string quoted(std::string_view path) {
+std::string in_quotes(std::string_view path) {
   std::string text = "\"";
   for (const unsigned char byte : path) text += fmt::format("\\{:03o}", byte);
   return text + "\"";
@@ -77,7 +77,7 @@ Result<Patch> Patch::begin(const Staging& staging, bool escapes) {
 Result<> Patch::add_version(const std::string& path, const FileVersion& version, std::string& tree) {
   TRY(write_all(commands_.get(), fmt::format("blob\nmark :{}\ndata {}\n", ++blobs_, version.content.size())));
   const char* mode = S_ISLNK(version.mode) ? "120000" : (version.mode & S_IXUSR) != 0 ? "100755" : "100644";
-  tree += fmt::format("M {} :{} {}\n", mode, blobs_, quoted(path));
+  tree += fmt::format("M {} :{} {}\n", mode, blobs_, in_quotes(path));
   return write_all(commands_.get(), version.content);
 }
 

@@ -30,6 +30,7 @@ class ConflictFinder {
       : root_(root), baseline_(baseline), uploads_(uploads), changes_(changes) {}
 
   void run() {
+    restore_object_folders();
     for (auto& [path, change] : changes_) {
       if (change.goes_ahead() && collides(path, change)) change.held = Reason::conflict;
     }
@@ -49,6 +50,26 @@ class ConflictFinder {
   }
 
  private:
+  // The host's `git gc` removes the folders that it has emptied of objects. A new object brings its own back.
+  void restore_object_folders() {
+    Changes restored;
+    for (const auto& [path, change] : changes_) {
+      if (!change.git_dir || !change.goes_ahead() || change.before || !change.after) continue;
+      const std::string objects = join_path(*change.git_dir, "objects"),
+                        lfs = join_path(*change.git_dir, "lfs");
+      for (auto above = folder_of(path);
+           path_under(folder_of(above), objects) || path_under(folder_of(above), lfs);
+           above = folder_of(above)) {
+        const Node* known = baseline_.find(above);
+        const auto status = status_beneath(root_, above);
+        if (known != nullptr && known->is_directory() && !status && status.error().errnum == ENOENT)
+          restored.try_emplace(std::string(above), Change{.after = *known, .git_dir = change.git_dir});
+      }
+    }
+    restored.merge(changes_);
+    changes_ = std::move(restored);
+  }
+
   bool collides(const std::string& path, Change& change) const {
     const auto folder = changes_.find(folder_of(path));
     if (folder != changes_.end() && change.after) {

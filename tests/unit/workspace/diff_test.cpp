@@ -12,9 +12,12 @@ constexpr const char* list_leaves =
     "find . -name .git -prune -o -type l -printf '%p -> %l\\n' -o -type f -exec cksum {} + "
     "-perm -100 -printf '%p runs\\n' | sort";
 
+// A patch knows no empty folder, so git would find one in the way of a new file.
 std::string patched_copy(const Fixture& f) {
   return f.host(fmt::format(
-      "rm -rf ../copy; cp -a . ../copy; cd ../copy; git apply --allow-empty ../patch; {}", list_leaves));
+      "rm -rf ../copy; cp -a . ../copy; cd ../copy; find * -type d -empty -delete 2>/dev/null || true;"
+      "git apply --allow-empty ../patch; {}",
+      list_leaves));
 }
 
 std::string patch_of(const Fixture& f) { return must(read_file(f.folder / "patch", GiB)); }

@@ -1,5 +1,6 @@
 #include "base/error_kind.h"
 #include "base/sha256.h"
+#include "base/text.h"
 #include "tests/unit/workspace/random_edits.h"
 #include "tests/unit/workspace/repository.h"
 
@@ -130,19 +131,31 @@ TEST_CASE("host and guest commit in turns on one checkout") {
   f.guest("git config user.name Agent");
   for (const char* chore :
        {"true", "git gc -q --prune=now", "git checkout -qb topic$$", "git pack-refs --all"}) {
-    CAPTURE(chore);
+    CAPTURE(std::string(chore));
     f.guest("echo guest >> a; git status -s; git stash -q; git stash pop -q");
     f.host(fmt::format(
         "echo host >> b; git commit -qam host; git config branch.x.remote r$$; {}; git status -s", chore));
     CHECK(must(f.refresh()).notes == Lines{});
     CHECK(f.guest("git rev-parse HEAD; git status -s") == f.host("git rev-parse HEAD") + " M a\n");
     f.guest(fmt::format("git commit -qam guest; {}", chore));
-    CHECK(f.write_back().outcome == Writeback::complete);
+    const auto report = f.write_back();
+    CHECK_MESSAGE(report.outcome == Writeback::complete, join(report.notes, "\n"));
     CHECK(f.host("git fsck --no-dangling; git status -s; git log -2 --format='%s %an'") ==
           "guest Agent\nhost Caller\n");
     CHECK(f.host("git config branch.x.remote") == f.guest("git config branch.x.remote"));
     CHECK(!must(f.refresh()).has_conflicts);
   }
+}
+
+TEST_CASE("a new object comes back into a folder that the host's git has pruned") {
+  Repository f;
+  f.host("mkdir -p .git/objects/$(echo new | git hash-object --stdin | cut -c-2)");
+  f.start();
+  f.host("git repack -dq; find .git/objects/?? -type d -empty -delete 2>/dev/null || true");
+  refresh_cleanly(f);
+  f.guest("echo new > a; git commit -qm guest a");
+  write_back_cleanly(f);
+  CHECK(f.host("git fsck --no-dangling; git show HEAD:a") == "new\n");
 }
 
 TEST_CASE("if both have committed, the guest's repository stays whole until it is reset") {
