@@ -1,5 +1,6 @@
 #include "agent/file_requests.h"
 
+#include <sys/sendfile.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -9,6 +10,7 @@
 #include "agent/trust.h"
 #include "base/files.h"
 #include "base/random.h"
+#include "base/units.h"
 
 namespace mayfly::agent {
 namespace {
@@ -75,12 +77,23 @@ Result<> remove_path(const FileRequest& request) {
   return {};
 }
 
+// fs::copy would report a full disk as EIO.
+Result<> copy_content(const std::string& source, const std::string& copy, mode_t mode) {
+  const Fd from = TRY(open_file(source, O_RDONLY | O_NOFOLLOW));
+  const Fd to = TRY(open_file(copy, O_WRONLY | O_CREAT | O_EXCL, 0600));
+  while (TRY(check(::sendfile(to.get(), from.get(), nullptr, GiB), "cannot copy {}", source)) > 0) continue;
+  TRY(check(::fchmod(to.get(), mode & ALLPERMS), "cannot keep the mode of {}", source));
+  return {};
+}
+
 Result<> copy_tree(const std::string& source, const std::string& copy) {
   struct stat status {};
   TRY(check(::lstat(source.c_str(), &status), "cannot inspect {}", source));
   std::error_code error;
   if (S_ISDIR(status.st_mode)) {
     fs::create_directory(copy, source, error);
+  } else if (S_ISREG(status.st_mode)) {
+    TRY(copy_content(source, copy, status.st_mode));
   } else {
     fs::copy(source, copy, fs::copy_options::copy_symlinks, error);
   }

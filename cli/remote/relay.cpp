@@ -81,7 +81,7 @@ class Relay {
 
   // Each piece is a request of its own, since an upload that breaks off would kill the command.
   Result<> lend_input() {
-    pass_on(SIGWINCH);
+    if (::isatty(STDIN_FILENO) != 0) pass_on(SIGWINCH);
     forward_input(
         [pool = pool_, target = command_ + "/stdin?keep_open=true"](std::string_view bytes) -> Result<> {
           const auto sent = pool.call("POST", target, bytes);

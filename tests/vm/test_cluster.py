@@ -47,7 +47,7 @@ class Cluster:
         mayfly = Mayfly(folder)
         (mayfly.cwd / "secret").write_text("s" * 32 + "\n")
         ann = tenant("ann", ceilings=CEILINGS | {"memory": "128M"})
-        (mayfly.cwd / "tenants.json").write_text(json.dumps([ann, tenant("bob")]))
+        (mayfly.cwd / "tenants.json").write_text(json.dumps([ann, tenant("bob", all_images=True)]))
         cluster = {"listen": self.peers[number], "peers": self.peers, "secret_file": "secret"}
         config = {"cluster": cluster, "tenants_file": "tenants.json", "max_sandboxes": 2, "queue_timeout": 0}
         config |= {
@@ -181,6 +181,11 @@ def test_checkpoints_mounts_and_built_images_are_usable_everywhere(cluster):
         ]
         == "built\n"
     )
+
+    (content,) = (cluster.replicas[2].mayfly.home / "images/content").iterdir()
+    for image in "built.invalid/ann/a", content.name:
+        refusal = cluster.replicas[2].client("bob")("POST", "/v1/sandboxes", {"image": image}, 403)
+        assert fault_in(refusal) == ("forbidden", "image")
 
     client = Mayfly(cluster.folders.mktemp("client"))
     (client.cwd / "in").write_text("mounted")
