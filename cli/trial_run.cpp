@@ -33,7 +33,8 @@ Failure last_error(std::string_view printed, int status) {
 Result<> trial_run(const std::vector<std::string>& options) {
   ::unsetenv("MAYFLY_POOL");  // it is this machine that is in question
   const std::string log = fmt::format("{}/.doctor-{}.jsonl", TRY(Home::open()).data, random_hex(6));
-  std::vector<std::string> argv{TRY(real_path("/proc/self/exe")), "run", "--log", log};
+  const std::string self = TRY(real_path("/proc/self/exe"));
+  std::vector<std::string> argv{self, "run", "--log", log};
   argv.insert(argv.end(), options.begin(), options.end());
   argv.insert(argv.end(), {"--", "true"});
   Pipe errors = TRY(make_pipe());

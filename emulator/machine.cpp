@@ -14,12 +14,10 @@ namespace mayfly::emulator {
 namespace {
 
 // QEMU's descriptors, after its standard streams.
-enum : int {
-  first_port_fd = 3,
-  initramfs_fd = first_port_fd + std::tuple_size_v<Ports>,
-  state_fd,
-  monitor_fd
-};
+constexpr int first_port_fd = 3;
+constexpr int initramfs_fd = first_port_fd + std::tuple_size_v<Ports>;
+constexpr int state_fd = initramfs_fd + 1;
+constexpr int monitor_fd = state_fd + 1;
 
 // Every machine has at least this many 9p devices, used or not, so that one saved state fits most jobs.
 // The time to boot grows with the square of their number.
@@ -172,7 +170,7 @@ Result<Machine> Machine::start(const Setup& setup) {
     fds.push_back(far_ends.at(port).get());
   }
   const Fd initramfs = TRY(make_initramfs(setup.install));
-  fds.insert(fds.end(), {initramfs.get(), setup.saved_state, setup.monitor});
+  for (const int fd : {initramfs.get(), setup.saved_state, setup.monitor}) fds.push_back(fd);
   // The caller's environment may hold secrets, and its terminal's signals are for the command.
   machine.qemu_ =
       TRY(Process::spawn({.argv = argv, .fds = fds, .env = std::vector<std::string>(), .new_session = true}));

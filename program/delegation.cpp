@@ -31,8 +31,8 @@ Result<> restart_with_cgroup(const Words& words) {
   if (!command) return {};
   const Fd file = TRY(own(::memfd_create("words", 0), "cannot create a memory file"));
   TRY(write_all_at(file.get(), wire::encode(words), 0));
-  command->insert(command->end(),
-                  {TRY(real_path("/proc/self/exe")), std::string(words_flag), std::to_string(file.get())});
+  const std::string self = TRY(real_path("/proc/self/exe"));
+  command->insert(command->end(), {self, std::string(words_flag), std::to_string(file.get())});
   ::setenv(delegated_variable.c_str(), "1", 1);
   return exec(*command);
 }

@@ -55,9 +55,9 @@ std::map<std::string, std::string> read_strings(JsonObject& object, const std::s
   return strings;
 }
 
-const Json& part_of(JsonObject& object, const std::string& key) {
+const Json& part_of(JsonObject& object, std::string_view key) {
   static const Json nothing = Json::object();
-  const Json* part = object.find(key);
+  const Json* part = object.find(std::string(key));
   return part != nullptr ? *part : nothing;
 }
 

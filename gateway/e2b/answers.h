@@ -24,7 +24,7 @@ Result<> finish(const JsonObject& object);
 std::map<std::string, std::string> read_strings(JsonObject& object, const std::string& key);
 
 // An empty object if the field is missing.
-const Json& part_of(JsonObject& object, const std::string& key);
+const Json& part_of(JsonObject& object, std::string_view key);
 
 Result<> answer(Client& client, int status, const Json& body, std::string more_headers = "");
 

@@ -100,8 +100,8 @@ Result<std::vector<std::string>> stored_ids(const Guest& guest) {
 }
 
 Result<> list_contexts(const Guest& guest) {
-  Json all =
-      Json::array({TRY(default_context("python")).describe(), TRY(default_context("bash")).describe()});
+  Json all = Json::array();
+  for (const char* language : {"python", "bash"}) all.push_back(TRY(default_context(language)).describe());
   const auto ids = TRY(stored_ids(guest));
   for (const auto& id : ids) all.push_back(TRY(find_context(guest, id)).describe());
   return answer(guest.client, 200, all);

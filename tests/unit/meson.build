@@ -1,8 +1,8 @@
 # Tests build unoptimised, which is three times as quick; the code under test is the released build.
 unit_options = ['optimization=0']
+# doctest is one header, for which Debian 13 has no pkg-config file.
 doctest = declare_dependency(
-  link_with: static_library('doctest_main', 'main.cpp', override_options: unit_options),
-  dependencies: dependency('doctest'))
+  link_with: static_library('doctest_main', 'main.cpp', override_options: unit_options))
 
 subdir('bin')
 
