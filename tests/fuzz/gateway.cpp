@@ -36,7 +36,7 @@ void check_message(const std::string& bytes, HttpReader::Kind kind, bool has_no_
     const HttpHead& head = reader.head();
     if (*event == Event::head) {
       EXPECT(head.values("content-length").size() + head.values("transfer-encoding").size() <= 1);
-      if (!head.values("upgrade").empty()) return;
+      if (head.status == 101 || !head.values("upgrade").empty()) return;
       if (has_no_body) reader.skip_body();
     }
     if (*event == Event::end && head.status != 100) return EXPECT(reader.unread().empty());
