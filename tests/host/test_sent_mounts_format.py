@@ -3,7 +3,7 @@
 import http.server
 import threading
 
-from support import CHECKOUT
+from support import BIN, CHECKOUT
 from support.cli import mayfly
 from support.working_set import shell
 
@@ -28,11 +28,13 @@ def test_changes_that_wait_for_a_state_of_format_1_are_fetched_and_applied(mayfl
 
         do_GET = do_POST = do_DELETE = answer
 
-    # The sample's paths are under /tmp/sample.
-    place = """set -e; mount --bind "$0" /mnt; mount -t tmpfs none /tmp; mkdir /tmp/sample
+    # The sample's paths are under /tmp/sample. The programs move too, since the checkout may be in /tmp.
+    place = """set -e; mkdir "$0/prefix"; mount --bind "$1" "$0/prefix"; shift
+        mount --rbind "$0" /mnt; mount -t tmpfs none /tmp; mkdir /tmp/sample
         mount --bind /mnt/work /tmp/sample; mkdir /tmp/sample/home
         mount --bind /mnt/mayfly-home /tmp/sample/home; exec "$@" """
-    mayfly.wrapper = ["unshare", "-Urm", "sh", "-c", place, mayfly.cwd.parent]
+    mayfly.wrapper = ["unshare", "-Urm", "sh", "-c", place, mayfly.cwd.parent, BIN.parent]
+    mayfly.program = "/mnt/prefix/bin/mayfly"
     with http.server.HTTPServer(("127.0.0.1", 0), Gateway) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         env = {
