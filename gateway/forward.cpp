@@ -61,6 +61,10 @@ class Exchange {
     has_whole_request_ = event == Event::end;
     const std::string_view piece = has_whole_request_ ? "" : client_.link().body();
     server_.queue(client_.head().chunked ? std::string_view(http_chunk(piece)) : piece);
+    // The server can answer once it has the last byte. If the end had not been seen by then, the answer would
+    // count as an early one, and close the client's connection.
+    body_size_ += piece.size();
+    if (body_size_ == client_.head().content_length) TRY(client_.next_of_body());
     return true;
   }
 
@@ -95,6 +99,7 @@ class Exchange {
 
   Client& client_;
   Link& server_;
+  std::uint64_t body_size_ = 0;
   int status_ = 0;
   bool has_whole_request_ = false;
   bool has_whole_answer_ = false;

@@ -73,6 +73,19 @@ def test_a_request_reaches_the_pool_as_its_tenant_and_with_nothing_of_its_head(g
         assert (answer.status, answer.headers["Retry-After"], answer.body) == (429, "1", b"no")
 
 
+def test_an_answer_that_follows_the_last_byte_at_once_leaves_the_connection_open():
+    with Gateway() as gateway:
+        client = gateway.send("POST /v1/run", "Content-Length: 4\r\n")
+        pool, _ = gateway.accept()
+        # Both arrive while it is stopped, so that it finds the answer before it looks at the request again.
+        gateway.process.send_signal(signal.SIGSTOP)
+        os.waitid(os.P_PID, gateway.process.pid, os.WSTOPPED)
+        client.sendall(b"body")
+        pool.sendall(OK)
+        gateway.process.send_signal(signal.SIGCONT)
+        assert read_answer(client).headers["Connection"] == "keep-alive"
+
+
 @pytest.mark.parametrize(
     "fields",
     [
