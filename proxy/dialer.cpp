@@ -1,7 +1,6 @@
 #include "proxy/dialer.h"
 
 #include <netdb.h>
-#include <netinet/tcp.h>
 
 #include <algorithm>
 
@@ -9,6 +8,7 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "proxy/http_exchange.h"
+#include "rules/endpoint.h"
 #include "rules/outer_host.h"
 
 namespace mayfly::proxy {
@@ -62,22 +62,10 @@ bool is_in_the_cluster(const Address& address) {
   return std::ranges::any_of(closed, [&](const auto& range) { return !range || range->contains(address); });
 }
 
-Result<Fd> start_connecting(const Address& address, std::uint16_t port) {
-  const sockaddr_storage peer = address.with_port(port);
-  Fd socket = TRY(own(::socket(peer.ss_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0), "no socket"));
-  const int on = 1;
-  ::setsockopt(socket.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
-  if (::connect(socket.get(), reinterpret_cast<const sockaddr*>(&peer), sizeof peer) != 0 &&
-      errno != EINPROGRESS) {
-    return fail_errno("no connection");
-  }
-  return socket;
-}
-
 // Attempts on a host's addresses, which overlap so that a dead one costs little time.
 struct Race {
   void start(const Policy& policy, const Address& address, std::uint16_t port) {
-    auto socket = start_connecting(policy.way_to(address), port);
+    auto socket = rules::Endpoint{policy.way_to(address), port}.start_connecting();
     if (!socket) {
       error = socket.error().errnum;
       return;

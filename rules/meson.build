@@ -1,6 +1,7 @@
 rules = declare_dependency(
   link_with: static_library('rules',
     'address.cpp',
+    'endpoint.cpp',
     'outer_host.cpp',
     'presets.cpp',
     'protocol.cpp',

@@ -4,7 +4,7 @@
 
 #include "base/units.h"
 #include "program/orders.h"
-#include "rules/address.h"
+#include "rules/endpoint.h"
 
 namespace mayfly::cli {
 
@@ -24,9 +24,8 @@ Result<ClusterConfig> ClusterConfig::parse(const Json& section) {
   if (config.peers.size() > max_replicas)
     fields.refuse("peers", fmt::format("there are more than {}", max_replicas));
   for (const auto& peer : config.peers) {
-    const std::size_t colon = peer.rfind(':');
-    if (!rules::Address::parse(peer.substr(0, colon)) || !parse_number<std::uint16_t>(peer.substr(colon + 1)))
-      fields.refuse("peers", fmt::format("'{}' is not ADDRESS:PORT", peer));
+    if (const auto parsed = rules::Endpoint::parse(peer); !parsed)
+      fields.refuse("peers", parsed.error().message);
   }
   if (service) config.peers = {*service};
   for (const auto& text : config.closed_ranges) {

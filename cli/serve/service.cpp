@@ -100,7 +100,7 @@ class Service {
       clear_event(reload_event_.get());
       const auto signal = signals.take();
       if (signal && signal->ssi_signo != SIGHUP) drain();
-      if (fds[1].revents != 0 || (signal && signal->ssi_signo == SIGHUP)) reload();
+      if (fds[1].revents != 0 || (signal && signal->ssi_signo == SIGHUP)) reload(load());
     }
     const int status = TRY(pool_.process.wait());
     if (status != 0) return fail("the pool ended with status {}", status);
@@ -141,10 +141,10 @@ class Service {
     const auto text_of = [](const Orders& orders) {
       return orders.config + orders.certificate + orders.private_key;
     };
-    const auto now = ServeConfig::load(options_.config, own_key_);
+    const auto now = load();
     const std::string text = now ? text_of(now->orders) : now.error().message;
     // A mistake is reported once.
-    if (std::exchange(last_seen_, text) != text && text != text_of(orders_)) reload();
+    if (std::exchange(last_seen_, text) != text && text != text_of(orders_)) reload(now);
   }
 
   Result<> start_gateway() {
@@ -190,9 +190,10 @@ class Service {
     return give_orders(gateway_.orders.get(), orders_);
   }
 
+  Result<ServeConfig> load() const { return ServeConfig::load(options_.config, own_key_); }
+
   // Both are asked first, so that a mistake in the file changes neither.
-  Result<> load_again() {
-    Orders orders = TRY(ServeConfig::load(options_.config, own_key_)).orders;
+  Result<> change_orders(Orders orders) {
     if (orders.certificate.empty() != orders_.certificate.empty())
       return fail("only a restart turns TLS on or off");
     orders.is_draining = orders_.is_draining;
@@ -204,8 +205,8 @@ class Service {
     return {};
   }
 
-  void reload() {
-    const auto loaded = load_again();
+  void reload(const Result<ServeConfig>& config) {
+    const auto loaded = config ? change_orders(config->orders) : Failure(config.error());
     if (loaded) return tell_user("reloaded the configuration");
     report("mayfly", in_context("kept the old configuration", loaded.error()).value());
   }

@@ -3,17 +3,11 @@
 
 #include <map>
 
-#include "rules/address.h"
+#include "rules/endpoint.h"
 
 namespace mayfly::gateway {
 
-struct PeerAddress {
-  bool operator==(const PeerAddress&) const = default;
-
-  rules::Address address;
-  std::uint16_t port = 0;
-};
-
+using PeerAddress = rules::Endpoint;
 using PeerAddresses = std::map<unsigned, PeerAddress>;  // by replica
 
 // From the SRV records of a headless Service. Each names a pod of a StatefulSet, whose name ends in its

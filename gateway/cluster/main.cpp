@@ -2,7 +2,6 @@
 // number, so one that is taken over still reaches no other address. gateway/cluster/peers.h has the
 // questions.
 #include <netinet/in.h>
-#include <netinet/tcp.h>
 #include <poll.h>
 #include <unistd.h>
 
@@ -32,17 +31,6 @@ constexpr Duration refresh_interval = 2s;
 constexpr std::string_view usage =
     "Usage: mayfly-peers SRV_NAME | ADDRESS:PORT...\n\n"
     "Connects a gateway to the other replicas of its cluster. `mayfly serve` starts it.\n";
-
-Result<Fd> start_connecting(const PeerAddress& peer) {
-  const sockaddr_storage place = peer.address.with_port(peer.port);
-  Fd socket = TRY(own(::socket(place.ss_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0), "no socket"));
-  const int on = 1;
-  ::setsockopt(socket.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
-  if (::connect(socket.get(), reinterpret_cast<const sockaddr*>(&place), sizeof place) != 0 &&
-      errno != EINPROGRESS)
-    return fail_errno("no connection");
-  return socket;
-}
 
 // 0 if the socket has connected.
 int outcome_of(const Fd& socket) {
@@ -130,7 +118,7 @@ class Dialer {
   }
 
   void start(unsigned replica, const PeerAddress& peer, Fd asker) {
-    auto socket = start_connecting(peer);
+    auto socket = peer.start_connecting();
     if (!socket) return tell(asker, socket.error().message);
     attempts_.push_back({replica, peer, std::move(*socket), std::move(asker)});
   }
@@ -154,11 +142,9 @@ Result<> run(const std::vector<std::string>& words) {
   const bool is_service = words.size() == 1 && words[0].find(':') == std::string::npos;
   PeerAddresses fixed;
   for (unsigned replica = 0; !is_service && replica < words.size(); ++replica) {
-    const std::string& word = words[replica];
-    const auto address = rules::Address::parse(word.substr(0, word.rfind(':')));
-    const auto port = parse_number<std::uint16_t>(word.substr(word.rfind(':') + 1));
-    if (!address || !port) return fail("cluster.peers: '{}' is not ADDRESS:PORT", word);
-    fixed[replica] = {*address, *port};
+    const auto peer = rules::Endpoint::parse(words[replica]);
+    if (!peer) return in_context("cluster.peers", peer.error());
+    fixed[replica] = *peer;
   }
   std::signal(SIGPIPE, SIG_IGN);
   TRY(proxy::allow_descriptors(16 * KiB));
