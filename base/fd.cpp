@@ -2,6 +2,7 @@
 
 #include <poll.h>
 #include <sys/eventfd.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
 #include <array>
@@ -104,9 +105,10 @@ Result<> write_all(int fd, std::string_view bytes, Deadline deadline) {
 
 Result<> write_all_at(int fd, std::string_view bytes, std::uint64_t offset) {
   while (!bytes.empty()) {
+    // The VMM's filter allows only this form of the call.
+    const iovec piece{const_cast<char*>(bytes.data()), bytes.size()};
     const ssize_t count =
-        TRY(check(TEMP_FAILURE_RETRY(::pwrite(fd, bytes.data(), bytes.size(), static_cast<off_t>(offset))),
-                  "cannot write"));
+        TRY(check(TEMP_FAILURE_RETRY(::pwritev(fd, &piece, 1, static_cast<off_t>(offset))), "cannot write"));
     bytes.remove_prefix(count);
     offset += count;
   }

@@ -14,7 +14,7 @@
 namespace mayfly::confine {
 namespace {
 
-constexpr int writing_calls[] = {SYS_fallocate, SYS_ftruncate, SYS_pwrite64};
+constexpr int writing_calls[] = {SYS_fallocate, SYS_ftruncate, SYS_pwritev};
 
 Result<> give_up_everything(std::uint64_t max_memory) {
   TRY(limit_allocations(max_memory));

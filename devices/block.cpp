@@ -43,16 +43,19 @@ VirtioDevice::Identity Block::identity() const {
   std::uint64_t features = 1U << VIRTIO_BLK_F_SIZE_MAX | 1U << VIRTIO_BLK_F_SEG_MAX;
   if (options_.read_only) features |= 1U << VIRTIO_BLK_F_RO;
   if (options_.offers_flush) features |= 1U << VIRTIO_BLK_F_FLUSH;
+  if (options_.offers_discard) features |= 1U << VIRTIO_BLK_F_DISCARD;
   return {.type = VIRTIO_ID_BLOCK, .features = features, .queue_count = 1};
 }
 
 std::string Block::config_space() const {
-  const struct {
-    std::uint64_t capacity;
-    std::uint32_t size_max;
-    std::uint32_t seg_max;
-  } config{disk_.size / sector_size, max_segment_size, max_segments};
-  return std::string(bytes_of(config));
+  const virtio_blk_config config{.capacity = disk_.size / sector_size,
+                                 .size_max = max_segment_size,
+                                 .seg_max = max_segments,
+                                 .max_discard_sectors = GiB / sector_size,
+                                 .max_discard_seg = 1,
+                                 .discard_sector_alignment = page_size / sector_size};
+  return std::string(bytes_of(config).substr(
+      0, options_.offers_discard ? sizeof config : offsetof(virtio_blk_config, geometry)));
 }
 
 void Block::replace_disk(Disk disk) {
@@ -122,6 +125,7 @@ std::uint8_t Block::execute(Chain& chain) {
       const auto flushed = flush();
       return status_of(flushed || host_failed(flushed.error().errnum));
     }
+    case VIRTIO_BLK_T_DISCARD: return discard(chain.readable);
     case VIRTIO_BLK_T_GET_ID: {
       std::string id = options_.id;
       id.resize(VIRTIO_BLK_ID_BYTES);
@@ -131,12 +135,30 @@ std::uint8_t Block::execute(Chain& chain) {
   }
 }
 
-bool Block::transfer(Direction direction, std::uint64_t sector, Buffers& data) {
+// It subtracts, so a huge sector cannot wrap.
+bool Block::holds(std::uint64_t sector, std::uint64_t count) const {
   const std::uint64_t capacity = disk_.size / sector_size;
+  return sector <= capacity && count <= capacity - sector;
+}
+
+// A driver may assume nothing of what it has discarded (section 5.2.6.1). So layers may show through, the
+// range is not among the changes, and a filesystem that makes no holes is no fault.
+std::uint8_t Block::discard(Buffers& data) const {
+  const auto range = data.take<virtio_blk_discard_write_zeroes>();
+  if (!options_.offers_discard || (range && range->flags != 0)) return VIRTIO_BLK_S_UNSUPP;
+  if (options_.read_only || !range || data.size() > 0 || !holds(range->sector, range->num_sectors))
+    return VIRTIO_BLK_S_IOERR;
+  ::fallocate(disk_.file.get(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
+              static_cast<off_t>(range->sector * sector_size),
+              static_cast<off_t>(range->num_sectors * sector_size));
+  return VIRTIO_BLK_S_OK;
+}
+
+bool Block::transfer(Direction direction, std::uint64_t sector, Buffers& data) {
   // Descriptors may overlap, so without a cap one request could hold this thread for gigabytes of I/O.
   if (data.size() % sector_size != 0 || data.size() > max_request_size) return false;
-  // Stops a write past the end from growing the host's file. It subtracts, so a huge sector cannot wrap.
-  if (sector > capacity || data.size() / sector_size > capacity - sector) return false;
+  // Stops a write past the end from growing the host's file.
+  if (!holds(sector, data.size() / sector_size)) return false;
 
   const std::uint64_t offset = sector * sector_size, size = data.size();
   if (direction == Direction::to_guest || size == 0) return move_bytes(direction, offset, data);

@@ -30,6 +30,7 @@ class Block final : public VirtioDevice {
     std::function<void(const std::string& id, int errnum)> on_failure;
 
     RateLimit rate_limit;  // on reads and writes together
+    bool offers_discard = false;
   };
 
   // Limiters that several drives are charged to. Either may be null.
@@ -69,6 +70,8 @@ class Block final : public VirtioDevice {
   bool may_execute(const Chain& chain);
   std::uint8_t execute(Chain& chain);
   bool transfer(Direction direction, std::uint64_t sector, Buffers& data);
+  std::uint8_t discard(Buffers& data) const;
+  bool holds(std::uint64_t sector, std::uint64_t count) const;
   bool host_failed(int errnum);
 
   Options options_;

@@ -1,5 +1,6 @@
 devices = declare_dependency(
   link_with: static_library('devices',
+    'balloon.cpp',
     'block.cpp',
     'buffers.cpp',
     'keyboard.cpp',

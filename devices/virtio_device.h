@@ -1,6 +1,7 @@
 // What a virtio device does, apart from its transport.
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <functional>
 #include <span>
@@ -27,6 +28,7 @@ class VirtioDevice {
     std::uint32_t type;
     std::uint64_t features;  // beside those that every device has
     std::size_t queue_count;
+    bool serves_on_vcpu = false;  // also on the thread that notifies it, so it may not use the event loop
   };
 
   VirtioDevice() = default;
@@ -56,7 +58,7 @@ class VirtioDevice {
   bool admit(Throttle& throttle, std::uint64_t bytes, RateLimiter* shared = nullptr) {
     if (shared == nullptr && !throttle.limits()) return true;
     const auto due = throttle.hold(bytes, shared, Clock::now());
-    if (due) wake_at_ = std::min(wake_at_, *due);
+    if (due) wake_at_ = std::min(wake_at_.load(), *due);
     return !due;
   }
 
@@ -65,7 +67,7 @@ class VirtioDevice {
   Counters counters_;
 
  private:
-  Deadline wake_at_ = no_deadline;
+  std::atomic<Deadline> wake_at_ = no_deadline;
 };
 
 }  // namespace mayfly::devices

@@ -30,6 +30,7 @@ void set_half(T& whole, bool high, std::uint32_t half) {
 VirtioMmio::VirtioMmio(std::unique_ptr<VirtioDevice> device, GuestMemory memory)
     : device_(std::move(device)),
       type_(device_->identity().type),
+      serves_on_vcpu_(device_->identity().serves_on_vcpu),
       offered_features_(device_->identity().features | feature_version_1 | feature_event_index |
                         feature_indirect_descriptors),
       queues_(device_->identity().queue_count, Virtqueue(memory)) {}
@@ -93,7 +94,7 @@ void VirtioMmio::write(std::uint64_t offset, std::string_view data) {
   if (data.size() != sizeof value) return;
   std::memcpy(&value, data.data(), sizeof value);
   if (offset == queue_notify_offset) {
-    signal_event(notify_.get());
+    serves_on_vcpu_ ? serve() : signal_event(notify_.get());
   } else if (offset == VIRTIO_MMIO_INTERRUPT_ACK) {
     interrupt_status_ &= ~value;
   } else {
@@ -204,7 +205,7 @@ void VirtioMmio::serve() {
 }
 
 Deadline VirtioMmio::serve_held_requests() {
-  if (device_->wake_at_ != no_deadline && Clock::now() >= device_->wake_at_) serve();
+  if (device_->wake_at_.load() != no_deadline && Clock::now() >= device_->wake_at_.load()) serve();
   return device_->wake_at_;
 }
 

@@ -74,6 +74,7 @@ class VirtioMmio {
 
   const std::unique_ptr<VirtioDevice> device_;
   const std::uint32_t type_;
+  const bool serves_on_vcpu_;
   const std::uint64_t offered_features_;
   Fd notify_;
   Fd interrupt_;

@@ -120,7 +120,7 @@ bool Virtqueue::append(const Descriptor& descriptor, bool& seen_writable) {
   // Refuses a buffer outside guest RAM, and a readable one after a writable one (section 2.7.4.2).
   if (!piece || (seen_writable && !writable)) return false;
   seen_writable = writable;
-  if (writable) memory_.note_write(std::as_bytes(*piece));
+  if (writable && writes_buffers_) memory_.note_write(std::as_bytes(*piece));
   (writable ? chain_.writable : chain_.readable).append(*piece);
   // Overlapping buffers could add up to more than the used ring's 32-bit length can hold.
   return chain_.readable.size() + chain_.writable.size() <= UINT32_MAX;

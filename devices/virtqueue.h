@@ -53,6 +53,9 @@ class Virtqueue {
   // has been asked to notify, or if the queue is broken.
   Chain* pop();
 
+  // For a device that writes to no buffer. They then stay out of the next Diff snapshot.
+  void leave_buffers_unwritten() { writes_buffers_ = false; }
+
   // Gives a chain back. The driver sees it after publish().
   void push(const Chain& chain, std::size_t written);
 
@@ -82,6 +85,7 @@ class Virtqueue {
   std::uint64_t features_ = 0;
   std::uint16_t published_ = 0;
   bool broken_ = false;
+  bool writes_buffers_ = true;
   Chain chain_;
 };
 

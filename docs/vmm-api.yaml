@@ -109,6 +109,7 @@ paths:
               is_read_only: false
               cache_type: Writeback
               io_engine: Sync
+              discard: true
               partuuid: 0eaa91a0-01
               layers: {extents_path: data.extents, file_paths: [base.img]}
               rate_limiter: &limiter
@@ -193,6 +194,23 @@ paths:
           application/json:
             schema: {$ref: "#/components/schemas/Entropy"}
             example: {rate_limiter: *limiter}
+      responses: *done
+
+  /balloon:
+    put:
+      summary: Add the virtio-balloon device, which stays empty
+      x-when: before
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: {$ref: "#/components/schemas/Balloon"}
+            example:
+              amount_mib: 0
+              deflate_on_oom: false
+              stats_polling_interval_s: 0
+              free_page_hinting: false
+              free_page_reporting: true
       responses: *done
 
   /logger:
@@ -344,6 +362,7 @@ components:
         network-interfaces: {type: array, items: {$ref: "#/components/schemas/Interface"}}
         vsock: {$ref: "#/components/schemas/Vsock"}
         entropy: {$ref: "#/components/schemas/Entropy"}
+        balloon: {$ref: "#/components/schemas/Balloon"}
         logger: {$ref: "#/components/schemas/Logger"}
         metrics: {$ref: "#/components/schemas/Metrics"}
 
@@ -388,6 +407,7 @@ components:
           default: Unsafe
           description: Only with Writeback can the guest ask for a flush
         io_engine: {type: string, enum: [Sync]}
+        discard: {type: boolean, default: false, description: What the guest discards becomes a hole in the file}
         partuuid: {$ref: "#/components/schemas/Id"}
         layers: {$ref: "#/components/schemas/Layers"}
         rate_limiter: {$ref: "#/components/schemas/RateLimiter"}
@@ -445,6 +465,17 @@ components:
       additionalProperties: false
       properties:
         rate_limiter: {$ref: "#/components/schemas/RateLimiter"}
+
+    Balloon:
+      type: object
+      additionalProperties: false
+      required: [amount_mib, deflate_on_oom]
+      properties:
+        amount_mib: {type: integer, enum: [0], minimum: 0, maximum: 0}
+        deflate_on_oom: {type: boolean}
+        stats_polling_interval_s: {type: integer, enum: [0], minimum: 0, maximum: 0}
+        free_page_hinting: {type: boolean, enum: [false]}
+        free_page_reporting: {type: boolean, default: false, description: The host gets back what the guest frees}
 
     Logger:
       type: object

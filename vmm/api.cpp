@@ -17,6 +17,7 @@ struct Route {
 
 constexpr Route routes[] = {
     {"PUT", "/actions", When::always, &Instance::act},
+    {"PUT", "/balloon", When::before_start, &Instance::put_balloon},
     {"PUT", "/boot-source", When::before_start, &Instance::put_boot_source},
     {"PUT", "/dirty-pages", When::after_start, &Instance::put_dirty_pages},
     {"PUT", "/drive-limits", When::always, &Instance::put_drive_limits},

@@ -5,6 +5,7 @@
 #include "base/bytes.h"
 #include "base/json.h"
 #include "base/random.h"
+#include "devices/balloon.h"
 #include "devices/rng.h"
 #include "devices/vsock.h"
 #include "vmm/layout.h"
@@ -59,7 +60,8 @@ Result<> Board::add_devices(const VmConfig& config, Backings& backings) {
                                                                           .offers_flush = drive.writeback,
                                                                           .space_timeout = space_timeout,
                                                                           .on_failure = report_failed_drive,
-                                                                          .rate_limit = drive.rate_limit},
+                                                                          .rate_limit = drive.rate_limit,
+                                                                          .offers_discard = drive.discard},
                                                   std::move(backings.disks[drive.id]));
     blocks_.push_back(block.get());
     TRY(add("block_" + drive.id, std::move(block), worker, drive.path != no_backing));
@@ -81,6 +83,9 @@ Result<> Board::add_devices(const VmConfig& config, Backings& backings) {
     TRY(add("vsock", std::move(vsock), worker, true));
   }
   if (config.entropy) TRY(add("entropy", std::make_unique<devices::Rng>(config.entropy_limit), worker, true));
+  if (config.balloon)
+    TRY(add("balloon", std::make_unique<devices::Balloon>(config.balloon->free_page_reporting), worker,
+            false));
   return {};
 }
 

@@ -19,7 +19,7 @@ struct BoardState {
 
 class Board {
  public:
-  // Slots go to the drives, then the network interfaces, then vsock, then the entropy source.
+  // Slots go to the drives, then the network interfaces, vsock, the entropy source and the balloon.
   static Result<std::unique_ptr<Board>> create(const Kvm& kvm, devices::GuestMemory memory,
                                                const VmConfig& config, Backings& backings);
   Board(const Kvm& kvm, devices::GuestMemory memory) : kvm_(kvm), memory_(memory) {}

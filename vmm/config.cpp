@@ -57,9 +57,10 @@ std::string to_json(const BootSource& source) {
 
 std::string to_json(const Drive& drive) {
   return fmt::format(R"({{"drive_id":"{}","path_on_host":{},"is_root_device":{},"is_read_only":{},)"
-                     R"("cache_type":"{}","io_engine":"Sync"{}{}}})",
+                     R"("cache_type":"{}","io_engine":"Sync"{}{}{}}})",
                      drive.id, quote_json(drive.path), drive.is_root_device, drive.is_read_only,
-                     drive.writeback ? "Writeback" : "Unsafe", optional_member("partuuid", drive.partuuid),
+                     drive.writeback ? "Writeback" : "Unsafe", drive.discard ? R"(,"discard":true)" : "",
+                     optional_member("partuuid", drive.partuuid),
                      rate_limiter_member("rate_limiter", drive.rate_limit));
 }
 
@@ -115,7 +116,7 @@ Result<std::size_t> VmConfig::find_interface(const std::string& id) const {
 }
 
 std::size_t VmConfig::device_count() const {
-  return drives.size() + interfaces.size() + (vsock ? 1 : 0) + (entropy ? 1 : 0);
+  return drives.size() + interfaces.size() + (vsock ? 1 : 0) + (entropy ? 1 : 0) + (balloon ? 1 : 0);
 }
 
 Result<> VmConfig::check() const {
@@ -171,7 +172,9 @@ Result<Drive> parse_drive(JsonObject fields) {
               .path = fields.text("path_on_host").value_or(""),
               .is_root_device = fields.boolean("is_root_device").value_or(false),
               .is_read_only = fields.boolean("is_read_only").value_or(false),
-              .writeback = choice(fields, "cache_type", {"Unsafe", "Writeback"}) == 1};
+              .writeback = choice(fields, "cache_type", {"Unsafe", "Writeback"}) == 1,
+              .discard = fields.boolean("discard").value_or(false)};
+  if (drive.discard && drive.is_read_only) fields.refuse("discard", "the drive is read-only");
   // It goes into the kernel's command line, where a space would start another argument.
   if (fields.find("partuuid") != nullptr) drive.partuuid = identifier(fields, "partuuid");
   choice(fields, "io_engine", {"Sync"});
@@ -214,6 +217,18 @@ Result<devices::RateLimit> parse_entropy(JsonObject fields) {
   return limit;
 }
 
+Result<BalloonConfig> parse_balloon(JsonObject fields) {
+  fields.require({"amount_mib", "deflate_on_oom"});
+  for (const char* key : {"amount_mib", "stats_polling_interval_s"}) {
+    if (fields.integer(key, 0).value_or(0) != 0) fields.refuse(key, "mayfly-vmm supports only 0");
+  }
+  if (fields.boolean("free_page_hinting") == true) fields.refuse("free_page_hinting", unsupported);
+  const BalloonConfig balloon{fields.boolean("deflate_on_oom").value_or(false),
+                              fields.boolean("free_page_reporting").value_or(false)};
+  TRY(fields.finish());
+  return balloon;
+}
+
 Result<VmConfig> parse_vm_config(JsonObject fields) {
   VmConfig config;
   if (const Json* section = fields.find("machine-config")) {
@@ -242,10 +257,11 @@ Result<VmConfig> parse_vm_config(JsonObject fields) {
     config.entropy_limit = TRY(parse_entropy(JsonObject(*section, "entropy")));
     config.entropy = true;
   }
+  if (const Json* section = fields.find("balloon"))
+    config.balloon = TRY(parse_balloon(JsonObject(*section, "balloon")));
   if (const Json* section = fields.find("drive-limits"))
     config.drive_limits = TRY(parse_drive_limits(JsonObject(*section, "drive-limits")));
-  for (const char* key : {"balloon", "cpu-config", "memory-hotplug", "mmds-config"})
-    refuse_if_present(fields, key);
+  for (const char* key : {"cpu-config", "memory-hotplug", "mmds-config"}) refuse_if_present(fields, key);
   if (!fields.array("pmem").empty()) fields.refuse("pmem", unsupported);
   TRY(fields.finish());
   TRY(config.check());
@@ -271,6 +287,10 @@ std::string to_json(const VmConfig& config) {
   if (config.entropy) {
     std::string limiter = rate_limiter_member("rate_limiter", config.entropy_limit);
     json += R"(,"entropy":{)" + limiter.erase(0, 1) + "}";
+  }
+  if (config.balloon) {
+    json += fmt::format(R"(,"balloon":{{"amount_mib":0,"deflate_on_oom":{},"free_page_reporting":{}}})",
+                        config.balloon->deflate_on_oom, config.balloon->free_page_reporting);
   }
   return json + drive_limits_member(config.drive_limits) + "}";
 }

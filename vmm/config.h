@@ -47,6 +47,7 @@ struct Drive {
   bool is_root_device = false;
   bool is_read_only = false;
   bool writeback = false;
+  bool discard = false;
   std::optional<std::string> partuuid;
   devices::RateLimit rate_limit;
   std::optional<LayerPaths> layers;  // no snapshot keeps these
@@ -61,6 +62,11 @@ struct Interface {
 struct VsockConfig {
   std::uint32_t guest_cid = 0;
   std::string uds_path;
+};
+
+struct BalloonConfig {
+  bool deflate_on_oom = false;  // means nothing for a balloon that stays empty
+  bool free_page_reporting = false;
 };
 
 struct VmConfig {
@@ -84,6 +90,7 @@ struct VmConfig {
   std::optional<VsockConfig> vsock;
   bool entropy = false;
   devices::RateLimit entropy_limit;
+  std::optional<BalloonConfig> balloon;
   DriveLimits drive_limits;
 };
 
@@ -95,6 +102,7 @@ Result<Drive> parse_drive(JsonObject fields);
 Result<Interface> parse_interface(JsonObject fields);
 Result<VsockConfig> parse_vsock(JsonObject fields);
 Result<devices::RateLimit> parse_entropy(JsonObject fields);
+Result<BalloonConfig> parse_balloon(JsonObject fields);
 
 // Empty if `fields` has no such key.
 Result<std::optional<LayerPaths>> parse_layer_paths(JsonObject& fields, const std::string& key);

@@ -125,6 +125,12 @@ Result<> Instance::put_entropy(Request& request) {
   return {};
 }
 
+Result<> Instance::put_balloon(Request& request) {
+  const BalloonConfig balloon = TRY(parse_balloon(request.body));
+  commit(TRY(changed([&](VmConfig& config) { config.balloon = balloon; })));
+  return {};
+}
+
 Result<> Instance::put_drive_limits(Request& request) {
   const DriveLimits limits = TRY(parse_drive_limits(request.body));
   commit(TRY(changed([&](VmConfig& config) { config.drive_limits = limits; })));

@@ -36,6 +36,7 @@ class Instance {
   Result<> put_interface(Request& request);
   Result<> put_vsock(Request& request);
   Result<> put_entropy(Request& request);
+  Result<> put_balloon(Request& request);
   Result<> put_logger(Request& request);
   Result<> put_metrics(Request& request);
   Result<> load_snapshot(Request& request);

@@ -10,6 +10,9 @@ namespace {
 
 constexpr std::uint64_t page_size = 4 * KiB;
 
+// Ranges this close are mapped as one. The pages between them are only read, which takes no memory.
+constexpr std::uint64_t max_gap = 2 * page_size;
+
 // Turns off huge pages around the ranges. Every clone touches these pages, and a 2 MiB page for each would
 // multiply the memory that an idle clone takes.
 void keep_pages_small(std::span<const PageRange> ranges, std::span<char> ram) {
@@ -41,10 +44,16 @@ Result<std::vector<PageRange>> read_page_ranges(const devices::Disk& file, std::
 
 void prefetch(std::span<const PageRange> ranges, std::span<char> ram, const Vcpu& vcpu) {
   keep_pages_small(ranges, ram);
+  std::vector<snapshot::Range> runs;
   for (const PageRange& range : ranges) {
     const std::uint64_t offset = range.first * page_size, size = range.count * page_size;
     // KVM maps a page writable only if this process has its own copy already.
-    ::madvise(ram.data() + offset, size, range.is_written != 0 ? MADV_POPULATE_WRITE : MADV_POPULATE_READ);
+    if (range.is_written != 0) ::madvise(ram.data() + offset, size, MADV_POPULATE_WRITE);
+    if (runs.empty() || offset > runs.back().end() + max_gap) runs.push_back({offset, 0});
+    runs.back().size = offset + size - runs.back().start;
+  }
+  for (const auto& [offset, size] : runs) {
+    ::madvise(ram.data() + offset, size, MADV_POPULATE_READ);
     const std::uint64_t hole = devices::mmio_hole_end - devices::mmio_hole_start;
     vcpu.map_ahead(offset < devices::mmio_hole_start ? offset : offset + hole, size);
   }

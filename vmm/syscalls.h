@@ -24,7 +24,7 @@ namespace mayfly::vmm {
 // The kinds of thread, as bits.
 inline constexpr unsigned api_thread = 1;       // the main thread: requests, snapshots and exit
 inline constexpr unsigned vcpu_thread = 2;      // guest code and register accesses
-inline constexpr unsigned io_thread = 4;        // vsock, net and rng
+inline constexpr unsigned io_thread = 4;        // vsock, net, rng and the balloon
 inline constexpr unsigned disk_thread = 8;      // block
 inline constexpr unsigned console_thread = 16;  // standard input and output
 inline constexpr unsigned any_thread = 31;
@@ -87,6 +87,8 @@ inline constexpr ArgumentRule running_ioctls[] = {
 inline constexpr ArgumentRule never_executable[] = {{2, PROT_EXEC, 0}};
 inline constexpr ArgumentRule unix_sockets_only[] = {equals(0, AF_UNIX)};
 inline constexpr ArgumentRule kick_only[] = {equals(2, kick_signal)};
+inline constexpr ArgumentRule punch_hole_only[] = {equals(1, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE)};
+inline constexpr ArgumentRule drop_pages_only[] = {equals(2, MADV_DONTNEED)};
 inline constexpr ArgumentRule status_flags_only[] = {equals(1, F_GETFL), equals(1, F_SETFL)};
 
 // The only calls allowed once the guest runs, and so all that a guest which takes over the VMM can use.
@@ -99,7 +101,10 @@ inline constexpr Syscall running_syscalls[] = {
     {SYS_epoll_wait, "epoll_wait", "wait for work", any_thread & ~vcpu_thread},
     {SYS_epoll_ctl, "epoll_ctl", "choose what to wait for", api_thread | io_thread | console_thread},
     {SYS_preadv, "preadv", "read a drive into guest memory; lists of ranges", api_thread | disk_thread},
-    {SYS_pwritev, "pwritev", "write a drive from guest memory", disk_thread},
+    {SYS_pwritev, "pwritev", "write a drive from guest memory; write a snapshot", api_thread | disk_thread},
+    {SYS_fallocate, "fallocate", "give back what a guest discards", disk_thread, punch_hole_only},
+    {SYS_madvise, "madvise", "give back the pages that a guest reports", vcpu_thread | io_thread,
+     drop_pages_only},
     {SYS_fdatasync, "fdatasync", "flush drives and snapshots", api_thread | disk_thread},
     {SYS_writev, "writev", "send a frame to the tap", io_thread},
     {SYS_accept4, "accept4", "API and vsock clients", api_thread | io_thread},
@@ -113,7 +118,6 @@ inline constexpr Syscall running_syscalls[] = {
     {SYS_openat, "openat", "drives, taps and snapshots given by name", api_thread},
     {SYS_fstat, "fstat", "a file's kind and size", api_thread},
     {SYS_fcntl, "fcntl", "a passed descriptor's access mode and O_NONBLOCK", api_thread, status_flags_only},
-    {SYS_pwrite64, "pwrite64", "write a snapshot", api_thread},
     {SYS_ftruncate, "ftruncate", "give a sparse memory file its size", api_thread},
     {SYS_rename, "rename", "publish a snapshot atomically", api_thread},
     {SYS_unlink, "unlink", "remove a failed snapshot's drafts", api_thread},

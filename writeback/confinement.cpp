@@ -27,8 +27,9 @@ constexpr int allowed_calls[] = {
     SYS_newfstatat, SYS_readlink, SYS_readlinkat, SYS_stat, SYS_statfs, SYS_statx,
     // Changing them.
     SYS_fchownat, SYS_fdatasync, SYS_fsync, SYS_ftruncate, SYS_link, SYS_linkat, SYS_mkdir, SYS_mkdirat,
-    SYS_openat2, SYS_pwrite64, SYS_rename, SYS_renameat, SYS_renameat2, SYS_rmdir, SYS_sendfile, SYS_symlink,
-    SYS_symlinkat, SYS_sync_file_range, SYS_umask, SYS_unlink, SYS_unlinkat, SYS_utime, SYS_utimensat,
+    SYS_openat2, SYS_pwrite64, SYS_pwritev, SYS_rename, SYS_renameat, SYS_renameat2, SYS_rmdir, SYS_sendfile,
+    SYS_symlink, SYS_symlinkat, SYS_sync_file_range, SYS_umask, SYS_unlink, SYS_unlinkat, SYS_utime,
+    SYS_utimensat,
     // Talking to the owner. No call makes a socket.
     SYS_sendmsg,
     // Running git, and what it needs to start.

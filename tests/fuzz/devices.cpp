@@ -3,6 +3,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "devices/balloon.h"
 #include "devices/net.h"
 #include "devices/rng.h"
 #include "devices/serial.h"
@@ -14,14 +15,15 @@ namespace {
 
 using namespace devices;
 
-enum Device : std::uint8_t { writable_disk, read_only_disk, net, rng, serial, device_count };
+enum Device : std::uint8_t { writable_disk, read_only_disk, net, rng, serial, balloon, device_count };
 
 void run_block(Input& input, bool read_only) {
   const std::string content(8 * 512 + 100, 'd');
   const Disk disk = disk_of(content);
   const auto make = [&] {
-    return std::make_unique<Block>(Block::Options{"disk", read_only, true},
-                                   Disk{duplicate(disk.file.get()).value(), disk.size});
+    return std::make_unique<Block>(
+        Block::Options{.id = "disk", .read_only = read_only, .offers_flush = true, .offers_discard = true},
+        Disk{duplicate(disk.file.get()).value(), disk.size});
   };
   drive({.make_device = make}, input);
   const std::string after = read_to_end(disk.file.get(), 2 * content.size()).value();
@@ -76,16 +78,18 @@ void run(Input input) {
     case read_only_disk: return run_block(input, true);
     case net: return run_net(input);
     case rng: return drive({.make_device = [] { return std::make_unique<Rng>(); }}, input);
+    case balloon: return drive({.make_device = [] { return std::make_unique<Balloon>(true); }}, input);
     default: return run_serial(input);
   }
 }
 
 std::vector<std::string> seeds() {
   const std::string clone = pack(snapshot) + byte(0) + byte(0);
-  const std::string requests = chain(0, block_header(VIRTIO_BLK_T_IN, 1), 1025) + clone +
-                               chain(0, block_header(VIRTIO_BLK_T_OUT, 7) + std::string(512, 'w'), 1, true) +
-                               chain(0, block_header(VIRTIO_BLK_T_FLUSH), 1) +
-                               chain(0, block_header(VIRTIO_BLK_T_GET_ID), 21);
+  const std::string requests =
+      chain(0, block_header(VIRTIO_BLK_T_IN, 1), 1025) + clone +
+      chain(0, block_header(VIRTIO_BLK_T_OUT, 7) + std::string(512, 'w'), 1, true) +
+      chain(0, block_header(VIRTIO_BLK_T_DISCARD) + pack(virtio_blk_discard_write_zeroes{1, 2}), 1) +
+      chain(0, block_header(VIRTIO_BLK_T_FLUSH), 1) + chain(0, block_header(VIRTIO_BLK_T_GET_ID), 21);
   const std::string frame = pack(NetHeader{}) + "an Ethernet frame";
   const auto arrival = [&](std::uint16_t padding) { return pack(first_own_move, padding) + part(frame); };
   const std::string traffic = chain(1, frame, 0) + arrival(0) + chain(0, "", 100) + arrival(150) +
@@ -109,6 +113,7 @@ std::vector<std::string> seeds() {
       pack(net) + start() + traffic,
       pack(net) + start(net_feature::merged_buffers | net_feature::guest_checksum) + traffic,
       pack(rng) + start() + chain(0, "", 64) + table + pack(read_register, std::uint16_t{0x100}) + byte(4),
+      pack(balloon) + start() + chain(2, "", 200) + clone + chain(2, "", 100, true),
       pack(serial) + byte(UART_IER) + byte(3) + byte(UART_MCR) + byte(UART_MCR_RTS) + byte(16) +
           part("typed") + byte(8) + byte(UART_TX) + "x" + byte(24),
   };

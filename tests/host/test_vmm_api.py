@@ -80,7 +80,7 @@ def test_what_firecracker_has_and_we_lack_is_refused_as_unsupported(spawn, work)
     drive = {"drive_id": "a", "is_root_device": False}
     assert vmm.refusal("PUT", "/drives/a", **drive, socket="s") == "socket: mayfly-vmm does not support this"
     for section, value in [
-        *((name, {}) for name in ("balloon", "cpu-config", "memory-hotplug", "mmds-config")),
+        *((name, {}) for name in ("cpu-config", "memory-hotplug", "mmds-config")),
         ("pmem", [{"id": "a"}]),
     ]:
         (work / "vm.json").write_text(json.dumps({"boot-source": {"kernel_image_path": "k"}, section: value}))

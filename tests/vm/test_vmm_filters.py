@@ -106,7 +106,7 @@ def test_each_jailed_thread_has_two_filters_and_together_they_allow_at_most_35_c
     assert not [name for name in calls if re.search("exec|fork|clone|ptrace|mount|prctl|seccomp|bind", name)]
     assert [name for name in allowed if "openat" in allowed[name]] == ["mayfly-vmm"]
     assert [name for name in allowed if "socket" in allowed[name]] == ["io"]
-    assert allowed["vcpu1"] - ANY_THREAD_MAY_NEED == {"ioctl 0xae80"}  # KVM_RUN
+    assert allowed["vcpu1"] - ANY_THREAD_MAY_NEED == {"ioctl 0xae80", "madvise"}  # KVM_RUN
     assert vmm.run("echo alive") == "alive"
 
 
@@ -122,6 +122,9 @@ ANY_THREAD_MAY_NEED = {
     "restart_syscall",
 }
 
+# A balloon's report is served by the vCPU that sends it, or else by the thread for devices.
+EITHER_THREAD_MAY_NEED = {"madvise"}
+
 # The kernel makes the first, and the vDSO usually answers the second. A host has one of the two
 # requests for the XSAVE area.
 NOT_ON_EVERY_RUN = {"restart_syscall", "clock_gettime", "ioctl 0x9000aea4", "ioctl 0x9000aecf"}
@@ -133,11 +136,12 @@ def test_every_allowed_call_is_used(private_network, spawn, work, block_device):
     screen, output = os.pipe2(os.O_NONBLOCK)
     fcntl.fcntl(output, fcntl.F_SETPIPE_SZ, 4096)
     vmm = spawn(stdin=terminal, stdout=output, stderr=output)
-    vmm.add_drive("data", "none:", cache_type="Writeback")
+    vmm.add_drive("data", "none:", cache_type="Writeback", discard=True)
     vmm.put("/network-interfaces/a", iface_id="a", host_dev_name="none:")
     vmm.put("/entropy")
+    vmm.put("/balloon", amount_mib=0, deflate_on_oom=False, free_page_reporting=True)
     vmm.put("/vsock", guest_cid=3, uds_path="vsock")
-    vmm.start()
+    vmm.start(memory=128)
     assert not termios.tcgetattr(terminal)[3] & (termios.ICANON | termios.ECHO | termios.ISIG)
     wait_until(lambda: select.select([screen], [], [], 0)[0] and b"Y" in os.read(screen, 4096), "READY")
 
@@ -147,7 +151,7 @@ def test_every_allowed_call_is_used(private_network, spawn, work, block_device):
     with subprocess.Popen(trace) as tracer, contextlib.ExitStack() as stack:
         stack.callback(tracer.kill)
         wait_until(lambda: all(vmm.threads()[name]["TracerPid"] != "0" for name in allowed), "strace")
-        exercise(vmm, block_device, master, output)
+        exercise(vmm, work / "trace", block_device, master, output)
         wait_until(lambda: vmm.waits_in("mayfly-vmm", POLL), "the last words to meet a full pipe")
         os.close(screen)
         assert (vmm.process.wait(TIMEOUT), tracer.wait(TIMEOUT)) == (3, 0)
@@ -159,16 +163,24 @@ def test_every_allowed_call_is_used(private_network, spawn, work, block_device):
     ):
         used[threads[int(thread)]].add(name_of(int(number), int(second or "0", 0)))
     unused = {name: allowed[name] - used[name] - ANY_THREAD_MAY_NEED - NOT_ON_EVERY_RUN for name in allowed}
-    assert unused == dict.fromkeys(allowed, set())
+    assert not unused["io"] & unused["vcpu0"]
+    assert {name: calls - EITHER_THREAD_MAY_NEED for name, calls in unused.items()} == dict.fromkeys(
+        allowed, set()
+    )
     assert ANY_THREAD_MAY_NEED - set().union(*used.values()) <= NOT_ON_EVERY_RUN
 
 
-def exercise(vmm, block_device, keyboard, output):
+def exercise(vmm, trace, block_device, keyboard, output):
     """Uses every feature once, and ends with a panic."""
     vmm.patch("/drives/data", drive_id="data", path_on_host=open(block_device, "r+b"))
     vmm.patch("/network-interfaces/a", iface_id="a", host_dev_name="tap0")
     wait_until(lambda: vmm.run("head -1 /dev/vda") == "a block device", "the guest to see the drive")
     assert vmm.run("dd if=/dev/hwrng of=/dev/vda count=1 conv=fsync status=none") == ""
+    assert (
+        vmm.run("blkdiscard -o 4096 -l 4096 /dev/vda; dd if=/dev/zero of=/dev/null bs=8M count=1 status=none")
+        == ""
+    )
+    wait_until(lambda: "madvise" in trace.read_text(), "a report of free pages")
     subprocess.run(["/bin/busybox", "ifconfig", "tap0", "10.9.0.1", "up"], check=True)
     assert "1 packets received" in vmm.run("ifconfig eth0 10.9.0.2 up; ping -c 1 -W 100 10.9.0.1")
     with listen(f"{vmm.vsock_path}_52") as listener, vmm.dial(SHELL_PORT) as shell:

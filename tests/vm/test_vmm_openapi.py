@@ -120,7 +120,7 @@ def test_the_server_does_what_its_specification_says(private_network, spawn):
     perform(clone, load)
     check_state(clone, "Running")
     clone.vsock_path = clone.folder / "clone.vsock"
-    for section in ("drives", "drive-limits", "entropy"):
+    for section in ("drives", "drive-limits", "entropy", "balloon"):
         assert clone.get("/vm/config")[section] == config[section]
     assert clone.run("cat /sys/class/net/eth0/address") == config["network-interfaces"][0]["guest_mac"]
 
