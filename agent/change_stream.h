@@ -31,9 +31,10 @@ enum class ChangeKind : std::uint16_t {
   special,    // a device, socket or FIFO
   removed,    // with everything beneath it
   end,
-  failed,  // the text says why
-  moved,   // a file with the content that the disk has at the path in the text; no chunks follow
-  unsent,  // an entry that cannot be sent, with all beneath it; the path may be cut, and the text says why
+  failed,     // the text says why
+  moved,      // a file with the content that the disk has at the path in the text; no chunks follow
+  unsent,     // an entry that cannot be sent, with all beneath it; the path may be cut, and the text says why
+  unchanged,  // a file that the request listed as known; no chunks follow
 };
 
 struct ChangeHeader {

@@ -9,6 +9,7 @@
 #include <set>
 
 #include "agent/change_stream.h"
+#include "agent/known_files.h"
 #include "agent/origins.h"
 #include "base/files.h"
 #include "base/units.h"
@@ -117,12 +118,18 @@ Result<std::vector<std::string>> names_to_visit(const Layers& layers) {
 
 class Scanner {
  public:
-  Scanner(ChangeWriter& out, int lower_root) : out_(out), lower_root_(lower_root) {}
+  Scanner(ChangeWriter& out, int lower_root, std::string_view known = {})
+      : out_(out), lower_root_(lower_root), known_(known) {}
 
   Result<> scan(const Layers& root) {
     TRY(visit_folder(root, ""));
-    if (root.upper < 0 || linked_inodes_.empty()) return {};
-    return visit_other_names(root.merged, root.lower, "");
+    if (root.upper >= 0 && !linked_inodes_.empty()) TRY(visit_other_names(root.merged, root.lower, ""));
+    for (const auto& [path, status] : known_links_) {
+      const auto first = first_names_.find({status.st_dev, status.st_ino});
+      TRY(first == first_names_.end() ? out_.record(ChangeKind::unchanged, path, status)
+                                      : out_.record(ChangeKind::hard_link, path, status, first->second));
+    }
+    return {};
   }
 
   Result<> scan_entry(int folder, const std::string& name, const std::string& path) {
@@ -150,8 +157,10 @@ class Scanner {
     if (before && !stays_a_folder) TRY(note_links(layers.lower, name, *before));
     if (!now) return before ? out_.record(ChangeKind::removed, path) : Result<>();
     if (!S_ISDIR(now->st_mode)) {
-      const auto origin =
-          S_ISREG(now->st_mode) ? file_origin(layers.upper, layers.origin, name) : std::nullopt;
+      auto origin = S_ISREG(now->st_mode) ? file_origin(layers.upper, layers.origin, name) : std::nullopt;
+      if (!origin && layers.upper >= 0 && before &&
+          is_plain_copy(layers.merged, *now, layers.lower, *before, name))
+        origin = path;
       return send_leaf(layers.merged, name, path, *now, origin);
     }
 
@@ -180,6 +189,11 @@ class Scanner {
     if (!file) return out_.record(ChangeKind::unsent, path, {}, errno_text(file.error().errnum));
     Status opened{};
     TRY(check(::fstat(file->get(), &opened), "cannot examine {}", path));
+    if (known_.has(path, opened, file->get())) {
+      if (opened.st_nlink == 1) return out_.record(ChangeKind::unchanged, path, opened);
+      known_links_.emplace_back(path, opened);
+      return {};
+    }
     if (opened.st_nlink > 1) {
       const auto [first, is_first] = first_names_.try_emplace({opened.st_dev, opened.st_ino}, path);
       if (!is_first) return out_.record(ChangeKind::hard_link, path, opened, first->second);
@@ -233,6 +247,9 @@ class Scanner {
 
   ChangeWriter& out_;
   int lower_root_;
+  KnownFiles known_;
+  // These wait for the end, when it is clear whether the file has also come under a new name.
+  std::vector<std::pair<std::string, Status>> known_links_;
   std::map<std::pair<dev_t, ino_t>, std::string> first_names_;
   std::set<ino_t> linked_inodes_;         // in the lower layer
   std::set<std::string> visited_;         // paths that the lower layer has
@@ -249,12 +266,12 @@ Result<> end_stream(ChangeWriter& out, Result<> scanned) {
 
 }  // namespace
 
-Result<> stream_changes(int merged_dir, int lower_dir, int upper_dir, int socket) {
+Result<> stream_changes(int merged_dir, int lower_dir, int upper_dir, int socket, std::string_view known) {
   ChangeWriter out(socket);
   const bool is_overlay = upper_dir >= 0;
   const auto origin = is_overlay ? std::optional<std::string>("") : std::nullopt;
-  return end_stream(out,
-                    Scanner(out, lower_dir).scan({merged_dir, lower_dir, upper_dir, is_overlay, origin}));
+  return end_stream(
+      out, Scanner(out, lower_dir, known).scan({merged_dir, lower_dir, upper_dir, is_overlay, origin}));
 }
 
 Result<> stream_entry(int folder, const std::string& name, const std::string& sent_as, int socket) {

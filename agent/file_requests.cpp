@@ -1,6 +1,5 @@
 #include "agent/file_requests.h"
 
-#include <sys/sendfile.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -10,6 +9,7 @@
 #include "agent/trust.h"
 #include "base/files.h"
 #include "base/random.h"
+#include "base/send_file.h"
 #include "base/units.h"
 
 namespace mayfly::agent {
@@ -81,7 +81,7 @@ Result<> remove_path(const FileRequest& request) {
 Result<> copy_content(const std::string& source, const std::string& copy, mode_t mode) {
   const Fd from = TRY(open_file(source, O_RDONLY | O_NOFOLLOW));
   const Fd to = TRY(open_file(copy, O_WRONLY | O_CREAT | O_EXCL, 0600));
-  while (TRY(check(::sendfile(to.get(), from.get(), nullptr, GiB), "cannot copy {}", source)) > 0) continue;
+  TRY(send_whole_file(from.get(), to.get(), "a copy of " + source));
   TRY(check(::fchmod(to.get(), mode & ALLPERMS), "cannot keep the mode of {}", source));
   return {};
 }

@@ -8,6 +8,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <thread>
+
 #include "agent/cgroups.h"
 #include "agent/changes.h"
 #include "agent/clock.h"
@@ -116,6 +118,7 @@ Result<> Guest::become_ready() {
   TRY(outrank_tasks());
   TRY(apply_settings());
   TRY(stop_chores());
+  reclaimer_ = TRY(Reclaimer::create());
   TRY(mount_drive(image_drive, "erofs", image_folder, MS_RDONLY));
   TRY(bring_up_loopback());
   tasks_ = TRY(make_tasks_cgroup());
@@ -134,13 +137,18 @@ Result<> Guest::claim(int socket, Claim claim) {
     TRY(bring_up_ethernet(claim.network));
   }
   if (!claim.network.ca_certificate.empty() && !image_has_roots()) TRY(add_host_roots(socket, claim.network));
-  // The disk starts as zeroes and is thrown away, so it needs neither clearing nor flushing.
-  TRY(mount_drive(scratch_drive, "ext4", scratch_folder, MS_NOATIME,
-                  "noinit_itable,nobarrier,noblock_validity,no_prefetch_block_bitmaps"));
+  if (!has_scratch_) TRY(mount_scratch());
   root_ = TRY(enter_root(claim, user_));
   TRY(limit_tasks(tasks_.get(), claim.max_pids));
   claimed_ = true;
   return {};
+}
+
+void Guest::keep_reclaiming() {
+  for (;;) {
+    std::this_thread::sleep_for(Reclaimer::interval);
+    if (claimed_) reclaimer_.step(root_.image.upper.get());
+  }
 }
 
 // The tasks were frozen when the parent was saved, and go on only once the copy is a machine of its own.
@@ -158,6 +166,7 @@ Result<> Guest::renew(int socket, const Claim& claim) {
 Result<> Guest::prewarm(int socket, const Exec& exec) const {
   TRY(check(::unshare(CLONE_FS | CLONE_NEWNS), "cannot create a mount namespace"));
   TRY(mount_new("tmpfs", "scratch", scratch_folder));
+  for (const char* path : {"/etc/passwd", "/etc/group"}) read_from_image(path);
   // The dummy certificate makes the agent read the image's CA bundle, so that it is already in memory when a
   // sandbox with secrets needs it.
   TRY(enter_root(Claim{.host_name = "mayfly", .network = {.ca_certificate = "\n"}}, User{}));
@@ -222,23 +231,37 @@ Result<> Guest::serve_claimed(int socket, const Frame& request) {
       TRY(follow_host_time(TRY(decode<HostTime>(request.payload))));
       return send_frame(socket, Kind::done);
     case Kind::changes: {
-      const Overlay& overlay = *TRY(overlay_of(TRY(decode<std::size_t>(request.payload))));
-      return stream_changes(overlay.merged.get(), overlay.lower.get(), overlay.upper.get(), socket);
+      const auto asked = TRY(decode<ChangesRequest>(request.payload));
+      const Overlay& overlay = *TRY(overlay_of(asked.mount));
+      return stream_changes(overlay.merged.get(), overlay.lower.get(), overlay.upper.get(), socket,
+                            asked.known);
     }
     default: return fail("the host sent a request out of turn");
   }
 }
 
+Result<> Guest::serve_ready(int socket, const Frame& request) {
+  switch (request.kind) {
+    case Kind::prewarm: return prewarm(socket, TRY(decode<Exec>(request.payload)));
+    case Kind::mount_scratch:
+      TRY(mount_scratch(TRY(decode<std::uint64_t>(request.payload))));
+      has_scratch_ = true;
+      return send_frame(socket, Kind::done);
+    case Kind::unmount_scratch:
+      TRY(check(::umount(scratch_folder.c_str()), "cannot unmount the scratch disk"));
+      has_scratch_ = false;
+      return send_frame(socket, Kind::done);
+    case Kind::claim:
+      TRY(claim(socket, TRY(decode<Claim>(request.payload))));
+      TRY(send_frame(socket, Kind::done));
+      return follow_deadline(socket, tasks_.get());
+    default: return fail("the sandbox is not claimed");
+  }
+}
+
 Result<> Guest::serve(int socket) {
   const Frame request = TRY(FrameReader(max_request_size).read(socket));
-  auto served = [&]() -> Result<> {
-    if (claimed_) return serve_claimed(socket, request);
-    if (request.kind == Kind::prewarm) return prewarm(socket, TRY(decode<Exec>(request.payload)));
-    if (request.kind != Kind::claim) return fail("the sandbox is not claimed");
-    TRY(claim(socket, TRY(decode<Claim>(request.payload))));
-    TRY(send_frame(socket, Kind::done));
-    return follow_deadline(socket, tasks_.get());
-  }();
+  auto served = claimed_ ? serve_claimed(socket, request) : serve_ready(socket, request);
   // An unframed stream has no place for a failure, so it goes to the console.
   if (served || request.kind == Kind::changes || request.kind == Kind::root) return served;
   const Error& error = served.error();

@@ -1,7 +1,8 @@
 // The guest's two phases, and the requests that the host may make in each.
 //
-// Ready: only the image is mounted, and nothing of any task is here. A template is saved at this point.
-// Claimed: the guest has one sandbox's clock, identity, disks and network.
+// Ready: nothing of any task is here. A template is saved at this point, with only the image mounted. A VM
+// that waits in a pool has an empty scratch disk too. Claimed: the guest has one sandbox's clock, identity,
+// disks and network.
 #pragma once
 
 #include <atomic>
@@ -9,6 +10,7 @@
 #include "agent/command_table.h"
 #include "agent/protocol.h"
 #include "agent/python/contexts.h"
+#include "agent/reclaim.h"
 #include "agent/root.h"
 
 namespace mayfly::agent {
@@ -20,7 +22,11 @@ class Guest {
   // Serves one connection. Many threads may call this at once.
   Result<> serve(int socket);
 
+  // Needs a thread of its own.
+  [[noreturn]] void keep_reclaiming();
+
  private:
+  Result<> serve_ready(int socket, const Frame& request);
   Result<> claim(int socket, Claim claim);
   Result<> renew(int socket, const Claim& claim);
   Result<> prewarm(int socket, const Exec& exec) const;
@@ -32,6 +38,8 @@ class Guest {
   Fd tasks_;
   Fd lookups_;  // only if the sandbox has no network
   std::atomic<bool> claimed_ = false;
+  bool has_scratch_ = false;
+  Reclaimer reclaimer_;
   User user_;
   Root root_;
   CommandTable commands_;

@@ -65,6 +65,7 @@ Result<> run() {
   static Guest guest;
   TRY(guest.become_ready());
   const Fd children = TRY(watch_children());
+  std::thread(&Guest::keep_reclaiming, &guest).detach();  // once SIGCHLD is blocked
   const Fd listener = TRY(listen_for_host());
   TRY(write_all(STDOUT_FILENO, fmt::format("{}\n", ready_line)));
   for (;;) {

@@ -1,6 +1,7 @@
 agent_changes = declare_dependency(
-  link_with: static_library('agent_changes', 'changes.cpp', 'origins.cpp', 'update.cpp', dependencies: base),
-  dependencies: base)
+  link_with: static_library('agent_changes', 'changes.cpp', 'known_files.cpp', 'origins.cpp', 'update.cpp',
+    dependencies: sha256),
+  dependencies: sha256)
 
 agent_protocol = declare_dependency(
   link_with: static_library('agent_protocol', 'output_tail.cpp', 'protocol.cpp', dependencies: base),
@@ -28,6 +29,7 @@ agent = executable('mayfly-agent',
   'mounting.cpp',
   'network.cpp',
   'python/contexts.cpp',
+  'reclaim.cpp',
   'relay.cpp',
   'root.cpp',
   'settings.cpp',

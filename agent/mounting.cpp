@@ -20,14 +20,15 @@ Result<> mount_new(const std::string& type, const std::string& source, const std
 }
 
 Result<> mount_drive(std::size_t drive, const std::string& type, const std::string& target,
-                     unsigned long flags, const std::string& options) {
+                     unsigned long flags, const std::string& options, std::uint64_t awaited_size) {
   const std::string device = fmt::format("/dev/vd{}", static_cast<char>('a' + drive));
   const Fd disk = TRY(open_file(device, O_RDONLY));
   const Deadline deadline = after(30s);
   for (std::uint64_t size = 0;; std::this_thread::sleep_for(200us)) {
     TRY(check(::ioctl(disk.get(), BLKGETSIZE64, &size), "cannot read the size of {}", device));
-    if (size != 0) return mount_new(type, device, target, flags, options);
-    if (Clock::now() > deadline) return fail("{} stays empty", device);
+    if (awaited_size == 0 ? size != 0 : size == awaited_size)
+      return mount_new(type, device, target, flags, options);
+    if (Clock::now() > deadline) return fail("{} gets no disk", device);
   }
 }
 

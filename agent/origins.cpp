@@ -62,6 +62,16 @@ Origin file_origin(int upper_folder, const Origin& above, const std::string& nam
   return follow_redirect(upper->get(), above, name);
 }
 
+bool is_plain_copy(int merged, const struct stat& now, int lower, const struct stat& before,
+                   const std::string& name) {
+  if (!S_ISREG(now.st_mode) || !S_ISREG(before.st_mode) || now.st_size != before.st_size ||
+      now.st_mtim.tv_sec != before.st_mtim.tv_sec || now.st_mtim.tv_nsec != before.st_mtim.tv_nsec)
+    return false;
+  const auto copy = open_at(merged, name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK);
+  const auto original = open_at(lower, name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK);
+  return copy && original && same_bytes(copy->get(), original->get(), now.st_size);
+}
+
 bool has_lower_content(int file, int lower_root, const std::string& origin) {
   if (origin.size() > max_change_path_bytes) return false;
   const auto lower = open_at(lower_root, origin, O_RDONLY | O_NOFOLLOW | O_NONBLOCK);

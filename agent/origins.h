@@ -2,6 +2,8 @@
 // (Documentation/filesystems/overlayfs.rst). A renamed file is thus sent by its old name alone.
 #pragma once
 
+#include <sys/stat.h>
+
 #include <optional>
 #include <string>
 
@@ -18,6 +20,10 @@ bool merges_in_place(int upper);
 
 // `upper_folder` holds the file in the upper layer, or is -1.
 Origin file_origin(int upper_folder, const Origin& above, const std::string& name);
+
+// Whether a file that was opened for writing, and so copied up, has the time and the bytes that it had.
+bool is_plain_copy(int merged, const struct stat& now, int lower, const struct stat& before,
+                   const std::string& name);
 
 // Whether an open file of the overlay still has the content of its origin.
 bool has_lower_content(int file, int lower_root, const std::string& origin);

@@ -48,7 +48,7 @@ enum class Kind : std::uint32_t {
   exec,        // Exec; the frames below until `exit` or `failure`
   prewarm,     // the same, before a claim, in a root that is thrown away
   stop_tasks,  // empty; `done` once no process of any task is left
-  changes,     // a mount's index; its change stream, unframed
+  changes,     // ChangesRequest; a change stream, unframed
   root,        // empty; the changed root, unframed
   get_file,    // a path; `output` until `done` or `failure`
   put_file,    // PutFile, then `input` until `input_end`; `done` or `failure`
@@ -102,6 +102,10 @@ enum class Kind : std::uint32_t {
   freeze,  // empty; `done`. Every task stands still until `thaw` or `renew`
   thaw,    // empty; `done`
   renew,   // Claim, for a copy, whose user and mounts stay as they are; then as after `claim`
+
+  // Requests before a claim, which then finds the scratch disk mounted.
+  mount_scratch,    // the disk's size; `done` or `failure`
+  unmount_scratch,  // empty; `done` or `failure`
 };
 
 struct Frame {
@@ -155,6 +159,12 @@ struct Claim {
   std::vector<Mount> mounts;
   Network network;
   void fields(auto& visit) { visit(version, clock_ns, seed, host_name, user, max_pids, mounts, network); }
+};
+
+struct ChangesRequest {
+  std::size_t mount = 0;
+  std::string known;  // see agent/known_files.h
+  void fields(auto& visit) { visit(mount, known); }
 };
 
 struct HostTime {

@@ -118,6 +118,15 @@ Result<> write_boot_id(const Root& root) {
 
 }  // namespace
 
+Result<> mount_scratch(std::uint64_t size) {
+  // The disk starts as zeroes and is thrown away, so it needs neither clearing nor flushing.
+  TRY(mount_drive(scratch_drive, "ext4", scratch_folder, MS_NOATIME,
+                  "noinit_itable,nobarrier,noblock_validity,no_prefetch_block_bitmaps", size));
+  // The first folders on a disk cost several reads.
+  TRY(make_directories(scratch_folder + "/root"));
+  return make_directories(scratch_folder + "/root.work");
+}
+
 Result<> renew_identity(const Root& root, const std::string& host_name) {
   TRY(write_identity(root.local_etc.get(), host_name));
   return write_boot_id(root);

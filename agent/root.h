@@ -25,6 +25,9 @@ struct Root {
   std::vector<Overlay> mounts;  // with no descriptors for a read-only one that takes no updates
 };
 
+// Waits until the drive has this size, or with 0 any size.
+Result<> mount_scratch(std::uint64_t size = 0);
+
 // Builds the root on what is mounted at scratch_folder, and moves the caller into it.
 Result<Root> enter_root(const Claim& claim, const User& user);
 

@@ -1,6 +1,5 @@
 #include "agent/transfer.h"
 
-#include <sys/sendfile.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -8,6 +7,7 @@
 #include "agent/update.h"
 #include "base/files.h"
 #include "base/random.h"
+#include "base/send_file.h"
 #include "base/units.h"
 
 namespace mayfly::agent {
@@ -47,8 +47,7 @@ Result<> copy_over(int draft, const std::string& path, mode_t mode, const User& 
   const off_t size = ::lseek(draft, 0, SEEK_END);
   if (size > 0 && ::fallocate(file.get(), FALLOC_FL_KEEP_SIZE, 0, size) != 0 && errno == ENOSPC)
     return fail_errno("cannot write {}", path);
-  off_t at = 0;
-  while (TRY(check(::sendfile(file.get(), draft, &at, GiB), "cannot write {}", path)) > 0) continue;
+  TRY(send_whole_file(draft, file.get(), path));
   TRY(check(::ftruncate(file.get(), size), "cannot write {}", path));
   return {};
 }

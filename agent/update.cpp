@@ -1,7 +1,6 @@
 #include "agent/update.h"
 
 #include <linux/openat2.h>
-#include <sys/sendfile.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -12,6 +11,7 @@
 #include "base/bytes.h"
 #include "base/files.h"
 #include "base/random.h"
+#include "base/send_file.h"
 #include "base/units.h"
 #include "base/wire.h"
 
@@ -146,7 +146,7 @@ class Updater {
     const auto size = static_cast<off_t>(step.size);
     if (size > 0 && ::fallocate(file.get(), FALLOC_FL_KEEP_SIZE, 0, size) != 0 && errno == ENOSPC)
       return fail_errno("cannot write");
-    while (TRY(check(::sendfile(file.get(), from.get(), nullptr, GiB), "cannot write")) > 0) continue;
+    TRY(send_whole_file(from.get(), file.get()));
     TRY(check(::ftruncate(file.get(), size), "cannot write"));
     ::unlinkat(drafts_.get(), draft.c_str(), 0);
     return set_attributes(step, file.get());

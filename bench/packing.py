@@ -57,7 +57,7 @@ def show(what: str, figure: str, target: str = "", met: bool = True) -> None:
 
 
 def prepare(source: Path) -> list[str]:
-    return [str(BUILD / PROGRAM), str(source)]
+    return [str(BUILD / PROGRAM), f"{source}:/data"]
 
 
 def small_files(scratch: Path, home: Path) -> None:

@@ -1,14 +1,26 @@
-// The host's part of starting a sandbox with one mount, for packing.py: check, pack or find, and log.
+// The host's part of a run with one mount, without the VM: check, pack or find, and log. With :rw, also the
+// write-back of a guest that has changed nothing, for which mayfly-writeback must lie beside this program.
+#include "agent/changes.h"
+#include "base/unix_socket.h"
 #include "sandbox/workspace/workspace.h"
 
 namespace mayfly {
 namespace {
 
-Result<> prepare(const std::string& folder) {
+Result<Fd> no_changes(std::size_t /*disk*/) {
+  auto [ours, guests] = TRY(make_socket_pair());
+  TRY(agent::stream_entry(-1, "none", "none", guests.get()));
+  return std::move(ours);
+}
+
+Result<> prepare(const std::string& mount) {
   const Home home = TRY(Home::open());
-  const auto workspace = TRY(Workspace::prepare({.mounts = {{folder, "/data"}}}, home, "bench"));
+  const MountSpec spec = TRY(parse_mount(mount));
+  const auto workspace = TRY(Workspace::prepare({.mounts = {spec}}, home, "bench"));
   const auto log = TRY(BoundaryLog::open(home.data + "/bench.jsonl", "bench"));
-  workspace->log_inputs(*log);
+  workspace->log_inputs(*log, true);
+  const WritebackReport report = workspace->write_back(no_changes, no_deadline, *log);
+  if (report.outcome != Writeback::complete) return fail("{}", report.notes.at(0));
   return log->status();
 }
 
@@ -16,7 +28,8 @@ Result<> prepare(const std::string& folder) {
 }  // namespace mayfly
 
 int main(int argc, char** argv) {
-  const auto done = argc == 2 ? mayfly::prepare(argv[1]) : mayfly::fail("usage: prepare-mount FOLDER");
+  const auto done =
+      argc == 2 ? mayfly::prepare(argv[1]) : mayfly::fail("usage: prepare-mount HOST:GUEST[:rw]");
   if (!done) mayfly::report("prepare-mount", done.error());
   return done ? 0 : 1;
 }

@@ -10,6 +10,7 @@
 #include "cli/remote/sent_mounts.h"
 #include "cli/streams.h"
 #include "sandbox/checkpoint/store.h"
+#include "sandbox/log_manifests.h"
 #include "sandbox/scratch.h"
 #include "sandbox/templates.h"
 
@@ -18,22 +19,36 @@ namespace {
 
 constexpr std::uint64_t max_log_bytes = GiB;
 
-// Keeps the newest logs that are young enough and fit, and those of live sandboxes. Returns how many went.
+// An emulated host does not see our locks, so the manifests that it may be about to refer to get this long.
+constexpr Duration manifest_grace = std::chrono::minutes(10);
+
+// Keeps the newest logs that are young enough and fit, and those of live sandboxes, with the manifests that
+// they need. Returns how many went.
 std::size_t trim_logs(const Home& home, Duration max_age, std::uint64_t& freed) {
-  const auto oldest = std::chrono::system_clock::now() - max_age;
+  const LogManifests manifests(home);
+  const auto lock = manifests.lock_out_writers();
+  const auto now = std::chrono::system_clock::now();
   const Words paths = stored_logs(home);
+  std::set<std::string> needed;
+  bool knows_needs = lock.has_value();
   std::uint64_t kept = 0;
   std::size_t removed = 0;
   for (auto path = paths.rbegin(); path != paths.rend(); ++path) {
     struct stat status {};
-    if (::stat(path->c_str(), &status) != 0) continue;
+    const bool is_there = ::stat(path->c_str(), &status) == 0;
     kept += status.st_size;
     const bool wanted =
-        kept <= max_log_bytes && std::chrono::system_clock::from_time_t(status.st_mtime) > oldest;
-    if (wanted || is_alive(home, id_of_log(*path)) || ::unlink(path->c_str()) != 0) continue;
+        kept <= max_log_bytes && std::chrono::system_clock::from_time_t(status.st_mtime) > now - max_age;
+    if (!is_there || wanted || is_alive(home, id_of_log(*path)) || ::unlink(path->c_str()) != 0) {
+      const auto size = manifests.add_needed(*path, needed);
+      kept += size.value_or(0);
+      knows_needs = knows_needs && (size || size.error().errnum == ENOENT);
+      continue;
+    }
     freed += status.st_size;
     ++removed;
   }
+  if (knows_needs) freed += manifests.sweep(needed, now - std::min(max_age, manifest_grace));
   return removed;
 }
 

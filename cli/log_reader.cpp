@@ -5,6 +5,7 @@
 #include "base/files.h"
 #include "base/text.h"
 #include "cli/streams.h"
+#include "sandbox/log_manifests.h"
 #include "sandbox/records.h"
 
 namespace mayfly::cli {
@@ -33,6 +34,14 @@ RecordReader::RecordReader(std::string name, bool skip_files, TakeRecord take)
 
 Result<> RecordReader::take_line(std::string_view line) {
   ++number_;
+  if (skip_files_ || line.find(R"("event":"manifest")") == std::string::npos) return take_record(line);
+  return TRY(LogManifests::for_log(name_)).expand(line, [this](std::string_view records) -> Result<> {
+    for (const auto record : split_lines(records)) TRY(take_record(record));
+    return {};
+  });
+}
+
+Result<> RecordReader::take_record(std::string_view line) {
   if (trim(line).empty() || (skip_files_ && line.find(R"("event":"file_)") != std::string::npos)) return {};
   const auto record = parse_json(line);
   if (!record || field_text(*record, "event").empty()) {
@@ -42,6 +51,10 @@ Result<> RecordReader::take_line(std::string_view line) {
   const std::uint64_t version = field_text(*record, "event") == "start" ? field_count(*record, "version") : 0;
   if (version > log_format_version)
     return fail("{}: its format, {}, is newer than this Mayfly reads", name_, version);
+  if (field_text(*record, "event") == "manifest" && skip_files_) return {};
+  if (field_text(*record, "event") == "manifest" && !std::exchange(lacks_records_, true))
+    tell_user(fmt::format("warning: {}: some records of files are missing: {}", name_,
+                          field_text(*record, "error")));
   return take_(*record);
 }
 

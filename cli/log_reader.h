@@ -23,7 +23,8 @@ using TakeRecord = std::function<Result<>(const Json& record)>;
 // is passed over, and finish() reports it on stderr.
 class RecordReader {
  public:
-  // With `skip_files`, the records of single files are not parsed, which is much quicker.
+  // With `skip_files`, the records of single files are not parsed, which is much quicker. Otherwise those
+  // that the log refers to are looked for by `name`, as a path.
   RecordReader(std::string name, bool skip_files, TakeRecord take);
 
   Result<> feed(std::string_view bytes);
@@ -32,6 +33,7 @@ class RecordReader {
 
  private:
   Result<> take_line(std::string_view line);
+  Result<> take_record(std::string_view line);
 
   std::string name_;
   bool skip_files_;
@@ -40,6 +42,7 @@ class RecordReader {
   std::size_t number_ = 0;
   std::size_t damaged_ = 0;
   std::size_t first_damaged_ = 0;
+  bool lacks_records_ = false;
 };
 
 Result<> read_log(const std::string& path, bool skip_files, const TakeRecord& take);

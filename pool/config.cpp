@@ -100,7 +100,7 @@ Result<WarmSpec> read_warm(const Json& value, std::size_t index, const Ceilings&
   const std::string where = fmt::format("warm[{}]", index);
   JsonObject object(value, where);
   auto assignments = ceilings.lowered_defaults();
-  std::ranges::move(read_settings(object, {"image", "cpus", "memory", "prewarm"}),
+  std::ranges::move(read_settings(object, {"image", "cpus", "memory", "disk", "prewarm"}),
                     std::back_inserter(assignments));
   count = object.integer("count", 0, max_warm).value_or(count);
   TRY(object.finish());
@@ -109,7 +109,7 @@ Result<WarmSpec> read_warm(const Json& value, std::size_t index, const Ceilings&
   if (const auto allowed = ceilings.check_machine(spec); count > 0 && !allowed) {
     return with_hint(in_context(where, allowed.error()), "list shapes within the ceilings under `warm`");
   }
-  return WarmSpec{spec.image, Shape::of(spec), count};
+  return WarmSpec{spec.image, Shape::of(spec), count, spec.limits.disk};
 }
 
 // What a tenant's ceilings leave out is closed, where the pool's own would leave it open.
@@ -215,7 +215,7 @@ Result<Config> Config::parse(std::string_view text, std::size_t warm_count) {
 }
 
 Result<> Config::fit_descriptors(std::uint64_t limit) {
-  constexpr std::uint64_t per_warm_vm = 9;
+  constexpr std::uint64_t per_warm_vm = 10;
   constexpr std::uint64_t per_sandbox = 51;  // with eight mounts, a proxy and a write-back under way
   constexpr std::uint64_t per_client = 4;
   constexpr std::uint64_t share = per_sandbox + 4 * per_client;

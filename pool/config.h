@@ -13,6 +13,7 @@ struct WarmSpec {
   std::string image;
   Shape shape;
   std::size_t count = 0;
+  std::uint64_t disk = Limits().disk;  // a request for another size has the disk changed
 };
 
 struct Capacity {

@@ -7,6 +7,7 @@
 #include "pool/refusal.h"
 #include "pool/requests.h"
 #include "pool/routes.h"
+#include "sandbox/log_manifests.h"
 
 namespace mayfly::pool {
 namespace {
@@ -79,18 +80,24 @@ Result<> get_log(const Call& call) {
   const std::string mark = fmt::format(R"("sandbox":"{}")", log.sandbox);
   LineSplitter lines(32 * MiB);
   std::string chunk(64 * KiB, '\0');
+  const LogManifests manifests = TRY(LogManifests::for_log(log.path));
+  std::string own;
+  const auto send = [&] {
+    call.client.add(std::exchange(own, {}));
+    return call.client.flush({after(std::chrono::minutes(1)), -1});
+  };
+  const auto take = [&](std::string_view records) {
+    return own.append(records).size() < chunk.size() ? Result<>() : send();
+  };
   call.client.start_stream("application/x-ndjson");
   for (bool may_grow = session != nullptr;;) {
     const std::size_t count = TRY(read_some(file->get(), chunk));
     if (count == 0 && (!may_grow || call.client.has_hung_up())) break;
     if (count == 0) may_grow = !wait_for(session->end_event(), POLLIN, after(follow_interval));
-    std::string own;
-    TRY(lines.feed({chunk.data(), count}, [&](std::string_view line) -> Result<> {
-      if (line.find(mark) != std::string_view::npos) own.append(line).append("\n");
-      return {};
+    TRY(lines.feed({chunk.data(), count}, [&](std::string_view line) {
+      return line.find(mark) == std::string_view::npos ? Result<>() : manifests.expand(line, take);
     }));
-    call.client.add(own);
-    TRY(call.client.flush({after(std::chrono::minutes(1)), -1}));
+    TRY(send());
   }
   call.client.end_stream(Clock::now());
   return {};

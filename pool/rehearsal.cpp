@@ -18,8 +18,8 @@ constexpr auto longest_rehearsal = 5s;
 
 Result<> rehearse(ReadyMachine& vm, const rootfs::Image& image, const Shape& shape,
                   const std::stop_token& stop) {
-  if (shape.prewarm.empty() || stop.stop_requested()) return {};
-  const agent::Exec exec = script_request(image, shape.prewarm);
+  if (stop.stop_requested()) return {};
+  const agent::Exec exec = script_request(image, shape.prewarm.empty() ? rehearsal_script : shape.prewarm);
   const auto rehearsed = [&]() -> Result<> {
     const auto execution =
         TRY(Execution::start(std::move(vm.channel), agent::Kind::prewarm, exec, after(longest_rehearsal)));

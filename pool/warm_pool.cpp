@@ -6,6 +6,7 @@
 
 #include "pool/rehearsal.h"
 #include "rootfs/image_store.h"
+#include "sandbox/vm_start.h"
 
 namespace mayfly::pool {
 
@@ -126,6 +127,7 @@ Result<WarmPool::Vm> WarmPool::make(const Group& group, const std::stop_token& c
   Timings timings;
   ReadyMachine vm = TRY(
       restore_machine({host_, image, group.spec.shape, notify_, timings}, TRY(LiveId::create(host_.home))));
+  TRY(give_scratch_disk(vm, host_.home, group.spec.disk));
   TRY(rehearse(vm, image, group.spec.shape, cut_short));
   vm.started_from = "pool";
   return Vm{std::move(vm), image.id, group.index};

@@ -17,6 +17,9 @@ class DiskOutput {
   // Before any write. The base must outlive this.
   void lay_over(const Disk& base);
 
+  // Or else: the piece is a whole disk of this size already, and is changed where it is.
+  void continue_from(std::uint64_t size) { appended_.continue_from(size); }
+
   // Only past the base's end.
   Result<std::span<char>> buffer_at(std::uint64_t offset, std::uint64_t size) {
     return appended_.buffer_at(offset - base_size_, size);

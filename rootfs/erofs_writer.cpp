@@ -1,6 +1,7 @@
 // The disk is laid out in the order of the calls. Blocks of file data alternate with blocks of inodes, which
 // also hold the small files. Folders come last, except for the root's inode, whose number must fit in 16
 // bits. On a base, all that is new comes after the base's end, and its folders are rewritten where they are.
+// The same goes for a disk that is amended.
 #include "rootfs/erofs_writer.h"
 
 #include <sys/sysmacros.h>
@@ -9,9 +10,11 @@
 #include <unordered_map>
 #include <vector>
 
+#include "base/text.h"
 #include "base/units.h"
 #include "rootfs/disk_output.h"
 #include "rootfs/erofs_reader.h"
+#include "rootfs/sparse_files.h"
 
 namespace mayfly::rootfs {
 namespace {
@@ -48,7 +51,7 @@ struct Placement {
   std::uint32_t record_size = 0;
   std::uint32_t first_block = 0;
   std::uint32_t blocks = 0;
-  std::uint32_t links = 0;  // counted by finish()
+  std::uint32_t links = 0;  // counted by finish(), on top of those in folders that were not read
   std::uint32_t written_links = 1;
 };
 
@@ -75,22 +78,55 @@ ErofsWriter::Source source_of(std::string_view bytes) {
 
 class ErofsWriter::Layout {
  public:
-  explicit Layout(int output) : output_(output) {}
+  explicit Layout(int output) : file_(output), output_(output) {}
 
   FileTree& tree() { return tree_; }
   Extents extents() const { return output_.extents(); }
   const Node& base_file(std::uint64_t nid) const { return *base_files_.at(nid); }
 
   Result<> build_on(const Disk& base) {
-    const ErofsReader reader(base);
+    reader_.emplace(base);
     output_.lay_over(base);
     end_ = base.map.size;
-    TRY(load(reader, TRY(reader.root()), ""));
+    TRY(load(TRY(reader_->root()), ""));
+    TRY(read_beneath(tree_.root(), ""));
     tree_.next_layer();
     return {};
   }
 
+  Result<> amend() {
+    erofs::SuperBlock super{};
+    TRY(read_at(file_, erofs::super_block_offset, erofs::buffer_of(super)));
+    end_ = TRY(size_of(file_));
+    if (end_ != super.blocks * block_size) return fail("the disk is damaged");
+    output_.continue_from(end_);
+    unread_inodes_ = super.inodes;
+    TRY(load(TRY(reader_.emplace(file_).root()), ""));
+    return read_folder(tree_.root(), "");
+  }
+
+  Result<> look_up(std::string_view path) {
+    if (unread_.empty()) return {};
+    const Node* node = &tree_.root();
+    std::string reached;
+    for (const auto name : split(path, '/')) {
+      node = node->child(name);
+      if (node == nullptr) break;
+      TRY(read_folder(*node, reached.append("/").append(name)));
+    }
+    return {};
+  }
+
+  // What lies beneath has to be known, to be erased.
+  Result<> remove(std::string_view path) {
+    TRY(look_up(path));
+    if (const Node* node = tree_.find(path)) TRY(read_beneath(*node, std::string(path)));
+    tree_.remove(path);
+    return {};
+  }
+
   Result<> add_directory(std::string_view path, Record record) {
+    TRY(look_up(path));
     TRY(tree_.charge(record.xattrs.size()));
     const Node* node = TRY(tree_.add(path, S_IFDIR));
     folders_[node] = std::move(record);
@@ -98,6 +134,7 @@ class ErofsWriter::Layout {
   }
 
   Result<> add(std::string_view path, Record record, const Source& source, std::string_view target = {}) {
+    TRY(look_up(path));
     const Node* node = TRY(tree_.add(path, record.inode.mode & S_IFMT, target));
     TRY(place(*node, record));
     TRY(write_header(*node, record));
@@ -126,27 +163,46 @@ class ErofsWriter::Layout {
   }
 
  private:
-  Result<> load(const ErofsReader& reader, const ErofsReader::File& file, const std::string& path) {
+  // Adds one of the base's entries to the tree. A folder is left unread.
+  Result<> load(const ErofsReader::File& file, const std::string& path) {
     const bool is_folder = file.type == S_IFDIR;
     const Node* node =
-        TRY(tree_.add(path, file.type, file.type == S_IFLNK ? TRY(reader.read_all(file)) : ""));
+        TRY(tree_.add(path, file.type, file.type == S_IFLNK ? TRY(reader_->read_all(file)) : ""));
     const std::uint64_t blocks = file.is_inline ? 0 : round_up(file.size, block_size) / block_size;
     placement(*node) = {.inode = file.nid * erofs::slot_size,
                         .record_size = static_cast<std::uint32_t>(file.record_size),
                         .first_block = static_cast<std::uint32_t>(file.data_offset / block_size),
                         .blocks = static_cast<std::uint32_t>(blocks),
+                        .links = is_folder ? 0 : file.links - 1,
                         .written_links = is_folder ? 1 : file.links};
-    if (!is_folder) {
+    unread_inodes_ -= unread_inodes_ > 0 ? 1 : 0;
+    if (is_folder) {
+      folders_[node] = TRY(make_record(file.attributes, S_IFDIR));
+      unread_.emplace(node, file);
+    } else {
       base_files_[file.nid] = node;
-      return {};
     }
-    folders_[node] = TRY(make_record(file.attributes, S_IFDIR));
-    const auto listing = TRY(reader.list(file));
+    return {};
+  }
+
+  Result<> read_folder(const Node& folder, const std::string& path) {
+    const auto unread = unread_.extract(&folder);
+    if (!unread) return {};
+    const auto listing = TRY(reader_->list(unread.mapped()));
     for (const auto& [name, nid] : listing) {
       const std::string inner = fmt::format("{}/{}", path, name);
       const auto known = base_files_.find(nid);
+      if (known != base_files_.end()) --placement(*known->second).links;
       TRY(known != base_files_.end() ? tree_.link(inner, *known->second)
-                                     : load(reader, TRY(reader.open(nid)), inner));
+                                     : load(TRY(reader_->open(nid)), inner));
+    }
+    return {};
+  }
+
+  Result<> read_beneath(const Node& folder, const std::string& path) {
+    TRY(read_folder(folder, path));
+    for (const auto& [name, entry] : folder.children) {
+      if (entry.node->is_directory()) TRY(read_beneath(*entry.node, fmt::format("{}/{}", path, name)));
     }
     return {};
   }
@@ -230,11 +286,12 @@ class ErofsWriter::Layout {
 
   // A listing's size does not depend on the inode numbers in it, which are not all known yet.
   Result<> place_folders(const Node& folder, const Node& parent) {
+    placement(folder).links = 1;
+    if (unread_.contains(&folder)) return {};
     Record& record = folders_[&folder];
     record.inode.size = listing(folder, parent).size();
     record.inode.links = 2;
     TRY(place_folder(folder, record));
-    placement(folder).links = 1;
     for (const auto& [name, entry] : folder.children) {
       if (entry.node->is_directory()) {
         ++record.inode.links;
@@ -247,6 +304,7 @@ class ErofsWriter::Layout {
   }
 
   Result<> write_folders(const Node& folder, const Node& parent) {
+    if (unread_.contains(&folder)) return {};
     Record& record = folders_[&folder];
     TRY(write_header(folder, record));
     // Zeros cover what is left of a longer listing, which would show the names of deleted files.
@@ -276,8 +334,8 @@ class ErofsWriter::Layout {
         .magic = erofs::magic,
         .block_bits = erofs::block_bits,
         .root_nid = root_offset / erofs::slot_size,
-        .inodes = static_cast<std::uint64_t>(
-            std::ranges::count_if(placements_, [](const Placement& at) { return at.links > 0; })),
+        .inodes = unread_inodes_ + static_cast<std::uint64_t>(std::ranges::count_if(
+                                       placements_, [](const Placement& at) { return at.links > 0; })),
         .blocks = static_cast<std::uint32_t>(end_ / block_size),
         .uuid = disk_uuid,
     };
@@ -295,7 +353,11 @@ class ErofsWriter::Layout {
     return {};
   }
 
+  int file_;
   DiskOutput output_;
+  std::optional<ErofsReader> reader_;                          // of the base
+  std::unordered_map<const Node*, ErofsReader::File> unread_;  // the base's folders that stay as they are
+  std::uint64_t unread_inodes_ = 0;
   FileTree tree_;
   std::deque<Placement> placements_;  // by node index
   std::deque<Placement> vacated_;
@@ -334,6 +396,7 @@ Result<> ErofsWriter::add_symlink(std::string_view path, const Attributes& attri
 }
 
 Result<> ErofsWriter::add_hard_link(std::string_view path, std::string_view existing) {
+  TRY(look_up(path));
   return tree().link(path, existing);
 }
 
@@ -349,6 +412,12 @@ Result<> ErofsWriter::add_special(std::string_view path, const Attributes& attri
 }
 
 Result<> ErofsWriter::build_on(const Disk& base) { return layout_->build_on(base); }
+
+Result<> ErofsWriter::amend() { return layout_->amend(); }
+
+Result<> ErofsWriter::look_up(std::string_view path) { return layout_->look_up(path); }
+
+Result<> ErofsWriter::remove(std::string_view path) { return layout_->remove(path); }
 
 const FileTree::Node& ErofsWriter::base_file(std::uint64_t nid) const { return layout_->base_file(nid); }
 

@@ -41,6 +41,15 @@ class ErofsWriter {
   // with only the blocks that differ, and a file that stays keeps its inode number. `base` must outlive this.
   Result<> build_on(const Disk& base);
 
+  // In place of build_on(): the output is not empty, but a disk from an earlier writer, which is changed in
+  // place. Only the folders that are touched are read, so tree() knows no others.
+  Result<> amend();
+
+  // For a disk that is amended: makes tree() know the folders on the way to this path; removes the entry
+  // there.
+  Result<> look_up(std::string_view path);
+  Result<> remove(std::string_view path);
+
   // The base's file with this inode number.
   const FileTree::Node& base_file(std::uint64_t nid) const;
 

@@ -14,6 +14,9 @@ class SparseOutput {
  public:
   explicit SparseOutput(int file);
 
+  // Before any write, for a file that has this many bytes already.
+  void continue_from(std::uint64_t size) { start_ = size; }
+
   // Where to put the bytes for `offset` onwards: at most `size`, and at least one. It lasts until the next
   // call. Nothing may have been written past `offset`.
   Result<std::span<char>> buffer_at(std::uint64_t offset, std::uint64_t size);

@@ -94,6 +94,7 @@ class Machine {
   Result<> add_vsock();
   Result<> add_network_card(std::string_view mac);
   Result<> add_entropy();
+  Result<> add_balloon();
   Result<> boot();
 
   // In place of all those: loads a snapshot and lets it run.

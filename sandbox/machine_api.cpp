@@ -109,8 +109,9 @@ Result<> Machine::add_image_drive(const rootfs::Disk& disk) {
 Result<> Machine::add_drive(const std::string& id, Access access) {
   return call(
       {"PUT", "/drives/" + id,
-       fmt::format(R"({{"drive_id":"{}","path_on_host":"none:","is_root_device":false,"is_read_only":{}}})",
-                   id, access == Access::read_only)});
+       fmt::format(R"({{"drive_id":"{}","path_on_host":"none:","is_root_device":false,"is_read_only":{},)"
+                   R"("discard":{}}})",
+                   id, access == Access::read_only, access == Access::read_write)});
 }
 
 Result<> Machine::add_vsock() {
@@ -124,6 +125,10 @@ Result<> Machine::add_network_card(std::string_view mac) {
 }
 
 Result<> Machine::add_entropy() { return call({"PUT", "/entropy", "{}"}); }
+
+Result<> Machine::add_balloon() {
+  return call({"PUT", "/balloon", R"({"amount_mib":0,"deflate_on_oom":false,"free_page_reporting":true})"});
+}
 
 Result<> Machine::boot() { return call({"PUT", "/actions", R"({"action_type":"InstanceStart"})"}); }
 

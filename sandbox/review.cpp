@@ -20,14 +20,14 @@ Result<> Sandbox::check_mounts_are_here() const {
 }
 
 // A refresh needs to know the read-only mounts too.
-WritebackReport Sandbox::keep_changes_for_client() {
+WritebackReport Sandbox::keep_changes_for_client(const std::vector<std::string>& known) {
   const auto kept = [&]() -> Result<> {
     const auto& disks = workspace_->disks();
     for (std::size_t disk = 0; disk < disks.size(); ++disk) {
       if (!disks[disk].writable && !is_kept_) continue;
-      const ByteTally tally =
-          TRY(depot().keep_changes(id_, disk, TRY(change_streams()(disk)).get(),
-                                   max_change_stream(spec_.limits.disk), stream_deadline()));
+      const Fd stream = TRY(open_changes(disk, disk < known.size() ? known[disk] : ""));
+      const ByteTally tally = TRY(depot().keep_changes(
+          id_, disk, stream.get(), max_change_stream(spec_.limits.disk), stream_deadline()));
       log_->record("changes_out",
                    {{"path", disks[disk].guest_path}, {"size", tally.size}, {"sha256", tally.digest()}});
     }

@@ -7,6 +7,7 @@
 #include <cstring>
 
 #include "base/blame.h"
+#include "base/files.h"
 #include "base/random.h"
 #include "sandbox/checkpoint/restore.h"
 #include "sandbox/scratch.h"
@@ -61,6 +62,7 @@ Result<std::unique_ptr<Sandbox>> Sandbox::create(const Host& host, const rootfs:
   self.workdir_ = !spec.workdir.empty() ? spec.workdir : image.config.working_dir;
   self.user_ = !spec.user.empty() ? spec.user : image.config.user;
   self.claim_channel_ = std::move(parts.vm.channel);
+  self.scratch_ = std::move(parts.vm.scratch);
   self.image_env_ = base_environment(image.config);
   self.egress_ = std::move(parts.egress);
   if (self.egress_) TRY(self.egress_->await_ready());
@@ -89,7 +91,7 @@ Result<> Sandbox::begin_log(const Host& host, const rootfs::Image& image,
   record_start(*log_, {spec_, host, image, command, started_from_, egress_.get(), workspace_->confinement(),
                        descent_});
   if (egress_) egress_->log_to(*log_);
-  workspace_->log_inputs(*log_);
+  workspace_->log_inputs(*log_, spec_.log.empty() && parent_path(path) == logs_folder(host.home));
   return log_->status();
 }
 
@@ -104,9 +106,11 @@ Result<> Sandbox::claim(const Host& host) {
                      .max_pids = limits.pids};
   disk_promise_ = TRY(DiskPromise::make(host.home, limits.disk));
   if (const auto warning = TRY(disk_promise_->warning())) notify_(*warning);
-  scratch_ = TRY(origin ? checkpoint::attach_scratch_disk(*origin, *machine_, host.home, limits.disk)
-                        : make_scratch_disk(host.home, limits.disk));
-  if (!origin) TRY(machine_->fill_drive("scratch", scratch_.get()));
+  if (origin) scratch_ = TRY(checkpoint::attach_scratch_disk(*origin, *machine_, host.home, limits.disk));
+  if (!scratch_) {
+    scratch_ = TRY(make_scratch_disk(host.home, limits.disk));
+    TRY(machine_->fill_drive("scratch", scratch_.get()));
+  }
   for (const MountDisk& disk : workspace_->disks()) {
     TRY(machine_->fill_drive(fmt::format("mount{}", claim.mounts.size()), disk.file.get()));
     claim.mounts.push_back({disk.guest_path, disk.writable, disk.single_file, is_kept_});
@@ -299,16 +303,22 @@ Deadline Sandbox::stream_deadline() const {
   return std::max(after(writeback_grace(spec_.limits)), disk_is_slowed_ ? deadline_.load() : Deadline());
 }
 
-Workspace::OpenStream Sandbox::change_streams() {
-  return [this](std::size_t disk) {
-    return open_request(Kind::changes, agent::encode(disk), stream_deadline());
-  };
+Result<Fd> Sandbox::open_changes(std::size_t disk, std::string known) {
+  return open_request(Kind::changes, agent::encode(agent::ChangesRequest{disk, std::move(known)}),
+                      stream_deadline());
 }
 
-WritebackReport Sandbox::sync() {
+Workspace::OpenStream Sandbox::change_streams() {
+  return [this](std::size_t disk) { return open_changes(disk, ""); };
+}
+
+WritebackReport Sandbox::sync(const std::vector<std::string>& known) {
   const std::lock_guard lock(sync_mutex_);
-  auto report = workspace_->is_sent() ? keep_changes_for_client()
-                                      : workspace_->write_back(change_streams(), stream_deadline(), *log_,
+  const auto open_stream = [this](std::size_t disk) {
+    return open_changes(disk, workspace_->known_files(disk));
+  };
+  auto report = workspace_->is_sent() ? keep_changes_for_client(known)
+                                      : workspace_->write_back(open_stream, stream_deadline(), *log_,
                                                                [&] { return check_disks(); });
   last_writeback_ = report.outcome;
   return report;

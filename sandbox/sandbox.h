@@ -106,8 +106,9 @@ class Sandbox {
   Result<> get_file(const std::string& path, const std::function<Result<>(std::string_view)>& take);
   Result<> put_file(const agent::PutFile& file, const std::function<Result<std::string>()>& next);
 
-  // Writes the changes to :rw mounts back now. Those to sent disks go to the depot.
-  WritebackReport sync();
+  // Writes the changes to :rw mounts back now. Those to sent disks go to the depot, without the files that
+  // their client lists as `known`, by disk.
+  WritebackReport sync(const std::vector<std::string>& known = {});
 
   // In review.cpp. Workspace says what each does.
   Result<Spool> diff(const DiffRequest& request);
@@ -156,12 +157,13 @@ class Sandbox {
   void stop_tasks();
   void lift_disk_rate();
   Deadline stream_deadline() const;
+  Result<Fd> open_changes(std::size_t disk, std::string known);
   Workspace::OpenStream change_streams();
   Result<std::string> send_update(const agent::UpdateTarget& target,
                                   const std::function<Result<>(const TakeBytes&)>& read);
   Result<> check_mounts_are_here() const;
   Depot depot() const { return {home_, spec_.tenant, spec_.depot_quota}; }
-  WritebackReport keep_changes_for_client();
+  WritebackReport keep_changes_for_client(const std::vector<std::string>& known);
 
   // In saving.cpp.
   checkpoint::Record make_record(const checkpoint::SaveRequest& request);

@@ -3,6 +3,7 @@
 #include "base/blame.h"
 #include "sandbox/checkpoint/restore.h"
 #include "sandbox/task_request.h"
+#include "sandbox/vm_start.h"
 
 namespace mayfly {
 namespace {
@@ -29,6 +30,8 @@ Result<Sandbox::Parts> gather_parts(const Host& host, SandboxPlan& plan, const S
   const StartRequest request{host, plan.image, shape, options.notify, options.timings};
   ReadyMachine vm = warm ? std::move(warm->ready)
                          : TRY((spec.cold ? boot_machine : restore_machine)(request, std::move(id)));
+  if (vm.scratch && vm.scratch_size != spec.limits.disk)
+    TRY(give_scratch_disk(vm, host.home, spec.limits.disk));
   return Sandbox::Parts{std::move(plan.spec),    std::move(vm),  std::move(*workspace),
                         std::move(plan.command), options.notify, std::move(egress)};
 }

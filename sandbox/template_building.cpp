@@ -17,8 +17,6 @@ namespace {
 using namespace std::chrono_literals;
 using agent::Kind;
 
-// Does nothing, with the loader and the C library that most of an image's programs need.
-constexpr const char* rehearsal_script = ":";
 constexpr auto rehearsal_timeout = 30s;
 
 // The outcome's complaint starts with the end of what the script wrote.

@@ -6,6 +6,9 @@
 
 namespace mayfly {
 
+// Does nothing, with what most of an image's programs need: the loader, the C library, the locale and PATH.
+inline constexpr const char* rehearsal_script = "exec env sh -c :";
+
 // How a prewarming script runs: in the image's shell, with the image's variables alone.
 agent::Exec script_request(const rootfs::Image& image, const std::string& script);
 

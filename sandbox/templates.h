@@ -37,6 +37,8 @@ struct ReadyMachine {
   Fd channel;  // to its agent, with no request on it yet
   std::string started_from;
   TemplateMemory origin;
+  Fd scratch;  // only if the guest has mounted one ahead of the claim
+  std::uint64_t scratch_size = 0;
 };
 
 struct StartRequest {

@@ -3,6 +3,7 @@
 #include "agent/protocol.h"
 #include "base/files.h"
 #include "rules/spec.h"
+#include "sandbox/scratch.h"
 
 namespace mayfly {
 namespace {
@@ -11,6 +12,8 @@ using namespace std::chrono_literals;
 
 // How long a restored guest may take to answer before its template counts as bad.
 constexpr auto answer_timeout = 60s;
+
+constexpr std::uint64_t sector_size = 512;
 
 // virtio-mmio has no hotplug, so every sandbox has every device, empty until it is claimed.
 Result<> add_devices(Machine& machine, const rootfs::Image& image) {
@@ -22,7 +25,8 @@ Result<> add_devices(Machine& machine, const rootfs::Image& image) {
   }
   TRY(machine.add_vsock());
   TRY(machine.add_network_card(guest_mac));
-  return machine.add_entropy();
+  TRY(machine.add_entropy());
+  return machine.add_balloon();
 }
 
 Result<Fd> open_installed(const Install& install, const std::string& name) {
@@ -54,6 +58,19 @@ Result<Fd> reach_agent(Machine& machine) {
   auto channel = machine.connect_to_agent(after(answer_timeout));
   if (!channel) return machine.explain(channel.error());
   return channel;
+}
+
+Result<> give_scratch_disk(ReadyMachine& vm, const Home& home, std::uint64_t size) {
+  Machine& machine = *vm.machine;
+  const auto ask = [&](agent::Kind kind, std::string_view payload) -> Result<> {
+    const auto done = agent::ask(TRY(reach_agent(machine)).get(), kind, payload, after(answer_timeout));
+    return done ? done : machine.explain(done.error());
+  };
+  if (vm.scratch) TRY(ask(agent::Kind::unmount_scratch, {}));
+  vm.scratch = TRY(make_scratch_disk(home, size));
+  vm.scratch_size = size;
+  TRY(machine.fill_drive("scratch", vm.scratch.get()));
+  return ask(agent::Kind::mount_scratch, agent::encode(size / sector_size * sector_size));
 }
 
 Result<std::unique_ptr<Machine>> launch_and_boot(const StartRequest& request, LiveId id,

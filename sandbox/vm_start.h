@@ -23,4 +23,7 @@ Result<ReadyMachine> launch_and_restore(const StartRequest& request, int entry, 
 
 Result<Fd> reach_agent(Machine& machine);
 
+// Has the guest mount a new scratch disk now, in place of any that it has.
+Result<> give_scratch_disk(ReadyMachine& vm, const Home& home, std::uint64_t size);
+
 }  // namespace mayfly

@@ -136,7 +136,7 @@ Result<Manifest> write_update(const ErrandInputs& inputs, int root, const std::v
     survey.withheld.try_emplace(path, Withheld{by_name == Reason::none ? Reason::special_file : by_name});
   }
   const Fd disk = TRY(open_at(inputs.staging.folder(), "disk", O_RDWR | O_CREAT | O_EXCL));
-  Manifest manifest = TRY(pack_mount(mounts.front(), root, survey, {mounts}, disk.get()));
+  Manifest manifest = TRY(pack_mount(mounts.front(), root, survey, {mounts}, disk.get())).manifest;
   TRY(remove_tree(unpacked_name, inputs.staging.folder()));
   UpdateWriter update(disk.get(), inputs.output);
   for (const auto& [path, node] : manifest.nodes)

@@ -26,7 +26,8 @@ Result<Json> write_back(const PoolClient& pool, const std::string& id, std::stri
   const bool are_elsewhere = !mounts && mounts.error().kind == ErrorKind::conflict && method == "DELETE";
   if (!mounts && !are_elsewhere) return Failure(mounts.error());
   if (are_elsewhere) tell_user(mounts.error().message + "; `mayfly sync` there fetches its changes");
-  auto answer = pool.call(method, sandbox_target(id, route));
+  const bool is_sent_sync = mounts && *mounts && std::string_view(route) == "/sync";
+  auto answer = pool.call(method, sandbox_target(id, route), is_sent_sync ? (*mounts)->sync_request() : "");
   if (are_elsewhere || !*mounts || (!answer && answer.error().kind != ErrorKind::not_found)) return answer;
   return (*mounts)->write_back(answer.value_or(Json()), !answer || method == "DELETE");
 }

@@ -5,6 +5,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "base/base64.h"
 #include "base/error_kind.h"
 #include "base/files.h"
 #include "base/random.h"
@@ -81,8 +82,9 @@ Result<std::unique_ptr<SentMounts>> SentMounts::send(const PoolClient& pool, con
 
 Result<> SentMounts::adopt(const std::string& sandbox) {
   is_new_ = false;
+  const bool has_default_log = state_.log.empty();
   TRY(open(sandbox));
-  workspace_->log_inputs(*log_);
+  workspace_->log_inputs(*log_, has_default_log);
   TRY(store(sandbox_));
   return log_->status();
 }
@@ -141,6 +143,13 @@ Result<> SentMounts::open(const std::string& sandbox) {
 Result<> SentMounts::store(const std::string& name) {
   state_.workspace = workspace_->save();
   return replace_file(folder_ + "/" + name, std::string(format_line) + wire::encode(state_));
+}
+
+std::string SentMounts::sync_request() const {
+  Words known;
+  for (std::size_t disk = 0; disk < state_.disks; ++disk)
+    known.push_back(to_base64(workspace_->known_files(disk, state_.disks)));
+  return dump_json({{"known", known}});
 }
 
 Result<> SentMounts::ask_guest() const {

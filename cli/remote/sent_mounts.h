@@ -31,6 +31,9 @@ class SentMounts {
   const std::string& sandbox() const { return sandbox_; }
   const std::string& log_path() const { return log_->path(); }
 
+  // The body of a sync whose changes go to write_back().
+  std::string sync_request() const;
+
   // `answer` is the server's to a sync, a pause or the sandbox's end; null if it had ended before. This
   // applies the changes that wait there, and returns `answer` with the outcome and the notes of that.
   Result<Json> write_back(Json answer, bool has_ended);

@@ -1,10 +1,10 @@
 #include "sandbox/workspace/content.h"
 
-#include <sys/sendfile.h>
 #include <unistd.h>
 
 #include <array>
 
+#include "base/send_file.h"
 #include "base/sha256.h"
 #include "base/units.h"
 #include "sandbox/workspace/paths.h"
@@ -53,8 +53,7 @@ Result<> copy_file(int from, Fd to) {
   if (has_holes(status)) {
     TRY(copy_with_holes(from, to.get(), status.st_size));
   } else {
-    while (TRY(check(TEMP_FAILURE_RETRY(::sendfile(to.get(), from, nullptr, GiB)), "cannot write")) > 0)
-      continue;
+    TRY(send_whole_file(from, to.get()));
   }
   TRY(check(::close(to.release()), "cannot write"));
   return {};

@@ -101,7 +101,8 @@ class RepositoryGuard {
   // The guest's version of a file that is not among the changes, if the stream has it.
   std::string guest_text(const std::string& path, std::size_t limit) const {
     const auto sent = in_.received.present.find(path);
-    if (sent == in_.received.present.end()) return files_.read_host(path, limit).value_or("");
+    if (sent == in_.received.present.end() || sent->second.content.empty())
+      return files_.read_host(path, limit).value_or("");
     return read_beneath(staging_.folder(), sent->second.content, limit).value_or("");
   }
 

@@ -47,6 +47,8 @@ Node symlink_node(std::string target, timespec mtime);
 using Tree = std::map<std::string, Node, std::less<>>;
 
 struct Withheld {
+  bool operator==(const Withheld&) const = default;
+
   Reason reason = Reason::none;
   bool in_part = false;  // it entered, but without its credentials or with only the included files
   void fields(auto& visit) { visit(reason, in_part); }

@@ -9,6 +9,7 @@
 #include "sandbox/workspace/git_index.h"
 #include "sandbox/workspace/git_names.h"
 #include "sandbox/workspace/paths.h"
+#include "sandbox/workspace/reuse.h"
 
 namespace mayfly::workspace {
 namespace {
@@ -36,23 +37,48 @@ class Packer {
   Packer(const Mount& mount, int root, const GitContext& git, int disk)
       : mount_(mount), root_(root), writer_(disk), context_(git), git_(mount, git, manifest_) {}
 
-  Result<Manifest> run(const Survey& survey) {
+  Result<Packing> run(const Survey& survey, std::optional<Packing> earlier) {
+    if (earlier) {
+      TRY(writer_.amend());
+      earlier_ = *std::move(earlier);
+    }
+    const Reuse reuse = plan_reuse(survey, earlier_);
+    for (const auto& path : reuse.stale) TRY(writer_.remove(path));
     manifest_.withheld = survey.withheld;
     manifest_.nodes.reserve(survey.entries.size());
-    for (const SurveyEntry& entry : survey.entries) {
-      if (entry.role != GitRole::index) TRY(add(entry));
+    for (std::size_t at = 0; at < survey.entries.size(); ++at) {
+      if (survey.entries[at].role != GitRole::index) TRY(take(survey.entries[at], reuse.nodes[at]));
     }
     for (const MountPoint& point : mount_.nested) TRY(add_mount_point(point));
-    for (const SurveyEntry& entry : survey.entries) {
-      if (entry.role == GitRole::index) TRY(add(entry));
+    // An index marks the files that are withheld from its work tree.
+    const bool keeps_indexes = manifest_.withheld == earlier_.manifest.withheld &&
+                               manifest_.checkouts == earlier_.manifest.checkouts;
+    for (std::size_t at = 0; at < survey.entries.size(); ++at) {
+      const SurveyEntry& entry = survey.entries[at];
+      if (entry.role != GitRole::index) continue;
+      if (!keeps_indexes) TRY(writer_.remove(entry.path));
+      TRY(take(entry, keeps_indexes ? reuse.nodes[at] : Reuse::none));
     }
     TRY(writer_.finish());
-    return std::move(manifest_);
+    stamps_.resize(manifest_.nodes.size());
+    return Packing{std::move(manifest_), std::move(stamps_)};
   }
 
  private:
-  Result<> add(const SurveyEntry& entry) {
+  // An entry makes no node, or its own and then perhaps others, which get no stamp.
+  Result<> take(const SurveyEntry& entry, std::size_t earlier_node) {
     if (entry.role == GitRole::folder) git_.note_git_folder(entry);
+    stamps_.resize(manifest_.nodes.size());
+    if (earlier_node == Reuse::none) {
+      TRY(add(entry));
+    } else {
+      manifest_.nodes.push_back(std::move(earlier_.manifest.nodes[earlier_node]));
+    }
+    if (manifest_.nodes.size() > stamps_.size() && entry.settled_at <= began_) stamps_.push_back(entry.stamp);
+    return {};
+  }
+
+  Result<> add(const SurveyEntry& entry) {
     if (S_ISREG(entry.mode)) return add_file(entry);
     const auto attributes = attributes_of(entry.mode, entry.mtime);
     if (S_ISDIR(entry.mode)) {
@@ -155,6 +181,7 @@ class Packer {
 
   // A mount point need not exist on the host, so it goes on the disk but not among the manifest's nodes.
   Result<> add_mount_point(const MountPoint& point) {
+    TRY(writer_.look_up(point.path));
     for (auto above = folder_of(point.path); !above.empty(); above = folder_of(above)) {
       const auto* node = writer_.tree().find(above);
       if (node != nullptr && !node->is_directory()) {
@@ -173,7 +200,10 @@ class Packer {
   const Mount& mount_;
   int root_;
   rootfs::ErofsWriter writer_;
+  const std::chrono::system_clock::time_point began_ = std::chrono::system_clock::now();
+  Packing earlier_;
   Manifest manifest_;
+  std::vector<Stamp> stamps_;
   const GitContext& context_;
   GitView git_;
   std::map<std::pair<dev_t, ino_t>, std::size_t> linked_;  // → the first name's place in the nodes
@@ -182,9 +212,9 @@ class Packer {
 
 }  // namespace
 
-Result<Manifest> pack_mount(const Mount& mount, int root, const Survey& survey, const GitContext& git,
-                            int disk) {
-  return Packer(mount, root, git, disk).run(survey);
+Result<Packing> pack_mount(const Mount& mount, int root, const Survey& survey, const GitContext& git,
+                           int disk, std::optional<Packing> earlier) {
+  return Packer(mount, root, git, disk).run(survey, std::move(earlier));
 }
 
 }  // namespace mayfly::workspace

@@ -9,8 +9,8 @@
 #include "base/store.h"
 #include "base/text.h"
 #include "base/version.h"
+#include "sandbox/workspace/cached_disk.h"
 #include "sandbox/workspace/git_layout.h"
-#include "sandbox/workspace/pack.h"
 #include "sandbox/workspace/paths.h"
 #include "sandbox/workspace/protected_paths.h"
 
@@ -18,7 +18,7 @@ namespace mayfly::workspace {
 namespace {
 
 // Raise it with any change to what a disk or a manifest holds for the same files.
-constexpr int pack_format = 4;
+constexpr int pack_format = 5;
 
 constexpr int max_attempts = 4;
 constexpr auto longest_wait = std::chrono::milliseconds(25);
@@ -66,7 +66,10 @@ std::string version_key(const Survey& survey, const GitContext& git) {
 class PackCache {
  public:
   PackCache(const WorkspaceSpec& spec, const Home& home)
-      : spec_(spec), folder_(cache_folder(home)), store_(folder_, default_workspace_cache_bytes) {}
+      : spec_(spec),
+        folder_(cache_folder(home)),
+        store_(folder_, default_workspace_cache_bytes),
+        is_remote_(is_remote(open_file(home.cache, O_PATH).value_or(Fd()).get())) {}
 
   Result<> fill(PackedMount& packed, GitContext& git) const {
     for (int attempt = 1;; ++attempt) {
@@ -81,7 +84,9 @@ class PackCache {
     const Survey survey = TRY(survey_mount(mount, packed.root.get(), packed.filter));
     packed.has_git = survey.has_git;
     git.surroundings = TRY(find_surroundings(mount, survey, git.mounts));
-    const std::string family = mount_key(mount, spec_, survey, git) + "-";
+    // An emulated host sees the cache as remote. Its disks are kept apart, since we cannot tell when it uses
+    // one.
+    const std::string family = mount_key(mount, spec_, survey, git) + (is_remote_ ? "-far-" : "-near-");
 
     // A file that changed within the current clock tick could change again and keep the same times. So a disk
     // is cached for reuse only if we can wait for that tick to pass before reading.
@@ -89,11 +94,17 @@ class PackCache {
     const std::string key = family + (reusable ? version_key(survey, git) : random_hex(16));
     std::optional<Manifest> built;
     const Fd entry = TRY(store_.find_or_build(key, [&](const std::string& folder) -> Result<> {
-      drop_versions(family);
+      DiskDraft draft = TRY(replace_versions(family, folder, !mount.single_file));
       if (reusable) std::this_thread::sleep_until(survey.settled_at);
-      const Fd disk = TRY(open_file(folder + "/disk", O_RDWR | O_CREAT | O_EXCL, 0644));
-      built = TRY(pack_mount(mount, packed.root.get(), survey, git, disk.get()));
-      return write_file(folder + "/manifest", encode_manifest(*built));
+      const bool amends = draft.earlier.has_value();
+      auto packing =
+          pack_mount(mount, packed.root.get(), survey, git, draft.disk.get(), std::move(draft.earlier));
+      // The earlier disk may have been the cause. The next attempt has none.
+      if (!packing && amends) packing.error().errnum = EAGAIN;
+      if (!packing) return Failure(packing.error());
+      TRY(draft.describe(*packing));
+      built = std::move(packing->manifest);
+      return {};
     }));
     auto loaded = load(entry.get(), std::move(built), packed);
     // Only a broken entry is dropped here. One that is merely not reusable stays until the next version
@@ -105,22 +116,28 @@ class PackCache {
   }
 
   static Result<> load(int entry, std::optional<Manifest> built, PackedMount& packed) {
-    packed.disk = TRY(open_at(entry, "disk", O_RDONLY));
-    packed.manifest =
-        built ? *std::move(built) : TRY(decode_manifest(TRY(read_beneath(entry, "manifest", 2 * GiB))));
+    packed.disk = TRY(open_at(entry, cached_disk_name, O_RDONLY));
+    packed.manifest = built ? *std::move(built) : TRY(read_cached_manifest(entry));
     return {};
   }
 
   // A source never returns to an earlier state, so its old disks would only push others out.
-  void drop_versions(const std::string& family) const {
+  Result<DiskDraft> replace_versions(const std::string& family, const std::string& folder,
+                                     bool may_inherit) const {
+    Result<DiskDraft> draft = fail("there is no earlier version");
     for (const auto& key : list_directory(folder_).value_or(std::vector<std::string>())) {
-      if (key.starts_with(family)) store_.drop(key);
+      if (!key.starts_with(family)) continue;
+      const Fd entry = may_inherit && !draft ? store_.find(key) : Fd();
+      if (entry) draft = DiskDraft::inherit(entry.get(), folder);
+      store_.drop(key);
     }
+    return draft ? std::move(draft) : DiskDraft::create(folder);
   }
 
   const WorkspaceSpec& spec_;
   std::string folder_;
   Store store_;
+  bool is_remote_;
 };
 
 Result<Fd> open_root(const Mount& mount) {

@@ -1,4 +1,4 @@
-// Packed mounts, kept for as long as their sources stay the same.
+// Packed mounts, kept while their sources stay the same, and amended when they change.
 #pragma once
 
 #include "sandbox/workspace/filter.h"

@@ -83,12 +83,14 @@ Result<> set_size(Staging& staging, Staging::NewFile& file, std::uint64_t size) 
 
 class Receiver {
  public:
-  Receiver(int stream, Deadline deadline, const PackedMount& packed, Staging& staging, Received& received)
+  Receiver(int stream, Deadline deadline, const PackedMount& packed, Staging& staging, const Versions& known,
+           Received& received)
       : reader_(stream, deadline),
         deadline_(deadline),
         packed_(packed),
         staging_(staging),
         allowance_(staging.allowance()),
+        known_(known),
         received_(received) {
     // Each entry of the disk may come back once at no cost, so that a rename takes none of the limit.
     for (const auto& [path, node] : packed.manifest.nodes) {
@@ -113,7 +115,8 @@ class Receiver {
         return fail("the guest could not send its changes: {:.1024}", text);
       TRY(allowance_.count_entry(path.size() + text.size()));
       if (packed_.mount.single_file) {
-        const bool is_file = header.kind == ChangeKind::file || header.kind == ChangeKind::moved;
+        const bool is_file = header.kind == ChangeKind::file || header.kind == ChangeKind::moved ||
+                             header.kind == ChangeKind::unchanged;
         // The source's whole folder is writable, so a guest must not name the single file's neighbours.
         if (path != single_file_name || !is_file) return malformed("a stray entry", path);
         path = name_of(packed_.mount.host);
@@ -174,6 +177,7 @@ class Receiver {
       case ChangeKind::special: return Arrival{node(Kind::special)};
       case ChangeKind::file: return receive_file(path, node(Kind::file));
       case ChangeKind::moved: return receive_moved(path, node(Kind::file), text);
+      case ChangeKind::unchanged: return receive_unchanged(path, node(Kind::file));
       case ChangeKind::directory: TRY(count_unless_free(block_bytes)); return Arrival{node(Kind::directory)};
       case ChangeKind::symlink:
         if (!is_link_text(text)) return malformed("an impossible symlink", path);
@@ -184,13 +188,22 @@ class Receiver {
           return refuse(path, refused->second);
         // Only a file of this stream may be linked to, so a guest cannot get a link to a file of the host's.
         const auto first = received_.present.find(text);
-        if (first == received_.present.end() || first->second.node.kind != Kind::file)
+        if (first == received_.present.end() || first->second.content.empty())
           return malformed("a hard link to no file that it sent", path);
         received_.linked.insert(first->second.content);
         return first->second;
       }
       default: return malformed("an unknown kind of entry", path);
     }
+  }
+
+  // A file with no content must never count as a change, since there would be nothing to put in its place.
+  Arrival receive_unchanged(const std::string& path, Node node) {
+    if (const auto found = known_.find(path); found != known_.end() && found->second) {
+      node.sha256 = found->second->sha256;
+      if (node.same(*found->second)) return {*found->second};
+    }
+    return refuse(path, "the guest did not send it");
   }
 
   Result<Arrival> receive_moved(const std::string& path, Node node, const std::string& origin) {
@@ -268,6 +281,7 @@ class Receiver {
   const PackedMount& packed_;
   Staging& staging_;
   Allowance& allowance_;
+  const Versions& known_;
   Received& received_;
   std::unordered_map<std::string_view, DiskFile> disk_files_;
   std::uint64_t free_bytes_ = 0;  // what the disk's own folders and symlinks would cost
@@ -296,9 +310,10 @@ Result<> copy_from_disk(rootfs::ErofsReader& disk, std::string_view origin, Stag
 
 }  // namespace
 
-Received receive_changes(int stream, Deadline deadline, const PackedMount& packed, Staging& staging) {
+Received receive_changes(int stream, Deadline deadline, const PackedMount& packed, Staging& staging,
+                         const Versions& known) {
   Received received;
-  received.status = Receiver(stream, deadline, packed, staging, received).run();
+  received.status = Receiver(stream, deadline, packed, staging, known, received).run();
   return received;
 }
 

@@ -7,7 +7,9 @@
 
 namespace mayfly::workspace {
 
-Received receive_changes(int stream, Deadline deadline, const PackedMount& packed, Staging& staging);
+// `known` has the versions of which the guest may say that they are unchanged. Those arrive with no content.
+Received receive_changes(int stream, Deadline deadline, const PackedMount& packed, Staging& staging,
+                         const Versions& known = {});
 
 // Stages the content of the files that the guest only renamed. It comes from the mount's disk, which
 // holds what the guest has, whatever became of the source. A file that is on the host already needs none.

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "base/text.h"
+#include "sandbox/log_manifests.h"
 
 namespace mayfly::workspace {
 namespace {
@@ -49,11 +50,12 @@ class Records {
     return text("change", change.before ? "modified" : "added").content(*change.after);
   }
 
-  Result<> write_ahead() {
-    return log_.record_ahead(event_, lines_.empty() ? "" : std::exchange(lines_, {}) + "}\n");
-  }
+  Result<> write_ahead() { return log_.record_ahead(event_, take_lines()); }
+  void write_by_reference(const Home& home) { LogManifests(home).record(log_, event_, take_lines()); }
 
  private:
+  std::string take_lines() { return lines_.empty() ? "" : std::exchange(lines_, {}) + "}\n"; }
+
   void quote(std::string_view value) {
     const auto is_plain = [](char c) { return c >= ' ' && c <= '~' && c != '"' && c != '\\'; };
     if (std::all_of(value.begin(), value.end(), is_plain)) {
@@ -127,9 +129,10 @@ std::vector<std::string> paths_in_conflict(const Mount& mount, const Changes& ch
   return {paths.begin(), paths.end()};
 }
 
-void log_packed(BoundaryLog& log, const Mount& mount, const Manifest& manifest) {
-  Records withheld(log, "file_withheld");
-  Records entered(log, "file_in");
+void log_packed(BoundaryLog& log, const Mount& mount, const Manifest& manifest, const Home* home) {
+  const std::size_t batch_bytes = home == nullptr ? 64 * KiB : SIZE_MAX;
+  Records withheld(log, "file_withheld", batch_bytes);
+  Records entered(log, "file_in", batch_bytes);
   for (const auto& [path, node] : manifest.nodes) {
     if (!node.is_directory()) entered.start(mount.guest_path(path)).content(node);
   }
@@ -137,6 +140,9 @@ void log_packed(BoundaryLog& log, const Mount& mount, const Manifest& manifest) 
     if (why.reason == Reason::mount_point) continue;
     withheld.start(mount.guest_path(path)).text("direction", "in").text("reason", describe(why.reason).name);
   }
+  if (home == nullptr) return;
+  entered.write_by_reference(*home);
+  withheld.write_by_reference(*home);
 }
 
 std::vector<std::string> summarize_packed(const Mount& mount, const Manifest& manifest) {

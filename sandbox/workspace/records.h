@@ -6,7 +6,8 @@
 
 namespace mayfly::workspace {
 
-void log_packed(BoundaryLog& log, const Mount& mount, const Manifest& manifest);
+// Given a state folder, the log may refer to records that are stored there.
+void log_packed(BoundaryLog& log, const Mount& mount, const Manifest& manifest, const Home* home = nullptr);
 std::vector<std::string> summarize_packed(const Mount& mount, const Manifest& manifest);
 
 // Guest paths as part of a sentence: the first few, and the count of the rest.

@@ -1,9 +1,9 @@
 #include "sandbox/workspace/survey.h"
 
 #include <algorithm>
-#include <array>
 
 #include "agent/change_stream.h"
+#include "base/bytes.h"
 #include "base/files.h"
 #include "base/sha256.h"
 #include "sandbox/workspace/git_names.h"
@@ -29,6 +29,10 @@ struct Folder {
       in_git_dir;  // its path from the nearest git folder, if that is a `.git` or in one
   std::size_t depth = 0;
 };
+
+std::uint64_t nanoseconds_of(timespec time) {
+  return static_cast<std::uint64_t>(time.tv_sec) * 1'000'000'000 + time.tv_nsec;
+}
 
 bool is_git_folder(std::string_view name, const std::vector<std::string>& names) {
   const auto has = [&](const char* wanted) { return std::binary_search(names.begin(), names.end(), wanted); };
@@ -148,15 +152,17 @@ class Surveyor {
   void add(const Folder& folder, SurveyEntry entry, const Status& status) {
     entry.mode = status.st_mode;
     entry.mtime = status.st_mtim;
-    // The device's number is left out of the digest, since it changes across boots.
-    hash(entry.path,
-         {status.st_mode, static_cast<std::int64_t>(status.st_ino), status.st_size, status.st_mtim.tv_sec,
-          status.st_mtim.tv_nsec, status.st_ctim.tv_sec, status.st_ctim.tv_nsec});
+    entry.stamp = {status.st_mode | static_cast<std::uint64_t>(entry.role) << 32, status.st_ino,
+                   static_cast<std::uint64_t>(status.st_size), nanoseconds_of(status.st_mtim),
+                   nanoseconds_of(status.st_ctim)};
+    hash(entry.path, entry.stamp);
     if (!S_ISDIR(status.st_mode)) {
       const bool coarse = folder.remote || status.st_ctim.tv_nsec % 10'000'000 == 0;
       const auto changed = std::chrono::system_clock::from_time_t(status.st_ctim.tv_sec) +
                            std::chrono::nanoseconds(status.st_ctim.tv_nsec);
-      survey_.settled_at = std::max(survey_.settled_at, changed + (coarse ? coarse_tick : fine_tick));
+      entry.settled_at = changed + (coarse ? coarse_tick : fine_tick);
+      entry.has_other_names = status.st_nlink > 1;
+      survey_.settled_at = std::max(survey_.settled_at, entry.settled_at);
     }
     survey_.has_git |= entry.role != GitRole::none;
     survey_.entries.push_back(std::move(entry));
@@ -164,14 +170,14 @@ class Surveyor {
 
   void withhold(const std::string& path, Withheld why) {
     const int saved = errno;
-    hash(path, {0, static_cast<std::int64_t>(why.reason)});
+    hash(path, {.inode = static_cast<std::uint64_t>(why.reason)});
     survey_.withheld[path] = why;
     errno = saved;
   }
 
-  void hash(const std::string& path, const std::array<std::int64_t, 7>& numbers) {
+  void hash(const std::string& path, const Stamp& stamp) {
     hash_.update({path.c_str(), path.size() + 1});
-    hash_.update({reinterpret_cast<const char*>(numbers.data()), sizeof numbers});
+    hash_.update(bytes_of(stamp));
   }
 
   const Mount& mount_;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <list>
 
+#include "agent/known_files.h"
 #include "base/files.h"
 #include "base/process.h"
 #include "base/random.h"
@@ -88,13 +89,14 @@ std::unique_ptr<Workspace> Workspace::of_sent(std::vector<MountDisk> disks, cons
 
 bool Workspace::is_sent() const { return state_->mounts.size() != state_->disks.size(); }
 
-void Workspace::log_inputs(BoundaryLog& log) const {
+void Workspace::log_inputs(BoundaryLog& log, bool by_reference) const {
   for (const MountDisk& disk : state_->disks) {
     if (is_sent())
       log.record_lines(
           "disk_in", fmt::format(R"({{"path":{},"sha256":"{}"}})", quote_json(disk.guest_path), disk.sha256));
   }
-  for (const PackedMount& packed : state_->mounts) log_packed(log, packed.mount, packed.manifest);
+  for (const PackedMount& packed : state_->mounts)
+    log_packed(log, packed.mount, packed.manifest, by_reference ? &state_->home : nullptr);
 }
 
 const std::vector<MountDisk>& Workspace::disks() const { return state_->disks; }
@@ -162,6 +164,26 @@ WritebackReport Workspace::write_back(const OpenStream& open_stream, Deadline de
     append(report.notes, part.notes);
   }
   return report;
+}
+
+std::string Workspace::known_files(std::size_t disk, std::size_t lists_in_request) const {
+  // The checks of a repository read these from the stream, since the source need not have them.
+  const auto is_read_again = [&](std::string_view path) {
+    return name_of(path) == "shallow" || name_of(path).starts_with("sharedindex.") ||
+           (!state_->review.empty() && path.find("objects/") != std::string_view::npos);
+  };
+  std::multimap<std::uint64_t, agent::KnownFile> by_size;
+  for (const auto& [path, node] : state_->histories[disk].progress.nodes) {
+    if (!node || node->kind != Kind::file || is_read_again(path)) continue;
+    by_size.emplace(node->size,
+                    agent::KnownFile::of(state_->mounts[disk].mount.single_file ? single_file_name : path,
+                                         node->mode, node->mtime, node->size, node->sha256));
+    if (by_size.size() > agent::max_known_files / lists_in_request) by_size.erase(by_size.begin());
+  }
+  std::vector<agent::KnownFile> files;
+  files.reserve(by_size.size());
+  for (const auto& [size, file] : by_size) files.push_back(file);
+  return agent::encode_known_files(std::move(files));
 }
 
 void Workspace::note_upload(const std::string& guest_path, const std::string& sha256) {

@@ -86,7 +86,8 @@ class Workspace {
   static Result<std::unique_ptr<Workspace>> reopen(const WorkspaceSpec& spec, const Home& home,
                                                    const std::string& sandbox_id, Saved from);
 
-  void log_inputs(BoundaryLog& log) const;
+  // With `by_reference` the log must be among those of the state folder: see sandbox/log_manifests.h.
+  void log_inputs(BoundaryLog& log, bool by_reference = false) const;
 
   // In the order to mount them: a folder comes before what is mounted inside it.
   const std::vector<MountDisk>& disks() const;
@@ -101,6 +102,11 @@ class Workspace {
   // streams. Opens none if nothing is writable or the changes are to be discarded.
   WritebackReport write_back(const OpenStream& open_stream, Deadline deadline, BoundaryLog& log,
                              const CheckDisks& check_disks = {});
+
+  // The files that write_back() has from this disk already, for the guest to leave out of its next stream.
+  // Only the largest are listed. No other reader of changes takes such a stream. Not while a write-back runs,
+  // but for its OpenStream.
+  std::string known_files(std::size_t disk, std::size_t lists_in_request = 1) const;
 
   // What write_back() would change, as a patch. It is logged, and nothing is changed. Not while a write-back
   // runs.

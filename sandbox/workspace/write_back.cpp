@@ -60,8 +60,8 @@ class WriteBack {
   Result<> make_plan() {
     packed_.manifest = TRY(decode_manifest(std::exchange(job_.manifest, {})));
     const Baseline baseline(packed_.manifest, job_.progress);
-    Received received =
-        receive_changes(stream_.get(), after(Duration(job_.stream_milliseconds)), packed_, staging_);
+    Received received = receive_changes(stream_.get(), after(Duration(job_.stream_milliseconds)), packed_,
+                                        staging_, job_.progress.nodes);
     stream_.reset();
     const Answer doubt =
         owner_.has_received(staging_.allowance())

@@ -70,7 +70,15 @@ class Mayfly:
     def records(self, event=None):
         """The latest run's boundary log, or its records of one event."""
         log = max((self.home / "logs").iterdir())
-        records = [json.loads(line) for line in log.read_text().splitlines()]
+        records = []
+        for record in map(json.loads, log.read_text().splitlines()):
+            if record["event"] != "manifest":
+                records.append(record)
+                continue
+            start = {"time": record["time"], "sandbox": record["sandbox"], "event": record["of"]}
+            for piece in record["pieces"]:
+                lines = (self.home / "manifests" / piece).read_text().splitlines()
+                records += [start | json.loads(line) for line in lines]
         return [record for record in records if event in (None, record["event"])]
 
     @property

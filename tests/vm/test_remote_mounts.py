@@ -117,3 +117,13 @@ def test_what_is_sent_is_bounded_and_checked(service):
             == "disks"
         )
     ann("GET", f"/v1/changes/..%2Fpieces%2F{zeros}/0", status=404)
+
+
+def test_a_sync_fetches_only_what_is_new(service, cli):
+    box = cli("create", "-v", "w:/w:rw", "-w", "/w").stdout.strip()
+    cli("exec", box, "sh", "-c", "head -c 1M /dev/urandom >made")
+    cli("sync", box, box)
+    first, second = (record["size"] for record in service.mayfly.records("changes_out"))
+    assert second < 1000 < 1 << 20 < first
+    cli("rm", box)
+    assert (cli.cwd / "w/made").stat().st_size == 1 << 20

@@ -62,13 +62,14 @@ Result<> Fixture::try_start() {
   return {};
 }
 
-Workspace::OpenStream Fixture::scanner(std::vector<std::jthread>& agents) const {
-  return [this, &agents](std::size_t disk) -> Result<Fd> {
+Workspace::OpenStream Fixture::scanner(std::vector<std::jthread>& agents, bool omits_known) const {
+  return [this, &agents, omits_known](std::size_t disk) -> Result<Fd> {
     auto ends = TRY(make_socket_pair());
     agents.emplace_back([merged = TRY(open_file(layer("merged", disk), O_RDONLY)),
                          lower = TRY(open_file(layer("lower", disk), O_RDONLY)),
+                         known = omits_known ? workspace->known_files(disk) : "",
                          socket = std::move(ends.second)] {
-      (void)agent::stream_changes(merged.get(), lower.get(), -1, socket.get());
+      (void)agent::stream_changes(merged.get(), lower.get(), -1, socket.get(), known);
     });
     return std::move(ends.first);
   };
@@ -76,7 +77,12 @@ Workspace::OpenStream Fixture::scanner(std::vector<std::jthread>& agents) const 
 
 WritebackReport Fixture::write_back() {
   std::vector<std::jthread> agents;
-  return workspace->write_back(scanner(agents), no_deadline, *log_, check_disks);
+  return workspace->write_back(scanner(agents, true), no_deadline, *log_, check_disks);
+}
+
+std::string Fixture::next_stream() const {
+  std::vector<std::jthread> agents;
+  return must(read_to_end(must(scanner(agents, true)(0)).get(), GiB));
 }
 
 Lines Fixture::save_patch(const Spool& patch) const {

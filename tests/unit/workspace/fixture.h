@@ -27,6 +27,7 @@ class Fixture {
 
   // Runs the real scanner on the stand-in.
   WritebackReport write_back();
+  std::string next_stream() const;  // what it would send
   WritebackReport write_back_stream(const std::string& stream, Deadline deadline = no_deadline);
 
   // The patch is saved as ../patch, and its notes are returned.
@@ -61,7 +62,7 @@ class Fixture {
  private:
   std::string layer(const std::string& name, std::size_t disk) const;
 
-  Workspace::OpenStream scanner(std::vector<std::jthread>& agents) const;
+  Workspace::OpenStream scanner(std::vector<std::jthread>& agents, bool omits_known = false) const;
   Result<std::string> update(std::size_t disk, const Spool& steps) const;
 
   std::unique_ptr<BoundaryLog> log_;

@@ -219,5 +219,19 @@ TEST_CASE("no well-formed stream reaches outside the mount or plants git's files
   CHECK(f.listing(f.folder / "outside") == outside);
 }
 
+TEST_CASE("a file that is said to be unchanged brings no content, so it can change nothing") {
+  Victim f;
+  REQUIRE(f.write_back_stream(stream(file("known"))).outcome == Writeback::complete);
+  const std::string before = f.everything();
+  const std::string known = record(ChangeKind::unchanged, "known");
+  CHECK(f.write_back_stream(stream(known)).outcome == Writeback::complete);
+  for (const auto& records :
+       {record(ChangeKind::unchanged, "known", "", 7), known + record(ChangeKind::unchanged, "first")})
+    CHECK(mentions(f.write_back_stream(stream(records)).notes, "the guest did not send it"));
+  CHECK(mentions(f.write_back_stream(stream(known + record(ChangeKind::hard_link, "new", "known"))).notes,
+                 "a hard link to no file that it sent"));
+  CHECK(f.everything() == before);
+}
+
 }  // namespace
 }  // namespace mayfly
