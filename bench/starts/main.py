@@ -1,4 +1,4 @@
-"""Runs the measurements for scripts/bench, as root, and writes the results to the current folder."""
+"""Runs measurements for scripts/bench, and adds the results to those in the current folder."""
 
 import argparse
 import json
@@ -8,9 +8,28 @@ import sys
 import tempfile
 from pathlib import Path
 
-from measures import GROUPS
-from report import Results, chart, markdown
+from costs import edits, freed, fresh_memory, syncs
+from jobs import jobs
+from large_tree import large_tree
+from measures import counts, crowd, footprint, rates, session, starts, throughput
+from report import Results, chart, markdown, ratio_chart
 from rig import Rig
+
+MEASURES = [
+    starts,
+    session,
+    counts,
+    edits,
+    syncs,
+    fresh_memory,
+    freed,
+    jobs,
+    footprint,
+    throughput,
+    rates,
+    crowd,
+]
+GROUPS = {group.__name__: group for group in MEASURES}
 
 
 def save(results: Results) -> None:
@@ -19,6 +38,9 @@ def save(results: Results) -> None:
     Path("results.json").write_text(json.dumps({**machine, "samples": results}, indent=1) + "\n")
     report = f"On {kvm} KVM, Linux {machine['kernel']}, {machine['cpus']} CPU(s).\n\n{markdown(results)}"
     Path("report.md").write_text(report)
+    Path("ratios.svg").write_text(
+        ratio_chart(results, f"Each measure as a multiple of its target, on {kvm} KVM")
+    )
     if "starts" in results:
         Path("starts.svg").write_text(chart(results["starts"], f"Whole-process time on {kvm} KVM"))
 
@@ -27,19 +49,29 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="scripts/bench")
     parser.add_argument("prefix", type=Path, help=argparse.SUPPRESS)
     parser.add_argument("--rounds", type=int, default=9, help="runs of each command (default: 9)")
-    parser.add_argument("--only", action="append", choices=GROUPS, help="a group to run (default: all)")
+    parser.add_argument(
+        "--only", action="append", choices=[*GROUPS, "large_tree"], help="a group to run (default: all)"
+    )
+    parser.add_argument("--without-vms", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()
+    chosen = options.only or [*GROUPS, "large_tree"]
 
-    results: Results = {}
+    earlier = Path("results.json")
+    results: Results = json.loads(earlier.read_text())["samples"] if earlier.exists() else {}
     with tempfile.TemporaryDirectory(prefix="mayfly-bench-", dir="/var/tmp") as folder:
+        if options.without_vms:
+            if "large_tree" in chosen:
+                results["large_tree"] = large_tree(options.prefix, Path(folder), options.rounds)
+            return save(results)
         rig = Rig(options.prefix, Path(folder))
         try:
-            for name in options.only or GROUPS:
+            for name in filter(GROUPS.__contains__, chosen):
                 print(f"measuring {name}", file=sys.stderr)
                 results[name] = GROUPS[name](rig, options.rounds)
                 save(results)
         finally:
             subprocess.run(["umount", "--lazy", rig.root], check=True)
+    save(results)
     print(Path("report.md").read_text(), end="")
 
 

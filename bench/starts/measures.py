@@ -1,6 +1,7 @@
 """The measurements, in groups. Each yields samples by name."""
 
 import contextlib
+import functools
 import json
 import re
 import shutil
@@ -111,18 +112,14 @@ def starts(rig: Rig, rounds: int) -> Samples:
 
 def session(rig: Rig, rounds: int) -> Samples:
     """One step in a kept sandbox, beside a new bubblewrap sandbox for the same step."""
-
-    def step(verb: str, *words: str) -> Command:
-        return [rig.program("mayfly"), verb, f"--pool={rig.pool_socket}", *words]
-
     commands = {
-        "mayfly exec true": step("exec", "kept", "true"),
+        "mayfly exec true": rig.client("exec", "kept", "true"),
         "bubblewrap true": rig.bubblewrap("true"),
-        "mayfly eval": step("eval", "kept", "print(42)"),
+        "mayfly eval": rig.client("eval", "kept", "print(42)"),
         "bubblewrap python": rig.bubblewrap(*PYTHON),
     }
     with pool(rig, [{"count": 0}]):
-        output_of(step("create", "--name=kept", f"--memory={MEMORY_MIB}M", "--timeout=1h"))
+        output_of(rig.client("create", "--name=kept", f"--memory={MEMORY_MIB}M", "--timeout=1h"))
         return interleave(commands, rounds, milliseconds)
 
 
@@ -168,15 +165,20 @@ def mib_per_second(command: Command) -> float:
     return TRANSFER_MIB / (float(took[2]) - float(took[1]))
 
 
-def throughput(rig: Rig, rounds: int) -> Samples:
+@functools.cache
+def add_tap() -> str:
     links = f"""link set lo up
         tuntap add bench0 mode tap
         addr add {HOST_ADDRESS}/24 dev bench0
         link set bench0 up
 """
     subprocess.run(["ip", "-batch", "-"], input=links, text=True, check=True)
+    return "bench0"
+
+
+def throughput(rig: Rig, rounds: int) -> Samples:
     commands = {}
-    for job, tap in [("block", None), ("net", "bench0")]:
+    for job, tap in [("block", None), ("net", add_tap())]:
         commands[f"qemu {job}"] = rig.qemu(job, tap=tap)
         commands[f"mayfly-vmm {job}"] = rig.vmm(job, tap=tap)
     zeroes = f"OPEN:/dev/zero,readbytes={TRANSFER_MIB << 20}"
@@ -216,12 +218,22 @@ def crowd(rig: Rig, rounds: int) -> Samples:
     def start_times() -> list[float]:
         return interleave({"": rig.run("true")}, rounds, milliseconds)[""]
 
+    def available_mib() -> float:
+        return int(Path("/proc/meminfo").read_text().split("MemAvailable:")[1].split()[0]) / 1024
+
+    idle = rig.run("--timeout=1h", "--disk=16M", "sh", "-c", "echo up; exec sleep 10000")
     alone = start_times()
+    before = available_mib()
     with contextlib.ExitStack() as others:
-        for _ in range(100):
-            others.enter_context(running(rig.run("sh", "-c", "echo up; exec sleep 10000"), b"up"))
+        owners = [others.enter_context(running(idle, b"up")) for _ in range(100)]
         crowded = start_times()
-    return {"start alone": alone + start_times(), "start among 100": crowded}
-
-
-GROUPS = {group.__name__: group for group in [starts, session, counts, footprint, throughput, rates, crowd]}
+        owners += [others.enter_context(running(idle, b"up")) for _ in range(100)]
+        time.sleep(IDLE_SECONDS)
+        whole = (before - available_mib()) / len(owners)
+        private = [sum(memory(pid, MEMORY_MIB).private for pid in family(owner)) for owner in owners[::10]]
+    return {
+        "start alone": alone + start_times(),
+        "start among 100": crowded,
+        "each of 200, private": private,
+        "each of 200, with the host kernel's share": [whole],
+    }

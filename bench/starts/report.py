@@ -6,6 +6,8 @@ from html import escape
 
 Results = dict[str, dict[str, list[float]]]
 
+LEFT, LONGEST_BAR, GREEN = 400, 390, "#1b7f79"
+
 
 @dataclass
 class Target:
@@ -19,8 +21,58 @@ class Target:
 
 
 TEMPLATE = "mayfly template true"
+BUBBLEWRAP = "bubblewrap true"
+EDITED = "mayfly after an edit"
+
+# What a VM costs beside a namespace, and on real work. These are charted.
+WORK_TARGETS = [
+    Target(
+        "`run -- true` through the pool, to bubblewrap's", "starts", "mayfly pool true", "ms", 1, BUBBLEWRAP
+    ),
+    Target("the same from a template", "starts", TEMPLATE, "ms", 2.5, BUBBLEWRAP),
+    Target(
+        "VM exits from a pooled request to its first output", "counts", "mayfly pool: vm_exits", "exits", 150
+    ),
+    Target(
+        "host system calls for a start from a template",
+        "counts",
+        "mayfly template: system_calls",
+        "calls",
+        1000,
+    ),
+    Target(
+        "a start after one edit in 10,000 files, to an unchanged one",
+        "edits",
+        "after an edit",
+        "ms",
+        1.3,
+        "unchanged",
+    ),
+    Target("the same with `:rw`", "edits", "after an edit:rw", "ms", 1.3, "unchanged:rw"),
+    Target(
+        "the host's CPU after one edit in 200,000 files, to `git status`",
+        "large_tree",
+        EDITED,
+        "ms",
+        2,
+        "git status",
+    ),
+    Target("the same with `:rw` and its write-back", "large_tree", f"{EDITED}, :rw", "ms", 2, "git status"),
+    Target("log of an unchanged mount of those", "large_tree", "log of the mount, KiB", "KiB", 64),
+    Target("read by a `sync` with nothing new, after 32 MiB", "syncs", "sync with nothing new", "KiB", 64),
+    Target(
+        "touching fresh memory in a clone, to a booted guest", "fresh_memory", "clone", "ms", 1.1, "booted"
+    ),
+    Target("memory held 30 s after a task frees 128 MiB", "freed", "memory later", "MiB", 24),
+    Target("disk likewise", "freed", "disk later", "MiB", 12.8),
+    Target("compiling bzip2, to QEMU microvm", "jobs", "mayfly compile", "ms", 1, "qemu compile"),
+    Target("`npm ci`, likewise", "jobs", "mayfly npm", "ms", 1, "qemu npm"),
+    Target("Python tests, likewise", "jobs", "mayfly python", "ms", 1, "qemu python"),
+    Target("`git status`, likewise", "jobs", "mayfly git", "ms", 1, "qemu git"),
+    Target("200 idle sandboxes, each", "crowd", "each of 200, private", "MiB", 8),
+]
 TARGETS = [
-    Target("`mayfly-vmm` cold boot, to QEMU's", "starts", "mayfly-vmm boot", "ms", 0.5, "qemu boot"),
+    *WORK_TARGETS,
     Target("`run -- true` from a template, to QEMU's boot", "starts", TEMPLATE, "ms", 0.25, "qemu boot"),
     Target("the same through a warm pool", "starts", "mayfly pool true", "ms", 0.1, "qemu boot"),
     Target(
@@ -36,7 +88,6 @@ TARGETS = [
     Target("the VMM's resident memory beside guest RAM", "footprint", "mayfly-vmm resident", "MiB", 3),
     Target("an idle clone's private memory", "footprint", "idle clone private", "MiB", 8),
     Target("an idle sandbox's host threads, in 30 s", "footprint", "idle wake-ups: host", "wake-ups", 0),
-    Target("its vCPU thread, in 30 s", "footprint", "idle wake-ups: vcpu", "wake-ups", 0),
     Target("block reads, to QEMU's", "throughput", "mayfly-vmm block", "MiB/s", 1, "qemu block", True),
     Target("TCP into the guest, to QEMU's", "throughput", "mayfly-vmm net", "MiB/s", 1, "qemu net", True),
     Target("the worst error of `--disk-rate` and `--net-rate`", "rates", "worst error", "%", 10),
@@ -76,20 +127,53 @@ def markdown(results: Results) -> str:
     return "\n".join(tables)
 
 
+def svg(parts: list[str], rows: int, caption: str) -> str:
+    size = f'width="870" height="{44 + 22 * rows}"'
+    head = f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" font-size="12">'
+    title = f'<text x="10" y="20" font-weight="bold">{escape(caption)}</text>'
+    return "\n".join([head, f'<rect {size} fill="#fff"/>', title, *parts, "</svg>\n"])
+
+
+def bar(row: int, name: str, length: float, colour: str, label: str, label_at: float) -> list[str]:
+    y = 34 + 22 * row
+    return [
+        f'<text x="{LEFT - 8}" y="{y + 12}" text-anchor="end">{escape(name)}</text>',
+        f'<rect x="{LEFT}" y="{y}" width="{length:.1f}" height="16" fill="{colour}"/>',
+        f'<text x="{LEFT + label_at + 6:.1f}" y="{y + 12}">{label}</text>',
+    ]
+
+
 def chart(samples: dict[str, list[float]], caption: str) -> str:
     """A bar for each median, with a line over the range."""
-    left, scale = 290, 400 / max(max(values) for values in samples.values())
-    parts = [f'<text x="10" y="20" font-weight="bold">{escape(caption)}</text>']
+    scale = LONGEST_BAR / max(max(values) for values in samples.values())
+    parts = []
     for row, (name, values) in enumerate(samples.items()):
-        y, median = 34 + 22 * row, statistics.median(values)
-        low, high = left + min(values) * scale, left + max(values) * scale
-        colour = "#1b7f79" if name.startswith("mayfly") else "#aaa"
-        parts += [
-            f'<text x="{left - 8}" y="{y + 12}" text-anchor="end">{escape(name)}</text>',
-            f'<rect x="{left}" y="{y}" width="{median * scale:.1f}" height="16" fill="{colour}"/>',
-            f'<path d="M{low:.1f} {y + 8}H{high:.1f}" stroke="#000"/>',
-            f'<text x="{high + 6:.1f}" y="{y + 12}">{number(median)} ms</text>',
-        ]
-    size = f'width="770" height="{44 + 22 * len(samples)}"'
-    head = f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" font-size="12">'
-    return "\n".join([head, f'<rect {size} fill="#fff"/>', *parts, "</svg>\n"])
+        median, low, high = statistics.median(values), min(values) * scale, max(values) * scale
+        colour = GREEN if name.startswith("mayfly") else "#aaa"
+        parts += bar(row, name, median * scale, colour, f"{number(median)} ms", high)
+        parts.append(f'<path d="M{LEFT + low:.1f} {42 + 22 * row}H{LEFT + high:.1f}" stroke="#000"/>')
+    return svg(parts, len(samples), caption)
+
+
+def ratio_chart(results: Results, caption: str) -> str:
+    """A bar for each of WORK_TARGETS. One that ends left of the line is met."""
+    shares = {}
+    for target in WORK_TARGETS:
+        if samples := results.get(target.group):
+            peer = statistics.median(samples[target.peer]) if target.peer else 1
+            shares[target.title.replace("`", "")] = (
+                statistics.median(samples[target.ours]) / peer / target.bound
+            )
+    scale = LONGEST_BAR / max([1.0, *shares.values()])
+    parts = []
+    for row, (name, share) in enumerate(shares.items()):
+        parts += bar(
+            row,
+            name,
+            share * scale,
+            GREEN if share <= 1 else "#c8553d",
+            f"{share:.2f}",
+            max(share, 1) * scale,
+        )
+    parts.append(f'<path d="M{LEFT + scale:.1f} 30v{22 * len(shares) + 2}" stroke="#000"/>')
+    return svg(parts, len(shares), caption)

@@ -32,6 +32,11 @@ rest) echo up; $b sleep 1000 ;;
 python) $b mount -t erofs -r /dev/vda /image; $b chroot /image /usr/bin/python3 -c 'print(42)' ;;
 block) timed $b dd if=/dev/vda bs=1M count={TRANSFER_MIB} iflag=direct ;;
 net) $b ifconfig eth0 192.0.2.2 netmask 255.255.255.0; timed fetch ;;
+job)
+  $b ifconfig eth0 192.0.2.2 netmask 255.255.255.0
+  $b mount -t erofs -r /dev/vda /image; $b mount -t ext4 /dev/vdb /image/mnt; $b mount -t tmpfs tmp /image/tmp
+  $b mount -o bind /dev /image/dev; $b mount -o bind /proc /image/proc
+  $b chroot /image /bin/sh /mnt/job ;;
 esac
 exec $b reboot -f
 """
@@ -76,6 +81,9 @@ class Rig:
     def run(self, *words: str, memory: str = f"{MEMORY_MIB}M") -> Command:
         return [self.program("mayfly"), "run", "--memory", memory, *words]
 
+    def client(self, verb: str, *words: str) -> Command:
+        return [self.program("mayfly"), verb, f"--pool={self.pool_socket}", *words]
+
     def vmm(self, job: str, program: str | None = None, tap: str | None = None) -> Command:
         config = {
             "boot-source": {
@@ -98,12 +106,19 @@ class Rig:
         path.write_text(json.dumps(config))
         return [program or self.program("mayfly-vmm"), "--no-api", "--config-file", str(path)]
 
-    def qemu(self, job: str, tap: str | None = None) -> Command:
-        command = f"""qemu-system-x86_64 -M microvm,acpi=off -enable-kvm -cpu host -m {MEMORY_MIB}
+    def qemu(
+        self, job: str, tap: str | None = None, disks: list[Path] | None = None, mib: int = MEMORY_MIB
+    ) -> Command:
+        """The first disk is read-only."""
+        command = f"""qemu-system-x86_64 -M microvm,acpi=off -enable-kvm -cpu host -m {mib}
             -nodefaults -no-user-config -no-reboot -display none -serial stdio
-            -global virtio-mmio.force-legacy=false -kernel {self.kernel} -initrd {self.initrd}
-            -drive id=image,file={self.disk},format=raw,if=none,readonly=on
-            -device virtio-blk-device,drive=image""".split()
+            -global virtio-mmio.force-legacy=false -kernel {self.kernel} -initrd {self.initrd}""".split()
+        for n, disk in enumerate(disks or [self.disk]):
+            command += [
+                "-drive",
+                f"id=disk{n},file={disk},format=raw,if=none,readonly={'off' if n else 'on'}",
+            ]
+            command += ["-device", f"virtio-blk-device,drive=disk{n}"]
         if tap:
             command += f"-netdev tap,id=n,ifname={tap},script=no -device virtio-net-device,netdev=n".split()
         # QEMU puts its devices at the end of the line, so the job cannot stand behind "--".
