@@ -37,10 +37,19 @@ bool is_only_ours(int file) {
   return has_one_name;
 }
 
+Result<std::string> read_whole(int entry, const char* name) {
+  const Fd file = TRY(open_at(entry, name, O_RDONLY));
+  const std::uint64_t size = TRY(rootfs::size_of(file.get()));
+  if (size > 2 * GiB) return fail("the cached {} is damaged", name);
+  std::string bytes(size, '\0');
+  TRY(rootfs::read_at(file.get(), 0, bytes));
+  return bytes;
+}
+
 }  // namespace
 
 Result<Manifest> read_cached_manifest(int entry) {
-  return decode_manifest(TRY(read_beneath(entry, "manifest", 2 * GiB)));
+  return decode_manifest(TRY(read_whole(entry, "manifest")));
 }
 
 Result<DiskDraft> DiskDraft::create(const std::string& folder) {
@@ -49,7 +58,7 @@ Result<DiskDraft> DiskDraft::create(const std::string& folder) {
 }
 
 Result<DiskDraft> DiskDraft::inherit(int entry, const std::string& folder) {
-  Stamps stamps = TRY(wire::decode<Stamps>(TRY(read_beneath(entry, "stamps", GiB))));
+  Stamps stamps = TRY(wire::decode<Stamps>(TRY(read_whole(entry, "stamps"))));
   const Fd old = TRY(open_at(entry, cached_disk_name, O_RDONLY));
   if (TRY(rootfs::size_of(old.get())) > most_growth * stamps.first_size + free_growth)
     return fail("the disk has grown too much");

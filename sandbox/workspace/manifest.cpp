@@ -10,6 +10,10 @@ namespace {
 
 constexpr std::string_view magic = "mayfly manifest 2\n";
 
+// Room is reserved ahead, since growing a large mount's manifest takes as long as filling it.
+constexpr std::size_t least_node_bytes = 72;
+constexpr std::size_t roomy_node_bytes = 320;
+
 }  // namespace
 
 Kind kind_of(mode_t mode) {
@@ -30,12 +34,20 @@ Node symlink_node(std::string target, timespec mtime) {
   return node;
 }
 
-std::string encode_manifest(const Manifest& manifest) { return std::string(magic) + wire::encode(manifest); }
+std::string encode_manifest(const Manifest& manifest) {
+  wire::Encoder encoder{std::string(magic)};
+  encoder.bytes.reserve(manifest.nodes.size() * roomy_node_bytes);
+  encoder(manifest);
+  return std::move(encoder.bytes);
+}
 
 Result<Manifest> decode_manifest(std::string_view bytes) {
   if (!bytes.starts_with(magic)) return fail("a cached manifest has an unknown format");
-  auto manifest = wire::decode<Manifest>(bytes.substr(magic.size()));
-  if (!manifest) return fail("a cached manifest is damaged");
+  Manifest manifest;
+  manifest.nodes.reserve(bytes.size() / least_node_bytes);
+  wire::Decoder decoder(bytes.substr(magic.size()));
+  decoder(manifest);
+  if (!decoder.read_exactly()) return fail("a cached manifest is damaged");
   return manifest;
 }
 

@@ -50,6 +50,8 @@ class Records {
     return text("change", change.before ? "modified" : "added").content(*change.after);
   }
 
+  void expect(std::size_t count) { lines_.reserve(std::min(batch_bytes_, count * 256)); }
+
   Result<> write_ahead() { return log_.record_ahead(event_, take_lines()); }
   void write_by_reference(const Home& home) { LogManifests(home).record(log_, event_, take_lines()); }
 
@@ -133,6 +135,7 @@ void log_packed(BoundaryLog& log, const Mount& mount, const Manifest& manifest, 
   const std::size_t batch_bytes = home == nullptr ? 64 * KiB : SIZE_MAX;
   Records withheld(log, "file_withheld", batch_bytes);
   Records entered(log, "file_in", batch_bytes);
+  entered.expect(manifest.nodes.size());
   for (const auto& [path, node] : manifest.nodes) {
     if (!node.is_directory()) entered.start(mount.guest_path(path)).content(node);
   }

@@ -1,6 +1,7 @@
 // One walk over a mount that reads no file: what to pack, and whether a cached disk still holds it.
 #pragma once
 
+#include <deque>
 #include <string>
 #include <vector>
 
@@ -42,7 +43,7 @@ struct SurveyEntry {
 };
 
 struct Survey {
-  std::vector<SurveyEntry> entries;  // a folder comes before what is in it
+  std::deque<SurveyEntry> entries;  // a folder comes before what is in it
   std::map<std::string, Withheld, std::less<>> withheld;
   bool has_git = false;
 
