@@ -68,6 +68,7 @@ Result<BuildRequest> parse_build_request(std::string_view body, const Asker& ask
 Result<CommandRequest> parse_exec_request(std::string_view body);
 Result<CommandRequest> parse_code_request(std::string_view body);
 Result<PolicyChange> parse_update_request(std::string_view body);
+Result<std::vector<std::string>> parse_sync_request(std::string_view body);
 Result<PortSpec> parse_port_request(std::string_view body);
 
 // A ttl of "longest" comes back as Duration::max().

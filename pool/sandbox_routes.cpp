@@ -2,7 +2,6 @@
 
 #include <nlohmann/json.hpp>
 
-#include "base/base64.h"
 #include "base/text.h"
 #include "pool/answer.h"
 #include "pool/refusal.h"
@@ -153,10 +152,7 @@ Result<> hold_sandbox(const Call& call) {
 }
 
 Result<> sync_sandbox(const Call& call) {
-  // Without its lists, a stream is only longer.
-  const Json body = parse_json(TRY(call.client.read_body())).value_or(Json::object());
-  std::vector<std::string> known = JsonObject(body).texts("known");
-  for (std::string& list : known) list = from_base64(list).value_or("");
+  const auto known = TRY(parse_sync_request(TRY(call.client.read_body())));
   const auto session = TRY(call.pool.find(call.id));
   const WritebackReport report = TRY(session->use(Session::Purpose::write_back))->sync(known);
   return call.answer(200, {{"writeback", name_of(report.outcome)}, {"notes", report.notes}});

@@ -107,6 +107,8 @@ def suites(words: list[str], scratch: Path) -> Iterator[Suite]:
     paths = named or ["tests/unit", "tests/host", "tests/vm"]
     if "--slow" in words:
         paths.append("tests/slow")
+    elif not named:
+        options += ["-m", "not slow"]
 
     def under(*folders: str) -> list[str]:
         return [path for path in paths if path.startswith(folders)]

@@ -63,6 +63,7 @@ void run(Input input) {
     check_variables(request->exec.env);
   } else if (kind == small_bodies) {
     is_accepted(parse_signal_request(text));
+    is_accepted(parse_sync_request(text));
     is_accepted(parse_resize_request(text));
     is_accepted(parse_port_request(text));
     is_accepted(parse_code_request(text));

@@ -15,6 +15,6 @@ def test_the_readmes_example(sdks):
     assert sdks.run_readme() == "42\n"
 
 
-@pytest.mark.parametrize("version", ["newest", "2.52"])
+@pytest.mark.parametrize("version", ["newest", pytest.param("2.52", marks=pytest.mark.slow)])
 def test_every_method_that_is_served(sdks, version):
     assert "pass 14\n" in sdks.run_suite(version)

@@ -31,13 +31,13 @@ def test_every_record_is_shown_wherever_the_log_is_read_from(mayfly, log):
     assert "100 files" in mayfly("log").stdout
 
 
-@pytest.mark.parametrize("fault", ["damaged", "No such file", "newer", "not the name"])
+@pytest.mark.parametrize("fault", ["damaged", "no such file", "newer", "not the name"])
 def test_records_that_cannot_be_read_are_named(mayfly, log, fault):
     (piece,) = mayfly.home.glob("manifests/*")
     text = log.read_text()
     if fault == "damaged":
         piece.write_text(piece.read_text().replace("/w/007", "/w/700"))
-    elif fault == "No such file":
+    elif fault == "no such file":
         piece.unlink()
     elif fault == "newer":
         reference = next(line for line in text.splitlines() if piece.name in line)

@@ -9,6 +9,7 @@ import ssl
 import subprocess
 from pathlib import Path
 
+import pytest
 from support import CHECKOUT, PREFIX, TIMEOUT, examples, wait_until
 from support.cli import mayfly, mayfly_as_user, processes_naming
 from support.egress import TOKEN, basic, find, world
@@ -20,6 +21,7 @@ from support.images import file, tar
 INSTALLING = 3 * TIMEOUT
 
 
+@pytest.mark.slow
 def test_the_coding_agent_installs_a_package_and_pushes_with_a_token(online, world):
     bare = world.make_repository("project.git")
     publish_wheel(world, "leftpad")
@@ -47,6 +49,7 @@ def test_the_coding_agent_installs_a_package_and_pushes_with_a_token(online, wor
     assert {"proxy_seccomp", "proxy_uid"} <= set(records[0]["confinement"])
 
 
+@pytest.mark.slow
 def test_apt_builds_an_image_that_keeps_nothing_of_the_network(online, world):
     publish_deb(world, "open", "hello")
     publish_deb(world, "members", "paid")
@@ -68,6 +71,7 @@ def test_apt_builds_an_image_that_keeps_nothing_of_the_network(online, world):
     assert world.ca_file.read_text().splitlines()[1] not in lines
 
 
+@pytest.mark.slow
 def test_npm_and_fetch_use_a_token(online, world):
     online.home.mkdir(mode=0o700)
     (online.home / "images").symlink_to(built_fixture("build") + "/images")

@@ -15,6 +15,7 @@ from support.cli import mayfly, peak_memory, processes_naming
 from support.terminal import Terminal
 
 
+@pytest.mark.slow
 def test_100_mb_on_both_streams_reach_a_slow_reader_whole(mayfly):
     # Its length is odd, so chunks end inside characters.
     block = "".join(f"{n}数据😀" for n in range(70000)).encode() + b"x"

@@ -7,6 +7,7 @@ import shutil
 import signal
 import subprocess
 
+import pytest
 from support import BIN, PREFIX, PRIVATE, TIMEOUT, examples, wait_until
 from support.vmm import BOOT_ARGS, Api, initramfs, kernel, listens, local, make_disk, spawn, work
 
@@ -52,6 +53,7 @@ def test_a_config_file_boots_from_a_root_drive_with_no_initrd(work):
     assert json.loads((work / "metrics").read_text())["block_root"]["received_bytes"] > 0
 
 
+@pytest.mark.slow
 def test_a_bzimage_boots_32_vcpus_as_16_cores(spawn):
     vmm = spawn()
     vmm.boot(image=kernel("bzImage"), vcpus=32, smt=True, memory=128)
