@@ -178,7 +178,6 @@ def test_the_python_example_needs_only_the_standard_library(pool):
     assert subprocess.check_output(argv, timeout=TIMEOUT) == b"Linux\n1\n2\n3\n"
 
 
-@pytest.mark.slow
 def test_a_short_soak():
     argv = [sys.executable, CHECKOUT / "scripts/soak.py", "--runs", "10"]
     report = subprocess.check_output(argv, env=os.environ | {"MAYFLY_CACHE_DIR": shared_cache()})
