@@ -145,7 +145,7 @@ def counts(rig: Rig, rounds: int) -> Samples:
 def footprint(rig: Rig, _: int) -> Samples:
     idle = ["sh", "-c", "echo up; exec sleep 1000"]
     with running(rig.qemu("rest"), b"up") as qemu, running(rig.run(*idle), b"up") as cli:
-        time.sleep(IDLE_SECONDS / 3)
+        time.sleep(2 * IDLE_SECONDS)  # by then the guest has reported the memory that was free from the start
         pids = family(cli)
         before = wake_ups(pids)
         time.sleep(IDLE_SECONDS)
