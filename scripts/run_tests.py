@@ -13,7 +13,7 @@ from pathlib import Path
 
 CHECKOUT = Path(__file__).resolve().parent.parent
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "mayfly"
-PYTEST = ["/usr/bin/python3", "-B", "-m", "pytest", "-q", "--tb=short", "--durations=5"]
+PYTEST = ["/usr/bin/python3", "-B", "-m", "pytest", "-q", "--tb=short", "--durations=5", "--color=no"]
 JOBS = int(os.environ.get("MAYFLY_JOBS") or min(os.cpu_count() or 1, 4))
 SUITE_SECONDS = 3000
 
