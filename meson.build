@@ -58,9 +58,10 @@ subdir('rules')
 
 subdir('proxy')
 
-subdir('sandbox')
-
+subdir('log')
+subdir('workspace')
 subdir('writeback')
+subdir('sandbox')
 
 subdir('emulator')
 

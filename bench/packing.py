@@ -15,7 +15,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 BUILD = Path(__file__).resolve().parents[1] / "build"
-PROGRAM = "sandbox/workspace/prepare-mount"
+PROGRAM = "workspace/prepare-mount"
 MIB = 1 << 20
 RUNS = 5
 

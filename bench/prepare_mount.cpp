@@ -2,7 +2,7 @@
 // write-back of a guest that has changed nothing, for which mayfly-writeback must lie beside this program.
 #include "agent/changes.h"
 #include "base/unix_socket.h"
-#include "sandbox/workspace/workspace.h"
+#include "workspace/workspace.h"
 
 namespace mayfly {
 namespace {

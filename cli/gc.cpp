@@ -9,8 +9,8 @@
 #include "cli/log_reader.h"
 #include "cli/remote/sent_mounts.h"
 #include "cli/streams.h"
+#include "log/log_manifests.h"
 #include "sandbox/checkpoint/store.h"
-#include "sandbox/log_manifests.h"
 #include "sandbox/scratch.h"
 #include "sandbox/templates.h"
 

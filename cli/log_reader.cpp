@@ -5,7 +5,7 @@
 #include "base/files.h"
 #include "base/text.h"
 #include "cli/streams.h"
-#include "sandbox/log_manifests.h"
+#include "log/log_manifests.h"
 #include "sandbox/records.h"
 
 namespace mayfly::cli {

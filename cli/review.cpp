@@ -11,7 +11,7 @@
 #include "cli/remote/sent_mounts.h"
 #include "cli/streams.h"
 #include "sandbox/records.h"
-#include "sandbox/workspace/apply.h"
+#include "workspace/apply.h"
 
 namespace mayfly::cli {
 namespace {

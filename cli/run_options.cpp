@@ -7,7 +7,7 @@
 #include "sandbox/build_policy.h"
 #include "sandbox/checkpoint/inheritance.h"
 #include "sandbox/policy.h"
-#include "sandbox/workspace/protected_paths.h"
+#include "workspace/protected_paths.h"
 
 namespace mayfly::cli {
 namespace {

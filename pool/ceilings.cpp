@@ -8,8 +8,8 @@
 #include "pool/refusal.h"
 #include "rootfs/image_store.h"
 #include "rules/address.h"
-#include "sandbox/workspace/mounts.h"
-#include "sandbox/workspace/paths.h"
+#include "workspace/mounts.h"
+#include "workspace/paths.h"
 
 namespace mayfly::pool {
 namespace {

@@ -4,10 +4,10 @@
 
 #include "base/files.h"
 #include "base/lines.h"
+#include "log/log_manifests.h"
 #include "pool/refusal.h"
 #include "pool/requests.h"
 #include "pool/routes.h"
-#include "sandbox/log_manifests.h"
 
 namespace mayfly::pool {
 namespace {

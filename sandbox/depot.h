@@ -6,7 +6,7 @@
 #pragma once
 
 #include "sandbox/byte_tally.h"
-#include "sandbox/workspace/workspace.h"
+#include "workspace/workspace.h"
 
 namespace mayfly {
 

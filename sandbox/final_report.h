@@ -2,7 +2,7 @@
 #pragma once
 
 #include "sandbox/execution.h"
-#include "sandbox/workspace/workspace.h"
+#include "workspace/workspace.h"
 
 namespace mayfly {
 

@@ -8,8 +8,8 @@
 #include <list>
 #include <thread>
 
+#include "log/boundary_log.h"
 #include "sandbox/agent_channel.h"
-#include "sandbox/boundary_log.h"
 #include "sandbox/quota.h"
 #include "sandbox/spec.h"
 

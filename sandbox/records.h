@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
+#include "log/boundary_log.h"
 #include "rootfs/image.h"
-#include "sandbox/boundary_log.h"
 #include "sandbox/checkpoint/request.h"
 #include "sandbox/execution.h"
 #include "sandbox/machine.h"

@@ -10,7 +10,7 @@
 #include "base/units.h"
 #include "sandbox/depot.h"
 #include "sandbox/egress/egress.h"
-#include "sandbox/workspace/workspace.h"
+#include "workspace/workspace.h"
 
 namespace mayfly {
 

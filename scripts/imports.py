@@ -15,6 +15,8 @@ ROW = re.compile(r"^\| `([\w-]+/)` \|.*\|(.*)\|$", re.MULTILINE)
 INCLUDE = re.compile(r'\s*#\s*include\s*["<]([^">]+)[">]')
 # These may use anything, and nothing uses them.
 EXEMPT = ("tests", "bench", "scripts")
+# This code trusts its confinement to hold a guest that takes it over, so no other program may have it.
+CONFINED = "writeback/"
 
 
 def folder_of(path: str) -> str:
@@ -32,6 +34,8 @@ def check_order(table: dict[str, list[str]]) -> Iterator[str]:
         for used in uses:
             if folder_of(used) not in list(table)[:number]:
                 yield f"{MANUAL}: {folder} uses {used}, which is not in a row above it"
+            if folder_of(used) == CONFINED:
+                yield f"{MANUAL}: {folder} uses {used}, which may run only confined"
 
 
 def check_file(checkout: Path, name: str, allowed: list[str]) -> Iterator[str]:

@@ -1,16 +1,14 @@
 // The errand that judges a stream as a write-back would, and shows what would then change in the source.
 
 #include "base/error_kind.h"
-#include "sandbox/workspace/judge.h"
-#include "sandbox/workspace/receiver.h"
-#include "sandbox/workspace/records.h"
+#include "workspace/records.h"
 #include "writeback/errands.h"
+#include "writeback/judge.h"
 #include "writeback/patch.h"
+#include "writeback/receiver.h"
 
 namespace mayfly::writeback {
 namespace {
-
-using namespace workspace;
 
 bool host_has_leaf(const Change& change) { return change.on_host && !S_ISDIR(change.on_host->st_mode); }
 bool brings_leaf(const Change& change) { return change.after && !change.after->is_directory(); }

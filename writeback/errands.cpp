@@ -2,8 +2,6 @@
 
 namespace mayfly::writeback {
 
-using namespace workspace;
-
 ErrandReport run_errand(const Job& job, JobFiles files, int output) {
   auto report = [&]() -> Result<ErrandReport> {
     const std::string& folder = job.folders.staging;

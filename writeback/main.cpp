@@ -1,5 +1,5 @@
 // mayfly-writeback: the only reader of a guest's changes. One runs for each writable mount, for as long as
-// its write-back takes, and one for each diff, refresh and tar. sandbox/workspace/messages.h tells how it
+// its write-back takes, and one for each diff, refresh and tar. workspace/messages.h tells how it
 // talks to its owner.
 #include <sys/resource.h>
 #include <sys/stat.h>
@@ -13,8 +13,6 @@
 
 namespace mayfly::writeback {
 namespace {
-
-using namespace workspace;
 
 constexpr int owner_socket = STDIN_FILENO;
 

@@ -2,18 +2,41 @@ writeback_confinement = declare_dependency(
   link_with: static_library('writeback_confinement', 'confinement.cpp', dependencies: confine),
   dependencies: confine)
 
-writeback_errands = declare_dependency(
-  link_with: static_library('writeback_errands',
+writeback_core = declare_dependency(
+  link_with: static_library('writeback_core',
+    'conflicts.cpp',
     'diff.cpp',
     'errands.cpp',
+    'folder_changes.cpp',
+    'git/config_out.cpp',
+    'git/guard.cpp',
+    'git/history.cpp',
+    'git/index_out.cpp',
+    'git/objects.cpp',
+    'git/repository.cpp',
+    'git/scratch.cpp',
+    'git/texts.cpp',
+    'git/warnings.cpp',
+    'guards.cpp',
+    'journal.cpp',
+    'judge.cpp',
+    'link_guard.cpp',
     'patch.cpp',
+    'placer.cpp',
+    'plan.cpp',
+    'receiver.cpp',
     'refresh.cpp',
     'refresh_plan.cpp',
+    'restager.cpp',
+    'set_aside.cpp',
+    'staging.cpp',
     'tar_in.cpp',
     'tar_out.cpp',
+    'transaction.cpp',
     'update_writer.cpp',
+    'write_back.cpp',
     dependencies: [workspace, image_import]),
   dependencies: [workspace, image_import])
 
 writeback = executable('mayfly-writeback', 'main.cpp',
-  dependencies: [writeback_errands, writeback_confinement], link_args: static_link_args, install: true)
+  dependencies: [writeback_core, writeback_confinement], link_args: static_link_args, install: true)

@@ -9,8 +9,6 @@
 namespace mayfly::writeback {
 namespace {
 
-using namespace workspace;
-
 constexpr Duration max_git_time = std::chrono::minutes(10);
 
 // Tabs, and a CR at a line's end, cannot hide or forge anything on a terminal.

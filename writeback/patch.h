@@ -3,7 +3,7 @@
 
 #include <array>
 
-#include "sandbox/workspace/git_scratch.h"
+#include "writeback/git/scratch.h"
 
 namespace mayfly::writeback {
 
@@ -20,7 +20,7 @@ struct FileVersion {
 class Patch {
  public:
   // With `escapes`, text that is not safe to print is shown escaped, so the patch will not apply.
-  static Result<Patch> begin(const workspace::Staging& staging, bool escapes);
+  static Result<Patch> begin(const Staging& staging, bool escapes);
 
   // Returns whether a text goes in as a binary file, because it is not safe to print.
   Result<bool> add(const std::string& path, const std::optional<FileVersion>& before,
@@ -34,7 +34,7 @@ class Patch {
 
   Result<> add_version(const std::string& path, const FileVersion& version, std::string& tree);
 
-  const workspace::Staging* staging_ = nullptr;
+  const Staging* staging_ = nullptr;
   bool escapes_ = false;
   Fd commands_;  // for git-fast-import(1)
   std::size_t blobs_ = 0;

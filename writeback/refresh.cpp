@@ -2,18 +2,17 @@
 // guest.
 
 #include "base/sha256.h"
-#include "sandbox/workspace/git_config.h"
-#include "sandbox/workspace/git_index.h"
-#include "sandbox/workspace/link_guard.h"
-#include "sandbox/workspace/receiver.h"
+#include "workspace/git/config.h"
+#include "workspace/git/index.h"
 #include "writeback/errands.h"
+#include "writeback/link_guard.h"
+#include "writeback/receiver.h"
 #include "writeback/refresh_plan.h"
 #include "writeback/update_writer.h"
 
 namespace mayfly::writeback {
 namespace {
 
-using namespace workspace;
 using agent::Expectation;
 
 void erase_beneath(Tree& tree, const std::string& folder) {

@@ -2,13 +2,11 @@
 
 #include <algorithm>
 
-#include "sandbox/workspace/git_config.h"
-#include "sandbox/workspace/git_names.h"
+#include "workspace/git/config.h"
+#include "workspace/git/names.h"
 
 namespace mayfly::writeback {
 namespace {
-
-using namespace workspace;
 
 // How a refresh treats a path.
 enum class Role {

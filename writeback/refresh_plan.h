@@ -1,14 +1,15 @@
 // Decides what a refresh changes in the guest, from three trees. It makes no system call.
 #pragma once
 
-#include "sandbox/workspace/changes.h"
+#include "workspace/changes.h"
+#include "writeback/writeback.h"
 
 namespace mayfly::writeback {
 
 struct RefreshTrees {
-  const workspace::Tree& agreed;               // what host and guest last agreed on
-  const workspace::Tree& host;                 // what a new sandbox would get
-  const workspace::Tree& guest;                // with a `staged_digest` for each git index
+  const Tree& agreed;                          // what host and guest last agreed on
+  const Tree& host;                            // what a new sandbox would get
+  const Tree& guest;                           // with a `staged_digest` for each git index
   std::set<std::string, std::less<>> unknown;  // paths that the guest could not send
   bool resets_git = false;
 };
@@ -16,10 +17,10 @@ struct RefreshTrees {
 // Each change leads from what the guest has to what the host has. It is `incidental` if those are the same,
 // and held as a conflict if the guest's is the task's work. Git configs that both have are left to the
 // caller.
-workspace::Changes plan_refresh(const RefreshTrees& trees);
+Changes plan_refresh(const RefreshTrees& trees);
 
 // Whether the path is among the objects of its change's git folder.
-bool is_git_object(std::string_view path, const workspace::Change& change);
+bool is_git_object(std::string_view path, const Change& change);
 
 // `host`, but with the settings that the guest has changed since it was `given`.
 std::string merge_git_config(std::string_view given, std::string_view guest, std::string_view host);

@@ -9,16 +9,14 @@
 #include "base/files.h"
 #include "base/text.h"
 #include "rootfs/import/tar_reader.h"
-#include "sandbox/workspace/content.h"
-#include "sandbox/workspace/pack.h"
-#include "sandbox/workspace/placer.h"
+#include "workspace/content.h"
+#include "workspace/pack/pack.h"
 #include "writeback/errands.h"
+#include "writeback/placer.h"
 #include "writeback/update_writer.h"
 
 namespace mayfly::writeback {
 namespace {
-
-using namespace workspace;
 
 // Tar itself would strip what leads out of the folder. Here that is a refusal, since nobody reads a warning.
 Result<std::string> relative_path(std::string_view spelled) {

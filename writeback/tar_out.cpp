@@ -4,14 +4,12 @@
 #include <archive_entry.h>
 
 #include "base/files.h"
-#include "sandbox/workspace/records.h"
-#include "sandbox/workspace/survey.h"
+#include "workspace/pack/survey.h"
+#include "workspace/records.h"
 #include "writeback/errands.h"
 
 namespace mayfly::writeback {
 namespace {
-
-using namespace workspace;
 
 class TarWriter {
  public:

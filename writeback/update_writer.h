@@ -3,7 +3,8 @@
 
 #include "agent/update_stream.h"
 #include "rootfs/erofs_reader.h"
-#include "sandbox/workspace/manifest.h"
+#include "workspace/manifest.h"
+#include "writeback/writeback.h"
 
 namespace mayfly::writeback {
 
@@ -14,7 +15,7 @@ class UpdateWriter {
   Result<> remove(std::string_view path, const agent::Expectation& expected);
 
   // A file's content is what the disk has at this path, unless `text` is given.
-  Result<> put(std::string_view path, const workspace::Node& node, const agent::Expectation& expected,
+  Result<> put(std::string_view path, const Node& node, const agent::Expectation& expected,
                const std::string* text = nullptr);
 
   Result<> finish();

@@ -40,7 +40,7 @@ def large_tree(prefix: Path, folder: Path, rounds: int) -> Samples:
     make_repository(tree, FILES, 500)
     programs.mkdir()
     shutil.copy(prefix / "bin/mayfly-writeback", programs)
-    prepare = shutil.copy(prefix.parent / "build/sandbox/workspace/prepare-mount", programs)
+    prepare = shutil.copy(prefix.parent / "build/workspace/prepare-mount", programs)
     os.environ["MAYFLY_HOME"] = str(home)
     read_only, writable = [prepare, f"{tree}:/ro"], [prepare, f"{tree}:/rw:rw"]
     commands = {

@@ -9,7 +9,7 @@
 #include "base/files.h"
 #include "cli/log_reader.h"
 #include "cli/streams.h"
-#include "sandbox/workspace/archive.h"
+#include "workspace/archive.h"
 
 namespace mayfly::cli {
 namespace {

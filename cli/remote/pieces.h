@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cli/remote/client.h"
-#include "sandbox/workspace/workspace.h"
+#include "workspace/workspace.h"
 
 namespace mayfly::cli {
 

@@ -17,7 +17,7 @@
 #include "cli/streams.h"
 #include "sandbox/checkpoint/stored_file.h"
 #include "sandbox/records.h"
-#include "sandbox/workspace/archive.h"
+#include "workspace/archive.h"
 
 namespace mayfly::cli {
 namespace {

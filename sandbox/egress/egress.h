@@ -13,8 +13,8 @@
 
 #include "base/locations.h"
 #include "base/process.h"
+#include "log/boundary_log.h"
 #include "rules/spec.h"  // SecretSpec, EgressSpec, guest_mac
-#include "sandbox/boundary_log.h"
 #include "sandbox/egress/tally.h"
 
 namespace mayfly {

@@ -4,7 +4,7 @@
 
 #include <mutex>
 
-#include "sandbox/boundary_log.h"
+#include "log/boundary_log.h"
 #include "sandbox/egress/tally.h"
 
 namespace mayfly {

@@ -1,11 +1,11 @@
 // What a lying agent can send: frames during a command, and the git files in its change stream.
 #include "base/text.h"
 #include "sandbox/execution.h"
-#include "sandbox/workspace/git_config_in.h"
-#include "sandbox/workspace/git_config_out.h"
-#include "sandbox/workspace/git_index_out.h"
-#include "sandbox/workspace/git_texts.h"
 #include "tests/fuzz/target.h"
+#include "workspace/git/config_in.h"
+#include "writeback/git/config_out.h"
+#include "writeback/git/index_out.h"
+#include "writeback/git/texts.h"
 
 namespace mayfly::fuzz {
 namespace {

@@ -19,7 +19,7 @@ foreach name, code : {
   'url_rules': proxy_core,
   'vm_files': [vmm, fake_driver],
   'vsock': fake_driver,
-  'write_back': workspace,
+  'write_back': writeback_core,
 }
   executable(name, name + '.cpp',
     dependencies: code, link_with: fuzz_target, link_args: '-fsanitize=fuzzer', build_by_default: false)

@@ -1,19 +1,19 @@
 // The whole of a write-back, guards and applying included, against a source with canaries around it. It
 // runs unconfined, so that the canaries test the code itself.
-#include "sandbox/workspace/write_back.h"
+#include "writeback/write_back.h"
 
 #include <unistd.h>
 
 #include "agent/change_stream.h"
 #include "base/files.h"
 #include "base/text.h"
-#include "sandbox/workspace/content.h"
 #include "tests/fuzz/target.h"
+#include "workspace/content.h"
 
 namespace mayfly::fuzz {
 namespace {
 
-using namespace workspace;
+using namespace writeback;
 using agent::ChangeKind;
 
 enum Choice : std::uint8_t { for_review = 1, host_edits = 2, log_fails = 4, owner_dies = 8 };

@@ -55,3 +55,9 @@ def test_includes_that_the_table_lists_pass(tmp_path):
 def test_any_other_fails(tmp_path, name, text, said):
     status, stderr = lint(tmp_path, GOOD | {name: text})
     assert status == 1 and said in stderr
+
+
+def test_no_row_may_list_the_confined_code(tmp_path):
+    table = TABLE + "| `writeback/` | confined | |\n| `owner/` | not confined | `writeback/plan.h` |\n"
+    status, stderr = lint(tmp_path, GOOD | {"docs/architecture.md": table})
+    assert status == 1 and "owner/ uses writeback/plan.h, which may run only confined" in stderr

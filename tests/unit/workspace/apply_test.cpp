@@ -1,4 +1,4 @@
-#include "sandbox/workspace/apply.h"
+#include "workspace/apply.h"
 
 #include "base/error_kind.h"
 #include "tests/unit/workspace/random_edits.h"

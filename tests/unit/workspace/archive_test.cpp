@@ -1,4 +1,4 @@
-#include "sandbox/workspace/archive.h"
+#include "workspace/archive.h"
 
 #include "base/error_kind.h"
 #include "base/sha256.h"

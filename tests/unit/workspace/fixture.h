@@ -6,8 +6,8 @@
 #include <thread>
 #include <vector>
 
-#include "sandbox/workspace/workspace.h"
 #include "tests/unit/checks.h"
+#include "workspace/workspace.h"
 
 namespace mayfly {
 

@@ -1,7 +1,7 @@
 // What may come back into a git folder, and what may not.
 #include "base/text.h"
-#include "sandbox/workspace/git_index.h"
 #include "tests/unit/workspace/repository.h"
+#include "workspace/git/index.h"
 
 namespace mayfly {
 namespace {

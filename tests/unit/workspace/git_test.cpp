@@ -1,7 +1,7 @@
 #include "base/process.h"
 #include "base/text.h"
-#include "sandbox/workspace/git_config.h"
 #include "tests/unit/workspace/repository.h"
+#include "workspace/git/config.h"
 
 namespace mayfly {
 namespace {

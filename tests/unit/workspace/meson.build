@@ -17,4 +17,4 @@ executable('workspace_tests',
   'write_back_test.cpp',
   'recovery_test.cpp',
   link_depends: writeback_for_tests,
-  dependencies: [doctest, workspace, agent_changes, writeback_confinement], override_options: unit_options)
+  dependencies: [doctest, writeback_core, agent_changes, writeback_confinement], override_options: unit_options)

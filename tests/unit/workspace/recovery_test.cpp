@@ -8,8 +8,8 @@
 
 #include "base/process.h"
 #include "base/text.h"
-#include "sandbox/workspace/failpoint.h"
 #include "tests/unit/workspace/fixture.h"
+#include "workspace/failpoint.h"
 
 namespace mayfly {
 namespace {

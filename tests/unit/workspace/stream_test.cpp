@@ -5,9 +5,9 @@
 
 #include "agent/change_stream.h"
 #include "base/sha256.h"
-#include "sandbox/workspace/paths.h"
-#include "sandbox/workspace/receiver.h"
 #include "tests/unit/workspace/fixture.h"
+#include "workspace/paths.h"
+#include "writeback/receiver.h"
 
 namespace mayfly {
 namespace {
@@ -126,7 +126,7 @@ TEST_CASE("entries count against the limits, however small") {
   CHECK(mentions(f.write_back_stream(stream(many)).notes, "disk limit"));
 
   must(write_file(f.folder / "stream", stream(many)));
-  using namespace workspace;
+  using namespace writeback;
   Staging staging({f.home.run, must(open_file(f.home.run, O_RDONLY))}, {.max_bytes = GiB, .max_entries = 10});
   const Fd input = must(open_file(f.folder / "stream", O_RDONLY));
   const auto received = receive_changes(input.get(), no_deadline, {{}, Filter({}, {}, {})}, staging);

@@ -1,8 +1,8 @@
 // Nothing that the host would run by itself comes back.
 #include "base/process.h"
 #include "base/text.h"
-#include "sandbox/workspace/self_running.h"
 #include "tests/unit/workspace/repository.h"
+#include "workspace/self_running.h"
 
 namespace mayfly {
 namespace {

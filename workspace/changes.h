@@ -1,0 +1,85 @@
+// Changes to a mount, and the tree that they are measured against.
+#pragma once
+
+#include <optional>
+#include <set>
+
+#include "workspace/manifest.h"
+#include "workspace/mounts.h"
+#include "workspace/paths.h"
+
+namespace mayfly::workspace {
+
+struct Change {
+  bool goes_ahead() const { return held == Reason::none; }
+  bool changes_kind() const { return before && after && before->kind != after->kind; }
+  bool is_only_time() const { return before && after && before->same_but_for_time(*after); }
+
+  // Only a folder's time moved, or a file is here only to be linked with another. The log omits these.
+  bool incidental = false;
+  std::optional<Node> before;
+  std::optional<Node> after;
+  std::string content;  // in the staging folder
+
+  Reason held = Reason::none;
+  bool held_with_folder = false;
+  bool made_plain = false;             // a git config of which only part may pass
+  std::optional<std::string> git_dir;  // the outermost one that it is in
+  std::optional<Status> on_host;       // when it was checked for conflict
+  bool applied = false;                // by a write-back that was interrupted
+
+  void fields(auto& visit) {
+    bool is_on_host = on_host.has_value();
+    visit(incidental, before, after, content, held, held_with_folder, made_plain, git_dir, applied,
+          is_on_host);
+    if (!is_on_host) return;
+    Status& status = on_host ? *on_host : on_host.emplace();
+    visit(status.st_ino, status.st_mode, status.st_uid, status.st_gid, status.st_size, status.st_mtim);
+  }
+};
+
+// By relative path, so a folder comes before what is in it.
+using Changes = std::map<std::string, Change, std::less<>>;
+
+// By relative path. A node is empty where there is no entry.
+using Versions = std::map<std::string, std::optional<Node>, std::less<>>;
+
+// What a sandbox's earlier write-backs and refreshes have changed in a mount since its disk was packed.
+struct Progress {
+  // Each records the changes that went ahead: those of a write-back, and those of a refresh.
+  void advance(const Changes& changes);
+  void take_in(const Changes& changes);
+
+  // What it would be if no write-back had happened.
+  Progress without_write_backs() const { return {.nodes = brought, .brought = brought}; }
+
+  Versions nodes;
+  std::set<std::string, std::less<>> created;  // by a write-back
+  Versions brought;                            // by a refresh
+  void fields(auto& visit) { visit(nodes, created, brought); }
+};
+
+// Files that were uploaded into a mount: each a path and the hash of its content.
+using Uploads = std::set<std::pair<std::string, std::string>>;
+
+// The tree that host and guest last agreed on: the packed disk, plus the progress since.
+class Baseline {
+ public:
+  explicit Baseline(const Manifest& manifest, const Progress& progress = {});
+
+  const Node* find(std::string_view path) const;
+  const Tree& tree() const { return tree_; }
+
+  // Whether a write-back created it.
+  bool from_guest(std::string_view path) const { return created_.contains(path); }
+
+  // The paths of the tree that the mount's disk lacks.
+  const std::set<std::string, std::less<>>& off_disk() const { return off_disk_; }
+
+ private:
+  Tree tree_;
+  std::set<std::string, std::less<>> created_;
+  std::set<std::string, std::less<>> off_disk_;
+};
+
+}  // namespace mayfly::workspace

@@ -1,0 +1,54 @@
+#include "workspace/confined_process.h"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "base/text.h"
+#include "base/unix_socket.h"
+#include "workspace/failpoint.h"
+
+namespace mayfly::workspace {
+namespace {
+
+using namespace std::chrono_literals;
+
+// mayfly-writeback gets PATH, to find git, and the tests' failpoints. Other variables may hold secrets.
+std::vector<std::string> small_environment() {
+  std::vector<std::string> variables;
+  for (const char* name : {"PATH", failpoints_variable}) {
+    if (const auto value = environment_variable(name))
+      variables.push_back(fmt::format("{}={}", name, *value));
+  }
+  return variables;
+}
+
+}  // namespace
+
+Result<> ConfinedProcess::start(const Job& job, const Files& files) {
+  auto [ours, theirs] = TRY(make_socket_pair());
+  socket_ = std::move(ours);
+  last_words_ = TRY(own(::memfd_create("stderr", MFD_CLOEXEC), "cannot create a memory file"));
+  process_ = TRY(Process::spawn({
+      .argv = {TRY(Install::find()).program("mayfly-writeback")},
+      .fds = {theirs.get(), -1, last_words_.get(), files.stream, files.source, files.disk, files.lock,
+              files.output},
+      .env = small_environment(),
+      .new_session = true,
+  }));
+  theirs.reset();
+  return send(job);
+}
+
+Error ConfinedProcess::cause_of_death(const Error& symptom) {
+  const bool hung_up = symptom.errnum == EPIPE || symptom.errnum == ECONNRESET;
+  const auto status = hung_up ? process_.wait(after(10s)) : Failure(symptom);
+  process_ = {};
+  if (!status) return symptom;
+  std::string said(2048, '\0');
+  said.resize(std::max<ssize_t>(::pread(last_words_.get(), said.data(), said.size(), 0), 0));
+  if (!trim(said).empty()) return {std::string(trim(said))};
+  if (*status > 128) return {fmt::format("mayfly-writeback was killed by signal {}", *status - 128)};
+  return {fmt::format("mayfly-writeback ended with status {}", *status)};
+}
+
+}  // namespace mayfly::workspace

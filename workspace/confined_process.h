@@ -1,0 +1,47 @@
+// One mayfly-writeback, as its owner starts it and talks to it.
+#pragma once
+
+#include "base/process.h"
+#include "workspace/messages.h"
+
+namespace mayfly::workspace {
+
+class ConfinedProcess {
+ public:
+  // Each may be -1, but for `lock`, which is a ticket's.
+  struct Files {
+    int stream = -1;
+    int source = -1;
+    int disk = -1;
+    int lock = -1;
+    int output = -1;
+  };
+
+  Result<> start(const Job& job, const Files& files);
+  bool was_started() const { return process_.pid() >= 0; }
+
+  template <typename Message>
+  Result<> send(const Message& message) const {
+    return send_message(socket_.get(), message, after(step_timeout));
+  }
+  template <typename Message>
+  Result<Message> receive() const {
+    return receive_message<Message>(socket_.get(), after(step_timeout));
+  }
+
+  bool ends_well() { return process_.wait(after(step_timeout)) == 0; }
+
+  // Ends the process, and says what became of it if `symptom` is only that it hung up.
+  Error cause_of_death(const Error& symptom);
+
+ private:
+  // How long to wait for each message, so that a process that is stuck, or that a guest has taken over,
+  // cannot hold its owner for ever.
+  static constexpr Duration step_timeout = std::chrono::hours(1);
+
+  Fd socket_;
+  Fd last_words_;
+  Process process_;
+};
+
+}  // namespace mayfly::workspace

@@ -1,0 +1,152 @@
+// What a sandbox's owner and mayfly-writeback say to each other.
+//
+//   owner                     mayfly-writeback
+//   Job                 →     reads the stream
+//                       ←     Allowance, as the stream left it (not when it resumes)
+//   Answer: any doubt   →     judges the changes, saves the Plan, and fills the journal
+//                       ←     Changes that it is about to make
+//   Answer: if logged   →     makes them, and keeps the rest aside
+//                       ←     Report
+//   Answer              →     removes the journal
+//
+// An errand changes nothing outside its staging folder. It takes a Job, and answers with an ErrandReport.
+#pragma once
+#include "workspace/allowance.h"
+#include "workspace/changes.h"
+
+namespace mayfly::workspace {
+
+// The descriptors that mayfly-writeback starts with. Its standard input is the socket to its owner.
+inline constexpr int stream_fd = 3;
+inline constexpr int source_fd = 4;
+inline constexpr int disk_fd = 5;
+inline constexpr int output_fd = 7;  // an errand's
+
+// The folders that mayfly-writeback may change, beside the source. They all exist.
+struct Folders {
+  std::string staging;
+  std::string review;    // if not empty, changes go here and the source stays as it is
+  std::string kept;      // for changes that could not be applied
+  std::string withheld;  // for those that the guards held back
+  void fields(auto& visit) { visit(staging, review, kept, withheld); }
+};
+
+// The stream is of a folder that changes were put aside in, and not of a guest. The manifest is then that of
+// the source as it is now, and the progress has what each change was made from, where that is known.
+struct FromFolder {
+  std::string deletions;    // the text of deleted.txt
+  bool overwrites = false;  // outside git folders, whatever the source has now may be replaced
+  void fields(auto& visit) { visit(deletions, overwrites); }
+};
+
+struct Job {
+  enum class Task : std::uint8_t {
+    write_back,
+    // These two take over from an interrupted job, and use only `mount`, `folders` and `journal`.
+    resume,
+    sweep,
+    // The errands, with what each reads and puts out.
+    diff,          // a stream of changes → a patch
+    refresh,       // a stream of changes, and the disk of `fresh_manifest` → an update for the guest
+    tar_whole,     // the source → a tar
+    tar_filtered,  // the same, without the content of what a mount would withhold by its name
+    untar,         // a tar → the folder `unpacked_name` in the staging folder
+    untar_update,  // a tar → an update for the guest, without what a mount would withhold
+  };
+  bool is_errand() const { return task >= Task::diff; }
+
+  Task task = Task::write_back;
+  Mount mount;
+  Folders folders;
+  std::string journal;  // the name of its own folder in the source, or in the review folder
+
+  std::vector<std::string> exclude;
+  std::vector<std::string> include;
+  std::string manifest;  // encoded
+  Progress progress;
+  Uploads uploads;
+  ProtectedPaths protected_paths;
+  Allowance allowance;
+  std::int64_t stream_milliseconds = 0;
+
+  std::optional<FromFolder> from_folder;
+  std::optional<std::set<std::string>> only;  // leaves out the changes that are not at or under these paths
+  bool keeps = true;                          // what is not applied; pointless if the caller still has it
+
+  std::string patch_prefix;  // goes before each path
+  bool escapes = false;      // text that is not safe to print is escaped, and not sent as a binary file
+  std::string fresh_manifest;
+  bool resets_git = false;
+  void fields(auto& visit) {
+    visit(task, mount, folders, journal, exclude, include, manifest, progress, uploads, protected_paths,
+          allowance, stream_milliseconds, from_folder, only, keeps, patch_prefix, escapes, fresh_manifest,
+          resets_git);
+  }
+};
+
+inline constexpr const char* unpacked_name = "unpacked";
+inline constexpr const char* deletions_file = "deleted.txt";
+
+struct Answer {
+  std::string objection;        // empty to go on
+  bool doubts_content = false;  // the guest's files may be damaged
+  void fields(auto& visit) { visit(objection, doubts_content); }
+};
+
+// A commit that came back although it changes a guarded file, which a checkout would install.
+struct GuardedInCommit {
+  std::string path;    // in the guest
+  std::string commit;  // its id, or "index" if the change is only staged
+  Reason reason = Reason::none;
+  void fields(auto& visit) { visit(path, commit, reason); }
+};
+
+// An Error, as far as it may come from a process that a guest could have taken over.
+struct Refusal {
+  static Refusal of(const Error& error) { return {error.message, error.hint, error.kind}; }
+  Error error() const;
+
+  std::string message;  // empty if there is none
+  std::string hint;
+  ErrorKind kind{};
+  void fields(auto& visit) { visit(message, hint, kind); }
+};
+
+struct Report {
+  Writeback outcome = Writeback::complete;
+  std::vector<std::string> notes;
+  Changes changes;  // as they ended
+  std::vector<GuardedInCommit> committed;
+  std::map<std::string, std::string, std::less<>> refused;
+  bool kept = false;           // what was not applied is in Folders::kept
+  bool kept_withheld = false;  // what was withheld is in Folders::withheld
+  bool is_unfinished = false;  // the plan stays, for another attempt
+  bool is_doubted = false;     // what is kept may be damaged
+  Refusal failure;             // why nothing was applied, if so
+  void fields(auto& visit) {
+    visit(outcome, notes, changes, committed, refused, kept, kept_withheld, is_unfinished, is_doubted,
+          failure);
+  }
+};
+
+struct ErrandReport {
+  Refusal failure;
+  std::vector<std::string> notes;
+  Changes changes;    // those that go ahead are in the patch or the refresh's update
+  Manifest manifest;  // what a tar's update holds and withholds
+  void fields(auto& visit) { visit(failure, notes, changes, manifest); }
+};
+
+// Whether changes that were decoded can be used without further checks.
+bool is_sound(const Changes& changes);
+
+// Each is a Job, an Allowance, an Answer, Changes, a Report or an ErrandReport.
+template <typename Message>
+Result<> send_message(int socket, const Message& message, Deadline deadline = no_deadline);
+template <typename Message>
+Result<Message> receive_message(int socket, Deadline deadline = no_deadline);
+
+// Whether what is withheld for this reason is worth keeping.
+bool is_kept_as_withheld(Reason reason);
+
+}  // namespace mayfly::workspace

@@ -1,0 +1,111 @@
+#include "workspace/pack/filter.h"
+
+#include <fnmatch.h>
+
+#include <algorithm>
+#include <span>
+
+#include "base/text.h"
+#include "workspace/pack/credentials.h"
+#include "workspace/paths.h"
+
+namespace mayfly::workspace {
+namespace {
+
+bool matches_name(const std::string& glob, std::string_view name) {
+  return glob == name || ::fnmatch(glob.c_str(), std::string(name).c_str(), 0) == 0;
+}
+
+// For each count of the glob's first parts, whether they match the whole path.
+std::vector<bool> parts_matching(std::span<const std::string> parts, std::string_view path) {
+  std::vector<bool> reached(parts.size() + 1);
+  const auto skip_empty_stars = [&] {
+    for (std::size_t i = 0; i < parts.size(); ++i) {
+      if (reached[i] && parts[i] == "**") reached[i + 1] = true;
+    }
+  };
+  reached[0] = true;
+  skip_empty_stars();
+  for (const auto name : split(path, '/')) {
+    for (std::size_t i = parts.size(); i > 0; --i) {
+      reached[i] = parts[i - 1] == "**" ? reached[i] : reached[i - 1] && matches_name(parts[i - 1], name);
+    }
+    reached[0] = false;
+    skip_empty_stars();
+  }
+  return reached;
+}
+
+}  // namespace
+
+Filter::Filter(const Mount& mount, const std::vector<std::string>& exclude,
+               const std::vector<std::string>& include)
+    : include_(compile(include, mount)), root_name_(name_of(mount.root())) {
+  if (!mount.single_file) exclude_ = compile(exclude, mount);
+  root_ = {.included = mount.included, .in_git = mount.linked_git || root_name_ == ".git"};
+}
+
+std::vector<Filter::Pattern> Filter::compile(const std::vector<std::string>& globs, const Mount& mount) {
+  std::vector<Pattern> patterns;
+  const auto add = [&](std::string_view glob, bool anchored) {
+    Pattern pattern{.anchored = anchored, .names_git = glob.find(".git/") != std::string_view::npos};
+    for (const auto part : split(glob, '/')) {
+      if (!part.empty() && part != ".") pattern.parts.emplace_back(part);
+    }
+    if (!pattern.parts.empty()) patterns.push_back(std::move(pattern));
+  };
+  for (std::string_view glob : globs) {
+    while (glob.ends_with('/')) glob.remove_suffix(1);
+    add(glob, glob.find('/') != std::string_view::npos);
+    if (const auto inside = path_under(glob, mount.guest)) add(*inside, true);
+  }
+  return patterns;
+}
+
+bool Filter::matches(const Pattern& pattern, std::string_view path) {
+  if (!pattern.anchored) return matches_name(pattern.parts.front(), name_of(path));
+  return parts_matching(pattern.parts, path).back();
+}
+
+bool Filter::includes(std::string_view path) const {
+  return std::any_of(include_.begin(), include_.end(), [&](const Pattern& p) { return matches(p, path); });
+}
+
+bool Filter::includes_from(std::string_view guarded, std::string_view path) const {
+  for (; !path.empty() && path.size() >= guarded.size(); path = folder_of(path)) {
+    if (includes(path)) return true;
+  }
+  return false;
+}
+
+bool Filter::includes_beneath(std::string_view folder) const {
+  return std::any_of(include_.begin(), include_.end(), [&](const Pattern& pattern) {
+    if (!pattern.anchored) return false;
+    const auto reached = parts_matching(pattern.parts, folder);
+    return std::find(reached.begin(), reached.end() - 1, true) != reached.end() - 1;
+  });
+}
+
+Verdict Filter::judge(Verdict folder, std::string_view path, bool is_folder) const {
+  const std::string_view name = name_of(path);
+  Verdict verdict = folder;
+  verdict.in_git = folder.in_git || name == ".git";
+  if (includes(path)) return {.included = true, .in_git = verdict.in_git};
+  if (folder.reason != Reason::none) return verdict;
+  // A pattern like "logs", or a branch named like a key, must not cut pieces out of a repository.
+  const auto excludes = [&](const Pattern& p) { return (!folder.in_git || p.names_git) && matches(p, path); };
+  const std::string_view above = name_of(folder_of(path).empty() ? root_name_ : folder_of(path));
+  if (std::any_of(exclude_.begin(), exclude_.end(), excludes)) {
+    verdict.reason = Reason::excluded;
+  } else if (!folder.included && (!folder.in_git || above == ".git") &&
+             is_credential_name(above, name, is_folder)) {
+    verdict.reason = Reason::credential;
+  }
+  return verdict;
+}
+
+Verdict Filter::judge_path(std::string_view path, bool is_folder) const {
+  return path.empty() ? root_ : judge(judge_path(folder_of(path), true), path, is_folder);
+}
+
+}  // namespace mayfly::workspace

@@ -1,0 +1,57 @@
+// Which paths of a mount may enter, going by their names, --exclude and --include.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "workspace/mounts.h"
+#include "workspace/reason.h"
+
+namespace mayfly::workspace {
+
+struct Verdict {
+  Reason reason = Reason::none;
+  bool included = false;  // by a pattern for this path or a folder above it
+  bool in_git = false;
+};
+
+// A pattern without a slash matches a name at any depth. One with a slash matches from the mount's
+// root, or from the guest's if it starts with one; in it, ** stands for any number of folders.
+class Filter {
+ public:
+  Filter(const Mount& mount, const std::vector<std::string>& exclude,
+         const std::vector<std::string>& include);
+
+  Verdict root() const { return root_; }
+
+  // `folder` is the verdict on the folder that holds the path.
+  Verdict judge(Verdict folder, std::string_view path, bool is_folder) const;
+  Verdict judge_path(std::string_view path, bool is_folder) const;
+
+  // Whether an --include pattern matches this very path.
+  bool includes(std::string_view path) const;
+
+  // Whether one matches the path, or a folder between `guarded` and it. The guest chooses the names of
+  // folders, so a pattern for one above the guarded file must not let that file through.
+  bool includes_from(std::string_view guarded, std::string_view path) const;
+
+  // Whether an --include pattern with a slash leads into this folder.
+  bool includes_beneath(std::string_view folder) const;
+
+ private:
+  struct Pattern {
+    std::vector<std::string> parts;
+    bool anchored = false;
+    bool names_git = false;
+  };
+
+  static std::vector<Pattern> compile(const std::vector<std::string>& globs, const Mount& mount);
+  static bool matches(const Pattern& pattern, std::string_view path);
+
+  std::vector<Pattern> exclude_;
+  std::vector<Pattern> include_;
+  std::string root_name_;
+  Verdict root_;
+};
+
+}  // namespace mayfly::workspace

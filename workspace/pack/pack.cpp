@@ -1,0 +1,220 @@
+#include "workspace/pack/pack.h"
+
+#include <algorithm>
+
+#include "base/sha256.h"
+#include "rootfs/erofs_writer.h"
+#include "workspace/git/config.h"
+#include "workspace/git/index.h"
+#include "workspace/git/names.h"
+#include "workspace/pack/credentials.h"
+#include "workspace/pack/reuse.h"
+#include "workspace/paths.h"
+
+namespace mayfly::workspace {
+namespace {
+
+constexpr std::size_t max_settings_bytes = MiB;
+
+Failure changed_meanwhile(std::string_view path) {
+  return Failure(Error{.message = fmt::format("{} keeps changing while it is read", path),
+                       .hint = "stop what writes to it, or leave it out with --exclude",
+                       .errnum = EAGAIN});
+}
+
+Result<> read_part(int file, std::span<char> buffer, std::string_view path) {
+  const auto read = read_exact(file, buffer);
+  if (read) return {};
+  return read.error().errnum == EPIPE ? changed_meanwhile(path) : in_context(path, read.error());
+}
+
+rootfs::Attributes attributes_of(mode_t mode, timespec mtime) {
+  return {.mode = mode & 07777, .mtime = mtime};
+}
+
+class Packer {
+ public:
+  Packer(const Mount& mount, int root, const GitContext& git, int disk)
+      : mount_(mount), root_(root), writer_(disk), context_(git), git_(mount, git, manifest_) {}
+
+  Result<Packing> run(const Survey& survey, std::optional<Packing> earlier) {
+    if (earlier) {
+      TRY(writer_.amend());
+      earlier_ = *std::move(earlier);
+    }
+    const Reuse reuse = plan_reuse(survey, earlier_);
+    for (const auto& path : reuse.stale) TRY(writer_.remove(path));
+    manifest_.withheld = survey.withheld;
+    manifest_.nodes.reserve(survey.entries.size());
+    for (std::size_t at = 0; at < survey.entries.size(); ++at) {
+      if (survey.entries[at].role != GitRole::index) TRY(take(survey.entries[at], reuse.nodes[at]));
+    }
+    for (const MountPoint& point : mount_.nested) TRY(add_mount_point(point));
+    // An index marks the files that are withheld from its work tree.
+    const bool keeps_indexes = manifest_.withheld == earlier_.manifest.withheld &&
+                               manifest_.checkouts == earlier_.manifest.checkouts;
+    for (std::size_t at = 0; at < survey.entries.size(); ++at) {
+      const SurveyEntry& entry = survey.entries[at];
+      if (entry.role != GitRole::index) continue;
+      if (!keeps_indexes) TRY(writer_.remove(entry.path));
+      TRY(take(entry, keeps_indexes ? reuse.nodes[at] : Reuse::none));
+    }
+    TRY(writer_.finish());
+    stamps_.resize(manifest_.nodes.size());
+    return Packing{std::move(manifest_), std::move(stamps_)};
+  }
+
+ private:
+  // An entry makes no node, or its own and then perhaps others, which get no stamp.
+  Result<> take(const SurveyEntry& entry, std::size_t earlier_node) {
+    if (entry.role == GitRole::folder) git_.note_git_folder(entry);
+    stamps_.resize(manifest_.nodes.size());
+    if (earlier_node == Reuse::none) {
+      TRY(add(entry));
+    } else {
+      manifest_.nodes.push_back(std::move(earlier_.manifest.nodes[earlier_node]));
+    }
+    if (manifest_.nodes.size() > stamps_.size() && entry.settled_at <= began_) stamps_.push_back(entry.stamp);
+    return {};
+  }
+
+  Result<> add(const SurveyEntry& entry) {
+    if (S_ISREG(entry.mode)) return add_file(entry);
+    const auto attributes = attributes_of(entry.mode, entry.mtime);
+    if (S_ISDIR(entry.mode)) {
+      const Node node{Kind::directory, safe_mode(Kind::directory, entry.mode), entry.mtime};
+      if (!entry.path.empty()) manifest_.nodes.emplace_back(entry.path, node);
+      return writer_.add_directory(entry.path, attributes);
+    }
+    const auto target = link_beneath(root_, entry.path);
+    if (!target) return changed_meanwhile(entry.path);
+    manifest_.nodes.emplace_back(entry.path, symlink_node(*target, entry.mtime));
+    return writer_.add_symlink(entry.path, attributes, *target);
+  }
+
+  Result<> add_file(const SurveyEntry& entry) {
+    const auto file = open_beneath(root_, entry.path, O_RDONLY | O_NONBLOCK | O_NOCTTY);
+    if (!file) {
+      const int code = file.error().errnum;
+      if (code == EACCES || code == EPERM) return withhold(entry, Reason::unreadable);
+      return code == ENOENT ? Result<>() : Failure(file.error());
+    }
+    Status status{};
+    TRY(check(::fstat(file->get(), &status), "cannot examine {}", entry.path));
+    if (!S_ISREG(status.st_mode)) return changed_meanwhile(entry.path);
+    if (entry.role != GitRole::none) return add_git_file(entry, file->get(), status);
+
+    start_.resize(std::min<std::size_t>(status.st_size, key_search_bytes));
+    TRY(read_part(file->get(), start_, entry.path));
+    if (!entry.included && is_private_key(name_of(entry.path), start_))
+      return withhold(entry, Reason::credential);
+    if (!entry.included && may_hold_tokens(name_of(entry.path)))
+      return add_settings(entry, file->get(), status);
+    if (status.st_nlink > 1) {
+      const auto [first, is_first] =
+          linked_.try_emplace({status.st_dev, status.st_ino}, manifest_.nodes.size());
+      if (!is_first) {
+        auto [first_path, node] = manifest_.nodes[first->second];
+        manifest_.nodes.emplace_back(entry.path, std::move(node));
+        return writer_.add_hard_link(entry.path, first_path);
+      }
+    }
+    return copy_content(entry, file->get(), status);
+  }
+
+  // The file has been read as far as start_ goes.
+  Result<> copy_content(const SurveyEntry& entry, int file, const Status& status) {
+    Sha256 hash;
+    std::string_view start = start_;
+    const auto source = [&](std::span<char> buffer) -> Result<> {
+      const std::size_t known = start.copy(buffer.data(), buffer.size());
+      start.remove_prefix(known);
+      TRY(read_part(file, buffer.subspan(known), entry.path));
+      hash.update({buffer.data(), buffer.size()});
+      return {};
+    };
+    TRY(writer_.add_file(mount_.single_file ? single_file_name : entry.path,
+                         attributes_of(status.st_mode, status.st_mtim), status.st_size, source));
+    add_node(entry.path, status, status.st_size, hash.finish());
+    return {};
+  }
+
+  // The file has been read as far as start_ goes.
+  Result<> add_settings(const SurveyEntry& entry, int file, const Status& status) {
+    const auto rest = read_to_end(file, max_settings_bytes);
+    if (!rest) return withhold(entry, Reason::credential);
+    const std::string content = without_tokens(start_ + *rest);
+    if (content != start_ + *rest) manifest_.withheld[entry.path] = {Reason::tokens, true};
+    return add_text(entry.path, status, content);
+  }
+
+  Result<> add_git_file(const SurveyEntry& entry, int file, const Status& status) {
+    auto original =
+        read_to_end(file, entry.role == GitRole::config ? max_git_config_bytes : max_git_index_bytes);
+    if (!original) return in_context(entry.path, original.error());
+    Node node;
+    const std::string content = git_.rewrite(entry, *std::move(original), node);
+    TRY(add_text(entry.path, status, content, std::move(node)));
+    if (name_of(entry.path) != "config" || entry.role != GitRole::config) return {};
+    for (const auto name : {guest_attributes_file, guest_excludes_file}) {
+      const auto& files = context_.surroundings.git_files;
+      const auto rules = files.find(join_path(folder_of(entry.path), name));
+      if (rules != files.end()) TRY(add_text(rules->first, status, rules->second));
+    }
+    return {};
+  }
+
+  Result<> add_text(const std::string& path, const Status& status, std::string_view content, Node node = {}) {
+    add_node(path, status, content.size(), sha256(content), std::move(node));
+    return writer_.add_file(mount_.single_file ? single_file_name : path,
+                            attributes_of(status.st_mode, status.st_mtim), content);
+  }
+
+  void add_node(const std::string& path, const Status& status, std::uint64_t size, std::string hash,
+                Node node = {}) {
+    node.mode = safe_mode(Kind::file, status.st_mode);
+    node.mtime = status.st_mtim;
+    node.size = size;
+    node.sha256 = std::move(hash);
+    manifest_.nodes.emplace_back(path, std::move(node));
+  }
+
+  // A mount point need not exist on the host, so it goes on the disk but not among the manifest's nodes.
+  Result<> add_mount_point(const MountPoint& point) {
+    TRY(writer_.look_up(point.path));
+    for (auto above = folder_of(point.path); !above.empty(); above = folder_of(above)) {
+      const auto* node = writer_.tree().find(above);
+      if (node != nullptr && !node->is_directory()) {
+        return fail("{} must be a folder, to hold the mount at {}", above, mount_.guest_path(point.path));
+      }
+    }
+    manifest_.withheld[point.path] = {Reason::mount_point};
+    return point.is_file ? writer_.add_file(point.path, {}, "") : writer_.add_directory(point.path, {});
+  }
+
+  Result<> withhold(const SurveyEntry& entry, Reason reason) {
+    manifest_.withheld[entry.path] = {reason};
+    return {};
+  }
+
+  const Mount& mount_;
+  int root_;
+  rootfs::ErofsWriter writer_;
+  const std::chrono::system_clock::time_point began_ = std::chrono::system_clock::now();
+  Packing earlier_;
+  Manifest manifest_;
+  std::vector<Stamp> stamps_;
+  const GitContext& context_;
+  GitView git_;
+  std::map<std::pair<dev_t, ino_t>, std::size_t> linked_;  // → the first name's place in the nodes
+  std::string start_;
+};
+
+}  // namespace
+
+Result<Packing> pack_mount(const Mount& mount, int root, const Survey& survey, const GitContext& git,
+                           int disk, std::optional<Packing> earlier) {
+  return Packer(mount, root, git, disk).run(survey, std::move(earlier));
+}
+
+}  // namespace mayfly::workspace

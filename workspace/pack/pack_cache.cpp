@@ -1,0 +1,202 @@
+#include "workspace/pack/pack_cache.h"
+
+#include <algorithm>
+#include <thread>
+
+#include "base/files.h"
+#include "base/random.h"
+#include "base/sha256.h"
+#include "base/store.h"
+#include "base/text.h"
+#include "base/version.h"
+#include "workspace/git/layout.h"
+#include "workspace/pack/cached_disk.h"
+#include "workspace/paths.h"
+#include "workspace/protected_paths.h"
+
+namespace mayfly::workspace {
+namespace {
+
+// Raise it with any change to what a disk or a manifest holds for the same files.
+constexpr int pack_format = 5;
+
+constexpr int max_attempts = 4;
+constexpr auto longest_wait = std::chrono::milliseconds(25);
+
+std::string cache_folder(const Home& home) { return home.cache + "/mounts"; }
+
+class KeyHash {
+ public:
+  KeyHash& operator<<(std::string_view text) {
+    hash_.update(fmt::format("{}:{}", text.size(), text));
+    return *this;
+  }
+  std::string finish() { return hash_.finish().substr(0, 32); }
+
+ private:
+  Sha256 hash_;
+};
+
+// Names the mount, as it is asked for. Entries that share this are versions of one another.
+std::string mount_key(const Mount& mount, const WorkspaceSpec& spec, const Survey& survey,
+                      const GitContext& git) {
+  KeyHash key;
+  key << fmt::format("{} {} {}", pack_format, MAYFLY_VERSION, mount.included) << mount.host << mount.guest;
+  for (const auto& glob : spec.exclude) key << "exclude" << glob;
+  for (const auto& glob : spec.include) key << "include" << glob;
+  for (const auto& point : mount.nested) key << (point.is_file ? "file" : "folder") << point.path;
+  if (!survey.has_git) return key.finish();
+  key << (mount.writable ? "rw" : "ro");
+  for (const Mount& other : git.mounts) key << "mount" << other.host << other.guest;
+  for (const auto& [git_dir, paths] : git.missing) {
+    if (!is_within(git_dir, mount.host)) continue;
+    for (const auto& path : paths) key << "missing" << git_dir << path;
+  }
+  return key.finish();
+}
+
+// Git's settings can change while the mount's files stay the same.
+std::string version_key(const Survey& survey, const GitContext& git) {
+  KeyHash key;
+  key << survey.digest;
+  for (const auto& [path, content] : git.surroundings.git_files) key << path << content;
+  return key.finish();
+}
+
+class PackCache {
+ public:
+  PackCache(const WorkspaceSpec& spec, const Home& home)
+      : spec_(spec),
+        folder_(cache_folder(home)),
+        store_(folder_, default_workspace_cache_bytes),
+        is_remote_(is_remote(open_file(home.cache, O_PATH).value_or(Fd()).get())) {}
+
+  Result<> fill(PackedMount& packed, GitContext& git) const {
+    for (int attempt = 1;; ++attempt) {
+      auto filled = try_to_fill(packed, git);
+      if (filled || filled.error().errnum != EAGAIN || attempt == max_attempts) return filled;
+    }
+  }
+
+ private:
+  Result<> try_to_fill(PackedMount& packed, GitContext& git) const {
+    const Mount& mount = packed.mount;
+    const Survey survey = TRY(survey_mount(mount, packed.root.get(), packed.filter));
+    packed.has_git = survey.has_git;
+    git.surroundings = TRY(find_surroundings(mount, survey, git.mounts));
+    // An emulated host sees the cache as remote. Its disks are kept apart, since we cannot tell when it uses
+    // one.
+    const std::string family = mount_key(mount, spec_, survey, git) + (is_remote_ ? "-far-" : "-near-");
+
+    // A file that changed within the current clock tick could change again and keep the same times. So a disk
+    // is cached for reuse only if we can wait for that tick to pass before reading.
+    const bool reusable = survey.settled_at <= std::chrono::system_clock::now() + longest_wait;
+    const std::string key = family + (reusable ? version_key(survey, git) : random_hex(16));
+    std::optional<Manifest> built;
+    const Fd entry = TRY(store_.find_or_build(key, [&](const std::string& folder) -> Result<> {
+      DiskDraft draft = TRY(replace_versions(family, folder, !mount.single_file));
+      if (reusable) std::this_thread::sleep_until(survey.settled_at);
+      const bool amends = draft.earlier.has_value();
+      auto packing =
+          pack_mount(mount, packed.root.get(), survey, git, draft.disk.get(), std::move(draft.earlier));
+      // The earlier disk may have been the cause. The next attempt has none.
+      if (!packing && amends) packing.error().errnum = EAGAIN;
+      if (!packing) return Failure(packing.error());
+      TRY(draft.describe(*packing));
+      built = std::move(packing->manifest);
+      return {};
+    }));
+    auto loaded = load(entry.get(), std::move(built), packed);
+    // Only a broken entry is dropped here. One that is merely not reusable stays until the next version
+    // replaces it, since 9p cannot inspect an unlinked file.
+    if (!loaded) store_.drop(key);
+    // Another process dropped the entry as we opened it, or it is damaged.
+    if (!loaded) loaded.error().errnum = EAGAIN;
+    return loaded;
+  }
+
+  static Result<> load(int entry, std::optional<Manifest> built, PackedMount& packed) {
+    packed.disk = TRY(open_at(entry, cached_disk_name, O_RDONLY));
+    packed.manifest = built ? *std::move(built) : TRY(read_cached_manifest(entry));
+    return {};
+  }
+
+  // A source never returns to an earlier state, so its old disks would only push others out.
+  Result<DiskDraft> replace_versions(const std::string& family, const std::string& folder,
+                                     bool may_inherit) const {
+    Result<DiskDraft> draft = fail("there is no earlier version");
+    for (const auto& key : list_directory(folder_).value_or(std::vector<std::string>())) {
+      if (!key.starts_with(family)) continue;
+      const Fd entry = may_inherit && !draft ? store_.find(key) : Fd();
+      if (entry) draft = DiskDraft::inherit(entry.get(), folder);
+      store_.drop(key);
+    }
+    return draft ? std::move(draft) : DiskDraft::create(folder);
+  }
+
+  const WorkspaceSpec& spec_;
+  std::string folder_;
+  Store store_;
+  bool is_remote_;
+};
+
+Result<Fd> open_root(const Mount& mount) {
+  return open_file(mount.root(), (mount.single_file ? O_PATH : O_RDONLY) | O_DIRECTORY);
+}
+
+Result<> check_single_file(const PackedMount& packed) {
+  if (!packed.mount.single_file || !packed.manifest.nodes.empty()) return {};
+  const auto& withheld = packed.manifest.withheld;
+  if (withheld.empty() || withheld.begin()->second.reason != Reason::credential)
+    return fail("cannot read it");
+  return with_hint(fail("it is a private key"), fmt::format("pass --include {} if the task should have it",
+                                                            shell_quote(withheld.begin()->first)));
+}
+
+}  // namespace
+
+Result<std::vector<PackedMount>> pack_mounts(const std::vector<Mount>& mounts, const WorkspaceSpec& spec,
+                                             const Home& home) {
+  std::vector<PackedMount> all;
+  all.reserve(mounts.size());
+  for (const Mount& mount : mounts)
+    all.push_back({mount, Filter(mount, spec.exclude, spec.include), TRY(open_root(mount))});
+  // An index must know what its work tree lacks, so a checkout goes before the mount with its repository.
+  std::vector<PackedMount*> order;
+  for (PackedMount& packed : all) {
+    order.insert(linked_repository(packed.mount.host) ? order.begin() : order.end(), &packed);
+  }
+  const PackCache cache(spec, home);
+  GitContext git{mounts};
+  for (PackedMount* packed : order) {
+    auto filled = cache.fill(*packed, git);
+    if (filled) filled = check_single_file(*packed);
+    if (!filled) return in_context("cannot mount " + packed->mount.host, filled.error());
+    add_missing_files(packed->manifest, git.missing);
+    packed->manifest.protected_paths = std::move(git.surroundings.protected_paths);
+    for (const auto& path : spec.protect)
+      protect(packed->manifest.protected_paths, TRY(absolute_path(path)), Reason::run_settings);
+  }
+  return all;
+}
+
+Result<std::vector<std::string>> variables_for_packing(const std::vector<Mount>& mounts,
+                                                       const WorkspaceSpec& spec) {
+  std::vector<std::string> variables;
+  if (std::ranges::none_of(mounts, &Mount::writable)) return variables;
+  for (const Mount& mount : mounts) {
+    const Fd root = TRY(open_root(mount));
+    const auto surroundings =
+        survey_mount(mount, root.get(), Filter(mount, spec.exclude, spec.include))
+            .and_then([&](const Survey& survey) { return find_surroundings(mount, survey, mounts); });
+    if (!surroundings) return in_context("cannot mount " + mount.host, surroundings.error());
+    std::ranges::move(surroundings_variables(mount, *surroundings), std::back_inserter(variables));
+  }
+  return variables;
+}
+
+std::uint64_t trim_packed_mounts(const Home& home, std::uint64_t max_bytes) {
+  return Store(cache_folder(home), max_bytes).trim();
+}
+
+}  // namespace mayfly::workspace

@@ -1,0 +1,30 @@
+// Packed mounts, kept while their sources stay the same, and amended when they change.
+#pragma once
+
+#include "workspace/manifest.h"
+#include "workspace/mounts.h"
+#include "workspace/pack/filter.h"
+
+namespace mayfly::workspace {
+
+struct PackedMount {
+  Mount mount;
+  Filter filter;
+  Fd root;  // the mount's root() on the host
+  Fd disk;
+  Manifest manifest;
+  bool has_git = false;
+};
+
+// In the order given.
+Result<std::vector<PackedMount>> pack_mounts(const std::vector<Mount>& mounts, const WorkspaceSpec& spec,
+                                             const Home& home);
+
+// NAME=VALUE entries with which a process packs the same, though it sees only the mounts and none of the
+// host around them.
+Result<std::vector<std::string>> variables_for_packing(const std::vector<Mount>& mounts,
+                                                       const WorkspaceSpec& spec);
+
+std::uint64_t trim_packed_mounts(const Home& home, std::uint64_t max_bytes);
+
+}  // namespace mayfly::workspace

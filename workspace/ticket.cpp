@@ -1,0 +1,169 @@
+#include "workspace/ticket.h"
+
+#include <sys/file.h>
+#include <unistd.h>
+
+#include <array>
+#include <thread>
+
+#include "base/files.h"
+#include "base/process.h"
+#include "base/random.h"
+#include "base/store.h"
+#include "base/wire.h"
+#include "workspace/paths.h"
+
+namespace mayfly::workspace {
+namespace {
+
+using namespace std::chrono_literals;
+using Stage = Ticket::Stage;
+
+constexpr std::string_view version = "mayfly ticket 1\n";
+constexpr const char* lease_variable = "MAYFLY_LEASE";
+constexpr std::string_view lease_prefix = "lease-";
+
+constexpr auto turn_timeout = 10min;
+constexpr auto packing_timeout = 1min;
+
+// Another machine that shares the state folder may hold locks that we cannot see. Its ticket counts as
+// abandoned once it has not changed for this long.
+constexpr time_t surely_dead_seconds = 3600;
+
+std::string tickets_folder(const Home& home) { return home.data + "/staging"; }
+
+std::string stage_file(const std::string& ticket, Stage stage) {
+  static constexpr std::array names{"receiving", "applying", "logged", "ended"};
+  return fmt::format("{}/{}", ticket, names.at(static_cast<std::size_t>(stage)));
+}
+
+// Locks tell the truth only among the processes of one kernel.
+std::string this_host() {
+  if (const auto lease = environment_variable(lease_variable)) return *lease;
+  return read_file("/proc/sys/kernel/random/boot_id").value_or("").substr(0, 8);
+}
+
+bool is_locked(const std::string& path) {
+  const auto folder = open_file(path, O_RDONLY | O_DIRECTORY);
+  return folder ? ::flock(folder->get(), LOCK_SH | LOCK_NB) != 0 : folder.error().errnum != ENOENT;
+}
+
+bool may_be_alive(const std::string& path) {
+  if (is_locked(path)) return true;
+  const std::string name = file_name(path);
+  const std::string host = name.substr(std::min(name.rfind('@'), name.size() - 1) + 1);
+  if (host == this_host()) return false;
+  if (environment_variable(lease_variable)) return true;
+  if (host.starts_with(lease_prefix)) return is_locked(parent_path(path) + "/" + host);
+  const auto folder = open_file(path, O_RDONLY | O_DIRECTORY);
+  const auto status = folder.and_then([](const Fd& opened) { return status_beneath(opened.get(), ""); });
+  return status && is_remote(folder->get()) && std::time(nullptr) - status->st_mtime < surely_dead_seconds;
+}
+
+// Fails with ENOENT if the ticket is at another stage, and with EPROTO if it is a later release's.
+Result<TicketFacts> read_facts(const std::string& ticket, Stage stage) {
+  const std::string bytes = TRY(read_file(stage_file(ticket, stage)));
+  if (bytes.starts_with(version)) return wire::decode<TicketFacts>(bytes.substr(version.size()));
+  return Failure(Error{.message = "unknown format", .errnum = bytes.size() > version.size() ? EPROTO : 0});
+}
+
+std::vector<std::string> list_tickets(const std::string& folder) {
+  auto paths = list_directory(folder).value_or(std::vector<std::string>());
+  for (auto& path : paths) path = join_path(folder, path);
+  return paths;
+}
+
+bool is_changing(const std::string& ticket, const std::string& path) {
+  // The stages are read in the order in which they come, so a ticket that advances meanwhile is not missed.
+  auto facts = read_facts(ticket, Stage::applying);
+  if (!facts) facts = read_facts(ticket, Stage::logged);
+  return facts && facts->review.empty() && (is_within(path, facts->host) || is_within(facts->host, path)) &&
+         may_be_alive(ticket);
+}
+
+// Sleeps for a random time, so that two write-backs that wait for each other fall out of step.
+void pause_briefly() {
+  std::this_thread::sleep_for(5ms + 100us * static_cast<unsigned char>(random_bytes(1)[0]));
+}
+
+}  // namespace
+
+Result<std::unique_ptr<Ticket>> Ticket::create(const Home& home, TicketFacts facts) {
+  auto ticket = std::make_unique<Ticket>();
+  ticket->path_ = fmt::format("{}/{}-{}@{}", tickets_folder(home), facts.sandbox, random_hex(4), this_host());
+  ticket->facts_ = std::move(facts);
+  ticket->lock_ = TRY(make_locked_directory(ticket->path_));
+  TRY(make_directories(ticket->staging_path()));
+  TRY(write_file(stage_file(ticket->path_, Stage::receiving),
+                 std::string(version) + wire::encode(ticket->facts_)));
+  return ticket;
+}
+
+std::uint64_t Ticket::adopt_abandoned(const Home& home,
+                                      const std::function<void(std::unique_ptr<Ticket>)>& take) {
+  std::uint64_t freed = 0;
+  for (const auto& path : list_tickets(tickets_folder(home))) {
+    if (may_be_alive(path)) continue;
+    auto lock = open_file(path, O_RDONLY | O_DIRECTORY);
+    if (!lock || ::flock(lock->get(), LOCK_EX | LOCK_NB) != 0) continue;
+    auto ticket = std::make_unique<Ticket>();
+    ticket->path_ = path;
+    ticket->lock_ = *std::move(lock);
+    for (const Stage stage : {Stage::receiving, Stage::applying, Stage::logged, Stage::ended}) {
+      const auto facts = read_facts(path, stage);
+      if (facts) std::tie(ticket->facts_, ticket->stage_) = std::pair(*facts, stage);
+      if (!facts && facts.error().errnum != 0 && facts.error().errnum != ENOENT) ticket->leave_for_later();
+    }
+    if (ticket->stays_) continue;
+    freed += space_used(path);
+    if (!ticket->facts_.journal.empty()) take(std::move(ticket));
+  }
+  return freed;
+}
+
+Ticket::~Ticket() {
+  if (lock_ && !stays_) (void)remove_tree(path_);
+}
+
+// The stage is the file's name, since a rename works even on a full disk.
+Result<> Ticket::set_stage(Stage stage) {
+  TRY(check(::rename(stage_file(path_, stage_).c_str(), stage_file(path_, stage).c_str()), "cannot update {}",
+            path_));
+  stage_ = stage;
+  return {};
+}
+
+// Each announces itself first and looks for others second, so at least one of two sees the other. This needs
+// no lock, and so it also holds between emulated hosts.
+Result<> Ticket::take_turn() {
+  const Deadline deadline = after(turn_timeout);
+  const Stage wanted = std::max(stage_, Stage::applying);
+  const auto is_in_the_way = [&](const std::string& other) {
+    return other != path_ && facts_.review.empty() && is_changing(other, facts_.host);
+  };
+  for (;; pause_briefly()) {
+    TRY(set_stage(wanted));
+    const auto others = list_tickets(parent_path(path_));
+    if (std::none_of(others.begin(), others.end(), is_in_the_way)) return {};
+    TRY(set_stage(Stage::receiving));
+    if (Clock::now() >= deadline)
+      return fail("another write-back has been changing it for {}", format_duration(turn_timeout));
+  }
+}
+
+void wait_for_write_backs(const Home& home, const std::vector<std::string>& paths) {
+  const Deadline deadline = after(packing_timeout);
+  for (const auto& ticket : list_tickets(tickets_folder(home))) {
+    for (const auto& path : paths) {
+      while (is_changing(ticket, path) && Clock::now() < deadline) pause_briefly();
+    }
+  }
+}
+
+Result<Lease> Lease::take(const Home& home) {
+  const std::string name = std::string(lease_prefix) + random_hex(4);
+  Fd lock = TRY(make_locked_directory(join_path(tickets_folder(home), name)));
+  return Lease{fmt::format("{}={}", lease_variable, name), std::move(lock)};
+}
+
+}  // namespace mayfly::workspace

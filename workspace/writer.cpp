@@ -1,0 +1,200 @@
+#include "workspace/writer.h"
+
+#include <sys/file.h>
+#include <unistd.h>
+
+#include "base/files.h"
+#include "base/store.h"
+
+namespace mayfly::workspace {
+
+Result<std::unique_ptr<BoundaryLog>> reopen_log(const Home& home, const std::string& path,
+                                                const std::string& sandbox) {
+  Status status{};
+  const bool is_file = ::lstat(path.c_str(), &status) == 0 && S_ISREG(status.st_mode);
+  return BoundaryLog::open(is_file ? path : home.data + "/resumed.jsonl", sandbox);
+}
+
+KeptFolders::KeptFolders(const Home& state, const std::string& sandbox)
+    : home(state),
+      kept(fmt::format("{}/kept/{}", state.data, sandbox)),
+      withheld(kept + std::string(withheld_suffix)) {
+  if (!make_directories(kept)) return;  // Writer::start() reports it
+  in_use_ = open_file(kept, O_RDONLY | O_DIRECTORY).value_or(Fd());
+  ::flock(in_use_.get(), LOCK_SH);
+}
+
+KeptFolders::~KeptFolders() {
+  // An earlier write-back of this sandbox may be finished while a later one runs, which cannot make them
+  // anew.
+  if (::flock(in_use_.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) return;
+  ::rmdir(kept.c_str());
+  ::rmdir(withheld.c_str());
+}
+
+std::uint64_t trim_withheld(const Home& home, Duration max_age) {
+  const auto oldest = std::chrono::system_clock::now() - max_age;
+  const std::string folder = home.data + "/kept";
+  std::uint64_t freed = 0;
+  for (const auto& name : list_directory(folder).value_or(std::vector<std::string>())) {
+    const std::string path = join_path(folder, name);
+    Status status{};
+    if (!name.ends_with(withheld_suffix) || ::lstat(path.c_str(), &status) != 0) continue;
+    // An empty one belongs to a write-back that is under way.
+    const bool is_empty = list_directory(path).value_or(std::vector<std::string>()).empty();
+    if (is_empty || std::chrono::system_clock::from_time_t(status.st_mtime) > oldest) continue;
+    const std::uint64_t size = space_used(path);
+    if (remove_tree(path)) freed += size;
+  }
+  return freed;
+}
+
+Writer::Writer(std::unique_ptr<Ticket> ticket, const KeptFolders& kept, Recording recording)
+    : ticket_(std::move(ticket)),
+      home_(kept.home),
+      mount_{.host = ticket_->facts().host,
+             .guest = ticket_->facts().guest,
+             .writable = true,
+             .single_file = ticket_->facts().single_file},
+      folders_{ticket_->staging_path(), ticket_->facts().review, kept.kept, kept.withheld},
+      recording_(recording),
+      provenance_{.sandbox = ticket_->facts().sandbox, .log = ticket_->facts().log} {
+  provenance_.describe(mount_);
+}
+
+Result<> Writer::start(Job job, int stream, int source, int disk) {
+  job.folders = folders_;
+  job.journal = ticket_->facts().journal;
+  for (const auto& folder : {folders_.staging, folders_.kept, folders_.withheld})
+    TRY(make_directories(folder));
+  if (!folders_.review.empty()) TRY(make_directories(folders_.review, 0777));
+  // It holds the ticket's lock too, so that it may finish what it has begun if we are killed.
+  return process_.start(job, {stream, source, disk, ticket_->lock()});
+}
+
+Result<Allowance> Writer::receive(Job job, int stream, int source, int disk) {
+  provenance_.describe(job.mount);
+  provenance_.exclude = job.exclude;
+  provenance_.include = job.include;
+  provenance_.protected_paths = job.protected_paths;
+  auto allowance =
+      start(std::move(job), stream, source, disk).and_then([&] { return process_.receive<Allowance>(); });
+  if (!allowance) received_ = Failure(allowance.error());
+  return allowance;
+}
+
+// The records come first: a change that is not in the log is never made.
+Result<WritebackReport> Writer::follow() {
+  const auto changes = TRY(process_.receive<Changes>());
+  Result<> logged;
+  if (ticket_->stage() != Ticket::Stage::logged && !changes.empty()) {
+    logged = recording_.recorder.record_ahead(recording_.log, mount_, changes, folders_.review);
+    if (logged) (void)ticket_->set_stage(Ticket::Stage::logged);
+  }
+  TRY(process_.send(Answer{logged ? "" : logged.error().message}));
+
+  Report report = TRY(process_.receive<Report>());
+  WritebackReport result{.outcome = report.outcome, .cause = report.failure.error()};
+  if (report.is_unfinished) {
+    ticket_->leave_for_later();
+  } else {
+    // The `file_withheld` records below may cancel `file_out` records from above. The ticket goes back a
+    // stage, so that an attempt after a kill here logs its changes again.
+    if (report.outcome != Writeback::complete) (void)ticket_->set_stage(Ticket::Stage::applying);
+    result.notes = recording_.recorder.record_withheld(recording_.log, mount_, report, folders_);
+    record_provenance(report);
+    recording_.progress.advance(report.changes);
+    (void)ticket_->set_stage(Ticket::Stage::ended);
+  }
+  result.notes.insert(result.notes.end(), report.notes.begin(), report.notes.end());
+  if (!process_.send(Answer{}) || !process_.ends_well()) ticket_->leave_for_later();
+  return result;
+}
+
+// Without this record a folder can still be applied, only with more conflicts. So a failure is passed over.
+void Writer::record_provenance(const Report& report) {
+  const Agreement agreement{recording_.manifest, recording_.progress};
+  if (!folders_.review.empty())
+    (void)add_provenance(home_, folders_.review, provenance_, bases_for_review(report.changes, agreement));
+  if (!report.kept) return;
+  provenance_.is_doubted = report.is_doubted;
+  (void)add_provenance(home_, folders_.kept, provenance_, bases_for_kept(report.changes, agreement));
+}
+
+WritebackReport Writer::finish(Answer answer) {
+  const auto report = [&]() -> Result<WritebackReport> {
+    TRY(received_);
+    if (const auto turn = answer.objection.empty() ? ticket_->take_turn() : Result<>(); !turn)
+      answer.objection = turn.error().message;
+    TRY(process_.send(answer));
+    return follow();
+  }();
+  if (report) return *report;
+  if (!process_.was_started())
+    return {Writeback::lost,
+            {fmt::format("cannot write back to {}: {}", mount_.host, report.error().message)}};
+  const Error cause = process_.cause_of_death(report.error());
+  WritebackReport second = take_over();
+  second.notes.insert(second.notes.begin(),
+                      fmt::format("the write-back to {} was interrupted: {}", mount_.host, cause.message));
+  return second;
+}
+
+Result<> Writer::start_again(Job::Task task) {
+  const auto source = open_file(mount_.root(), O_PATH | O_DIRECTORY | O_NOFOLLOW);
+  if (!source && source.error().errnum != ENOENT && source.error().errnum != ENOTDIR)
+    return Failure(source.error());
+  return start({.task = task, .mount = mount_}, -1, source ? source->get() : -1, -1);
+}
+
+WritebackReport Writer::take_over() {
+  const auto report = [&]() -> Result<WritebackReport> {
+    TRY(ticket_->take_turn());
+    TRY(start_again(Job::Task::resume));
+    return follow();
+  }();
+  if (report) return *report;
+  ticket_->leave_for_later();
+  return {Writeback::lost,
+          {fmt::format(
+              "cannot finish writing back to {}: {}; the next run, or `mayfly gc`, tries again from {}",
+              mount_.host, process_.cause_of_death(report.error()).message, parent_path(folders_.staging))}};
+}
+
+WritebackReport Writer::resume() {
+  if (ticket_->stage() == Ticket::Stage::ended) {
+    if (!start_again(Job::Task::sweep) || !process_.ends_well()) ticket_->leave_for_later();
+    return {};
+  }
+  WritebackReport report = take_over();
+  static constexpr std::array outcomes{"complete", "conflict", "lost"};
+  recording_.log.record_lines("writeback_resumed",
+                              fmt::format(R"({{"path":{},"writeback":"{}"}})", quote_json(mount_.guest),
+                                          outcomes.at(static_cast<std::size_t>(report.outcome))));
+  report.notes.insert(report.notes.begin(),
+                      fmt::format("{} an interrupted write-back to {} from the sandbox {}",
+                                  report.outcome == Writeback::lost ? "found" : "finished", mount_.host,
+                                  ticket_->facts().sandbox));
+  return report;
+}
+
+std::vector<std::string> finish_abandoned_write_backs(const Home& home, std::uint64_t& freed) {
+  std::vector<std::string> notes;
+  freed += Ticket::adopt_abandoned(home, [&](std::unique_ptr<Ticket> ticket) {
+    const auto log = reopen_log(home, ticket->facts().log, ticket->facts().sandbox);
+    if (!log) {
+      ticket->leave_for_later();
+      notes.push_back(
+          fmt::format("cannot finish writing back to {}: {}", ticket->facts().host, log.error().message));
+      return;
+    }
+    const KeptFolders kept(home, ticket->facts().sandbox);
+    OutputRecorder recorder;
+    Progress progress;
+    const WritebackReport report = Writer(std::move(ticket), kept, {**log, recorder, progress}).resume();
+    notes.insert(notes.end(), report.notes.begin(), report.notes.end());
+  });
+  return notes;
+}
+
+}  // namespace mayfly::workspace

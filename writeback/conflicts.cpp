@@ -1,0 +1,209 @@
+#include "writeback/conflicts.h"
+
+#include <algorithm>
+
+#include "base/files.h"
+#include "workspace/content.h"
+#include "workspace/git/index.h"
+
+namespace mayfly::writeback {
+namespace {
+
+bool is_missing(const Error& error) {
+  return error.errnum == ENOENT || error.errnum == ENOTDIR || error.errnum == ELOOP;
+}
+
+bool host_has(int root, std::string_view path, const Status& status, const Node& node) {
+  if (kind_of(status.st_mode) != node.kind) return false;
+  if (node.is_directory()) return true;
+  if (node.kind == Kind::symlink) return link_beneath(root, path) == node.target;
+  if (!node.staged_digest.empty()) {
+    return read_beneath(root, path, max_git_index_bytes).map(staged_digest) == node.staged_digest;
+  }
+  return safe_mode(node.kind, status.st_mode) == node.mode &&
+         static_cast<std::uint64_t>(status.st_size) == node.size && hash_file(root, path) == node.sha256;
+}
+
+class ConflictFinder {
+ public:
+  ConflictFinder(int root, const Baseline& baseline, const Uploads& uploads, Changes& changes)
+      : root_(root), baseline_(baseline), uploads_(uploads), changes_(changes) {}
+
+  void run() {
+    restore_object_folders();
+    for (auto& [path, change] : changes_) {
+      if (change.goes_ahead() && collides(path, change)) change.held = Reason::conflict;
+    }
+    hold_git_folders();
+    // Only now is it known what stays in a folder that is to give way to a file.
+    for (auto& [path, change] : changes_) {
+      const bool replaces_folder = change.on_host && S_ISDIR(change.on_host->st_mode) &&
+                                   change.changes_kind() && !change.after->is_directory();
+      if (change.goes_ahead() && replaces_folder && !will_be_empty(path)) change.held = Reason::conflict;
+    }
+    hold_git_folders();
+    // A conflict over a change of time alone loses no work, so it is dropped and not reported.
+    std::erase_if(changes_, [](const auto& entry) {
+      const Change& change = entry.second;
+      return change.held == Reason::conflict && change.is_only_time();
+    });
+  }
+
+ private:
+  // The host's `git gc` removes the folders that it has emptied of objects. A new object brings its own back.
+  void restore_object_folders() {
+    Changes restored;
+    for (const auto& [path, change] : changes_) {
+      if (!change.git_dir || !change.goes_ahead() || change.before || !change.after) continue;
+      const std::string objects = join_path(*change.git_dir, "objects"),
+                        lfs = join_path(*change.git_dir, "lfs");
+      for (auto above = folder_of(path);
+           path_under(folder_of(above), objects) || path_under(folder_of(above), lfs);
+           above = folder_of(above)) {
+        const Node* known = baseline_.find(above);
+        const auto status = status_beneath(root_, above);
+        if (known != nullptr && known->is_directory() && !status && status.error().errnum == ENOENT)
+          restored.try_emplace(std::string(above), Change{.after = *known, .git_dir = change.git_dir});
+      }
+    }
+    restored.merge(changes_);
+    changes_ = std::move(restored);
+  }
+
+  bool collides(const std::string& path, Change& change) const {
+    const auto folder = changes_.find(folder_of(path));
+    if (folder != changes_.end() && change.after) {
+      const Change& above = folder->second;
+      if (above.held == Reason::conflict) return true;
+      if (above.goes_ahead() && !(above.on_host && S_ISDIR(above.on_host->st_mode)))
+        return change.before.has_value();
+    }
+    const auto status = status_beneath(root_, path);
+    if (!status) {
+      // A name that the host's filesystem cannot hold is no conflict. It fails when it is applied.
+      if (!is_missing(status.error())) return status.error().errnum != ENAMETOOLONG;
+      return change.after && (change.before || !open_parent(root_, path));
+    }
+    change.on_host = *status;
+    if (change.before && host_has(root_, path, *status, *change.before)) return false;
+    if (S_ISREG(status->st_mode) && was_uploaded(path)) return false;
+    return !change.after || !host_has(root_, path, *status, *change.after);
+  }
+
+  bool was_uploaded(const std::string& path) const {
+    const auto first = uploads_.lower_bound({path, ""});
+    if (first == uploads_.end() || first->first != path) return false;
+    const auto hash = hash_file(root_, path);
+    return hash && uploads_.contains({path, *hash});
+  }
+
+  // Whether the host has changed HEAD or packed-refs, or has the index locked. The guest's refs build on
+  // those two files, so this is a conflict even if the guest left them alone.
+  bool repository_moved(const std::string& git_dir) const {
+    for (const char* name : {"HEAD", "packed-refs"}) {
+      const std::string path = join_path(git_dir, name);
+      if (changes_.contains(path)) continue;
+      const Node* known = baseline_.find(path);
+      const auto status = status_beneath(root_, path);
+      if (status ? known == nullptr || !host_has(root_, path, *status, *known) : known != nullptr)
+        return true;
+    }
+    return status_beneath(root_, join_path(git_dir, "index.lock")).has_value();
+  }
+
+  void hold_git_folders() {
+    std::map<std::string, bool> in_conflict;
+    for (const auto& [path, change] : changes_) {
+      if (!change.git_dir || change.is_only_time()) continue;
+      if (change.held == Reason::conflict) in_conflict[*change.git_dir] = true;
+      if (change.goes_ahead() && !in_conflict.contains(*change.git_dir)) {
+        in_conflict[*change.git_dir] = repository_moved(*change.git_dir);
+      }
+    }
+    for (auto& [path, change] : changes_) {
+      if (change.git_dir && change.goes_ahead() && in_conflict[*change.git_dir])
+        change.held = Reason::conflict;
+    }
+  }
+
+  bool will_be_empty(const std::string& folder) const {
+    const auto names = open_beneath(root_, folder, O_PATH | O_DIRECTORY).and_then([](const Fd& opened) {
+      return list_directory(".", opened.get());
+    });
+    return names && std::all_of(names->begin(), names->end(), [&](const std::string& name) {
+             const auto inner = changes_.find(join_path(folder, name));
+             if (inner == changes_.end() || !inner->second.goes_ahead() || !inner->second.on_host)
+               return false;
+             return !S_ISDIR(inner->second.on_host->st_mode) || will_be_empty(inner->first);
+           });
+  }
+
+  int root_;
+  const Baseline& baseline_;
+  const Uploads& uploads_;
+  Changes& changes_;
+};
+
+// Whether an interrupted change may still be applied. Every step can safely be repeated, so the host may have
+// the old entry, the new one, or nothing.
+bool still_fits(int root, const std::string& path, Change& change) {
+  const auto status = status_beneath(root, path);
+  if (!status) {
+    change.on_host.reset();
+    return is_missing(status.error());
+  }
+  const bool is_old = change.on_host && is_untouched(*change.on_host, *status);
+  if (!is_old && !(change.after && host_has(root, path, *status, *change.after))) return false;
+  change.on_host = *status;
+  return true;
+}
+
+// Whether the staged file still has the planned content. A crash of the host may have emptied it. And once it
+// is in place it is a hard link to the user's file, so the user's edits change it too.
+bool content_survived(int staging, const Change& change) {
+  const auto hash = hash_file(staging, change.content);
+  return hash ? *hash == change.after->sha256 : hash.error().errnum == EACCES;
+}
+
+}  // namespace
+
+void hold_conflicts(int root, const Baseline& baseline, const Uploads& uploads, Changes& changes) {
+  ConflictFinder(root, baseline, uploads, changes).run();
+}
+
+void hold_conflicts_again(int root, int staging, Changes& changes) {
+  for (auto& [path, change] : changes) {
+    if (!change.content.empty() && !content_survived(staging, change)) {
+      const auto staged = status_beneath(staging, change.content);
+      const auto now = status_beneath(root, path);
+      change.applied =
+          now && ((staged && is_untouched(*staged, *now)) || host_has(root, path, *now, *change.after));
+      change.content.clear();
+      if (change.goes_ahead() && !change.applied) change.held = Reason::lost;
+    }
+    if (root < 0 || !change.goes_ahead() || change.applied) continue;
+    const bool is_locked = change.git_dir && status_beneath(root, join_path(*change.git_dir, "index.lock"));
+    if (is_locked || !still_fits(root, path, change)) change.held = Reason::conflict;
+  }
+  hold_whole_git_folders(changes);
+}
+
+void hold_whole_git_folders(Changes& changes) {
+  std::map<std::string, Reason> held;
+  for (const auto& [path, change] : changes) {
+    if (change.git_dir && (change.held == Reason::conflict || change.held == Reason::lost))
+      held.emplace(*change.git_dir, change.held);
+  }
+  for (auto& [path, change] : changes) {
+    const auto found = change.git_dir && change.goes_ahead() ? held.find(*change.git_dir) : held.end();
+    if (found != held.end()) change.held = found->second;
+  }
+}
+
+bool is_untouched(const Status& was, const Status& now) {
+  if (S_ISDIR(was.st_mode) || S_ISDIR(now.st_mode)) return S_ISDIR(was.st_mode) && S_ISDIR(now.st_mode);
+  return was.st_mode == now.st_mode && was.st_size == now.st_size && was.st_mtime == now.st_mtime &&
+         was.st_mtim.tv_nsec == now.st_mtim.tv_nsec;
+}
+
+}  // namespace mayfly::writeback

@@ -1,0 +1,221 @@
+#include "writeback/guards.h"
+
+#include <algorithm>
+
+#include "writeback/git/guard.h"
+#include "writeback/git/repository.h"
+#include "writeback/git/texts.h"
+#include "writeback/link_guard.h"
+#include "writeback/restager.h"
+
+namespace mayfly::writeback {
+namespace {
+
+// For one mount's write-back. Each repository takes a few runs of git, and a pack may be slow to check.
+constexpr std::size_t max_repositories = 1000;
+constexpr Duration max_git_time = std::chrono::minutes(10);
+
+bool is_link(const std::optional<Node>& node) { return node && node->kind == Kind::symlink; }
+
+// In a git folder, an entry keeps the host's mode and a new one gets an ordinary mode. Otherwise a guest
+// could lock the owner out of the repository, or let every user write to it.
+void settle_git_mode(Change& change) {
+  if (!change.after) return;
+  Node& after = *change.after;
+  if (change.before && !change.changes_kind()) {
+    after.mode = change.before->mode;
+    change.incidental |= after.is_directory();
+  } else if (!is_link(after)) {
+    after.mode = after.is_directory() ? (after.mode | 0700) & 0775 : (after.mode | 0400) & 0664;
+  }
+}
+
+class Guard {
+ public:
+  Guard(const GuardInputs& inputs, Staging& staging, Changes& changes, GuardFindings& findings)
+      : in_(inputs),
+        staging_(staging),
+        changes_(changes),
+        findings_(findings),
+        paths_(inputs.packed.mount.root(), inputs.protected_paths),
+        git_(inputs.packed.mount, inputs.packed.root.get(), inputs.baseline, inputs.received),
+        links_(inputs.packed, inputs.baseline, inputs.received) {}
+
+  void run() {
+    for (auto it = changes_.begin(); it != changes_.end();)
+      it = sort_out(it->first, it->second) ? std::next(it) : changes_.erase(it);
+    const Deadline deadline = after(max_git_time);
+    std::size_t count = 0;
+    for (auto& [common, repository] : repositories_) {
+      repository.common = common;
+      if (++count > max_repositories || !in_.received.status) {
+        hold_unchecked(repository);
+      } else {
+        check_content(repository, deadline);
+      }
+    }
+    if (count > max_repositories)
+      findings_.notes.push_back(
+          fmt::format("cannot check more than {} git repositories at once", max_repositories));
+    for (const auto& [common, repository] : repositories_) {
+      for (const GitChange& one : repository.changes) {
+        if (one.needless) changes_.erase(changes_.find(one.path));
+      }
+    }
+    for (auto& [path, change] : changes_) {
+      if (change.goes_ahead()) hold_with_folder(path, change);
+    }
+  }
+
+ private:
+  // Judges one change, and queues it for its repository's content check if it is in a git folder. Returns
+  // false if it turns out to change nothing, and should be dropped.
+  bool sort_out(const std::string& path, Change& change) {
+    if (is_link(change.after)) {
+      change.after = symlink_node(links_.host_target(path, change.after->target), change.after->mtime);
+      if (change.before && change.before->same(*change.after)) return false;
+    }
+    const auto place = git_.locate(path);
+    if (place || fold_name(name_of(path)) == ".git") {
+      change.git_dir = place ? place->outermost : path;
+      settle_git_mode(change);
+    }
+    if (!hold_with_folder(path, change)) change.held = judge(path, change, place);
+    // Git touches an object instead of writing it again, and a checkout rewrites files with what they had.
+    if (change.is_only_time() && !change.after->is_directory() && (place || !change.goes_ahead()))
+      return false;
+    if (!place || !change.goes_ahead()) return true;
+    const bool is_file = (change.after ? change.after : change.before)->kind == Kind::file;
+    repositories_[std::string(place->common)].changes.push_back(
+        {path, change, is_file ? classify_git_file(place->inside).part : GitPart::folder});
+    return true;
+  }
+
+  // Holds a change because its folder is held: nothing can arrive in a folder that is not created, and
+  // nothing is removed from a repository that stays. Returns whether it did.
+  bool hold_with_folder(std::string_view path, Change& change) const {
+    const auto found = changes_.find(folder_of(path));
+    if (found == changes_.end() || found->second.goes_ahead()) return false;
+    const Change& folder = found->second;
+    const bool stays = folder.held == Reason::git_removal || folder.held == Reason::git_worktree;
+    if (change.after ? folder.before && !folder.changes_kind() : !stays) return false;
+    change.held = folder.held;
+    change.held_with_folder = true;
+    return true;
+  }
+
+  Reason judge(const std::string& path, const Change& change, const std::optional<GitPlace>& place) {
+    if (const Reason reason = judge_name(path, change); reason != Reason::none) return reason;
+    if (change.after && change.after->kind == Kind::special) return Reason::special_file;
+    const Filter& filter = in_.packed.filter;
+    if (is_link(change.after) && !filter.includes_from("", path)) {
+      if (const Reason reason = links_.judge(path, change.after->target); reason != Reason::none)
+        return reason;
+    }
+    const bool leads_to_included =
+        change.after && change.after->is_directory() && !change.before && filter.includes_beneath(path);
+    const Ruling by_git = git_.judge(path, change, changes_);
+    // A repository whose removal was asked for goes with its hooks and its config.
+    if (by_git.reason == Reason::git_removal && !change.after && filter.includes_from(by_git.guarded, path))
+      return Reason::none;
+    for (const Ruling& ruling : {by_git, judge_path(path, change, place)}) {
+      if (!ruling || leads_to_included || filter.includes_from(ruling.guarded, path)) continue;
+      if (ruling.guarded.empty() && in_.packed.mount.included) continue;
+      return place && is_from_template(*place, change) ? Reason::git_housekeeping : ruling.reason;
+    }
+    return Reason::none;
+  }
+
+  Reason judge_name(std::string_view path, const Change& change) const {
+    // A guest must not forge or overwrite a write-back's journal.
+    if (name_of(path).starts_with(journal_prefix)) return Reason::mayfly_state;
+    const Filter& filter = in_.packed.filter;
+    const bool is_folder = (change.after ? change.after : change.before)->is_directory();
+    const Reason by_name =
+        is_folder && filter.includes_beneath(path) ? Reason::none : filter.judge_path(path, is_folder).reason;
+    const auto& withheld = in_.packed.manifest.withheld;
+    for (auto above = path; !above.empty(); above = folder_of(above)) {
+      const auto found = withheld.find(above);
+      if (found == withheld.end()) continue;
+      const auto [reason, in_part] = found->second;
+      // Two cases are left to the other guards: git's private files, which its allow-list refuses anyway, and
+      // paths that entered in part. A file that lost its tokens is not, since the guest's copy would erase
+      // them.
+      if (reason == Reason::git_private || (in_part && by_name == Reason::none && reason != Reason::tokens))
+        continue;
+      return reason == Reason::mount_point || reason == Reason::excluded ? reason : Reason::withheld_in;
+    }
+    // A credential file that the task made, where the host had none, is the task's work.
+    return by_name == Reason::excluded ? by_name : Reason::none;
+  }
+
+  Ruling judge_path(std::string_view path, const Change& change, const std::optional<GitPlace>& place) {
+    // An empty folder does no harm, and lets each file in it be judged and logged by its own name.
+    if (change.after && change.after->is_directory() && (!change.before || change.is_only_time())) return {};
+    Ruling ruling =
+        paths_.judge(place ? place->outermost : path, is_link(change.before) || is_link(change.after));
+    if (!ruling && place && place->inside != "config") ruling = paths_.judge(path, false, true);
+    if (ruling.reason != Reason::runs_unasked || change.after) return ruling;
+    // A self-running file may be removed together with its folder, as by `rm -r node_modules`.
+    const auto folder = changes_.find(folder_of(ruling.guarded));
+    return folder != changes_.end() && !folder->second.after && folder->second.goes_ahead() ? Ruling()
+                                                                                            : ruling;
+  }
+
+  // `git init` makes an info/exclude that has only comments.
+  bool is_from_template(const GitPlace& place, const Change& change) const {
+    if (place.inside != "info/exclude" || change.before || change.content.empty()) return false;
+    const auto text = Restager(in_, staging_, findings_).read(change, 4 * KiB);
+    return text && *text && has_only_comments(**text);
+  }
+
+  void check_content(RepositoryChanges& repository, Deadline deadline) {
+    const std::string name = in_.packed.mount.guest_path(repository.common);
+    const auto fault = guard_repository(in_, staging_, changes_, repository, deadline, findings_);
+    if (!fault) {
+      findings_.notes.push_back(
+          fmt::format("cannot check the changes to {}: {}", name, fault.error().message));
+      hold_unchecked(repository);
+    } else if (!fault->empty() && !in_.packed.filter.includes(repository.common)) {
+      findings_.notes.push_back(fmt::format("the task's changes would break {}: {}", name, *fault));
+      hold(repository, Reason::git_unsound);
+    }
+  }
+
+  // What is lost is kept as it is, and stderr sends the user there. A guest could break its own stream to
+  // have a repository kept with a config that runs a program, so such files go among the withheld ones
+  // instead.
+  void hold_unchecked(RepositoryChanges& repository) {
+    for (GitChange& one : repository.changes) {
+      if (one.change.goes_ahead() && may_name_program(one.part))
+        one.change.held = one.part == GitPart::config ? Reason::git_config : Reason::git_hook;
+    }
+    hold(repository, Reason::lost);
+  }
+
+  void hold(RepositoryChanges& repository, Reason reason) {
+    for (GitChange& one : repository.changes) {
+      if (one.change.goes_ahead()) one.change.held = reason;
+    }
+    const auto folder = changes_.find(repository.common);
+    if (folder != changes_.end() && !folder->second.before && folder->second.goes_ahead())
+      folder->second.held = reason;
+  }
+
+  const GuardInputs& in_;
+  Staging& staging_;
+  Changes& changes_;
+  GuardFindings& findings_;
+  PathGuard paths_;
+  GitGuard git_;
+  LinkGuard links_;
+  std::map<std::string, RepositoryChanges> repositories_;
+};
+
+}  // namespace
+
+void guard_changes(const GuardInputs& inputs, Staging& staging, Changes& changes, GuardFindings& findings) {
+  Guard(inputs, staging, changes, findings).run();
+}
+
+}  // namespace mayfly::writeback

@@ -1,0 +1,15 @@
+// Decides what a write-back changes. A diff makes the same decisions, and stops there.
+#pragma once
+
+#include "writeback/plan.h"
+
+namespace mayfly::writeback {
+
+// The changes that the job asks for, with those marked that the guards withhold.
+Plan judge_changes(const Job& job, const PackedMount& packed, const Baseline& baseline, Staging& staging,
+                   const Received& received);
+
+// Marks those that cannot be made to the source as it is now.
+void hold_against_source(const Job& job, const PackedMount& packed, const Baseline& baseline, Plan& plan);
+
+}  // namespace mayfly::writeback
