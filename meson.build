@@ -52,6 +52,7 @@ subdir('jailer')
 
 subdir('rootfs')
 
+subdir('git')
 subdir('agent')
 
 subdir('rules')
@@ -73,6 +74,7 @@ subdir('pool')
 
 subdir('gateway')
 
+subdir('tests/stand_in')
 subdir('tests/unit')
 
 subdir('tests/fuzz')

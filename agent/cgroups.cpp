@@ -65,7 +65,16 @@ Result<> limit_pids(int tasks, std::uint64_t max_pids) {
   return set(tasks, "pids.max", std::to_string(max_pids));
 }
 
-Result<> set_frozen(int tasks, bool frozen) { return set(tasks, "cgroup.freeze", frozen ? "1" : "0"); }
+// A task that is stuck in the kernel never counts as frozen, though it runs no further instruction either.
+Result<> set_frozen(int tasks, bool frozen) {
+  TRY(set(tasks, "cgroup.freeze", frozen ? "1" : "0"));
+  if (!frozen) return {};
+  const Fd events = TRY(open_at(tasks, "cgroup.events", O_RDONLY));
+  const Deadline deadline = after(5s);
+  while (read_counter(events, "frozen") == 0 && Clock::now() < deadline)
+    (void)wait_for(events.get(), POLLPRI, after(2ms));
+  return {};
+}
 
 Result<> empty_cgroup(int cgroup) {
   const Fd events = TRY(open_at(cgroup, "cgroup.events", O_RDONLY));

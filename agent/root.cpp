@@ -10,10 +10,13 @@
 #include <array>
 #include <csignal>
 
+#include "agent/git_owner.h"
 #include "agent/local_layer.h"
 #include "agent/mounting.h"
+#include "agent/trust.h"
 #include "base/files.h"
 #include "base/random.h"
+#include "base/text.h"
 
 namespace mayfly::agent {
 namespace {
@@ -73,18 +76,21 @@ Result<Overlay> mount_overlay(const std::string& name, const std::string& layers
 }
 
 // Returns the mount, detached: its place is looked up only inside the new root.
-Result<Fd> prepare_mount(const Mount& mount, const Fd& mapping, Root& root) {
+Result<Fd> prepare_mount(const Mount& mount, const User& user, const Fd& mapping, Root& root) {
   const std::size_t slot = root.mounts.size();
   std::string folder = fmt::format("/mount{}", slot);
   TRY(mount_drive(first_mount_drive + slot, "erofs", folder, MS_RDONLY));
   if (mapping) TRY(map_owner(folder, mapping.get()));
   root.mounts.emplace_back();
-  if (mount.writable || mount.takes_updates) {
+  const auto indexes = mapping ? list_git_indexes(folder) : std::vector<std::string>();
+  const bool is_overlay = mount.writable || mount.takes_updates || !indexes.empty();
+  if (is_overlay) {
     root.mounts.back() = TRY(mount_overlay(file_name(folder), folder, folder, folder + ".merged", true));
     folder += ".merged";
+    give_git_indexes_to(user, root.mounts.back().merged.get(), indexes);
   }
   Fd detached = TRY(clone_mount(mount.single_file ? folder + "/file" : folder));
-  if (mount.writable || !mount.takes_updates) return detached;
+  if (mount.writable || !is_overlay) return detached;
   mount_attr attributes{.attr_set = MOUNT_ATTR_RDONLY};
   TRY(check(::mount_setattr(detached.get(), "", AT_EMPTY_PATH, &attributes, sizeof attributes),
             "cannot make a mount read-only"));
@@ -109,6 +115,16 @@ Result<> switch_root() {
   return {};
 }
 
+// A file that a task has edited no longer shows the local layer's. If it cannot be changed, the task made it
+// so.
+void replace_in_tasks_copy(const std::string& path, const std::string& old, const std::string& fresh) {
+  std::string text = read_in_root(path);
+  if (old.empty() || old == fresh || text.find(old) == std::string::npos) return;
+  for (auto at = text.find(old); at != std::string::npos; at = text.find(old, at + fresh.size()))
+    text.replace(at, old.size(), fresh);
+  (void)write_in_root(path, text);
+}
+
 // A version 4 UUID. It is not read from /proc, since a task may have mounted something else there.
 Result<> write_boot_id(const Root& root) {
   const std::string uuid = fmt::format("{}-{}-4{:.3}-a{:.3}-{}\n", random_hex(4), random_hex(2),
@@ -128,7 +144,17 @@ Result<> mount_scratch(std::uint64_t size) {
 }
 
 Result<> renew_identity(const Root& root, const std::string& host_name) {
+  const auto read_local = [&](const char* name) {
+    const auto text = open_at(root.local_etc.get(), name, O_RDONLY).and_then([](const Fd& file) {
+      return read_to_end(file.get(), 4096);
+    });
+    return std::string(trim(text.value_or("")));
+  };
+  const std::string old_name = read_local("hostname"), old_machine = read_local("machine-id");
   TRY(write_identity(root.local_etc.get(), host_name));
+  replace_in_tasks_copy("/etc/hosts", old_name, host_name);
+  replace_in_tasks_copy("/etc/hostname", old_name, host_name);
+  replace_in_tasks_copy("/etc/machine-id", old_machine, read_local("machine-id"));
   return write_boot_id(root);
 }
 
@@ -141,7 +167,7 @@ Result<Root> enter_root(const Claim& claim, const User& user) {
   if (!claim.mounts.empty() && (user.uid != 0 || user.gid != 0)) mapping = TRY(make_owner_mapping(user));
   std::vector<Fd> detached;
   detached.reserve(claim.mounts.size());
-  for (const Mount& mount : claim.mounts) detached.push_back(TRY(prepare_mount(mount, mapping, root)));
+  for (const Mount& mount : claim.mounts) detached.push_back(TRY(prepare_mount(mount, user, mapping, root)));
 
   // The kernel fixes its boot id at the first read, which may have been in the template. So each sandbox gets
   // a new one, mounted over the kernel's.

@@ -47,4 +47,9 @@ inline bool is_shortage(const Error& error) {
   return error.errnum == EMFILE || error.errnum == ENFILE || error.errnum == ENOMEM || error.errnum == ENOSPC;
 }
 
+// Whether the disk is full or failing. That is no fault of one file, and may pass.
+inline bool is_disk_fault(const Error& error) {
+  return is_shortage(error) || error.errnum == EDQUOT || error.errnum == EIO;
+}
+
 }  // namespace mayfly

@@ -12,6 +12,7 @@ base = declare_dependency(
   link_with: static_library('base',
     'duplex.cpp',
     'event_loop.cpp',
+    'failpoint.cpp',
     'fd.cpp',
     'files.cpp',
     'fmt_instances.cpp',

@@ -7,10 +7,11 @@
 
 #include "cli/commands.h"
 #include "cli/log_reader.h"
-#include "cli/remote/sent_mounts.h"
+#include "cli/remote/sent_folder.h"
 #include "cli/streams.h"
 #include "log/log_manifests.h"
 #include "sandbox/checkpoint/store.h"
+#include "sandbox/live_marks.h"
 #include "sandbox/scratch.h"
 #include "sandbox/templates.h"
 
@@ -22,9 +23,34 @@ constexpr std::uint64_t max_log_bytes = GiB;
 // An emulated host does not see our locks, so the manifests that it may be about to refer to get this long.
 constexpr Duration manifest_grace = std::chrono::minutes(10);
 
-// Keeps the newest logs that are young enough and fit, and those of live sandboxes, with the manifests that
-// they need. Returns how many went.
-std::size_t trim_logs(const Home& home, Duration max_age, std::uint64_t& freed) {
+// Returns the ids of the sandboxes whose changes wait on this server. An entry with no changes goes at
+// `max_age`.
+std::set<std::string> trim_waiting_changes(const Home& home, Duration max_age) {
+  std::set<std::string> ids;
+  for (const auto& tenant : Depot::tenants(home)) {
+    const WaitingChanges waiting = Depot(home, tenant).changes();
+    for (const ChangesHeader& header : waiting.list()) {
+      const bool is_old = !is_alive(home, header.sandbox) &&
+                          Duration((unix_time_ns() - header.taken_ns) / 1'000'000) >= max_age;
+      if (is_old && !header.has_streams) {
+        waiting.drop(header.sandbox);
+        continue;
+      }
+      ids.insert(header.sandbox);
+      if (is_old)
+        tell_user(
+            fmt::format("the changes of the sandbox {0} stay in {1}, since they may be the only copy; "
+                        "`mayfly rm --abandon {0}`, as the tenant '{2}', drops them",
+                        header.sandbox, waiting.folder(), tenant));
+    }
+  }
+  return ids;
+}
+
+// Keeps the newest logs that are young enough and fit, and those of live or `unfinished` sandboxes, with the
+// manifests that they need. Returns how many went.
+std::size_t trim_logs(const Home& home, Duration max_age, const std::set<std::string>& unfinished,
+                      std::uint64_t& freed) {
   const LogManifests manifests(home);
   const auto lock = manifests.lock_out_writers();
   const auto now = std::chrono::system_clock::now();
@@ -39,7 +65,8 @@ std::size_t trim_logs(const Home& home, Duration max_age, std::uint64_t& freed) 
     kept += status.st_size;
     const bool wanted =
         kept <= max_log_bytes && std::chrono::system_clock::from_time_t(status.st_mtime) > now - max_age;
-    if (!is_there || wanted || is_alive(home, id_of_log(*path)) || ::unlink(path->c_str()) != 0) {
+    if (!is_there || wanted || unfinished.contains(id_of_log(*path)) || is_alive(home, id_of_log(*path)) ||
+        ::unlink(path->c_str()) != 0) {
       const auto size = manifests.add_needed(*path, needed);
       kept += size.value_or(0);
       knows_needs = knows_needs && (size || size.error().errnum == ENOENT);
@@ -73,6 +100,7 @@ Result<int> gc_command(const Words& words) {
 
   const Home home = TRY(Home::open());
   const std::size_t swept = sweep_leftovers(home, find_cgroup_parent());
+  for (const LiveMark& dead : close_dead_sandboxes(home)) tell_user(dead.describe());
   const checkpoint::Store checkpoints(home);
   const std::uint64_t stored = checkpoints.bytes_used();
   const std::size_t expired = checkpoints.sweep(*max_age);
@@ -82,8 +110,12 @@ Result<int> gc_command(const Words& words) {
   for (const auto& note : clear_up_write_backs(home, *max_age, freed)) tell_user(note);
   for (const Store& store : {template_store(home), scratch_store(home)})
     freed += all ? store.trim(0) : store.trim();
-  freed += Depot::trim_all(home, *max_age, all) + SentMounts::trim(home, *max_age);
-  const std::size_t logs = trim_logs(home, *max_age, freed);
+  freed += Depot::trim_all(home, *max_age, all);
+  for (const auto& note : SentFolder::trim(home, PoolClient(), *max_age, freed)) tell_user(note);
+  std::set<std::string> unfinished = trim_waiting_changes(home, *max_age);
+  for (const auto& [id, key] : SentFolder::sandboxes(home)) unfinished.insert(id);
+  for (const auto& paused : checkpoints.list(checkpoint::Kind::paused)) unfinished.insert(paused.id);
+  const std::size_t logs = trim_logs(home, *max_age, unfinished, freed);
   TRY(print_line(
           json
               ? fmt::format(

@@ -8,7 +8,7 @@
 #include "base/files.h"
 #include "cli/commands.h"
 #include "cli/log_reader.h"
-#include "cli/remote/sent_mounts.h"
+#include "cli/remote/sandbox_client.h"
 #include "cli/streams.h"
 #include "sandbox/records.h"
 #include "workspace/apply.h"
@@ -110,12 +110,8 @@ Result<int> diff_command(const Words& words) {
   }
   if (options.is_given())
     return fail("--force, -v and --include are for a folder, and {} is none", operands[0]);
-  if (const auto mounts = TRY(SentMounts::find(pool, operands[0])))
-    return print_patch(TRY(mounts->diff({{operands.begin() + 1, operands.end()}, escapes})));
-  std::string target = sandbox_target(operands[0], fmt::format("/diff?escape={}", escapes));
-  for (auto path = operands.begin() + 1; path != operands.end(); ++path)
-    target += "&path=" + percent_encode(*path);
-  TRY(TRY(pool.open("GET", target)).receive_after_notes(print));
+  TRY(TRY(SandboxClient::open(pool, operands[0]))
+          ->diff({{operands.begin() + 1, operands.end()}, escapes}, tell_user, print));
   return 0;
 }
 
@@ -135,7 +131,7 @@ Result<int> apply_command(const Words& words) {
   const Home home = TRY(Home::open());
   const WritebackReport report = TRY(apply_folder(home, TRY(options.request(home, operands))));
   for (const auto& note : report.notes) tell_user(note);
-  if (json) TRY(print(dump_json({{"writeback", name_of(report.outcome)}, {"notes", report.notes}}) + "\n"));
+  if (json) TRY(print(dump_json(report.describe()) + "\n"));
   return report.outcome == Writeback::complete ? 0 : failure_status;
 }
 

@@ -76,7 +76,7 @@ Result<int> run_here(RunPlan plan, const AfterTask& after_task) {
     if (ended.exit_code == 0 && after_task) TRY(after_task(*sandbox));
     return ended;
   }();
-  const FinalReport report = sandbox->finish(outcome);
+  const FinalReport report = sandbox->finish(outcome, {});
   timings.mark("finish");
 
   if (options.timings) print_timings(timings);

@@ -79,7 +79,8 @@ Result<> pause_sandbox(const Call& call) {
   const checkpoint::Record record = TRY(call.pool.checkpoints().pause(*session, request)).checkpoint->record;
   const FinalReport report = session->wait_for_end();
   Json body = describe_paused(call, {.id = record.sandbox, .record = record});
-  body.update({{"writeback", name_of(report.writeback)}, {"notes", report.notes}});
+  report.delivery.write_to(body);
+  body["notes"] = report.notes;
   return call.answer(200, body);
 }
 

@@ -8,12 +8,6 @@
 namespace mayfly::pool {
 namespace {
 
-// It becomes part of a path. The sandbox may be long gone, so no name can stand for it.
-Result<> check_id(const Call& call) {
-  if (call.id.size() == 12 && from_hex(call.id)) return {};
-  return fail(ErrorKind::not_found, "'{}' is not a sandbox's id", call.id);
-}
-
 std::size_t mount_of(const Call& call) { return parse_number<std::size_t>(call.item).value_or(max_mounts); }
 
 }  // namespace
@@ -35,27 +29,43 @@ Result<> get_piece(const Call& call) {
                     {.file = TRY(call.depot().open_piece(call.item))});
 }
 
+Result<> list_changes(const Call& call) {
+  Json all = Json::array();
+  for (const ChangesHeader& header : call.depot().changes().list()) {
+    all.push_back(header.describe());
+    all.back().erase("history");
+  }
+  return call.answer(200, {{"changes", all}});
+}
+
+Result<> inspect_changes(const Call& call) {
+  // A sandbox that is ending is about to store its last changes.
+  const auto session = call.pool.find(call.id, call.client.tenant());
+  if (session && (*session)->state() == Session::State::ending) TRY((*session)->end());
+  return call.answer(200, TRY(call.depot().changes().find(call.id)).describe());
+}
+
 Result<> get_changes(const Call& call) {
-  TRY(check_id(call));
+  const auto serial = TRY(parse_serial_query(call.client.request().query));
   return send_spool(call.client, "application/octet-stream", "",
-                    {.file = TRY(call.depot().open_changes(call.id, mount_of(call)))});
+                    {.file = TRY(call.depot().changes().open(call.id, mount_of(call), serial))});
 }
 
 Result<> drop_changes(const Call& call) {
-  TRY(check_id(call));
-  call.depot().drop_changes(call.id);
+  call.depot().changes().drop(call.id);
   call.client.answer({});
   return {};
 }
 
 Result<> update_sent_disk(const Call& call) {
-  std::string in_the_way;
+  const std::string id = TRY(parse_update_id_query(call.client.request().query));
+  workspace::UpdateReceipt receipt;
   TRY(transfer(call, [&](Session&, Sandbox& sandbox) -> Result<> {
-    in_the_way =
-        TRY(sandbox.update_sent_disk(mount_of(call), [&] { return call.client.read_piece(no_deadline); }));
+    receipt = TRY(sandbox.mounts().update_sent_disk(mount_of(call), id,
+                                                    [&] { return call.client.read_piece(no_deadline); }));
     return {};
   }));
-  return call.answer(200, {{"in_the_way", in_the_way}});
+  return call.answer(200, {{"in_the_way", receipt.in_the_way}, {"history", encode_history(receipt.history)}});
 }
 
 }  // namespace mayfly::pool

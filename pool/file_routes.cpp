@@ -39,7 +39,7 @@ Failure judge_file_failure(const Error& error, Sandbox& sandbox) {
   if (error.errnum == EEXIST || error.errnum == ENOTEMPTY)
     return refuse(ErrorKind::conflict, "path", error.message);
   if (agent::is_about_a_file(error.errnum)) return refuse(ErrorKind::invalid, "path", error.message);
-  return sandbox.machine().explain(error);
+  return sandbox.explain(error);
 }
 
 Result<> get_file(const Call& call) {
@@ -73,7 +73,7 @@ Result<> put_file(const Call& call) {
 Result<> get_log(const Call& call) {
   const bool follow = TRY(parse_switch_query(call.client.request().query, "follow"));
   const auto session = follow ? call.pool.find(call.id).value_or(nullptr) : nullptr;
-  const Pool::KnownLog log = TRY(call.pool.log_of(call.id));
+  const Pool::KnownLog log = TRY(call.pool.log_of(call.id, call.client.tenant()));
   const auto file = open_file(log.path, O_RDONLY);
   if (!file) return fail(ErrorKind::not_found, "{}", file.error().message);
   // Several sandboxes may append to one file.

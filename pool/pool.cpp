@@ -6,6 +6,7 @@
 #include "pool/wiping.h"
 #include "rootfs/image_store.h"
 #include "sandbox/checkpoint/description.h"
+#include "sandbox/live_marks.h"
 
 namespace mayfly::pool {
 namespace {
@@ -32,7 +33,17 @@ Pool::Pool(Host host, Config config)
     : host_(std::move(host)),
       config_(std::move(config)),
       admission_(config_.capacity),
-      warm_(host_, config_.warm, tell_operator) {}
+      warm_(host_, config_.warm, tell_operator) {
+  for (const LiveMark& dead : close_dead_sandboxes(host_.home)) {
+    tell_operator(dead.describe());
+    remember_end({dead.id, dead.name, dead.tenant, dead.log, Reason::error, dead.delivery()});
+  }
+  for (const auto& tenant : Depot::tenants(host_.home)) {
+    Depot(host_.home, tenant).changes().tidy([&](const std::string& id) {
+      return last_event(find_default_log(host_.home, id), id) == "end";
+    });
+  }
+}
 
 Result<> Pool::allow(Spec& spec) const {
   if (!spec.tenant.empty()) {
@@ -132,6 +143,14 @@ void Pool::count_event(std::string_view event, const Json& fields) {
 
 void Pool::adopt(const std::shared_ptr<Session>& session, Admission::Slot slot, std::shared_ptr<void> room) {
   auto pause = warm_.pause_refill(task_pause);
+  const SessionInfo& info = session->info();
+  LiveMark{info.id, info.name, info.tenant, info.log, info.started_ns, info.may_have_work}.set(host_.home);
+  session->on_lack_of_room = [id = info.id] {
+    tell_operator(
+        fmt::format("{} must end, but there is no room for its changes, so its VM stays: free some space, or "
+                    "`mayfly rm --abandon {}`",
+                    id, id));
+  };
   const std::lock_guard lock(mutex_);
   std::thread([this, session, slot = std::move(slot), room = std::move(room),
                pause = std::move(pause)]() mutable {
@@ -152,6 +171,7 @@ void Pool::adopt(const std::shared_ptr<Session>& session, Admission::Slot slot, 
 // With the mutex held. A sandbox that lives only as long as a client's connection has no later to be kept
 // for.
 void Pool::dismiss(const std::shared_ptr<Session>& session) {
+  session->is_hurried = true;
   if (!config_.pause_on_stop || session->info().runs_one_command || session->is_held)
     return session->ask_to_end(drained(), *drain_deadline_);
   pausers_.try_emplace(session->info().id, [this, session] { pause_for_stop(*session); });
@@ -177,18 +197,22 @@ void Pool::pause_for_stop(Session& session) {
 }
 
 void Pool::retire(const SessionInfo& info, const FinalReport& report) {
-  const char* reason = name_of(report.outcome.reason);
-  const char* writeback = name_of(report.writeback);
-  metrics_.count_end(reason, writeback, Clock::now() - info.started);
+  LiveMark::clear(host_.home, info.id);
+  const Delivery& delivery = report.delivery;
+  metrics_.count_end(name_of(report.outcome.reason), name_of(delivery.outcome), Clock::now() - info.started);
   // After an expiry or a drain no client is there to hear where the work went.
-  if (report.writeback != Writeback::complete) {
+  if (delivery.outcome >= Writeback::conflict || delivery.place == ChangesPlace::kept) {
     for (const auto& note : report.notes) tell_operator(fmt::format("{}: {}", info.id, note));
   }
   const std::lock_guard lock(mutex_);
   sessions_.erase(info.id);
+  remember_end({info.id, info.name, info.tenant, info.log, report.outcome.reason, delivery});
+}
+
+// With the mutex held.
+void Pool::remember_end(EndedSession ended) {
   if (ended_.size() == max_ended_sessions) ended_.pop_front();
-  ended_.push_back({info.id, info.name, info.tenant, info.log,
-                    fmt::format("reason: {}, write-back: {}", reason, writeback)});
+  ended_.push_back(std::move(ended));
 }
 
 const Pool::EndedSession* Pool::find_ended(const std::string& id, const std::string& tenant) const {
@@ -205,13 +229,14 @@ Result<std::shared_ptr<Session>> Pool::find(const std::string& id, const std::st
     if (answers_to(session->info(), id, tenant)) return session;
   }
   lock.unlock();
-  if (checkpoints_.store(tenant).find(checkpoint::Kind::paused, id))
-    return with_hint(fail(ErrorKind::conflict, "the sandbox {} is paused", id),
-                     "`mayfly resume` takes it up again");
+  if (checkpoints_.store(tenant).find(checkpoint::Kind::paused, id)) return refuse_as_paused(id);
   lock.lock();
   const EndedSession* gone = find_ended(id, tenant);
   if (gone == nullptr) return fail(ErrorKind::not_found, "there is no sandbox '{}'", id);
-  return fail(ErrorKind::not_found, "the sandbox {} has ended ({})", id, gone->how);
+  const Delivery& delivery = gone->delivery;
+  return with_hint(fail(ErrorKind::not_found, "the sandbox {} has ended (reason: {}, write-back: {})", id,
+                        name_of(gone->reason), name_of(delivery.outcome)),
+                   delivery.place == ChangesPlace::kept ? how_to_apply(delivery.folder) : "");
 }
 
 Result<Pool::KnownLog> Pool::log_of(const std::string& id, const std::string& tenant) const {
@@ -219,10 +244,12 @@ Result<Pool::KnownLog> Pool::log_of(const std::string& id, const std::string& te
   if (session) return KnownLog{(*session)->info().id, (*session)->info().log};
   if (const auto paused = checkpoints_.store(tenant).read(checkpoint::Kind::paused, id))
     return KnownLog{paused->sandbox, paused->log};
-  const std::lock_guard lock(mutex_);
-  const EndedSession* gone = find_ended(id, tenant);
-  if (gone == nullptr) return Failure(session.error());
-  return KnownLog{gone->id, gone->log};
+  if (const std::lock_guard lock(mutex_); const EndedSession* gone = find_ended(id, tenant))
+    return KnownLog{gone->id, gone->log};
+  // The client that fetches a sandbox's changes takes its log too, however long ago it ended.
+  const auto waiting = Depot(host_.home, tenant).changes().find(id);
+  if (!waiting) return Failure(session.error());
+  return KnownLog{waiting->sandbox, find_default_log(host_.home, waiting->sandbox)};
 }
 
 std::vector<std::shared_ptr<Session>> Pool::sessions() const {

@@ -60,7 +60,7 @@ class Pool {
   // sandbox is a `conflict`.
   Result<std::shared_ptr<Session>> find(const std::string& id, const std::string& tenant = "") const;
 
-  // The same for a sandbox that lives, is paused or has lately ended.
+  // The same for a sandbox that lives, is paused, has lately ended, or has changes that wait.
   struct KnownLog {
     std::string sandbox;
     std::string path;
@@ -87,11 +87,13 @@ class Pool {
     std::string name;
     std::string tenant;
     std::string log;
-    std::string how;
+    Reason reason;
+    Delivery delivery;
   };
 
   Result<std::shared_ptr<void>> reserve_name(const Spec& spec, const std::string& resumed);
   const EndedSession* find_ended(const std::string& id, const std::string& tenant) const;
+  void remember_end(EndedSession ended);
   void count_event(std::string_view event, const Json& fields);
   void adopt(const std::shared_ptr<Session>& session, Admission::Slot slot, std::shared_ptr<void> room);
   void dismiss(const std::shared_ptr<Session>& session);

@@ -29,7 +29,8 @@ struct RunningCommand : FoundCommand {
 Result<RunningCommand> find_running(const Call& call) {
   for (const auto& session : call.sessions()) {
     const auto command = session->commands().find(call.id).value_or(nullptr);
-    const auto execution = command ? command->execution().value_or(nullptr) : nullptr;
+    const bool is_meant = command && command->facts().id == call.id;
+    const auto execution = is_meant ? command->execution().value_or(nullptr) : nullptr;
     if (execution) return RunningCommand{{session, command}, execution};
   }
   return fail(ErrorKind::not_found, "no command '{}' is running", call.id);
@@ -52,7 +53,7 @@ Result<std::uint64_t> send_output(const Call& call, Session& session, TrackedCom
   const HangUpWatch watch(client, TRY(make_event()), [&] { channel->close(); });
   add_event(client, {{"event", "start"},
                      {"sandbox", session.info().id},
-                     {"command_id", request.id},
+                     {"command_id", command.facts().id},
                      {"timeout_ms", time_left_ms(session.deadline())}});
   TRY(flush());
   std::uint64_t sent = request.from;
@@ -64,7 +65,7 @@ Result<std::uint64_t> send_output(const Call& call, Session& session, TrackedCom
     sent = piece.offset + piece.bytes.size();
     return flush();
   });
-  if (!read && !sandbox->expiry().stop_requested()) return sandbox->machine().explain(read.error());
+  if (!read && !sandbox->expiry().stop_requested()) return sandbox->explain(read.error());
   return sent;
 }
 
@@ -105,7 +106,7 @@ Result<> inspect_command(const Call& call) {
 Result<> attach_command(const Call& call) {
   agent::Attach request = TRY(parse_attach_query(call.client.request().query));
   const auto [session, command] = TRY(find_in_sandbox(call));
-  request.id = command->facts().id;
+  request.id = command->facts().agents_id;
   // Only if it had ended before the reading began is all of its output sure to be among what is read.
   const bool reads_to_end = request.follow || command->status().outcome;
   const auto sent = send_output(call, *session, *command, request);

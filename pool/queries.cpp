@@ -107,6 +107,18 @@ Result<bool> parse_switch_query(std::string_view query, const std::string& name)
   return read_switch(TRY(parse_query(query, {name})), name, false);
 }
 
+Result<std::optional<std::uint64_t>> parse_serial_query(std::string_view query) {
+  const Values values = TRY(parse_query(query, {"serial"}));
+  if (values.empty()) return std::nullopt;
+  return TRY(read_number(values, "serial", 0, UINT64_MAX));
+}
+
+Result<std::string> parse_update_id_query(std::string_view query) {
+  Values values = TRY(parse_query(query, {"id"}));
+  if (values["id"].size() > 64) return invalid("id", "expected at most 64 bytes");
+  return values["id"];
+}
+
 Result<> check_guest_path(std::string_view field, const std::string& path) {
   if (path.empty() || path.size() >= PATH_MAX) return invalid(field, "expected 1 to 4095 bytes");
   return {};

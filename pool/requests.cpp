@@ -421,19 +421,21 @@ Result<RefreshRequest> parse_refresh_request(std::string_view body) {
   });
 }
 
-Result<std::vector<std::string>> parse_sync_request(std::string_view body) {
+Result<SyncBody> parse_sync_request(std::string_view body) {
   // Clients may send any body with this request, so all else in it is passed over.
   const Json value = parse_json(body).value_or(Json());
-  if (!value.contains("known")) return {};
+  if (!value.is_object()) return SyncBody();
   JsonObject object(value);
-  std::vector<std::string> known = object.texts("known");
-  for (std::string& list : known) {
+  SyncBody request{{object.texts("known"), object.integer("settled").value_or(0),
+                    object.boolean("read_only").value_or(true)},
+                   object.boolean("stop").value_or(false)};
+  for (std::string& list : request.streams.known) {
     auto bytes = from_base64(list);
     if (!bytes) object.refuse("known", "a string is not base64");
     list = std::move(bytes).value_or("");
   }
   TRY(blame("", object.status()));
-  return known;
+  return request;
 }
 
 Result<int> parse_signal_request(std::string_view body) {

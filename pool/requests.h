@@ -68,7 +68,11 @@ Result<BuildRequest> parse_build_request(std::string_view body, const Asker& ask
 Result<CommandRequest> parse_exec_request(std::string_view body);
 Result<CommandRequest> parse_code_request(std::string_view body);
 Result<PolicyChange> parse_update_request(std::string_view body);
-Result<std::vector<std::string>> parse_sync_request(std::string_view body);
+struct SyncBody {
+  workspace::StreamRequest streams{.includes_read_only = true};
+  bool stops_tasks = false;
+};
+Result<SyncBody> parse_sync_request(std::string_view body);
 Result<PortSpec> parse_port_request(std::string_view body);
 
 // A ttl of "longest" comes back as Duration::max().
@@ -96,6 +100,8 @@ Result<ArchiveQuery> parse_archive_query(std::string query, bool is_upload);
 
 // A query that is empty, or else NAME=true or NAME=false.
 Result<bool> parse_switch_query(std::string_view query, const std::string& name);
+Result<std::optional<std::uint64_t>> parse_serial_query(std::string_view query);
+Result<std::string> parse_update_id_query(std::string_view query);
 
 Result<agent::Attach> parse_attach_query(std::string_view query);
 Result<std::uint16_t> parse_port_query(std::string_view query);

@@ -49,24 +49,22 @@ Result<> send_spool(Connection& client, std::string_view type, const std::string
 Result<> get_diff(const Call& call) {
   const DiffRequest request = TRY(parse_diff_query(call.client.request().query));
   const Spool patch =
-      TRY(with_sandbox(call, [&](Session&, Sandbox& sandbox) { return sandbox.diff(request); }));
+      TRY(with_sandbox(call, [&](Session&, Sandbox& sandbox) { return sandbox.mounts().diff(request); }));
   return send_spool(call.client, "text/x-diff; charset=utf-8", as_comments(patch.notes), patch);
 }
 
 Result<> refresh_sandbox(const Call& call) {
   const RefreshRequest request = TRY(parse_refresh_request(TRY(call.client.read_body())));
   const RefreshReport report =
-      TRY(with_sandbox(call, [&](Session&, Sandbox& sandbox) { return sandbox.refresh(request); }));
-  return call.answer(200, {{"refresh", report.has_conflicts ? "conflict" : "complete"},
-                           {"changed", report.changed},
-                           {"notes", report.notes}});
+      TRY(with_sandbox(call, [&](Session&, Sandbox& sandbox) { return sandbox.mounts().refresh(request); }));
+  return call.answer(200, report.describe());
 }
 
 Result<> get_archive(const Call& call) {
   ArchiveQuery asked = TRY(parse_archive_query(call.client.request().query, false));
   const Spool tar = TRY(with_sandbox(call, [&](Session& session, Sandbox& sandbox) {
     asked.archive.path = plain_guest_path(session, asked.archive.path);
-    return sandbox.get_archive(asked.archive);
+    return sandbox.mounts().get_archive(asked.archive);
   }));
   return send_spool(call.client, "application/x-tar", asked.has_notes ? as_comments(tar.notes) + "\n" : "",
                     tar);
@@ -77,8 +75,8 @@ Result<> put_archive(const Call& call) {
   std::vector<std::string> notes;
   TRY(transfer(call, [&](Session& session, Sandbox& sandbox) -> Result<> {
     asked.archive.path = plain_guest_path(session, asked.archive.path);
-    notes = TRY(
-        sandbox.put_archive(asked.archive, asked.mode, [&] { return call.client.read_piece(no_deadline); }));
+    notes = TRY(sandbox.mounts().put_archive(asked.archive, asked.mode,
+                                             [&] { return call.client.read_piece(no_deadline); }));
     return {};
   }));
   return call.answer(200, {{"notes", notes}});

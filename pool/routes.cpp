@@ -3,6 +3,7 @@
 #include <array>
 #include <nlohmann/json.hpp>
 
+#include "base/failpoint.h"
 #include "base/text.h"
 #include "pool/refusal.h"
 #include "pool/requests.h"
@@ -72,9 +73,11 @@ constexpr std::array routes{
     Route{"GET", "/v1/contexts/{item}", find_context},
     Route{"PUT", "/v1/contexts/{item}", put_context},
     Route{"POST", "/v1/builds", build_image},
-    Route{"GET", "/v1/changes/{id}/{item}", get_changes},
+    Route{"GET", "/v1/changes", list_changes},
+    Route{"GET", "/v1/changes/{id}", inspect_changes},
+    Route{"GET", "/v1/changes/{id}/{item}", get_changes, true},
     Route{"DELETE", "/v1/changes/{id}", drop_changes},
-    Route{"PUT", "/v1/sandboxes/{id}/disks/{item}", update_sent_disk},
+    Route{"PUT", "/v1/sandboxes/{id}/disks/{item}", update_sent_disk, true},
     Route{"POST", "/v1/commands/{id}/stdin", feed_command, true},
     Route{"POST", "/v1/commands/{id}/cancel", cancel_command},
     Route{"POST", "/v1/commands/{id}/resize", resize_command},
@@ -110,6 +113,7 @@ Result<> dispatch(Call call, std::vector<std::string>& allowed) {
     if (!route.takes_query && !request.query.empty())
       return fail(ErrorKind::invalid, "{} takes no query, but got '{}'", route.path, request.query);
     TRY(admit_tenant(call, route.path));
+    (void)failpoint(owner_step);
     try {
       auto served = route.serve(call);
       wipe_stack();
@@ -125,6 +129,7 @@ Result<> dispatch(Call call, std::vector<std::string>& allowed) {
 }  // namespace
 
 Result<> Call::answer(int status, const Json& body) const {
+  (void)failpoint(owner_step);
   client.answer({status, dump_json(body) + "\n"});
   return {};
 }

@@ -104,6 +104,8 @@ Result<> put_archive(const Call& call);
 Result<> find_missing_pieces(const Call& call);
 Result<> put_pieces(const Call& call);
 Result<> get_piece(const Call& call);
+Result<> list_changes(const Call& call);
+Result<> inspect_changes(const Call& call);
 Result<> get_changes(const Call& call);
 Result<> drop_changes(const Call& call);
 Result<> update_sent_disk(const Call& call);

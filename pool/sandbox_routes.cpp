@@ -22,13 +22,44 @@ bool has_labels(const Json& sandbox, const std::vector<std::string>& wanted) {
   });
 }
 
-// A pause has written the changes back, so all that is left is to forget the sandbox.
-Result<> destroy_paused(const Call& call, const checkpoint::Listing& paused) {
+// Version 1 of a checkpoint does not say what became of the changes. Its pause wrote them back, unless the
+// sandbox was a copy.
+Result<Delivery> delivery_at_pause(const checkpoint::Listing& paused) {
+  if (!paused.record) return Delivery{Writeback::lost};
+  if (paused.record->delivery) return *paused.record->delivery;
+  const Spec spec = checkpoint::spec_of(*paused.record).value_or(Spec());
+  if (std::ranges::none_of(spec.workspace.mounts, &MountSpec::writable)) return Delivery();
+  if (spec.workspace.discard) return Delivery{.place = ChangesPlace::discarded};
+  if (!spec.workspace.changes_to.empty())
+    return Delivery{.place = ChangesPlace::in_folder, .folder = spec.workspace.changes_to};
+  if (paused.record->parent.empty() || spec.sync_every) return Delivery{.place = ChangesPlace::applied};
+  return with_hint(
+      fail(ErrorKind::conflict, "the paused copy {} may have the only copy of some changes", paused.id),
+      "resume it first, or pass --abandon");
+}
+
+// A pause has made the changes safe, so all that is left is to say where they are and forget the sandbox.
+Result<> destroy_paused(const Call& call, bool abandons) {
+  const checkpoint::Listing paused = TRY(call.store().find(Kind::paused, call.id));
+  const auto known = delivery_at_pause(paused);
+  Delivery delivery =
+      abandons ? known.value_or(Delivery{Writeback::lost, ChangesPlace::discarded}) : TRY(known);
+  const WaitingChanges waiting = Depot(call.pool.home(), paused.tenant).changes();
+  // A resume that was cut short may have unmarked them.
+  const bool is_waiting = waiting.set_last(paused.id, true).has_value();
+  if (is_waiting) delivery.add({Writeback::waiting, ChangesPlace::on_server});
   TRY(call.pool.checkpoints().remove(Kind::paused, paused.id));
+  if (is_waiting && abandons) {
+    waiting.drop(paused.id);
+    delivery = {Writeback::lost, ChangesPlace::discarded};
+  }
   const auto log = BoundaryLog::open(paused.record ? paused.record->log : "/dev/null", paused.id);
   const auto nowhere = TRY(BoundaryLog::open("/dev/null", paused.id));
-  Json body = TRY(parse_json(record_end(log ? **log : *nowhere, {})));
+  const int status = delivery.outcome >= Writeback::conflict ? failure_status : 0;
+  Json body = TRY(parse_json(
+      record_end(log ? **log : *nowhere, {.outcome = {.exit_code = status}, .delivery = delivery})));
   body["notes"] = Json::array();
+  if (delivery.place == ChangesPlace::kept) body["notes"].push_back(how_to_apply(delivery.folder));
   return call.answer(200, body);
 }
 
@@ -38,8 +69,7 @@ Result<> answer_with_notes(const Call& call, int status, Session& session) {
   return call.answer(status, body);
 }
 
-Result<> answer_end(const Call& call, Session& session) {
-  const FinalReport report = session.wait_for_end();
+Result<> answer_end(const Call& call, const FinalReport& report) {
   Json body = TRY(parse_json(report.record));
   body["notes"] = report.notes;
   return call.answer(200, body);
@@ -134,12 +164,12 @@ Result<> update_sandbox(const Call& call) {
 Result<> destroy_sandbox(const Call& call) {
   const bool abandon = TRY(parse_switch_query(call.client.request().query, "abandon"));
   auto found = call.pool.find(call.id);
-  if (!found && found.error().kind == ErrorKind::conflict)
-    return destroy_paused(call, TRY(call.store().find(Kind::paused, call.id)));
+  if (!found && found.error().kind == ErrorKind::conflict) return destroy_paused(call, abandon);
   const auto session = TRY(std::move(found));
-  session->ask_to_end(Outcome{});
   if (abandon) session->abandon();
-  return answer_end(call, *session);
+  const FinalReport report = abandon ? session->wait_for_end() : TRY(session->end());
+  // A pause may have come first.
+  return report.outcome.reason == Reason::paused ? destroy_paused(call, abandon) : answer_end(call, report);
 }
 
 Result<> hold_sandbox(const Call& call) {
@@ -148,14 +178,17 @@ Result<> hold_sandbox(const Call& call) {
   // Until the client hangs up or the sandbox ends.
   (void)wait_for(call.client.socket(), 0, {no_deadline, session->end_event()});
   session->ask_to_end(deserted());
-  return answer_end(call, *session);
+  return answer_end(call, session->wait_for_end());
 }
 
 Result<> sync_sandbox(const Call& call) {
-  const auto known = TRY(parse_sync_request(TRY(call.client.read_body())));
+  const SyncBody request = TRY(parse_sync_request(TRY(call.client.read_body())));
   const auto session = TRY(call.pool.find(call.id));
-  const WritebackReport report = TRY(session->use(Session::Purpose::write_back))->sync(known);
-  return call.answer(200, {{"writeback", name_of(report.outcome)}, {"notes", report.notes}});
+  const Mounts::Synced synced =
+      TRY(request.stops_tasks ? session->stop_and_sync(request.streams) : session->sync(request.streams));
+  Json body = synced.report.describe();
+  if (synced.waiting) body["waiting"] = synced.waiting->describe();
+  return call.answer(200, body);
 }
 
 }  // namespace mayfly::pool

@@ -18,6 +18,7 @@ constexpr auto open_routes = std::to_array<std::string_view>({
     "/v1/pieces/{item}",
     "/v1/contexts/{item}",
     "/v1/builds",
+    "/v1/changes",
     "/v1/changes/{id}",
     "/v1/changes/{id}/{item}",
     "/v1/commands/{id}/stdin",

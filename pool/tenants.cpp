@@ -15,7 +15,7 @@ constexpr auto open_settings = std::to_array<std::string_view>(
      "allow_urls", "deny_hosts",    "allow_private", "upstream_proxy", "synthetic_range",
      "secrets",    "secrets_plain", "cpus",          "memory",         "disk",
      "disk_rate",  "net_rate",      "pids",          "timeout",        "max_output",
-     "from"});
+     "from",       "discard"});
 
 }  // namespace
 

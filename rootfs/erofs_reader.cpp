@@ -1,5 +1,6 @@
 #include "rootfs/erofs_reader.h"
 
+#include "base/text.h"
 #include "rootfs/sparse_files.h"
 
 namespace mayfly::rootfs {
@@ -19,6 +20,14 @@ ErofsReader::ErofsReader(const Disk& disk) : read_disk_(std::bind_front(&Disk::r
 Result<> ErofsReader::read_at(std::uint64_t offset, std::span<char> buffer) const {
   if (!read_disk_(offset, buffer)) return damaged();
   return {};
+}
+
+Result<std::optional<ErofsReader::File>> ErofsReader::look_up(std::string_view path) {
+  std::optional found = TRY(root());
+  for (const auto name : split(path, '/')) {
+    if (found) found = TRY(find(*found, name));
+  }
+  return found;
 }
 
 Stream ErofsReader::read(const File& file) const {

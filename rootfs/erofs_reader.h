@@ -41,6 +41,8 @@ class ErofsReader {
 
   // Empty if there is no such name, or `folder` is no folder.
   Result<std::optional<File>> find(const File& folder, std::string_view name);
+  // The same for a path from the root. It follows no symlink.
+  Result<std::optional<File>> look_up(std::string_view path);
 
   Stream read(const File& file) const;
   Result<std::string> read_all(const File& file) const;

@@ -117,6 +117,12 @@ class ErofsWriter::Layout {
     return {};
   }
 
+  Result<std::uint64_t> inode_number(std::string_view path) {
+    TRY(look_up(path));
+    const Node* node = tree_.find(path);
+    return node == nullptr ? 0 : nid(*node);
+  }
+
   // What lies beneath has to be known, to be erased.
   Result<> remove(std::string_view path) {
     TRY(look_up(path));
@@ -416,6 +422,8 @@ Result<> ErofsWriter::build_on(const Disk& base) { return layout_->build_on(base
 Result<> ErofsWriter::amend() { return layout_->amend(); }
 
 Result<> ErofsWriter::look_up(std::string_view path) { return layout_->look_up(path); }
+
+Result<std::uint64_t> ErofsWriter::inode_number(std::string_view path) { return layout_->inode_number(path); }
 
 Result<> ErofsWriter::remove(std::string_view path) { return layout_->remove(path); }
 

@@ -50,6 +50,8 @@ class ErofsWriter {
   Result<> look_up(std::string_view path);
   Result<> remove(std::string_view path);
 
+  // Of a file that has been added, or is on a disk that is amended; 0 if there is none.
+  Result<std::uint64_t> inode_number(std::string_view path);
   // The base's file with this inode number.
   const FileTree::Node& base_file(std::uint64_t nid) const;
 

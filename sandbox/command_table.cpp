@@ -4,6 +4,12 @@
 #include "base/error_kind.h"
 
 namespace mayfly {
+
+constexpr std::size_t id_size = 24;
+
+std::string command_id_in(const std::string& sandbox, const std::string& other) {
+  return sandbox + other.substr(std::min(other.size(), id_size / 2));
+}
 namespace {
 
 // A command may be 4 MiB long. The log has all of it; the table keeps enough to know it by.
@@ -82,7 +88,7 @@ void CommandTable::add_ended(CommandFacts facts, TrackedCommand::Status status) 
 Result<std::shared_ptr<TrackedCommand>> CommandTable::find(const std::string& id) const {
   const std::lock_guard lock(mutex_);
   for (const auto& command : commands_) {
-    if (command->facts().id == id) return command;
+    if (id.size() == id_size && command->facts().id.ends_with(id.substr(id_size / 2))) return command;
   }
   return fail(ErrorKind::not_found, "there is no command '{}'", id);
 }

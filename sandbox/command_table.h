@@ -8,8 +8,14 @@
 
 namespace mayfly {
 
+// A command's id is its sandbox's, which in a cluster names the replica, and then the end of `other`. So one
+// that goes on in a copy has an id of its own there, and the copy can still tell which command an ancestor's
+// id means.
+std::string command_id_in(const std::string& sandbox, const std::string& other);
+
 struct CommandFacts {
   std::string id;
+  std::string agents_id;  // the one that it had when it started
   std::vector<std::string> command;
   std::string user;
   std::string workdir;
@@ -65,7 +71,7 @@ class CommandTable {
   // One that ended before the sandbox was copied.
   void add_ended(CommandFacts facts, TrackedCommand::Status status);
 
-  // Fails as `not_found`.
+  // By its id here or in an ancestor. Fails as `not_found`.
   Result<std::shared_ptr<TrackedCommand>> find(const std::string& id) const;
 
   // Oldest first.

@@ -144,45 +144,19 @@ Result<std::vector<MountDisk>> Depot::assemble(const std::vector<SentDisk>& disk
   return assembled;
 }
 
-std::string Depot::changes_path(const std::string& sandbox, std::size_t mount) const {
-  return fmt::format("{}/changes/{}-{}", folder_, sandbox, mount);
-}
-
-Result<ByteTally> Depot::keep_changes(const std::string& sandbox, std::size_t mount, int stream,
-                                      std::uint64_t most, Deadline deadline) const {
-  if (mount == 0) trim_files(folder_ + "/changes", quota_);
-  ByteTally tally;
-  TRY(write_beside(changes_path(sandbox, mount), [&](int file) -> Result<> {
-    std::string chunk(256 * KiB, '\0');
-    while (const std::size_t count = TRY(read_some(stream, chunk, deadline))) {
-      if (tally.size + count > most || Clock::now() > deadline) return fail("the guest's changes do not end");
-      tally.add({chunk.data(), count});
-      TRY(write_all(file, {chunk.data(), count}));
-    }
-    return {};
-  }));
-  return tally;
-}
-
-Result<Fd> Depot::open_changes(const std::string& sandbox, std::size_t mount) const {
-  auto file = open_file(changes_path(sandbox, mount), O_RDONLY);
-  if (file || is_shortage(file.error())) return file;
-  return fail(ErrorKind::not_found, "the server has no changes to mount {} of the sandbox {}", mount,
-              sandbox);
-}
-
-void Depot::drop_changes(const std::string& sandbox) const {
-  for (std::size_t mount = 0; mount < max_mounts; ++mount) ::unlink(changes_path(sandbox, mount).c_str());
+std::vector<std::string> Depot::tenants(const Home& home) {
+  auto names = list_directory(home.data + "/depots").value_or(std::vector<std::string>());
+  for (auto& name : names) name.erase(0, 1);
+  return names;
 }
 
 std::uint64_t Depot::trim_all(const Home& home, Duration max_age, bool empties_caches) {
   const std::uint64_t room = empties_caches ? 0 : UINT64_MAX;
   std::uint64_t freed = 0;
-  for (const auto& name : list_directory(home.data + "/depots").value_or(std::vector<std::string>())) {
-    const std::string folder = fmt::format("{}/depots/{}", home.data, name);
+  for (const auto& tenant : tenants(home)) {
+    const std::string folder = Depot(home, tenant).folder_;
     freed += trim_files(folder + "/pieces", room, max_age) + Store(folder + "/disks", room).trim() +
-             trim_files(folder + "/contexts", room, max_age) +
-             trim_files(folder + "/changes", UINT64_MAX, max_age);
+             trim_files(folder + "/contexts", room, max_age);
   }
   return freed;
 }

@@ -6,6 +6,7 @@
 #pragma once
 
 #include "sandbox/byte_tally.h"
+#include "sandbox/waiting_changes.h"
 #include "workspace/workspace.h"
 
 namespace mayfly {
@@ -29,7 +30,8 @@ class Depot {
  public:
   static constexpr std::uint64_t default_quota = 10 * GiB;
 
-  // The quota holds for the pieces, for the disks, for the changes and for the tars. Past it, the oldest go.
+  // The quota holds for the pieces, for the disks and for the tars, of which the oldest go, and for the
+  // changes.
   Depot(const Home& home, const std::string& tenant, std::uint64_t quota = default_quota)
       : folder_(home.data + "/depots/@" + tenant), quota_(quota) {}
 
@@ -48,18 +50,15 @@ class Depot {
   // A piece that is missing is a `conflict`.
   Result<std::vector<MountDisk>> assemble(const std::vector<SentDisk>& disks) const;
 
-  // Takes the place of the mount's earlier changes.
-  Result<ByteTally> keep_changes(const std::string& sandbox, std::size_t mount, int stream,
-                                 std::uint64_t most, Deadline deadline) const;
-  Result<Fd> open_changes(const std::string& sandbox, std::size_t mount) const;
-  void drop_changes(const std::string& sandbox) const;
+  WaitingChanges changes() const { return {folder_ + "/changes", quota_}; }
 
-  // Of every tenant. Returns the bytes freed.
+  // The tenants that have a depot.
+  static std::vector<std::string> tenants(const Home& home);
+  // Of every tenant, but for the changes. Returns the bytes freed.
   static std::uint64_t trim_all(const Home& home, Duration max_age, bool empties_caches);
 
  private:
   Result<> write_disk(const SentDisk& disk, const std::string& folder) const;
-  std::string changes_path(const std::string& sandbox, std::size_t mount) const;
 
   std::string folder_;
   std::uint64_t quota_;

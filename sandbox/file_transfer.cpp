@@ -39,7 +39,7 @@ Result<> Sandbox::get_file(const std::string& path, const std::function<Result<>
 Result<> Sandbox::put_file(const agent::PutFile& file, const std::function<Result<std::string>()>& next) {
   const auto channel = TRY(ask_agent(Kind::put_file, agent::encode(file)));
   ByteTally tally;
-  std::unique_lock no_sync(sync_mutex_, std::defer_lock);
+  Mounts::Lock no_sync;
   const auto copied = [&]() -> Result<> {
     Result<> sent;
     for (std::string bytes; sent && !(bytes = TRY(next())).empty();) {
@@ -49,7 +49,8 @@ Result<> Sandbox::put_file(const agent::PutFile& file, const std::function<Resul
       }
     }
     // The agent now puts the file in place, and no write-back may see it halfway.
-    no_sync.lock();
+    no_sync = TRY(mounts_->lock());
+    mounts_->note_activity();
     // If sending failed, the agent has hung up, and its answer is still read because it says why.
     if (sent) (void)channel->send(Kind::input_end);
     const agent::Frame answer = TRY(channel->read());
@@ -58,7 +59,7 @@ Result<> Sandbox::put_file(const agent::PutFile& file, const std::function<Resul
   }();
   if (!copied && tally.size == 0) return copied;
   record_file(*log_, "file_in", file.path, tally);
-  if (copied) workspace_->note_upload(file.path, tally.digest());
+  if (copied) mounts_->note_upload(file.path, tally.digest());
   return copied;
 }
 

@@ -26,6 +26,10 @@ void record_request(Sandbox& sandbox, const agent::FileRequest& request, const B
 }  // namespace
 
 Result<FileListing> request_files(Sandbox& sandbox, const agent::FileRequest& request) {
+  // A pause must not come between a change and its answer, or the change would miss the write-back.
+  const bool changes = request.action != FileAction::stat && request.action != FileAction::list;
+  const Mounts::Lock no_pause = changes ? TRY(sandbox.mounts().lock()) : Mounts::Lock();
+  if (changes) sandbox.mounts().note_activity();
   const auto channel = TRY(sandbox.ask_agent(Kind::file_request, agent::encode(request)));
   FileListing listing;
   ByteTally answer;

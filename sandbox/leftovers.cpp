@@ -8,14 +8,18 @@
 #include "base/files.h"
 #include "base/process.h"
 #include "base/random.h"
+#include "base/text.h"
 #include "base/units.h"
 #include "sandbox/host.h"
+#include "workspace/workspace.h"
 
 namespace mayfly {
 namespace {
 
 constexpr std::string_view jail_prefix = "mayfly-";
 constexpr std::string_view socket_prefix = ".socket-";
+
+}  // namespace
 
 // An id is an offset in one shared, empty file, and its owner locks the byte there. The kernel releases the
 // lock when the owner dies, so even SIGKILL leaves nothing behind.
@@ -27,7 +31,7 @@ struct flock lock_for(const std::string& id) {
   return range;
 }
 
-}  // namespace
+bool is_sandbox_id(std::string_view text) { return text.size() == 12 && from_hex(text); }
 
 Result<Fd> open_lock_file(const Home& home) { return open_file(home.run + "/.alive", O_RDWR | O_CREAT); }
 
@@ -60,6 +64,11 @@ std::size_t sweep_leftovers(const Home& home, const Result<std::string>& cgroup_
   for (const auto& name : list_directory(home.run).value_or(std::vector<std::string>())) {
     if (name.starts_with(socket_prefix) && !is_alive(home, name.substr(socket_prefix.size())))
       ::unlink(fmt::format("{}/{}", home.run, name).c_str());
+  }
+  const std::string records = local_records_folder(home);
+  for (const auto& name : list_directory(records).value_or(std::vector<std::string>())) {
+    if (!is_alive(home, name.substr(0, name.find('-'))))
+      (void)remove_tree(fmt::format("{}/{}", records, name));
   }
   const std::string jails = home.run + "/mayfly-vmm";
   std::size_t swept = 0;

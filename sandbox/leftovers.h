@@ -22,6 +22,10 @@ struct LiveId {
   Fd lock;
 };
 
+bool is_sandbox_id(std::string_view text);
+// The byte of a lock file that stands for this id.
+struct flock lock_for(const std::string& id);
+
 // The empty file in which live sandboxes hold their locks. Ids take its first 2^48 bytes.
 Result<Fd> open_lock_file(const Home& home);
 

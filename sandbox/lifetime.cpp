@@ -33,15 +33,49 @@ void Lifetime::move_deadline(Deadline deadline) {
 }
 
 std::shared_ptr<void> Lifetime::hold(Purpose purpose) {
-  const std::lock_guard lock(mutex_);
+  std::unique_lock lock(mutex_);
+  changed_.wait(lock, [&] { return !is_held_alone_ || outcome_; });
   if (outcome_) return nullptr;
   std::size_t& count = purpose == Purpose::task ? tasks_ : write_backs_;
   ++count;
-  return {this, [this, &count](void*) {
+  is_held_alone_ = purpose == Purpose::alone;
+  return {this, [this, &count, purpose](void*) {
             const std::lock_guard leaving(mutex_);
             --count;
+            if (purpose == Purpose::alone) is_held_alone_ = false;
             changed_.notify_all();
           }};
+}
+
+std::stop_token Lifetime::stop_token() const {
+  const std::lock_guard lock(mutex_);
+  return stop_.get_token();
+}
+
+// Returns whether they have all let go.
+bool Lifetime::stop_and_wait(std::unique_lock<std::mutex>& lock) {
+  std::stop_source stop = stop_;
+  lock.unlock();
+  stop.request_stop();
+  lock.lock();
+  return changed_.wait_for(lock, grace_, [&] { return tasks_ == 0; });
+}
+
+void Lifetime::stop_holders() {
+  std::unique_lock lock(mutex_);
+  stop_and_wait(lock);
+  // The sandbox may live on, and its later tasks must not find themselves stopped.
+  if (!outcome_) stop_ = {};
+}
+
+bool Lifetime::is_ending_as(Reason reason) const {
+  const std::lock_guard lock(mutex_);
+  return outcome_ && *outcome_ && (*outcome_)->reason == reason;
+}
+
+bool Lifetime::is_abandoned() const {
+  const std::lock_guard lock(mutex_);
+  return is_abandoned_;
 }
 
 void Lifetime::ask_to_end(const Result<Outcome>& outcome, Deadline finish_by) {
@@ -59,7 +93,11 @@ void Lifetime::conclude(const Result<Outcome>& outcome) {
 }
 
 void Lifetime::abandon() {
-  const std::lock_guard lock(mutex_);
+  std::unique_lock lock(mutex_);
+  is_abandoned_ = true;
+  lock.unlock();
+  ask_to_end(Outcome{});
+  lock.lock();
   if (!report_) kill_vm();
 }
 
@@ -94,11 +132,8 @@ void Lifetime::wait_for_cause() {
 Result<Outcome> Lifetime::wait_for_holders() {
   std::unique_lock lock(mutex_);
   while (tasks_ > 0 && Clock::now() < finish_by_) changed_.wait_until(lock, Deadline(finish_by_));
-  lock.unlock();
-  stop_.request_stop();
-  lock.lock();
   // A guest that stops answering must not keep its sandbox alive by holding up a command.
-  if (!changed_.wait_for(lock, grace_, [&] { return tasks_ == 0; })) kill_vm();
+  if (!stop_and_wait(lock)) kill_vm();
   changed_.wait(lock, [&] { return tasks_ + write_backs_ == 0; });
   return *outcome_;
 }

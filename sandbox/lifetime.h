@@ -20,7 +20,8 @@ class Lifetime {
   };
 
   enum class State { idle, running, ending };
-  enum class Purpose { task, write_back };
+  // `alone` is a write-back during which every new request waits, as for a pause or an end.
+  enum class Purpose { task, write_back, alone };
 
   // How long commands get to notice that they are out of time, cancelled or without a VM.
   static constexpr Duration default_grace = std::chrono::seconds(20);
@@ -38,7 +39,10 @@ class Lifetime {
   // The sandbox does not end while a copy of the token lives. Null once it is ending. The holder of a
   // token for a task must heed stop_token(). A write-back is never cut short.
   std::shared_ptr<void> hold(Purpose purpose);
-  std::stop_token stop_token() const { return stop_.get_token(); }
+  std::stop_token stop_token() const;
+  // For whoever holds it alone: stops the holders for tasks, and gives them the grace period to let go.
+  void stop_holders();
+  bool is_ending_as(Reason reason) const;
 
   // Tasks under way may go on until `finish_by`. The first outcome that is given stands.
   void ask_to_end(const Result<Outcome>& outcome, Deadline finish_by = {});
@@ -46,7 +50,7 @@ class Lifetime {
   // The same, for a sandbox's one command, whose outcome overrules any other. Call it while holding a token.
   void conclude(const Result<Outcome>& outcome);
 
-  // Kills the VM now, with whatever it has not written back.
+  // Ends it by killing the VM now, with whatever it has not written back.
   void abandon();
 
   // While the token lives, for `longest` at most, the VM of a sandbox that has ended is left standing.
@@ -63,6 +67,8 @@ class Lifetime {
   void run_to_end(const std::function<void(const FinalReport&)>& on_end);
 
  protected:
+  bool is_abandoned() const;
+
   virtual void kill_vm() = 0;
   virtual Failure explain_death() = 0;
   virtual FinalReport finish(const Result<Outcome>& outcome) = 0;
@@ -72,17 +78,21 @@ class Lifetime {
 
  private:
   void wait_for_cause();
+  bool stop_and_wait(std::unique_lock<std::mutex>& lock);
   Result<Outcome> wait_for_holders();
 
   const Events events_;
   Deadline deadline_;  // under the mutex
   const int death_event_;
   const Duration grace_;
-  std::stop_source stop_;
+
   mutable std::mutex mutex_;
+  std::stop_source stop_;
   std::condition_variable changed_;
   std::size_t tasks_ = 0;
   std::size_t write_backs_ = 0;
+  bool is_held_alone_ = false;
+  bool is_abandoned_ = false;
   std::optional<Result<Outcome>> outcome_;  // set once it is ending
   Deadline finish_by_ = no_deadline;
   Duration teardown_delay_{};

@@ -1,6 +1,6 @@
 subdir('egress')
 
-sandbox_dependencies = [agent_protocol, boundary_log, egress, image_store, sha256, workspace]
+sandbox_dependencies = [agent_protocol, base64, boundary_log, egress, image_store, sha256, workspace]
 sandbox = declare_dependency(
   link_with: static_library('sandbox',
     'agent_channel.cpp',
@@ -22,19 +22,23 @@ sandbox = declare_dependency(
     'console.cpp',
     'depot.cpp',
     'disk_promise.cpp',
+    'ending.cpp',
     'execution.cpp',
     'file_transfer.cpp',
     'guest_files.cpp',
     'host.cpp',
     'leftovers.cpp',
     'lifetime.cpp',
+    'live_marks.cpp',
     'machine.cpp',
     'machine_api.cpp',
+    'mounts.cpp',
+    'mounts_review.cpp',
     'path_marks.cpp',
     'policy.cpp',
     'ports.cpp',
     'records.cpp',
-    'review.cpp',
+    'reserve.cpp',
     'sandbox.cpp',
     'saving.cpp',
     'scratch.cpp',
@@ -48,6 +52,7 @@ sandbox = declare_dependency(
     'touched_pages.cpp',
     'update.cpp',
     'vm_start.cpp',
+    'waiting_changes.cpp',
     'watchdog.cpp',
     dependencies: sandbox_dependencies),
   dependencies: sandbox_dependencies)

@@ -7,6 +7,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/files.h"
+#include "base/text.h"
 #include "confine/privileges.h"
 #include "sandbox/checkpoint/description.h"
 
@@ -136,18 +137,36 @@ std::string record_end(BoundaryLog& log, const EndFacts& facts) {
                {{"cpu_ms", or_null(facts.host.cpu_ms)},
                 {"memory_peak_bytes", or_null(facts.host.peak_memory)},
                 {"disk_bytes", facts.disk_bytes},
-                {"output_bytes", facts.output_bytes}}},
-              {"writeback", name_of(facts.writeback)}};
+                {"output_bytes", facts.output_bytes}}}};
+  facts.delivery.write_to(fields);
   if (!facts.error.empty()) fields["error"] = facts.error;
   return log.record("end", fields);
 }
 
-const char* name_of(Writeback writeback) {
-  constexpr std::array names{"complete", "conflict", "lost"};
-  return names.at(static_cast<std::size_t>(writeback));
+std::string last_event(const std::string& log, const std::string& sandbox) {
+  constexpr off_t tail_size = 64 * KiB;
+  const auto file = open_file(log, O_RDONLY | O_NONBLOCK);
+  if (!file ||
+      ::lseek(file->get(), std::max<off_t>(::lseek(file->get(), 0, SEEK_END) - tail_size, 0), SEEK_SET) < 0)
+    return "";
+  const std::string tail = read_to_end(file->get(), 2 * tail_size, Clock::now()).value_or("");
+  std::string event;
+  for (const auto line : split_lines(tail)) {
+    const Json record = parse_json(line).value_or(Json());
+    if (JsonObject(record).text("sandbox") == sandbox) event = JsonObject(record).text("event").value_or("");
+  }
+  return event;
 }
 
 std::string logs_folder(const Home& home) { return home.data + "/logs"; }
+
+std::string find_default_log(const Home& home, const std::string& id) {
+  std::string found;
+  for (const auto& name : list_directory(logs_folder(home)).value_or(std::vector<std::string>())) {
+    if (name.ends_with(fmt::format("-{}.jsonl", id))) found = fmt::format("{}/{}", logs_folder(home), name);
+  }
+  return found;
+}
 
 Result<std::string> default_log_path(const Home& home, const std::string& id) {
   TRY(make_directories(logs_folder(home)));

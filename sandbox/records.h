@@ -73,7 +73,7 @@ struct EndFacts {
   HostUsage host;
   std::uint64_t disk_bytes = 0;
   std::uint64_t output_bytes = 0;
-  Writeback writeback = Writeback::complete;
+  Delivery delivery;
 };
 
 Json describe_limits(const Limits& limits);
@@ -90,10 +90,13 @@ void record_limit(BoundaryLog& log, std::string_view limit, std::string_view rep
 // Returns the line.
 std::string record_end(BoundaryLog& log, const EndFacts& facts);
 
-const char* name_of(Writeback writeback);
+// The event of the sandbox's last record in this log, or nothing if there is none near its end.
+std::string last_event(const std::string& log, const std::string& sandbox);
 
 // Where a log goes unless the caller names a file. The names sort by time.
 std::string logs_folder(const Home& home);
 Result<std::string> default_log_path(const Home& home, const std::string& id);
+// The latest log there of this sandbox, or nothing.
+std::string find_default_log(const Home& home, const std::string& id);
 
 }  // namespace mayfly

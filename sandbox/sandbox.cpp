@@ -10,6 +10,7 @@
 #include "base/files.h"
 #include "base/random.h"
 #include "sandbox/checkpoint/restore.h"
+#include "sandbox/command_table.h"
 #include "sandbox/scratch.h"
 #include "sandbox/task_request.h"
 
@@ -22,15 +23,13 @@ using agent::Kind;
 constexpr auto claim_timeout = 2min;
 constexpr auto stop_timeout = 10s;
 
-bool is_fraction(double cpus) { return cpus != std::ceil(cpus); }
-
 // How long the guest may take to hand over its changes.
 Duration writeback_grace(const Limits& limits) { return 60s + Duration(60s) * limits.disk / GiB; }
 
 }  // namespace
 
 Result<std::vector<std::string>> check_enforceable(const Host& host, const Spec& spec) {
-  if (is_fraction(spec.limits.cpus) && !host.limits_cpu) {
+  if (spec.limits.has_part_of_a_cpu() && !host.limits_cpu) {
     const Error why = host.cgroup_parent
                           ? Error{"this cgroup has no cpu controller", "delegate it with Delegate=cpu"}
                           : host.cgroup_parent.error();
@@ -50,7 +49,8 @@ Result<std::unique_ptr<Sandbox>> Sandbox::create(const Host& host, const rootfs:
   self.spec_ = std::move(parts.spec);
   self.started_from_ = std::move(parts.vm.started_from);
   self.notify_ = std::move(parts.notify);
-  self.workspace_ = std::move(parts.workspace);
+  self.mounts_ = std::move(parts.mounts);
+  self.timeout_ = self.spec_.limits.timeout;
   self.is_kept_ = parts.command.empty();
   self.home_ = host.home;
   self.install_ = host.install;
@@ -77,7 +77,7 @@ Result<std::unique_ptr<Sandbox>> Sandbox::create(const Host& host, const rootfs:
   const auto logged = self.begin_log(host, image, parts.command);
   TRY(spec.log.empty() ? logged : blame("log", logged));
   if (parts.origin) return sandbox;
-  for (const auto& note : self.workspace_->notes()) self.notify_(note);
+  for (const auto& note : self.mounts_->workspace().notes()) self.notify_(note);
   return sandbox;
 }
 
@@ -88,10 +88,10 @@ Result<> Sandbox::begin_log(const Host& host, const rootfs::Image& image,
   if (path.empty()) path = TRY(default_log_path(host.home, id_));
   if (spec_.log.empty() && origin && origin->record.sandbox == id_) path = origin->record.log;
   log_ = TRY(BoundaryLog::open(path, id_));
-  record_start(*log_, {spec_, host, image, command, started_from_, egress_.get(), workspace_->confinement(),
-                       descent_});
+  record_start(*log_, {spec_, host, image, command, started_from_, egress_.get(),
+                       mounts_->workspace().confinement(), descent_});
   if (egress_) egress_->log_to(*log_);
-  workspace_->log_inputs(*log_, spec_.log.empty() && parent_path(path) == logs_folder(host.home));
+  mounts_->log_inputs(*log_, spec_.log.empty() && parent_path(path) == logs_folder(host.home));
   return log_->status();
 }
 
@@ -111,14 +111,14 @@ Result<> Sandbox::claim(const Host& host) {
     scratch_ = TRY(make_scratch_disk(host.home, limits.disk));
     TRY(machine_->fill_drive("scratch", scratch_.get()));
   }
-  for (const MountDisk& disk : workspace_->disks()) {
+  for (const MountDisk& disk : mounts_->disks()) {
     TRY(machine_->fill_drive(fmt::format("mount{}", claim.mounts.size()), disk.file.get()));
     claim.mounts.push_back({disk.guest_path, disk.writable, disk.single_file, is_kept_});
   }
   if (egress_) TRY(machine_->attach_tap(egress_->tap()));
   if (egress_) claim.network = offer_network();
   own_env_ = {"HOSTNAME=" + id_};
-  for (const auto& layer : {workspace_->environment(), spec_.env, spec_.plain_secrets}) {
+  for (const auto& layer : {mounts_->workspace().environment(), spec_.env, spec_.plain_secrets}) {
     for (const auto& entry : layer) set_variable(own_env_, entry);
   }
   if (origin) channel = TRY(wake(claim.network));
@@ -139,6 +139,9 @@ Result<> Sandbox::claim(const Host& host) {
   if (limits.disk_rate) TRY(machine_->limit_disk_rate(limits.disk_rate));
   if (limits.net_rate) TRY(machine_->limit_net_rate(limits.net_rate));
   disk_is_slowed_ = limits.disk_rate.has_value();
+  TRY(mounts_->open({std::bind_front(&Sandbox::open_request, this), [this] { return stream_deadline(); },
+                     [this] { return check_disks(); }},
+                    *log_, is_kept_));
   claimed_ = true;
   claimed_at_ = Clock::now();
   deadline_ = claimed_at_ + limits.timeout;
@@ -157,6 +160,10 @@ Result<std::unique_ptr<AgentChannel>> Sandbox::ask_agent(Kind kind, std::string_
   return std::make_unique<AgentChannel>(TRY(open_request(kind, payload, after(claim_timeout))), expiry());
 }
 
+Failure Sandbox::explain(const Error& symptom) {
+  return mounts_->is_paused() ? refuse_as_paused(id_) : machine_->explain(symptom);
+}
+
 Result<Fd> Sandbox::open_request(Kind kind, std::string_view payload, Deadline deadline) {
   Fd channel = TRY(machine_->connect_to_agent(deadline));
   TRY(agent::send_frame(channel.get(), kind, payload, deadline));
@@ -166,6 +173,7 @@ Result<Fd> Sandbox::open_request(Kind kind, std::string_view payload, Deadline d
 Result<std::shared_ptr<Execution>> Sandbox::start(const ExecRequest& request) {
   TRY(log_->status());
   TRY(check_disks());
+  mounts_->note_activity();
   agent::Exec exec{.argv = request.argv,
                    .directory = !request.workdir.empty() ? request.workdir
                                 : workdir_.empty()       ? "/"
@@ -174,8 +182,7 @@ Result<std::shared_ptr<Execution>> Sandbox::start(const ExecRequest& request) {
                    .terminal = request.terminal.has_value(),
                    .window = request.terminal.value_or(agent::WindowSize{}),
                    .keep_children = request.keep_children};
-  // It starts as the sandbox's id does, since in a cluster that names the replica.
-  const std::string id = id_.substr(0, 2) + random_hex(11);
+  const std::string id = command_id_in(id_, random_hex(12));
   if (request.keep_children) exec.id = id;
   exec.user = request.user;
   exec.detached = request.detached;
@@ -196,7 +203,7 @@ Result<std::shared_ptr<Execution>> Sandbox::start(const ExecRequest& request) {
   if (has_own_roots) add_java_trust(exec.env);
 
   auto channel = machine_->connect_to_agent(std::min(deadline(), after(claim_timeout)) + stop_timeout);
-  if (!channel) return machine_->explain(channel.error());
+  if (!channel) return explain(channel.error());
   TRY(record_exec_start(*log_, {id, exec.argv, exec.user.empty() ? user_ : exec.user, exec.directory,
                                 request.env, request.detached, request.context}));
   // The sandbox's own deadline may move, so wait() brings that one.
@@ -264,7 +271,7 @@ Result<Outcome> Sandbox::wait(Execution& execution, const OutputSink& sink) {
     on_lookup = [&](const agent::Lookup& lookup) { guest_lookups_.record(*log_, lookup.name, lookup.type); };
   auto outcome = execution.wait(
       capped, [&](agent::Limit limit) { guest_hit(limit); }, on_lookup);
-  if (is_paused_ && (!outcome || outcome->reason == Reason::cancelled)) {
+  if (mounts_->is_paused() && (!outcome || outcome->reason == Reason::cancelled)) {
     // It goes on when the sandbox is resumed, so its end is not logged now.
     if (execution.is_detached()) return Outcome{Reason::paused};
     outcome = Outcome{Reason::paused, 128 + SIGKILL,
@@ -285,43 +292,9 @@ Result<Outcome> Sandbox::wait(Execution& execution, const OutputSink& sink) {
   return outcome;
 }
 
-// A guest that will not stop its tasks still has its changes asked for, within the same grace.
-void Sandbox::stop_tasks() {
-  const Deadline deadline = after(stop_timeout);
-  if (const auto channel = machine_->connect_to_agent(deadline)) {
-    (void)agent::ask(channel->get(), Kind::stop_tasks, {}, deadline);
-  }
-}
-
-// The task has ended. A slow disk must not use up the time that its changes have to come out.
-void Sandbox::lift_disk_rate() {
-  if (disk_is_slowed_.exchange(false)) (void)machine_->limit_disk_rate(std::nullopt);
-}
-
 // While tasks may run the disk keeps its rate, so the changes may take as long as the sandbox lasts.
 Deadline Sandbox::stream_deadline() const {
   return std::max(after(writeback_grace(spec_.limits)), disk_is_slowed_ ? deadline_.load() : Deadline());
-}
-
-Result<Fd> Sandbox::open_changes(std::size_t disk, std::string known) {
-  return open_request(Kind::changes, agent::encode(agent::ChangesRequest{disk, std::move(known)}),
-                      stream_deadline());
-}
-
-Workspace::OpenStream Sandbox::change_streams() {
-  return [this](std::size_t disk) { return open_changes(disk, ""); };
-}
-
-WritebackReport Sandbox::sync(const std::vector<std::string>& known) {
-  const std::lock_guard lock(sync_mutex_);
-  const auto open_stream = [this](std::size_t disk) {
-    return open_changes(disk, workspace_->known_files(disk));
-  };
-  auto report = workspace_->is_sent() ? keep_changes_for_client(known)
-                                      : workspace_->write_back(open_stream, stream_deadline(), *log_,
-                                                               [&] { return check_disks(); });
-  last_writeback_ = report.outcome;
-  return report;
 }
 
 // What stands in the way of one write-back is likely to do so again, so only new lines are passed on.
@@ -331,7 +304,9 @@ void Sandbox::sync_on_a_timer(const std::stop_token& stop) {
   std::vector<std::string> said;
   for (std::unique_lock lock(mutex);
        !timer.wait_for(lock, stop, *spec_.sync_every, [&] { return stop.stop_requested(); });) {
-    const WritebackReport report = sync();
+    const auto synced = mounts_->sync();
+    if (!synced) continue;  // it is paused
+    const WritebackReport& report = synced->report;
     for (const auto& note : report.notes) {
       if (std::ranges::count(said, note) == 0) notify_(note);
     }
@@ -355,73 +330,6 @@ Result<> Sandbox::check_disks() {
   return with_hint(
       make_failure(failure->errnum, "the host's disk failed under {}", fmt::make_format_args(place)),
       is_scratch ? "free some space there, or set MAYFLY_RUN_DIR to another disk" : "");
-}
-
-Result<Fd> Sandbox::open_root_stream() {
-  lift_disk_rate();
-  return open_request(Kind::root, {}, after(claim_timeout));
-}
-
-FinalReport Sandbox::finish(const Result<Outcome>& outcome, Teardown teardown) {
-  EndFacts facts{.outcome = outcome.value_or(Outcome{Reason::error, failure_status})};
-  if (!outcome) facts.error = outcome.error().message;
-  const Limits& limits = spec_.limits;
-  // A kept sandbox's commands are told for themselves, if any were running.
-  if (facts.outcome.reason == Reason::timeout && is_kept_) {
-    record_limit(*log_, "timeout", "host");
-  } else if (facts.outcome.reason == Reason::timeout) {
-    hit("timeout", "host",
-        fmt::format("the task ran out of time ({}); raise --timeout", format_duration(lifetime())));
-  }
-  facts.host = machine_->usage();
-  if (is_fraction(limits.cpus) && facts.host.throttled) {
-    hit("cpu", "host", fmt::format("the task was slowed to {} CPUs; raise --cpus", limits.cpus));
-  }
-
-  ports_.close();
-  // The network goes first: a guest that is out of time gets the grace for write-back and nothing else.
-  if (egress_) {
-    const Egress::Summary summary = egress_->finish();
-    for (const auto& note : summary.notes) notify_(note);
-    if (facts.error.empty()) facts.error = summary.failure;
-  }
-  for (const auto& note : guest_lookups_.finish(*log_)) notify_(note);
-  sync_timer_ = {};
-  const auto& disks = workspace_->disks();
-  const bool may_have_changes = claimed_ && !is_paused_ && std::ranges::any_of(disks, &MountDisk::writable);
-  if (workspace_->is_sent() && !is_paused_) depot().drop_changes(id_);
-  if (may_have_changes && !writes_back_unasked() && !spec_.workspace.discard) {
-    notify_(
-        "a copy's changes to :rw mounts come back only by `mayfly sync` or --changes-to, so any others are "
-        "dropped");
-  } else if (may_have_changes) {
-    lift_disk_rate();
-    if (!spec_.workspace.discard) stop_tasks();
-    for (const auto& note : sync().notes) notify_(note);
-  }
-  const Result<> disks_held = check_disks();
-  if (!disks_held && outcome) {
-    notify_(disks_held.error().message);
-    facts.outcome = {Reason::error, failure_status};
-    facts.error = disks_held.error().message;
-  }
-  struct stat scratch {};
-  if (::fstat(scratch_.get(), &scratch) == 0) facts.disk_bytes = scratch.st_blocks * 512;
-  if (teardown == Teardown::now) machine_->kill();
-  scratch_.reset();
-  disk_promise_.reset();
-
-  facts.writeback = last_writeback_;
-  if (facts.writeback != Writeback::complete) facts.outcome.exit_code = failure_status;
-  facts.output_bytes = std::min(output_bytes_.load(), limits.output.value_or(UINT64_MAX));
-  facts.lifetime = since(started_);
-  FinalReport report{facts.outcome, facts.writeback, record_end(*log_, facts)};
-  if (!outcome) report.error = outcome.error();
-  if (const auto logged = log_->status(); !logged) {
-    notify_(logged.error().message);
-    report.outcome.exit_code = failure_status;
-  }
-  return report;
 }
 
 }  // namespace mayfly

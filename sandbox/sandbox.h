@@ -9,7 +9,6 @@
 #include <set>
 
 #include "agent/session_protocol.h"
-#include "agent/update_stream.h"
 #include "rules/rule_change.h"
 #include "sandbox/agent_channel.h"
 #include "sandbox/checkpoint/lineage.h"
@@ -18,6 +17,7 @@
 #include "sandbox/egress/guest_lookups.h"
 #include "sandbox/execution.h"
 #include "sandbox/final_report.h"
+#include "sandbox/mounts.h"
 #include "sandbox/ports.h"
 #include "sandbox/records.h"
 #include "sandbox/templates.h"
@@ -55,8 +55,8 @@ class Sandbox {
   struct Parts {
     Spec spec;
     ReadyMachine vm;
-    std::unique_ptr<Workspace> workspace;  // prepared under the VM's id
-    std::vector<std::string> command;      // for the log
+    std::unique_ptr<Mounts> mounts;    // prepared under the VM's id
+    std::vector<std::string> command;  // for the log
     Notify notify;
     std::unique_ptr<Egress> egress;                        // null if no host is allowed
     std::shared_ptr<const checkpoint::Checkpoint> origin;  // that the VM was loaded from, if it was
@@ -79,6 +79,9 @@ class Sandbox {
   Ports& ports() { return ports_; }
   const checkpoint::Descent& descent() const { return descent_; }
   Machine& machine() { return *machine_; }
+  Mounts& mounts() { return *mounts_; }
+  // Why a request to the guest failed: a pause, the VM's end, or else `symptom` itself.
+  Failure explain(const Error& symptom);
 
   // Its stop is requested when the deadline passes. Only for a sandbox that was claimed.
   std::stop_token expiry() const { return watchdog_->expiry(); }
@@ -106,30 +109,20 @@ class Sandbox {
   Result<> get_file(const std::string& path, const std::function<Result<>(std::string_view)>& take);
   Result<> put_file(const agent::PutFile& file, const std::function<Result<std::string>()>& next);
 
-  // Writes the changes to :rw mounts back now. Those to sent disks go to the depot, without the files that
-  // their client lists as `known`, by disk.
-  WritebackReport sync(const std::vector<std::string>& known = {});
-
-  // In review.cpp. Workspace says what each does.
-  Result<Spool> diff(const DiffRequest& request);
-  Result<RefreshReport> refresh(const RefreshRequest& request);
-  Result<Spool> get_archive(ArchiveRequest request);
-
-  // For a sent disk: applies an update that its client has made. Returns a path that is in its way, if any
-  // is.
-  Result<std::string> update_sent_disk(std::size_t disk, const NextBytes& next);
-
-  // `mode` is for the folder, if it is new. Returns lines for stderr.
-  Result<std::vector<std::string>> put_archive(const ArchiveRequest& request, std::uint32_t mode,
-                                               const NextBytes& next);
+  // For a remote client that is about to remove the sandbox: stops every task, and then syncs. Fails as
+  // secure_changes() does.
+  Result<Mounts::Synced> stop_and_sync(const workspace::StreamRequest& request);
+  // Stops every task and makes the changes safe, for an end that was asked for. If this fails, the guest has
+  // the only copy of some, and the sandbox goes on.
+  Result<> secure_changes();
 
   // Saves the sandbox, which goes on, also if this fails. Only after a pause that succeeded does its VM stay
   // still, for the caller to end it.
   Result<checkpoint::Saved> save(const checkpoint::Store& store, const checkpoint::SaveRequest& request,
                                  const checkpoint::ListCommands& list_commands);
 
-  // For a copy: takes over a detached command that was running when its parent was saved.
-  Result<std::shared_ptr<Execution>> adopt(const checkpoint::SavedCommand& command);
+  // For a copy: takes over a detached command that was running when its parent was saved, under this id.
+  Result<std::shared_ptr<Execution>> adopt(const checkpoint::SavedCommand& command, const std::string& id);
 
   // Fails, for good, once the host has failed a read or write of any of the guest's disks. The guest may
   // not have noticed, so none of its files can be trusted.
@@ -138,10 +131,17 @@ class Sandbox {
   // A connection on which the agent streams the changed root, for building an image.
   Result<Fd> open_root_stream();
 
-  // Stops the tasks, writes back, kills the VM and ends the log. Call it once.
-  // Teardown::later leaves the kill to the destructor, so that the caller can answer its client first.
-  enum class Teardown { now, later };
-  FinalReport finish(const Result<Outcome>& outcome, Teardown teardown = Teardown::now);
+  struct Ending {
+    bool leaves_vm = false;  // for the destructor to kill, so that the caller can answer its client first
+    std::function<bool()> is_abandoned = [] { return false; };
+    // Asked while there is no room for the changes, with the time that has passed so far.
+    std::function<bool(Duration)> waits_for_room = [](Duration waited) {
+      return waited < short_wait_for_room;
+    };
+  };
+  static constexpr Duration short_wait_for_room = std::chrono::minutes(1);
+  // Ends the network, secures the changes, kills the VM and ends the log. Call it once.
+  FinalReport finish(const Result<Outcome>& outcome, const Ending& ending);
 
   BoundaryLog& log() { return *log_; }
 
@@ -154,16 +154,12 @@ class Sandbox {
   Result<Fd> open_request(agent::Kind kind, std::string_view payload, Deadline deadline);
   void hit(const std::string& limit, std::string_view reported_by, const std::string& line);
   void guest_hit(agent::Limit limit);
-  void stop_tasks();
-  void lift_disk_rate();
   Deadline stream_deadline() const;
-  Result<Fd> open_changes(std::size_t disk, std::string known);
-  Workspace::OpenStream change_streams();
-  Result<std::string> send_update(const agent::UpdateTarget& target,
-                                  const std::function<Result<>(const TakeBytes&)>& read);
-  Result<> check_mounts_are_here() const;
-  Depot depot() const { return {home_, spec_.tenant, spec_.depot_quota}; }
-  WritebackReport keep_changes_for_client(const std::vector<std::string>& known);
+
+  // In ending.cpp.
+  void stop_tasks();
+  std::shared_ptr<void> lift_disk_rate();
+  WritebackReport secure_at_any_cost(const Ending& ending);
 
   // In saving.cpp.
   checkpoint::Record make_record(const checkpoint::SaveRequest& request);
@@ -176,7 +172,6 @@ class Sandbox {
   Result<> go_on();
   void descend_from(std::shared_ptr<const checkpoint::Checkpoint> origin);
   Result<Fd> wake(const agent::Network& network);
-  bool writes_back_unasked() const;
 
   std::string id_;
   Spec spec_;
@@ -190,7 +185,7 @@ class Sandbox {
   Clock::time_point claimed_at_;
   std::atomic<Deadline> deadline_;
   std::unique_ptr<BoundaryLog> log_;
-  std::unique_ptr<Workspace> workspace_;
+  std::unique_ptr<Mounts> mounts_;
   std::mutex network_mutex_;  // for the next three, which update() changes
   std::unique_ptr<Egress> egress_;
   EgressSpec egress_rules_;
@@ -201,9 +196,10 @@ class Sandbox {
   Install install_;
   rootfs::Image image_;
   checkpoint::Descent descent_;
-  checkpoint::Lineage lineage_;  // under update_mutex_
+  checkpoint::Lineage lineage_;  // under update_mutex_, like the next
+  Duration timeout_{};           // as it was last set, which a copy inherits
   std::uint64_t agent_protocol_ = agent::protocol_version;
-  std::atomic<bool> is_paused_ = false;
+
   Fd scratch_;
   std::optional<DiskPromise> disk_promise_;
   std::atomic<int> scratch_errnum_ = 0;
@@ -217,8 +213,6 @@ class Sandbox {
   std::atomic<std::uint64_t> output_bytes_ = 0;
   std::mutex hits_mutex_;
   std::set<std::string> hits_;
-  std::mutex sync_mutex_;
-  Writeback last_writeback_ = Writeback::complete;  // each one covers all that the earlier ones left
   Ports ports_;
   std::jthread sync_timer_;
 };

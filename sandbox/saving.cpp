@@ -8,6 +8,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error_kind.h"
+#include "base/failpoint.h"
 #include "base/random.h"
 #include "rootfs/image_store.h"
 #include "sandbox/checkpoint/description.h"
@@ -76,8 +77,8 @@ checkpoint::Record Sandbox::make_record(const checkpoint::SaveRequest& request) 
   now.egress = egress_rules();
   now.ports = ports_.list();
   const bool is_pause = request.kind == Kind::paused;
-  if (is_pause)
-    now.limits.timeout = std::max(std::chrono::ceil<Duration>(deadline() - Clock::now()), Duration(1));
+  now.limits.timeout =
+      is_pause ? std::max(std::chrono::ceil<Duration>(deadline() - Clock::now()), Duration(1)) : timeout_;
   const std::int64_t created = unix_time_ns();
   return {.kind = request.kind,
           .id = random_hex(8),
@@ -112,17 +113,21 @@ Result<checkpoint::Keys> Sandbox::collect_keys(checkpoint::Contents& contents) {
 
 // Leaves the tasks frozen and the VM paused, whether or not it succeeds.
 Result<checkpoint::Keys> Sandbox::capture(Checkpoint& draft, const checkpoint::ListCommands& list_commands) {
+  const Mounts::Lock no_other_change = TRY(mounts_->lock());
   TRY(ask(*machine_, agent::Kind::freeze));
   // A paused sandbox may never be resumed, so its changes must not depend on that.
-  if (draft.record.kind == Kind::paused && writes_back_unasked()) {
-    for (const auto& note : sync().notes) notify_(note);
+  if (draft.record.kind == Kind::paused) {
+    const WritebackReport report = mounts_->secure();
+    if (report.obstacle != Obstacle::none) return report.refuse_to_end(id_);
+    for (const auto& note : report.notes) notify_(note);
+    draft.record.delivery = report;
   }
-  const std::lock_guard lock(sync_mutex_);
+  draft.contents.workspace = TRY(mounts_->save());
   TRY(machine_->pause());
   TRY(lineage_.capture({*machine_, spec_.limits.memory, scratch_.get(), spec_.limits.disk}, draft));
   TRY(check_disks());
   draft.contents.commands = list_commands();
-  draft.contents.workspace = workspace_->save();
+
   return collect_keys(draft.contents);
 }
 
@@ -137,7 +142,7 @@ Result<checkpoint::Saved> Sandbox::write_checkpoint(const checkpoint::Store& sto
                                                     const std::shared_ptr<Checkpoint>& draft,
                                                     const checkpoint::ListCommands& list_commands) {
   draft->contents.agent_protocol = agent_protocol_;
-  TRY(add_read_only_disks(*draft, store, lineage_.base().get(), image_, workspace_->disks()));
+  TRY(add_read_only_disks(*draft, store, lineage_.base().get(), image_, mounts_->disks()));
   TRY(lineage_.prepare({*machine_, spec_.limits.memory, scratch_.get(), spec_.limits.disk}, home_));
 
   const auto stopped_at = Clock::now();
@@ -147,7 +152,10 @@ Result<checkpoint::Saved> Sandbox::write_checkpoint(const checkpoint::Store& sto
   const Duration stood_still = since(stopped_at);
   TRY(keys);
 
-  const auto written = lineage_.write_layers(*draft, store).and_then([&] { return store.publish(*draft); });
+  const auto written =
+      failpoint(owner_step).and_then([&] { return lineage_.write_layers(*draft, store); }).and_then([&] {
+        return store.publish(*draft);
+      });
   if (!written && stays_still) TRY(go_on());
   TRY(written);
   lineage_.advance(draft);
@@ -159,7 +167,10 @@ Result<checkpoint::Saved> Sandbox::save(const checkpoint::Store& store,
                                         const checkpoint::ListCommands& list_commands) {
   if (!spec_.plain_secrets.empty() && !request.allows_plain_secrets) return refuse_plain_secrets(spec_);
   const std::lock_guard lock(update_mutex_);
-  if (is_paused_) return fail(ErrorKind::conflict, "the sandbox {} is paused", id_);
+  // Nothing may change in the guest between a pause's write-back and the VM's end.
+  const bool is_pause = request.kind == Kind::paused;
+  const Mounts::Lock no_other_change = is_pause ? TRY(mounts_->lock()) : Mounts::Lock();
+  if (mounts_->is_paused()) return refuse_as_paused(id_);
   TRY(log_->status());
   auto draft = TRY(store.make_draft(make_record(request)));
   TRY(machine_->allow_extra_memory(spec_.limits.memory));
@@ -169,13 +180,14 @@ Result<checkpoint::Saved> Sandbox::save(const checkpoint::Store& store,
   // The cgroup's limit can come down only once the files that the VMM wrote are gone.
   draft.reset();
   (void)machine_->allow_extra_memory(0);
+  if (!saved && is_pause) mounts_->go_on();
   if (!saved) return saved;
 
-  is_paused_ = request.kind == Kind::paused;
+  if (is_pause) mounts_->mark_paused();
   log_->record(
       "checkpoint",
       {{"checkpoint_id", record.id},
-       {"kind", is_paused_                   ? "pause"
+       {"kind", is_pause                     ? "pause"
                 : request.kind == Kind::fork ? "fork"
                                              : "checkpoint"},
        {"name", request.name.empty() ? Json() : Json(request.name)},
@@ -183,10 +195,6 @@ Result<checkpoint::Saved> Sandbox::save(const checkpoint::Store& store,
        {"own_bytes", record.own_bytes},
        {"stood_still_ms", saved->stood_still.count()}});
   return saved;
-}
-
-bool Sandbox::writes_back_unasked() const {
-  return descent_.parent.empty() || !spec_.workspace.changes_to.empty() || spec_.sync_every;
 }
 
 void Sandbox::descend_from(std::shared_ptr<const Checkpoint> origin) {
@@ -207,11 +215,12 @@ Result<Fd> Sandbox::wake(const agent::Network& network) {
   return reach_agent(*machine_);
 }
 
-Result<std::shared_ptr<Execution>> Sandbox::adopt(const checkpoint::SavedCommand& command) {
-  TRY(record_exec_start(*log_, {command.id, command.command, command.user, command.workdir, {}, true, ""}));
+Result<std::shared_ptr<Execution>> Sandbox::adopt(const checkpoint::SavedCommand& command,
+                                                  const std::string& id) {
+  TRY(record_exec_start(*log_, {id, command.command, command.user, command.workdir, {}, true, ""}));
   const Deadline deadline = command.time_left_ms ? after(Duration(*command.time_left_ms)) : no_deadline;
-  return Execution::adopt(TRY(open_request(agent::Kind::adopt, command.id, after(answer_timeout))),
-                          command.id, command.command, command.pid, deadline);
+  return Execution::adopt(TRY(open_request(agent::Kind::adopt, command.id, after(answer_timeout))), id,
+                          command.command, command.pid, deadline);
 }
 
 }  // namespace mayfly

@@ -67,6 +67,8 @@ Result<std::vector<Extent>> formatted_extents(const Store& store, const std::str
   return wire::decode<std::vector<Extent>>(TRY(read_to_end(file.get(), GiB)));
 }
 
+}  // namespace
+
 Result<Fd> make_nameless_file(const std::string& folder) {
   if (auto file = open_file(folder, O_RDWR | O_TMPFILE)) return file;
   const std::string path = fmt::format("{}/.scratch-{}", folder, random_hex(6));
@@ -74,8 +76,6 @@ Result<Fd> make_nameless_file(const std::string& folder) {
   ::unlink(path.c_str());
   return file;
 }
-
-}  // namespace
 
 Store scratch_store(const Home& home) { return {home.cache + "/scratch", 256 * MiB}; }
 

@@ -18,4 +18,7 @@ bool scratch_is_in_memory(const Home& home);
 
 Store scratch_store(const Home& home);
 
+// It takes room in the folder until it is closed.
+Result<Fd> make_nameless_file(const std::string& folder);
+
 }  // namespace mayfly

@@ -1,5 +1,7 @@
 #include "sandbox/session.h"
 
+#include <poll.h>
+
 #include "base/error_kind.h"
 
 namespace mayfly {
@@ -65,6 +67,7 @@ Result<Session::Started> Session::start(const Host& host, SandboxPlan plan, Star
   auto [sandbox, claimed] = TRY(start_sandbox(host, std::move(plan), options));
   SessionInfo info = describe(*sandbox, std::move(image));
   info.runs_one_command = runs_one_command;
+  info.may_have_work = sandbox->mounts().may_have_work();
   auto session =
       std::make_shared<Session>(std::move(sandbox), std::move(info), notes, std::move(events), background);
   if (claimed && origin) claimed = session->take_up_commands(origin->contents.commands);
@@ -84,8 +87,37 @@ Session::Session(std::unique_ptr<Sandbox> sandbox, SessionInfo info, std::shared
 
 Result<std::shared_ptr<Sandbox>> Session::use(Purpose purpose) {
   const std::shared_ptr<void> token = hold(purpose);
-  if (!token) return fail(ErrorKind::not_found, "the sandbox {} is ending", info_.id);
-  return std::shared_ptr<Sandbox>(token, sandbox_.get());
+  if (token) return std::shared_ptr<Sandbox>(token, sandbox_.get());
+  if (is_ending_as(Reason::paused)) return refuse_as_paused(info_.id);
+  return fail(ErrorKind::not_found, "the sandbox {} is ending", info_.id);
+}
+
+Result<Mounts::Synced> Session::sync(const workspace::StreamRequest& request) {
+  return TRY(use(Purpose::write_back))->mounts().sync(request);
+}
+
+Result<Mounts::Synced> Session::stop_and_sync(const workspace::StreamRequest& request) {
+  const auto sandbox = TRY(use(Purpose::alone));
+  stop_holders();
+  return sandbox->stop_and_sync(request);
+}
+
+Result<FinalReport> Session::end() {
+  using namespace std::chrono_literals;
+  if (const auto sandbox = use(Purpose::alone)) {
+    if ((*sandbox)->mounts().may_have_work()) {
+      stop_holders();
+      TRY((*sandbox)->secure_changes());
+    }
+    ask_to_end(Outcome{});
+  }
+  // It may have been ending already, and be unable to.
+  while (!wait_for(end_event(), POLLIN, after(1s))) {
+    if (lacks_room_)
+      return WritebackReport{{}, {"the host has no room for them"}, Obstacle::no_room}.refuse_to_end(
+          info_.id);
+  }
+  return wait_for_end();
 }
 
 Duration Session::lifetime() const {
@@ -106,6 +138,7 @@ Result<std::shared_ptr<TrackedCommand>> Session::launch(Sandbox& sandbox, const 
   const std::string& user = request.user.empty() ? sandbox.user() : request.user;
   const std::string& workdir = request.workdir.empty() ? sandbox.workdir() : request.workdir;
   return commands_.add({.id = execution->id(),
+                        .agents_id = execution->id(),
                         .command = request.argv,
                         .user = user.empty() ? "root" : user,
                         .workdir = workdir.empty() ? "/" : workdir,
@@ -197,7 +230,14 @@ Result<> Session::drop_context(Sandbox& sandbox, const std::string& name) {
 }
 
 FinalReport Session::finish(const Result<Outcome>& outcome) {
-  FinalReport report = sandbox_->finish(outcome, Sandbox::Teardown::later);
+  const auto waits_for_room = [this](Duration waited) {
+    if (!lacks_room_.exchange(true) && on_lack_of_room) on_lack_of_room();
+    return waited <
+           (is_hurried || info_.runs_one_command ? Sandbox::short_wait_for_room : long_wait_for_room);
+  };
+  FinalReport report = sandbox_->finish(outcome, {.leaves_vm = true,
+                                                  .is_abandoned = [this] { return is_abandoned(); },
+                                                  .waits_for_room = waits_for_room});
   report.notes = notes_->take();
   return report;
 }

@@ -41,6 +41,7 @@ struct SessionInfo {
   std::int64_t started_ns = unix_time_ns();
   Deadline first_deadline;
   bool runs_one_command = false;
+  bool may_have_work = false;
   checkpoint::Descent descent;
 };
 
@@ -48,6 +49,7 @@ class Session final : public Lifetime, public std::enable_shared_from_this<Sessi
  public:
   static constexpr std::size_t max_detached = 64;
   static constexpr std::size_t max_readers = 96;
+  static constexpr Duration long_wait_for_room = std::chrono::hours(24);
 
   struct Started {
     std::shared_ptr<Session> session;
@@ -66,9 +68,20 @@ class Session final : public Lifetime, public std::enable_shared_from_this<Sessi
 
   // Whether a client has tied the sandbox's life to its connection.
   std::atomic<bool> is_held = false;
+  // Whether its owner wants to stop, and so cannot wait long for room for the changes.
+  std::atomic<bool> is_hurried = false;
+  // Called when such a wait begins. Set it before run_to_end().
+  std::function<void()> on_lack_of_room;
 
   // The sandbox, held as by hold(). Fails with ErrorKind::not_found once it is ending.
   Result<std::shared_ptr<Sandbox>> use(Purpose purpose = Purpose::task);
+
+  Result<Mounts::Synced> sync(const workspace::StreamRequest& request);
+  // Ends the sandbox once its changes are safe. If they cannot be made so, this fails, and the sandbox lives
+  // on with its commands stopped.
+  Result<FinalReport> end();
+  // The first half of that, for a remote client, which has its own part to do.
+  Result<Mounts::Synced> stop_and_sync(const workspace::StreamRequest& request);
 
   // From the start to the deadline as it is now.
   Duration lifetime() const;
@@ -108,6 +121,7 @@ class Session final : public Lifetime, public std::enable_shared_from_this<Sessi
   std::unique_ptr<Sandbox> sandbox_;
   const SessionInfo info_;
   const std::shared_ptr<Notes> notes_;
+  std::atomic<bool> lacks_room_ = false;
   CommandTable commands_;
   Quota detached_;
   Quota readers_{max_readers, "readers of output and watches of files"};

@@ -14,7 +14,7 @@ SavedCommand save_command(TrackedCommand& command) {
   const CommandFacts& facts = command.facts();
   const auto execution = command.execution();
   const TrackedCommand::Status status = command.status();
-  SavedCommand saved{.id = facts.id,
+  SavedCommand saved{.id = facts.agents_id,
                      .command = facts.command,
                      .user = facts.user,
                      .workdir = facts.workdir,
@@ -50,7 +50,8 @@ Reason reason_named(std::string_view name) {
 
 Result<checkpoint::Saved> Session::save(const checkpoint::Store& store,
                                         const checkpoint::SaveRequest& request) {
-  const auto sandbox = TRY(use(Purpose::write_back));
+  const auto sandbox =
+      TRY(use(request.kind == checkpoint::Kind::paused ? Purpose::alone : Purpose::write_back));
   auto saved = TRY(sandbox->save(store, request, [this] {
     std::vector<SavedCommand> commands;
     for (const auto& command : commands_.list()) commands.push_back(save_command(*command));
@@ -64,7 +65,9 @@ Result<checkpoint::Saved> Session::save(const checkpoint::Store& store,
 
 Result<> Session::take_up_commands(const std::vector<SavedCommand>& commands) {
   for (const SavedCommand& saved : commands) {
-    CommandFacts facts{.id = saved.id,
+    const std::string id = info_.descent.parent.empty() ? saved.id : command_id_in(info_.id, saved.id);
+    CommandFacts facts{.id = id,
+                       .agents_id = saved.id,
                        .command = saved.command,
                        .user = saved.user,
                        .workdir = saved.workdir,
@@ -79,7 +82,7 @@ Result<> Session::take_up_commands(const std::vector<SavedCommand>& commands) {
     }
     auto room = TRY(detached_.take());
     auto sandbox = TRY(use());
-    const auto command = commands_.add(std::move(facts), TRY(sandbox->adopt(saved)));
+    const auto command = commands_.add(std::move(facts), TRY(sandbox->adopt(saved, id)));
     command->takes_input = saved.takes_input;
     follow_in_background(std::move(sandbox), std::move(room), command, std::nullopt);
   }

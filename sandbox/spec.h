@@ -1,6 +1,7 @@
 // What a sandbox is asked to be, and the settings that say it in flags and in policy files.
 #pragma once
 
+#include <cmath>
 #include <map>
 #include <optional>
 #include <span>
@@ -15,6 +16,8 @@
 namespace mayfly {
 
 struct Limits {
+  bool has_part_of_a_cpu() const { return cpus != std::ceil(cpus); }
+
   double cpus = 1;
   std::uint64_t memory = 512 * MiB;
   std::uint64_t disk = 2 * GiB;

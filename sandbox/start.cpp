@@ -8,12 +8,6 @@
 namespace mayfly {
 namespace {
 
-Result<std::unique_ptr<Workspace>> make_workspace(const Spec& spec, const Home& home, const std::string& id) {
-  if (spec.sent_disks.empty()) return blame("mounts", Workspace::prepare(spec.workspace, home, id));
-  auto disks = TRY(Depot(home, spec.tenant, spec.depot_quota).assemble(spec.sent_disks));
-  return Workspace::of_sent(std::move(disks), spec.workspace, home, id);
-}
-
 // The proxy comes first, so that it makes its keys while the mounts are packed and the VM starts.
 Result<Sandbox::Parts> gather_parts(const Host& host, SandboxPlan& plan, const StartOptions& options) {
   const Spec& spec = plan.spec;
@@ -21,10 +15,10 @@ Result<Sandbox::Parts> gather_parts(const Host& host, SandboxPlan& plan, const S
   auto egress = TRY(Egress::launch(spec.egress, host.install));
   auto warm = options.warm == nullptr || spec.cold ? std::nullopt : options.warm->take(plan.image, shape);
   LiveId id = warm ? LiveId{warm->ready.machine->id()} : TRY(LiveId::create(host.home));
-  auto workspace = make_workspace(spec, host.home, id.id);
-  if (!workspace) {
+  auto mounts = Mounts::prepare(spec, host.home, id.id);
+  if (!mounts) {
     if (warm) options.warm->put_back(std::move(*warm));
-    return Failure(workspace.error());
+    return Failure(mounts.error());
   }
   options.timings.mark("pack mounts");
   const StartRequest request{host, plan.image, shape, options.notify, options.timings};
@@ -32,7 +26,7 @@ Result<Sandbox::Parts> gather_parts(const Host& host, SandboxPlan& plan, const S
                          : TRY((spec.cold ? boot_machine : restore_machine)(request, std::move(id)));
   if (vm.scratch && vm.scratch_size != spec.limits.disk)
     TRY(give_scratch_disk(vm, host.home, spec.limits.disk));
-  return Sandbox::Parts{std::move(plan.spec),    std::move(vm),  std::move(*workspace),
+  return Sandbox::Parts{std::move(plan.spec),    std::move(vm),  std::move(*mounts),
                         std::move(plan.command), options.notify, std::move(egress)};
 }
 
@@ -43,10 +37,10 @@ Result<Sandbox::Parts> gather_saved_parts(const Host& host, SandboxPlan& plan, c
   spec.egress.heritage.addresses = origin.contents.addresses;
   auto egress = TRY(Egress::launch(spec.egress, host.install));
   LiveId id = TRY(checkpoint::take_id(origin, host.home));
-  auto workspace = TRY(blame("mounts", checkpoint::open_workspace(origin, spec.workspace, host.home, id.id)));
+  auto mounts = TRY(Mounts::reopen(spec, host.home, id.id, origin));
   const StartRequest request{host, plan.image, Shape::of(spec), options.notify, options.timings};
   ReadyMachine vm = TRY(checkpoint::load_machine(origin, request, std::move(id)));
-  return Sandbox::Parts{std::move(spec), std::move(vm),     std::move(workspace), std::move(plan.command),
+  return Sandbox::Parts{std::move(spec), std::move(vm),     std::move(mounts), std::move(plan.command),
                         options.notify,  std::move(egress), plan.origin};
 }
 

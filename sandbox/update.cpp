@@ -75,6 +75,7 @@ Result<> Sandbox::update(const PolicyChange& change) {
     const Deadline deadline = after(*change.timeout);
     TRY(watchdog_->set_deadline(deadline));
     deadline_ = deadline;
+    timeout_ = *change.timeout;
   }
   if (change.rules.empty()) return {};
   const auto known = warnings_about(egress_rules_);

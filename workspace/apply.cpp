@@ -74,7 +74,7 @@ Job job_for(Job::Task task, const Share& share, const FromFolder& from) {
 }
 
 Result<WritebackReport> write_share(const Home& home, const Share& share, const FromFolder& from,
-                                    BoundaryLog& log, Progress& applied) {
+                                    BoundaryLog& log, MountRecord& applied) {
   const Mount& mount = share.packed.mount;
   const KeptFolders kept(home, share.provenance.sandbox);
   OutputRecorder recorder;
@@ -134,11 +134,10 @@ Result<WritebackReport> apply_folder(const Home& home, const FolderRequest& requ
   }
   for (const Share& share : plan.shares) {
     const auto log = TRY(reopen_log(home, share.provenance.log, share.provenance.sandbox));
-    Progress applied;
+    MountRecord applied;
     const WritebackReport part = TRY(write_share(home, share, plan.from, *log, applied));
-    accept_applied(home, share, applied);
-    report.outcome = std::max(report.outcome, part.outcome);
-    append(report.notes, part.notes);
+    accept_applied(home, share, applied.in_source);
+    report.add(part);
   }
   return report;
 }
@@ -154,7 +153,7 @@ Result<WritebackReport> copy_guarded(const Home& home, const std::string& folder
               .entries = TRY(open_file(folder, O_RDONLY | O_DIRECTORY))};
   share.protected_paths = share.packed.manifest.protected_paths;
   const auto no_log = TRY(BoundaryLog::open("/dev/null", share.provenance.sandbox));
-  Progress applied;
+  MountRecord applied;
   WritebackReport report = TRY(write_share(home, share, {.overwrites = true}, *no_log, applied));
   append(report.notes, notes);
   return report;

@@ -47,13 +47,14 @@ Result<Spool> Workspace::make_archive(const ArchiveRequest& request, int stream,
   job.keeps = false;
 
   const KeptFolders kept(state.home, state.sandbox_id);
-  History history;
+  OutputRecorder recorder;
+  MountRecord record;
   Writer writer(TRY(Ticket::create(state.home, {.sandbox = state.sandbox_id,
                                                 .log = real_path(log.path()).value_or(""),
                                                 .host = mount.host,
                                                 .guest = mount.guest,
                                                 .journal = std::string(journal_prefix) + random_hex(6)})),
-                kept, {log, history.recorder, history.progress});
+                kept, {log, recorder, record});
   (void)writer.receive(std::move(job), stream, source.get(), -1);
   WritebackReport report = writer.finish({});
   if (report.outcome != Writeback::complete) {

@@ -50,9 +50,6 @@ struct Progress {
   void advance(const Changes& changes);
   void take_in(const Changes& changes);
 
-  // What it would be if no write-back had happened.
-  Progress without_write_backs() const { return {.nodes = brought, .brought = brought}; }
-
   Versions nodes;
   std::set<std::string, std::less<>> created;  // by a write-back
   Versions brought;                            // by a refresh

@@ -3,9 +3,9 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "base/failpoint.h"
 #include "base/text.h"
 #include "base/unix_socket.h"
-#include "workspace/failpoint.h"
 
 namespace mayfly::workspace {
 namespace {
@@ -15,10 +15,9 @@ using namespace std::chrono_literals;
 // mayfly-writeback gets PATH, to find git, and the tests' failpoints. Other variables may hold secrets.
 std::vector<std::string> small_environment() {
   std::vector<std::string> variables;
-  for (const char* name : {"PATH", failpoints_variable}) {
-    if (const auto value = environment_variable(name))
-      variables.push_back(fmt::format("{}={}", name, *value));
-  }
+  if (const auto path = environment_variable("PATH")) variables.push_back("PATH=" + *path);
+  if (const std::string plan = take_failpoints_for_writer(); !plan.empty())
+    variables.push_back(fmt::format("{}={}", failpoints_variable, plan));
   return variables;
 }
 

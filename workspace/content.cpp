@@ -1,11 +1,15 @@
 #include "workspace/content.h"
 
+#include <linux/limits.h>
+#include <sys/xattr.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 
 #include "base/send_file.h"
 #include "base/sha256.h"
+#include "base/text.h"
 #include "base/units.h"
 #include "workspace/paths.h"
 
@@ -56,6 +60,30 @@ Result<> copy_file(int from, Fd to) {
     TRY(send_whole_file(from, to.get()));
   }
   TRY(check(::close(to.release()), "cannot write"));
+  return {};
+}
+
+Result<> copy_attributes(int from, int to) {
+  constexpr std::string_view acl = "system.posix_acl_access";
+  std::string names(XATTR_LIST_MAX, '\0'), value(XATTR_SIZE_MAX, '\0');
+  const ssize_t listed = ::flistxattr(from, names.data(), names.size());
+  if (listed < 0 && errno != EOPNOTSUPP) return fail_errno("cannot read its attributes");
+  names.resize(std::max<ssize_t>(listed, 0));
+  // The new file may have inherited an ACL from the folder that it was made in.
+  ::fremovexattr(to, std::string(acl).c_str());
+  auto all = split(names, '\0');
+  // An ACL sets the mode too, which may forbid setting the others.
+  std::ranges::stable_partition(all, [](std::string_view name) { return !name.starts_with("system."); });
+  if (!names.empty()) ::fchmod(to, 0600);
+  for (const auto listed_name : all) {
+    const std::string name(listed_name);
+    if (name.empty() || name == "security.capability" || name == "security.ima" || name == "security.evm")
+      continue;
+    const ssize_t size = ::fgetxattr(from, name.c_str(), value.data(), value.size());
+    const bool is_copied = size >= 0 && ::fsetxattr(to, name.c_str(), value.data(), size, 0) == 0;
+    if (!is_copied && (name.starts_with("system.") || errno == ENOSPC))
+      return fail_errno("cannot keep its attribute {}", name);
+  }
   return {};
 }
 

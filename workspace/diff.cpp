@@ -9,8 +9,7 @@ namespace mayfly {
 
 using namespace workspace;
 
-Result<Spool> Workspace::diff(const DiffRequest& request, const OpenStream& open_stream, Deadline deadline,
-                              BoundaryLog& log) {
+Result<Spool> Workspace::diff(const DiffRequest& request, Transport& transport, BoundaryLog& log) {
   State& state = *state_;
   const std::vector<Mount> mounts = state.planned_mounts();
   const PatchPaths paths(mounts);
@@ -25,6 +24,10 @@ Result<Spool> Workspace::diff(const DiffRequest& request, const OpenStream& open
   append(notes, paths.notes());
   if (state.spec.discard) notes.emplace_back("with --discard, none of this will be written back");
 
+  TRY(state.finish_earlier_write_backs(notes));
+
+  const ChangeStreams streams = TRY(transport.take_changes({}));
+  const std::vector<MountRecord> records = TRY(state.load_records(streams.history));
   Errand errand = TRY(Errand::create(state.home, state.sandbox_id));
   std::map<std::size_t, Changes> shown;
   for (std::size_t disk = 0; disk < mounts.size(); ++disk) {
@@ -33,17 +36,18 @@ Result<Spool> Workspace::diff(const DiffRequest& request, const OpenStream& open
     if (!mount.writable || chosen.empty()) continue;
     if (!is_where_it_was(state.mounts[disk]))
       return fail(ErrorKind::conflict, "cannot compare with {}: it was renamed or removed", mount.host);
-    Job job = state.job_against_source(Job::Task::diff, disk, deadline);
+    Job job = state.job_for(Job::Task::diff, disk, records[disk], Destination::source, streams);
     job.only = std::move(chosen);
     job.patch_prefix = paths.prefix_for(mount);
     job.escapes = request.escapes;
-    const Fd stream = TRY(open_stream(disk));
+    const Fd stream = TRY(streams.open(disk));
     auto report =
         errand.run(std::move(job), stream.get(), state.mounts[disk].root.get(), state.disks[disk].file.get());
     if (!report) return in_context("cannot show the changes to " + mount.guest, report.error());
     append(notes, report->notes);
     shown[disk] = std::move(report->changes);
   }
+  TRY(streams.check_disks());
   for (const auto& [disk, changes] : shown) TRY(log_changes(log, "file_shown", mounts[disk], changes));
   return std::move(errand).finish(std::move(notes));
 }

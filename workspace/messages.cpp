@@ -12,7 +12,7 @@ namespace {
 constexpr std::uint64_t max_message_bytes = 2 * GiB;
 
 bool is_sound(const Report& report) {
-  return report.outcome >= Writeback::complete && report.outcome <= Writeback::lost &&
+  return report.outcome <= Writeback::lost && report.obstacle <= Obstacle::no_room &&
          is_sound(report.changes);
 }
 

@@ -7,7 +7,7 @@
 //                       ←     Changes that it is about to make
 //   Answer: if logged   →     makes them, and keeps the rest aside
 //                       ←     Report
-//   Answer              →     removes the journal
+//   Answer              →     removes the journal. The owner has advanced the mount's record by then
 //
 // An errand changes nothing outside its staging folder. It takes a Job, and answers with an ErrandReport.
 #pragma once
@@ -42,7 +42,8 @@ struct FromFolder {
 struct Job {
   enum class Task : std::uint8_t {
     write_back,
-    // These two take over from an interrupted job, and use only `mount`, `folders` and `journal`.
+    // These two take over from an interrupted job, and use only `mount`, `folders`, `journal` and
+    // `provisional`.
     resume,
     sweep,
     // The errands, with what each reads and puts out.
@@ -71,6 +72,7 @@ struct Job {
 
   std::optional<FromFolder> from_folder;
   std::optional<std::set<std::string>> only;  // leaves out the changes that are not at or under these paths
+  std::set<std::string> provisional;          // in Folders::kept, for this write-back to replace
   bool keeps = true;                          // what is not applied; pointless if the caller still has it
 
   std::string patch_prefix;  // goes before each path
@@ -79,8 +81,8 @@ struct Job {
   bool resets_git = false;
   void fields(auto& visit) {
     visit(task, mount, folders, journal, exclude, include, manifest, progress, uploads, protected_paths,
-          allowance, stream_milliseconds, from_folder, only, keeps, patch_prefix, escapes, fresh_manifest,
-          resets_git);
+          allowance, stream_milliseconds, from_folder, only, provisional, keeps, patch_prefix, escapes,
+          fresh_manifest, resets_git);
   }
 };
 
@@ -123,9 +125,11 @@ struct Report {
   bool is_unfinished = false;  // the plan stays, for another attempt
   bool is_doubted = false;     // what is kept may be damaged
   Refusal failure;             // why nothing was applied, if so
+  Obstacle obstacle = Obstacle::none;
+  bool replaced_provisional = false;
   void fields(auto& visit) {
     visit(outcome, notes, changes, committed, refused, kept, kept_withheld, is_unfinished, is_doubted,
-          failure);
+          failure, obstacle, replaced_provisional);
   }
 };
 

@@ -131,7 +131,8 @@ Result<> add_provenance(const Home& home, const std::string& folder, Provenance 
   const std::string path = record_path(home, facts);
   Provenance record = exists(path) ? TRY(read_record(path)) : facts;
   record.protected_paths.merge(facts.protected_paths);
-  record.is_doubted |= facts.is_doubted;
+  // A write-back that is not doubted has replaced whatever was.
+  record.is_doubted = facts.is_doubted;
   bases.certain.merge(record.bases);
   bases.certain.merge(bases.unless_known);
   record.bases = std::move(bases.certain);

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "base/fd.h"
+#include "base/json.h"
 
 namespace mayfly {
 
@@ -32,7 +33,13 @@ struct RefreshRequest {
   bool resets_git = false;  // HEAD, the index and the host's refs become the host's, whatever the task did
 };
 
+inline constexpr std::string_view reset_git_advice =
+    "--reset-git gives the guest the host's HEAD, branches and index, and keeps the task's files";
+
 struct RefreshReport {
+  // As the API answers.
+  Json describe() const;
+
   bool has_conflicts = false;
   std::uint64_t changed = 0;  // entries in the guest
   std::vector<std::string> notes;

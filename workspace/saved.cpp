@@ -1,7 +1,4 @@
-// The part of Workspace that goes into a checkpoint, and comes out of one.
-//
-// This is stored data. A change to the fields() of anything below, or of what it holds, is a new version of
-// the format in sandbox/checkpoint/record.h. The sample in tests/fixtures shows when one was missed.
+#include "workspace/saved.h"
 
 #include "base/files.h"
 #include "base/wire.h"
@@ -9,34 +6,51 @@
 #include "workspace/state.h"
 
 namespace mayfly {
-namespace {
 
 using namespace workspace;
 
-struct SavedMount {
+namespace {
+
+// Version 1 has no such line.
+constexpr std::string_view version = "mayfly workspace 2\n";
+
+struct SavedMount1 {
   Mount mount;
   Manifest manifest;
   bool has_git = false;
-  Progress progress;
+  Progress progress;  // of the review folder, if there is one
   Uploads uploads;
+
   void fields(auto& visit) { visit(mount, manifest, has_git, progress, uploads); }
 };
 
-struct SavedSentDisk {
-  std::string guest_path;
-  bool writable = false;
-  bool single_file = false;
-  std::string sha256;
-  void fields(auto& visit) { visit(guest_path, writable, single_file, sha256); }
-};
-
-struct SavedState {
-  std::vector<SavedMount> mounts;
+struct SavedWorkspace1 {
+  std::vector<SavedMount1> mounts;
   ProtectedPaths protected_paths;
   std::string review;
-  std::vector<SavedSentDisk> sent;  // in place of mounts
+  std::vector<SavedSentDisk> sent;
+
   void fields(auto& visit) { visit(mounts, protected_paths, review, sent); }
 };
+
+SavedWorkspace migrate(SavedWorkspace1 old) {
+  SavedWorkspace saved{
+      {}, std::move(old.protected_paths), old.review, !old.review.empty(), std::move(old.sent)};
+  for (auto& [mount, manifest, has_git, progress, uploads] : old.mounts) {
+    MountRecord record{.has_delivered = progress.nodes.size() > progress.brought.size()};
+    if (old.review.empty()) {
+      record.in_source = std::move(progress);
+    } else {
+      record.in_source = {.nodes = progress.brought, .brought = progress.brought};
+      record.review = old.review;
+      record.in_review = std::move(progress);
+    }
+    for (const auto& [path, sha256] : uploads)
+      saved.history.uploads.push_back({mount.guest_path(path), sha256});
+    saved.mounts.push_back({std::move(mount), std::move(manifest), has_git, std::move(record)});
+  }
+  return saved;
+}
 
 // The guest has its own copy of the files, so a source that is gone only makes write-back fail. A symlink
 // that has appeared on the way would lead to a folder that nobody checked, so that counts as gone.
@@ -47,47 +61,58 @@ Fd open_source(const Mount& mount) {
 
 }  // namespace
 
-std::string Workspace::save() const {
-  SavedState saved{.protected_paths = state_->protected_paths, .review = state_->review};
-  for (std::size_t disk = 0; disk < state_->mounts.size(); ++disk) {
-    const PackedMount& packed = state_->mounts[disk];
-    const History& history = state_->histories[disk];
-    saved.mounts.push_back(
-        {packed.mount, packed.manifest, packed.has_git, history.progress, history.uploads});
+std::string SavedWorkspace::encode() const { return std::string(version) + wire::encode(*this); }
+
+Result<SavedWorkspace> SavedWorkspace::decode(std::string_view bytes) {
+  auto saved = bytes.starts_with(version) ? wire::decode<SavedWorkspace>(bytes.substr(version.size()))
+                                          : wire::decode<SavedWorkspace1>(bytes).map(migrate);
+  return saved ? std::move(saved) : fail("the saved mounts are damaged");
+}
+
+Result<> Workspace::save(SavedWorkspace& saved) {
+  State& state = *state_;
+  std::vector<std::string> notes;
+  if (state.has_writable()) TRY(state.finish_earlier_write_backs(notes));
+  std::vector<MountRecord> records = TRY(state.load_records({state.lineage}));
+  saved = {.protected_paths = state.protected_paths,
+           .review = state.review,
+           .is_kept_from_source = state.routing.has_review || state.routing.is_kept_from_source};
+  for (std::size_t disk = 0; disk < state.mounts.size(); ++disk) {
+    const PackedMount& packed = state.mounts[disk];
+    saved.mounts.push_back({packed.mount, packed.manifest, packed.has_git, std::move(records[disk])});
   }
-  for (const MountDisk& disk : state_->disks) {
-    if (is_sent()) saved.sent.push_back({disk.guest_path, disk.writable, disk.single_file, disk.sha256});
-  }
-  return wire::encode(saved);
+  return {};
 }
 
 Result<std::unique_ptr<Workspace>> Workspace::reopen(const WorkspaceSpec& spec, const Home& home,
-                                                     const std::string& sandbox_id, Saved from) {
-  auto saved = wire::decode<SavedState>(from.state);
-  if (!saved || saved->mounts.size() + saved->sent.size() != from.disks.size())
-    return fail("the saved mounts are damaged");
-  auto state = std::make_unique<State>(State{spec, home, sandbox_id});
-  const bool keeps_review =
-      from.is_same_sandbox && !saved->review.empty() && real_path(spec.changes_to) == saved->review;
-  state->review = keeps_review ? saved->review : TRY(make_review_folder(spec, home));
-  state->protected_paths = std::move(saved->protected_paths);
+                                                     const std::string& sandbox_id, SavedWorkspace saved,
+                                                     Origin origin) {
+  if (saved.mounts.size() != origin.disks.size()) return fail("the saved mounts are damaged");
+  std::unique_ptr<Workspace> self(new Workspace(std::make_unique<State>(spec, home, sandbox_id)));
+  State& state = *self->state_;
+  const bool keeps_review = origin.is_resumed && !saved.review.empty() &&
+                            real_path(spec.changes_to).value_or(spec.changes_to) == saved.review;
+  state.review = keeps_review ? saved.review : TRY(make_review_folder(spec, home));
+  state.routing.is_copy = origin.is_copy;
+  state.routing.is_kept_from_source = origin.is_copy && saved.is_kept_from_source;
+  state.routing.syncs_on_a_timer = origin.syncs_on_a_timer;
+  state.protected_paths = std::move(saved.protected_paths);
   for (const auto& path : spec.protect)
-    protect(state->protected_paths, TRY(absolute_path(path)), Reason::run_settings);
-
-  // Earlier write-backs count only if later ones go to the same place.
-  const bool keeps_progress = keeps_review || (saved->review.empty() && state->review.empty());
-  for (std::size_t disk = 0; disk < saved->mounts.size(); ++disk) {
-    auto& [mount, manifest, has_git, progress, uploads] = saved->mounts[disk];
-    state->mounts.push_back({mount, Filter(mount, spec.exclude, spec.include), open_source(mount), Fd(),
-                             std::move(manifest), has_git});
-    state->disks.push_back({std::move(from.disks[disk]), mount.guest, mount.writable, mount.single_file});
-    state->histories[disk] = {keeps_progress ? std::move(progress) : progress.without_write_backs(),
-                              std::move(uploads)};
+    protect(state.protected_paths, TRY(absolute_path(path)), Reason::run_settings);
+  if (!origin.records_folder.empty()) {
+    state.records = RecordStore(origin.records_folder);
+    state.owns_records = false;
+    state.lineage = origin.lineage;
   }
-  for (const auto& [guest_path, writable, single_file, sha256] : saved->sent)
-    state->disks.push_back(
-        {std::move(from.disks[state->disks.size()]), guest_path, writable, single_file, sha256});
-  return std::unique_ptr<Workspace>(new Workspace(std::move(state)));
+  for (std::size_t disk = 0; disk < saved.mounts.size(); ++disk) {
+    auto& [mount, manifest, has_git, record] = saved.mounts[disk];
+    state.mounts.push_back({mount, Filter(mount, spec.exclude, spec.include), open_source(mount), Fd(),
+                            std::move(manifest), has_git});
+    state.disks.push_back({std::move(origin.disks[disk]), mount.guest, mount.writable, mount.single_file});
+    if (!origin.is_resumed) record.inherit();
+    if (state.owns_records) TRY(state.store_record(disk, record));
+  }
+  return self;
 }
 
 }  // namespace mayfly

@@ -6,6 +6,7 @@
 #include <array>
 #include <thread>
 
+#include "base/failpoint.h"
 #include "base/files.h"
 #include "base/process.h"
 #include "base/random.h"
@@ -19,7 +20,8 @@ namespace {
 using namespace std::chrono_literals;
 using Stage = Ticket::Stage;
 
-constexpr std::string_view version = "mayfly ticket 1\n";
+constexpr std::string_view version = "mayfly ticket 2\n";
+constexpr std::string_view version_1 = "mayfly ticket 1\n";
 constexpr const char* lease_variable = "MAYFLY_LEASE";
 constexpr std::string_view lease_prefix = "lease-";
 
@@ -64,6 +66,10 @@ bool may_be_alive(const std::string& path) {
 Result<TicketFacts> read_facts(const std::string& ticket, Stage stage) {
   const std::string bytes = TRY(read_file(stage_file(ticket, stage)));
   if (bytes.starts_with(version)) return wire::decode<TicketFacts>(bytes.substr(version.size()));
+  // Version 1 lacks the last two fields.
+  if (bytes.starts_with(version_1))
+    return wire::decode<TicketFacts>(bytes.substr(version_1.size()) +
+                                     wire::encode(std::pair(std::string(), 0)));
   return Failure(Error{.message = "unknown format", .errnum = bytes.size() > version.size() ? EPROTO : 0});
 }
 
@@ -89,6 +95,7 @@ void pause_briefly() {
 }  // namespace
 
 Result<std::unique_ptr<Ticket>> Ticket::create(const Home& home, TicketFacts facts) {
+  TRY(failpoint(owner_step));
   auto ticket = std::make_unique<Ticket>();
   ticket->path_ = fmt::format("{}/{}-{}@{}", tickets_folder(home), facts.sandbox, random_hex(4), this_host());
   ticket->facts_ = std::move(facts);
@@ -158,6 +165,21 @@ void wait_for_write_backs(const Home& home, const std::vector<std::string>& path
       while (is_changing(ticket, path) && Clock::now() < deadline) pause_briefly();
     }
   }
+}
+
+Unfinished find_unfinished(const Home& home, const std::string& sandbox) {
+  Unfinished found = Unfinished::none;
+  for (const auto& ticket : list_tickets(tickets_folder(home))) {
+    if (!file_name(ticket).starts_with(sandbox + "-")) continue;
+    // A ticket may move on or back a stage meanwhile, so the stages are read in both directions.
+    const bool is_alive = may_be_alive(ticket);
+    for (const Stage stage :
+         {Stage::receiving, Stage::applying, Stage::logged, Stage::applying, Stage::receiving}) {
+      if (!read_facts(ticket, stage).value_or(TicketFacts()).record.empty())
+        found = std::max(found, is_alive ? Unfinished::under_way : Unfinished::abandoned);
+    }
+  }
+  return found;
 }
 
 Result<Lease> Lease::take(const Home& home) {

@@ -14,7 +14,7 @@
 namespace mayfly::workspace {
 
 struct TicketFacts {
-  void fields(auto& visit) { visit(sandbox, log, host, guest, single_file, review, journal); }
+  void fields(auto& visit) { visit(sandbox, log, host, guest, single_file, review, journal, record, serial); }
 
   std::string sandbox;
   std::string log;
@@ -23,6 +23,8 @@ struct TicketFacts {
   bool single_file = false;
   std::string review;
   std::string journal;
+  std::string record;        // the path of the mount's record, if the write-back advances one
+  std::uint64_t serial = 0;  // for MountRecord::advance()
 };
 
 class Ticket {
@@ -67,6 +69,10 @@ class Ticket {
 
 // Waits a while for the write-backs that are changing any of these paths now.
 void wait_for_write_backs(const Home& home, const std::vector<std::string>& paths);
+
+// Whether a write-back of this sandbox has yet to advance its mount's record.
+enum class Unfinished { none, abandoned, under_way };
+Unfinished find_unfinished(const Home& home, const std::string& sandbox);
 
 // An emulated host's locks do not reach the real one. So the process that starts it holds a lease, and the
 // tickets that are made inside count as alive for as long as that lasts.

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <list>
 
-#include "agent/known_files.h"
 #include "base/files.h"
 #include "base/process.h"
 #include "base/random.h"
@@ -63,11 +62,15 @@ std::vector<std::string> git_identity_variables() {
 
 Workspace::Workspace(std::unique_ptr<State> state) : state_(std::move(state)) {}
 
-Workspace::~Workspace() = default;
+Workspace::~Workspace() {
+  if (state_->owns_records) (void)remove_tree(state_->records.folder());
+}
+
+std::string local_records_folder(const Home& home) { return home.run + "/records"; }
 
 Result<std::unique_ptr<Workspace>> Workspace::prepare(const WorkspaceSpec& spec, const Home& home,
                                                       const std::string& sandbox_id) {
-  auto state = std::make_unique<State>(State{spec, home, sandbox_id});
+  auto state = std::make_unique<State>(spec, home, sandbox_id);
   const auto mounts = TRY(plan_mounts(spec, home));
   state->notes = let_sources_settle(home, mounts);
   state->review = TRY(make_review_folder(spec, home));
@@ -80,21 +83,7 @@ Result<std::unique_ptr<Workspace>> Workspace::prepare(const WorkspaceSpec& spec,
   return std::unique_ptr<Workspace>(new Workspace(std::move(state)));
 }
 
-std::unique_ptr<Workspace> Workspace::of_sent(std::vector<MountDisk> disks, const WorkspaceSpec& spec,
-                                              const Home& home, const std::string& sandbox_id) {
-  auto state = std::make_unique<State>(State{spec, home, sandbox_id});
-  state->disks = std::move(disks);
-  return std::unique_ptr<Workspace>(new Workspace(std::move(state)));
-}
-
-bool Workspace::is_sent() const { return state_->mounts.size() != state_->disks.size(); }
-
 void Workspace::log_inputs(BoundaryLog& log, bool by_reference) const {
-  for (const MountDisk& disk : state_->disks) {
-    if (is_sent())
-      log.record_lines(
-          "disk_in", fmt::format(R"({{"path":{},"sha256":"{}"}})", quote_json(disk.guest_path), disk.sha256));
-  }
   for (const PackedMount& packed : state_->mounts)
     log_packed(log, packed.mount, packed.manifest, by_reference ? &state_->home : nullptr);
 }
@@ -114,90 +103,9 @@ std::vector<std::string> Workspace::notes() const {
   return notes;
 }
 
-WritebackReport Workspace::write_back(const OpenStream& open_stream, Deadline deadline, BoundaryLog& log,
-                                      const CheckDisks& check_disks) {
-  State& state = *state_;
-  if (!state.writes_back()) return {};
-  WritebackReport report;
-  const KeptFolders kept(state.home, state.sandbox_id);
-  Allowance allowance{.max_bytes = state.spec.max_bytes};
-  std::list<std::pair<std::size_t, Writer>> writers;
-  const auto receive = [&](std::size_t disk) -> Result<> {
-    const PackedMount& packed = state.mounts[disk];
-    History& history = state.histories[disk];
-    const Fd stream = TRY(open_stream(disk));
-    auto ticket =
-        TRY(Ticket::create(state.home, {state.sandbox_id, real_path(log.path()).value_or(""),
-                                        packed.mount.host, packed.mount.guest, packed.mount.single_file,
-                                        state.review, std::string(journal_prefix) + random_hex(6)}));
-    Writer& writer =
-        writers
-            .emplace_back(disk, Writer(std::move(ticket), kept,
-                                       {log, history.recorder, history.progress, &packed.manifest}))
-            .second;
-    const auto left = writer.receive(state.job_for(disk, allowance, deadline), stream.get(),
-                                     packed.root.get(), state.disks[disk].file.get());
-    allowance = left.value_or(allowance);
-    return {};
-  };
-  // Every stream is taken first, so that the host's own work does not use up the deadline.
-  for (std::size_t disk = 0; disk < state.disks.size(); ++disk) {
-    const auto received = state.disks[disk].writable ? receive(disk) : Result<>();
-    if (received) continue;
-    report.outcome = Writeback::lost;
-    report.notes.push_back(
-        fmt::format("cannot write back to {}: {}", state.mounts[disk].mount.host, received.error().message));
-  }
-  // Only now is it known that no disk failed while the guest read its files for the streams.
-  const Result<> disks_held = check_disks ? check_disks() : Result<>();
-  std::uint64_t freed = 0;
-  append(report.notes, finish_abandoned_write_backs(state.home, freed));
-  for (; !writers.empty(); writers.pop_front()) {
-    auto& [disk, writer] = writers.front();
-    Answer answer;
-    if (state.review.empty() && !is_where_it_was(state.mounts[disk]))
-      answer = {"it was renamed or removed while the task ran"};
-    if (!disks_held) answer = {disks_held.error().message, true};
-    const WritebackReport part = writer.finish(answer);
-    if (part.outcome == Writeback::complete) state.histories[disk].uploads.clear();
-    report.outcome = std::max(report.outcome, part.outcome);
-    append(report.notes, part.notes);
-  }
-  return report;
-}
-
-std::string Workspace::known_files(std::size_t disk, std::size_t lists_in_request) const {
-  // The checks of a repository read these from the stream, since the source need not have them.
-  const auto is_read_again = [&](std::string_view path) {
-    return name_of(path) == "shallow" || name_of(path).starts_with("sharedindex.") ||
-           (!state_->review.empty() && path.find("objects/") != std::string_view::npos);
-  };
-  std::multimap<std::uint64_t, agent::KnownFile> by_size;
-  for (const auto& [path, node] : state_->histories[disk].progress.nodes) {
-    if (!node || node->kind != Kind::file || is_read_again(path)) continue;
-    by_size.emplace(node->size,
-                    agent::KnownFile::of(state_->mounts[disk].mount.single_file ? single_file_name : path,
-                                         node->mode, node->mtime, node->size, node->sha256));
-    if (by_size.size() > agent::max_known_files / lists_in_request) by_size.erase(by_size.begin());
-  }
-  std::vector<agent::KnownFile> files;
-  files.reserve(by_size.size());
-  for (const auto& [size, file] : by_size) files.push_back(file);
-  return agent::encode_known_files(std::move(files));
-}
-
-void Workspace::note_upload(const std::string& guest_path, const std::string& sha256) {
-  const std::string path = resolve_text("/", guest_path);
-  for (std::size_t disk = 0; disk < state_->mounts.size(); ++disk) {
-    const Mount& mount = state_->mounts[disk].mount;
-    if (const auto inside = path_under(path, mount.guest); inside && mount.writable)
-      state_->histories[disk].uploads.emplace(mount.single_file ? name_of(mount.host) : *inside, sha256);
-  }
-}
-
 // mayfly-writeback fails rather than run without one of these layers, so they can be listed before it starts.
 std::vector<std::string> Workspace::confinement() const {
-  if (!state_->writes_back()) return {};
+  if (state_->spec.discard || !state_->has_writable()) return {};
   std::vector<std::string> layers{"memory_limit", "seccomp"};
   if (confine::landlock_version() >= confine::landlock_with_renames) layers.emplace_back("landlock");
   return layers;

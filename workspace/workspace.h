@@ -11,7 +11,8 @@
 #include "base/locations.h"
 #include "base/units.h"
 #include "log/boundary_log.h"
-#include "workspace/requests.h"
+#include "workspace/outcome.h"
+#include "workspace/transport.h"
 
 namespace mayfly {
 
@@ -46,92 +47,68 @@ struct MountDisk {
   std::string sha256;        // only if a remote client has sent it
 };
 
-enum class Writeback { complete, conflict, lost };  // from best to worst
+namespace workspace {
+struct SavedWorkspace;
+}
 
-struct WritebackReport {
-  Writeback outcome = Writeback::complete;
-  std::vector<std::string> notes;  // lines for stderr, not yet escaped
-  Error cause;                     // why nothing of a single mount was applied, if that is known
+struct SyncRequest {
+  bool is_asked = true;  // by a sync, and not for a pause or an end
+  // The guest is about to go, so its changes are kept even behind a write-back that cannot be finished.
+  bool is_last_chance = false;
 };
 
+// One thread at a time, but for make_archive() and take_archive().
 class Workspace {
  public:
-  // Connects to the agent, which then streams the changes to this one of disks().
-  using OpenStream = std::function<Result<Fd>(std::size_t disk)>;
-
-  // Fails if a disk behind the guest has ever failed it, so that its files may be damaged.
-  using CheckDisks = std::function<Result<>()>;
-
   // Finishes any interrupted write-back, checks the mounts, and packs those that the cache lacks.
   static Result<std::unique_ptr<Workspace>> prepare(const WorkspaceSpec& spec, const Home& home,
                                                     const std::string& sandbox_id);
-
-  // For disks that a remote client has packed. That client writes back, so this workspace does not.
-  static std::unique_ptr<Workspace> of_sent(std::vector<MountDisk> disks, const WorkspaceSpec& spec,
-                                            const Home& home, const std::string& sandbox_id);
-  bool is_sent() const;
-
   ~Workspace();
 
-  // For a checkpoint: all but the disks. Not while a write-back runs.
-  std::string save() const;
-
-  struct Saved {
-    std::string_view state;
+  // For a checkpoint, or a remote client's state: all but the disks.
+  Result<> save(workspace::SavedWorkspace& saved);
+  struct Origin {
     std::vector<Fd> disks;
-    bool is_same_sandbox = false;  // it is resumed, and not copied
+    bool is_resumed = false;
+    bool is_copy = false;  // it may be resumed too
+    bool syncs_on_a_timer = false;
+    // For a remote sandbox, whose records outlive this process and are not among what was saved.
+    std::string records_folder;
+    std::vector<workspace::Generation> lineage;
   };
-
   // In place of prepare(), for a guest that has the saved mounts already.
   static Result<std::unique_ptr<Workspace>> reopen(const WorkspaceSpec& spec, const Home& home,
-                                                   const std::string& sandbox_id, Saved from);
+                                                   const std::string& sandbox_id,
+                                                   workspace::SavedWorkspace saved, Origin origin);
 
   // With `by_reference` the log must be among those of the state folder: see log/log_manifests.h.
   void log_inputs(BoundaryLog& log, bool by_reference = false) const;
 
   // In the order to mount them: a folder comes before what is mounted inside it.
   const std::vector<MountDisk>& disks() const;
-
   // NAME=VALUE for the task. The caller's own variables should win over these.
   std::vector<std::string> environment() const;
-
   // What was withheld on the way in, as lines for stderr.
   std::vector<std::string> notes() const;
 
-  // May be called again: each call applies what changed since the last. The deadline bounds the
-  // streams. Opens none if nothing is writable or the changes are to be discarded.
-  WritebackReport write_back(const OpenStream& open_stream, Deadline deadline, BoundaryLog& log,
-                             const CheckDisks& check_disks = {});
+  // Each call delivers what has changed since the last. It asks for no changes if nothing is writable or they
+  // are to be discarded. Fails only if the request is refused, or the transport gives no changes at all.
+  Result<WritebackReport> write_back(workspace::Transport& transport, BoundaryLog& log,
+                                     const SyncRequest& request = {});
 
-  // The files that write_back() has from this disk already, for the guest to leave out of its next stream.
-  // Only the largest are listed. No other reader of changes takes such a stream. Not while a write-back runs,
-  // but for its OpenStream.
-  std::string known_files(std::size_t disk, std::size_t lists_in_request = 1) const;
-
-  // What write_back() would change, as a patch. It is logged, and nothing is changed. Not while a write-back
-  // runs.
-  Result<Spool> diff(const DiffRequest& request, const OpenStream& open_stream, Deadline deadline,
-                     BoundaryLog& log);
-
-  // Has the agent apply an update to this one of disks(). Returns a path at which the guest did not have what
-  // the update expects, or else nothing.
-  using SendUpdate = std::function<Result<std::string>(std::size_t disk, const Spool& update)>;
+  // What a write-back to the source would change, as a patch. It is logged, and nothing is changed.
+  Result<Spool> diff(const DiffRequest& request, workspace::Transport& transport, BoundaryLog& log);
 
   // Brings what the host has changed into the guest, but not over what the task has changed. Every mount must
-  // be able to stream its changes. Not while a write-back runs.
-  Result<RefreshReport> refresh(const RefreshRequest& request, const OpenStream& open_stream,
-                                const SendUpdate& send_update, const std::function<Deadline()>& next_deadline,
+  // be able to stream its changes.
+  Result<RefreshReport> refresh(const RefreshRequest& request, workspace::Transport& transport,
                                 BoundaryLog& log);
 
   // A tar of what the guards let through, from a stream of all that is in the guest folder `request.path`.
   Result<Spool> make_archive(const ArchiveRequest& request, int stream, Deadline deadline,
                              BoundaryLog& log) const;
-
   // An update that adds a tar's entries to that folder, but for what a mount would withhold. It is logged.
   Result<Upload> take_archive(const ArchiveRequest& request, const NextBytes& next, BoundaryLog& log) const;
-
-  // The guest was given this content for this path. Not while a write-back runs.
-  void note_upload(const std::string& guest_path, const std::string& sha256);
 
   // The layers that confine mayfly-writeback; none if nothing will be written back.
   std::vector<std::string> confinement() const;
@@ -142,6 +119,14 @@ class Workspace {
 
   std::unique_ptr<State> state_;
 };
+
+namespace workspace {
+// Returns the real path of --changes-to, which must be new or empty; or nothing if there is none.
+Result<std::string> make_review_folder(const WorkspaceSpec& spec, const Home& home);
+}  // namespace workspace
+
+// Where local sandboxes have the records of their mounts, each in a folder named ID-RANDOM.
+std::string local_records_folder(const Home& home);
 
 // This process's GIT_AUTHOR_NAME and the like, which overrule git's config on the host as in the guest.
 std::vector<std::string> git_identity_variables();

@@ -3,6 +3,7 @@
 #include <sys/file.h>
 #include <unistd.h>
 
+#include "base/failpoint.h"
 #include "base/files.h"
 #include "base/store.h"
 
@@ -65,6 +66,7 @@ Writer::Writer(std::unique_ptr<Ticket> ticket, const KeptFolders& kept, Recordin
 Result<> Writer::start(Job job, int stream, int source, int disk) {
   job.folders = folders_;
   job.journal = ticket_->facts().journal;
+  job.provisional = recording_.record.provisional;
   for (const auto& folder : {folders_.staging, folders_.kept, folders_.withheld})
     TRY(make_directories(folder));
   if (!folders_.review.empty()) TRY(make_directories(folders_.review, 0777));
@@ -83,37 +85,81 @@ Result<Allowance> Writer::receive(Job job, int stream, int source, int disk) {
   return allowance;
 }
 
-// The records come first: a change that is not in the log is never made.
+// A copy's changes go to kept/ as they would to a review folder, so the source cannot be written.
+Destination Writer::destination() const {
+  if (folders_.review.empty()) return Destination::source;
+  return folders_.review == folders_.kept ? Destination::kept : Destination::review;
+}
+
+// The log comes first: a change that is not in it is never made. The journal goes last, once the mount's
+// record has advanced.
 Result<WritebackReport> Writer::follow() {
   const auto changes = TRY(process_.receive<Changes>());
-  Result<> logged;
-  if (ticket_->stage() != Ticket::Stage::logged && !changes.empty()) {
+  Result<> logged = failpoint(owner_step);
+  if (logged && ticket_->stage() != Ticket::Stage::logged && !changes.empty()) {
     logged = recording_.recorder.record_ahead(recording_.log, mount_, changes, folders_.review);
     if (logged) (void)ticket_->set_stage(Ticket::Stage::logged);
   }
   TRY(process_.send(Answer{logged ? "" : logged.error().message}));
 
-  Report report = TRY(process_.receive<Report>());
-  WritebackReport result{.outcome = report.outcome, .cause = report.failure.error()};
-  if (report.is_unfinished) {
-    ticket_->leave_for_later();
-  } else {
+  const Report report = TRY(process_.receive<Report>());
+  WritebackReport result{{report.outcome}, {}, report.obstacle, report.failure.error()};
+  Result<> advanced;
+  if (!report.is_unfinished) {
     // The `file_withheld` records below may cancel `file_out` records from above. The ticket goes back a
     // stage, so that an attempt after a kill here logs its changes again.
     if (report.outcome != Writeback::complete) (void)ticket_->set_stage(Ticket::Stage::applying);
     result.notes = recording_.recorder.record_withheld(recording_.log, mount_, report, folders_);
     record_provenance(report);
-    recording_.progress.advance(report.changes);
-    (void)ticket_->set_stage(Ticket::Stage::ended);
+    advanced = advance_record(report);
+    say_where(report, result);
   }
   result.notes.insert(result.notes.end(), report.notes.begin(), report.notes.end());
-  if (!process_.send(Answer{}) || !process_.ends_well()) ticket_->leave_for_later();
+  if (!advanced) {
+    process_ = {};
+    result.obstacle = Obstacle::no_room;
+    result.notes.push_back(
+        fmt::format("cannot record the write-back to {}: {}; the next one, or `mayfly gc`, tries again",
+                    mount_.host, advanced.error().message));
+  }
+  if (!advanced || report.is_unfinished) ticket_->leave_for_later();
+  if (advanced && (!process_.send(Answer{}) || !process_.ends_well())) ticket_->leave_for_later();
   return result;
+}
+
+Result<> Writer::advance_record(const Report& report) {
+  const TicketFacts& facts = ticket_->facts();
+  recording_.record.advance(report, destination(), folders_.review, facts.serial);
+  if (!facts.record.empty()) {
+    // The record's folder goes with its sandbox.
+    if (auto stored = write_record(facts.record, recording_.record);
+        !stored && stored.error().errnum != ENOENT)
+      return stored;
+  }
+  (void)failpoint(owner_step);
+  (void)ticket_->set_stage(Ticket::Stage::ended);
+  return {};
+}
+
+void Writer::say_where(const Report& report, WritebackReport& result) const {
+  const auto is_delivered = [](const auto& entry) {
+    return entry.second.goes_ahead() && !entry.second.incidental;
+  };
+  if (recording_.record.has_delivered) {
+    const bool is_reviewed = destination() == Destination::review;
+    result.Delivery::add({.place = is_reviewed ? ChangesPlace::in_folder : ChangesPlace::applied,
+                          .folder = is_reviewed ? folders_.review : ""});
+  }
+  if (destination() == Destination::kept && std::ranges::any_of(report.changes, is_delivered))
+    result.Delivery::add({Writeback::waiting, ChangesPlace::kept, folders_.kept});
+  if (report.kept) result.Delivery::add({.place = ChangesPlace::kept, .folder = folders_.kept});
 }
 
 // Without this record a folder can still be applied, only with more conflicts. So a failure is passed over.
 void Writer::record_provenance(const Report& report) {
-  const Agreement agreement{recording_.manifest, recording_.progress};
+  if (folders_.review.empty() && !report.kept) return;
+  const Progress progress = recording_.record.progress_for(destination());
+  const Agreement agreement{recording_.manifest, progress};
   if (!folders_.review.empty())
     (void)add_provenance(home_, folders_.review, provenance_, bases_for_review(report.changes, agreement));
   if (!report.kept) return;
@@ -131,8 +177,7 @@ WritebackReport Writer::finish(Answer answer) {
   }();
   if (report) return *report;
   if (!process_.was_started())
-    return {Writeback::lost,
-            {fmt::format("cannot write back to {}: {}", mount_.host, report.error().message)}};
+    return WritebackReport::of_failure("cannot write back to " + mount_.host, report.error());
   const Error cause = process_.cause_of_death(report.error());
   WritebackReport second = take_over();
   second.notes.insert(second.notes.begin(),
@@ -155,10 +200,11 @@ WritebackReport Writer::take_over() {
   }();
   if (report) return *report;
   ticket_->leave_for_later();
-  return {Writeback::lost,
+  return {{Writeback::lost},
           {fmt::format(
               "cannot finish writing back to {}: {}; the next run, or `mayfly gc`, tries again from {}",
-              mount_.host, process_.cause_of_death(report.error()).message, parent_path(folders_.staging))}};
+              mount_.host, process_.cause_of_death(report.error()).message, parent_path(folders_.staging))},
+          Obstacle::interruption};
 }
 
 WritebackReport Writer::resume() {
@@ -167,10 +213,10 @@ WritebackReport Writer::resume() {
     return {};
   }
   WritebackReport report = take_over();
-  static constexpr std::array outcomes{"complete", "conflict", "lost"};
-  recording_.log.record_lines("writeback_resumed",
-                              fmt::format(R"({{"path":{},"writeback":"{}"}})", quote_json(mount_.guest),
-                                          outcomes.at(static_cast<std::size_t>(report.outcome))));
+
+  recording_.log.record_lines(
+      "writeback_resumed",
+      fmt::format(R"({{"path":{},"writeback":"{}"}})", quote_json(mount_.guest), name_of(report.outcome)));
   report.notes.insert(report.notes.begin(),
                       fmt::format("{} an interrupted write-back to {} from the sandbox {}",
                                   report.outcome == Writeback::lost ? "found" : "finished", mount_.host,
@@ -182,16 +228,17 @@ std::vector<std::string> finish_abandoned_write_backs(const Home& home, std::uin
   std::vector<std::string> notes;
   freed += Ticket::adopt_abandoned(home, [&](std::unique_ptr<Ticket> ticket) {
     const auto log = reopen_log(home, ticket->facts().log, ticket->facts().sandbox);
-    if (!log) {
+    const std::string& path = ticket->facts().record;
+    auto record = log.and_then([&](const auto&) { return path.empty() ? MountRecord() : read_record(path); });
+    if (!record) {
       ticket->leave_for_later();
       notes.push_back(
-          fmt::format("cannot finish writing back to {}: {}", ticket->facts().host, log.error().message));
+          fmt::format("cannot finish writing back to {}: {}", ticket->facts().host, record.error().message));
       return;
     }
     const KeptFolders kept(home, ticket->facts().sandbox);
     OutputRecorder recorder;
-    Progress progress;
-    const WritebackReport report = Writer(std::move(ticket), kept, {**log, recorder, progress}).resume();
+    const WritebackReport report = Writer(std::move(ticket), kept, {**log, recorder, *record}).resume();
     notes.insert(notes.end(), report.notes.begin(), report.notes.end());
   });
   return notes;

@@ -2,8 +2,9 @@
 #pragma once
 
 #include "workspace/confined_process.h"
+#include "workspace/file_log.h"
 #include "workspace/provenance.h"
-#include "workspace/records.h"
+#include "workspace/record_store.h"
 #include "workspace/ticket.h"
 
 namespace mayfly::workspace {
@@ -39,7 +40,7 @@ class Writer {
   struct Recording {
     BoundaryLog& log;
     OutputRecorder& recorder;
-    Progress& progress;
+    MountRecord& record;                 // advanced here, and stored where the ticket says
     const Manifest* manifest = nullptr;  // unknown to whoever resumes
   };
 
@@ -60,7 +61,10 @@ class Writer {
   Result<> start_again(Job::Task task);
   Result<WritebackReport> follow();
   WritebackReport take_over();
+  Destination destination() const;
   void record_provenance(const Report& report);
+  Result<> advance_record(const Report& report);
+  void say_where(const Report& report, WritebackReport& result) const;
 
   std::unique_ptr<Ticket> ticket_;
   Home home_;

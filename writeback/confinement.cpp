@@ -29,7 +29,7 @@ constexpr int allowed_calls[] = {
     SYS_fchownat, SYS_fdatasync, SYS_fsync, SYS_ftruncate, SYS_link, SYS_linkat, SYS_mkdir, SYS_mkdirat,
     SYS_openat2, SYS_pwrite64, SYS_pwritev, SYS_rename, SYS_renameat, SYS_renameat2, SYS_rmdir, SYS_sendfile,
     SYS_symlink, SYS_symlinkat, SYS_sync_file_range, SYS_umask, SYS_unlink, SYS_unlinkat, SYS_utime,
-    SYS_utimensat,
+    SYS_utimensat, SYS_flistxattr, SYS_fgetxattr, SYS_fsetxattr, SYS_fremovexattr,
     // Talking to the owner. No call makes a socket.
     SYS_sendmsg,
     // Running git, and what it needs to start.

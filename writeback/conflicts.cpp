@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "base/files.h"
+#include "git/index.h"
 #include "workspace/content.h"
-#include "workspace/git/index.h"
 
 namespace mayfly::writeback {
 namespace {

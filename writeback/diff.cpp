@@ -1,7 +1,7 @@
 // The errand that judges a stream as a write-back would, and shows what would then change in the source.
 
 #include "base/error_kind.h"
-#include "workspace/records.h"
+#include "workspace/file_log.h"
 #include "writeback/errands.h"
 #include "writeback/judge.h"
 #include "writeback/patch.h"

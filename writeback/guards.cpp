@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "git/index.h"
 #include "writeback/git/guard.h"
 #include "writeback/git/repository.h"
 #include "writeback/git/texts.h"
@@ -42,6 +43,7 @@ class Guard {
         links_(inputs.packed, inputs.baseline, inputs.received) {}
 
   void run() {
+    spare_what_is_out_of_checkout();
     for (auto it = changes_.begin(); it != changes_.end();)
       it = sort_out(it->first, it->second) ? std::next(it) : changes_.erase(it);
     const Deadline deadline = after(max_git_time);
@@ -65,9 +67,61 @@ class Guard {
     for (auto& [path, change] : changes_) {
       if (change.goes_ahead()) hold_with_folder(path, change);
     }
+    hold_halves_of_renames();
   }
 
  private:
+  // A sparse checkout takes files out of the guest's work tree without deleting them from the project. Its
+  // settings do not come back, so the host keeps those files.
+  void spare_what_is_out_of_checkout() {
+    constexpr std::string_view patterns = "/info/sparse-checkout";
+    for (const auto& [path, arrival] : in_.received.present) {
+      if (!path.ends_with(patterns)) continue;
+      const std::string git_dir = path.substr(0, path.size() - patterns.size());
+      const auto sent = in_.received.present.find(git_dir + "/index");
+      if (sent == in_.received.present.end()) continue;
+      const auto index = parse_git_index(
+          read_beneath(staging_.folder(), sent->second.content, max_git_index_bytes).value_or(""));
+      const auto& checkouts = in_.packed.manifest.checkouts;
+      const auto known = std::ranges::find_if(checkouts, [&](const auto& one) {
+        return one.second == join_path(in_.packed.mount.host, git_dir);
+      });
+      if (!index || (known == checkouts.end() && name_of(git_dir) != ".git")) continue;
+      for (const IndexEntry& entry : index->entries) {
+        const std::string file =
+            join_path(known == checkouts.end() ? folder_of(git_dir) : known->first, entry.path);
+        // In a sparse index, a path that ends in a slash stands for all that is in that folder.
+        for (auto it = changes_.lower_bound(file);
+             entry.skip_worktree && it != changes_.end() &&
+             (file.ends_with('/') ? it->first.starts_with(file) : it->first == file);)
+          it = it->second.after ? std::next(it) : changes_.erase(it);
+      }
+    }
+  }
+
+  // A rename comes as a removal and an arrival. If a guarded file or a symlink is withheld at its new path,
+  // then it stays at its old one. The task may have edited it too, so the name is as good a match as the
+  // content.
+  void hold_halves_of_renames() {
+    std::map<std::string_view, Reason> by_name, by_content;
+    for (const auto& [path, change] : changes_) {
+      if (!change.after || change.after->is_directory() || change.git_dir ||
+          !is_kept_as_withheld(change.held))
+        continue;
+      by_name.emplace(name_of(path), change.held);
+      by_content.emplace(change.after->sha256, change.held);
+    }
+    if (by_name.empty()) return;
+    for (auto& [path, change] : changes_) {
+      if (change.after || !change.goes_ahead() || change.before->is_directory() || change.git_dir) continue;
+      const auto named = by_name.find(name_of(path));
+      const auto alike = by_content.find(change.before->sha256);
+      if ((named != by_name.end() || alike != by_content.end()) &&
+          (is_link(change.before) || paths_.judge(path)))
+        change.held = named != by_name.end() ? named->second : alike->second;
+    }
+  }
+
   // Judges one change, and queues it for its repository's content check if it is in a git folder. Returns
   // false if it turns out to change nothing, and should be dropped.
   bool sort_out(const std::string& path, Change& change) {

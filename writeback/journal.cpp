@@ -2,8 +2,8 @@
 
 #include <unistd.h>
 
+#include "base/failpoint.h"
 #include "base/files.h"
-#include "workspace/failpoint.h"
 
 namespace mayfly::writeback {
 namespace {

@@ -15,9 +15,8 @@ class Placer {
   // A file that is linked shares its mode with every other place where the same content goes.
   enum class Way { link, copy };
 
-  // Paths are relative to `root`.
-  Placer(const Staging& staging, int root, Way way = Way::link)
-      : staging_(staging.folder()), root_(root), way_(way) {}
+  // `staging` is the staging folder. Paths are relative to `root`.
+  Placer(int staging, int root, Way way = Way::link) : staging_(staging), root_(root), way_(way) {}
 
   Result<> place(const Change& change, const std::string& path);
 

@@ -290,10 +290,7 @@ class Receiver {
 
 Result<> copy_from_disk(rootfs::ErofsReader& disk, std::string_view origin, Staging& staging,
                         const std::string& content) {
-  std::optional found = TRY(disk.root());
-  for (const auto name : split(origin, '/')) {
-    if (found) found = TRY(disk.find(*found, name));
-  }
+  const std::optional found = TRY(disk.look_up(origin));
   if (!found) return fail("the mount's disk lacks {}", origin);
   Staging::NewFile file{content, TRY(open_at(staging.folder(), content, O_WRONLY))};
   const rootfs::Stream data = disk.read(*found);

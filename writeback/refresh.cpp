@@ -2,8 +2,8 @@
 // guest.
 
 #include "base/sha256.h"
+#include "git/index.h"
 #include "workspace/git/config.h"
-#include "workspace/git/index.h"
 #include "writeback/errands.h"
 #include "writeback/link_guard.h"
 #include "writeback/receiver.h"

@@ -2,9 +2,9 @@
 
 #include <unistd.h>
 
+#include "base/failpoint.h"
 #include "base/files.h"
 #include "base/text.h"
-#include "workspace/failpoint.h"
 #include "workspace/git/names.h"
 #include "writeback/placer.h"
 
@@ -35,7 +35,7 @@ std::string inert_path(const std::string& path) {
 
 class Shelf {
  public:
-  Shelf(const Aside& aside, int root, const Staging& staging)
+  Shelf(const Aside& aside, int root, int staging)
       : aside_(aside),
         root_(root),
         placer_(staging, root, aside.inert ? Placer::Way::copy : Placer::Way::link) {
@@ -44,7 +44,7 @@ class Shelf {
   }
 
   Result<> put(const std::string& in_guest, const Change& change) {
-    list_changed_ |= deleted_.erase(printable(in_guest)) + deleted_.erase(printable(in_guest) + "/") > 0;
+    unlist(in_guest);
     const std::string path = aside_.inert ? inert_path(in_guest.substr(1)) : in_guest.substr(1);
     if (aside_.only_adds && status_beneath(root_, path)) return {};
     if (change.after->is_directory()) {
@@ -75,6 +75,19 @@ class Shelf {
                                       : Result<>();
   }
 
+  // A folder stays if it holds something else, and those above go once they are empty.
+  void take_back(const std::string& in_guest) {
+    unlist(in_guest);
+    std::string_view path = std::string_view(in_guest).substr(1);
+    for (bool is_first = true; !path.empty(); path = folder_of(path), is_first = false) {
+      const auto above = open_folders(root_, folder_of(path), false);
+      const std::string name(name_of(path));
+      if (!above || (::unlinkat(above->get(), name.c_str(), AT_REMOVEDIR) != 0 &&
+                     (!is_first || ::unlinkat(above->get(), name.c_str(), 0) != 0)))
+        return;
+    }
+  }
+
   Result<> write_list() const {
     if (!list_changed_) return {};
     if (deleted_.empty()) return remove_tree(deletions_file, root_);
@@ -88,6 +101,10 @@ class Shelf {
   }
 
  private:
+  void unlist(const std::string& in_guest) {
+    list_changed_ |= deleted_.erase(printable(in_guest)) + deleted_.erase(printable(in_guest) + "/") > 0;
+  }
+
   const Aside& aside_;
   int root_;
   Placer placer_;
@@ -99,7 +116,7 @@ class Shelf {
 
 Result<> set_aside(const Aside& aside, const Mount& mount, const Staging& staging, const Changes& changes) {
   const Fd root = TRY(open_file(aside.folder, O_RDONLY | O_DIRECTORY));
-  Shelf shelf(aside, root.get(), staging);
+  Shelf shelf(aside, root.get(), staging.folder());
   Result<> status;
   for (const auto& [path, change] : changes) {
     if (change.incidental || !aside.takes(path, change)) continue;
@@ -112,6 +129,15 @@ Result<> set_aside(const Aside& aside, const Mount& mount, const Staging& stagin
   }
   TRY(shelf.write_list());
   return status;
+}
+
+Result<> take_back(const std::string& folder, const Mount& mount, const std::set<std::string>& paths) {
+  if (paths.empty()) return {};
+  const Fd root = TRY(open_file(folder, O_RDONLY | O_DIRECTORY));
+  const Aside aside{folder};
+  Shelf shelf(aside, root.get(), -1);
+  for (auto path = paths.rbegin(); path != paths.rend(); ++path) shelf.take_back(mount.guest_path(*path));
+  return shelf.write_list();
 }
 
 }  // namespace mayfly::writeback

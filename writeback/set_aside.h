@@ -27,4 +27,7 @@ struct Aside {
 // be repeated with later changes. After a failure it goes on with the rest, and reports the first.
 Result<> set_aside(const Aside& aside, const Mount& mount, const Staging& staging, const Changes& changes);
 
+// Takes the changes at these paths of the mount out of such a folder again.
+Result<> take_back(const std::string& folder, const Mount& mount, const std::set<std::string>& paths);
+
 }  // namespace mayfly::writeback

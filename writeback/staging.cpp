@@ -4,8 +4,8 @@
 #include <unistd.h>
 
 #include "base/error_kind.h"
+#include "base/failpoint.h"
 #include "workspace/content.h"
-#include "workspace/failpoint.h"
 
 namespace mayfly::writeback {
 

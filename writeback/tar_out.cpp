@@ -4,8 +4,8 @@
 #include <archive_entry.h>
 
 #include "base/files.h"
+#include "workspace/file_log.h"
 #include "workspace/pack/survey.h"
-#include "workspace/records.h"
 #include "writeback/errands.h"
 
 namespace mayfly::writeback {

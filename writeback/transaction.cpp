@@ -6,7 +6,8 @@
 #include <cstdio>
 
 #include "base/error_kind.h"
-#include "workspace/failpoint.h"
+#include "base/failpoint.h"
+#include "workspace/content.h"
 #include "writeback/conflicts.h"
 #include "writeback/placer.h"
 
@@ -14,6 +15,7 @@ namespace mayfly::writeback {
 namespace {
 
 bool host_has_folder(const Change& change) { return change.on_host && S_ISDIR(change.on_host->st_mode); }
+bool has_file(const Change& change) { return change.on_host && S_ISREG(change.on_host->st_mode); }
 bool brings_folder(const Change& change) { return change.after && change.after->is_directory(); }
 bool brings_leaf(const Change& change) { return change.after && !change.after->is_directory(); }
 
@@ -54,10 +56,6 @@ int rename_if_free(int from, const std::string& fresh, int folder, const char* n
 
 }  // namespace
 
-bool is_disk_fault(const Error& error) {
-  return is_shortage(error) || error.errnum == EDQUOT || error.errnum == EIO;
-}
-
 FolderModes plan_folder_modes(int root, const Changes& changes) {
   FolderModes modes;
   std::set<std::string_view> parents;
@@ -80,6 +78,8 @@ Transaction::Transaction(int root, int journal, Changes& changes, const FolderMo
     : root_(root), journal_(journal), changes_(changes), final_modes_(modes) {
   for (auto& [path, change] : changes) {
     if (!change.goes_ahead() || change.applied) continue;
+    if (!change.after && has_file(change) && change.before->size > 0)
+      removed_files_.emplace(change.before->sha256, steps_.size());
     steps_.push_back({path, &change, std::to_string(steps_.size())});
     if (change.git_dir != path) continue;
     for (auto above = folder_of(path); !above.empty(); above = folder_of(above))
@@ -107,14 +107,36 @@ Result<> Transaction::attempt(const Step& step, std::string_view name,
   return {};
 }
 
+// The file that this one replaces, or else the one that it was before a rename.
+const Transaction::Step* Transaction::predecessor_of(const Step& step) const {
+  if (step.change->after->kind != Kind::file) return nullptr;
+  if (has_file(*step.change)) return &step;
+  const auto renamed = removed_files_.find(step.change->after->sha256);
+  return renamed == removed_files_.end() ? nullptr : &steps_[renamed->second];
+}
+
+// The group's bits of a file with an ACL are only a mask. Without the ACL they would open it to its whole
+// group.
+Result<> Transaction::take_attributes(const Step& old, const Node& node, const std::string& name) const {
+  const auto from = open_beneath(root_, old.path, O_RDONLY | O_NONBLOCK);
+  if (!from) return {};  // it has changed since it was read, which the later steps find
+  // Its new mode may forbid reading. A filesystem with no modes has no attributes either.
+  if (::fchmodat(journal_, name.c_str(), 0600, 0) != 0) return {};
+  const Fd to = TRY(open_beneath(journal_, name, O_RDONLY));
+  auto copied = copy_attributes(from->get(), to.get());
+  ::fchmod(to.get(), node.mode);
+  return copied;
+}
+
 Result<> Transaction::fill(const Staging& staging) {
   owner_ = TRY(status_beneath(root_, ""));
-  Placer placer(staging, journal_);
+  Placer placer(staging.folder(), journal_);
   for (const Step& step : steps_) {
     if (!brings_leaf(*step.change)) continue;
     TRY(attempt(step, "fill", [&]() -> Result<> {
       const std::string name = "new-" + step.number;
       TRY(placer.place(*step.change, name));
+      if (const Step* old = predecessor_of(step)) TRY(take_attributes(*old, *step.change->after, name));
       give_owner(journal_, name.c_str(), step.change->on_host.value_or(owner_));
       return {};
     }));

@@ -8,9 +8,6 @@
 
 namespace mayfly::writeback {
 
-// Whether the disk is full or failing. That is no fault of one entry, and may pass.
-bool is_disk_fault(const Error& error);
-
 // The modes that folders are to have at the end.
 using FolderModes = std::map<std::string, mode_t>;
 
@@ -48,6 +45,8 @@ class Transaction {
   using Action = std::function<int(int folder, const char* name)>;
 
   Result<> attempt(const Step& step, std::string_view name, const std::function<Result<>()>& work);
+  const Step* predecessor_of(const Step& step) const;
+  Result<> take_attributes(const Step& old, const Node& node, const std::string& name) const;
   Result<> flush_journal() const;
   Result<> rearrange();
   bool can_wait(const Step& step) const;
@@ -67,6 +66,7 @@ class Transaction {
   Changes& changes_;
   const FolderModes& final_modes_;
   std::vector<Step> steps_;
+  std::map<std::string, std::size_t> removed_files_;  // by their content's hash: the step
   Status owner_{};
   std::vector<std::pair<const Step*, Action>> undo_;
   FolderModes earlier_modes_;  // of the folders that were opened or removed

@@ -2,8 +2,9 @@
 
 #include <algorithm>
 
-#include "workspace/failpoint.h"
-#include "workspace/records.h"
+#include "base/error_kind.h"
+#include "base/failpoint.h"
+#include "workspace/file_log.h"
 #include "writeback/conflicts.h"
 #include "writeback/journal.h"
 #include "writeback/judge.h"
@@ -43,12 +44,14 @@ class WriteBack {
 
   Result<> write_back() {
     TRY(resumes() ? take_up_plan() : make_plan());
+    remove_provisional();
     TRY(deliver());
     if (!report_.is_unfinished) {
       name_what_stays();
       if (job_.keeps) keep_aside();
     }
     report_.is_doubted = plan_.is_doubted;
+    report_.obstacle = find_obstacle();
     (void)failpoint("report");
     report_.changes = std::move(plan_.changes);
     report_.refused = std::move(plan_.refused);
@@ -70,6 +73,7 @@ class WriteBack {
     staging_.settle();
 
     const bool is_whole = received.status.has_value();
+    if (!is_whole && is_disk_fault(received.status.error())) obstacle_ = Obstacle::no_room;
     // Nothing will be applied, so no repository is checked against a source that may have moved.
     if (!doubt.objection.empty()) received.status = fail("{}", doubt.objection);
     plan_ = judge_changes(job_, packed_, baseline, staging_, received);
@@ -84,9 +88,25 @@ class WriteBack {
       plan_.folder_modes = plan_folder_modes(packed_.root.get(), plan_.changes);
     }
     if (plan_.changes.empty()) return {};
-    if (const auto saved = save_plan(staging_, plan_); !saved)
-      give_up(in_context(staging_.path(), saved.error()).value());
+    const auto saved = save_plan(staging_, plan_);
+    has_plan_ = saved.has_value();
+    if (!saved) give_up(in_context(staging_.path(), saved.error()).value());
     return {};
+  }
+
+  // A stream that is whole tells all that is still unapplied, so what was kept of earlier ones is out of
+  // date.
+  void remove_provisional() {
+    if (!has_plan_ || !plan_.is_whole || plan_.is_doubted || !plan_.refused.empty()) return;
+    report_.replaced_provisional = take_back(job_.folders.kept, job_.mount, job_.provisional).has_value();
+  }
+
+  Obstacle find_obstacle() const {
+    if (report_.is_unfinished) return Obstacle::no_room;
+    if (resumes() && report_.outcome == Writeback::lost) return Obstacle::interruption;
+    // After a disk has failed under it, the guest has no better copy to give.
+    const bool guest_has_more = !plan_.is_doubted && (!plan_.is_whole || !plan_.refused.empty());
+    return std::max(obstacle_, guest_has_more ? Obstacle::lasting : Obstacle::none);
   }
 
   void note_what_the_source_never_had() {
@@ -103,6 +123,7 @@ class WriteBack {
     auto plan = load_plan(staging_);
     if (!plan && plan.error().errnum != ENOENT) return Failure(plan.error());
     if (!plan) {
+      has_plan_ = false;
       lose(fmt::format("the changes to {} had not all arrived, so none was made", job_.mount.host));
       return {};
     }
@@ -203,6 +224,7 @@ class WriteBack {
     // The staging folder has the only copy, so it stays until there is room to keep it.
     const bool can_retry = is_disk_fault(kept.error());
     report_.is_unfinished |= can_retry;
+    obstacle_ = std::max(obstacle_, Obstacle::lasting);
     lose(fmt::format("cannot keep all of {} in {}: {}{}", what, aside.folder, kept.error().message,
                      can_retry ? "; the next run, or `mayfly gc`, tries again" : ""));
     return false;
@@ -235,6 +257,8 @@ class WriteBack {
   Journal journal_;
   Staging staging_;
   Plan plan_;
+  bool has_plan_ = true;  // it is saved, or has no changes to save
+  Obstacle obstacle_ = Obstacle::none;
   Report report_;
 };
 

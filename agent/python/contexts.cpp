@@ -36,6 +36,7 @@ class Interpreter {
   Result<std::optional<Exit>> start(Exec exec, const User& user, const Stdio& cell) {
     auto [ours, theirs] = TRY(make_socket_pair());
     control_ = std::move(ours);
+    env_ = exec.env;
     exec.argv.insert(exec.argv.end(), {"-c", kernel_source});
     const Stdio stdio{std::move(theirs), TRY(duplicate(cell[1].get())), TRY(duplicate(cell[2].get()))};
     std::promise<Result<>> started;
@@ -55,8 +56,12 @@ class Interpreter {
   void kill() const { (void)empty_cgroup(cgroup_.get()); }
 
   // If the interpreter has died, finish_cell() will say so.
-  void begin_cell(const Cell& cell, const Stdio& stdio, const Fd& results) const {
-    const std::string variables = encode(cell.env);
+  void begin_cell(const Exec& exec, const Stdio& stdio, const Fd& results) {
+    // The sandbox's variables may have changed since the last cell, as they do in a copy.
+    std::vector<std::string> changed = exec.env;
+    std::erase_if(changed, [&](const std::string& entry) { return std::ranges::count(env_, entry) > 0; });
+    env_ = exec.env;
+    const std::string variables = encode(changed) + encode(exec.cell->env);
     (void)send_all(control_.get(), encode(variables),
                    std::array{stdio[0].get(), stdio[1].get(), stdio[2].get(), results.get()});
   }
@@ -80,6 +85,7 @@ class Interpreter {
   }
 
   CommandCgroup cgroup_;
+  std::vector<std::string> env_;
   Fd control_;
   Task process_;
   int wait_status_ = 0;
@@ -131,7 +137,7 @@ Result<Exit> PythonContexts::Context::run(const RelayRequest& request, const Use
     }
     task.pid = python->pid();
     task.exit_event = TRY(duplicate(python->event()));
-    python->begin_cell(*request.exec.cell, stdio, results.write_end);
+    python->begin_cell(request.exec, stdio, results.write_end);
   }
 
   const auto relayed = relay.run();

@@ -1,8 +1,8 @@
 """Runs cells of Python one after another, in one namespace. It needs Python 3.7 and its standard library.
 
-Standard input is a socket to the agent. For each cell the agent sends the cell's own variables, with four
-pipes: the code, stdout, stderr and the results. The answer is one byte, the cell's status. Numbers and
-strings are encoded as in base/wire.h.
+Standard input is a socket to the agent. For each cell the agent sends the sandbox's variables that have
+changed and then the cell's own, with four pipes: the code, stdout, stderr and the results. The answer is one
+byte, the cell's status. Numbers and strings are encoded as in base/wire.h.
 """
 
 from __future__ import annotations
@@ -218,13 +218,23 @@ def parse(source: str, name: str) -> ast.Module:
     return ast.parse(source, name)
 
 
-@contextlib.contextmanager
-def variables_set(encoded: bytes) -> Iterator[None]:
-    stream = io.BytesIO(encoded)
+def read_variables(stream: io.BytesIO) -> dict[bytes, bytes]:
     (count,) = struct.unpack("<Q", stream.read(8))
     entries = [stream.read(*struct.unpack("<Q", stream.read(8))).partition(b"=") for _ in range(count)]
-    before = {name: os.environb.get(name) for name, _, _ in entries}
-    os.environb.update((name, value) for name, _, value in entries)
+    return {name: value for name, _, value in entries}
+
+
+def reseed() -> None:
+    """A copy of a sandbox must not draw the same numbers as its siblings."""
+    for name in ("random", "numpy.random"):
+        with contextlib.suppress(Exception):
+            sys.modules[name].seed()
+
+
+@contextlib.contextmanager
+def variables_set(variables: dict[bytes, bytes]) -> Iterator[None]:
+    before = {name: os.environb.get(name) for name in variables}
+    os.environb.update(variables)
     yield
     for name, old in before.items():
         os.environb.pop(name, None)
@@ -242,6 +252,7 @@ def serve() -> None:
         stream.reconfigure(encoding="utf-8", errors="backslashreplace", line_buffering=True)
     kernel = Kernel()
     pid = os.getpid()
+    host_name = socket.gethostname()
     signal.signal(signal.SIGINT, kernel.interrupt)
     vars(builtins)["display"] = kernel.display
     sys.meta_path.insert(0, FigureHook(kernel))
@@ -249,12 +260,16 @@ def serve() -> None:
     sys.modules["mayfly_kernel"], sys.modules["__main__"] = sys.modules["__main__"], kernel.main
     while True:
         size, passed, _, _ = agent.recvmsg(8, socket.CMSG_SPACE(16), socket.MSG_CMSG_CLOEXEC)
-        variables = agent.recv(struct.unpack("<Q", size)[0], socket.MSG_WAITALL)
+        variables = io.BytesIO(agent.recv(struct.unpack("<Q", size)[0], socket.MSG_WAITALL))
+        os.environb.update(read_variables(variables))
+        if socket.gethostname() != host_name:
+            host_name = socket.gethostname()
+            reseed()
         code, output, errors, kernel.results = array.array("i", passed[0][2])
         for pipe, place in ((output, 1), (errors, 2)):
             os.dup2(pipe, place)
             os.close(pipe)
-        with variables_set(variables):
+        with variables_set(read_variables(variables)):
             status = kernel.run_cell(code)
         flush_output()
         if os.getpid() != pid:

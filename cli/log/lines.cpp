@@ -47,10 +47,11 @@ std::string describe_file(const Json& record) {
 }
 
 std::string describe_end(const Json& record) {
-  const std::string error = field_text(record, "error");
-  return fmt::format("{} with status {} after {}; write-back {}{}", field_text(record, "reason"),
+  const std::string error = field_text(record, "error"), folder = field_text(record, "changes_at");
+  return fmt::format("{} with status {} after {}; write-back {}{}{}", field_text(record, "reason"),
                      field_text(record, "exit_code"), duration_of(record, "lifetime_ms"),
-                     field_text(record, "writeback"), error.empty() ? "" : "; " + error);
+                     field_text(record, "writeback"), folder.empty() ? "" : ", in " + folder,
+                     error.empty() ? "" : "; " + error);
 }
 
 std::string describe_streams(const Json& record) {

@@ -1,6 +1,10 @@
 // `mayfly mcp`: its options, and the pool of its own that it starts if it is given none.
 
+#include <sys/prctl.h>
+#include <sys/wait.h>
 #include <unistd.h>
+
+#include <csignal>
 
 #include "cli/commands.h"
 #include "cli/mcp/server.h"
@@ -42,6 +46,30 @@ class OwnPool {
   Fd lifeline_;
 };
 
+// MCP clients kill a server that is slow to end. So the work goes on in a child, which takes its parent's
+// death as SIGTERM. This returns nothing in the child, and the child's status in the parent, which passes
+// signals on.
+Result<std::optional<int>> continue_in_child() {
+  sigset_t signals, before;
+  sigemptyset(&signals);
+  for (const int signal : {SIGINT, SIGTERM, SIGHUP, SIGCHLD}) sigaddset(&signals, signal);
+  ::sigprocmask(SIG_BLOCK, &signals, &before);
+  const pid_t parent = ::getpid();
+  const pid_t child = TRY(check(::fork(), "cannot start a process"));
+  if (child == 0) {
+    ::setsid();
+    ::prctl(PR_SET_PDEATHSIG, SIGTERM);
+    ::sigprocmask(SIG_SETMASK, &before, nullptr);
+    if (::getppid() != parent) ::raise(SIGTERM);
+    return std::nullopt;
+  }
+  for (int status = 0;;) {
+    const int signal = ::sigwaitinfo(&signals, nullptr);
+    if (signal > 0 && signal != SIGCHLD) ::kill(child, signal);
+    if (::waitpid(child, &status, WNOHANG) == child) return shell_status(status);
+  }
+}
+
 }  // namespace
 
 Result<int> mcp_command(const Words& words) {
@@ -73,6 +101,10 @@ Result<int> mcp_command(const Words& words) {
   RunPlan plan = TRY(RunPlan::make(lead, options, TRY(options.settings.assignments()), {}));
   plan.is_server = true;
   const bool has_pool = TRY(pool.is_chosen(options.emulate));
+  // A local pool writes back by itself if this process is killed. In the other cases this process has to.
+  if (options.emulate || (has_pool && pool.is_remote())) {
+    if (const auto status = TRY(continue_in_child())) return *status;
+  }
   if (options.emulate) return run_emulated(plan);
 
   const Signals signals = TRY(Signals::hold({SIGINT, SIGTERM, SIGHUP}));
@@ -85,9 +117,14 @@ Result<int> mcp_command(const Words& words) {
   Workbench bench(pool, plan, idle_time);
   TRY(serve_mcp(bench, signals));
   Words notes;
-  const bool complete = bench.close(notes);
+  const auto complete = bench.close(notes);
   for (const auto& note : notes) tell_user(note);
-  return complete ? 0 : failure_status;
+  if (!complete) {
+    return with_hint(Failure(complete.error()),
+                     "the sandbox ends with this connection, so the pool tries again with its reserve; "
+                     "`mayfly log` tells how that went");
+  }
+  return *complete ? 0 : failure_status;
 }
 
 }  // namespace mayfly::cli

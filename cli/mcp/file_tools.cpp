@@ -162,18 +162,28 @@ Result<> list_folder(ToolCall& call) {
 
 Result<> show_diff(ToolCall& call) {
   Excerpt patch;
-  const std::string target = sandbox_target(TRY(call.sandbox()), "/diff");
+  const auto keep_note = [&](const std::string& note) { patch.add("# " + printable(note) + "\n"); };
   const auto keep = [&](std::string_view bytes) -> Result<> {
     patch.add(bytes);
     return {};
   };
-  TRY(TRY(call.bench.pool().open("GET", target)).receive(keep, call.limit));
+  TRY(TRY(call.open_sandbox())->diff({}, keep_note, keep));
   call.say(patch.text().empty() ? "there are no changes" : patch.text());
   return {};
 }
 
 Result<> refresh_mounts(ToolCall& call) {
-  TRY(call.ask("POST", sandbox_target(TRY(call.sandbox()), "/refresh")));
+  const Json answer = TRY(TRY(call.open_sandbox())->refresh({}));
+  // The agent has no flags to pass.
+  for (const auto& note : notes_in(answer)) {
+    if (note != reset_git_advice) call.notes.push_back(note);
+  }
+  if (field_text(answer, "refresh") != "complete") {
+    return with_hint(fail("you and the user have changed the same files, so your versions stay; the user's "
+                          "other changes have come"),
+                     "to get the user's version of a file, copy yours elsewhere, undo your change to it and "
+                     "call this again");
+  }
   call.say("the mounts have the user's changes");
   return {};
 }

@@ -14,6 +14,10 @@ struct ToolCall {
     return bench.sandbox(notes, limit);
   }
 
+  Result<std::unique_ptr<SandboxClient>> open_sandbox() {
+    return SandboxClient::open(bench.pool(), TRY(sandbox()), limit);
+  }
+
   // A whole exchange with the pool. The answer's notes are passed on.
   Result<Json> ask(std::string_view method, const std::string& target, std::string_view body = "") {
     auto answer = bench.pool().call(method, target, body, limit);

@@ -11,7 +11,8 @@ namespace {
 
 Result<> reset_sandbox(ToolCall& call) {
   TRY(call.arguments.finish());
-  if (!call.bench.close(call.notes)) return fail("the sandbox is gone, but not all of its changes came back");
+  if (!TRY(call.bench.close(call.notes)))
+    return fail("the sandbox is gone, but not all of its changes came back");
   call.say("the sandbox is gone; the next call gets a fresh one");
   return {};
 }
@@ -51,8 +52,7 @@ std::string describe_policy(const Workbench& bench) {
           ? fmt::format(", or until it has not been used for {}", format_duration(*bench.idle_time()))
           : "",
       hosts.empty() ? "It has no network." : fmt::format("It can reach only {}.", join(hosts, ", ")));
-  for (const MountSpec& mount : spec.workspace.mounts)
-    text += fmt::format(" {} is a {} mount.", mount.guest, mount.writable ? "writable" : "read-only");
+  text += bench.describe_mounts();
   for (const PortSpec& port : spec.ports)
     text += fmt::format(" The user can reach its port {}.", port.guest_port);
   for (const SecretSpec& secret : spec.egress.secrets)

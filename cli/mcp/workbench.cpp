@@ -2,8 +2,12 @@
 
 #include <nlohmann/json.hpp>
 
+#include "base/error_kind.h"
+#include "base/text.h"
 #include "cli/log_reader.h"
 #include "cli/remote/body.h"
+#include "cli/remote/new_mounts.h"
+#include "cli/streams.h"
 
 namespace mayfly::cli {
 
@@ -20,7 +24,7 @@ Result<std::string> Workbench::sandbox(Words& notes, const WaitLimit& limit) {
     if (known && field_text(*known, "state") != "ending") return id_;
     has_ended_ = true;
   }
-  close(notes);
+  TRY(close(notes));
   TRY(create(notes, limit));
   if (std::exchange(has_ended_, false)) {
     notes.emplace_back(
@@ -32,16 +36,18 @@ Result<std::string> Workbench::sandbox(Words& notes, const WaitLimit& limit) {
 
 Result<> Workbench::create(Words& notes, const WaitLimit& limit) {
   Json body = TRY(sandbox_body(plan_, pool_));
+  Spec spec = plan_.spec;
   // A --changes-to folder holds one sandbox's changes, so later sandboxes get FOLDER-2, FOLDER-3 and so on.
   if (std::string folder = field_text(body, "changes_to"); made_ > 0 && !folder.empty()) {
     while (folder.ends_with('/')) folder.pop_back();
-    body["changes_to"] = fmt::format("{}-{}", folder, made_ + 1);
+    body["changes_to"] = spec.workspace.changes_to = fmt::format("{}-{}", folder, made_ + 1);
   }
-  changes_folder_ = field_text(body, "changes_to");
+  const auto mounts = TRY(NewMounts::prepare(pool_, spec, body));
   const Json created = TRY(pool_.call("POST", "/v1/sandboxes", encode_body(std::move(body)), limit));
   ++made_;
   id_ = field_text(created, "id");
   hold_ = TRY(pool_.open("POST", sandbox_target(id_, "/hold")));
+  TRY(mounts->adopt(id_));
   std::ranges::move(notes_in(created), std::back_inserter(notes));
   read_offsets.clear();
   if (has_timeout_) return {};
@@ -66,15 +72,19 @@ Result<std::string> Workbench::shell(const WaitLimit& limit) {
 void Workbench::close_idle() {
   if (!hold_) return;
   Words notes;
-  came_back_ = close(notes);
+  const auto closed = close(notes);
   untold_ = std::move(notes);
+  if (!closed) return tell_user(untold_.emplace_back(closed.error().message));
+  came_back_ = *closed;
   has_ended_ = true;
 }
 
-bool Workbench::close(Words& notes) {
+Result<bool> Workbench::close(Words& notes) {
   std::ranges::move(std::exchange(untold_, {}), std::back_inserter(notes));
   if (!hold_) return std::exchange(came_back_, true);
-  auto end = pool_.call("DELETE", sandbox_target(id_));
+  auto end = remove_sandbox(pool_, id_);
+  if (!end && end.error().kind != ErrorKind::not_found && pool_.call("GET", sandbox_target(id_)))
+    return Failure(end.error());
   // If the sandbox had already ended, its final report is the answer to the /hold request.
   if (!end) end = hold_->receive_json({after(std::chrono::seconds(5)), -1});
   hold_.reset();
@@ -83,10 +93,29 @@ bool Workbench::close(Words& notes) {
     return false;
   }
   std::ranges::move(notes_in(*end), std::back_inserter(notes));
-  if (!changes_folder_.empty())
-    notes.push_back("its changes to writable mounts went to " + changes_folder_ +
-                    " on the host, so a new sandbox does not have them");
-  return field_text(*end, "writeback") == "complete";
+  const Delivery delivery = Delivery::in(*end);
+  if (delivery.place == ChangesPlace::on_server && notes_in(*end).empty()) notes.push_back(how_to_fetch(id_));
+  if (delivery.place == ChangesPlace::in_folder || delivery.outcome == Writeback::waiting) {
+    notes.push_back(
+        fmt::format("its changes to writable mounts went to {}, so a new sandbox does not have them",
+                    delivery.folder.empty() ? "the server" : delivery.folder + " on the host"));
+  }
+  return delivery.is_success();
+}
+
+std::string Workbench::describe_mounts() const {
+  const WorkspaceSpec& workspace = spec().workspace;
+  std::string text;
+  for (const MountSpec& mount : workspace.mounts)
+    text += fmt::format(" {} is a {} mount.", mount.guest, mount.writable ? "writable" : "read-only");
+  const bool is_copy = !spec().from.empty();
+  if (is_copy) text += " The sandbox is a copy of a checkpoint, and has its mounts.";
+  if (!is_copy && std::ranges::none_of(workspace.mounts, &MountSpec::writable)) return text;
+  if (workspace.discard) return text + " Changes to mounts are dropped when the sandbox ends.";
+  if (workspace.changes_to.empty() && (!is_copy || spec().sync_every)) return text;
+  return text +
+         " Changes to writable mounts do not reach the user's own files by themselves: they are kept for the "
+         "user to review and apply.";
 }
 
 }  // namespace mayfly::cli

@@ -1,7 +1,7 @@
 // The one sandbox of an MCP connection, made when it is first needed and again after it has ended.
 #pragma once
 
-#include "cli/remote/client.h"
+#include "cli/remote/sandbox_client.h"
 #include "cli/run_options.h"
 
 namespace mayfly::cli {
@@ -24,11 +24,15 @@ class Workbench {
   // The id of a live sandbox. What the agent should know of how it came to be is added to `notes`.
   Result<std::string> sandbox(Words& notes, const WaitLimit& limit);
 
-  // Destroys the sandbox, if there is one. False unless all of its changes came back.
-  bool close(Words& notes);
+  // Destroys the sandbox, if there is one. False unless all of its changes came back. Fails, and keeps the
+  // sandbox, if they cannot be made safe.
+  Result<bool> close(Words& notes);
 
   // The same for one that has not been used for idle_time(). The next call is told.
   void close_idle();
+
+  // What the agent should know of the mounts, as sentences.
+  std::string describe_mounts() const;
 
   // bash where the image has it, since that is what agents write for.
   Result<std::string> shell(const WaitLimit& limit);
@@ -47,7 +51,7 @@ class Workbench {
   Words untold_;            // of a sandbox that was closed between calls
   bool came_back_ = true;   // all of the last sandbox's changes
   bool has_ended_ = false;  // and not because the agent asked
-  std::string changes_folder_;
+
   std::string id_;
   std::optional<Exchange> hold_;  // the pool ends the sandbox when this closes, even after SIGKILL
   int made_ = 0;

@@ -57,6 +57,8 @@ void encode_strings(Json& value) {
   if (value.is_structured()) std::for_each(value.begin(), value.end(), encode_strings);
 }
 
+}  // namespace
+
 Result<Json> settings_body(const RunPlan& plan) {
   Json body = Json::object();
   for (const auto& [setting, value, origin] : plan.assignments) {
@@ -76,8 +78,6 @@ Result<Json> settings_body(const RunPlan& plan) {
   return Result<Json>(tl::in_place, std::move(body));
 }
 
-}  // namespace
-
 Result<Json> sandbox_body(const RunPlan& plan, const PoolClient& pool) {
   Json body = TRY(settings_body(plan));
   if (!plan.spec.from.empty())
@@ -85,8 +85,8 @@ Result<Json> sandbox_body(const RunPlan& plan, const PoolClient& pool) {
   return Result<Json>(tl::in_place, std::move(body));
 }
 
-Result<Json> changed_settings(const RunOptions& options) {
-  return settings_body(TRY(RunPlan::make({}, options, TRY(options.settings.assignments()), {}, true)));
+Result<RunPlan> plan_changes(const RunOptions& options) {
+  return RunPlan::make({}, options, TRY(options.settings.assignments()), {}, true);
 }
 
 Result<> add_saved_secrets(Json& body, const PoolClient& pool, const std::string& target, const char* key) {

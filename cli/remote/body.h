@@ -11,9 +11,9 @@ namespace mayfly::cli {
 // of variables and secrets come from this process.
 Result<Json> sandbox_body(const RunPlan& plan, const PoolClient& pool);
 
-// The same for a fork or a resume, of which only the changes are given.
-Result<Json> changed_settings(const RunOptions& options);
-
+// For a fork or a resume, of which only the changes are given.
+Result<RunPlan> plan_changes(const RunOptions& options);
+Result<Json> settings_body(const RunPlan& plan);
 // Adds this process's values of the secrets that the pool's `target` lists under `key`.
 Result<> add_saved_secrets(Json& body, const PoolClient& pool, const std::string& target, const char* key);
 

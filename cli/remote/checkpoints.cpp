@@ -6,8 +6,9 @@
 #include "cli/commands.h"
 #include "cli/log_reader.h"
 #include "cli/remote/body.h"
+#include "cli/remote/new_mounts.h"
 #include "cli/remote/report.h"
-#include "cli/remote/sent_mounts.h"
+#include "cli/remote/sandbox_client.h"
 #include "sandbox/checkpoint/description.h"
 
 namespace mayfly::cli {
@@ -133,7 +134,7 @@ Result<int> fork_command(const Words& words) {
   Arguments arguments(
       "mayfly fork [OPTIONS] ID",
       "Start copies of a running sandbox, and print their ids. They have its settings, but for those\n"
-      "given here. Their changes to :rw mounts come back only by `mayfly sync`.",
+      "given here. Their changes to :rw mounts reach the source only by `mayfly sync`; others are kept.",
       "  for copy in $(mayfly fork -n 3 --timeout 5m \"$id\"); do mayfly exec \"$copy\" -- ./try; done\n");
   std::string count = "1";
   arguments.option("-n,--count", "N", count, "How many (default: 1)");
@@ -144,16 +145,23 @@ Result<int> fork_command(const Words& words) {
   const std::string id = TRY(parse_sandbox(arguments, words));
   const auto number = parse_number<std::uint64_t>(count);
   if (number.value_or(0) == 0) return fail("-n: '{}' is not a whole number above 0", count);
-  Json body = TRY(changed_settings(options));
+  const RunPlan plan = TRY(plan_changes(options));
+  if (*number > 1 && !plan.spec.workspace.changes_to.empty())
+    return fail("--changes-to: several copies would overwrite each other's changes in one folder");
+  Json body = TRY(settings_body(plan));
+  auto mounts = TRY(NewMounts::prepare(common.pool, plan.spec, body, sandbox_target(id)));
   body.update(save.body());
   body["count"] = *number;
   const Json answer =
       TRY(common.pool.call("POST", sandbox_target(id, "/fork"), encode_body(std::move(body))));
   Words ids;
   for (const Json* copy : JsonObject(answer).array("sandboxes")) ids.push_back(field_text(*copy, "id"));
-  const auto shown = common.show(answer, join(ids, "\n") + "\n");
+  Result<> shown;
+  for (const auto& copy : ids) shown = shown.and_then([&] { return mounts->adopt(copy); });
+  mounts.reset();
+  if (shown) shown = common.show(answer, join(ids, "\n") + "\n");
   if (shown) return 0;
-  for (const auto& copy : ids) (void)common.pool.call("DELETE", sandbox_target(copy));
+  for (const auto& copy : ids) (void)remove_sandbox(common.pool, copy);
   return in_context("the copies' ids", shown.error());
 }
 
@@ -166,11 +174,9 @@ Result<int> pause_command(const Words& words) {
   SaveOptions save(arguments, true);
   ReportOptions common(arguments);
   const std::string id = TRY(parse_sandbox(arguments, words));
-  const auto mounts = TRY(SentMounts::find(common.pool, id));
-  Json paused = TRY(common.pool.call("POST", sandbox_target(id, "/pause"), encode_body(save.body())));
-  if (mounts) paused = TRY(mounts->write_back(paused, false));
+  const Json paused = TRY(TRY(SandboxClient::open(common.pool, id))->pause(encode_body(save.body())));
   TRY(common.show(paused));
-  return field_text(paused, "writeback") == "complete" ? 0 : failure_status;
+  return Delivery::in(paused).is_success() ? 0 : failure_status;
 }
 
 Result<int> resume_command(const Words& words) {
@@ -183,7 +189,7 @@ Result<int> resume_command(const Words& words) {
   options.settings.declare(arguments, {"from"});
   ReportOptions common(arguments);
   const std::string id = TRY(parse_sandbox(arguments, words));
-  Json body = TRY(changed_settings(options));
+  Json body = TRY(settings_body(TRY(plan_changes(options))));
   TRY(add_saved_secrets(body, common.pool, sandbox_target(id), "missing_secrets"));
   TRY(common.show(
       TRY(common.pool.call("POST", sandbox_target(id, "/resume"), encode_body(std::move(body))))));

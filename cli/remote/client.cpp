@@ -8,6 +8,7 @@
 
 #include "base/base64.h"
 #include "base/error_kind.h"
+#include "base/failpoint.h"
 #include "base/http_client.h"
 #include "base/peer.h"
 #include "base/process.h"
@@ -62,21 +63,23 @@ Result<> Exchange::receive(const Take& take, const WaitLimit& limit) {
                    "it may have been killed; its stderr may say more");
 }
 
-Result<> Exchange::receive_after_notes(const Take& take) {
+Result<> Exchange::receive_after_notes(const TakeNote& take_note, const Take& take, const WaitLimit& limit) {
   std::string note;
   bool is_past_notes = false;
-  return receive([&](std::string_view bytes) -> Result<> {
-    while (!is_past_notes && !bytes.empty()) {
-      is_past_notes = note.empty() && !bytes.starts_with('#');
-      if (is_past_notes && !bytes.starts_with('\n')) break;
-      const std::size_t size = std::min(bytes.find('\n'), bytes.size() - 1) + 1;
-      note += bytes.substr(0, size);
-      bytes.remove_prefix(size);
-      if (note.starts_with("# ") && note.ends_with('\n')) tell_user(std::string(trim(note.substr(2))));
-      if (note.ends_with('\n')) note.clear();
-    }
-    return bytes.empty() ? Result<>() : take(bytes);
-  });
+  return receive(
+      [&](std::string_view bytes) -> Result<> {
+        while (!is_past_notes && !bytes.empty()) {
+          is_past_notes = note.empty() && !bytes.starts_with('#');
+          if (is_past_notes && !bytes.starts_with('\n')) break;
+          const std::size_t size = std::min(bytes.find('\n'), bytes.size() - 1) + 1;
+          note += bytes.substr(0, size);
+          bytes.remove_prefix(size);
+          if (note.starts_with("# ") && note.ends_with('\n')) take_note(std::string(trim(note.substr(2))));
+          if (note.ends_with('\n')) note.clear();
+        }
+        return bytes.empty() ? Result<>() : take(bytes);
+      },
+      limit);
 }
 
 Result<Json> Exchange::receive_json(const WaitLimit& limit) {
@@ -130,6 +133,7 @@ Result<Line> PoolClient::connect_to_gateway(std::string& fields) const {
 
 Result<Exchange> PoolClient::open(std::string_view method, const std::string& target,
                                   std::optional<std::string_view> body) const {
+  (void)failpoint(owner_step);
   std::string policy;
   if (is_remote() && method == "POST" && (target == "/v1/run" || target == "/v1/sandboxes"))
     body = policy = TRY(policy_for_gateway(body.value_or("")));
@@ -180,6 +184,8 @@ Result<> copy_log(const PoolClient& pool, std::string_view id, int file) {
 std::string sandbox_target(std::string_view id, std::string_view rest) {
   return fmt::format("/v1/sandboxes/{}{}", percent_encode(id), rest);
 }
+
+std::string changes_target(std::string_view id) { return "/v1/changes/" + percent_encode(id); }
 
 std::string file_target(std::string_view id, std::string_view path, std::optional<unsigned> mode) {
   return sandbox_target(

@@ -26,8 +26,9 @@ class Exchange {
   // Passes on the answer's body as it comes. A refusal comes back as the error that the pool sent.
   Result<> receive(const Take& take, const WaitLimit& limit = endless);
 
-  // The same for a body whose first lines, behind `# `, are for stderr. An empty line may end them.
-  Result<> receive_after_notes(const Take& take);
+  // The same for a body whose first lines, behind `# `, are for the user. An empty line may end them.
+  using TakeNote = std::function<void(const std::string&)>;
+  Result<> receive_after_notes(const TakeNote& take_note, const Take& take, const WaitLimit& limit = endless);
 
   // The same for one JSON value, which is null if there is no body.
   Result<Json> receive_json(const WaitLimit& limit = endless);
@@ -54,6 +55,8 @@ class PoolClient {
   // Whether it is a gateway's URL. Such a pool sees none of this machine's files.
   bool is_remote() const { return path_.find("://") != std::string::npos; }
 
+  const std::string& address() const { return path_; }
+
   // Sends a request. If `body` is nullopt, the caller sends it in pieces with Exchange::send().
   Result<Exchange> open(std::string_view method, const std::string& target,
                         std::optional<std::string_view> body = "") const;
@@ -77,6 +80,7 @@ class PoolClient {
 };
 
 std::string sandbox_target(std::string_view id, std::string_view rest = "");
+std::string changes_target(std::string_view id);
 std::string file_target(std::string_view id, std::string_view path, std::optional<unsigned> mode = {});
 
 Result<> copy_log(const PoolClient& pool, std::string_view id, int file);

@@ -8,6 +8,7 @@
 #include "base/units.h"
 #include "cli/commands.h"
 #include "cli/remote/copy_folder.h"
+#include "workspace/content.h"
 
 namespace mayfly::cli {
 namespace {
@@ -60,6 +61,8 @@ Result<> copy_out(const PoolClient& pool, const GuestFile& source, unsigned mode
   const auto copied = [&]() -> Result<> {
     // Whoever may read the old file may run the new one, if that is a program.
     const mode_t kept = (old.st_mode & 0777) | ((mode & S_IXUSR) != 0 ? (old.st_mode & 0444) >> 2 : 0);
+    if (const auto old_file = open_file(place, O_RDONLY))
+      TRY(workspace::copy_attributes(old_file->get(), file.get()));
     if (replaces) TRY(check(::fchmod(file.get(), kept), "cannot keep the mode of {}", target));
     TRY(download(pool, source, file, target));
     TRY(check(::rename(draft.c_str(), place.c_str()), "cannot write {}", target));

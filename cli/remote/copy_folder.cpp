@@ -57,7 +57,7 @@ Result<int> copy_folder_out(const PoolClient& pool, const GuestFile& source, con
                             std::string target, const Patterns& patterns) {
   const auto download = [&](int file) -> Result<> {
     return TRY(pool.open("GET", archive_target(source, patterns.exclude, patterns.include) + "&notes=true"))
-        .receive_after_notes([&](std::string_view bytes) { return write_all(file, bytes); });
+        .receive_after_notes(tell_user, [&](std::string_view bytes) { return write_all(file, bytes); });
   };
   if (target == "-") return download(STDOUT_FILENO).map([] { return 0; });
   if (target.ends_with('/') || exists(target + "/.")) target += "/" + name_inside(source.path);

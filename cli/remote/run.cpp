@@ -11,8 +11,9 @@
 #include "cli/log_reader.h"
 #include "cli/remote/body.h"
 #include "cli/remote/near_ports.h"
+#include "cli/remote/new_mounts.h"
 #include "cli/remote/relay.h"
-#include "cli/remote/sent_mounts.h"
+#include "cli/remote/sandbox_client.h"
 #include "cli/streams.h"
 #include "sandbox/policy.h"
 
@@ -25,10 +26,11 @@ bool is_stream(const std::string& path) {
   return path.starts_with("/dev/std") || (::stat(path.c_str(), &status) == 0 && !S_ISREG(status.st_mode));
 }
 
-// Waits for the sandbox's end, in case the connection broke before that.
-Result<Json> write_back_after(const PoolClient& pool, SentMounts& mounts, const Json* end) {
-  Json answer = TRY(mounts.write_back(
-      end != nullptr ? *end : pool.call("DELETE", sandbox_target(mounts.sandbox())).value_or(Json()), true));
+// Returns the `end` record, with what has become of the changes. Without one, as when the connection broke,
+// this ends the sandbox first.
+Result<Json> collect_changes(const PoolClient& pool, const std::string& id, const Json* end) {
+  const auto sandbox = TRY(SandboxClient::open(pool, id));
+  Json answer = TRY(end != nullptr ? sandbox->collect(*end) : sandbox->remove(false));
   for (const auto& note : notes_in(answer)) tell_user(note);
   answer.erase("notes");
   return Result<Json>(tl::in_place, std::move(answer));
@@ -100,27 +102,33 @@ Result<int> run_in_pool(const PoolClient& pool, const RunPlan& plan) {
   const Fd result =
       options.result.empty() ? Fd() : TRY(open_file(options.result, O_WRONLY | O_CREAT | O_TRUNC, 0666));
   NearPorts ports = TRY(NearPorts::take_from(body, pool, plan.spec));
-  const auto mounts = TRY(SentMounts::send(pool, plan.spec, body));
+  auto mounts = TRY(NewMounts::prepare(pool, plan.spec, body));
+  const bool has_own_log = mounts->keeps_log();
+  std::string id;
   RelayOptions relay{options.interactive, options.terminal, true};
   relay.on_start = [&](const std::string& sandbox) {
     ports.serve(sandbox);
-    return mounts ? mounts->adopt(sandbox) : Result<>();
+    id = sandbox;
+    return mounts->adopt(sandbox);
   };
 
   Json last;
   auto status = relay_command(pool, "/v1/run", std::move(body), relay, last);
   const Json* end = JsonObject(last).find("end");
-  if (mounts && !mounts->sandbox().empty()) {
-    const Json written = TRY(write_back_after(pool, *mounts, end));
-    if (status && field_text(written, "writeback") != "complete") status = failure_status;
-    if (end != nullptr) last["end"] = written;
+  mounts.reset();
+  if (!id.empty() &&
+      (has_own_log || (end != nullptr && Delivery::in(*end).place == ChangesPlace::on_server))) {
+    const auto collected = collect_changes(pool, id, end);
+    if (!collected) return with_hint(Failure(collected.error()), how_to_fetch(id));
+    if (status && !Delivery::in(*collected).is_success()) status = failure_status;
+    if (end != nullptr) last["end"] = *collected;
   }
   if (end == nullptr) return status;
   if (options.timings) print_pool_timings(last, Clock::now() - started);
   if (const auto written = result ? write_all(result.get(), dump_json(*end) + "\n") : Result<>(); !written)
     return in_context(options.result, written.error());
   if (const auto copied =
-          log && !mounts ? copy_log(pool, field_text(*end, "sandbox"), log.get()) : Result<>();
+          log && !has_own_log ? copy_log(pool, field_text(*end, "sandbox"), log.get()) : Result<>();
       !copied)
     return in_context("the boundary log " + plan.spec.log, copied.error());
   return status;

@@ -11,38 +11,28 @@
 #include "cli/remote/body.h"
 #include "cli/remote/client.h"
 #include "cli/remote/near_ports.h"
+#include "cli/remote/new_mounts.h"
 #include "cli/remote/report.h"
-#include "cli/remote/sent_mounts.h"
+#include "cli/remote/sandbox_client.h"
 #include "cli/streams.h"
 
 namespace mayfly::cli {
 namespace {
 
-Result<Json> write_back(const PoolClient& pool, const std::string& id, std::string_view method,
-                        const char* route) {
-  const auto mounts = SentMounts::find(pool, id);
-  // Anyone may remove such a sandbox, since its changes wait on the server for the machine that sent its
-  // mounts.
-  const bool are_elsewhere = !mounts && mounts.error().kind == ErrorKind::conflict && method == "DELETE";
-  if (!mounts && !are_elsewhere) return Failure(mounts.error());
-  if (are_elsewhere) tell_user(mounts.error().message + "; `mayfly sync` there fetches its changes");
-  const bool is_sent_sync = mounts && *mounts && std::string_view(route) == "/sync";
-  auto answer = pool.call(method, sandbox_target(id, route), is_sent_sync ? (*mounts)->sync_request() : "");
-  if (are_elsewhere || !*mounts || (!answer && answer.error().kind != ErrorKind::not_found)) return answer;
-  return (*mounts)->write_back(answer.value_or(Json()), !answer || method == "DELETE");
-}
-
-// One sandbox's failure does not spare the others.
-Result<int> write_back_each(Arguments& arguments, const Words& words, const char* method, const char* route) {
+// One sandbox's failure does not spare the others. `has_done` judges an answer.
+Result<int> for_each_sandbox(Arguments& arguments, const Words& words,
+                             const std::function<Result<Json>(SandboxClient&)>& act,
+                             const std::function<bool(const Delivery&)>& has_done = &Delivery::is_success) {
   ReportOptions common(arguments);
   const Words ids = TRY(arguments.parse(words, SIZE_MAX));
   if (ids.empty()) return fail("name a sandbox; `mayfly ls` lists them");
   int status = 0;
   for (const auto& id : ids) {
-    const auto answer = write_back(common.pool, id, method, route);
+    const auto answer =
+        SandboxClient::open(common.pool, id).and_then([&](const auto& sandbox) { return act(*sandbox); });
     if (!answer) report("mayfly", answer.error());
     if (answer) TRY(common.show(*answer));
-    if (!answer || field_text(*answer, "writeback") != "complete") status = failure_status;
+    if (!answer || !has_done(Delivery::in(*answer))) status = failure_status;
   }
   return status;
 }
@@ -57,16 +47,6 @@ Result<> publish_here(const ReportOptions& common, const std::string& sandbox, c
                       {"guest_port", port.guest_port},
                       {"at", port.host_side()}},
                      port.host_side() + "\n");
-}
-
-Result<Json> refresh(const PoolClient& pool, const std::string& id, bool resets_git) {
-  const auto mounts = TRY(SentMounts::find(pool, id));
-  if (!mounts)
-    return pool.call("POST", sandbox_target(id, "/refresh"), dump_json({{"reset_git", resets_git}}));
-  const RefreshReport report = TRY(mounts->refresh({resets_git}));
-  return Result<Json>(tl::in_place, Json{{"refresh", report.has_conflicts ? "conflict" : "complete"},
-                                         {"changed", report.changed},
-                                         {"notes", report.notes}});
 }
 
 std::string table_of(const std::vector<const Json*>& sandboxes) {
@@ -101,19 +81,19 @@ Result<int> create_command(const Words& words) {
   const RunPlan plan = TRY(RunPlan::make({}, options, TRY(options.settings.assignments()), {}));
   Json body = TRY(sandbox_body(plan, common.pool));
   NearPorts ports = TRY(NearPorts::take_from(body, common.pool, plan.spec));
-  if (common.pool.is_remote() && !plan.spec.workspace.mounts.empty()) body.erase("log");
-  auto mounts = TRY(SentMounts::send(common.pool, plan.spec, body));
+  auto mounts = TRY(NewMounts::prepare(common.pool, plan.spec, body));
   const Json sandbox = TRY(common.pool.call("POST", "/v1/sandboxes", encode_body(std::move(body))));
   const std::string id = field_text(sandbox, "id");
   const auto shown = [&]() -> Result<> {
-    if (mounts) TRY(mounts->adopt(id));
+    TRY(mounts->adopt(id));
     mounts.reset();
     TRY(ports.leave_serving(id));
     const auto printed = common.show(sandbox, id + "\n");
     return printed ? printed : in_context("the sandbox's id", printed.error());
   }();
   if (shown) return 0;
-  (void)common.pool.call("DELETE", sandbox_target(id));
+  mounts.reset();
+  (void)remove_sandbox(common.pool, id);
   return Failure(shown.error());
 }
 
@@ -178,7 +158,7 @@ Result<int> sync_command(const Words& words) {
       "mayfly sync [OPTIONS] ID...",
       "Write the changes to sandboxes' :rw mounts back now. The status is 125 unless all were.",
       "  mayfly sync \"$id\" && git diff\n");
-  return write_back_each(arguments, words, "POST", "/sync");
+  return for_each_sandbox(arguments, words, &SandboxClient::sync);
 }
 
 Result<int> refresh_command(const Words& words) {
@@ -193,7 +173,7 @@ Result<int> refresh_command(const Words& words) {
   ReportOptions common(arguments);
   const Words ids = TRY(arguments.parse(words, 1));
   if (ids.empty()) return fail("name a sandbox; `mayfly ls` lists them");
-  const Json answer = TRY(refresh(common.pool, ids[0], resets_git));
+  const Json answer = TRY(TRY(SandboxClient::open(common.pool, ids[0]))->refresh({resets_git}));
   TRY(common.show(answer));
   return field_text(answer, "refresh") == "complete" ? 0 : failure_status;
 }
@@ -202,9 +182,13 @@ Result<int> rm_command(const Words& words) {
   Arguments arguments(
       "mayfly rm [OPTIONS] ID...",
       "Stop sandboxes' commands, write their changes back and destroy them. The status is 125\n"
-      "unless all changes came back.",
+      "unless all changes came back, or a copy's were kept. One whose changes cannot be made safe stays.",
       "  mayfly rm $(mayfly ls -q)\n");
-  return write_back_each(arguments, words, "DELETE", "");
+  bool abandons = false;
+  arguments.flag("--abandon", abandons, "Destroy it at once, with any changes that have not come back");
+  return for_each_sandbox(
+      arguments, words, [&](SandboxClient& sandbox) { return sandbox.remove(abandons); },
+      [&](const Delivery& delivery) { return abandons || delivery.is_success(); });
 }
 
 Result<int> ls_command(const Words& words) {

@@ -170,14 +170,15 @@ Result<unsigned> find_replica(const PoolClient& pool, std::string_view target) {
   const auto named = replica_in(item);
   if (named && (kind == "commands" || ((kind == "sandboxes" || kind == "changes") && item.size() == 12)))
     return *named == peers.own() || peers.members().contains(*named) ? *named : peers.own();
-  if (kind != "sandboxes" && kind != "checkpoints") return peers.own();
+  if (kind != "sandboxes" && kind != "checkpoints" && kind != "changes") return peers.own();
   return TRY(search(pool, fmt::format("/v1/{}/{}", kind, percent_encode(item)))).value_or(peers.own());
 }
 
 bool is_gathered(std::string_view method, std::string_view target) {
   const std::string_view path = path_of(target);
   if (method == "POST") return target == "/v1/pieces";
-  return (method == "GET" || method == "HEAD") && (path == "/v1/sandboxes" || path == "/v1/checkpoints");
+  return (method == "GET" || method == "HEAD") &&
+         (path == "/v1/sandboxes" || path == "/v1/checkpoints" || path == "/v1/changes");
 }
 
 Result<Json> gather(const PoolClient& pool, std::string_view target, std::string_view body) {

@@ -94,8 +94,7 @@ Policy policy_of(const Spec& spec, Kind kind) {
   std::vector<std::string> guarded = workspace.protect;
   std::ranges::sort(guarded);
   add_all("protect", {guarded.begin(), std::unique(guarded.begin(), guarded.end())});
-  // A sandbox that was kept from its source passes that on. Its review folder is its own.
-  if (workspace.discard || (!workspace.changes_to.empty() && kind != Kind::paused)) add("discard", "true");
+  if (workspace.discard) add("discard", "true");
 
   const EgressSpec& egress = spec.egress;
   add_all("allow_hosts", egress.allow_hosts);

@@ -28,8 +28,9 @@ Result<Record> decode_record(std::string_view bytes) {
     return fail("it is newer than this Mayfly: its format is version {}, and the latest known is {}",
                 *version, format_version);
   }
-  if (version == format_version && words.size() == 3 && words[2] == sha256(fields)) {
-    if (auto record = wire::decode<Record>(fields)) return record;
+  if (version > 0U && words.size() == 3 && words[2] == sha256(fields)) {
+    const std::string added_since = version == 1U ? wire::encode(std::optional<Delivery>()) : "";
+    if (auto record = wire::decode<Record>(std::string(fields) + added_since)) return record;
   }
   return fail("it is damaged: its record does not match its checksum");
 }

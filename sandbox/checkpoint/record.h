@@ -8,10 +8,11 @@
 
 #include "rootfs/disk.h"
 #include "sandbox/checkpoint/layers.h"
+#include "workspace/outcome.h"
 
 namespace mayfly::checkpoint {
 
-inline constexpr std::uint64_t format_version = 1;
+inline constexpr std::uint64_t format_version = 2;
 
 enum class Kind : std::uint8_t {
   checkpoint,
@@ -39,12 +40,13 @@ struct Record {
   // For a paused sandbox.
   std::int64_t started_ns = 0;
   std::string log;
-  std::string parent;      // if the sandbox is itself a copy
-  std::string resumed_by;  // the socket of the pool that takes it up at its next start, if one does
+  std::string parent;                // if the sandbox is itself a copy
+  std::string resumed_by;            // the socket of the pool that takes it up at its next start, if one does
+  std::optional<Delivery> delivery;  // of its changes at the pause; version 1 lacks it
 
   void fields(auto& visit) {
     visit(kind, id, name, sandbox, tenant, created_ns, expires_ns, state_since_ns, policy, files, own_bytes,
-          started_ns, log, parent, resumed_by);
+          started_ns, log, parent, resumed_by, delivery);
   }
 };
 
@@ -59,7 +61,7 @@ struct SavedImage {
 
 // An entry of the session's table of commands.
 struct SavedCommand {
-  std::string id;
+  std::string id;  // the agent's
   std::vector<std::string> command;
   std::string user, workdir, context;
   bool terminal = false;
@@ -85,7 +87,7 @@ struct Contents {
   std::string prefetch;
   SavedImage image;
   std::vector<std::string> mount_files;
-  std::string workspace;  // as Workspace::save() gives it
+  std::string workspace;  // an encoded SavedWorkspace
   std::vector<SavedCommand> commands;
 
   // What the guest remembers of its proxy.

@@ -30,17 +30,6 @@ Result<LiveId> take_id(const Checkpoint& checkpoint, const Home& home) {
   return record.kind == Kind::paused ? LiveId::take(home, record.sandbox) : LiveId::create(home);
 }
 
-Result<std::unique_ptr<Workspace>> open_workspace(const Checkpoint& checkpoint, const WorkspaceSpec& spec,
-                                                  const Home& home, const std::string& id) {
-  std::vector<Fd> disks;
-  disks.reserve(checkpoint.contents.mount_files.size());
-  for (const auto& name : checkpoint.contents.mount_files)
-    disks.push_back(TRY(open_at(checkpoint.folder(), name, O_RDONLY)));
-  return Workspace::reopen(
-      spec, home, id,
-      {checkpoint.contents.workspace, std::move(disks), checkpoint.record.kind == Kind::paused});
-}
-
 Result<ReadyMachine> load_machine(const Checkpoint& checkpoint, const StartRequest& request, LiveId id) {
   const Contents& contents = checkpoint.contents;
   if (contents.agent_protocol > agent::protocol_version) {

@@ -11,9 +11,6 @@ Result<rootfs::Image> open_image(const Checkpoint& checkpoint);
 // The copy's own id, or for a paused sandbox the one that it had.
 Result<LiveId> take_id(const Checkpoint& checkpoint, const Home& home);
 
-Result<std::unique_ptr<Workspace>> open_workspace(const Checkpoint& checkpoint, const WorkspaceSpec& spec,
-                                                  const Home& home, const std::string& id);
-
 // A VM that is loaded and still paused, so it has no channel to its agent.
 Result<ReadyMachine> load_machine(const Checkpoint& checkpoint, const StartRequest& request, LiveId id);
 

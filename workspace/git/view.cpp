@@ -2,8 +2,9 @@
 
 #include "base/files.h"
 #include "base/text.h"
+#include "git/index.h"
+#include "rootfs/erofs_reader.h"
 #include "workspace/git/config_in.h"
-#include "workspace/git/index.h"
 #include "workspace/git/layout.h"
 #include "workspace/pack/credentials.h"
 #include "workspace/paths.h"
@@ -80,7 +81,28 @@ std::string GitView::rewrite_index(const SurveyEntry& entry, std::string content
     while (!path.empty() && !missing.contains(path)) path = folder_of(path);
     if (!path.empty()) changed = tracked.assume_unchanged = true;
   }
-  return changed ? format_git_index(*index) : content;
+  const auto time = describe_files(*index, host_folder(entry), node.mtime);
+  node.mtime = time.value_or(node.mtime);
+  return changed || time ? format_git_index(*index) : content;
+}
+
+// Returns the index's new time, or nothing if the guest does not have its work tree.
+std::optional<timespec> GitView::describe_files(GitIndex& index, const std::string& git_dir,
+                                                timespec written) {
+  if (!make_own_files_) return std::nullopt;
+  for (const auto& [work_tree, its_git_dir] : manifest_.checkouts) {
+    if (its_git_dir != git_dir) continue;
+    if (!own_files_) own_files_.emplace(make_own_files_());
+    return own_files_->describe_in(index, work_tree, written);
+  }
+  const auto linked = context_.linked.find(git_dir);
+  if (linked == context_.linked.end()) return std::nullopt;
+  rootfs::ErofsReader disk(linked->second.disk);
+  const auto find_inode = [&](std::string_view path) {
+    const auto file = disk.look_up(path).value_or(std::nullopt);
+    return file ? file->nid : 0;
+  };
+  return PackedFiles(linked->second.root, linked->second.survey, find_inode).describe_in(index, "", written);
 }
 
 std::string GitView::host_folder(const SurveyEntry& entry) const {

@@ -1,11 +1,14 @@
 #include "workspace/pack/pack.h"
 
+#include <unistd.h>
+
 #include <algorithm>
+#include <csignal>
 
 #include "base/sha256.h"
+#include "git/index.h"
 #include "rootfs/erofs_writer.h"
 #include "workspace/git/config.h"
-#include "workspace/git/index.h"
 #include "workspace/git/names.h"
 #include "workspace/pack/credentials.h"
 #include "workspace/pack/reuse.h"
@@ -15,6 +18,7 @@ namespace mayfly::workspace {
 namespace {
 
 constexpr std::size_t max_settings_bytes = MiB;
+constexpr std::size_t max_index_list_bytes = 4000;
 
 Failure changed_meanwhile(std::string_view path) {
   return Failure(Error{.message = fmt::format("{} keeps changing while it is read", path),
@@ -28,16 +32,38 @@ Result<> read_part(int file, std::span<char> buffer, std::string_view path) {
   return read.error().errnum == EPIPE ? changed_meanwhile(path) : in_context(path, read.error());
 }
 
+// A write through a mapping moves a file's times only if its page was clean, and the kernel may leave a page
+// dirty for a while. So a file that was changed lately, and is still open for writing, is flushed. A read
+// lease is refused exactly if a file is open so.
+void notice_later_writes(int file, const Status& status) {
+  constexpr time_t longest_dirty_seconds = 120;
+  if (::time(nullptr) - status.st_ctime > longest_dirty_seconds || status.st_size == 0) return;
+  // A writer that comes during the lease raises a signal, and this one does no harm.
+  ::fcntl(file, F_SETSIG, SIGURG);
+  if (::fcntl(file, F_SETLEASE, F_RDLCK) == 0) {
+    ::fcntl(file, F_SETLEASE, F_UNLCK);
+  } else if (errno == EAGAIN || errno == EACCES) {
+    ::fdatasync(file);
+  }
+}
+
 rootfs::Attributes attributes_of(mode_t mode, timespec mtime) {
   return {.mode = mode & 07777, .mtime = mtime};
 }
 
 class Packer {
  public:
-  Packer(const Mount& mount, int root, const GitContext& git, int disk)
-      : mount_(mount), root_(root), writer_(disk), context_(git), git_(mount, git, manifest_) {}
+  Packer(const Mount& mount, int root, const Survey& survey, const GitContext& git, int disk)
+      : mount_(mount),
+        root_(root),
+        survey_(survey),
+        writer_(disk),
+        context_(git),
+        git_(mount, git, manifest_,
+             is_for_guest() ? GitView::OwnFiles([this] { return own_files(); }) : nullptr) {}
 
-  Result<Packing> run(const Survey& survey, std::optional<Packing> earlier) {
+  Result<Packing> run(std::optional<Packing> earlier) {
+    const Survey& survey = survey_;
     if (earlier) {
       TRY(writer_.amend());
       earlier_ = *std::move(earlier);
@@ -50,9 +76,10 @@ class Packer {
       if (survey.entries[at].role != GitRole::index) TRY(take(survey.entries[at], reuse.nodes[at]));
     }
     for (const MountPoint& point : mount_.nested) TRY(add_mount_point(point));
-    // An index marks the files that are withheld from its work tree.
+    // An index marks the files that are withheld from its work tree, and has their inode numbers. Those of a
+    // file that stays on this disk stay too, and one that has changed gets a number that was never used.
     const bool keeps_indexes = manifest_.withheld == earlier_.manifest.withheld &&
-                               manifest_.checkouts == earlier_.manifest.checkouts;
+                               manifest_.checkouts == earlier_.manifest.checkouts && context_.linked.empty();
     for (std::size_t at = 0; at < survey.entries.size(); ++at) {
       const SurveyEntry& entry = survey.entries[at];
       if (entry.role != GitRole::index) continue;
@@ -65,6 +92,22 @@ class Packer {
   }
 
  private:
+  bool is_for_guest() const { return survey_.purpose == SurveyFor::guests_disk; }
+
+  PackedFiles own_files() {
+    return {root_, survey_, [this](std::string_view path) { return writer_.inode_number(path).value_or(0); }};
+  }
+
+  // As many as fit.
+  std::string list_indexes() const {
+    std::string list;
+    for (const SurveyEntry& entry : survey_.entries) {
+      if (entry.role == GitRole::index && list.size() + entry.path.size() < max_index_list_bytes)
+        list += entry.path + '\0';
+    }
+    return list;
+  }
+
   // An entry makes no node, or its own and then perhaps others, which get no stamp.
   Result<> take(const SurveyEntry& entry, std::size_t earlier_node) {
     if (entry.role == GitRole::folder) git_.note_git_folder(entry);
@@ -80,7 +123,9 @@ class Packer {
 
   Result<> add(const SurveyEntry& entry) {
     if (S_ISREG(entry.mode)) return add_file(entry);
-    const auto attributes = attributes_of(entry.mode, entry.mtime);
+    auto attributes = attributes_of(entry.mode, entry.mtime);
+    if (entry.path.empty() && survey_.has_git && is_for_guest())
+      attributes.xattrs[git_indexes_attribute] = list_indexes();
     if (S_ISDIR(entry.mode)) {
       const Node node{Kind::directory, safe_mode(Kind::directory, entry.mode), entry.mtime};
       if (!entry.path.empty()) manifest_.nodes.emplace_back(entry.path, node);
@@ -102,6 +147,7 @@ class Packer {
     Status status{};
     TRY(check(::fstat(file->get(), &status), "cannot examine {}", entry.path));
     if (!S_ISREG(status.st_mode)) return changed_meanwhile(entry.path);
+    if (is_for_guest()) notice_later_writes(file->get(), status);
     if (entry.role != GitRole::none) return add_git_file(entry, file->get(), status);
 
     start_.resize(std::min<std::size_t>(status.st_size, key_search_bytes));
@@ -148,12 +194,13 @@ class Packer {
     return add_text(entry.path, status, content);
   }
 
-  Result<> add_git_file(const SurveyEntry& entry, int file, const Status& status) {
+  Result<> add_git_file(const SurveyEntry& entry, int file, Status status) {
     auto original =
         read_to_end(file, entry.role == GitRole::config ? max_git_config_bytes : max_git_index_bytes);
     if (!original) return in_context(entry.path, original.error());
-    Node node;
+    Node node{.mtime = status.st_mtim};
     const std::string content = git_.rewrite(entry, *std::move(original), node);
+    status.st_mtim = node.mtime;
     TRY(add_text(entry.path, status, content, std::move(node)));
     if (name_of(entry.path) != "config" || entry.role != GitRole::config) return {};
     for (const auto name : {guest_attributes_file, guest_excludes_file}) {
@@ -199,6 +246,7 @@ class Packer {
 
   const Mount& mount_;
   int root_;
+  const Survey& survey_;
   rootfs::ErofsWriter writer_;
   const std::chrono::system_clock::time_point began_ = std::chrono::system_clock::now();
   Packing earlier_;
@@ -214,7 +262,7 @@ class Packer {
 
 Result<Packing> pack_mount(const Mount& mount, int root, const Survey& survey, const GitContext& git,
                            int disk, std::optional<Packing> earlier) {
-  return Packer(mount, root, git, disk).run(survey, std::move(earlier));
+  return Packer(mount, root, survey, git, disk).run(std::move(earlier));
 }
 
 }  // namespace mayfly::workspace

@@ -18,7 +18,7 @@ namespace mayfly::workspace {
 namespace {
 
 // Raise it with any change to what a disk or a manifest holds for the same files.
-constexpr int pack_format = 5;
+constexpr int pack_format = 6;
 
 constexpr int max_attempts = 4;
 constexpr auto longest_wait = std::chrono::milliseconds(25);
@@ -60,6 +60,13 @@ std::string version_key(const Survey& survey, const GitContext& git) {
   KeyHash key;
   key << survey.digest;
   for (const auto& [path, content] : git.surroundings.git_files) key << path << content;
+  // An index has the inode numbers of its work tree's disk.
+  for (const auto& [git_dir, work_tree] : git.linked) {
+    Status disk{};
+    ::fstat(work_tree.disk, &disk);
+    key << work_tree.survey.digest
+        << fmt::format("{} {} {}", disk.st_ino, disk.st_mtime, disk.st_mtim.tv_nsec);
+  }
   return key.finish();
 }
 
@@ -81,7 +88,7 @@ class PackCache {
  private:
   Result<> try_to_fill(PackedMount& packed, GitContext& git) const {
     const Mount& mount = packed.mount;
-    const Survey survey = TRY(survey_mount(mount, packed.root.get(), packed.filter));
+    Survey survey = TRY(survey_mount(mount, packed.root.get(), packed.filter, SurveyFor::guests_disk));
     packed.has_git = survey.has_git;
     git.surroundings = TRY(find_surroundings(mount, survey, git.mounts));
     // An emulated host sees the cache as remote. Its disks are kept apart, since we cannot tell when it uses
@@ -112,6 +119,9 @@ class PackCache {
     if (!loaded) store_.drop(key);
     // Another process dropped the entry as we opened it, or it is damaged.
     if (!loaded) loaded.error().errnum = EAGAIN;
+    const auto git_dir = packed.manifest.checkouts.find("");
+    if (loaded && git_dir != packed.manifest.checkouts.end() && !is_within(git_dir->second, mount.host))
+      git.linked[git_dir->second] = {packed.root.get(), packed.disk.get(), std::move(survey)};
     return loaded;
   }
 

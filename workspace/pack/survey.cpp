@@ -1,5 +1,8 @@
 #include "workspace/pack/survey.h"
 
+#include <linux/magic.h>
+#include <sys/statfs.h>
+
 #include <algorithm>
 
 #include "agent/change_stream.h"
@@ -24,6 +27,7 @@ struct Folder {
   std::string path;
   Verdict verdict;
   bool remote = false;
+  bool in_memory = false;
   bool is_git = false;
   std::optional<std::string>
       in_git_dir;  // its path from the nearest git folder, if that is a `.git` or in one
@@ -32,6 +36,12 @@ struct Folder {
 
 std::uint64_t nanoseconds_of(timespec time) {
   return static_cast<std::uint64_t>(time.tv_sec) * 1'000'000'000 + time.tv_nsec;
+}
+
+bool is_in_memory(int fd) {
+  struct statfs filesystem {};
+  return ::fstatfs(fd, &filesystem) == 0 &&
+         (filesystem.f_type == TMPFS_MAGIC || filesystem.f_type == RAMFS_MAGIC);
 }
 
 bool is_git_folder(std::string_view name, const std::vector<std::string>& names) {
@@ -58,15 +68,18 @@ GitRole role_of(const Folder& folder, std::string_view name, mode_t mode) {
 
 class Surveyor {
  public:
-  Surveyor(const Mount& mount, const Filter& filter) : mount_(mount), filter_(filter) {}
+  Surveyor(const Mount& mount, const Filter& filter, SurveyFor purpose)
+      : mount_(mount), filter_(filter), survey_{purpose} {}
 
   Result<Survey> run(int root) {
-    Folder top{.fd = root, .verdict = filter_.root(), .remote = is_remote(root)};
+    Folder top{
+        .fd = root, .verdict = filter_.root(), .remote = is_remote(root), .in_memory = is_in_memory(root)};
     if (mount_.single_file) {
       TRY(visit(top, file_name(mount_.host)));
     } else {
       const Status status = TRY(status_beneath(root, ""));
       device_ = status.st_dev;
+      root_is_in_memory_ = top.in_memory;
       add(top, {}, status);
       TRY(visit_folder(top, name_of(mount_.host)));
     }
@@ -123,6 +136,7 @@ class Surveyor {
                  .path = path,
                  .verdict = verdict,
                  .remote = folder.remote || (status.st_dev != device_ && is_remote(opened->get())),
+                 .in_memory = status.st_dev == device_ ? root_is_in_memory_ : is_in_memory(opened->get()),
                  .in_git_dir = in_git_dir,
                  .depth = folder.depth + 1};
     add(inner, {.path = path, .role = role}, status);
@@ -152,9 +166,9 @@ class Surveyor {
   void add(const Folder& folder, SurveyEntry entry, const Status& status) {
     entry.mode = status.st_mode;
     entry.mtime = status.st_mtim;
-    entry.stamp = {status.st_mode | static_cast<std::uint64_t>(entry.role) << 32, status.st_ino,
-                   static_cast<std::uint64_t>(status.st_size), nanoseconds_of(status.st_mtim),
-                   nanoseconds_of(status.st_ctim)};
+    entry.stamp = stamp_of(status, entry.role);
+    if (folder.in_memory && S_ISREG(status.st_mode) && survey_.purpose == SurveyFor::guests_disk)
+      entry.stamp.content = hash_content(folder.fd, std::string(name_of(entry.path)));
     hash(entry.path, entry.stamp);
     if (!S_ISDIR(status.st_mode)) {
       const bool coarse = folder.remote || status.st_ctim.tv_nsec % 10'000'000 == 0;
@@ -166,6 +180,16 @@ class Surveyor {
     }
     survey_.has_git |= entry.role != GitRole::none;
     survey_.entries.push_back(std::move(entry));
+  }
+
+  // It is only ever compared with an earlier one from this machine, so any quick hash will do. It is never 0.
+  std::uint64_t hash_content(int folder, const std::string& name) {
+    const Fd file = open_at(folder, name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK).value_or(Fd());
+    chunk_.resize(256 * KiB);
+    std::uint64_t sum = 0;
+    while (const std::size_t count = read_some(file.get(), chunk_, Clock::now()).value_or(0))
+      sum = sum * 31 + std::hash<std::string_view>()({chunk_.data(), count});
+    return sum | 1;
   }
 
   void withhold(const std::string& path, Withheld why) {
@@ -183,14 +207,22 @@ class Surveyor {
   const Mount& mount_;
   const Filter& filter_;
   dev_t device_ = 0;
+  bool root_is_in_memory_ = false;
+  std::string chunk_;
   Survey survey_;
   Sha256 hash_;
 };
 
 }  // namespace
 
-Result<Survey> survey_mount(const Mount& mount, int root, const Filter& filter) {
-  return Surveyor(mount, filter).run(root);
+Result<Survey> survey_mount(const Mount& mount, int root, const Filter& filter, SurveyFor purpose) {
+  return Surveyor(mount, filter, purpose).run(root);
+}
+
+Stamp stamp_of(const Status& status, GitRole role) {
+  return {status.st_mode | static_cast<std::uint64_t>(role) << 32, status.st_ino,
+          static_cast<std::uint64_t>(status.st_size), nanoseconds_of(status.st_mtim),
+          nanoseconds_of(status.st_ctim)};
 }
 
 }  // namespace mayfly::workspace

@@ -1,4 +1,5 @@
-// One walk over a mount that reads no file: what to pack, and whether a cached disk still holds it.
+// One walk over a mount, which reads no file unless that is in memory: what to pack, and whether a cached
+// disk still holds it.
 #pragma once
 
 #include <deque>
@@ -26,7 +27,9 @@ struct Stamp {
   std::uint64_t size = 0;
   std::uint64_t modified_ns = 0;
   std::uint64_t changed_ns = 0;
-  void fields(auto& visit) { visit(mode_and_role, inode, size, modified_ns, changed_ns); }
+  // A hash, for a file on tmpfs. There a write through a mapping may leave all of the above as it is.
+  std::uint64_t content = 0;
+  void fields(auto& visit) { visit(mode_and_role, inode, size, modified_ns, changed_ns, content); }
 };
 
 struct SurveyEntry {
@@ -42,7 +45,11 @@ struct SurveyEntry {
   std::chrono::system_clock::time_point settled_at;
 };
 
+// A disk that a guest will mount may be cached, so its survey must miss no change.
+enum class SurveyFor { guests_disk, one_use };
+
 struct Survey {
+  SurveyFor purpose = SurveyFor::one_use;
   std::deque<SurveyEntry> entries;  // a folder comes before what is in it
   std::map<std::string, Withheld, std::less<>> withheld;
   bool has_git = false;
@@ -51,6 +58,10 @@ struct Survey {
   std::chrono::system_clock::time_point settled_at;  // the latest of the entries'
 };
 
-Result<Survey> survey_mount(const Mount& mount, int root, const Filter& filter);
+Result<Survey> survey_mount(const Mount& mount, int root, const Filter& filter,
+                            SurveyFor purpose = SurveyFor::one_use);
+
+// Of an entry as it is now, but for its content.
+Stamp stamp_of(const struct stat& status, GitRole role);
 
 }  // namespace mayfly::workspace

@@ -44,6 +44,8 @@ std::optional<GitIndex> index_for_host(GitIndex guest, const HostIndex& host) {
   // Unless it is marked, the host's git makes it sparse as it reads it. Git 2.39 garbles an index in that
   // step if the index has an entry from `git add -N`.
   guest.is_sparse = host.index.is_sparse;
+  // A forged cache of trees would make the next commit differ from what is staged.
+  guest.extensions.clear();
   return guest;
 }
 

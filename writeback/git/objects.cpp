@@ -7,7 +7,7 @@
 
 #include "base/files.h"
 #include "base/text.h"
-#include "workspace/git/hash.h"
+#include "git/hash.h"
 
 namespace mayfly::writeback {
 namespace {

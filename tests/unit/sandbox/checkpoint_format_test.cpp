@@ -4,6 +4,7 @@
 #include "base/process.h"
 #include "sandbox/checkpoint/inheritance.h"
 #include "tests/unit/checks.h"
+#include "workspace/saved.h"
 
 namespace mayfly::checkpoint {
 namespace {
@@ -26,8 +27,7 @@ TEST_CASE("checkpoint format 1: its record, its contents and its mounts are read
   CHECK(contents.commands.at(0).command.at(0) == "sleep");
   for (const auto& name : contents.memory.files)
     CHECK(std::ranges::count(record.files, name, &StoredFile::name) == 1);
-  const auto workspace = must(Workspace::reopen({}, {}, "copy", {contents.workspace, std::vector<Fd>(1)}));
-  CHECK(workspace->disks().at(0).guest_path == "/w");
+  CHECK(must(workspace::SavedWorkspace::decode(contents.workspace)).mounts.at(0).mount.guest == "/w");
 }
 
 // A checkpoint holds its agent. If this fails, the host must learn to speak both versions.

@@ -7,6 +7,7 @@
 #include "rootfs/erofs_reader.h"
 #include "rootfs/sparse_files.h"
 #include "tests/unit/workspace/fixture.h"
+#include "workspace/saved.h"
 
 namespace mayfly {
 namespace {
@@ -45,7 +46,10 @@ void check_against_a_new_disk(Fixture& f) {
   must(remove_tree(empty.cache += "-empty"));
   const auto fresh = must(Workspace::prepare(f.spec, empty, "box"));
   REQUIRE(describe(*f.workspace) == describe(*fresh));
-  REQUIRE((f.workspace->save() == fresh->save()));
+  workspace::SavedWorkspace amended, anew;
+  must(f.workspace->save(amended));
+  must(fresh->save(anew));
+  REQUIRE((amended.encode() == anew.encode()));
   // The guest can read the raw disk.
   const auto has_mark = [](const Workspace& one) {
     return bytes_in(disk_of(one)).find("MARK") != std::string::npos;

@@ -52,6 +52,7 @@ Result<> Fixture::try_start() {
   TRY(make_directories(folder / "guest"));
   log_ = TRY(BoundaryLog::open(folder / "guest/log", "box"));
   workspace->log_inputs(*log_);
+  history_ = {{{"box"}}};
   for (std::size_t disk = 0; disk < workspace->disks().size(); ++disk) {
     shell(
         folder.path(),
@@ -62,27 +63,57 @@ Result<> Fixture::try_start() {
   return {};
 }
 
-Workspace::OpenStream Fixture::scanner(std::vector<std::jthread>& agents, bool omits_known) const {
-  return [this, &agents, omits_known](std::size_t disk) -> Result<Fd> {
-    auto ends = TRY(make_socket_pair());
-    agents.emplace_back([merged = TRY(open_file(layer("merged", disk), O_RDONLY)),
-                         lower = TRY(open_file(layer("lower", disk), O_RDONLY)),
-                         known = omits_known ? workspace->known_files(disk) : "",
-                         socket = std::move(ends.second)] {
+class Fixture::StandIn final : public workspace::Transport {
+ public:
+  explicit StandIn(Fixture& fixture, std::string meanwhile = "true")
+      : f_(fixture), meanwhile_(std::move(meanwhile)) {}
+
+  Result<workspace::ChangeStreams> take_changes(const workspace::StreamRequest& request) override {
+    ++f_.history_.serial;
+    const auto open = [this, request](std::size_t disk) {
+      const std::string bytes =
+          stream ? *stream : scan(disk, disk < request.known.size() ? request.known[disk] : "");
+      if (disk == 0) f_.last_stream = bytes;
+      Fd file(::memfd_create("stream", MFD_CLOEXEC));
+      must(write_all_at(file.get(), bytes, 0));
+      return Result<Fd>(std::move(file));
+    };
+    return workspace::ChangeStreams{f_.history_, open, f_.check_disks, deadline};
+  }
+
+  Result<workspace::UpdateReceipt> send_update(std::size_t disk, const std::string& id,
+                                               const Spool& steps) override {
+    f_.guest(meanwhile_, disk);
+    std::string in_the_way = TRY(f_.update(disk, steps));
+    if (in_the_way.empty()) f_.history_.updates[disk] = id;
+    return workspace::UpdateReceipt{in_the_way, f_.history_};
+  }
+
+  std::optional<std::string> stream;  // in place of the scanner's
+  Deadline deadline = no_deadline;
+
+ private:
+  std::string scan(std::size_t disk, const std::string& known) const {
+    auto ends = must(make_socket_pair());
+    const std::jthread agent([&, merged = must(open_file(f_.layer("merged", disk), O_RDONLY)),
+                              lower = must(open_file(f_.layer("lower", disk), O_RDONLY)),
+                              socket = std::move(ends.second)] {
       (void)agent::stream_changes(merged.get(), lower.get(), -1, socket.get(), known);
     });
-    return std::move(ends.first);
-  };
-}
+    return must(read_to_end(ends.first.get(), GiB));
+  }
+
+  Fixture& f_;
+  std::string meanwhile_;
+};
 
 WritebackReport Fixture::write_back() {
-  std::vector<std::jthread> agents;
-  return workspace->write_back(scanner(agents, true), no_deadline, *log_, check_disks);
+  StandIn guest(*this);
+  return must(workspace->write_back(guest, *log_));
 }
 
-std::string Fixture::next_stream() const {
-  std::vector<std::jthread> agents;
-  return must(read_to_end(must(scanner(agents, true)(0)).get(), GiB));
+void Fixture::note_upload(const std::string& guest_path, const std::string& sha256) {
+  history_.uploads.push_back({guest_path, sha256, history_.serial});
 }
 
 Lines Fixture::save_patch(const Spool& patch) const {
@@ -92,8 +123,8 @@ Lines Fixture::save_patch(const Spool& patch) const {
 }
 
 Result<Lines> Fixture::diff(const DiffRequest& request) {
-  std::vector<std::jthread> agents;
-  return save_patch(TRY(workspace->diff(request, scanner(agents), no_deadline, *log_)));
+  StandIn guest(*this);
+  return save_patch(TRY(workspace->diff(request, guest, *log_)));
 }
 
 Result<std::string> Fixture::update(std::size_t disk, const Spool& steps) const {
@@ -103,19 +134,14 @@ Result<std::string> Fixture::update(std::size_t disk, const Spool& steps) const 
 }
 
 Result<RefreshReport> Fixture::refresh(const RefreshRequest& request, const std::string& meanwhile) {
-  std::vector<std::jthread> agents;
-  const auto send = [&](std::size_t disk, const Spool& steps) {
-    guest(meanwhile, disk);
-    return update(disk, steps);
-  };
-  return workspace->refresh(
-      request, scanner(agents), send, [] { return no_deadline; }, *log_);
+  StandIn guest(*this, meanwhile);
+  return workspace->refresh(request, guest, *log_);
 }
 
 Result<Lines> Fixture::get_archive(const ArchiveRequest& request) {
-  std::vector<std::jthread> agents;
-  Lines notes =
-      save_patch(TRY(workspace->make_archive(request, TRY(scanner(agents)(0)).get(), no_deadline, *log_)));
+  StandIn guest(*this);
+  const Fd stream = TRY(TRY(guest.take_changes({})).open(0));
+  Lines notes = save_patch(TRY(workspace->make_archive(request, stream.get(), no_deadline, *log_)));
   host("mv ../patch ../tar");
   return notes;
 }
@@ -130,12 +156,10 @@ Result<Lines> Fixture::put_archive(const ArchiveRequest& request) {
 }
 
 WritebackReport Fixture::write_back_stream(const std::string& stream, Deadline deadline) {
-  const auto open_stream = [&](std::size_t) -> Result<Fd> {
-    Fd file(::memfd_create("stream", MFD_CLOEXEC));
-    TRY(write_all_at(file.get(), stream, 0));
-    return file;
-  };
-  return workspace->write_back(open_stream, deadline, *log_);
+  StandIn guest(*this);
+  guest.stream = stream;
+  guest.deadline = deadline;
+  return must(workspace->write_back(guest, *log_));
 }
 
 Lines Fixture::clear_up() const {

@@ -27,7 +27,7 @@ class Fixture {
 
   // Runs the real scanner on the stand-in.
   WritebackReport write_back();
-  std::string next_stream() const;  // what it would send
+  std::string last_stream;  // what that sent for the first disk
   WritebackReport write_back_stream(const std::string& stream, Deadline deadline = no_deadline);
 
   // The patch is saved as ../patch, and its notes are returned.
@@ -37,6 +37,8 @@ class Fixture {
   // Runs the agent's real updater on the stand-in. `meanwhile` is a script that runs before each update.
   Result<RefreshReport> refresh(const RefreshRequest& request = {}, const std::string& meanwhile = "true");
 
+  // As `mayfly cp` does after it has put a file there.
+  void note_upload(const std::string& guest_path, const std::string& sha256);
   // Of the stand-in's root; and into it. Each tar is ../tar.
   Result<Lines> get_archive(const ArchiveRequest& request);
   Result<Lines> put_archive(const ArchiveRequest& request);
@@ -54,7 +56,7 @@ class Fixture {
   std::string source = folder / "source";
   std::string kept = folder / "home/kept/box";
   std::string withheld = kept + "-withheld";
-  Workspace::CheckDisks check_disks;
+  std::function<Result<>()> check_disks = [] { return Result<>(); };
   Home home{folder / "home", folder / "home/cache", folder / "home/run"};
   WorkspaceSpec spec;
   std::unique_ptr<Workspace> workspace;
@@ -62,10 +64,11 @@ class Fixture {
  private:
   std::string layer(const std::string& name, std::size_t disk) const;
 
-  Workspace::OpenStream scanner(std::vector<std::jthread>& agents, bool omits_known = false) const;
+  class StandIn;
   Result<std::string> update(std::size_t disk, const Spool& steps) const;
 
   std::unique_ptr<BoundaryLog> log_;
+  workspace::GuestHistory history_;
 };
 
 bool mentions(const Lines& notes, std::string_view words);

@@ -1,12 +1,10 @@
 // What may come back into a git folder, and what may not.
 #include "base/text.h"
+#include "git/index.h"
 #include "tests/unit/workspace/repository.h"
-#include "workspace/git/index.h"
 
 namespace mayfly {
 namespace {
-
-using workspace::GitIndex;
 
 // Two branches that both change `a`, with `main` checked out.
 constexpr const char* diverge =
@@ -16,7 +14,7 @@ constexpr const char* diverge =
 template <typename Edit>
 void forge_index(const Fixture& f, Edit edit) {
   const std::string path = f.folder / "guest/merged-0/.git/index";
-  GitIndex index = workspace::parse_git_index(must(read_file(path))).value();
+  GitIndex index = parse_git_index(must(read_file(path))).value();
   edit(index);
   must(write_file(path, format_git_index(index)));
 }
@@ -134,7 +132,7 @@ TEST_CASE("an index cannot make the host's next checkout write outside the work 
     forge_index(f, [&](GitIndex& index) {
       index.entries.push_back(index.entries.back());
       index.entries.back().path = path;
-      std::ranges::sort(index.entries, {}, &workspace::IndexEntry::path);
+      std::ranges::sort(index.entries, {}, &IndexEntry::path);
     });
     CHECK(mentions(f.write_back().notes, "a path that git forbids"));
     CHECK(f.host("git ls-files | xargs") == ".env .ssh/key a b\n");

@@ -4,7 +4,10 @@
 namespace mayfly {
 namespace {
 
-bool sends(const Fixture& f, const char* text) { return f.next_stream().find(text) != std::string::npos; }
+bool sends(Fixture& f, const char* text) {
+  REQUIRE(f.write_back().outcome == Writeback::complete);
+  return f.last_stream.find(text) != std::string::npos;
+}
 
 TEST_CASE("what has come back is not sent again, unless its bytes have changed") {
   Fixture f;

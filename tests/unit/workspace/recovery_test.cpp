@@ -6,10 +6,10 @@
 #include <future>
 #include <thread>
 
+#include "base/failpoint.h"
 #include "base/process.h"
 #include "base/text.h"
 #include "tests/unit/workspace/fixture.h"
-#include "workspace/failpoint.h"
 
 namespace mayfly {
 namespace {
@@ -17,10 +17,10 @@ namespace {
 using namespace std::chrono_literals;
 
 struct Faults {
-  explicit Faults(const std::string& plan) { ::setenv(workspace::failpoints_variable, plan.c_str(), 1); }
+  explicit Faults(const std::string& plan) { ::setenv(failpoints_variable, plan.c_str(), 1); }
   Faults(const Faults&) = delete;
   Faults& operator=(const Faults&) = delete;
-  ~Faults() { ::unsetenv(workspace::failpoints_variable); }
+  ~Faults() { ::unsetenv(failpoints_variable); }
 };
 
 bool says(const Lines& notes, std::string_view words) {

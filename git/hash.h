@@ -6,7 +6,7 @@
 
 #include "base/sha256.h"
 
-namespace mayfly::workspace {
+namespace mayfly {
 
 class GitHash {
  public:
@@ -21,4 +21,4 @@ class GitHash {
   SHA_CTX sha1_{};
 };
 
-}  // namespace mayfly::workspace
+}  // namespace mayfly

@@ -1,11 +1,11 @@
 // OpenSSL's newer interface loads its providers on first use, which takes longer than a whole write-back.
 #define OPENSSL_SUPPRESS_DEPRECATED
 
-#include "workspace/git/hash.h"
+#include "git/hash.h"
 
 #include "base/text.h"
 
-namespace mayfly::workspace {
+namespace mayfly {
 
 GitHash::GitHash(std::size_t hash_bytes) : is_sha256_(hash_bytes == SHA256_DIGEST_LENGTH) {
   SHA1_Init(&sha1_);
@@ -23,4 +23,4 @@ std::string GitHash::finish() {
   return to_hex(digest);
 }
 
-}  // namespace mayfly::workspace
+}  // namespace mayfly

@@ -10,7 +10,7 @@
 #include <string_view>
 #include <vector>
 
-namespace mayfly::workspace {
+namespace mayfly {
 
 inline constexpr std::size_t max_git_index_bytes = std::size_t{512} << 20;
 
@@ -51,6 +51,7 @@ struct GitIndex {
   std::size_t hash_bytes = 0;
   bool was_split = false;
   bool is_sparse = false;  // an entry may stand for a whole folder
+  std::string extensions;  // the cached trees and the resolved conflicts, which depend on no file's times
 };
 
 // Gives the content of the file with this name beside the index, which a split index needs.
@@ -59,7 +60,7 @@ using ReadSharedIndex = std::function<std::string(const std::string& name)>;
 // Empty if the bytes are not an index.
 std::optional<GitIndex> parse_git_index(std::string_view bytes, const ReadSharedIndex& shared = {});
 
-// In one file, and without the extensions that are caches.
+// In one file, and with no other caches than `extensions`.
 std::string format_git_index(const GitIndex& index);
 
 // A hash of what is staged. It stays the same when `git status` rewrites the index with new file times.
@@ -68,4 +69,7 @@ std::string digest_of(const GitIndex& index);
 // The same from an index's bytes. If they do not parse by themselves, it is their plain hash.
 std::string staged_digest(std::string_view bytes);
 
-}  // namespace mayfly::workspace
+// An extended attribute of a packed mount's root: the paths of its indexes, each followed by a NUL.
+inline constexpr const char* git_indexes_attribute = "user.mayfly.git-indexes";
+
+}  // namespace mayfly

@@ -1,4 +1,4 @@
-#include "workspace/records.h"
+#include "workspace/file_log.h"
 
 #include <algorithm>
 #include <array>

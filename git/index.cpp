@@ -1,4 +1,4 @@
-#include "workspace/git/index.h"
+#include "git/index.h"
 
 #include <fmt/core.h>
 
@@ -7,9 +7,9 @@
 #include <tuple>
 
 #include "base/text.h"
-#include "workspace/git/hash.h"
+#include "git/hash.h"
 
-namespace mayfly::workspace {
+namespace mayfly {
 namespace {
 
 constexpr unsigned assume_valid_flag = 0x8000;
@@ -144,8 +144,10 @@ std::optional<GitIndex> parse_as(std::string_view bytes, std::size_t hash_bytes,
   }
   std::optional<std::string_view> link;
   while (in.ok && !in.rest.empty()) {
+    const std::string_view whole = in.rest;
     const auto name = in.take(4);
     const auto content = in.take(in.number<std::uint32_t>());
+    if (name == "TREE" || name == "REUC") index.extensions += whole.substr(0, whole.size() - in.rest.size());
     if (name == "link") link = content;
     index.is_sparse |= name == "sdir";
   }
@@ -187,6 +189,7 @@ std::string format_git_index(const GitIndex& index) {
     bytes += entry.path;
     bytes.append(8 - (bytes.size() - start) % 8, '\0');
   }
+  bytes += index.extensions;
   if (index.is_sparse) bytes.append("sdir").append(4, '\0');
   GitHash hash(index.hash_bytes);
   hash.update(bytes);
@@ -208,4 +211,4 @@ std::string staged_digest(std::string_view bytes) {
   return index ? digest_of(*index) : sha256(bytes);
 }
 
-}  // namespace mayfly::workspace
+}  // namespace mayfly

@@ -1,0 +1,73 @@
+#include "cli/remote/gateway_transport.h"
+
+#include <unistd.h>
+
+#include <nlohmann/json.hpp>
+
+#include "base/base64.h"
+#include "base/failpoint.h"
+#include "base/text.h"
+#include "cli/log_reader.h"
+#include "sandbox/depot.h"
+#include "workspace/archive.h"
+
+namespace mayfly::cli {
+
+using namespace workspace;
+
+Result<ChangesHeader> GatewayTransport::ask_guest(const StreamRequest& request) {
+  Words known;
+  for (const auto& list : request.known) known.push_back(to_base64(list));
+  const Json body{{"known", known},
+                  {"settled", request.settled},
+                  {"read_only", request.includes_read_only},
+                  {"stop", stops_tasks_}};
+  const Json answer =
+      TRY(in_.pool.call("POST", sandbox_target(in_.sandbox, "/sync"), dump_json(body), in_.limit));
+  if (answer.contains("waiting")) return ChangesHeader::parse(answer["waiting"]);
+  has_guest_failed_ = true;
+  return fail("{}", join(notes_in(answer), "; "));
+}
+
+// A download that breaks off must not pass for a guest's broken stream, so it is whole before it is read.
+Result<Spool> GatewayTransport::download(std::size_t disk) const {
+  Spool spool = TRY(make_spool(in_.home));
+  std::uint64_t size = 0;
+  const auto keep = [&](std::string_view bytes) -> Result<> {
+    size += bytes.size();
+    if (size > max_change_stream(in_.disk_size)) return fail("the changes do not end");
+    const auto written = failpoint(owner_step).and_then([&] { return write_all(spool.file.get(), bytes); });
+    return written ? written : in_context(in_.home.data, written.error());
+  };
+  const std::string target =
+      fmt::format("{}/{}?serial={}", changes_target(in_.sandbox), disk, header_->history.serial);
+  TRY(TRY(in_.pool.open("GET", target)).receive(keep, in_.limit));
+  return spool;
+}
+
+Result<ChangeStreams> GatewayTransport::take_changes(const StreamRequest& request) {
+  if (asks_guest_) header_ = TRY(ask_guest(request));
+  if (header_->sandbox != in_.sandbox) return fail("the server's account of the changes is malformed");
+  const auto spools = std::make_shared<std::map<std::size_t, Spool>>();
+  for (std::size_t disk = 0; disk < in_.disks.size(); ++disk) {
+    if (in_.disks[disk].writable || request.includes_read_only) spools->emplace(disk, TRY(download(disk)));
+  }
+  const auto open_stream = [spools](std::size_t disk) -> Result<Fd> {
+    const int file = spools->at(disk).file.get();
+    TRY(check(::lseek(file, 0, SEEK_SET), "cannot read from the state folder"));
+    return duplicate(file);
+  };
+  const auto check_disks = [doubt = header_->doubt] {
+    return doubt.empty() ? Result<>() : fail("{}", doubt);
+  };
+  return ChangeStreams{header_->history, open_stream, check_disks};
+}
+
+Result<UpdateReceipt> GatewayTransport::send_update(std::size_t disk, const std::string& id,
+                                                    const Spool& update) {
+  const std::string target = sandbox_target(in_.sandbox, fmt::format("/disks/{}?id={}", disk, id));
+  const Json answer = TRY(in_.pool.upload(target, std::bind_front(&Spool::read, &update)));
+  return UpdateReceipt{field_text(answer, "in_the_way"), TRY(decode_history(answer, in_.sandbox))};
+}
+
+}  // namespace mayfly::cli

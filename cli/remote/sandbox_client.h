@@ -1,0 +1,45 @@
+// One sandbox of a pool, for every command that moves its changes. The CLI and the MCP server use only this,
+// so neither has to know where the mounts' workspace is: in the pool, or on this machine behind a gateway.
+#pragma once
+
+#include <nlohmann/json.hpp>
+
+#include "cli/remote/client.h"
+#include "workspace/outcome.h"
+#include "workspace/requests.h"
+
+namespace mayfly::cli {
+
+// Each answer is the API's, with `notes` for the user, and with the Delivery as it stands for this machine.
+class SandboxClient {
+ public:
+  // By id or name. One that has ended can still be synced or removed while its changes wait on a server.
+  static Result<std::unique_ptr<SandboxClient>> open(const PoolClient& pool, const std::string& sandbox,
+                                                     const WaitLimit& limit = endless);
+  SandboxClient(PoolClient pool, std::string sandbox, const WaitLimit& limit)
+      : pool_(std::move(pool)), sandbox_(std::move(sandbox)), limit_(limit) {}
+  virtual ~SandboxClient() = default;
+
+  virtual Result<Json> sync();
+  virtual Result<Json> refresh(const RefreshRequest& request);
+  virtual Result<> diff(const DiffRequest& request, const Exchange::TakeNote& take_note,
+                        const TakeBytes& take);
+  // These two fail, and leave the sandbox alive, if its changes cannot be made safe.
+  virtual Result<Json> pause(const std::string& body);
+  virtual Result<Json> remove(bool abandons);
+  // For a sandbox that has ended by itself, with this `end` record.
+  virtual Result<Json> collect(Json end);
+
+ protected:
+  Result<Json> call(std::string_view method, std::string_view route, std::string_view body = "") const {
+    return pool_.call(method, sandbox_target(sandbox_, route), body, limit_);
+  }
+
+  const PoolClient pool_;
+  const std::string sandbox_;
+  const WaitLimit limit_;
+};
+
+Result<Json> remove_sandbox(const PoolClient& pool, const std::string& sandbox);
+
+}  // namespace mayfly::cli

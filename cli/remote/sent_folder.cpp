@@ -1,0 +1,234 @@
+#include "cli/remote/sent_folder.h"
+
+#include <sys/file.h>
+#include <unistd.h>
+
+#include <nlohmann/json.hpp>
+
+#include "base/error_kind.h"
+#include "base/files.h"
+#include "base/random.h"
+#include "base/sha256.h"
+#include "base/store.h"
+#include "base/text.h"
+#include "cli/log_reader.h"
+#include "sandbox/records.h"
+#include "workspace/record_store.h"
+
+namespace mayfly::cli {
+namespace {
+
+using workspace::SavedWorkspace;
+
+constexpr std::string_view version = "mayfly-sent-mounts 2\n";
+constexpr std::string_view version_1 = "mayfly-sent-mounts 1\n";
+
+// Version 1 has one of these for each sandbox, and one named `first`.
+struct State1 {
+  SentSettings settings() const { return {is_copy, discard, changes_to, {}, log}; }
+
+  std::vector<std::string> exclude, include;
+  bool discard = false;
+  std::string changes_to;
+  std::uint64_t max_bytes = 0;
+  std::string log;
+  bool is_copy = false;
+  std::uint64_t disks = 0;
+  std::string workspace;
+
+  void fields(auto& visit) {
+    visit(exclude, include, discard, changes_to, max_bytes, log, is_copy, disks, workspace);
+  }
+};
+
+template <typename Stored>
+Result<Stored> read_stored(const std::string& path, std::string_view line = version) {
+  const std::string bytes = TRY(read_file(path, 4 * GiB));
+  if (bytes.starts_with(line)) {
+    if (auto stored = wire::decode<Stored>(std::string_view(bytes).substr(line.size()))) return stored;
+  }
+  return fail("{} is damaged, or from a later release", path);
+}
+
+Result<> write_stored(const std::string& path, const auto& stored) {
+  return replace_file(path, std::string(version) + wire::encode(stored));
+}
+
+Words names_in(const std::string& folder) { return list_directory(folder).value_or(Words()); }
+
+std::string all_folders(const Home& home) { return home.data + "/sent"; }
+
+std::string identify(const PoolClient& pool) {
+  return sha256(pool.address() + "\n" + environment_variable("MAYFLY_KEY").value_or(""));
+}
+
+// False only if the server has answered that it has nothing with the key. Checkpoints come first, since a
+// copy that starts meanwhile is then among the sandboxes or the changes.
+bool may_be_used(const PoolClient& pool, const std::string& key) {
+  return std::ranges::any_of(std::array{"checkpoints", "sandboxes", "changes"}, [&](const char* kind) {
+    const auto all = pool.call("GET", fmt::format("/v1/{}", kind));
+    return !all || all->contains("unreachable") ||
+           std::ranges::any_of(JsonObject(*all).array(kind),
+                               [&](const Json* one) { return sent_key_in(*one) == key; });
+  });
+}
+
+}  // namespace
+
+std::string sent_key_in(const Json& described) {
+  const Json* labels = JsonObject(described).find("labels");
+  return labels != nullptr ? field_text(*labels, sent_mounts_label) : field_text(described, "key");
+}
+
+SentFolder::SentFolder(Home home, std::string key)
+    : home_(std::move(home)), key_(std::move(key)), path_(all_folders(home_) + "/" + key_) {}
+
+Result<> SentFolder::hold() {
+  folder_ = TRY(open_file(path_, O_RDONLY | O_DIRECTORY));
+  TRY(check(TEMP_FAILURE_RETRY(::flock(folder_.get(), LOCK_SH)), "cannot lock {}", path_));
+  return {};
+}
+
+Result<SentFolder> SentFolder::create(const Home& home, const PoolClient& pool, SentBase base,
+                                      const std::vector<MountDisk>& disks) {
+  SentFolder self(home, random_hex(16));
+  self.base_ = std::move(base);
+  self.base_.server = identify(pool);
+  const auto fill = [&]() -> Result<> {
+    TRY(make_directories(self.path_));
+    TRY(self.hold());
+    for (std::size_t disk = 0; disk < disks.size(); ++disk)
+      TRY(checkpoint::link_or_copy(disks[disk].file.get(), self.folder_.get(), fmt::format("disk{}", disk)));
+    return write_stored(self.path_ + "/base", self.base_);
+  };
+  const auto filled = fill();
+  if (filled) return self;
+  (void)remove_tree(self.path_);
+  return Failure(filled.error());
+}
+
+Result<SentFolder> SentFolder::open(const Home& home, const std::string& key) {
+  SentFolder self(home, key);
+  // The key is the server's word, and becomes part of a path.
+  if (key.size() != 32 || !from_hex(key) || !exists(self.path_))
+    return fail(ErrorKind::not_found, "no such mounts");
+  TRY(self.hold());
+  if (exists(self.path_ + "/first")) TRY(self.migrate());
+  self.base_ = TRY(read_stored<SentBase>(self.path_ + "/base"));
+  return self;
+}
+
+// Each step can be repeated, and `first` goes last.
+Result<> SentFolder::migrate() const {
+  const Fd turn = TRY(take_turn("0"));
+  if (!exists(path_ + "/first")) return {};
+  for (const auto& name : names_in(path_)) {
+    const auto old = is_sandbox_id(name) ? read_stored<State1>(path_ + "/" + name, version_1) : fail("");
+    if (!old) continue;
+    const SavedWorkspace saved = TRY(SavedWorkspace::decode(old->workspace));
+    for (std::size_t disk = 0; disk < saved.mounts.size(); ++disk) {
+      auto [mount, manifest, has_git, record] = saved.mounts[disk];
+      record.guards = {std::move(manifest.withheld), saved.protected_paths, has_git};
+      TRY(write_record(workspace::RecordStore(path_).path_for({name}, disk), record));
+    }
+    TRY(write_stored(path_ + "/" + name, old->settings()));
+  }
+  const State1 first = TRY(read_stored<State1>(path_ + "/first", version_1));
+  TRY(write_stored(path_ + "/base",
+                   SentBase{"", first.exclude, first.include, first.max_bytes, first.settings(),
+                            TRY(SavedWorkspace::decode(first.workspace)).encode()}));
+  return remove_tree(path_ + "/first");
+}
+
+std::map<std::string, std::string> SentFolder::sandboxes(const Home& home) {
+  std::map<std::string, std::string> keys;
+  for (const auto& key : names_in(all_folders(home))) {
+    for (const auto& name : names_in(all_folders(home) + "/" + key)) {
+      if (is_sandbox_id(name)) keys[name] = key;
+    }
+  }
+  return keys;
+}
+
+Result<Fd> SentFolder::take_turn(const std::string& sandbox) const {
+  Fd file = TRY(open_at(folder_.get(), "turns", O_RDWR | O_CREAT));
+  const struct flock range = lock_for(sandbox);
+  TRY(check(TEMP_FAILURE_RETRY(::fcntl(file.get(), F_OFD_SETLKW, &range)), "cannot take a lock in {}",
+            path_));
+  return file;
+}
+
+Result<std::optional<SentSettings>> SentFolder::settings(const std::string& sandbox) const {
+  if (!exists(path_ + "/" + sandbox)) return std::nullopt;
+  return TRY(read_stored<SentSettings>(path_ + "/" + sandbox));
+}
+
+Result<> SentFolder::store(const std::string& sandbox, SentSettings& settings) const {
+  if (settings.log.empty()) settings.log = TRY(default_log_path(home_, sandbox));
+  return write_stored(path_ + "/" + sandbox, settings);
+}
+
+Result<std::unique_ptr<Workspace>> SentFolder::open_workspace(
+    const SentSettings& settings, std::vector<workspace::Generation> lineage) const {
+  SavedWorkspace saved = TRY(SavedWorkspace::decode(base_.workspace));
+  // Its review folder was made when it started.
+  saved.review = settings.changes_to;
+  const std::string sandbox = lineage.back().sandbox;
+  Workspace::Origin origin{.is_resumed = true,
+                           .is_copy = settings.is_copy,
+                           .records_folder = path_,
+                           .lineage = std::move(lineage)};
+  while (origin.disks.size() < saved.mounts.size())
+    origin.disks.push_back(TRY(open_at(folder_.get(), fmt::format("disk{}", origin.disks.size()), O_RDONLY)));
+  return Workspace::reopen({.exclude = base_.exclude,
+                            .include = base_.include,
+                            .protect = settings.protect,
+                            .discard = settings.discard,
+                            .changes_to = settings.changes_to,
+                            .max_bytes = base_.max_bytes},
+                           home_, sandbox, std::move(saved), std::move(origin));
+}
+
+void SentFolder::forget_settings(const std::string& sandbox) const {
+  ::unlinkat(folder_.get(), sandbox.c_str(), 0);
+}
+
+void SentFolder::forget_records(const std::string& sandbox) const {
+  workspace::RecordStore(path_).remove(sandbox);
+}
+
+void SentFolder::remove_if_unused(const PoolClient& pool) && {
+  if (std::ranges::any_of(names_in(path_), is_sandbox_id) || may_be_used(pool, key_)) return;
+  folder_.reset();
+  remove_if_unlocked(path_);
+}
+
+Words SentFolder::trim(const Home& home, const PoolClient& pool, Duration max_age, std::uint64_t& freed) {
+  Words notes;
+  for (const auto& key : names_in(all_folders(home))) {
+    const std::string path = all_folders(home) + "/" + key;
+    struct stat status {};
+    if (::stat(path.c_str(), &status) != 0 ||
+        std::chrono::seconds(::time(nullptr) - status.st_mtime) < max_age)
+      continue;
+    // One with neither file was cut short before any sandbox could come of it.
+    const bool is_whole = exists(path + "/base") || exists(path + "/first");
+    const bool is_ours = read_stored<SentBase>(path + "/base").value_or(SentBase()).server == identify(pool);
+    if (is_whole && (!is_ours || may_be_used(pool, key))) {
+      notes.push_back(
+          is_ours
+              ? fmt::format(
+                    "{} stays, since the server still has a sandbox, a checkpoint or changes that need it",
+                    path)
+              : fmt::format("{} stays, since changes on a server may need it; with that server in "
+                            "MAYFLY_POOL, gc can tell",
+                            path));
+      continue;
+    }
+    const std::uint64_t size = space_used(path);
+    if (remove_if_unlocked(path)) freed += size;
+  }
+  return notes;
+}
+
+}  // namespace mayfly::cli

@@ -1,0 +1,19 @@
+"""The real CLI, gateway and pool, with stand-ins for the VMs, against a model of two folders.
+
+MAYFLY_TEST_SEEDS=FIRST-LAST chooses the seeds. Each runs once with a local pool and once through a gateway.
+"""
+
+import os
+
+import pytest
+from support.model_run import run_seeds
+from support.site import Site
+
+FIRST, _, LAST = os.environ.get("MAYFLY_TEST_SEEDS", "1-1000").partition("-")
+SEEDS = range(int(FIRST), int(LAST or FIRST) + 1)
+
+
+@pytest.mark.parametrize("is_remote", [False, True], ids=["local", "remote"])
+def test_no_sequence_of_commands_and_faults_loses_work_or_lies(is_remote):
+    with Site(is_remote, has_vms=False) as site:
+        run_seeds(site, SEEDS, length=20)

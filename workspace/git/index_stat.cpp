@@ -1,0 +1,78 @@
+#include "workspace/git/index_stat.h"
+
+#include "base/text.h"
+#include "git/hash.h"
+#include "workspace/paths.h"
+
+namespace mayfly::workspace {
+namespace {
+
+constexpr std::uint64_t ns_per_second = 1'000'000'000;
+// Two writes that lie closer than this may get the same time.
+constexpr std::uint64_t clock_tick_ns = 20'000'000;
+
+std::uint64_t nanoseconds(std::uint64_t seconds, std::uint64_t fraction) {
+  return seconds * ns_per_second + fraction;
+}
+
+}  // namespace
+
+PackedFiles::PackedFiles(int root, const Survey& survey, FindInode find_inode)
+    : root_(root), surveyed_(survey.entries.size()), find_inode_(std::move(find_inode)) {
+  for (const SurveyEntry& entry : survey.entries) surveyed_.emplace(entry.path, &entry);
+}
+
+std::string PackedFiles::hash_as_blob(const SurveyEntry& file, std::size_t hash_bytes) const {
+  GitHash hash(hash_bytes);
+  hash.update(fmt::format("blob {}", file.stamp.size) + '\0');
+  if (S_ISLNK(file.mode)) {
+    hash.update(link_beneath(root_, file.path).value_or(""));
+  } else if (const auto opened = open_beneath(root_, file.path, O_RDONLY | O_NONBLOCK)) {
+    std::string chunk(std::min<std::size_t>(file.stamp.size + 1, 256 * KiB), '\0');
+    while (const std::size_t count = read_some(opened->get(), chunk, Clock::now()).value_or(0))
+      hash.update({chunk.data(), count});
+  }
+  return hash.finish();
+}
+
+bool PackedFiles::is_as_staged(const SurveyEntry& file, const IndexEntry& entry, timespec written) const {
+  const Stamp& stamp = file.stamp;
+  const IndexEntry::Seen& seen = entry.seen;
+  const bool has_size = seen.size == static_cast<std::uint32_t>(stamp.size);
+  // The host's git saw the file as it was packed, and long enough after its last change to be sure of it.
+  if (has_size && stamp.content == 0 && nanoseconds(seen.mtime, seen.mtime_ns) == stamp.modified_ns &&
+      nanoseconds(seen.ctime, seen.ctime_ns) == stamp.changed_ns &&
+      stamp.changed_ns + clock_tick_ns < nanoseconds(written.tv_sec, written.tv_nsec))
+    return true;
+  // Git writes a size of 0 where it is in doubt.
+  if ((!has_size && seen.size != 0) || hash_as_blob(file, entry.id.size()) != to_hex(entry.id)) return false;
+  // What was just hashed must be what was packed.
+  Stamp now = stamp_of(status_beneath(root_, file.path).value_or(Status()), file.role);
+  now.content = stamp.content;
+  return now == stamp;
+}
+
+timespec PackedFiles::describe_in(GitIndex& index, const std::string& work_tree, timespec written) const {
+  time_t newest = 0;
+  for (IndexEntry& entry : index.entries) {
+    const auto found = surveyed_.find(join_path(work_tree, entry.path));
+    const SurveyEntry* file =
+        found == surveyed_.end() || S_ISDIR(found->second->mode) ? nullptr : found->second;
+    const bool is_clean = file != nullptr && !entry.assume_unchanged && is_as_staged(*file, entry, written);
+    const std::uint64_t inode = is_clean ? find_inode_(file->path) : 0;
+    entry.seen = {};
+    if (inode == 0) continue;
+    // The disk has one time for each file, which the guest sees as its change time too.
+    const auto seconds = static_cast<std::uint32_t>(file->mtime.tv_sec),
+               fraction = static_cast<std::uint32_t>(file->mtime.tv_nsec);
+    entry.seen = {seconds,  fraction, seconds,
+                  fraction, 0,        static_cast<std::uint32_t>(inode),
+                  0,        0,        static_cast<std::uint32_t>(file->stamp.size)};
+    newest = std::max(newest, file->mtime.tv_sec);
+  }
+  // Git compares whole seconds, and reads any file that is as new as the index. A task could edit a file of
+  // this very second and leave its times alike, so git must go on reading those.
+  return {std::min(newest + 1, ::time(nullptr))};
+}
+
+}  // namespace mayfly::workspace

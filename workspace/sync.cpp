@@ -1,0 +1,125 @@
+// The part of Workspace that writes the guest's changes back.
+#include <list>
+
+#include "agent/known_files.h"
+#include "base/files.h"
+#include "base/random.h"
+#include "base/text.h"
+#include "workspace/state.h"
+
+namespace mayfly {
+
+using namespace workspace;
+
+namespace {
+
+// The files that the destination has from the guest already. Only the `most` largest are listed.
+std::string list_known_files(const Mount& mount, const Progress& progress, Destination destination,
+                             std::size_t most) {
+  // The checks of a repository read these from the stream, since the source need not have them.
+  const auto is_read_again = [&](std::string_view path) {
+    return name_of(path) == "shallow" || name_of(path).starts_with("sharedindex.") ||
+           (destination == Destination::review && path.find("objects/") != std::string_view::npos);
+  };
+  std::multimap<std::uint64_t, agent::KnownFile> by_size;
+  for (const auto& [path, node] : progress.nodes) {
+    if (!node || node->kind != Kind::file || is_read_again(path)) continue;
+    by_size.emplace(node->size, agent::KnownFile::of(mount.single_file ? single_file_name : path, node->mode,
+                                                     node->mtime, node->size, node->sha256));
+    if (by_size.size() > most) by_size.erase(by_size.begin());
+  }
+  std::vector<agent::KnownFile> files;
+  files.reserve(by_size.size());
+  for (const auto& [size, file] : by_size) files.push_back(file);
+  return agent::encode_known_files(std::move(files));
+}
+
+StreamRequest request_for(const std::vector<PackedMount>& mounts, const std::vector<MountRecord>& records,
+                          Destination destination) {
+  StreamRequest request{.known = std::vector<std::string>(mounts.size()), .settled = UINT64_MAX};
+  const auto writable =
+      std::ranges::count_if(mounts, [](const PackedMount& one) { return one.mount.writable; });
+  for (std::size_t disk = 0; disk < mounts.size(); ++disk) {
+    if (!mounts[disk].mount.writable) continue;
+    request.settled = std::min(request.settled, records[disk].settled_at);
+    // While an update is pending, it is not known which versions the record will have.
+    if (!records[disk].pending_id.empty()) continue;
+    request.known[disk] = list_known_files(mounts[disk].mount, records[disk].progress_for(destination),
+                                           destination, agent::max_known_files / writable);
+  }
+  return request;
+}
+
+}  // namespace
+
+Result<WritebackReport> Workspace::write_back(Transport& transport, BoundaryLog& log,
+                                              const SyncRequest& request) {
+  State& state = *state_;
+  if (!state.has_writable()) return WritebackReport();
+  const Destination destination = TRY(choose_destination(state.routing, request.is_asked));
+  if (destination == Destination::nowhere) return WritebackReport{{.place = ChangesPlace::discarded}};
+
+  WritebackReport report;
+  const Result<> is_in_turn = state.finish_earlier_write_backs(report.notes);
+  if (!is_in_turn && !request.is_last_chance) {
+    report.add({{Writeback::lost}, {is_in_turn.error().message}, Obstacle::no_room});
+    return report;
+  }
+  const ChangeStreams streams = TRY(transport.take_changes(
+      request_for(state.mounts, TRY(state.load_records({state.lineage})), destination)));
+  std::vector<MountRecord> records = TRY(state.load_records(streams.history));
+
+  const KeptFolders kept(state.home, state.sandbox_id);
+  Allowance allowance{.max_bytes = state.spec.max_bytes};
+  std::list<std::pair<std::size_t, Writer>> writers;
+  const auto receive = [&](std::size_t disk) -> Result<> {
+    const PackedMount& packed = state.mounts[disk];
+    Job job = state.job_for(Job::Task::write_back, disk, records[disk], destination, streams);
+    job.allowance = allowance;
+    auto ticket =
+        TRY(Ticket::create(state.home, {.sandbox = state.sandbox_id,
+                                        .log = real_path(log.path()).value_or(""),
+                                        .host = packed.mount.host,
+                                        .guest = packed.mount.guest,
+                                        .single_file = packed.mount.single_file,
+                                        .review = destination == Destination::kept ? kept.kept : state.review,
+                                        .journal = std::string(journal_prefix) + random_hex(6),
+                                        .record = TRY(state.store_record(disk, records[disk])),
+                                        .serial = job.uploads.empty() ? 0 : streams.history.serial}));
+    const Fd stream = TRY(streams.open(disk));
+    writers.emplace_back(
+        disk, Writer(std::move(ticket), kept, {log, state.recorders[disk], records[disk], &packed.manifest}));
+    allowance =
+        writers.back()
+            .second.receive(std::move(job), stream.get(), packed.root.get(), state.disks[disk].file.get())
+            .value_or(allowance);
+    return {};
+  };
+  // Every stream is taken first, so that the host's own work does not use up the deadline.
+  for (std::size_t disk = 0; disk < state.disks.size(); ++disk) {
+    if (!state.disks[disk].writable || records[disk].is_newer_than(streams.history)) continue;
+    if (const auto received = receive(disk); !received)
+      report.add(WritebackReport::of_failure("cannot write back to " + state.mounts[disk].mount.host,
+                                             received.error()));
+  }
+  // Only now is it known that no disk failed while the guest read its files for the streams.
+  const Result<> disks_held = streams.check_disks();
+
+  // Another sandbox's write-back may have been killed meanwhile, and left a source half changed.
+  std::uint64_t freed = 0;
+  if (is_in_turn) append(report.notes, finish_abandoned_write_backs(state.home, freed));
+  for (; !writers.empty(); writers.pop_front()) {
+    auto& [disk, writer] = writers.front();
+    Answer answer;
+    if (destination == Destination::source && !is_where_it_was(state.mounts[disk]))
+      answer = {"it was renamed or removed while the task ran"};
+    if (!is_in_turn) answer = {is_in_turn.error().message};
+    if (!disks_held) answer = {disks_held.error().message, true};
+    report.add(writer.finish(answer));
+  }
+  if (destination == Destination::kept && report.place == ChangesPlace::kept)
+    report.notes.push_back("a copy does not change the source unasked, so " + how_to_apply(kept.kept));
+  return report;
+}
+
+}  // namespace mayfly
