@@ -10,6 +10,7 @@
 #include "cli/remote/sent_folder.h"
 #include "cli/streams.h"
 #include "log/log_manifests.h"
+#include "sandbox/checkpoint/description.h"
 #include "sandbox/checkpoint/store.h"
 #include "sandbox/live_marks.h"
 #include "sandbox/scratch.h"
@@ -30,8 +31,8 @@ std::set<std::string> trim_waiting_changes(const Home& home, Duration max_age) {
   for (const auto& tenant : Depot::tenants(home)) {
     const WaitingChanges waiting = Depot(home, tenant).changes();
     for (const ChangesHeader& header : waiting.list()) {
-      const bool is_old = !is_alive(home, header.sandbox) &&
-                          Duration((unix_time_ns() - header.taken_ns) / 1'000'000) >= max_age;
+      const bool is_old =
+          !is_alive(home, header.sandbox) && Duration(checkpoint::age_ms(header.taken_ns)) >= max_age;
       if (is_old && !header.has_streams) {
         waiting.drop(header.sandbox);
         continue;

@@ -149,7 +149,7 @@ std::string last_event(const std::string& log, const std::string& sandbox) {
   if (!file ||
       ::lseek(file->get(), std::max<off_t>(::lseek(file->get(), 0, SEEK_END) - tail_size, 0), SEEK_SET) < 0)
     return "";
-  const std::string tail = read_to_end(file->get(), 2 * tail_size, Clock::now()).value_or("");
+  const std::string tail = read_to_end(file->get(), 2 * tail_size).value_or("");
   std::string event;
   for (const auto line : split_lines(tail)) {
     const Json record = parse_json(line).value_or(Json());

@@ -16,6 +16,7 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "base/wire.h"
+#include "sandbox/checkpoint/description.h"
 #include "sandbox/leftovers.h"
 
 namespace mayfly {
@@ -75,16 +76,11 @@ Result<workspace::GuestHistory> decode_history(const Json& answer, const std::st
 
 Json ChangesHeader::describe() const {
   const auto or_null = [](const std::string& text) { return text.empty() ? Json() : Json(text); };
-  return {{"sandbox", sandbox},
-          {"name", or_null(name)},
-          {"key", or_null(client_key)},
-          {"discards", discards},
-          {"taken", has_streams},
-          {"last", is_last},
-          {"serial", history.serial},
-          {"age_ms", std::max<std::int64_t>((unix_time_ns() - taken_ns) / 1'000'000, 0)},
-          {"doubt", or_null(doubt)},
-          {"history", encode_history(history)}};
+  return {{"sandbox", sandbox},         {"name", or_null(name)},
+          {"key", or_null(client_key)}, {"discards", discards},
+          {"taken", has_streams},       {"last", is_last},
+          {"serial", history.serial},   {"age_ms", checkpoint::age_ms(taken_ns)},
+          {"doubt", or_null(doubt)},    {"history", encode_history(history)}};
 }
 
 Result<ChangesHeader> ChangesHeader::parse(const Json& described) {

@@ -13,6 +13,10 @@ namespace mayfly::workspace {
 
 using Status = struct stat;
 
+inline std::uint64_t nanoseconds_of(timespec time) {
+  return static_cast<std::uint64_t>(time.tv_sec) * 1'000'000'000 + time.tv_nsec;
+}
+
 // A relative path has no empty, "." or ".." component, and the mount's root is "".
 std::string_view folder_of(std::string_view path);
 std::string_view name_of(std::string_view path);

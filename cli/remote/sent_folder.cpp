@@ -12,6 +12,7 @@
 #include "base/store.h"
 #include "base/text.h"
 #include "cli/log_reader.h"
+#include "sandbox/checkpoint/description.h"
 #include "sandbox/records.h"
 #include "workspace/record_store.h"
 
@@ -209,7 +210,8 @@ Words SentFolder::trim(const Home& home, const PoolClient& pool, Duration max_ag
     const std::string path = all_folders(home) + "/" + key;
     struct stat status {};
     if (::stat(path.c_str(), &status) != 0 ||
-        std::chrono::seconds(::time(nullptr) - status.st_mtime) < max_age)
+        Duration(checkpoint::age_ms(static_cast<std::int64_t>(workspace::nanoseconds_of(status.st_mtim)))) <
+            max_age)
       continue;
     // One with neither file was cut short before any sandbox could come of it.
     const bool is_whole = exists(path + "/base") || exists(path + "/first");

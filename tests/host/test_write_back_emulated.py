@@ -1,9 +1,12 @@
 """Write-back under `--emulate`, where the source and the state folder are on 9p."""
 
 import os
+import signal
+import time
 
 from support import TIMEOUT, wait_until
 from support.cli import mayfly
+from support.mcp import Server
 from support.working_set import shell, withheld
 
 
@@ -57,3 +60,23 @@ def test_an_emulated_run_guards_what_only_the_real_host_can_see(mayfly):
         "/w/variables": "run_settings",
     }
     assert shell(mayfly, "grep -rl B=2 repo") == "repo/web/plain\n"
+
+
+def test_an_emulated_mcp_server_that_is_killed_as_it_ends_still_writes_back(mayfly):
+    shell(mayfly, "mkdir w; echo old >w/0")
+    # As `chmod 600; setfacl -m u:1234:rw` leaves it.
+    acl = bytes.fromhex(
+        "02000000 01000600ffffffff 02000600d2040000 04000000ffffffff 10000600ffffffff 20000000ffffffff"
+    )
+    os.setxattr(mayfly.cwd / "w/0", "system.posix_acl_access", acl)
+    with Server(mayfly, "--emulate", "--cold", "-v", "w:/w:rw", "-w/w") as server:
+        assert not server.call("run_command", command="for n in $(seq 0 19); do echo new >$n; done")[
+            "isError"
+        ]
+        server.process.send_signal(signal.SIGINT)
+        time.sleep(0.05)
+        server.process.kill()
+        # Standard error stays open until all is done.
+        server.process.stderr.read()
+    assert [file.read_text() for file in (mayfly.cwd / "w").iterdir()] == ["new\n"] * 20
+    assert os.getxattr(mayfly.cwd / "w/0", "system.posix_acl_access") == acl

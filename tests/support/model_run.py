@@ -232,21 +232,21 @@ class Run:
                 site.kill_gateway() if victim == "gateway" else process.kill()
                 os.kill(site.pool_pid, signal.SIGCONT)
             output = process.communicate(timeout=TIMEOUT)[0]
-        has_died = not soon(self.is_pool_at_rest, "the pool to rest") == "alive"
+        has_died = soon(self.find_pool_at_rest, "the pool to rest") == "dead"
         soon(self.are_writers_gone, "mayfly-writeback to end")
         if has_died:
             site.kill_pool()
             site.start()
         return process.returncode, output, has_died
 
-    def is_pool_at_rest(self):
+    def find_pool_at_rest(self):
         site = self.site
         if site.pool_state() == "T":
             os.kill(site.pool_pid, signal.SIGCONT)
-        with contextlib.suppress(OSError, KeyError):
+        with contextlib.suppress(OSError):
             threads = Path(f"/proc/{site.pool_pid}/task").iterdir()
             is_asleep = all(state_of(thread) in "SZ" for thread in threads)
-            if is_asleep and set(site.states().values()) <= {"idle", "paused"}:
+            if is_asleep and not site.is_busy():
                 return "alive"
         return "dead" if site.pool_state() == "Z" else None
 

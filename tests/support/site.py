@@ -5,6 +5,7 @@ import functools
 import http.client
 import json
 import os
+import re
 import shutil
 import signal
 import socket
@@ -94,11 +95,15 @@ class Site:
         if self.is_remote:
             words = [self.server.program, "serve", f"--listen=127.0.0.1:{self.port}", "--config=serve.json"]
         else:
-            words = [self.server.program.with_name("mayfly-pool"), "--socket", self.folder / "pool"]
+            words = [self.server.program.with_name("mayfly-pool")]
         env = self.server.env | {"MAYFLY_FAILPOINTS": str(self.failpoints)}
         with self.stderr.open("w") as said:
             self.process = subprocess.Popen(
-                [*words, "--warm=0"], env=env, cwd=self.server.cwd, stdout=subprocess.DEVNULL, stderr=said
+                [*words, "--warm=0", "--socket", self.folder / "pool"],
+                env=env,
+                cwd=self.server.cwd,
+                stdout=subprocess.DEVNULL,
+                stderr=said,
             )
         soon(lambda: "listening on" in self.stderr.read_text() or self.process.poll(), "the pool")
         assert self.process.poll() is None, self.stderr.read_text()
@@ -126,10 +131,10 @@ class Site:
         os.kill(pid, signal.SIGKILL)
         soon(lambda: state_of(f"/proc/{pid}") == "Z", "the gateway to die")
 
-    def call(self, method, target, body=None):
+    def call(self, method, target, body=None, as_owner=False):
         """Returns the status and the answer."""
         connection = http.client.HTTPConnection("127.0.0.1", self.port if self.is_remote else 1, TIMEOUT)
-        if not self.is_remote:
+        if as_owner or not self.is_remote:
             connection.sock = socket.socket(socket.AF_UNIX)
             connection.sock.connect(str(self.folder / "pool"))
         with contextlib.closing(connection):
@@ -141,6 +146,10 @@ class Site:
 
     def states(self):
         return {one["id"]: one["state"] for one in self.call("GET", "/v1/sandboxes")[1]["sandboxes"]}
+
+    def is_busy(self):
+        metrics = self.call("GET", "/metrics", as_owner=True)[1].decode()
+        return bool(re.search(r'state="(queued|starting|running|ending)"} [1-9]', metrics))
 
     def create(self, *flags):
         return self.cli("create", *MOUNT, *flags).stdout.strip()

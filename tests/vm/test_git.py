@@ -113,3 +113,20 @@ def test_lfs_and_the_callers_settings_decide_a_commit_and_git_crypt_refuses_one(
     restored = "cd large; git lfs fsck; rm *.bin; git checkout -q .; cat *.bin | wc -l"
     assert shell(mayfly, restored) == "Git LFS fsck OK\n3000\n"
     assert shell(mayfly, "git -C locked log -1 --format=%s") == "Plan\n"
+
+
+@pytest.mark.parametrize(("user", "mode"), [("root", "rw"), ("1234:99", "rw"), ("nobody", "ro")])
+def test_git_finds_a_clean_tree_clean_without_reading_it_and_misses_no_edit(mayfly, user, mode):
+    shell(
+        mayfly,
+        """git init -q w; cd w; mkdir d; for name in a b d/c; do echo old >$name; done; ln -s a link
+        touch -hd 2020-01-01 a b d/c link; git add .; git -c user.name=n -c user.email=e commit -qm first""",
+    )
+    flags = ("-u", user, "-v", f"w:/w:{mode}", "-w/w")
+    clean = "git diff-index --quiet HEAD && GIT_TRACE2_PERF=1 git status -s 2>&1 | grep -o 'sum_scan:.*'"
+    assert mayfly.sh(clean, *flags).stdout == "sum_scan:0\n"
+    assert mayfly.records("file_out") == [] and mayfly.records("end")[0]["changes"] == "none"
+    # Neither edit changes the size or the time.
+    shell(mayfly, "echo new >w/a; touch -d 2020-01-01 w/a")
+    edit = "echo new >b; touch -d 2020-01-01 b;" * (mode == "rw")
+    assert mayfly.sh(f"{edit} git status -s", *flags).stdout == " M a\n" + " M b\n" * (mode == "rw")

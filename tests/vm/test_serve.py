@@ -190,7 +190,6 @@ def test_no_setting_names_a_path_or_a_port_on_the_server(service, box):
         "ports": ["0:80"],
         "exclude": ["*"],
         "include": ["*"],
-        "discard": True,
         "sync_every": "1m",
     }
     # A new setting fails here until it is in one list or the other.

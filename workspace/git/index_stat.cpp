@@ -1,5 +1,7 @@
 #include "workspace/git/index_stat.h"
 
+#include <unistd.h>
+
 #include "base/text.h"
 #include "git/hash.h"
 #include "workspace/paths.h"
@@ -7,13 +9,8 @@
 namespace mayfly::workspace {
 namespace {
 
-constexpr std::uint64_t ns_per_second = 1'000'000'000;
 // Two writes that lie closer than this may get the same time.
 constexpr std::uint64_t clock_tick_ns = 20'000'000;
-
-std::uint64_t nanoseconds(std::uint64_t seconds, std::uint64_t fraction) {
-  return seconds * ns_per_second + fraction;
-}
 
 }  // namespace
 
@@ -29,8 +26,8 @@ std::string PackedFiles::hash_as_blob(const SurveyEntry& file, std::size_t hash_
     hash.update(link_beneath(root_, file.path).value_or(""));
   } else if (const auto opened = open_beneath(root_, file.path, O_RDONLY | O_NONBLOCK)) {
     std::string chunk(std::min<std::size_t>(file.stamp.size + 1, 256 * KiB), '\0');
-    while (const std::size_t count = read_some(opened->get(), chunk, Clock::now()).value_or(0))
-      hash.update({chunk.data(), count});
+    for (ssize_t count = 0; (count = ::read(opened->get(), chunk.data(), chunk.size())) > 0;)
+      hash.update(std::string_view(chunk).substr(0, count));
   }
   return hash.finish();
 }
@@ -40,9 +37,9 @@ bool PackedFiles::is_as_staged(const SurveyEntry& file, const IndexEntry& entry,
   const IndexEntry::Seen& seen = entry.seen;
   const bool has_size = seen.size == static_cast<std::uint32_t>(stamp.size);
   // The host's git saw the file as it was packed, and long enough after its last change to be sure of it.
-  if (has_size && stamp.content == 0 && nanoseconds(seen.mtime, seen.mtime_ns) == stamp.modified_ns &&
-      nanoseconds(seen.ctime, seen.ctime_ns) == stamp.changed_ns &&
-      stamp.changed_ns + clock_tick_ns < nanoseconds(written.tv_sec, written.tv_nsec))
+  if (has_size && stamp.content == 0 && nanoseconds_of({seen.mtime, seen.mtime_ns}) == stamp.modified_ns &&
+      nanoseconds_of({seen.ctime, seen.ctime_ns}) == stamp.changed_ns &&
+      stamp.changed_ns + clock_tick_ns < nanoseconds_of(written))
     return true;
   // Git writes a size of 0 where it is in doubt.
   if ((!has_size && seen.size != 0) || hash_as_blob(file, entry.id.size()) != to_hex(entry.id)) return false;

@@ -2,6 +2,7 @@
 
 #include <linux/magic.h>
 #include <sys/statfs.h>
+#include <unistd.h>
 
 #include <algorithm>
 
@@ -33,10 +34,6 @@ struct Folder {
       in_git_dir;  // its path from the nearest git folder, if that is a `.git` or in one
   std::size_t depth = 0;
 };
-
-std::uint64_t nanoseconds_of(timespec time) {
-  return static_cast<std::uint64_t>(time.tv_sec) * 1'000'000'000 + time.tv_nsec;
-}
 
 bool is_in_memory(int fd) {
   struct statfs filesystem {};
@@ -187,8 +184,8 @@ class Surveyor {
     const Fd file = open_at(folder, name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK).value_or(Fd());
     chunk_.resize(256 * KiB);
     std::uint64_t sum = 0;
-    while (const std::size_t count = read_some(file.get(), chunk_, Clock::now()).value_or(0))
-      sum = sum * 31 + std::hash<std::string_view>()({chunk_.data(), count});
+    for (ssize_t count = 0; (count = ::read(file.get(), chunk_.data(), chunk_.size())) > 0;)
+      sum = sum * 31 + std::hash<std::string_view>()(std::string_view(chunk_).substr(0, count));
     return sum | 1;
   }
 

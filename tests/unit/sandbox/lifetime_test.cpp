@@ -53,6 +53,33 @@ void await(const std::function<bool()>& condition) {
   while (!condition()) std::this_thread::sleep_for(1ms);
 }
 
+TEST_CASE("while a sandbox is held alone other requests wait, and then go on or learn of its end") {
+  Fake fake;
+  const auto keeper = fake.keep();
+  for (const bool ends : {false, true}) {
+    auto token = fake.hold(alone);
+    auto request = std::async(std::launch::async, [&] { return fake.hold(task) != nullptr; });
+    CHECK(request.wait_for(20ms) == std::future_status::timeout);
+    if (ends) fake.ask_to_end(Outcome{Reason::paused});
+    token.reset();
+    CHECK(request.get() == !ends);
+  }
+  CHECK(fake.is_ending_as(Reason::paused));
+}
+
+TEST_CASE("the tasks that are stopped for an end that is then refused do not stop later ones") {
+  Fake fake;
+  auto running = fake.hold(task);
+  const std::stop_callback on_stop(fake.stop_token(), [&] { running.reset(); });
+  {
+    const auto token = fake.hold(alone);
+    fake.stop_holders();
+    CHECK(running == nullptr);
+  }
+  CHECK(!fake.stop_token().stop_requested());
+  CHECK(fake.state() == idle);
+}
+
 TEST_CASE("a sandbox ends at its deadline, and its owner hears of that first") {
   Fake fake(after(5ms));
   const auto keeper = fake.keep();

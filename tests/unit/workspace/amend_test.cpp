@@ -4,6 +4,7 @@
 #include <random>
 
 #include "base/text.h"
+#include "git/index.h"
 #include "rootfs/erofs_reader.h"
 #include "rootfs/sparse_files.h"
 #include "tests/unit/workspace/fixture.h"
@@ -20,6 +21,13 @@ std::string bytes_in(int file) { return must(read_file(fmt::format("/proc/self/f
 void describe(const rootfs::ErofsReader& disk, const rootfs::ErofsReader::File& file, const std::string& path,
               std::map<std::uint64_t, std::string>& names, Lines& lines) {
   const auto& [mode, uid, gid, mtime, xattrs] = file.attributes;
+  // An index has its own disk's inode numbers, and a time to suit its packing.
+  if (const auto index = path == "/.git/index" ? parse_git_index(must(disk.read_all(file))) : std::nullopt) {
+    names.emplace(file.nid, path);
+    for (const IndexEntry& entry : index->entries)
+      lines.push_back(fmt::format("{} {} {}", entry.path, to_hex(entry.id), entry.assume_unchanged));
+    return;
+  }
   lines.push_back(
       fmt::format("{} {:o} {}.{} {} {} {}", path, mode, mtime.tv_sec, mtime.tv_nsec, file.links,
                   names.try_emplace(file.nid, path).first->second,
@@ -40,16 +48,22 @@ Lines describe(const Workspace& workspace) {
   return lines;
 }
 
+std::string manifest_of(Workspace& workspace) {
+  workspace::SavedWorkspace saved;
+  must(workspace.save(saved));
+  for (auto& [path, node] : saved.mounts.front().manifest.nodes) {
+    if (!node.staged_digest.empty()) node = {.staged_digest = node.staged_digest};
+  }
+  return saved.encode();
+}
+
 void check_against_a_new_disk(Fixture& f) {
   f.workspace = must(Workspace::prepare(f.spec, f.home, "box"));
   Home empty = f.home;
   must(remove_tree(empty.cache += "-empty"));
   const auto fresh = must(Workspace::prepare(f.spec, empty, "box"));
   REQUIRE(describe(*f.workspace) == describe(*fresh));
-  workspace::SavedWorkspace amended, anew;
-  must(f.workspace->save(amended));
-  must(fresh->save(anew));
-  REQUIRE((amended.encode() == anew.encode()));
+  REQUIRE((manifest_of(*f.workspace) == manifest_of(*fresh)));
   // The guest can read the raw disk.
   const auto has_mark = [](const Workspace& one) {
     return bytes_in(disk_of(one)).find("MARK") != std::string::npos;

@@ -70,13 +70,15 @@ class Fixture::StandIn final : public workspace::Transport {
 
   Result<workspace::ChangeStreams> take_changes(const workspace::StreamRequest& request) override {
     ++f_.history_.serial;
-    const auto open = [this, request](std::size_t disk) {
-      const std::string bytes =
+    const auto open = [this, request](std::size_t disk) -> Result<Fd> {
+      std::string bytes =
           stream ? *stream : scan(disk, disk < request.known.size() ? request.known[disk] : "");
       if (disk == 0) f_.last_stream = bytes;
-      Fd file(::memfd_create("stream", MFD_CLOEXEC));
-      must(write_all_at(file.get(), bytes, 0));
-      return Result<Fd>(std::move(file));
+      auto ends = TRY(make_socket_pair());
+      senders_.emplace_back([bytes = std::move(bytes), socket = std::move(ends.second)] {
+        (void)send_all(socket.get(), bytes);
+      });
+      return std::move(ends.first);
     };
     return workspace::ChangeStreams{f_.history_, open, f_.check_disks, deadline};
   }
@@ -105,6 +107,7 @@ class Fixture::StandIn final : public workspace::Transport {
 
   Fixture& f_;
   std::string meanwhile_;
+  std::vector<std::jthread> senders_;
 };
 
 WritebackReport Fixture::write_back() {

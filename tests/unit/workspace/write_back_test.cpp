@@ -260,7 +260,7 @@ TEST_CASE("a conflict is kept in one folder, and is over once it is mended") {
     CHECK(f.write_back().outcome == Writeback::conflict);
     CHECK(f.host("cat ../home/kept/*/work/f") == version + "\n");
   }
-  f.note_upload("/work/./f", sha256("host\n"));
+  f.note_upload("/work/f", sha256("host\n"));
   f.guest("printf 'host\\nmore\\n' > f");
   CHECK(f.write_back().outcome == Writeback::complete);
   CHECK(f.host("cat f") == "host\nmore\n");
