@@ -28,10 +28,11 @@ Result<> give_index_to(const User& user, int mount, const std::string& path) {
 
 }  // namespace
 
-std::vector<std::string> list_git_indexes(const std::string& disk) {
+std::optional<std::vector<std::string>> list_git_indexes(const std::string& disk) {
   std::string list(4096, '\0');
-  list.resize(
-      std::max<ssize_t>(::getxattr(disk.c_str(), git_indexes_attribute, list.data(), list.size()), 0));
+  const ssize_t size = ::getxattr(disk.c_str(), git_indexes_attribute, list.data(), list.size());
+  if (size < 0) return std::nullopt;
+  list.resize(size);
   std::vector<std::string> paths;
   for (const auto path : split(list, '\0')) {
     if (!path.empty()) paths.emplace_back(path);

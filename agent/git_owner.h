@@ -3,11 +3,14 @@
 #pragma once
 
 #include "base/users.h"
+#include <vector>
+#include <string>
+#include <optional>
 
 namespace mayfly::agent {
 
-// The indexes of the packed mount at this folder.
-std::vector<std::string> list_git_indexes(const std::string& disk);
+// The indexes of the packed mount at this folder; nothing if it has no git files at all.
+std::optional<std::vector<std::string>> list_git_indexes(const std::string& disk);
 
 // An index that cannot be changed only makes git slower, so a failure is passed over.
 void give_git_indexes_to(const User& user, int mount, const std::vector<std::string>& indexes);

@@ -82,12 +82,14 @@ Result<Fd> prepare_mount(const Mount& mount, const User& user, const Fd& mapping
   TRY(mount_drive(first_mount_drive + slot, "erofs", folder, MS_RDONLY));
   if (mapping) TRY(map_owner(folder, mapping.get()));
   root.mounts.emplace_back();
-  const auto indexes = mapping ? list_git_indexes(folder) : std::vector<std::string>();
-  const bool is_overlay = mount.writable || mount.takes_updates || !indexes.empty();
+  // A git index has the inode numbers that an overlay gives, so every mount with a part of a repository is
+  // one.
+  const auto indexes = list_git_indexes(folder);
+  const bool is_overlay = mount.writable || mount.takes_updates || indexes;
   if (is_overlay) {
     root.mounts.back() = TRY(mount_overlay(file_name(folder), folder, folder, folder + ".merged", true));
     folder += ".merged";
-    give_git_indexes_to(user, root.mounts.back().merged.get(), indexes);
+    if (mapping && indexes) give_git_indexes_to(user, root.mounts.back().merged.get(), *indexes);
   }
   Fd detached = TRY(clone_mount(mount.single_file ? folder + "/file" : folder));
   if (mount.writable || !is_overlay) return detached;

@@ -24,8 +24,7 @@ Result<> mount_9p(std::size_t index, Mount::Kind kind, const std::string& target
   TRY(make_directories(target, 0755));
   return mount_on(
       target, share_tag(index), "9p", kind == Mount::Kind::writable ? 0 : MS_RDONLY,
-      fmt::format("trans=virtio,version=9p2000.L,msize=512000,cache={}{}", never_changes ? "loose" : "mmap",
-                  kind == Mount::Kind::writable ? ",posixacl" : ""));
+      fmt::format("trans=virtio,version=9p2000.L,msize=512000,cache={}", never_changes ? "loose" : "mmap"));
 }
 
 Result<> mount_overlay(std::size_t index, const Mount& mount) {

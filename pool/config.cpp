@@ -216,7 +216,7 @@ Result<Config> Config::parse(std::string_view text, std::size_t warm_count) {
 
 Result<> Config::fit_descriptors(std::uint64_t limit) {
   constexpr std::uint64_t per_warm_vm = 10;
-  constexpr std::uint64_t per_sandbox = 51;  // with eight mounts, a proxy and a write-back under way
+  constexpr std::uint64_t per_sandbox = 53;  // with eight mounts, a proxy and a write-back under way
   constexpr std::uint64_t per_client = 4;
   constexpr std::uint64_t share = per_sandbox + 4 * per_client;
   std::uint64_t fixed = 32;

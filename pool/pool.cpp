@@ -7,6 +7,7 @@
 #include "rootfs/image_store.h"
 #include "sandbox/checkpoint/description.h"
 #include "sandbox/live_marks.h"
+#include "workspace/record_store.h"
 
 namespace mayfly::pool {
 namespace {
@@ -38,6 +39,7 @@ Pool::Pool(Host host, Config config)
     tell_operator(dead.describe());
     remember_end({dead.id, dead.name, dead.tenant, dead.log, Reason::error, dead.delivery()});
   }
+  workspace::RecordStore::sweep_local(host_.home);
   for (const auto& tenant : Depot::tenants(host_.home)) {
     Depot(host_.home, tenant).changes().tidy([&](const std::string& id) {
       return last_event(find_default_log(host_.home, id), id) == "end";

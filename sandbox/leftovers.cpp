@@ -11,7 +11,6 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "sandbox/host.h"
-#include "workspace/workspace.h"
 
 namespace mayfly {
 namespace {
@@ -64,11 +63,6 @@ std::size_t sweep_leftovers(const Home& home, const Result<std::string>& cgroup_
   for (const auto& name : list_directory(home.run).value_or(std::vector<std::string>())) {
     if (name.starts_with(socket_prefix) && !is_alive(home, name.substr(socket_prefix.size())))
       ::unlink(fmt::format("{}/{}", home.run, name).c_str());
-  }
-  const std::string records = local_records_folder(home);
-  for (const auto& name : list_directory(records).value_or(std::vector<std::string>())) {
-    if (!is_alive(home, name.substr(0, name.find('-'))))
-      (void)remove_tree(fmt::format("{}/{}", records, name));
   }
   const std::string jails = home.run + "/mayfly-vmm";
   std::size_t swept = 0;

@@ -64,13 +64,12 @@ Result<> copy_file(int from, Fd to) {
 }
 
 Result<> copy_attributes(int from, int to) {
-  constexpr std::string_view acl = "system.posix_acl_access";
   std::string names(XATTR_LIST_MAX, '\0'), value(XATTR_SIZE_MAX, '\0');
   const ssize_t listed = ::flistxattr(from, names.data(), names.size());
   if (listed < 0 && errno != EOPNOTSUPP) return fail_errno("cannot read its attributes");
   names.resize(std::max<ssize_t>(listed, 0));
   // The new file may have inherited an ACL from the folder that it was made in.
-  ::fremovexattr(to, std::string(acl).c_str());
+  ::fremovexattr(to, acl_attribute);
   auto all = split(names, '\0');
   // An ACL sets the mode too, which may forbid setting the others.
   std::ranges::stable_partition(all, [](std::string_view name) { return !name.starts_with("system."); });

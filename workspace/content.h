@@ -15,6 +15,8 @@ Result<> write_with_holes(int file, std::string_view bytes, std::uint64_t offset
 // `to` is empty. It is closed here, since a network filesystem may report a full disk only then.
 Result<> copy_file(int from, Fd to);
 
+inline constexpr const char* acl_attribute = "system.posix_acl_access";
+
 // Gives a new file the ACL and the other extended attributes of the one that it replaces, but for those that
 // vouch for the old content or give it privileges. It fails only if the ACL would be lost. Set the mode
 // afterwards.

@@ -2,6 +2,7 @@ workspace_dependencies = [agent_changes, boundary_log, confine, erofs, git_index
   dependency('zlib', static: link_statically)]
 workspace = declare_dependency(
   link_with: static_library('workspace',
+    'acl_keeper.cpp',
     'allowance.cpp',
     'apply.cpp',
     'archive.cpp',

@@ -50,10 +50,13 @@ Delivery Delivery::in(const Json& fields) {
           object.text("changes_at").value_or("")};
 }
 
+Obstacle obstacle_of(const Error& error) {
+  if (error.errnum == EMFILE) return Obstacle::interruption;
+  return is_disk_fault(error) ? Obstacle::no_room : Obstacle::lasting;
+}
+
 WritebackReport WritebackReport::of_failure(std::string_view what, const Error& error) {
-  return {{Writeback::lost},
-          {fmt::format("{}: {}", what, error.message)},
-          is_disk_fault(error) ? Obstacle::no_room : Obstacle::lasting};
+  return {{Writeback::lost}, {fmt::format("{}: {}", what, error.message)}, obstacle_of(error)};
 }
 
 void WritebackReport::add(const WritebackReport& other) {

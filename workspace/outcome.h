@@ -40,9 +40,11 @@ std::string how_to_fetch(const std::string& sandbox);
 enum class Obstacle : std::uint8_t {
   none,
   lasting,       // such as a path that is too deep; another attempt would end the same way
-  interruption,  // mayfly-writeback was killed
+  interruption,  // mayfly-writeback was killed, or a process ran out of descriptors
   no_room,       // a disk is full, or an earlier write-back cannot be finished yet
 };
+
+Obstacle obstacle_of(const Error& error);
 
 struct WritebackReport : Delivery {
   // Nothing came back, for this reason.

@@ -4,8 +4,11 @@
 
 #include "base/failpoint.h"
 #include "base/files.h"
+#include "base/random.h"
+#include "base/store.h"
 #include "base/text.h"
 #include "base/wire.h"
+#include "workspace/ticket.h"
 
 namespace mayfly::workspace {
 namespace {
@@ -38,12 +41,41 @@ Result<> write_record(const std::string& path, const MountRecord& record) {
   return replace_file(path, bytes);
 }
 
+RecordStore RecordStore::local(const Home& home, const std::string& sandbox) {
+  RecordStore self(fmt::format("{}/records/{}-{}@{}", home.data, sandbox, random_hex(4), this_host()));
+  self.lock_.reset(new Fd(), [folder = self.folder_](Fd* lock) {
+    if (*lock) (void)remove_tree(folder);
+    delete lock;
+  });
+  return self;
+}
+
+void RecordStore::sweep_local(const Home& home) {
+  // The locks of an emulated host that shares the state folder cannot be seen here, so only age tells.
+  constexpr time_t surely_dead_seconds = 30L * 24 * 3600;
+  for (const auto& name : list_directory(home.data + "/records").value_or(std::vector<std::string>())) {
+    const std::string path = fmt::format("{}/records/{}", home.data, name);
+    Status status{};
+    if (name.ends_with("@" + this_host()) ||
+        (::stat(path.c_str(), &status) == 0 && ::time(nullptr) - status.st_mtime > surely_dead_seconds))
+      remove_if_unlocked(path);
+  }
+}
+
+Result<std::string> RecordStore::store(const Generation& generation, std::size_t disk,
+                                       const MountRecord& record) const {
+  if (lock_ && !*lock_) *lock_ = TRY(make_locked_directory(folder_));
+  std::string path = path_for(generation, disk);
+  TRY(write_record(path, record));
+  return path;
+}
+
 std::string RecordStore::path_for(const Generation& generation, std::size_t disk) const {
   return fmt::format("{}/{}.{}.{}", folder_, generation.sandbox, generation.saves, disk);
 }
 
 Result<MountRecord> RecordStore::load(const std::vector<Generation>& lineage, std::size_t disk) const {
-  if (!exists(folder_)) return MountRecord();
+  if (lock_ && !*lock_) return MountRecord();
   const auto names = TRY(list_directory(folder_));
   std::map<std::string_view, std::set<std::uint64_t>> stored;  // by sandbox
   for (const auto& name : names) {

@@ -12,15 +12,25 @@ namespace mayfly::workspace {
 class RecordStore {
  public:
   explicit RecordStore(std::string folder) : folder_(std::move(folder)) {}
+  // For a local sandbox: a new folder under records/ in the state folder, which goes with the last copy of
+  // this.
+  static RecordStore local(const Home& home, const std::string& sandbox);
+  // Removes those whose owners were killed.
+  static void sweep_local(const Home& home);
 
-  const std::string& folder() const { return folder_; }
-  std::string path_for(const Generation& generation, std::size_t disk) const;
+  bool is_local() const { return lock_ != nullptr; }
+  // Returns the record's path.
+  Result<std::string> store(const Generation& generation, std::size_t disk, const MountRecord& record) const;
+
   // The latest that the last sandbox of the lineage has or inherits.
   Result<MountRecord> load(const std::vector<Generation>& lineage, std::size_t disk) const;
   void remove(const std::string& sandbox) const;
 
  private:
+  std::string path_for(const Generation& generation, std::size_t disk) const;
+
   std::string folder_;
+  std::shared_ptr<Fd> lock_;  // on a local folder, once that is made
 };
 
 // A record with nothing in it needs no file.

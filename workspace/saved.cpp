@@ -101,7 +101,7 @@ Result<std::unique_ptr<Workspace>> Workspace::reopen(const WorkspaceSpec& spec, 
     protect(state.protected_paths, TRY(absolute_path(path)), Reason::run_settings);
   if (!origin.records_folder.empty()) {
     state.records = RecordStore(origin.records_folder);
-    state.owns_records = false;
+
     state.lineage = origin.lineage;
   }
   for (std::size_t disk = 0; disk < saved.mounts.size(); ++disk) {
@@ -110,7 +110,7 @@ Result<std::unique_ptr<Workspace>> Workspace::reopen(const WorkspaceSpec& spec, 
                             std::move(manifest), has_git});
     state.disks.push_back({std::move(origin.disks[disk]), mount.guest, mount.writable, mount.single_file});
     if (!origin.is_resumed) record.inherit();
-    if (state.owns_records) TRY(state.store_record(disk, record));
+    if (state.records.is_local()) TRY(state.store_record(disk, record));
   }
   return self;
 }

@@ -2,9 +2,6 @@
 
 #include <thread>
 
-#include "base/files.h"
-#include "base/random.h"
-
 namespace mayfly {
 
 using namespace workspace;
@@ -14,7 +11,7 @@ Workspace::State::State(WorkspaceSpec asked, Home folders, std::string id)
       home(std::move(folders)),
       sandbox_id(std::move(id)),
       routing{.discards = spec.discard, .has_review = !spec.changes_to.empty()},
-      records(fmt::format("{}/{}-{}", local_records_folder(home), sandbox_id, random_hex(4))),
+      records(RecordStore::local(home, sandbox_id)),
       lineage{{sandbox_id}} {}
 
 std::vector<Mount> Workspace::State::planned_mounts() const {
@@ -56,10 +53,7 @@ Result<std::vector<MountRecord>> Workspace::State::load_records(const GuestHisto
 }
 
 Result<std::string> Workspace::State::store_record(std::size_t disk, const MountRecord& record) const {
-  TRY(make_directories(records.folder()));
-  std::string path = records.path_for(lineage.back(), disk);
-  TRY(write_record(path, record));
-  return path;
+  return records.store(lineage.back(), disk, record);
 }
 
 Job Workspace::State::job_for(Job::Task task, std::size_t disk, const MountRecord& record,

@@ -45,7 +45,7 @@ struct Workspace::State {
   std::vector<workspace::PackedMount> mounts;
   std::vector<MountDisk> disks;
   workspace::RecordStore records;
-  bool owns_records = true;
+
   std::vector<workspace::Generation> lineage;
   std::map<std::size_t, workspace::OutputRecorder> recorders;  // by disk
   std::vector<std::string> notes;

@@ -39,12 +39,6 @@ std::string stage_file(const std::string& ticket, Stage stage) {
   return fmt::format("{}/{}", ticket, names.at(static_cast<std::size_t>(stage)));
 }
 
-// Locks tell the truth only among the processes of one kernel.
-std::string this_host() {
-  if (const auto lease = environment_variable(lease_variable)) return *lease;
-  return read_file("/proc/sys/kernel/random/boot_id").value_or("").substr(0, 8);
-}
-
 bool is_locked(const std::string& path) {
   const auto folder = open_file(path, O_RDONLY | O_DIRECTORY);
   return folder ? ::flock(folder->get(), LOCK_SH | LOCK_NB) != 0 : folder.error().errnum != ENOENT;
@@ -93,6 +87,11 @@ void pause_briefly() {
 }
 
 }  // namespace
+
+std::string this_host() {
+  if (const auto lease = environment_variable(lease_variable)) return *lease;
+  return read_file("/proc/sys/kernel/random/boot_id").value_or("").substr(0, 8);
+}
 
 Result<std::unique_ptr<Ticket>> Ticket::create(const Home& home, TicketFacts facts) {
   TRY(failpoint(owner_step));

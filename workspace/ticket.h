@@ -13,6 +13,9 @@
 
 namespace mayfly::workspace {
 
+// Locks tell the truth only among the processes of one kernel, which this names.
+std::string this_host();
+
 struct TicketFacts {
   void fields(auto& visit) { visit(sandbox, log, host, guest, single_file, review, journal, record, serial); }
 

@@ -7,6 +7,7 @@
 #include "base/process.h"
 #include "base/random.h"
 #include "confine/landlock.h"
+#include "workspace/acl_keeper.h"
 #include "workspace/state.h"
 
 namespace mayfly {
@@ -62,11 +63,7 @@ std::vector<std::string> git_identity_variables() {
 
 Workspace::Workspace(std::unique_ptr<State> state) : state_(std::move(state)) {}
 
-Workspace::~Workspace() {
-  if (state_->owns_records) (void)remove_tree(state_->records.folder());
-}
-
-std::string local_records_folder(const Home& home) { return home.run + "/records"; }
+Workspace::~Workspace() = default;
 
 Result<std::unique_ptr<Workspace>> Workspace::prepare(const WorkspaceSpec& spec, const Home& home,
                                                       const std::string& sandbox_id) {
@@ -123,6 +120,7 @@ Result<WorkspaceNeeds> workspace_needs(const WorkspaceSpec& spec, const Home& ho
     needs.folders.push_back({mount.root(), mount.writable && !spec.discard && review.empty()});
   }
   append(needs.environment, TRY(variables_for_packing(mounts, spec)));
+  if (!spec.discard && review.empty()) needs.acl_keeper = TRY(AclKeeper::start(mounts, spec));
   return needs;
 }
 
@@ -133,6 +131,7 @@ std::uint64_t trim_workspace_cache(const Home& home, std::uint64_t max_bytes) {
 std::vector<std::string> clear_up_write_backs(const Home& home, Duration max_age, std::uint64_t& freed) {
   wait_for_write_backs(home, {"/"});
   freed += trim_withheld(home, max_age) + trim_provenance(home);
+  RecordStore::sweep_local(home);
   return finish_abandoned_write_backs(home, freed);
 }
 

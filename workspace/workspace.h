@@ -125,9 +125,6 @@ namespace workspace {
 Result<std::string> make_review_folder(const WorkspaceSpec& spec, const Home& home);
 }  // namespace workspace
 
-// Where local sandboxes have the records of their mounts, each in a folder named ID-RANDOM.
-std::string local_records_folder(const Home& home);
-
 // This process's GIT_AUTHOR_NAME and the like, which overrule git's config on the host as in the guest.
 std::vector<std::string> git_identity_variables();
 
@@ -141,7 +138,9 @@ struct WorkspaceNeeds {
   std::vector<HostPath> folders;
   std::vector<std::string> environment;
   std::vector<std::string> notes;  // for stderr
-  Fd lease;                        // to be held for as long as the emulated host runs
+  // To be held for as long as the emulated host runs.
+  Fd lease;
+  std::shared_ptr<void> acl_keeper;
 };
 
 // Makes prepare()'s refusals, and creates missing writable folders.

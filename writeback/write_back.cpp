@@ -73,7 +73,7 @@ class WriteBack {
     staging_.settle();
 
     const bool is_whole = received.status.has_value();
-    if (!is_whole && is_disk_fault(received.status.error())) obstacle_ = Obstacle::no_room;
+    if (!is_whole && is_disk_fault(received.status.error())) obstacle_ = obstacle_of(received.status.error());
     // Nothing will be applied, so no repository is checked against a source that may have moved.
     if (!doubt.objection.empty()) received.status = fail("{}", doubt.objection);
     plan_ = judge_changes(job_, packed_, baseline, staging_, received);

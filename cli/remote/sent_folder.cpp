@@ -130,7 +130,7 @@ Result<> SentFolder::migrate() const {
     for (std::size_t disk = 0; disk < saved.mounts.size(); ++disk) {
       auto [mount, manifest, has_git, record] = saved.mounts[disk];
       record.guards = {std::move(manifest.withheld), saved.protected_paths, has_git};
-      TRY(write_record(workspace::RecordStore(path_).path_for({name}, disk), record));
+      TRY(workspace::RecordStore(path_).store({name}, disk, record));
     }
     TRY(write_stored(path_ + "/" + name, old->settings()));
   }

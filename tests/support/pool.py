@@ -83,6 +83,8 @@ class Pool:
         )
         self.warning = self.process.stderr.readline() if warns else None
         said = self.process.stderr.readline()
+        while "died when its pool was killed" in said:
+            said = self.process.stderr.readline()
         assert said == f"mayfly-pool: listening on {self.socket}\n", said
         mayfly.env["MAYFLY_POOL"] = str(self.socket)
 

@@ -70,7 +70,7 @@ def test_copies_go_on_from_their_parent_and_are_strangers(pool, parent):
 
     # Only the one that is asked to writes back.
     say(second, "echo second >note")
-    assert "only by `mayfly sync`" in second("DELETE")["notes"][0]
+    assert second("DELETE")["writeback"] == "waiting"
     assert (parent.folder / "note").read_text() == "packed\n"
     assert first("POST", "/sync")["writeback"] == "complete"
     assert (parent.folder / "note").read_text() == "first\n"

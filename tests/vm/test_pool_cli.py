@@ -50,6 +50,7 @@ def test_every_kind_of_flag_has_the_same_effect_through_a_pool(client):
             "usage",
             "lifetime_ms",
             "kept_in",
+            "changes_at",
             "command_id",
             "duration_ms",
         ]

@@ -109,11 +109,11 @@ def test_no_route_shows_a_tenant_what_is_anothers(service, box):
         assert [len(who("POST", path, asked)["missing"]) for who in (ann, bob)] == [0, 1]
 
     def has_its_own_changes(method, path):
-        changes = service.mayfly.home / f"depots/@ann/changes/{ended}-0"
-        changes.parent.mkdir(parents=True, exist_ok=True)
-        changes.write_text("Ann's")
-        assert ask(bob, method, path.format(id=ended, item=0))[0] == {"GET": 404, "DELETE": 204}[method]
-        assert ann("GET", f"/v1/changes/{ended}/0") == b"Ann's"
+        for ref in with_mount, "mounted":
+            status, body = ask(bob, method, path.format(id=ref, item=0))[:2]
+            assert status == (204 if method == "DELETE" else 404 if "{id}" in path else 200)
+            assert status != 200 or with_mount not in str(body)
+        assert b"Ann's" in ann("GET", f"/v1/changes/{with_mount}/0")
 
     def hides_uploads(method, path):
         name = hashlib.sha256(b"b").hexdigest()
@@ -153,9 +153,15 @@ def test_no_route_shows_a_tenant_what_is_anothers(service, box):
         ("POST", "/v1/builds"): hides_built_images,
         ("GET", "/v1/changes/{id}/{item}"): has_its_own_changes,
         ("DELETE", "/v1/changes/{id}"): has_its_own_changes,
+        ("GET", "/v1/changes/{id}"): has_its_own_changes,
+        ("GET", "/v1/changes"): has_its_own_changes,
         ("GET", "/metrics"): is_not_served,
     }
     box.sh("touch /tmp/ann")
+    as_ann = ann.env | {"MAYFLY_HOME": str(service.mayfly.cwd / "client")}
+    with_mount = service.mayfly("create", "--name=mounted", "-v", "w:/w:rw", env=as_ann).stdout.strip()
+    ann("PUT", f"/v1/sandboxes/{with_mount}/files?path=/w/f", b"Ann's", 204)
+    ann("DELETE", f"/v1/sandboxes/{with_mount}")
     saved = box("POST", "/checkpoints", {"name": "saved"}, 201)
     (paused,) = fork(box, name="paused")
     assert paused("POST", "/pause")["log"] == ""
@@ -195,7 +201,7 @@ def test_no_setting_names_a_path_or_a_port_on_the_server(service, box):
     # A new setting fails here until it is in one list or the other.
     harmless = """image workdir env user entrypoint name labels cold prewarm allow_hosts allow_urls deny_hosts
         allow_private upstream_proxy synthetic_range secrets secrets_plain secret_values cpus memory disk
-        disk_rate net_rate pids timeout max_output version encoding from disks""".split()
+        disk_rate net_rate pids timeout max_output version encoding from disks discard""".split()
     assert body_fields(("POST", "/v1/sandboxes")).keys() == {*closed, *harmless}
     for key, value in closed.items():
         for route, more in (

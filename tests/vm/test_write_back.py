@@ -135,7 +135,7 @@ def test_two_sandboxes_write_into_one_new_folder_at_once(pool, tmp_path):
         box.sh(f"for n in $(seq 50); do mkdir $n; echo {number} > $n/{number}; done")
     with concurrent.futures.ThreadPoolExecutor() as threads:
         reports = list(threads.map(lambda box: box("POST", "/sync"), boxes))
-    assert reports == [{"writeback": "complete", "notes": []}] * 2
+    assert reports == [{"writeback": "complete", "changes": "applied", "changes_at": None, "notes": []}] * 2
     assert len(list(tmp_path.glob("w/*/[01]"))) == 100
     for box in boxes:
         box("DELETE")

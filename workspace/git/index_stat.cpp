@@ -12,6 +12,12 @@ namespace {
 // Two writes that lie closer than this may get the same time.
 constexpr std::uint64_t clock_tick_ns = 20'000'000;
 
+// The guest sees a mount that has git files through an overlay, which marks the disk's inode numbers where it
+// can: see guest-kernel-config/overlay-inode-numbers.patch.
+std::uint32_t in_overlay(std::uint64_t inode) {
+  return static_cast<std::uint32_t>(inode < 1U << 30 ? inode | 1U << 31 : inode);
+}
+
 }  // namespace
 
 PackedFiles::PackedFiles(int root, const Survey& survey, FindInode find_inode)
@@ -63,7 +69,7 @@ timespec PackedFiles::describe_in(GitIndex& index, const std::string& work_tree,
     const auto seconds = static_cast<std::uint32_t>(file->mtime.tv_sec),
                fraction = static_cast<std::uint32_t>(file->mtime.tv_nsec);
     entry.seen = {seconds,  fraction, seconds,
-                  fraction, 0,        static_cast<std::uint32_t>(inode),
+                  fraction, 0,        in_overlay(inode),
                   0,        0,        static_cast<std::uint32_t>(file->stamp.size)};
     newest = std::max(newest, file->mtime.tv_sec);
   }

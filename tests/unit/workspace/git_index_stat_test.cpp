@@ -18,7 +18,7 @@ Lines trusted(const Fixture& f, std::size_t index_disk = 0, const std::string& p
   Lines paths;
   for (const IndexEntry& entry : parsed.entries) {
     const auto file = must(tree.look_up(entry.path));
-    if (file && entry.seen.inode == file->nid && entry.seen.size == file->size &&
+    if (file && entry.seen.inode == (file->nid | 1U << 31) && entry.seen.size == file->size &&
         entry.seen.mtime == file->attributes.mtime.tv_sec && entry.seen.mtime < index.attributes.mtime.tv_sec)
       paths.push_back(entry.path);
   }
