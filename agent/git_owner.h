@@ -2,10 +2,11 @@
 // else, git would take every file for changed and read it. So the agent puts that user's ids in.
 #pragma once
 
-#include "base/users.h"
-#include <vector>
-#include <string>
 #include <optional>
+#include <string>
+#include <vector>
+
+#include "base/users.h"
 
 namespace mayfly::agent {
 
