@@ -7,11 +7,22 @@
 namespace mayfly {
 namespace {
 
-Result<Fd> no_changes(std::size_t /*disk*/) {
-  auto [ours, guests] = TRY(make_socket_pair());
-  TRY(agent::stream_entry(-1, "none", "none", guests.get()));
-  return std::move(ours);
-}
+using namespace workspace;
+
+class IdleGuest final : public Transport {
+  Result<ChangeStreams> take_changes(const StreamRequest&) override {
+    const auto no_changes = [](std::size_t) -> Result<Fd> {
+      auto [ours, guests] = TRY(make_socket_pair());
+      TRY(agent::stream_entry(-1, "none", "none", guests.get()));
+      return std::move(ours);
+    };
+    return ChangeStreams{{.lineage = {{"bench"}}}, no_changes};
+  }
+
+  Result<UpdateReceipt> send_update(std::size_t, const std::string&, const Spool&) override {
+    return fail("this guest takes no updates");
+  }
+};
 
 Result<> prepare(const std::string& mount) {
   const Home home = TRY(Home::open());
@@ -19,7 +30,8 @@ Result<> prepare(const std::string& mount) {
   const auto workspace = TRY(Workspace::prepare({.mounts = {spec}}, home, "bench"));
   const auto log = TRY(BoundaryLog::open(home.data + "/bench.jsonl", "bench"));
   workspace->log_inputs(*log, true);
-  const WritebackReport report = workspace->write_back(no_changes, no_deadline, *log);
+  IdleGuest guest;
+  const WritebackReport report = TRY(workspace->write_back(guest, *log));
   if (report.outcome != Writeback::complete) return fail("{}", report.notes.at(0));
   return log->status();
 }

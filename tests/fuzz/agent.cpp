@@ -11,6 +11,7 @@ namespace mayfly::fuzz {
 namespace {
 
 using namespace std::literals;
+using namespace writeback;
 
 enum Format : std::uint8_t { frames, requests, git_config, git_index, git_state, format_count };
 

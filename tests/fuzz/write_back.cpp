@@ -9,6 +9,7 @@
 #include "base/text.h"
 #include "tests/fuzz/target.h"
 #include "workspace/content.h"
+#include "workspace/pack/pack_cache.h"
 
 namespace mayfly::fuzz {
 namespace {
