@@ -75,6 +75,7 @@ void Connection::answer(const HttpResponse& response) {
 
 void Connection::start_stream(std::string_view content_type) {
   streaming_ = true;
+  if (is_interrupted_) break_off();
   reusable_ = false;
   http_.queue_stream_head(content_type);
 }
@@ -96,6 +97,11 @@ void Connection::end_stream(Deadline deadline) {
 }
 
 void Connection::break_off() const { ::shutdown(socket(), SHUT_RDWR); }
+
+void Connection::interrupt() {
+  is_interrupted_ = true;
+  ::shutdown(socket(), streaming_ ? SHUT_RDWR : SHUT_RD);
+}
 
 void Connection::linger() {
   if (http_.is_complete()) return;

@@ -1,6 +1,7 @@
 // One client's connection, read and written by a thread of its own, which waits for the client.
 #pragma once
 
+#include <atomic>
 #include <functional>
 #include <thread>
 
@@ -41,6 +42,9 @@ class Connection {
 
   // Ends the exchange in a way that tells the client that it is incomplete. Any thread may call it.
   void break_off() const;
+  // For another thread. The request's reads fail from now on and its stream breaks off, but a refusal can
+  // still be sent.
+  void interrupt();
 
   // Throws away what the client still sends. Closing with unread input could cost the client our answer.
   void linger();
@@ -50,7 +54,8 @@ class Connection {
 
   HttpConnection http_;
   const std::string tenant_;
-  bool streaming_ = false;
+  std::atomic<bool> streaming_ = false;
+  std::atomic<bool> is_interrupted_ = false;
   bool reusable_ = true;
 };
 

@@ -19,10 +19,13 @@ constexpr Duration follow_interval = std::chrono::milliseconds(100);
 Result<> transfer(const Call& call, const std::function<Result<>(Session&, Sandbox&)>& move) {
   const auto session = TRY(call.pool.find(call.id));
   const auto sandbox = TRY(session->use());
-  const std::stop_callback on_stop(session->stop_token(), [&] { call.client.break_off(); });
-  const std::stop_callback on_expiry(sandbox->expiry(), [&] { call.client.break_off(); });
+  const std::stop_token stop = session->stop_token(), expiry = sandbox->expiry();
+  const auto interrupt = [&] { call.client.interrupt(); };
+  const std::stop_callback on_stop(stop, interrupt), on_expiry(expiry, interrupt);
   const auto moved = move(*session, *sandbox);
-  return moved ? moved : judge_file_failure(moved.error(), *sandbox);
+  if (moved) return moved;
+  if (stop.stop_requested() || expiry.stop_requested()) return session->refuse_as_ending();
+  return judge_file_failure(moved.error(), *sandbox);
 }
 
 std::string guest_path(const SessionInfo& info, const std::string& path) {

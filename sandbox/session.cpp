@@ -88,6 +88,10 @@ Session::Session(std::unique_ptr<Sandbox> sandbox, SessionInfo info, std::shared
 Result<std::shared_ptr<Sandbox>> Session::use(Purpose purpose) {
   const std::shared_ptr<void> token = hold(purpose);
   if (token) return std::shared_ptr<Sandbox>(token, sandbox_.get());
+  return refuse_as_ending();
+}
+
+Failure Session::refuse_as_ending() const {
   if (is_ending_as(Reason::paused)) return refuse_as_paused(info_.id);
   return fail(ErrorKind::not_found, "the sandbox {} is ending", info_.id);
 }

@@ -75,6 +75,7 @@ class Session final : public Lifetime, public std::enable_shared_from_this<Sessi
 
   // The sandbox, held as by hold(). Fails with ErrorKind::not_found once it is ending.
   Result<std::shared_ptr<Sandbox>> use(Purpose purpose = Purpose::task);
+  Failure refuse_as_ending() const;
 
   Result<Mounts::Synced> sync(const workspace::StreamRequest& request);
   // Ends the sandbox once its changes are safe. If they cannot be made so, this fails, and the sandbox lives
