@@ -37,7 +37,7 @@ Pool::Pool(Host host, Config config)
       warm_(host_, config_.warm, tell_operator) {
   for (const LiveMark& dead : close_dead_sandboxes(host_.home)) {
     tell_operator(dead.describe());
-    remember_end({dead.id, dead.name, dead.tenant, dead.log, Reason::error, dead.delivery()});
+    remember_end({dead.id, dead.name, dead.tenant, dead.log, Reason::error, dead.delivery(host_.home)});
   }
   workspace::RecordStore::sweep_local(host_.home);
   for (const auto& tenant : Depot::tenants(host_.home)) {
@@ -235,7 +235,17 @@ Result<std::shared_ptr<Session>> Pool::find(const std::string& id, const std::st
   lock.lock();
   const EndedSession* gone = find_ended(id, tenant);
   if (gone == nullptr) return fail(ErrorKind::not_found, "there is no sandbox '{}'", id);
-  const Delivery& delivery = gone->delivery;
+  const Delivery delivery = gone->delivery;
+  if (delivery.place == ChangesPlace::on_server) {
+    const EndedSession ended = *gone;
+    lock.unlock();
+    const bool waits = Depot(host_.home, ended.tenant).changes().find(ended.id).has_value();
+    return with_hint(
+        fail(ErrorKind::not_found, "the sandbox {} has ended (reason: {}, {})", id, name_of(ended.reason),
+             waits ? fmt::format("write-back: {}", name_of(delivery.outcome))
+                   : "and its changes have left the server"),
+        waits ? how_to_fetch(ended.id) : "");
+  }
   return with_hint(fail(ErrorKind::not_found, "the sandbox {} has ended (reason: {}, write-back: {})", id,
                         name_of(gone->reason), name_of(delivery.outcome)),
                    delivery.place == ChangesPlace::kept ? how_to_apply(delivery.folder) : "");

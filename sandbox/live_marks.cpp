@@ -15,7 +15,7 @@ constexpr std::string_view version = "mayfly live mark 1\n";
 std::string marks_folder(const Home& home) { return home.run + "/live"; }
 
 // Fails if the log is there and cannot be written now.
-Result<> end_log(const LiveMark& mark) {
+Result<> end_log(const Home& home, const LiveMark& mark) {
   struct stat status {};
   if (::stat(mark.log.c_str(), &status) != 0 || !S_ISREG(status.st_mode)) return {};
   const auto log = TRY(BoundaryLog::open(mark.log, mark.id));
@@ -24,7 +24,7 @@ Result<> end_log(const LiveMark& mark) {
   record_end(*log, {.outcome = {Reason::error, failure_status},
                     .error = "its pool was killed",
                     .lifetime = lifetime,
-                    .delivery = mark.delivery()});
+                    .delivery = mark.delivery(home)});
   return log->status();
 }
 
@@ -38,6 +38,13 @@ void LiveMark::set(const Home& home) const {
 
 void LiveMark::clear(const Home& home, const std::string& id) {
   ::unlink(fmt::format("{}/{}", marks_folder(home), id).c_str());
+}
+
+Delivery LiveMark::delivery(const Home& home) const {
+  if (!may_have_work) return {};
+  const std::string kept = fmt::format("{}/kept/{}", home.data, id);
+  if (list_directory(kept).value_or(std::vector<std::string>()).empty()) return {Writeback::lost};
+  return {Writeback::lost, ChangesPlace::kept, kept};
 }
 
 std::string LiveMark::describe() const {
@@ -58,7 +65,7 @@ std::vector<LiveMark> close_dead_sandboxes(const Home& home) {
     const bool is_paused = checkpoint::Store(home).find(checkpoint::Kind::paused, id).has_value();
     const bool has_died = mark && !is_paused && last_event(mark->log, id) != "end";
     if (has_died) dead.push_back(*mark);
-    if (!has_died || end_log(*mark)) LiveMark::clear(home, id);
+    if (!has_died || end_log(home, *mark)) LiveMark::clear(home, id);
   }
   return dead;
 }

@@ -20,7 +20,7 @@ struct LiveMark {
   void set(const Home& home) const;
   static void clear(const Home& home, const std::string& id);
 
-  Delivery delivery() const { return {may_have_work ? Writeback::lost : Writeback::complete}; }
+  Delivery delivery(const Home& home) const;
   // A line for stderr about its death.
   std::string describe() const;
 

@@ -165,7 +165,11 @@ Mounts::Synced Mounts::keep_for_client(const StreamRequest& request) {
 
 Result<Mounts::Synced> Mounts::sync(const StreamRequest& request, bool are_tasks_stopped) {
   const Lock held = TRY(lock());
-  if (!is_sent()) return Synced{TRY(workspace_->write_back(*this, *log_))};
+  if (!is_sent()) {
+    WritebackReport report = TRY(workspace_->write_back(*this, *log_));
+    if (report.obstacle != Obstacle::none && !are_tasks_stopped) report.notes.emplace_back(still_in_sandbox);
+    return Synced{std::move(report)};
+  }
   Synced synced = keep_for_client(request);
   settled_ = synced.report;
   is_settled_ = are_tasks_stopped && synced.waiting && synced.report.obstacle == Obstacle::none;

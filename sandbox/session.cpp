@@ -118,8 +118,8 @@ Result<FinalReport> Session::end() {
   // It may have been ending already, and be unable to.
   while (!wait_for(end_event(), POLLIN, after(1s))) {
     if (lacks_room_)
-      return WritebackReport{{}, {"the host has no room for them"}, Obstacle::no_room}.refuse_to_end(
-          info_.id);
+      return WritebackReport{{}, {"the machine that runs it has no room for them"}, Obstacle::no_room}
+          .refuse_to_end(info_.id);
   }
   return wait_for_end();
 }

@@ -183,12 +183,16 @@ Result<ChangesHeader> WaitingChanges::find(const std::string& sandbox) const {
     const std::string tried = *std::exchange(entry, latest(sandbox));
     if (header || entry == tried) return header;
   }
-  Result<ChangesHeader> named = none_for(sandbox);
-  for (ChangesHeader& header : list()) {
-    if (!sandbox.empty() && header.name == sandbox && (!named || named->taken_ns < header.taken_ns))
-      named = std::move(header);
-  }
-  return named;
+  std::vector<ChangesHeader> named = list();
+  std::erase_if(named,
+                [&](const ChangesHeader& header) { return sandbox.empty() || header.name != sandbox; });
+  if (named.empty()) return none_for(sandbox);
+  if (named.size() == 1) return named.front();
+  std::vector<std::string> ids(named.size());
+  std::ranges::transform(named, ids.begin(), &ChangesHeader::sandbox);
+  return with_hint(fail(ErrorKind::conflict, "several sandboxes named '{}' have changes that wait: {}",
+                        sandbox, join(ids, ", ")),
+                   "give one of those ids");
 }
 
 std::vector<ChangesHeader> WaitingChanges::list() const {

@@ -22,8 +22,13 @@ bool is_sound(const ErrandReport& report) {
          });
 }
 
-bool is_sound(const Allowance& allowance) {
-  return allowance.bytes <= allowance.max_bytes && allowance.hole_bytes <= max_hole_bytes;
+bool is_sound(const Receipt& receipt) {
+  const Allowance& allowance = receipt.allowance;
+  // Another mount's write-back will use these reasons.
+  const auto withholds = [](const auto& entry) { return is_kept_as_withheld(entry.second); };
+  return std::ranges::all_of(receipt.withheld.by_name, withholds) &&
+         std::ranges::all_of(receipt.withheld.by_hash, withholds) && allowance.bytes <= allowance.max_bytes &&
+         allowance.hole_bytes <= max_hole_bytes;
 }
 
 bool is_sound(const Job& /*job*/) { return true; }
@@ -69,14 +74,14 @@ Result<Message> receive_message(int socket, Deadline deadline) {
 }
 
 template Result<> send_message(int, const Job&, Deadline);
-template Result<> send_message(int, const Allowance&, Deadline);
+template Result<> send_message(int, const Receipt&, Deadline);
 template Result<> send_message(int, const Answer&, Deadline);
 template Result<> send_message(int, const Changes&, Deadline);
 template Result<> send_message(int, const Report&, Deadline);
 template Result<> send_message(int, const ErrandReport&, Deadline);
 template Result<ErrandReport> receive_message(int, Deadline);
 template Result<Job> receive_message(int, Deadline);
-template Result<Allowance> receive_message(int, Deadline);
+template Result<Receipt> receive_message(int, Deadline);
 template Result<Answer> receive_message(int, Deadline);
 template Result<Changes> receive_message(int, Deadline);
 template Result<Report> receive_message(int, Deadline);

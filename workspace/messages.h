@@ -2,7 +2,7 @@
 //
 //   owner                     mayfly-writeback
 //   Job                 →     reads the stream
-//                       ←     Allowance, as the stream left it (not when it resumes)
+//                       ←     Receipt (not when it resumes)
 //   Answer: any doubt   →     judges the changes, saves the Plan, and fills the journal
 //                       ←     Changes that it is about to make
 //   Answer: if logged   →     makes them, and keeps the rest aside
@@ -73,6 +73,7 @@ struct Job {
   std::optional<FromFolder> from_folder;
   std::optional<std::set<std::string>> only;  // leaves out the changes that are not at or under these paths
   std::set<std::string> provisional;          // in Folders::kept, for this write-back to replace
+  bool has_siblings = false;                  // other mounts are written back with it
   bool keeps = true;                          // what is not applied; pointless if the caller still has it
 
   std::string patch_prefix;  // goes before each path
@@ -81,18 +82,40 @@ struct Job {
   bool resets_git = false;
   void fields(auto& visit) {
     visit(task, mount, folders, journal, exclude, include, manifest, progress, uploads, protected_paths,
-          allowance, stream_milliseconds, from_folder, only, provisional, keeps, patch_prefix, escapes,
-          fresh_manifest, resets_git);
+          allowance, stream_milliseconds, from_folder, only, provisional, has_siblings, keeps, patch_prefix,
+          escapes, fresh_manifest, resets_git);
   }
 };
 
 inline constexpr const char* unpacked_name = "unpacked";
 inline constexpr const char* deletions_file = "deleted.txt";
 
+// The files and symlinks that the guards hold back. Each may be one half of a rename, even from another
+// mount.
+struct WithheldArrivals {
+  void add(WithheldArrivals other) {
+    by_name.merge(other.by_name);
+    by_hash.merge(other.by_hash);
+  }
+
+  std::map<std::string, Reason, std::less<>> by_name, by_hash;
+
+  void fields(auto& visit) { visit(by_name, by_hash); }
+};
+
+struct Receipt {
+  Allowance allowance;        // as the stream left it
+  WithheldArrivals withheld;  // only for a job with siblings
+
+  void fields(auto& visit) { visit(allowance, withheld); }
+};
+
 struct Answer {
   std::string objection;        // empty to go on
   bool doubts_content = false;  // the guest's files may be damaged
-  void fields(auto& visit) { visit(objection, doubts_content); }
+  WithheldArrivals withheld;    // from every mount's Receipt
+
+  void fields(auto& visit) { visit(objection, doubts_content, withheld); }
 };
 
 // A commit that came back although it changes a guarded file, which a checkout would install.
@@ -144,7 +167,7 @@ struct ErrandReport {
 // Whether changes that were decoded can be used without further checks.
 bool is_sound(const Changes& changes);
 
-// Each is a Job, an Allowance, an Answer, Changes, a Report or an ErrandReport.
+// Each is a Job, a Receipt, an Answer, Changes, a Report or an ErrandReport.
 template <typename Message>
 Result<> send_message(int socket, const Message& message, Deadline deadline = no_deadline);
 template <typename Message>

@@ -28,7 +28,8 @@ std::string how_to_apply(const std::string& kept_folder) {
 
 std::string how_to_fetch(const std::string& sandbox) {
   return fmt::format(
-      "its changes wait on the server: `mayfly sync {}` fetches them, where the mounts were sent from",
+      "its changes wait on the server: `mayfly sync {}` fetches them, with the state folder that the mounts "
+      "were sent from",
       sandbox);
 }
 

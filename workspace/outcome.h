@@ -35,6 +35,8 @@ const char* name_of(Writeback outcome);
 // Lines for stderr.
 std::string how_to_apply(const std::string& kept_folder);
 std::string how_to_fetch(const std::string& sandbox);
+inline constexpr std::string_view still_in_sandbox =
+    "the sandbox still has its changes, so mend that and sync again";
 
 // Why the guest still has the only copy of some change, so that to destroy it would lose work.
 enum class Obstacle : std::uint8_t {

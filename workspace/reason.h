@@ -71,7 +71,7 @@ constexpr ReasonText describe(Reason reason) {
     case Reason::git_housekeeping: return {"git_housekeeping", "", true};
     case Reason::git_other: return {"git_other", "git's other files", true};
     case Reason::runs_unasked: return {"runs_unasked", "files that your tools run by themselves", true};
-    case Reason::run_settings: return {"run_settings", "protected files, such as this run's settings", true};
+    case Reason::run_settings: return {"run_settings", "protected files (such as this run's settings)", true};
     case Reason::git_program: return {"git_program", "programs that your git config names", true};
     case Reason::git_removal: return {"git_removal", "the removal of git repositories", true};
     case Reason::git_unsound: return {"git_unsound", "changes that would break a git repository", true};

@@ -71,11 +71,13 @@ Result<WritebackReport> Workspace::write_back(Transport& transport, BoundaryLog&
 
   const KeptFolders kept(state.home, state.sandbox_id);
   Allowance allowance{.max_bytes = state.spec.max_bytes};
+  WithheldArrivals withheld;
   std::list<std::pair<std::size_t, Writer>> writers;
   const auto receive = [&](std::size_t disk) -> Result<> {
     const PackedMount& packed = state.mounts[disk];
     Job job = state.job_for(Job::Task::write_back, disk, records[disk], destination, streams);
     job.allowance = allowance;
+    job.has_siblings = std::ranges::count_if(state.disks, &MountDisk::writable) > 1;
     auto ticket =
         TRY(Ticket::create(state.home, {.sandbox = state.sandbox_id,
                                         .log = real_path(log.path()).value_or(""),
@@ -89,10 +91,11 @@ Result<WritebackReport> Workspace::write_back(Transport& transport, BoundaryLog&
     const Fd stream = TRY(streams.open(disk));
     writers.emplace_back(
         disk, Writer(std::move(ticket), kept, {log, state.recorders[disk], records[disk], &packed.manifest}));
-    allowance =
-        writers.back()
-            .second.receive(std::move(job), stream.get(), packed.root.get(), state.disks[disk].file.get())
-            .value_or(allowance);
+    if (auto receipt = writers.back().second.receive(std::move(job), stream.get(), packed.root.get(),
+                                                     state.disks[disk].file.get())) {
+      allowance = receipt->allowance;
+      withheld.add(std::move(receipt->withheld));
+    }
     return {};
   };
   // Every stream is taken first, so that the host's own work does not use up the deadline.
@@ -110,7 +113,7 @@ Result<WritebackReport> Workspace::write_back(Transport& transport, BoundaryLog&
   if (is_in_turn) append(report.notes, finish_abandoned_write_backs(state.home, freed));
   for (; !writers.empty(); writers.pop_front()) {
     auto& [disk, writer] = writers.front();
-    Answer answer;
+    Answer answer{.withheld = withheld};
     if (destination == Destination::source && !is_where_it_was(state.mounts[disk]))
       answer = {"it was renamed or removed while the task ran"};
     if (!is_in_turn) answer = {is_in_turn.error().message};

@@ -74,15 +74,15 @@ Result<> Writer::start(Job job, int stream, int source, int disk) {
   return process_.start(job, {stream, source, disk, ticket_->lock()});
 }
 
-Result<Allowance> Writer::receive(Job job, int stream, int source, int disk) {
+Result<Receipt> Writer::receive(Job job, int stream, int source, int disk) {
   provenance_.describe(job.mount);
   provenance_.exclude = job.exclude;
   provenance_.include = job.include;
   provenance_.protected_paths = job.protected_paths;
-  auto allowance =
-      start(std::move(job), stream, source, disk).and_then([&] { return process_.receive<Allowance>(); });
-  if (!allowance) received_ = Failure(allowance.error());
-  return allowance;
+  auto receipt =
+      start(std::move(job), stream, source, disk).and_then([&] { return process_.receive<Receipt>(); });
+  if (!receipt) received_ = Failure(receipt.error());
+  return receipt;
 }
 
 // A copy's changes go to kept/ as they would to a review folder, so the source cannot be written.

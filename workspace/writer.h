@@ -46,9 +46,8 @@ class Writer {
 
   Writer(std::unique_ptr<Ticket> ticket, const KeptFolders& kept, Recording recording);
 
-  // Returns once the stream has been read, with what is left of the allowance. The descriptors are
-  // those of JobFiles.
-  Result<Allowance> receive(Job job, int stream, int source, int disk);
+  // Returns once the stream has been read. The descriptors are those of JobFiles.
+  Result<Receipt> receive(Job job, int stream, int source, int disk);
 
   // With an objection, nothing is applied and all is kept. If mayfly-writeback dies, another takes over.
   WritebackReport finish(Answer answer);

@@ -188,6 +188,45 @@ void hold_conflicts_again(int root, int staging, Changes& changes) {
   hold_whole_git_folders(changes);
 }
 
+void hold_against_review(const Job& job, int review, Changes& changes) {
+  const auto has = [&](const std::string& place, const Status& status, const std::optional<Node>& node) {
+    if (!node || kind_of(status.st_mode) != node->kind) return false;
+    return node->kind == Kind::symlink ? link_beneath(review, place) == node->target
+                                       : hash_file(review, place) == node->sha256;
+  };
+  const auto will_be_emptied = [&](const std::string& place, const std::string& path) {
+    const auto names = open_beneath(review, place, O_PATH | O_DIRECTORY).and_then([](const Fd& folder) {
+      return list_directory(".", folder.get());
+    });
+    return names && std::ranges::all_of(*names, [&](const std::string& name) {
+             const auto inner = changes.find(join_path(path, name));
+             return inner != changes.end() && inner->second.held != Reason::conflict;
+           });
+  };
+  // What is in a folder comes before the folder.
+  for (auto entry = changes.rbegin(); entry != changes.rend(); ++entry) {
+    auto& [path, change] = *entry;
+    // After a refresh or a failed write-back, it is not known which of the task's versions the folder has.
+    const auto brought = job.progress.brought.find(path);
+    const bool was_refreshed = brought != job.progress.brought.end() && brought->second && change.before &&
+                               brought->second->same(*change.before);
+    if (!change.goes_ahead() || change.git_dir || was_refreshed || job.provisional.contains(path)) continue;
+    const std::string place = job.mount.guest_path(path).substr(1);
+    const auto status = status_beneath(review, place);
+    if (!status) continue;
+    const bool is_ours = S_ISDIR(status->st_mode)
+                             ? (change.after && change.after->is_directory()) || will_be_emptied(place, path)
+                             : has(place, *status, change.before) || has(place, *status, change.after);
+    if (!is_ours) change.held = Reason::conflict;
+  }
+  for (auto& [path, change] : changes) {
+    const auto above = changes.find(folder_of(path));
+    if (change.after && change.goes_ahead() && above != changes.end() &&
+        above->second.held == Reason::conflict)
+      change.held = Reason::conflict;
+  }
+}
+
 void hold_whole_git_folders(Changes& changes) {
   std::map<std::string, Reason> held;
   for (const auto& [path, change] : changes) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "workspace/changes.h"
+#include "workspace/messages.h"
 #include "writeback/staging.h"
 
 namespace mayfly::writeback {
@@ -14,6 +15,9 @@ void hold_conflicts(int root, const Baseline& baseline, const Uploads& uploads, 
 // The same for changes that were checked once, and of which an interrupted write-back may have made
 // any part. It also checks that their staged content has survived; given -1 for `root`, only that.
 void hold_conflicts_again(int root, int staging, Changes& changes);
+
+// The same for a review folder, whose files the user may edit between one write-back and the next.
+void hold_against_review(const Job& job, int review, Changes& changes);
 
 // A git folder applies wholly or not at all: what is in conflict or lost takes the rest of it along.
 void hold_whole_git_folders(Changes& changes);

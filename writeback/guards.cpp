@@ -44,8 +44,7 @@ class Guard {
 
   void run() {
     spare_what_is_out_of_checkout();
-    for (auto it = changes_.begin(); it != changes_.end();)
-      it = sort_out(it->first, it->second) ? std::next(it) : changes_.erase(it);
+    sort_out_all();
     const Deadline deadline = after(max_git_time);
     std::size_t count = 0;
     for (auto& [common, repository] : repositories_) {
@@ -70,7 +69,18 @@ class Guard {
     hold_halves_of_renames();
   }
 
+  WithheldArrivals foresee() {
+    std::erase_if(changes_, [&](const auto& entry) { return git_.locate(entry.first).has_value(); });
+    sort_out_all();
+    return withheld_arrivals();
+  }
+
  private:
+  void sort_out_all() {
+    for (auto it = changes_.begin(); it != changes_.end();)
+      it = sort_out(it->first, it->second) ? std::next(it) : changes_.erase(it);
+  }
+
   // A sparse checkout takes files out of the guest's work tree without deleting them from the project. Its
   // settings do not come back, so the host keeps those files.
   void spare_what_is_out_of_checkout() {
@@ -99,26 +109,35 @@ class Guard {
     }
   }
 
-  // A rename comes as a removal and an arrival. If a guarded file or a symlink is withheld at its new path,
-  // then it stays at its old one. The task may have edited it too, so the name is as good a match as the
-  // content.
-  void hold_halves_of_renames() {
-    std::map<std::string_view, Reason> by_name, by_content;
+  WithheldArrivals withheld_arrivals() const {
+    WithheldArrivals found;
     for (const auto& [path, change] : changes_) {
       if (!change.after || change.after->is_directory() || change.git_dir ||
           !is_kept_as_withheld(change.held))
         continue;
-      by_name.emplace(name_of(path), change.held);
-      by_content.emplace(change.after->sha256, change.held);
+      found.by_name.emplace(name_of(path), change.held);
+      if (change.after->size > 0 || is_link(change.after))
+        found.by_hash.emplace(change.after->sha256, change.held);
     }
-    if (by_name.empty()) return;
+    return found;
+  }
+
+  // A rename comes as a removal and an arrival. What is withheld at its new path stays at its old one. The
+  // task may have edited it too, so for a guarded file or a symlink the name is as good a match as the
+  // content.
+  void hold_halves_of_renames() {
+    WithheldArrivals withheld = withheld_arrivals();
+    withheld.add(in_.elsewhere);
+    if (withheld.by_name.empty()) return;
     for (auto& [path, change] : changes_) {
       if (change.after || !change.goes_ahead() || change.before->is_directory() || change.git_dir) continue;
-      const auto named = by_name.find(name_of(path));
-      const auto alike = by_content.find(change.before->sha256);
-      if ((named != by_name.end() || alike != by_content.end()) &&
-          (is_link(change.before) || paths_.judge(path)))
-        change.held = named != by_name.end() ? named->second : alike->second;
+      const auto named = withheld.by_name.find(name_of(path));
+      if (named != withheld.by_name.end() && (is_link(change.before) || paths_.judge(path))) {
+        change.held = named->second;
+      } else if (const auto alike = withheld.by_hash.find(change.before->sha256);
+                 alike != withheld.by_hash.end()) {
+        change.held = alike->second;
+      }
     }
   }
 
@@ -270,6 +289,11 @@ class Guard {
 
 void guard_changes(const GuardInputs& inputs, Staging& staging, Changes& changes, GuardFindings& findings) {
   Guard(inputs, staging, changes, findings).run();
+}
+
+WithheldArrivals find_withheld_arrivals(const GuardInputs& inputs, Staging& staging, Changes changes) {
+  GuardFindings unused;
+  return Guard(inputs, staging, changes, unused).foresee();
 }
 
 }  // namespace mayfly::writeback

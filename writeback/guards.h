@@ -13,6 +13,7 @@ struct GuardInputs {
   const Baseline& baseline;
   const Received& received;
   const ProtectedPaths& protected_paths;  // from every mount's manifest
+  const WithheldArrivals& elsewhere;      // in the sandbox's other mounts
 };
 
 // What the guards found beside the changes that they marked. Each write-back finds only what is new.
@@ -30,5 +31,8 @@ struct GuardFindings {
 // Reads nothing but the source and the staging folder, and may run the `git` on PATH, in scratch
 // repositories under the staging folder.
 void guard_changes(const GuardInputs& inputs, Staging& staging, Changes& changes, GuardFindings& findings);
+
+// Those of the changes outside git folders that it would withhold. Reads no staged file.
+WithheldArrivals find_withheld_arrivals(const GuardInputs& inputs, Staging& staging, Changes changes);
 
 }  // namespace mayfly::writeback

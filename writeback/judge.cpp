@@ -79,13 +79,20 @@ void hold_incomplete_git_folders(Plan& plan) {
 }  // namespace
 
 Plan judge_changes(const Job& job, const PackedMount& packed, const Baseline& baseline, Staging& staging,
-                   const Received& received) {
+                   const Received& received, const WithheldArrivals& elsewhere) {
   Plan plan{
       .changes = job.from_folder ? changes_from_folder(job, packed, received) : compare(baseline, received),
       .refused = received.refused};
   if (job.only) leave_only(*job.only, plan);
-  guard_changes({packed, baseline, received, job.protected_paths}, staging, plan.changes, plan.findings);
+  guard_changes({packed, baseline, received, job.protected_paths, elsewhere}, staging, plan.changes,
+                plan.findings);
   return plan;
+}
+
+WithheldArrivals foresee_withheld(const Job& job, const PackedMount& packed, const Baseline& baseline,
+                                  Staging& staging, const Received& received) {
+  return find_withheld_arrivals({packed, baseline, received, job.protected_paths, {}}, staging,
+                                compare(baseline, received));
 }
 
 void hold_against_source(const Job& job, const PackedMount& packed, const Baseline& baseline, Plan& plan) {

@@ -7,7 +7,11 @@ namespace mayfly::writeback {
 
 // The changes that the job asks for, with those marked that the guards withhold.
 Plan judge_changes(const Job& job, const PackedMount& packed, const Baseline& baseline, Staging& staging,
-                   const Received& received);
+                   const Received& received, const WithheldArrivals& elsewhere = {});
+
+// What that will withhold. It can be told as soon as the stream has been read.
+WithheldArrivals foresee_withheld(const Job& job, const PackedMount& packed, const Baseline& baseline,
+                                  Staging& staging, const Received& received);
 
 // Marks those that cannot be made to the source as it is now.
 void hold_against_source(const Job& job, const PackedMount& packed, const Baseline& baseline, Plan& plan);

@@ -54,7 +54,7 @@ Result<> serve() {
   const auto access = folders.review.empty() ? confine::Access::write : confine::Access::read;
   const confine::Reach reach = TRY(confine_to(files.source.get(), access, writable, memory_for(job)));
   return run_write_back(std::move(job), std::move(files),
-                        {ask_owner<Allowance>, ask_owner<Changes>, ask_owner<Report>});
+                        {ask_owner<Receipt>, ask_owner<Changes>, ask_owner<Report>});
 }
 
 int run(std::span<char*> arguments) {

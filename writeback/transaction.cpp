@@ -136,8 +136,9 @@ Result<> Transaction::fill(const Staging& staging) {
     TRY(attempt(step, "fill", [&]() -> Result<> {
       const std::string name = "new-" + step.number;
       TRY(placer.place(*step.change, name));
-      if (const Step* old = predecessor_of(step)) TRY(take_attributes(*old, *step.change->after, name));
-      give_owner(journal_, name.c_str(), step.change->on_host.value_or(owner_));
+      const Step* old = predecessor_of(step);
+      if (old != nullptr) TRY(take_attributes(*old, *step.change->after, name));
+      give_owner(journal_, name.c_str(), (old != nullptr ? *old : step).change->on_host.value_or(owner_));
       return {};
     }));
   }

@@ -66,9 +66,10 @@ class WriteBack {
     Received received = receive_changes(stream_.get(), after(Duration(job_.stream_milliseconds)), packed_,
                                         staging_, job_.progress.nodes);
     stream_.reset();
-    const Answer doubt =
-        owner_.has_received(staging_.allowance())
-            .value_or(Answer{"Mayfly was killed before it had checked the guest's disks", true});
+    Receipt receipt{staging_.allowance()};
+    if (job_.has_siblings) receipt.withheld = foresee_withheld(job_, packed_, baseline, staging_, received);
+    const Answer doubt = owner_.has_received(receipt).value_or(
+        Answer{"Mayfly was killed before it had checked the guest's disks", true});
     stage_moved_files(packed_, baseline, staging_, received);
     staging_.settle();
 
@@ -76,13 +77,14 @@ class WriteBack {
     if (!is_whole && is_disk_fault(received.status.error())) obstacle_ = obstacle_of(received.status.error());
     // Nothing will be applied, so no repository is checked against a source that may have moved.
     if (!doubt.objection.empty()) received.status = fail("{}", doubt.objection);
-    plan_ = judge_changes(job_, packed_, baseline, staging_, received);
+    plan_ = judge_changes(job_, packed_, baseline, staging_, received, doubt.withheld);
     plan_.is_whole = is_whole;
     plan_.is_doubted = doubt.doubts_content;
     if (!received.status) {
       give_up(received.status.error());
     } else if (review_) {
       note_what_the_source_never_had();
+      if (job_.folders.review != job_.folders.kept) hold_against_review(job_, review_.get(), plan_.changes);
     } else {
       hold_against_source(job_, packed_, baseline, plan_);
       plan_.folder_modes = plan_folder_modes(packed_.root.get(), plan_.changes);

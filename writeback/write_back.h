@@ -9,7 +9,7 @@ namespace mayfly::writeback {
 
 // The process that keeps the log. A call fails if it has gone, and the plan then stays for another.
 struct Owner {
-  std::function<Result<Answer>(const Allowance&)> has_received;
+  std::function<Result<Answer>(const Receipt&)> has_received;
   std::function<Result<Answer>(const Changes&)> will_apply;
   std::function<Result<Answer>(const Report&)> has_ended;
 };

@@ -15,6 +15,7 @@
 #include "cli/remote/report.h"
 #include "cli/remote/sandbox_client.h"
 #include "cli/streams.h"
+#include "workspace/outcome.h"
 
 namespace mayfly::cli {
 namespace {
@@ -209,6 +210,13 @@ Result<int> ls_command(const Words& words) {
   std::string ids;
   for (const Json* sandbox : sandboxes) ids += field_text(*sandbox, "id") + "\n";
   TRY(common.show(answer["sandboxes"], quiet ? ids : table_of(sandboxes)));
+  if (quiet || !labels.empty() || !common.pool.is_remote()) return 0;
+  const Json waiting = common.pool.call("GET", "/v1/changes").value_or(Json());
+  for (const Json* changes : JsonObject(waiting).array("changes")) {
+    const std::string id = field_text(*changes, "sandbox");
+    if (JsonObject(*changes).boolean("taken") == true && ids.find(id) == std::string::npos)
+      tell_user(fmt::format("the sandbox {} has ended, and {}", id, how_to_fetch(id)));
+  }
   return 0;
 }
 

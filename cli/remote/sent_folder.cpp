@@ -190,6 +190,8 @@ Result<std::unique_ptr<Workspace>> SentFolder::open_workspace(
                            home_, sandbox, std::move(saved), std::move(origin));
 }
 
+bool SentFolder::was_sent_to(const PoolClient& pool) const { return base_.server == identify(pool); }
+
 void SentFolder::forget_settings(const std::string& sandbox) const {
   ::unlinkat(folder_.get(), sandbox.c_str(), 0);
 }

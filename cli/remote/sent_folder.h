@@ -53,6 +53,8 @@ class SentFolder {
 
   const std::string& key() const { return key_; }
   const SentBase& base() const { return base_; }
+  // To that address, and with the key that is in use now.
+  bool was_sent_to(const PoolClient& pool) const;
   // One process at a time works on a sandbox's records. This waits for its turn, which lasts as the
   // descriptor does.
   Result<Fd> take_turn(const std::string& sandbox) const;

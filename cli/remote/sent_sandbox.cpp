@@ -54,6 +54,7 @@ class SentSandbox final : public SandboxClient {
               SentFolder folder, State state)
       : SandboxClient(pool, id, limit), home_(std::move(home)), folder_(std::move(folder)), state_(state) {}
 
+  // Fails with ErrorKind::not_found if there is nothing of the sandbox to fetch or to forget.
   Result<> open(bool has_parent) {
     turn_ = TRY(folder_.take_turn(sandbox_));
     const auto header = TRY(fetch_header(pool_, sandbox_, limit_));
@@ -61,6 +62,9 @@ class SentSandbox final : public SandboxClient {
     if (header) lineage = header->history.lineage;
     // A copy may have been made by another client, and the first sandbox's client may have been killed.
     const auto known = TRY(folder_.settings(sandbox_));
+    // Another command may have just finished it. And another server, or another tenant, never had it.
+    if (!header && (!known || !folder_.was_sent_to(pool_)) && has_ended())
+      return fail(ErrorKind::not_found, "it is gone");
     settings_ = known.value_or(has_parent || lineage.size() > 1 ? SentSettings{.is_copy = true}
                                                                 : folder_.base().first);
     settings_.discard |= header && header->discards;
@@ -77,6 +81,7 @@ class SentSandbox final : public SandboxClient {
       GatewayTransport transport(setup(), std::nullopt);
       auto report = write_back(transport, true);
       if (transport.has_guest_failed()) report = WritebackReport{{Writeback::lost}, {report.error().message}};
+      if (report && report->obstacle != Obstacle::none) report->notes.emplace_back(still_in_sandbox);
       if (!is_missing(report) || !has_ended()) return with_report({}, TRY(std::move(report)));
     }
     return finish({}, true);
@@ -113,7 +118,9 @@ class SentSandbox final : public SandboxClient {
       if (report && report->obstacle != Obstacle::none) return report->refuse_to_end(sandbox_);
       if (report && transport.header()) applied_.emplace(transport.header()->history.serial, *report);
       if (!report && !transport.has_guest_failed() && !(is_missing(report) && has_ended()))
-        return Failure(report.error());
+        return is_disk_fault(report.error())
+                   ? WritebackReport::of_failure("cannot take them", report.error()).refuse_to_end(sandbox_)
+                   : Failure(report.error());
     }
     auto end = call("DELETE", "");
     return finish(is_missing(end) ? Json() : TRY(std::move(end)), false);
@@ -274,7 +281,9 @@ Result<std::unique_ptr<SandboxClient>> open_sent_sandbox(const PoolClient& pool,
                       : field_text(known, "state") == "paused" ? State::paused
                                                                : State::live;
   auto self = std::make_unique<SentSandbox>(pool, id, limit, std::move(home), TRY(std::move(folder)), state);
-  TRY(self->open(!field_text(known, "parent").empty()));
+  auto opened = self->open(!field_text(known, "parent").empty());
+  if (is_missing(opened)) return nullptr;
+  TRY(std::move(opened));
   return self;
 }
 

@@ -135,8 +135,8 @@ void run(Input input) {
   const bool reviews = (choices & for_review) != 0;
   bool dies = (choices & owner_dies) != 0;
   std::set<std::string> announced;
-  const Owner owner{[](const Allowance& allowance) -> Result<Answer> {
-                      EXPECT(allowance.bytes <= allowance.max_bytes);
+  const Owner owner{[](const Receipt& receipt) -> Result<Answer> {
+                      EXPECT(receipt.allowance.bytes <= receipt.allowance.max_bytes);
                       return {};
                     },
                     [&](const Changes& changes) -> Result<Answer> {

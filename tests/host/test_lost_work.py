@@ -11,6 +11,7 @@ import threading
 
 import pytest
 from support import TIMEOUT
+from support.gateway import key_of
 from support.mcp import Server, texts
 from support.site import MOUNT, Site, soon
 
@@ -122,6 +123,48 @@ def test_the_changes_of_an_expired_sandbox_wait_under_its_name_through_restarts_
     records = log_of(remote.cli, box)
     assert records[0]["event"] == "file_in"
     assert (records[-1]["reason"], records[-1]["writeback"]) == ("timeout", "complete")
+
+
+def test_another_tenants_key_neither_reports_on_sent_mounts_nor_forgets_them(remote):
+    box = remote.create()
+    remote.sh(box, "echo task >f")
+    for words in ["sync"], ["rm"], ["rm", "--abandon"]:
+        said = remote.cli(*words, box, env={"MAYFLY_KEY": key_of("bob")}, status=None).stderr
+        assert "there is no sandbox" in said
+    remote.cli("rm", box)
+    assert remote.files()["f"] == "task"
+
+
+def test_of_two_commands_that_end_a_sandbox_the_later_is_told_that_it_has_ended(remote):
+    for round in range(5):
+        box = remote.create()
+        remote.sh(box, f"echo {round} >f")
+        both = [remote.cli.start("rm", "--json", box, text=True) for _ in range(2)]
+        first, second = sorted((one.communicate(timeout=TIMEOUT) for one in both), reverse=True)
+        assert json.loads(first[0])["writeback"] == "complete" and remote.files()["f"] == str(round)
+        assert second[0] == "" and "has ended" in second[1] and "waiting" not in second[1]
+        assert log_of(remote.cli, box)[-1]["event"] == "end"
+
+
+def test_ended_sandboxes_with_changes_are_listed_and_a_shared_name_chooses_none(remote):
+    boxes = []
+    for _ in range(2):
+        boxes.append(remote.create("--name=box"))
+        remote.expire(boxes[-1])
+    for said in remote.cli("ls").stderr, remote.cli("rm", "--abandon", "box", status=125).stderr:
+        assert all(box in said for box in boxes)
+
+
+def test_what_a_copy_had_kept_is_named_when_its_pool_is_killed():
+    with make_site(False) as site:
+        copy = site.cli("fork", site.create()).stdout.strip()
+        site.sh(copy, "echo task >f")
+        site.cli("pause", copy)
+        site.cli("resume", copy)
+        site.kill_pool()
+        site.start()
+        end = log_of(site.cli, copy)[-1]
+        assert (end["writeback"], end["changes_at"]) == ("lost", f"{site.cli.home}/kept/{copy}")
 
 
 def test_gc_leaves_a_paused_sandboxs_log_and_its_way_back(site):

@@ -72,7 +72,7 @@ class Site:
         if is_remote:
             self.server = self.make_side("server", has_vms)
             ann = tenant("ann", max_sandboxes=8, **tenant_settings or {})
-            (self.server.cwd / "serve.json").write_text(json.dumps({"tenants": [ann]}))
+            (self.server.cwd / "serve.json").write_text(json.dumps({"tenants": [ann, tenant("bob")]}))
             with socket.create_server(("127.0.0.1", 0)) as free:
                 self.port = free.getsockname()[1]
             self.cli.env |= {"MAYFLY_POOL": f"http://127.0.0.1:{self.port}", "MAYFLY_KEY": key_of("ann")}

@@ -69,6 +69,36 @@ TEST_CASE("a rename deletes no guarded file and no symlink that is withheld at i
   CHECK(mentions(withheld_out(f), "/work/app/.claude/settings.local.json runs_unasked"));
 }
 
+TEST_CASE("a move to another mount, or to a guarded name, deletes nothing that is withheld there") {
+  Fixture f;
+  f.host(
+      "mkdir -p a/app b; cd a; echo rc >app/.mcp.json; echo code >app/main; echo env >plain; ln -s "
+      "/etc/hosts outside; ln -s plain inside");
+  f.spec.mounts = {{f.source + "/a", "/a", true}, {f.source + "/b", "/b", true}};
+  f.start();
+  f.guest("rm -r app outside inside; mv plain .envrc");
+  f.guest(
+      "mkdir app; echo edited >app/.mcp.json; echo code >app/main; ln -s /etc/hosts outside; ln -s plain "
+      "inside",
+      1);
+  CHECK(f.write_back().outcome == Writeback::complete);
+  CHECK(f.host("find a b ! -type d | sort") == "a/app/.mcp.json\na/outside\na/plain\nb/app/main\nb/inside\n");
+}
+
+TEST_CASE("a later write-back leaves what the user has edited in a review folder") {
+  Fixture f;
+  f.spec.changes_to = f.folder / "review";
+  f.start();
+  f.guest("mkdir d e; echo one | tee edited removed untouched d/f e/f");
+  REQUIRE(f.write_back().outcome == Writeback::complete);
+  f.host("cd ../review/work; echo mine | tee edited removed d/added");
+  f.guest("echo two | tee edited untouched; rm -r removed d e");
+  CHECK(f.write_back().outcome == Writeback::conflict);
+  CHECK(f.host("cd ../review/work; grep -r . | sort; ls -d e || true") ==
+        "d/added:mine\nedited:mine\nremoved:mine\nuntouched:two\n");
+  CHECK(must(read_file(f.kept + "/work/edited")) == "two\n");
+}
+
 TEST_CASE("a folder that is only deleted still takes its guarded files along") {
   Fixture f;
   f.host("mkdir -p app/.claude; echo mine >app/.claude/settings.local.json; ln -s /etc/hosts app/outside");
