@@ -10,7 +10,7 @@ shift
 base=$(mayfly create -v "$project:/work:rw" -w /work -e PYTHONDONTWRITEBYTECODE=1 --timeout 15m)
 copies=
 # shellcheck disable=SC2086  # one word for each id
-trap 'mayfly rm $base $copies 2>/dev/null' EXIT
+trap 'mayfly rm --abandon $base $copies 2>/dev/null' EXIT
 trap 'exit 143' INT TERM
 
 # A real project would install its dependencies here, with --allow-host @pypi:read above.

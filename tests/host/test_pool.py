@@ -83,7 +83,7 @@ def test_the_manuals_configuration_is_read(mayfly):
     mayfly.program = BIN / "mayfly-pool"
     # The limit is checked next, and its message shows the five warm VMs.
     mayfly.wrapper = ["prlimit", "--nofile=50"]
-    assert "this pool needs 149" in mayfly("--socket=socket", "--config=pool.json", status=125).stderr
+    assert "this pool needs 151" in mayfly("--socket=socket", "--config=pool.json", status=125).stderr
 
 
 @pytest.mark.parametrize(

@@ -178,6 +178,9 @@ class World:
         self.take(box)
         yield
         if self.is_remote:
+            # Its last changes are stored, and its checkpoint is not. Only a killed pool stops here.
+            box.state = "frozen"
+            yield
             box.state = "paused"
             yield
         box.status_at_pause = deliver(box)
@@ -223,6 +226,8 @@ class World:
         for box in self.sandboxes:
             if box.state == "live":
                 box.state = "dead" if self.is_remote else "gone"
+            if box.state == "frozen":
+                box.state = "ended"
 
 
 def outcomes(world, command, number, is_faulty):

@@ -230,8 +230,8 @@ def test_a_kill_at_any_moment_damages_nothing_and_leaves_nothing(mayfly):
 
 
 def test_a_pool_with_few_descriptors_keeps_enough_to_write_back(mayfly):
-    with Pool(mayfly, config={"queue_timeout": 0}, wrapper=["prlimit", "--nofile=100"], warns=True) as pool:
-        assert pool.warning == "mayfly-pool: the limit of 100 open files lowers max_sandboxes to 1\n"
+    with Pool(mayfly, config={"queue_timeout": 0}, wrapper=["prlimit", "--nofile=102"], warns=True) as pool:
+        assert pool.warning == "mayfly-pool: the limit of 102 open files lowers max_sandboxes to 1\n"
         box = pool.create(**writable(mayfly.cwd))
         box.sh("touch made")
         assert pool(*CREATE, status=429)["code"] == "full"
