@@ -1,6 +1,7 @@
 // The errand that judges a stream as a write-back would, and shows what would then change in the source.
 
 #include "base/error_kind.h"
+#include "workspace/content.h"
 #include "workspace/file_log.h"
 #include "writeback/errands.h"
 #include "writeback/judge.h"
@@ -75,8 +76,16 @@ class Differ {
       return;
     }
     if (is_beyond_a_patch(plan_.changes, path, change)) beyond_.push_back(mount_.guest_path(path));
-    if ((host_has_leaf(change) || brings_leaf(change)) && !change.is_only_time())
+    if ((host_has_leaf(change) || brings_leaf(change)) && !only_touches(path, change))
       report_.changes.emplace(path, change);
+  }
+
+  // After an upload, the host may have another version than the one that the change starts from.
+  bool only_touches(const std::string& path, const Change& change) const {
+    const auto upload = in_.job.uploads.lower_bound({path, ""});
+    const bool was_uploaded = upload != in_.job.uploads.end() && upload->first == path;
+    return change.is_only_time() &&
+           (!was_uploaded || hash_file(in_.packed.root.get(), path) == change.after->sha256);
   }
 
   // A patch with a part missing would pass for the whole, so one that is too large is refused.

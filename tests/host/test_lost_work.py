@@ -202,6 +202,14 @@ def test_copying_the_hosts_version_in_mends_a_conflict(site):
     assert site.files()["f"] == "host\nmore"
 
 
+def test_a_diff_shows_that_a_task_has_undone_an_upload(site):
+    box = site.create()
+    (site.source / "f").write_text("host")
+    site.cli("cp", "p/f", f"{box}:/w/f")
+    site.sh(box, "printf first >f")
+    assert "+first" in site.cli("diff", box).stdout
+
+
 def test_changes_that_wait_are_never_evicted_and_new_work_is_refused():
     with make_site(True, tenant_settings={"max_sent": "1M"}) as site:
         boxes = [site.create(), site.create()]

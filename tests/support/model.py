@@ -230,7 +230,26 @@ class World:
                 box.state = "ended"
 
 
+def with_heirs(world, before, now):
+    """A dead sandbox's changes may be older than its copies. Those then need not bring them back again."""
+    worlds = [world]
+    for number, box in enumerate([*world.sandboxes, world.checkpoint]):
+        if box and box.agreed == before != now:
+            for other in copy.deepcopy(worlds):
+                [*other.sandboxes, other.checkpoint][number].agreed = dict(now)
+                worlds.append(other)
+    return worlds
+
+
 def outcomes(world, command, number, is_faulty):
+    box = world.sandboxes[number]
+    for after, status in own_outcomes(world, command, number, is_faulty):
+        now = after.sandboxes[number].agreed if box.state == "dead" else box.agreed
+        for possible in with_heirs(after, box.agreed, now):
+            yield possible, status
+
+
+def own_outcomes(world, command, number, is_faulty):
     """Each world that the command may lead to, with its status. A faulty one that stopped early has none."""
     for keeps in (False, True) if is_faulty else (False,):
         after = copy.deepcopy(world)

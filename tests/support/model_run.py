@@ -301,6 +301,10 @@ class Run:
                 if has_died:
                     after.lose_pool()
                 possible.append(after)
+                # The pool may die before it has dropped the changes that were fetched, which is no failure.
+                if has_died and self.site.is_remote and after.sandboxes[number].state == "gone":
+                    possible.append(copy.deepcopy(after))
+                    possible[-1].sandboxes[number].state = "ended"
         assert possible, "the model allows no such status"
         looked_at_source = name in ("sync", "refresh", "diff") and status == 0
         self.is_settled = not fault and (self.is_settled or looked_at_source)
@@ -328,8 +332,9 @@ class Run:
         deleted = (folder / "deleted.txt").read_text().split() if (folder / "deleted.txt").exists() else []
         found |= {path[len("/w/") :]: None for path in deleted}
         is_exact = box.state == "gone" and box.is_copy and box.must_be_kept
-        stale = found.keys() - box.must_be_kept.keys() - box.conflicts if is_exact else set()
-        return box.must_be_kept.items() <= found.items() and not stale
+        others = found.keys() - box.must_be_kept.keys() - box.conflicts if is_exact else set()
+        is_stale = any(found[path] != text_of(box.guest.files[path]) for path in others)
+        return box.must_be_kept.items() <= found.items() and not is_stale
 
     def observe(self, possible, refreshed=None):
         """Keeps the worlds that look like the real one."""
