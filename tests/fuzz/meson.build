@@ -3,7 +3,7 @@ fuzz_target = static_library('fuzz_target', 'guest.cpp', 'target.cpp',
   dependencies: fake_driver, build_by_default: false)
 
 foreach name, code : {
-  'agent': sandbox,
+  'agent': [sandbox, writeback_core],
   'api': vmm,
   'devices': fake_driver,
   'dockerfile': image_import,
