@@ -12,7 +12,7 @@ from costs import edits, freed, fresh_memory, syncs
 from jobs import jobs
 from large_tree import large_tree
 from measures import counts, crowd, footprint, rates, session, starts, throughput
-from report import Results, chart, markdown, ratio_chart
+from report import Results, chart, markdown
 from rig import Rig
 
 MEASURES = [
@@ -38,9 +38,6 @@ def save(results: Results) -> None:
     Path("results.json").write_text(json.dumps({**machine, "samples": results}, indent=1) + "\n")
     report = f"On {kvm} KVM, Linux {machine['kernel']}, {machine['cpus']} CPU(s).\n\n{markdown(results)}"
     Path("report.md").write_text(report)
-    Path("ratios.svg").write_text(
-        ratio_chart(results, f"Each measure as a multiple of its target, on {kvm} KVM")
-    )
     if "starts" in results:
         Path("starts.svg").write_text(chart(results["starts"], f"Whole-process time on {kvm} KVM"))
 

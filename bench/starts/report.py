@@ -24,8 +24,7 @@ TEMPLATE = "mayfly template true"
 BUBBLEWRAP = "bubblewrap true"
 EDITED = "mayfly after an edit"
 
-# What a VM costs beside a namespace, and on real work. These are charted.
-WORK_TARGETS = [
+TARGETS = [
     Target(
         "`run -- true` through the pool, to bubblewrap's", "starts", "mayfly pool true", "ms", 1, BUBBLEWRAP
     ),
@@ -70,9 +69,6 @@ WORK_TARGETS = [
     Target("Python tests, likewise", "jobs", "mayfly python", "ms", 1, "qemu python"),
     Target("`git status`, likewise", "jobs", "mayfly git", "ms", 1, "qemu git"),
     Target("200 idle sandboxes, each", "crowd", "each of 200, private", "MiB", 8),
-]
-TARGETS = [
-    *WORK_TARGETS,
     Target("`run -- true` from a template, to QEMU's boot", "starts", TEMPLATE, "ms", 0.25, "qemu boot"),
     Target("the same through a warm pool", "starts", "mayfly pool true", "ms", 0.1, "qemu boot"),
     Target(
@@ -153,27 +149,3 @@ def chart(samples: dict[str, list[float]], caption: str) -> str:
         parts += bar(row, name, median * scale, colour, f"{number(median)} ms", high)
         parts.append(f'<path d="M{LEFT + low:.1f} {42 + 22 * row}H{LEFT + high:.1f}" stroke="#000"/>')
     return svg(parts, len(samples), caption)
-
-
-def ratio_chart(results: Results, caption: str) -> str:
-    """A bar for each of WORK_TARGETS. One that ends left of the line is met."""
-    shares = {}
-    for target in WORK_TARGETS:
-        if samples := results.get(target.group):
-            peer = statistics.median(samples[target.peer]) if target.peer else 1
-            shares[target.title.replace("`", "")] = (
-                statistics.median(samples[target.ours]) / peer / target.bound
-            )
-    scale = LONGEST_BAR / max([1.0, *shares.values()])
-    parts = []
-    for row, (name, share) in enumerate(shares.items()):
-        parts += bar(
-            row,
-            name,
-            share * scale,
-            GREEN if share <= 1 else "#c8553d",
-            f"{share:.2f}",
-            max(share, 1) * scale,
-        )
-    parts.append(f'<path d="M{LEFT + scale:.1f} 30v{22 * len(shares) + 2}" stroke="#000"/>')
-    return svg(parts, len(shares), caption)
