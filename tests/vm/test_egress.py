@@ -319,5 +319,6 @@ def test_the_manuals_examples_work(online, world):
     world.write("www/simple/index.html", "the index\n")
     shutil.copy(world.ca_file, online.cwd / "corp-root.pem")
     env = {"HTTPS_PROXY": "http://me:pass-word@proxy.test:3128"}
-    done = follow_with_own_root(online, world, "".join(examples("docs/network.md")), env=env)
-    assert (done.stdout, done.stderr) == ("the index\nthe user\nok\n", "")
+    script = "".join(examples("docs/network.md") + examples("docs/secrets.md"))
+    done = follow_with_own_root(online, world, script, env=env)
+    assert (done.stdout, done.stderr) == ("the index\nok\nthe user\n", "")

@@ -1,11 +1,15 @@
 """The manual's examples, run as written. The network's, the pool's and the VMM's are with their tests."""
 
+import contextlib
 import json
+import os
+import signal
+import subprocess
 from pathlib import Path
 
-from support import BIN, TIMEOUT, examples
+from support import BIN, CHECKOUT, TIMEOUT, examples
 from support.cli import mayfly
-from support.egress import world
+from support.egress import TOKEN, find, world
 from support.egress_packages import publish_wheel
 from support.egress_runs import online
 from support.images import file, oci_image, tar
@@ -15,6 +19,70 @@ from support.working_set import shell
 def follow(mayfly, script):
     mayfly.env["PATH"] += f":{BIN}"
     return shell(mayfly, script)
+
+
+def follow_guide(mayfly, name):
+    """Runs all of a guide's commands in one shell. They must print, in order, the lines that it shows."""
+    page = f"docs/guides/{name}.md"
+    mayfly.env["PATH"] += f":{BIN}"
+    mayfly.program = "sh"
+    # A file and a process group, so that a failure leaves no server behind to hold a pipe open.
+    output = mayfly.cwd.parent / "output"
+    with output.open("a") as stream:
+        options = {"stdout": stream, "stderr": subprocess.STDOUT, "start_new_session": True}
+        with mayfly.start("-ec", "".join(examples(page)), **options) as script:
+            try:
+                script.wait(5 * TIMEOUT)
+            finally:
+                with contextlib.suppress(ProcessLookupError):
+                    os.killpg(script.pid, signal.SIGKILL)
+                said = output.read_text()
+                print(said)
+    assert script.returncode == 0
+    shown = "".join(examples(page, "text")).splitlines()
+    printed = iter(said.splitlines())
+    assert shown and [line for line in shown if line not in printed] == []
+    return said
+
+
+def test_every_guide_has_a_test():
+    for page in CHECKOUT.glob("docs/guides/*.md"):
+        assert f"test_the_guide_{page.stem.replace('-', '_')}" in globals()
+
+
+def test_the_guide_first_task(mayfly):
+    said = follow_guide(mayfly, "first-task")
+    assert "can work here" in said and "/out/total.txt" in said
+
+
+def test_the_guide_review_changes(mayfly):
+    shell(mayfly, "git config --global user.name 'Cal Ler'; git config --global user.email c@example.com")
+    said = follow_guide(mayfly, "review-changes")
+    messages = "".join(line for line in said.splitlines() if line.startswith("mayfly:"))
+    assert ".env" in messages and "pre-commit" in messages
+    assert not (mayfly.cwd / "project/.git/hooks/pre-commit").exists()
+    assert not (mayfly.cwd / "project/scratch.txt").exists()
+    assert shell(mayfly, "git -C project log -1 --format=%an") == "Cal Ler\n"
+
+
+def test_the_guide_network_and_secrets(online, world):
+    """PyPI and GitHub are the test's own, and that GitHub answers only to the real token."""
+    world.write("www/simple/pip/index.html", "the index\n")
+    world.write("www/user", "the user\n")
+    online.env["SSL_CERT_FILE"] = str(world.ca_file)
+    said = follow_guide(online, "network-and-secrets")
+    assert json.loads((online.cwd / "policy.json").read_text())["allow_hosts"] == ["@pypi:read"]
+    assert "mayfly: denied pypi.org" in said and "the task sees " in said and TOKEN not in said
+    assert find(online.records(), "request", method="POST", decision="deny")
+
+
+def test_the_guide_prepare_once(mayfly):
+    follow_guide(mayfly, "prepare-once")
+    assert list(mayfly.home.glob("kept/*")) == [] and mayfly.leftovers() == []
+
+
+def test_the_guide_serve_a_team(mayfly):
+    assert "ceiling" in follow_guide(mayfly, "serve-a-team")
 
 
 def test_the_working_sets_examples(mayfly):
