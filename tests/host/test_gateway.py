@@ -5,6 +5,7 @@ import hashlib
 import http.client
 import json
 import os
+import select
 import signal
 import socket
 import ssl
@@ -288,22 +289,31 @@ def test_a_client_that_only_stops_reading_has_not_vanished():
         assert len(read_answer(client).body) == 32 << 20
 
 
-def test_slow_and_idle_clients_are_dropped(tls):
-    with Gateway(tls=tls, request_timeout="1s", idle_timeout="1s") as gateway:
-        silent, shaking, slow, idle = (
-            connect(gateway.port),
-            connect(gateway.port),
-            *(gateway.connect() for _ in "ab"),
-        )
+def test_clients_that_never_finish_a_handshake_are_dropped(tls):
+    with Gateway(tls=tls, request_timeout="1s", idle_timeout="1h") as gateway:
+        silent, shaking = connect(gateway.port), connect(gateway.port)
         shaking.sendall(b"\x16\x03\x01")
+        assert read_all(silent) == read_all(shaking) == b""
+
+
+def test_an_idle_client_is_dropped(tls):
+    with Gateway(tls=tls, request_timeout="1h", idle_timeout="1s") as gateway:
+        idle = gateway.connect()
         assert is_served(gateway, connection=idle)
+        assert read_all(idle) == b""
+
+
+def test_each_line_of_a_slow_request_wins_it_no_more_time():
+    with Gateway(request_timeout="2s", idle_timeout="1h") as gateway:
+        slow = gateway.connect()
         slow.sendall(b"GET /v1/a HTTP/1.1\r\n")
-        for _ in range(8):
-            time.sleep(0.2)
+        for _ in range(80):
+            if select.select([slow], [], [], 0.25)[0]:
+                break
             slow.sendall(b"A: b\r\n")
-        slow.settimeout(0.5)  # each line must not have won it more time
+        else:
+            pytest.fail("the request is still being read")
         assert code_of(read_answer(slow)) == (408, "timed_out")
-        assert [read_all(client) for client in (silent, shaking, idle)] == [b""] * 3
 
 
 def test_strangers_who_hold_connections_keep_nobody_out():

@@ -44,7 +44,6 @@ def test_every_layer_shows_in_proc(caller, layout):
     status = process_status(jail.pid)
     uid, gid = (caller.uid, caller.gid) if caller.uid else (AUTO_ID_BASE + jail.pid,) * 2
     assert (status["Uid"].split(), status["Gid"].split()) == ([str(uid)] * 4, [str(gid)] * 4)
-    assert status["Groups"] == "" or os.getuid() != 0
     for field in ("CapInh", "CapPrm", "CapEff", "CapBnd", "CapAmb", "SigBlk", "SigIgn"):
         assert int(status[field], 16) == 0, field
     assert (status["NoNewPrivs"], status["Seccomp"]) == ("1", "2")

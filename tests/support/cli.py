@@ -85,6 +85,9 @@ class Mayfly:
     def cache(self):
         return Path(self.env.get("MAYFLY_CACHE_DIR") or self.home / "cache")
 
+    def count_logs(self):
+        return len(list(self.home.glob("logs/*")))
+
     def vmm_pid(self):
         """The latest run's VMM."""
         pids = (CGROUPS / f"mayfly-{self.records()[0]['sandbox']}/cgroup.procs").read_text().split()

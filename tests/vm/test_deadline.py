@@ -12,25 +12,38 @@ from support.jailer import is_stopped
 from support.pool import Pool
 
 
+def run_with_stopped_owner(mayfly, pool, seconds):
+    """Returns the status and stderr, or None if the time was up before the owner could be stopped."""
+    # The shell's own commands would get through in the moment between the VM's waking and a kill.
+    script = f"echo >/w/early; echo up; read -t {2 * seconds} _; echo >/w/late"
+    flags = ["-i", f"--timeout={seconds}s", "-v", "w:/w:rw"]
+    silent, held = os.pipe()
+    with (
+        open(silent) as stdin,
+        open(held, "w"),
+        mayfly.start("run", *flags, "bash", "-c", script, stdin=stdin) as task,
+    ):
+        is_up = task.stdout.readline() == b"up\n"
+        owner, began = pool.process if pool else task, time.monotonic()
+        owner.send_signal(signal.SIGSTOP)
+        try:
+            is_in_time = is_up and not mayfly.records("limit")
+            if is_in_time:
+                vmm = mayfly.vmm_pid()
+                wait_until(lambda: is_stopped(vmm), "the VM to be stopped")
+                time.sleep(max(0, began + 2 * seconds + 0.5 - time.monotonic()))
+        finally:
+            owner.send_signal(signal.SIGCONT)
+        stderr = task.communicate(timeout=TIMEOUT)[1]
+    return (task.returncode, stderr) if is_in_time else None
+
+
 @pytest.mark.parametrize("owner", ["cli", "pool"])
 def test_a_task_ends_on_time_while_its_owner_is_stopped(mayfly, owner):
-    # The shell's own commands would get through in the moment between the VM's waking and a kill.
-    script = "echo >/w/early; echo up; read -t 4 _; echo >/w/late"
-    with contextlib.ExitStack() as stack:
-        pool = stack.enter_context(Pool(mayfly)) if owner == "pool" else None
-        flags = ["-i", "--timeout=3s", "-v", "w:/w:rw"]
-        silent, held = os.pipe()
-        stack.callback(os.close, silent)
-        stack.callback(os.close, held)
-        task = stack.enter_context(mayfly.start("run", *flags, "bash", "-c", script, stdin=silent))
-        assert task.stdout.readline() == b"up\n"
-        stopped, began, vmm = pool.process if pool else task, time.monotonic(), mayfly.vmm_pid()
-        stopped.send_signal(signal.SIGSTOP)
-        try:
-            wait_until(lambda: is_stopped(vmm), "the VM to be stopped")
-            time.sleep(max(0, began + 4.5 - time.monotonic()))
-        finally:
-            stopped.send_signal(signal.SIGCONT)
-        assert b"ran out of time (3s)" in task.communicate(timeout=TIMEOUT)[1]
-    assert (task.returncode, os.listdir(mayfly.cwd / "w")) == (124, ["early"])
+    with Pool(mayfly) if owner == "pool" else contextlib.nullcontext() as pool:
+        # A busy host may need longer to start the task.
+        attempts = (run_with_stopped_owner(mayfly, pool, seconds) for seconds in (3, 10, 30))
+        status, stderr = next(filter(None, attempts))
+    assert b"ran out of time" in stderr
+    assert (status, os.listdir(mayfly.cwd / "w")) == (124, ["early"])
     assert [record["limit"] for record in mayfly.records("limit")] == ["timeout"]

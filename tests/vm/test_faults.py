@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-import random
+
 import signal
 import time
 
@@ -10,11 +10,12 @@ import pytest
 from support import TIMEOUT, wait_until
 from support.cli import mayfly, processes_naming
 from support.images import file, tar
+from support.kills import kill_moments
 from support.write_back import small_disk_at, stopped_writer
 
 FILES = 20
 REWRITE = "for f in /w/*; do echo new >$f; done"
-KILLS = int(os.environ.get("MAYFLY_TEST_KILLS") or 5)
+
 
 
 def reset(folder):
@@ -42,13 +43,15 @@ def test_a_kill_at_any_moment_leaves_nothing(mayfly, depth):
     mayfly("run", "true")
     length = time.monotonic() - began
 
-    moments = random.Random(depth)
-    for step in range(KILLS):
+    hits = []
+    for moment in kill_moments(depth, length, lambda: any(hits)):
+        logs = mayfly.count_logs()
         task = mayfly.start("run", "true", text=True)
-        time.sleep(length * (step + moments.random()) / KILLS)
+        time.sleep(moment)
         with contextlib.suppress(OSError, IndexError):
             os.kill(descendant(task.pid, depth), signal.SIGKILL)
         stderr = task.communicate(timeout=TIMEOUT)[1]
+        hits.append(task.returncode != 0 and mayfly.count_logs() > logs)
         if task.returncode != 0 and depth > 0:
             assert task.returncode == 125 and stderr.startswith("mayfly: ")
         wait_until(lambda: processes_naming(str(mayfly.home / "run")) == [], "the jailer to end")

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 from support import wait_until
-from support.jailer import caller
+from support.jailer import caller, process_status
 
 MOUNT = Path("/sys/fs/cgroup")
 IOCTL, OPENAT, AT_FDCWD, KVM_GET_API_VERSION = 16, 257, -100, 0xAE00
@@ -100,3 +100,8 @@ def test_kvm_works_inside(caller, layout):
     jail = caller.start(*layout)
     assert jail.order(IOCTL, jail.order(OPENAT, AT_FDCWD, "/dev/kvm", os.O_RDWR), KVM_GET_API_VERSION) == 12
     assert (jail.order(OPENAT, AT_FDCWD, "/dev/net/tun", os.O_RDWR) > 0) == (not layout)
+
+
+@pytest.mark.parametrize("caller", ["root"], indirect=True)
+def test_the_supplementary_groups_of_root_are_dropped(caller):
+    assert process_status(caller.start(extra_groups=[4242]).pid)["Groups"] == ""

@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-import random
+
 import resource
 import select
 import signal
@@ -13,10 +13,11 @@ from pathlib import Path
 
 from support import TIMEOUT, wait_until
 from support.cli import ORDINARY_USER, mayfly, mayfly_as_user
+from support.kills import kill_moments
 from support.pool import WAIT, Answer, Pool, end_of, fault_in, output_of, sh, writable
 
 CREATE = ("POST", "/v1/sandboxes")
-KILLS = int(os.environ.get("MAYFLY_TEST_KILLS") or 4)
+
 
 
 def test_no_request_passes_a_ceiling(mayfly):
@@ -200,25 +201,30 @@ def test_no_vm_survives_sigkill_and_the_next_start_cleans_up(mayfly):
 
 def test_a_kill_at_any_moment_damages_nothing_and_leaves_nothing(mayfly):
     files = [mayfly.cwd / str(number) for number in range(20)]
-    moments = random.Random(6)
-    length = None
-    for step in range(-1, KILLS):
+    rewrite = ["run", "-v", ".:/w:rw", "sh", "-c", "for f in /w/*; do echo new >$f; done"]
+
+    def reset():
         for file in files:
             file.write_text("old\n")
+
+    reset()
+    with Pool(mayfly, warm=1) as pool:
+        pool.await_state("warm", 1)
+        began = time.monotonic()
+        mayfly(*rewrite)
+        length = 2 * (time.monotonic() - began)
+
+    hits = []
+    for moment in kill_moments(6, length, lambda: any(hits)):
+        reset()
         with Pool(mayfly, warm=1) as pool:
-            # The first round measures a run, once the template is there.
-            if length is None:
-                pool.await_state("warm", 1)
-            began = time.monotonic()
-            task = mayfly.start("run", "-v", ".:/w:rw", "sh", "-c", "for f in /w/*; do echo new >$f; done")
-            if length is None:
-                assert task.wait(TIMEOUT) == 0
-                length = 2 * (time.monotonic() - began)
-            else:
-                time.sleep(length * (step + moments.random()) / KILLS)
+            logs = mayfly.count_logs()
+            task = mayfly.start(*rewrite)
+            time.sleep(moment)
             pool.process.kill()
             pool.process.wait()
         stderr = task.communicate(timeout=TIMEOUT)[1]
+        hits.append(task.returncode != 0 and mayfly.count_logs() > logs)
         assert task.returncode == 0 or (task.returncode == 125 and stderr.startswith(b"mayfly: the pool"))
         assert {file.read_text() for file in files} <= ({"old\n", "new\n"} if task.returncode else {"new\n"})
         wait_until(lambda: pool.jailers() == [], "the jailers to end")

@@ -1,6 +1,7 @@
 #include <unistd.h>
 
 #include <thread>
+#include <sys/syscall.h>
 
 #include "base/units.h"
 #include "tests/unit/checks.h"
@@ -139,8 +140,12 @@ TEST_CASE("block: a write waits for room on the host, and then goes on") {
   Fd full = must(open_file("/dev/full", O_RDWR));
   const int number = full.get();
   guest.block->replace_disk({std::move(full), 512});
-  const std::jthread cleaner([&] {
-    std::this_thread::sleep_for(std::chrono::milliseconds(200));
+  // Room is made only once this thread is asleep, which shows that its write has been refused.
+  const std::string system_call = fmt::format("/proc/self/task/{}/syscall", ::gettid());
+  const std::jthread cleaner([&](const std::stop_token& stop) {
+    while (!stop.stop_requested() &&
+           !read_file(system_call).value_or("").starts_with(fmt::format("{} ", SYS_futex)))
+      std::this_thread::yield();
     ::dup2(guest.disk.file.get(), number);
   });
   CHECK(guest.status({{block_header(out)}, {sector('x')}, room(1)}) == ok);
