@@ -1,5 +1,5 @@
 project('mayfly', 'cpp',
-  version: '0.1.0',
+  version: '0.3.0',
   license: 'Apache-2.0',
   meson_version: '>=1.0',
   default_options: [

@@ -1,7 +1,7 @@
 openapi: 3.0.3
 info:
   title: mayfly-vmm
-  version: 0.1.0
+  version: 0.3.0
   description: >-
     Controls one microVM over a Unix socket; vmm.md is the manual. A null field counts as missing. Wherever a
     file, tap or socket is named, "fd:N" stands for the Nth descriptor that came with the request.

@@ -1,4 +1,4 @@
-# Builds the packages for a tag such as v0.1.0, runs a task from each, and attaches them to a draft release.
+# Builds the packages for a tag such as v0.3.0, runs a task from each, and attaches them to a draft release.
 name: Release
 
 on:

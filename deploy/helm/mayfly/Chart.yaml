@@ -2,6 +2,6 @@ apiVersion: v2
 name: mayfly
 description: MicroVM sandboxes for code that AI agents run, behind one API on many nodes
 type: application
-version: 0.1.0
-appVersion: 0.1.0
+version: 0.3.0
+appVersion: 0.3.0
 kubeVersion: ">=1.27.0-0"
