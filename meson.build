@@ -38,43 +38,32 @@ private_dir = get_option('libdir') / 'mayfly'
 threads = dependency('threads')
 seccomp = dependency('libseccomp', static: link_statically)
 
-subdir('base')
-
-subdir('confine')
-
+# Each folder comes after those that it uses.
+subdir('lib/base')
+subdir('lib/http')
+subdir('lib/store')
+subdir('lib/confine')
+subdir('lib/git')
+subdir('lib/rules')
+subdir('lib/policy')
+subdir('lib/log')
+subdir('lib/api')
 subdir('snapshot')
-
 subdir('devices')
-
 subdir('vmm')
-
 subdir('jailer')
-
 subdir('rootfs')
-
-subdir('git')
 subdir('agent')
-
-subdir('rules')
-
 subdir('proxy')
-
-subdir('log')
 subdir('workspace')
 subdir('writeback')
 subdir('sandbox')
-
 subdir('emulator')
-
-subdir('program')
-
-subdir('cli')
-
+subdir('lib/program')
 subdir('pool')
-
 subdir('gateway')
-
+subdir('gateway/serve')
+subdir('cli')
 subdir('tests/stand_in')
 subdir('tests/unit')
-
 subdir('tests/fuzz')

@@ -10,9 +10,9 @@
 #include <atomic>
 
 #include "agent/mounting.h"
-#include "base/files.h"
-#include "base/text.h"
-#include "base/units.h"
+#include "lib/base/files.h"
+#include "lib/base/text.h"
+#include "lib/base/units.h"
 
 namespace mayfly::agent {
 namespace {

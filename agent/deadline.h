@@ -1,8 +1,8 @@
 // The guest's copy of the sandbox's deadline. It lets the tasks end on time even if the host's process that
-// would ask for that is stopped. The host does not rely on it; see sandbox/watchdog.h.
+// would ask for that is stopped. The host does not rely on it; see sandbox/machine/watchdog.h.
 #pragma once
 
-#include "base/result.h"
+#include "lib/base/result.h"
 
 namespace mayfly::agent {
 

@@ -7,10 +7,9 @@
 
 #include "agent/transfer.h"
 #include "agent/trust.h"
-#include "base/files.h"
-#include "base/random.h"
-#include "base/send_file.h"
-#include "base/units.h"
+#include "lib/base/files.h"
+#include "lib/base/random.h"
+#include "lib/base/units.h"
 
 namespace mayfly::agent {
 namespace {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "agent/session_protocol.h"
-#include "base/users.h"
+#include "lib/base/users.h"
 
 namespace mayfly::agent {
 

@@ -3,7 +3,7 @@
 #include <poll.h>
 #include <sys/inotify.h>
 
-#include "base/files.h"
+#include "lib/base/files.h"
 
 namespace mayfly::agent {
 namespace {

@@ -11,7 +11,6 @@
 #include <thread>
 
 #include "agent/cgroups.h"
-#include "agent/changes.h"
 #include "agent/clock.h"
 #include "agent/connections.h"
 #include "agent/deadline.h"
@@ -21,13 +20,14 @@
 #include "agent/local_layer.h"
 #include "agent/lookups.h"
 #include "agent/mounting.h"
+#include "agent/mounts/changes.h"
 #include "agent/network.h"
 #include "agent/relay.h"
 #include "agent/root_stream.h"
 #include "agent/settings.h"
 #include "agent/transfer.h"
 #include "agent/trust.h"
-#include "base/files.h"
+#include "lib/base/files.h"
 
 namespace mayfly::agent {
 namespace {

@@ -5,7 +5,7 @@
 #include <sys/socket.h>
 
 #include "agent/protocol.h"
-#include "base/duplex.h"
+#include "lib/base/duplex.h"
 
 namespace mayfly::agent {
 namespace {

@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "base/result.h"
+#include "lib/base/result.h"
 
 namespace mayfly::agent {
 

@@ -10,7 +10,7 @@
 #include <array>
 #include <cstdint>
 
-#include "base/certificate_bundles.h"
+#include "lib/base/certificate_bundles.h"
 
 namespace mayfly::agent {
 namespace {

@@ -2,7 +2,6 @@
 
 #include <linux/openat2.h>
 #include <sys/stat.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -11,18 +10,17 @@
 
 #include "agent/mounting.h"
 #include "agent/trust.h"
-#include "base/certificate_bundles.h"
-#include "base/files.h"
-#include "base/random.h"
-#include "base/units.h"
+#include "lib/base/certificate_bundles.h"
+#include "lib/base/files.h"
+#include "lib/base/random.h"
+#include "lib/base/units.h"
 
 namespace mayfly::agent {
 namespace {
 
 Fd open_in_image(const std::string& path, int flags) {
   const Fd image(::open(image_folder.c_str(), O_PATH | O_CLOEXEC));
-  const open_how how{.flags = static_cast<std::uint64_t>(flags | O_CLOEXEC), .resolve = RESOLVE_IN_ROOT};
-  return Fd(static_cast<int>(::syscall(SYS_openat2, image.get(), path.c_str(), &how, sizeof how)));
+  return open_resolving(image.get(), path, flags, RESOLVE_IN_ROOT).value_or(Fd());
 }
 
 // Resolves the image's symlinks in `path`. A folder made in our layer under a symlink's name would hide the

@@ -5,7 +5,7 @@
 
 #include <thread>
 
-#include "base/files.h"
+#include "lib/base/files.h"
 
 namespace mayfly::agent {
 

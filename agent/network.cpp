@@ -5,7 +5,7 @@
 #include <net/route.h>
 #include <sys/ioctl.h>
 
-#include "base/files.h"
+#include "lib/base/files.h"
 
 namespace mayfly::agent {
 namespace {

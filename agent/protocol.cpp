@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <array>
 
-#include "base/error_kind.h"
-#include "base/unix_socket.h"
+#include "lib/base/error_kind.h"
+#include "lib/base/unix_socket.h"
 
 namespace mayfly::agent {
 namespace {

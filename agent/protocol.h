@@ -8,8 +8,8 @@
 #include <string>
 #include <vector>
 
-#include "base/fd.h"
-#include "base/wire.h"
+#include "lib/base/fd.h"
+#include "lib/base/wire.h"
 
 namespace mayfly::agent {
 
@@ -44,68 +44,70 @@ inline constexpr std::size_t input_window = std::size_t{256} << 10;
 
 enum class Kind : std::uint32_t {
   // Requests, and what follows each.
-  claim = 1,   // Claim; `done` or `failure`
-  exec,        // Exec; the frames below until `exit` or `failure`
-  prewarm,     // the same, before a claim, in a root that is thrown away
-  stop_tasks,  // empty; `done` once no process of any task is left
-  changes,     // ChangesRequest; a change stream, unframed
-  root,        // empty; the changed root, unframed
-  get_file,    // a path; `output` until `done` or `failure`
-  put_file,    // PutFile, then `input` until `input_end`; `done` or `failure`
+  claim = 1,       // Claim; `done` or `failure`
+  exec = 2,        // Exec; the frames below until `exit` or `failure`
+  prewarm = 3,     // the same, before a claim, in a root that is thrown away
+  stop_tasks = 4,  // empty; `done` once no process of any task is left
+  changes = 5,     // ChangesRequest; a change stream, unframed
+  root = 6,        // empty; the changed root, unframed
+  get_file = 7,    // a path; `output` until `done` or `failure`
+  put_file = 8,    // PutFile, then `input` until `input_end`; `done` or `failure`
 
   // From the host.
-  input,
-  input_end,
-  resize,  // WindowSize
-  signal,  // its number, for the task's process group
-  kill,    // ends every process of this exec, as closing the connection does
+  input = 9,
+  input_end = 10,
+  resize = 11,  // WindowSize
+  signal = 12,  // its number, for the task's process group
+  kill = 13,    // ends every process of this exec, as closing the connection does
 
   // From the guest.
-  output,
-  errors,
-  input_taken,  // a byte count
-  limit,        // Limit
-  exit,         // Exit
-  done,
-  failure,  // Fault
+  output = 14,
+  errors = 15,
+  input_taken = 16,  // a byte count
+  limit = 17,        // Limit
+  exit = 18,         // Exit
+  done = 19,
+  failure = 20,  // Fault
 
   // A request, like those in the first group.
-  set_clock,  // HostTime; `done` or `failure`
+  set_clock = 21,  // HostTime; `done` or `failure`
 
   // From the host, on the connection of the claim once that is done. It has no answer.
-  set_deadline,  // the milliseconds that are left
+  set_deadline = 22,  // the milliseconds that are left
 
   // From the guest, in place of `exit`, if it killed the command at that deadline.
-  out_of_time,
+  out_of_time = 23,
 
   // From the guest.
-  lookup,      // Lookup, during an exec with no network
-  need_roots,  // once in a claim, if the image has no root certificates; the host sends its own as `input`
-  started,     // the process's id, first of all, for a command of the table
-  results,     // a piece of what a cell of Python shows; see agent/session_protocol.h
-  position,    // during an attach: the offset of the output that follows
-  entry,       // one item of a list
+  lookup = 24,  // Lookup, during an exec with no network
+  need_roots =
+      25,         // once in a claim, if the image has no root certificates; the host sends its own as `input`
+  started = 26,   // the process's id, first of all, for a command of the table
+  results = 27,   // a piece of what a cell of Python shows; see agent/session_protocol.h
+  position = 28,  // during an attach: the offset of the output that follows
+  entry = 29,     // one item of a list
 
   // Requests of a kept sandbox. agent/session_protocol.h has their messages.
-  attach,         // Attach; `position`, `output` and `errors` until `done` or `failure`
-  adopt,          // the id of a detached command that has lost its connection; then as after `started`
-  connect,        // a TCP port; `done` and then that connection's bytes, or `failure`
-  file_request,   // FileRequest; an `entry` with a FileEntry for each file, until `done` or `failure`
-  watch,          // FileRequest; `done` or `failure`, and then an `entry` with each FileEvent
-  list_contexts,  // empty; an `entry` with each name, until `done`
-  drop_context,   // a name; `done` or `failure`
-  set_network,    // Network; as for `claim`
-  update,  // UpdateTarget, then an update, unframed; `done`, `failure`, or an `entry` with a path in the way
-  get_tree,  // a path; `failure`, or `done` (with its name if it is no folder) and its change stream
+  attach = 30,         // Attach; `position`, `output` and `errors` until `done` or `failure`
+  adopt = 31,          // the id of a detached command that has lost its connection; then as after `started`
+  connect = 32,        // a TCP port; `done` and then that connection's bytes, or `failure`
+  file_request = 33,   // FileRequest; an `entry` with a FileEntry for each file, until `done` or `failure`
+  watch = 34,          // FileRequest; `done` or `failure`, and then an `entry` with each FileEvent
+  list_contexts = 35,  // empty; an `entry` with each name, until `done`
+  drop_context = 36,   // a name; `done` or `failure`
+  set_network = 37,    // Network; as for `claim`
+  update =
+      38,  // UpdateTarget, then an update, unframed; `done`, `failure`, or an `entry` with a path in the way
+  get_tree = 39,  // a path; `failure`, or `done` (with its name if it is no folder) and its change stream
 
   // Requests around a checkpoint.
-  freeze,  // empty; `done`. Every task stands still until `thaw` or `renew`
-  thaw,    // empty; `done`
-  renew,   // Claim, for a copy, whose user and mounts stay as they are; then as after `claim`
+  freeze = 40,  // empty; `done`. Every task stands still until `thaw` or `renew`
+  thaw = 41,    // empty; `done`
+  renew = 42,   // Claim, for a copy, whose user and mounts stay as they are; then as after `claim`
 
   // Requests before a claim, which then finds the scratch disk mounted.
-  mount_scratch,    // the disk's size; `done` or `failure`
-  unmount_scratch,  // empty; `done` or `failure`
+  mount_scratch = 43,    // the disk's size; `done` or `failure`
+  unmount_scratch = 44,  // empty; `done` or `failure`
 };
 
 struct Frame {
@@ -163,7 +165,7 @@ struct Claim {
 
 struct ChangesRequest {
   std::size_t mount = 0;
-  std::string known;  // see agent/known_files.h
+  std::string known;  // see agent/mounts/known_files.h
   void fields(auto& visit) { visit(mount, known); }
 };
 
@@ -213,7 +215,7 @@ struct PutFile {
   void fields(auto& visit) { visit(path, mode, user); }
 };
 
-enum class Limit : std::uint32_t { memory, disk, inodes, pids };
+enum class Limit : std::uint32_t { memory = 0, disk = 1, inodes = 2, pids = 3 };
 
 struct Lookup {
   std::string name;

@@ -9,8 +9,8 @@
 #include <cstdlib>
 
 #include "agent/protocol.h"
-#include "base/files.h"
-#include "base/units.h"
+#include "lib/base/files.h"
+#include "lib/base/units.h"
 
 namespace mayfly::agent {
 namespace {

@@ -3,7 +3,7 @@
 
 #include <chrono>
 
-#include "base/fd.h"
+#include "lib/base/fd.h"
 
 namespace mayfly::agent {
 

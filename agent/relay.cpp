@@ -8,7 +8,7 @@
 
 #include "agent/deadline.h"
 #include "agent/lookups.h"
-#include "base/process.h"
+#include "lib/base/process.h"
 
 namespace mayfly::agent {
 namespace {

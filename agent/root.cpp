@@ -10,13 +10,13 @@
 #include <array>
 #include <csignal>
 
-#include "agent/git_owner.h"
 #include "agent/local_layer.h"
 #include "agent/mounting.h"
+#include "agent/mounts/git_owner.h"
 #include "agent/trust.h"
-#include "base/files.h"
-#include "base/random.h"
-#include "base/text.h"
+#include "lib/base/files.h"
+#include "lib/base/random.h"
+#include "lib/base/text.h"
 
 namespace mayfly::agent {
 namespace {

@@ -10,9 +10,9 @@
 #include <array>
 #include <map>
 
-#include "base/files.h"
-#include "base/text.h"
-#include "base/unix_socket.h"
+#include "lib/base/files.h"
+#include "lib/base/text.h"
+#include "lib/base/unix_socket.h"
 #include "rootfs/erofs_format.h"
 #include "rootfs/file_tree.h"
 #include "rootfs/root_records.h"

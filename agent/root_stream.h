@@ -1,7 +1,7 @@
 // Sends what a task made of its root, for `mayfly image build`. The format is in rootfs/root_records.h.
 #pragma once
 
-#include "base/result.h"
+#include "lib/base/result.h"
 
 namespace mayfly::agent {
 

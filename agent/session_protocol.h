@@ -19,7 +19,14 @@ struct Attach {
   void fields(auto& visit) { visit(id, from, follow); }
 };
 
-enum class FileAction : std::uint32_t { stat, list, make_folder, move, remove, watch };
+enum class FileAction : std::uint32_t {
+  stat = 0,
+  list = 1,
+  make_folder = 2,
+  move = 3,
+  remove = 4,
+  watch = 5
+};
 
 struct FileRequest {
   FileAction action{};
@@ -46,7 +53,14 @@ struct FileEntry {
 };
 
 // After `overflow`, events were lost because the reader was too slow.
-enum class FileChange : std::uint32_t { create, write, remove, rename, chmod, overflow };
+enum class FileChange : std::uint32_t {
+  create = 0,
+  write = 1,
+  remove = 2,
+  rename = 3,
+  chmod = 4,
+  overflow = 5
+};
 
 struct FileEvent {
   FileChange change{};
@@ -61,7 +75,7 @@ inline constexpr std::size_t max_cell_output_size = std::size_t{16} << 20;
 // The `results` frames of a cell form a stream of these, each encoded behind its size in 8 bytes.
 // agent/python/kernel.py writes them.
 struct CellOutput {
-  enum class Type : std::uint32_t { display, value, exception } type{};
+  enum class Type : std::uint32_t { display = 0, value = 1, exception = 2 } type{};
   // By MIME type, with images in base64. An exception has `name`, `value` and `traceback`.
   std::map<std::string, std::string> data;
 

@@ -7,8 +7,8 @@
 
 #include <cmath>
 
-#include "base/files.h"
-#include "base/units.h"
+#include "lib/base/files.h"
+#include "lib/base/units.h"
 
 namespace mayfly::agent {
 namespace {

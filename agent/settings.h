@@ -1,7 +1,7 @@
 // The kernel's settings that a distribution's init and Docker would have made before a program starts.
 #pragma once
 
-#include "base/result.h"
+#include "lib/base/result.h"
 
 namespace mayfly::agent {
 

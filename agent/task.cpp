@@ -12,9 +12,9 @@
 #include <algorithm>
 #include <array>
 
-#include "base/files.h"
-#include "base/process.h"
-#include "base/text.h"
+#include "lib/base/files.h"
+#include "lib/base/process.h"
+#include "lib/base/text.h"
 
 namespace mayfly::agent {
 namespace {

@@ -4,7 +4,7 @@
 #include <array>
 
 #include "agent/protocol.h"
-#include "base/users.h"
+#include "lib/base/users.h"
 
 namespace mayfly::agent {
 

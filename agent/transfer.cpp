@@ -3,12 +3,11 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "agent/changes.h"
-#include "agent/update.h"
-#include "base/files.h"
-#include "base/random.h"
-#include "base/send_file.h"
-#include "base/units.h"
+#include "agent/mounts/changes.h"
+#include "agent/mounts/update.h"
+#include "lib/base/files.h"
+#include "lib/base/random.h"
+#include "lib/base/units.h"
 
 namespace mayfly::agent {
 namespace {

@@ -1,9 +1,9 @@
 // Files and folders in and out of a running sandbox.
 #pragma once
 
+#include "agent/mounts/update_stream.h"
 #include "agent/protocol.h"
-#include "agent/update_stream.h"
-#include "base/users.h"
+#include "lib/base/users.h"
 
 namespace mayfly::agent {
 

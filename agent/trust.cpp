@@ -4,9 +4,9 @@
 
 #include "agent/java_store.h"
 #include "agent/protocol.h"
-#include "base/certificate_bundles.h"
-#include "base/files.h"
-#include "base/units.h"
+#include "lib/base/certificate_bundles.h"
+#include "lib/base/files.h"
+#include "lib/base/units.h"
 
 namespace mayfly::agent {
 

@@ -1,7 +1,7 @@
 // Makes the programs in a guest trust more root certificates.
 #pragma once
 
-#include "base/result.h"
+#include "lib/base/result.h"
 
 namespace mayfly::agent {
 

@@ -1,7 +1,7 @@
 // The host's part of a run with one mount, without the VM: check, pack or find, and log. With :rw, also the
 // write-back of a guest that has changed nothing, for which mayfly-writeback must lie beside this program.
-#include "agent/changes.h"
-#include "base/unix_socket.h"
+#include "agent/mounts/changes.h"
+#include "lib/base/unix_socket.h"
 #include "workspace/workspace.h"
 
 namespace mayfly {

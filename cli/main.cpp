@@ -4,11 +4,11 @@
 
 #include <array>
 
-#include "base/text.h"
-#include "base/version.h"
-#include "cli/commands.h"
-#include "cli/doctor.h"
-#include "program/program.h"
+#include "cli/commands/commands.h"
+#include "cli/commands/doctor.h"
+#include "lib/base/text.h"
+#include "lib/base/version.h"
+#include "lib/program/program.h"
 #include "sandbox/execution.h"
 
 namespace mayfly::cli {

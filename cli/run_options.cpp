@@ -2,11 +2,12 @@
 
 #include <algorithm>
 
-#include "base/files.h"
 #include "cli/streams.h"
+#include "lib/base/files.h"
+#include "lib/policy/files.h"
 #include "sandbox/build_policy.h"
-#include "sandbox/checkpoint/inheritance.h"
-#include "sandbox/policy.h"
+#include "sandbox/checkpoint/saved_settings.h"
+#include "sandbox/egress/egress.h"
 #include "workspace/protected_paths.h"
 
 namespace mayfly::cli {
@@ -24,7 +25,7 @@ Result<> protect_settings_files(Words files, std::vector<Assignment>& assignment
   const auto is_given = [&](const Assignment& one) { return one.setting == protect && !one.value.empty(); };
   bool writes = false;
   for (const Assignment& one : assignments) {
-    if (is_given(one) || one.setting == &setting_for("ca_files")) files.push_back(one.value);
+    if (is_given(one) || one.setting->host_file == HostFile::read_file) files.push_back(one.value);
     writes |= one.setting == &setting_for("mounts") && one.value.ends_with(":rw");
   }
   std::erase_if(assignments, is_given);
@@ -43,7 +44,7 @@ void SettingOptions::declare(Arguments& arguments, const Words& left_out) {
     if (std::ranges::count(left_out, setting.key) > 0) continue;
     const std::string names =
         setting.letter != 0 ? fmt::format("-{},{}", setting.letter, setting.flag) : setting.flag;
-    if (setting.arity == Setting::Arity::flag) {
+    if (setting.is_flag()) {
       arguments.flag(names, flags_[&setting], setting.help);
     } else {
       arguments.options(names, setting.value_name, values_[&setting], setting.help);

@@ -3,8 +3,9 @@
 
 #include <map>
 
-#include "program/arguments.h"
-#include "sandbox/spec.h"
+#include "lib/policy/settings.h"
+#include "lib/policy/spec.h"
+#include "lib/program/arguments.h"
 
 namespace mayfly::cli {
 

@@ -8,19 +8,11 @@
 #include <csignal>
 #include <cstdio>
 
-#include "base/terminal.h"
-#include "base/text.h"
+#include "lib/base/terminal.h"
+#include "lib/base/text.h"
+#include "lib/policy/settings.h"
 
 namespace mayfly::cli {
-
-void tell_user(const std::string& line) {
-  using namespace std::chrono_literals;
-  // The task may have filled a pipe that no one reads, and its deadline must still hold.
-  if (!wait_for(STDERR_FILENO, POLLOUT, after(2s))) return;
-  termios modes{};
-  const bool needs_return = ::tcgetattr(STDERR_FILENO, &modes) == 0 && (modes.c_oflag & OPOST) == 0;
-  (void)write_all(STDERR_FILENO, fmt::format("mayfly: {}{}\n", printable(line), needs_return ? "\r" : ""));
-}
 
 Result<> print_line(const std::string& line) {
   if (std::puts(line.c_str()) == EOF) return fail_errno("cannot write to stdout");

@@ -6,7 +6,8 @@
 #include <optional>
 #include <thread>
 
-#include "base/signals.h"
+#include "lib/base/signals.h"
+#include "lib/base/terminal.h"
 #include "sandbox/execution.h"
 #include "sandbox/timings.h"
 
@@ -14,9 +15,6 @@ namespace mayfly::cli {
 
 // After this many stop signals, such as Ctrl-C, the sandbox is killed without waiting for its changes.
 inline constexpr int signals_to_abandon = 3;
-
-// Prints "mayfly: LINE" on stderr, escaped.
-void tell_user(const std::string& line);
 
 // Buffered output on stdout. Both fail if it is lost, as on a full disk.
 Result<> print_line(const std::string& line);

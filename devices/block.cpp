@@ -6,7 +6,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "base/units.h"
+#include "lib/base/units.h"
 
 namespace mayfly::devices {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "base/fd.h"
+#include "lib/base/fd.h"
 
 namespace mayfly::devices {
 namespace {

@@ -6,7 +6,7 @@
 #include <mutex>
 #include <optional>
 
-#include "base/deadline.h"
+#include "lib/base/deadline.h"
 
 namespace mayfly::devices {
 

@@ -2,7 +2,7 @@
 
 #include <linux/virtio_ids.h>
 
-#include "base/random.h"
+#include "lib/base/random.h"
 
 namespace mayfly::devices {
 namespace {

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "base/fd.h"
+#include "lib/base/fd.h"
 
 namespace mayfly::devices {
 namespace {

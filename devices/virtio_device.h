@@ -7,9 +7,9 @@
 #include <span>
 #include <string>
 
-#include "base/event_loop.h"
 #include "devices/rate_limiter.h"
 #include "devices/virtqueue.h"
+#include "lib/base/event_loop.h"
 
 namespace mayfly::devices {
 

@@ -5,7 +5,7 @@
 
 #include <cstring>
 
-#include "base/unix_socket.h"
+#include "lib/base/unix_socket.h"
 
 namespace mayfly::devices {
 namespace {

@@ -5,8 +5,8 @@
 
 #include <array>
 
-#include "base/text.h"
-#include "base/units.h"
+#include "lib/base/text.h"
+#include "lib/base/units.h"
 
 namespace mayfly::devices {
 namespace {

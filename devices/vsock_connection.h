@@ -7,8 +7,8 @@
 #include <optional>
 #include <string>
 
-#include "base/event_loop.h"
 #include "devices/buffers.h"
+#include "lib/base/event_loop.h"
 
 namespace mayfly::devices {
 

@@ -5,8 +5,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "base/process.h"
-#include "base/signals.h"
+#include "lib/base/process.h"
+#include "lib/base/signals.h"
 
 namespace mayfly::emulator {
 namespace {

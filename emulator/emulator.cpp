@@ -3,15 +3,15 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "base/files.h"
-#include "base/random.h"
-#include "base/signals.h"
-#include "base/terminal.h"
-#include "base/text.h"
-#include "base/wire.h"
 #include "emulator/layout.h"
 #include "emulator/machine.h"
 #include "emulator/saved_state.h"
+#include "lib/base/files.h"
+#include "lib/base/random.h"
+#include "lib/base/signals.h"
+#include "lib/base/terminal.h"
+#include "lib/base/text.h"
+#include "lib/base/wire.h"
 
 namespace mayfly::emulator {
 namespace {

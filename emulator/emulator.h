@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "base/result.h"
-#include "base/units.h"
+#include "lib/base/result.h"
+#include "lib/base/units.h"
 
 namespace mayfly::emulator {
 

@@ -3,7 +3,7 @@
 #include <sys/mount.h>
 #include <unistd.h>
 
-#include "base/files.h"
+#include "lib/base/files.h"
 
 namespace mayfly::emulator {
 namespace {

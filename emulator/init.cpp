@@ -7,11 +7,11 @@
 #include <termios.h>
 #include <unistd.h>
 
-#include "base/files.h"
-#include "base/process.h"
-#include "base/wire.h"
 #include "emulator/command.h"
 #include "emulator/filesystems.h"
+#include "lib/base/files.h"
+#include "lib/base/process.h"
+#include "lib/base/wire.h"
 
 namespace mayfly::emulator {
 namespace {

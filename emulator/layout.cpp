@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <tuple>
 
-#include "base/files.h"
+#include "lib/base/files.h"
 
 namespace mayfly::emulator {
 namespace {

@@ -1,9 +1,9 @@
 // Which of the real host's files the emulated one sees.
 #pragma once
 
-#include "base/locations.h"
 #include "emulator/emulator.h"
 #include "emulator/launch_request.h"
+#include "lib/base/locations.h"
 
 namespace mayfly::emulator {
 

@@ -12,7 +12,7 @@
 #include <string>
 #include <vector>
 
-#include "base/fd.h"
+#include "lib/base/fd.h"
 
 namespace mayfly::emulator {
 

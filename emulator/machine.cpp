@@ -6,9 +6,9 @@
 
 #include <algorithm>
 
-#include "base/files.h"
-#include "base/text.h"
-#include "base/unix_socket.h"
+#include "lib/base/files.h"
+#include "lib/base/text.h"
+#include "lib/base/unix_socket.h"
 
 namespace mayfly::emulator {
 namespace {

@@ -5,11 +5,11 @@
 #include <string>
 #include <vector>
 
-#include "base/locations.h"
-#include "base/process.h"
 #include "emulator/emulator.h"
 #include "emulator/launch_request.h"
 #include "emulator/link.h"
+#include "lib/base/locations.h"
+#include "lib/base/process.h"
 
 namespace mayfly::emulator {
 

@@ -5,9 +5,9 @@
 #include <sys/prctl.h>
 #include <unistd.h>
 
-#include "base/version.h"
 #include "emulator/init.h"
 #include "emulator/saved_state.h"
+#include "lib/base/version.h"
 
 namespace mayfly::emulator {
 namespace {

@@ -6,7 +6,7 @@ emulator = declare_dependency(
     'machine.cpp',
     'saved_state.cpp',
     dependencies: base),
-  dependencies: base)
+  dependencies: store)
 
 executable('mayfly-emulator',
   'command.cpp',

@@ -2,9 +2,9 @@
 
 #include <unistd.h>
 
-#include "base/files.h"
-#include "base/store.h"
-#include "base/unix_socket.h"
+#include "lib/base/files.h"
+#include "lib/base/unix_socket.h"
+#include "lib/store/store.h"
 
 namespace mayfly::emulator {
 namespace {

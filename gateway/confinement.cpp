@@ -5,11 +5,11 @@
 #include <sys/socket.h>
 #include <sys/syscall.h>
 
-#include "base/units.h"
-#include "confine/landlock.h"
-#include "confine/privileges.h"
-#include "confine/syscall_filter.h"
 #include "gateway/settings.h"
+#include "lib/base/units.h"
+#include "lib/confine/landlock.h"
+#include "lib/confine/privileges.h"
+#include "lib/confine/syscall_filter.h"
 
 namespace mayfly::gateway {
 namespace {

@@ -1,7 +1,7 @@
 // The gateway parses what anyone on the network sends, so it gives up all that it can.
 #pragma once
 
-#include "base/result.h"
+#include "lib/base/result.h"
 
 namespace mayfly::gateway {
 

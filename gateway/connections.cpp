@@ -6,7 +6,7 @@
 
 #include <algorithm>
 
-#include "base/error_kind.h"
+#include "lib/base/error_kind.h"
 
 namespace mayfly::gateway {
 namespace {

@@ -8,11 +8,12 @@
 
 #include <csignal>
 
-#include "base/process.h"
-#include "base/version.h"
 #include "gateway/connections.h"
 #include "gateway/forward.h"
+#include "lib/base/process.h"
+#include "lib/base/version.h"
 #include "proxy/confinement.h"
+#include "proxy/stream.h"
 
 namespace mayfly::gateway {
 namespace {
@@ -56,11 +57,11 @@ Result<Fd> connect_to(const rules::Authority& gateway) {
   }
 }
 
-Result<> start_tls(Link& link, proxy::Tls& tls, const rules::Authority& gateway) {
-  proxy::TlsSession session = TRY(tls.connect(link.fd(), gateway));
+Result<> start_tls(proxy::Stream& stream, proxy::Tls& tls, const rules::Authority& gateway) {
+  proxy::TlsSession session = TRY(tls.connect(stream.fd(), gateway));
   const SSL* state = session.get();
-  TRY(link.stream().start_tls(std::move(session)));
-  const auto shaken = link.finish_handshake(after(connect_timeout));
+  TRY(stream.start_tls(std::move(session)));
+  const auto shaken = stream.finish_handshake(after(connect_timeout));
   if (const long verdict = ::SSL_get_verify_result(state); verdict != X509_V_OK) {
     return fail("its certificate is not trusted ({}); MAYFLY_CA_FILE names a root to trust",
                 ::X509_verify_cert_error_string(verdict));
@@ -68,7 +69,7 @@ Result<> start_tls(Link& link, proxy::Tls& tls, const rules::Authority& gateway)
   return shaken;
 }
 
-Result<Link> dial(bool uses_tls, std::string_view place) {
+Result<HttpConnection> dial(bool uses_tls, std::string_view place) {
   const rules::Authority gateway = TRY(rules::Authority::split(place));
   // It is read now, because confinement may take away the right to.
   std::vector<std::string> roots;
@@ -82,9 +83,9 @@ Result<Link> dial(bool uses_tls, std::string_view place) {
   }
   proxy::Tls tls = TRY(proxy::Tls::create(roots, false));
   TRY(proxy::confine(proxy::Tls::root_paths()));
-  Link link(proxy::Stream(TRY(connect_to(gateway))), HttpReader::Kind::responses);
-  if (uses_tls) TRY(start_tls(link, tls, gateway));
-  return link;
+  auto stream = std::make_unique<proxy::Stream>(TRY(connect_to(gateway)));
+  if (uses_tls) TRY(start_tls(*stream, tls, gateway));
+  return HttpConnection(std::move(stream), HttpReader::Kind::responses);
 }
 
 int run(std::span<char*> arguments) {
@@ -102,7 +103,7 @@ int run(std::span<char*> arguments) {
     return 1;
   }
   ::close(STDOUT_FILENO);
-  Link caller(proxy::Stream(Fd(STDIN_FILENO)), HttpReader::Kind::requests);
+  HttpConnection caller(std::make_unique<ByteStream>(Fd(STDIN_FILENO)), HttpReader::Kind::requests);
   return relay(caller, *gateway) ? 0 : 1;
 }
 

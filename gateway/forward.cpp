@@ -6,17 +6,18 @@
 #include <array>
 #include <set>
 
-#include "base/error_kind.h"
-#include "base/text.h"
+#include "lib/base/error_kind.h"
+#include "lib/base/text.h"
+#include "lib/http/heads.h"
 
 namespace mayfly::gateway {
 namespace {
 
-using Event = Link::Event;
+using Event = HttpConnection::Event;
 
 // Waits until either link can go on. `parting` are the events that mean that the client has left, or -1 if
 // none does. Nothing else has a time limit here: the pool ends every request with its sandbox at the latest.
-Result<> wait_for_either(const Link& client, const Link& server, short parting) {
+Result<> wait_for_either(const HttpConnection& client, const HttpConnection& server, short parting) {
   const auto events = static_cast<short>(client.awaited() | std::max<short>(parting, 0));
   std::array<pollfd, 2> fds{{{events != 0 || parting >= 0 ? client.fd() : -1, events},
                              {server.awaited() != 0 ? server.fd() : -1, server.awaited()}}};
@@ -31,9 +32,9 @@ Result<> wait_for_either(const Link& client, const Link& server, short parting) 
 
 // Each step returns whether it moved anything. Neither reads while its last piece is unsent, so the slower
 // side sets the pace and memory stays bounded.
-class Exchange {
+class Forwarding {
  public:
-  Exchange(Client& client, Link& server) : client_(client), server_(server) {}
+  Forwarding(ServerConnection& client, HttpConnection& server) : client_(client), server_(server) {}
 
   // Returns whether the connection was upgraded.
   Result<bool> run() {
@@ -41,9 +42,9 @@ class Exchange {
       const bool asked = TRY(step_request());
       if (TRY(step_answer()) || asked) continue;
       const bool only_listens = has_whole_request_ && !server_.has_output();
-      TRY(wait_for_either(client_.link(), server_, only_listens ? POLLRDHUP : 0));
+      TRY(wait_for_either(client_.connection(), server_, only_listens ? POLLRDHUP : 0));
     }
-    TRY(client_.link().flush(longest_stall));
+    TRY(client_.connection().flush(longest_stall));
     return status_ == 101;
   }
 
@@ -59,7 +60,7 @@ class Exchange {
     const Event event = TRY(client_.next_of_body());
     if (event == Event::need_more) return false;
     has_whole_request_ = event == Event::end;
-    const std::string_view piece = has_whole_request_ ? "" : client_.link().body();
+    const std::string_view piece = has_whole_request_ ? "" : client_.connection().body();
     server_.queue(client_.head().chunked ? std::string_view(http_chunk(piece)) : piece);
     // The server can answer once it has the last byte. If the end had not been seen by then, the answer would
     // count as an early one, and close the client's connection.
@@ -69,7 +70,7 @@ class Exchange {
   }
 
   Result<bool> step_answer() {
-    if (client_.link().has_output()) return client_.link().send_some();
+    if (client_.connection().has_output()) return client_.connection().send_some();
     const auto event = server_.next();
     if (!event) return fail(ErrorKind::unavailable, "there is no whole answer: {}", event.error().message);
     if (*event == Event::head) TRY(take_head(server_.head()));
@@ -97,8 +98,8 @@ class Exchange {
     return {};
   }
 
-  Client& client_;
-  Link& server_;
+  ServerConnection& client_;
+  HttpConnection& server_;
   std::uint64_t body_size_ = 0;
   int status_ = 0;
   bool has_whole_request_ = false;
@@ -117,8 +118,8 @@ struct Flow {
     return event == Event::body || is_done;
   }
 
-  Link& from;
-  Link& to;
+  HttpConnection& from;
+  HttpConnection& to;
   bool has_ended = false;
   bool is_done = false;
 };
@@ -138,20 +139,20 @@ std::vector<HttpField> end_to_end_fields(const HttpHead& head) {
   return fields;
 }
 
-Result<> forward(Client& client, Link& server, std::string_view target, std::vector<HttpField> fields) {
+Result<> forward(ServerConnection& client, HttpConnection& server, std::string_view target,
+                 std::vector<HttpField> fields) {
   const HttpHead& head = client.head();
   const std::string_view upgrade = client.field("upgrade");
   if (!upgrade.empty()) fields.push_back({"Upgrade", std::string(upgrade)});
   fields.push_back({"Connection", upgrade.empty() ? "close" : "upgrade"});
   if (head.chunked) fields.push_back({"Transfer-Encoding", "chunked"});
   if (head.content_length) fields.push_back({"Content-Length", std::to_string(*head.content_length)});
-  server.queue(
-      HttpHead{.method = head.method, .target = std::string(target), .fields = std::move(fields)}.text());
-  if (!TRY(Exchange(client, server).run())) return {};
-  return relay(client.link(), server);
+  server.queue(request_head(head.method, target, fields));
+  if (!TRY(Forwarding(client, server).run())) return {};
+  return relay(client.connection(), server);
 }
 
-Result<> relay(Link& client, Link& server) {
+Result<> relay(HttpConnection& client, HttpConnection& server) {
   client.become_raw();
   server.become_raw();
   Flow up{client, server};

@@ -1,7 +1,7 @@
 // Passing a request and its answer through, in both directions at once and a piece at a time.
 #pragma once
 
-#include "gateway/client.h"
+#include "lib/http/server_connection.h"
 
 namespace mayfly::gateway {
 
@@ -11,9 +11,10 @@ std::vector<HttpField> end_to_end_fields(const HttpHead& head);
 
 // Sends the client's request to `server` with this target and these fields, and the answer back. The server
 // may be hostile. If the client asked for an upgrade and the server grants it, this goes on as relay().
-Result<> forward(Client& client, Link& server, std::string_view target, std::vector<HttpField> fields);
+Result<> forward(ServerConnection& client, HttpConnection& server, std::string_view target,
+                 std::vector<HttpField> fields);
 
 // Carries raw bytes both ways, until both have ended or either side has gone. An end is passed on as one.
-Result<> relay(Link& client, Link& server);
+Result<> relay(HttpConnection& client, HttpConnection& server);
 
 }  // namespace mayfly::gateway

@@ -6,9 +6,9 @@
 #include <array>
 #include <csignal>
 
-#include "base/version.h"
 #include "gateway/confinement.h"
 #include "gateway/server.h"
+#include "lib/base/version.h"
 #include "proxy/confinement.h"
 
 namespace mayfly::gateway {
@@ -17,7 +17,7 @@ namespace {
 using namespace std::chrono_literals;
 
 // The descriptors that it starts with.
-constexpr int owner = STDIN_FILENO;  // program/orders.h
+constexpr int owner = STDIN_FILENO;  // lib/program/config_update.h
 constexpr int listener = 3;
 constexpr int pool_channel = 4;
 constexpr int reload_event = 5;
@@ -39,7 +39,7 @@ void ask_for_reload(int) {
   errno = saved;
 }
 
-void serve_until_dismissed(Server& server) {
+void serve_until_stopped(Server& server) {
   bool accepting = true;
   for (Deadline next_check = Clock::now();;) {
     const auto settings = server.settings();
@@ -49,7 +49,7 @@ void serve_until_dismissed(Server& server) {
                                {listens && settings->peers ? peer_listener : -1, POLLIN}}};
     const Deadline wake = !accepting ? after(100ms) : server.connections().empty() ? no_deadline : next_check;
     ::poll(fds.data(), fds.size(), poll_timeout(wake));
-    if (fds[0].revents != 0 && !take_orders(owner, std::bind_front(&Server::obey, &server))) return;
+    if (fds[0].revents != 0 && !receive_config(owner, std::bind_front(&Server::apply, &server))) return;
     accepting = (fds[1].revents == 0 || server.accept_clients(listener, false)) &&
                 (fds[2].revents == 0 || server.accept_clients(peer_listener, true));
     if (!settings || Clock::now() < next_check) continue;
@@ -74,7 +74,7 @@ Result<> start() {
   TRY(confine());
 
   Server server(pool_channel, (descriptors - spare_descriptors) / descriptors_per_connection);
-  serve_until_dismissed(server);
+  serve_until_stopped(server);
   const bool is_replica = server.settings() && server.settings()->peers;
   // The owner has these too, so closing them would leave clients waiting.
   ::shutdown(listener, SHUT_RDWR);

@@ -1,7 +1,6 @@
-gateway_dependencies = [base64, dependency('zlib', static: link_statically), orders, proxy_core, refusal, sha256]
+gateway_dependencies = [api, dependency('zlib', static: link_statically), config_update, proxy_core,  sha256]
 gateway = declare_dependency(
   link_with: static_library('gateway',
-    'client.cpp',
     'cluster/discovery.cpp',
     'cluster/peers.cpp',
     'cluster/routing.cpp',
@@ -26,11 +25,10 @@ gateway = declare_dependency(
     'e2b/uploads.cpp',
     'e2b/watchers.cpp',
     'forward.cpp',
-    'link.cpp',
     'routes.cpp',
     'server.cpp',
     'settings.cpp',
-    'upstream.cpp',
+    'tenant_client.cpp',
     dependencies: gateway_dependencies),
   dependencies: gateway_dependencies)
 

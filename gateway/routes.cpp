@@ -2,12 +2,12 @@
 
 #include <nlohmann/json.hpp>
 
-#include "base/text.h"
-#include "base/units.h"
 #include "gateway/cluster/routing.h"
 #include "gateway/e2b/routes.h"
 #include "gateway/forward.h"
-#include "pool/refusal.h"
+#include "lib/api/refusal.h"
+#include "lib/base/text.h"
+#include "lib/base/units.h"
 
 namespace mayfly::gateway {
 namespace {
@@ -15,29 +15,29 @@ namespace {
 // As much as the pool takes.
 constexpr std::size_t max_pool_body = 16 * MiB;
 
-std::string_view bearer_key(const Client& client) {
+std::string_view bearer_key(const ServerConnection& client) {
   constexpr std::string_view scheme = "bearer ";
   const std::string_view value = client.field("authorization");
   return to_lower(value).starts_with(scheme) ? trim(value.substr(scheme.size())) : "";
 }
 
-Result<> ask_for_key(Client& client) {
+Result<> ask_for_key(ServerConnection& client) {
   HttpResponse response =
-      pool::error_response({.message = bearer_key(client).empty() ? "the request has no key"
-                                                                  : "the gateway does not know this key",
-                            .hint = "set MAYFLY_KEY, or send it as `Authorization: Bearer KEY`",
-                            .kind = ErrorKind::forbidden});
+      api::error_response({.message = bearer_key(client).empty() ? "the request has no key"
+                                                                 : "the gateway does not know this key",
+                           .hint = "set MAYFLY_KEY, or send it as `Authorization: Bearer KEY`",
+                           .kind = ErrorKind::forbidden});
   response.status = 401;
-  response.more_headers = "WWW-Authenticate: Bearer realm=\"mayfly\"\r\n";
+  response.fields = {{"WWW-Authenticate", "Bearer realm=\"mayfly\""}};
   return client.answer(response);
 }
 
 // None of the client's fields is passed on: the pool needs none, and must not see the key.
-Result<> pass_to_pool(Client& client, Upstream pool) {
-  return forward(client, pool.link(), client.head().target, {{"Host", "localhost"}});
+Result<> pass_to_pool(ServerConnection& client, api::Request pool) {
+  return forward(client, pool.connection(), client.head().target, {{"Host", "localhost"}});
 }
 
-Result<> pass_answer_on(Client& client, Upstream answer) {
+Result<> pass_answer_on(ServerConnection& client, api::Request answer) {
   const auto accepted = answer.read_head();
   const HttpHead& head = answer.head();
   if (!accepted && answer.refusal().empty()) return accepted;
@@ -47,31 +47,34 @@ Result<> pass_answer_on(Client& client, Upstream answer) {
   return client.end_stream();
 }
 
-Result<> serve_from_cluster(Client& client, const PoolClient& pool) {
-  const std::string &method = client.head().method, &target = client.head().target;
-  if (!is_gathered(method, target) && !depends_on_body(method, target))
-    return pass_to_pool(client, TRY(pool.at(TRY(find_replica(pool, target))).connect()));
+Result<> serve_from_cluster(ServerConnection& client, const TenantClient& pool) {
+  const auto target = api::Target::parse(client.head().method, client.head().target);
+  if (!target) return pass_to_pool(client, TRY(pool.connect()));
+  if (!depends_on_body(*target))
+    return pass_to_pool(client, TRY(pool.at(TRY(find_replica(pool, *target))).connect()));
   const std::string body = TRY(client.read_body(max_pool_body));
-  if (is_gathered(method, target))
-    return client.answer({200, dump_json(TRY(gather(pool, target, body))) + "\n"});
-  if (is_placed(method, target)) TRY(check_name_is_free(pool, "/v1/sandboxes", body));
-  return pass_answer_on(client, TRY(pool.open(method, target, body)));
+  const api::Placement placement = target->route->placement;
+  if (placement == api::Placement::every_replica)
+    return client.answer({200, dump_json(TRY(gather(pool, *target, body))) + "\n"});
+  if (placement == api::Placement::any_replica) TRY(check_name_is_free(pool, api::inspect_sandbox, body));
+  return pass_answer_on(client, TRY(pool.open(*target, body)));
 }
 
 Result<> serve_pool_api(const Call& call) {
   const Tenant* tenant = call.settings.tenant_with_key(bearer_key(call.client));
   if (tenant == nullptr) return ask_for_key(call.client);
-  const PoolClient pool = TRY(call.act_for(*tenant));
+  const TenantClient pool = TRY(call.act_for(*tenant));
   return pool.spans_replicas() ? serve_from_cluster(call.client, pool)
                                : pass_to_pool(call.client, TRY(pool.connect()));
 }
 
 Result<> serve_peer(const Call& call, const std::string& name) {
-  Client& client = call.client;
+  ServerConnection& client = call.client;
   const Tenant* tenant = call.settings.tenant_named(name);
   if (tenant == nullptr)
     return fail(ErrorKind::unavailable, "a replica does not know the tenant '{}' yet", name);
-  if (call.settings.is_draining && is_placed(client.head().method, client.head().target))
+  const auto target = api::Target::parse(client.head().method, client.head().target);
+  if (call.settings.is_draining && target && target->route->placement == api::Placement::any_replica)
     return fail(ErrorKind::unavailable, "no replica takes new sandboxes now");
   auto served = pass_to_pool(client, TRY(TRY(call.act_for(*tenant)).connect()));
   // The other replica takes a refusal to mean that nothing was done, so now it must get no answer at all.
@@ -81,14 +84,14 @@ Result<> serve_peer(const Call& call, const std::string& name) {
 
 Result<> serve_metrics(const Call& call) {
   if (!call.settings.may_read_metrics(bearer_key(call.client))) return ask_for_key(call.client);
-  return pass_to_pool(call.client, TRY(call.search_as({.name = pool::metrics_reader}).connect()));
+  return pass_to_pool(call.client, TRY(call.search_as({.name = api::metrics_reader}).connect()));
 }
 
 Result<> serve_probe(const Call& call) {
   if (const std::string& method = call.client.head().method; method != "GET" && method != "HEAD") {
-    HttpResponse response = pool::error_response(
+    HttpResponse response = api::error_response(
         fail(ErrorKind::method_not_allowed, "{} takes GET or HEAD", call.client.path()).value());
-    response.more_headers = "Allow: GET, HEAD\r\n";
+    response.fields = {{"Allow", "GET, HEAD"}};
     return call.client.answer(response);
   }
   if (call.client.path() == "/readyz" && call.settings.is_draining)
@@ -104,8 +107,8 @@ bool Call::is_for_another(unsigned replica) const {
 }
 
 Result<> Call::pass_to(unsigned replica) const {
-  Link link = TRY(settings.peers->connect(replica, ""));
-  return forward(client, link, client.head().target, end_to_end_fields(client.head()));
+  HttpConnection peer(TRY(settings.peers->connect(replica, "")), HttpReader::Kind::responses);
+  return forward(client, peer, client.head().target, end_to_end_fields(client.head()));
 }
 
 Result<> serve_call(const Call& call) {

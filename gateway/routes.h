@@ -2,7 +2,7 @@
 #pragma once
 
 #include "gateway/settings.h"
-#include "gateway/upstream.h"
+#include "gateway/tenant_client.h"
 
 namespace mayfly::gateway {
 
@@ -13,15 +13,15 @@ class Watchers;
 
 // A request whose head has arrived. Its handler runs on the connection's own thread, and may wait.
 struct Call {
-  Client& client;
+  ServerConnection& client;
   const Settings& settings;
 
   // The way to the pool. Call it once the request has proved that it is this tenant's: from then on the
   // request counts as one of the tenant's max_requests, and its connection gives way to no other.
-  std::function<Result<PoolClient>(const Tenant&)> act_for;
+  std::function<Result<TenantClient>(const Tenant&)> act_for;
 
   // For finding out whose sandbox a request with no key is about. It counts against no tenant.
-  std::function<PoolClient(const Tenant&)> search_as;
+  std::function<TenantClient(const Tenant&)> search_as;
 
   e2b::Watchers& watchers;
   e2b::Builds& builds;

@@ -8,7 +8,7 @@
 #include <thread>
 
 #include "gateway/routes.h"
-#include "pool/refusal.h"
+#include "lib/api/refusal.h"
 
 namespace mayfly::gateway {
 namespace {
@@ -25,10 +25,10 @@ std::shared_ptr<const Settings> Server::settings() {
   return settings_;
 }
 
-Result<> Server::obey(const Orders& orders) {
-  auto settings = TRY(Settings::parse(orders));
+Result<> Server::apply(const ConfigUpdate& update) {
+  auto settings = TRY(Settings::parse(update));
   const std::lock_guard lock(mutex_);
-  if (!orders.is_trial) settings_.swap(settings);
+  if (!update.is_trial) settings_.swap(settings);
   return {};
 }
 
@@ -47,16 +47,16 @@ void Server::admit(Fd socket, bool is_peer) {
   const int on = 1;
   ::setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
   probe_when_idle(fd, now->peer_timeout);
-  const auto client = std::make_shared<Client>(
-      Link(proxy::Stream(std::move(socket)), HttpReader::Kind::requests, max_request_head),
-      now->idle_timeout);
+  auto owned = std::make_unique<proxy::Stream>(std::move(socket));
+  proxy::Stream& stream = *owned;
+  const auto client = std::make_shared<ServerConnection>(std::move(owned), now->idle_timeout);
   const auto place = connections_.add(fd, std::min(max_connections_, now->max_connections));
   if (place) {
     try {
-      std::thread([this, client, place, is_peer] {
+      std::thread([this, client, &stream, place, is_peer] {
         // Running out of memory ends this connection, and no other.
         try {
-          serve(*client, *place, is_peer);
+          serve(*client, stream, *place, is_peer);
         } catch (const std::exception& error) {
           report("mayfly-gateway", {fmt::format("a request failed: {}", error.what())});
         }
@@ -68,50 +68,50 @@ void Server::admit(Fd socket, bool is_peer) {
     }
   }
   if (!now->tls && !is_peer)
-    turn_away(fd, pool::error_response(
+    turn_away(fd, api::error_response(
                       fail(ErrorKind::unavailable, "the gateway has too many connections").value()));
 }
 
-Result<> Server::start_tls(Client& client) {
+Result<> Server::start_tls(proxy::Stream& stream) {
   const auto now = settings();
   if (!now->tls) return {};
-  Link& link = client.link();
+
   const Deadline deadline = after(now->request_timeout);
   char first = 0;
-  if (!wait_for(link.fd(), POLLIN, deadline) || link.stream().peek({&first, 1}).bytes == 0) return hung_up();
+  if (!wait_for(stream.fd(), POLLIN, deadline) || stream.peek({&first, 1}).bytes == 0) return hung_up();
   if (first != handshake_record)
     return fail(ErrorKind::invalid, "this gateway speaks TLS, so its URL starts with https://");
   proxy::TlsSession session(::SSL_new(now->tls.get()));
-  if (!session || ::SSL_set_fd(session.get(), link.fd()) != 1) return hung_up();
+  if (!session || ::SSL_set_fd(session.get(), stream.fd()) != 1) return hung_up();
   ::SSL_set_accept_state(session.get());
-  TRY(link.stream().start_tls(std::move(session)));
-  if (!link.finish_handshake(deadline)) return hung_up();
+  TRY(stream.start_tls(std::move(session)));
+  if (!stream.finish_handshake(deadline)) return hung_up();
   return {};
 }
 
-void Server::serve(Client& client, Connections::Place place, bool is_peer) {
+void Server::serve(ServerConnection& client, proxy::Stream& stream, Connections::Place place, bool is_peer) {
   std::optional<std::string> peer_tenant;
   if (is_peer) {
     const auto now = settings();
-    auto tenant = now->peers ? now->peers->accept(client.link(), after(now->request_timeout)) : hung_up();
+    auto tenant = now->peers ? now->peers->accept(stream, after(now->request_timeout)) : hung_up();
     if (!tenant) return;
     peer_tenant = std::move(*tenant);
   }
   // What another replica asks of this one's pool goes no further, so no request can go round in a loop.
   const auto search_as = [&](const Tenant& tenant) {
     const auto now = settings();
-    const PoolClient pool(pool_channel_, tenant.name, client.link().fd());
+    const TenantClient pool(pool_channel_, tenant.name, client.connection().fd());
     return peer_tenant.value_or("").empty() ? pool.spanning(now->peers, now->is_draining) : pool;
   };
-  const auto act_for = [&](const Tenant& tenant) -> Result<PoolClient> {
+  const auto act_for = [&](const Tenant& tenant) -> Result<TenantClient> {
     TRY(connections_.begin_request(place, tenant));
     return search_as(tenant);
   };
   const auto refuse = [&](const Error& error) {
     const bool has_left = error.errnum == EPIPE || error.errnum == ECANCELED;
-    if (!has_left && !client.has_answered()) (void)client.answer(pool::error_response(error));
+    if (!has_left && !client.has_answered()) (void)client.answer(api::error_response(error));
   };
-  if (const auto started = is_peer ? Result<>() : start_tls(client); !started) {
+  if (const auto started = is_peer ? Result<>() : start_tls(stream); !started) {
     refuse(started.error());
     return client.close();
   }
@@ -125,7 +125,7 @@ void Server::serve(Client& client, Connections::Place place, bool is_peer) {
         !served)
       refuse(served.error());
     connections_.end_request(place);
-    if (!client.is_reusable() || client.link().has_output()) break;
+    if (!client.is_reusable() || client.connection().has_output()) break;
   }
   client.close();
 }

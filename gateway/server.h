@@ -1,10 +1,11 @@
 // A thread for each client, from its handshake to its last answer.
 #pragma once
 
-#include "gateway/client.h"
 #include "gateway/connections.h"
 #include "gateway/e2b/builds.h"
 #include "gateway/e2b/watchers.h"
+#include "lib/http/server_connection.h"
+#include "proxy/stream.h"
 
 namespace mayfly::gateway {
 
@@ -15,21 +16,21 @@ class Server {
   Server(int pool_channel, std::size_t max_connections)
       : pool_channel_(pool_channel), max_connections_(max_connections) {}
 
-  // Null until the first orders that are no trial.
+  // Null until the first update that is no trial.
   std::shared_ptr<const Settings> settings();
-  Result<> obey(const Orders& orders);
+  Result<> apply(const ConfigUpdate& update);
 
   // Takes some of the clients that are waiting. False if it could not for want of descriptors or memory.
   bool accept_clients(int listener, bool are_peers);
 
-  // Serves one connection on this thread.
-  void serve(Client& client, Connections::Place place, bool is_peer);
+  // Serves one connection on this thread. `stream` is the client's own, on which TLS may have to start.
+  void serve(ServerConnection& client, proxy::Stream& stream, Connections::Place place, bool is_peer);
 
   Connections& connections() { return connections_; }
 
  private:
   void admit(Fd socket, bool is_peer);
-  Result<> start_tls(Client& client);
+  Result<> start_tls(proxy::Stream& stream);
 
   const int pool_channel_;
   const std::size_t max_connections_;

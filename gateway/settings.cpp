@@ -7,11 +7,11 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
-#include "base/json.h"
-#include "base/random.h"
-#include "base/sha256.h"
-#include "base/text.h"
-#include "base/units.h"
+#include "lib/base/json.h"
+#include "lib/base/random.h"
+#include "lib/base/sha256.h"
+#include "lib/base/text.h"
+#include "lib/base/units.h"
 
 namespace mayfly::gateway {
 namespace {
@@ -73,9 +73,9 @@ Owned<BIO, BIO_free> reader_of(const std::string& text) {
 
 int give_no_password(char*, int, int, void*) { return -1; }
 
-Result<proxy::TlsContext> make_context(const Orders& orders) {
+Result<proxy::TlsContext> make_context(const ConfigUpdate& update) {
   proxy::TlsContext context = TRY(proxy::make_tls_context(::TLS_server_method()));
-  const auto chain = reader_of(orders.certificate);
+  const auto chain = reader_of(update.certificate);
   const auto next = [&] {
     return proxy::Certificate(::PEM_read_bio_X509(chain.get(), nullptr, give_no_password, nullptr));
   };
@@ -87,7 +87,7 @@ Result<proxy::TlsContext> make_context(const Orders& orders) {
       return proxy::fail_openssl("gateway.certificate: cannot use the chain");
   }
   const proxy::Key key(
-      ::PEM_read_bio_PrivateKey(reader_of(orders.private_key).get(), nullptr, give_no_password, nullptr));
+      ::PEM_read_bio_PrivateKey(reader_of(update.private_key).get(), nullptr, give_no_password, nullptr));
   if (!key) return proxy::fail_openssl("gateway.private_key: expected a key in PEM, with no password");
   if (::X509_check_private_key(leaf.get(), key.get()) != 1 ||
       ::SSL_CTX_use_PrivateKey(context.get(), key.get()) != 1)
@@ -97,19 +97,19 @@ Result<proxy::TlsContext> make_context(const Orders& orders) {
 
 }  // namespace
 
-Result<std::shared_ptr<const Settings>> Settings::parse(const Orders& orders) {
-  const Json config = TRY(parse_json(orders.config));
+Result<std::shared_ptr<const Settings>> Settings::parse(const ConfigUpdate& update) {
+  const Json config = TRY(parse_json(update.config));
   JsonObject object(config);
   auto settings = std::make_shared<Settings>();
-  settings->token_secret = orders.token_secret.empty() ? random_hex(32) : orders.token_secret;
-  settings->is_draining = orders.is_draining;
-  settings->is_starting = orders.is_starting;
-  if (orders.replica) settings->peers = TRY(Peers::make(*orders.replica, settings->token_secret));
+  settings->token_secret = update.token_secret.empty() ? random_hex(32) : update.token_secret;
+  settings->is_draining = update.is_draining;
+  settings->is_starting = update.is_starting;
+  if (update.replica) settings->peers = TRY(Peers::make(*update.replica, settings->token_secret));
   for (const Json* tenant : object.array("tenants"))
     settings->tenants.push_back(TRY(read_tenant(*tenant, settings->tenants.size(), *settings)));
   if (const Json* limits = object.find("gateway")) TRY(read_limits(*limits, *settings));
   TRY(object.status());
-  if (!orders.certificate.empty()) settings->tls = TRY(make_context(orders));
+  if (!update.certificate.empty()) settings->tls = TRY(make_context(update));
   return settings;
 }
 

@@ -5,9 +5,9 @@
 #include <string>
 #include <vector>
 
-#include "base/deadline.h"
 #include "gateway/cluster/peers.h"
-#include "program/orders.h"
+#include "lib/base/deadline.h"
+#include "lib/program/config_update.h"
 #include "proxy/tls.h"
 
 namespace mayfly::gateway {
@@ -24,7 +24,7 @@ struct Tenant {
 
 // A reload makes new settings. A request keeps those that it began under.
 struct Settings {
-  static Result<std::shared_ptr<const Settings>> parse(const Orders& orders);
+  static Result<std::shared_ptr<const Settings>> parse(const ConfigUpdate& update);
 
   // Null if there is none. The time that this takes tells nothing of any stored key.
   const Tenant* tenant_with_key(std::string_view key) const;

@@ -8,8 +8,8 @@
 #include <algorithm>
 #include <memory>
 
-#include "base/files.h"
-#include "base/text.h"
+#include "lib/base/files.h"
+#include "lib/base/text.h"
 
 namespace mayfly::jailer {
 namespace {

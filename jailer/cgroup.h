@@ -3,8 +3,8 @@
 
 #include <string>
 
-#include "base/fd.h"
 #include "jailer/options.h"
+#include "lib/base/fd.h"
 
 namespace mayfly::jailer {
 

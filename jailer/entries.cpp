@@ -3,7 +3,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "base/files.h"
+#include "lib/base/files.h"
 
 namespace mayfly::jailer {
 

@@ -7,8 +7,8 @@
 #include <cstring>
 #include <memory>
 
-#include "base/process.h"
-#include "base/random.h"
+#include "lib/base/process.h"
+#include "lib/base/random.h"
 #include "vmm/syscalls.h"
 
 namespace mayfly::jailer {

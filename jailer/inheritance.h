@@ -3,8 +3,8 @@
 
 #include <vector>
 
-#include "base/result.h"
 #include "jailer/options.h"
+#include "lib/base/result.h"
 
 namespace mayfly::jailer {
 

@@ -10,13 +10,13 @@
 #include <csignal>
 #include <cstdlib>
 
-#include "base/unix_socket.h"
 #include "jailer/cgroup.h"
 #include "jailer/filter.h"
 #include "jailer/inheritance.h"
 #include "jailer/privileges.h"
 #include "jailer/root.h"
 #include "jailer/supervisor.h"
+#include "lib/base/unix_socket.h"
 
 namespace mayfly::jailer {
 namespace {

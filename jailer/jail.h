@@ -1,8 +1,8 @@
 // A program in its jail, from the confinement sequence to the clean-up.
 #pragma once
 
-#include "base/result.h"
 #include "jailer/options.h"
+#include "lib/base/result.h"
 
 namespace mayfly::jailer {
 

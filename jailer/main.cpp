@@ -1,10 +1,10 @@
 // mayfly-jailer: runs the VMM with nothing but what it needs. See docs/jailer.md.
 #include <unistd.h>
 
-#include "base/fd.h"
-#include "base/version.h"
 #include "jailer/jail.h"
 #include "jailer/options.h"
+#include "lib/base/fd.h"
+#include "lib/base/version.h"
 
 namespace mayfly::jailer {
 namespace {

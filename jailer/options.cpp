@@ -4,8 +4,8 @@
 #include <array>
 #include <cctype>
 
-#include "base/text.h"
-#include "base/units.h"
+#include "lib/base/text.h"
+#include "lib/base/units.h"
 
 namespace mayfly::jailer {
 namespace {

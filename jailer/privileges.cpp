@@ -10,8 +10,8 @@
 
 #include <algorithm>
 
-#include "base/files.h"
-#include "base/user_namespaces.h"
+#include "lib/base/files.h"
+#include "lib/base/user_namespaces.h"
 
 namespace mayfly::jailer {
 namespace {

@@ -3,8 +3,8 @@
 
 #include <sys/types.h>
 
-#include "base/result.h"
 #include "jailer/options.h"
+#include "lib/base/result.h"
 
 namespace mayfly::jailer {
 

@@ -7,7 +7,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "base/files.h"
+#include "lib/base/files.h"
 
 namespace mayfly::jailer {
 namespace {
@@ -59,8 +59,7 @@ Result<Fd> mount_tmpfs(int target) {
 }
 
 Result<Fd> open_without_symlinks(const std::string& path) {
-  open_how how{.flags = O_PATH | O_DIRECTORY | O_CLOEXEC, .resolve = RESOLVE_NO_SYMLINKS};
-  return own(::syscall(SYS_openat2, AT_FDCWD, path.c_str(), &how, sizeof how), "cannot open {}", path);
+  return open_resolving(AT_FDCWD, path, O_PATH | O_DIRECTORY, RESOLVE_NO_SYMLINKS);
 }
 
 // Root makes a node that the jail's user owns. Others may only bind the host's, with its permissions.

@@ -10,9 +10,9 @@
 #include <csignal>
 #include <cstdlib>
 
-#include "base/files.h"
-#include "base/process.h"
-#include "base/text.h"
+#include "lib/base/files.h"
+#include "lib/base/process.h"
+#include "lib/base/text.h"
 
 namespace mayfly::jailer {
 namespace {

@@ -3,7 +3,7 @@
 
 #include <sys/types.h>
 
-#include "base/signals.h"
+#include "lib/base/signals.h"
 
 namespace mayfly::jailer {
 

@@ -1,7 +1,7 @@
 #include "pool/admission.h"
 
-#include "base/error_kind.h"
-#include "base/files.h"
+#include "lib/base/error_kind.h"
+#include "lib/base/files.h"
 
 namespace mayfly::pool {
 

@@ -4,49 +4,25 @@
 
 #include <algorithm>
 
-#include "base/files.h"
-#include "pool/refusal.h"
+#include "lib/api/refusal.h"
+#include "lib/base/files.h"
+#include "lib/rules/address.h"
 #include "rootfs/image_store.h"
-#include "rules/address.h"
 #include "workspace/mounts.h"
 #include "workspace/paths.h"
 
 namespace mayfly::pool {
 namespace {
 
-struct Excess {
-  const char* key;
-  std::string ceiling;  // as a person reads it
-  std::string exact;    // as the setting takes it
-};
-
-std::vector<Excess> excesses(const Limits& asked, const Limits& most) {
-  std::vector<Excess> found;
-  const auto compare = [&](const char* key, auto value, auto ceiling, auto show) {
-    if (value > ceiling) found.push_back({key, show(ceiling), fmt::format("{}", ceiling)});
-  };
-  const auto plain = [](auto number) { return fmt::format("{}", number); };
-  compare("cpus", asked.cpus, most.cpus, plain);
-  compare("memory", asked.memory, most.memory, format_size);
-  compare("disk", asked.disk, most.disk, format_size);
-  compare("pids", asked.pids, most.pids, plain);
-  for (const auto& [key, size] : {std::pair("max_output", &Limits::output),
-                                  {"disk_rate", &Limits::disk_rate},
-                                  {"net_rate", &Limits::net_rate}})
-    compare(key, (asked.*size).value_or(UINT64_MAX), (most.*size).value_or(UINT64_MAX), format_size);
-  if (asked.timeout > most.timeout)
-    found.push_back({"timeout", format_duration(most.timeout), fmt::format("{}ms", most.timeout.count())});
-  return found;
-}
-
 Failure forbid(std::string_view field, std::string_view what) {
-  return with_hint(refuse(ErrorKind::past_ceiling, field, fmt::format("this pool does not allow {}", what)),
-                   "the ceilings are in the pool's configuration");
+  return with_hint(
+      api::refuse(ErrorKind::past_ceiling, field, fmt::format("this pool does not allow {}", what)),
+      "the ceilings are in the pool's configuration");
 }
 
 Result<> check_image(const Ceilings& ceilings, const std::string& image) {
   if (!ceilings.images) return {};
-  const std::string name = TRY(blame_by_name("image", rootfs::canonical_name(image)));
+  const std::string name = TRY(api::blame_by_name("image", rootfs::canonical_name(image)));
   const auto covers = [&](const std::string& allowed) {
     return allowed.ends_with('*')
                ? rootfs::full_reference(name).starts_with(allowed.substr(0, allowed.size() - 1))
@@ -90,21 +66,21 @@ Result<> check_egress(const Ceilings& ceilings, const EgressSpec& egress) {
 // A path that has no symlink left in it, whether or not it exists.
 Result<std::string> resolve(const char* field, const std::string& path) {
   if (!path.starts_with('/'))
-    return refuse(ErrorKind::invalid, field, fmt::format("'{}' is not an absolute path", path));
+    return api::refuse(ErrorKind::invalid, field, fmt::format("'{}' is not an absolute path", path));
   // Resolved twice, because the first pass may uncover a symlink, as in missing/../link.
   std::string resolved = workspace::resolve_on_host("/", workspace::resolve_on_host("/", path));
   for (std::string part = resolved; part != "/"; part = parent_path(part)) {
     struct stat status {};
     if (::lstat(part.c_str(), &status) == 0 && S_ISLNK(status.st_mode))
-      return refuse(ErrorKind::invalid, field, fmt::format("{} is a symlink that leads nowhere", part));
+      return api::refuse(ErrorKind::invalid, field, fmt::format("{} is a symlink that leads nowhere", part));
   }
   return resolved;
 }
 
 Result<> check_path(const Ceilings& ceilings, const char* field, const HostPath& asked) {
   if (asked.writable && !ceilings.own_file.empty() && is_within(ceilings.own_file, asked.path)) {
-    return with_hint(refuse(ErrorKind::past_ceiling, field,
-                            asked.path + " would let the sandbox change the pool's configuration"),
+    return with_hint(api::refuse(ErrorKind::past_ceiling, field,
+                                 asked.path + " would let the sandbox change the pool's configuration"),
                      "keep that file outside the folders that tasks write to");
   }
   const auto covers = [&](const HostPath& folder) {
@@ -123,7 +99,7 @@ Result<> confine(const Ceilings& ceilings, const char* field, std::string& path,
 Result<> check_plain_file(const char* field, const std::string& path) {
   struct stat status {};
   if (::stat(path.c_str(), &status) != 0 || S_ISREG(status.st_mode) || path == "/dev/null") return {};
-  return refuse(ErrorKind::invalid, field, fmt::format("{} is not a regular file", path));
+  return api::refuse(ErrorKind::invalid, field, fmt::format("{} is not a regular file", path));
 }
 
 Result<> check_paths(const Ceilings& ceilings, Spec& spec, const Home& home) {
@@ -131,23 +107,21 @@ Result<> check_paths(const Ceilings& ceilings, Spec& spec, const Home& home) {
   const bool writes_back = !workspace.discard && workspace.changes_to.empty();
   for (MountSpec& mount : workspace.mounts)
     TRY(confine(ceilings, "mounts", mount.host, mount.writable && writes_back));
-  if (!workspace.changes_to.empty()) TRY(confine(ceilings, "changes_to", workspace.changes_to, true));
-  for (std::string& file : spec.egress.ca_files) {
-    TRY(confine(ceilings, "ca_files", file, false));
-    TRY(blame_by_name("ca_files", real_path(file)));
-    TRY(check_plain_file("ca_files", file));
+  for (const auto& [setting, path] : files_named_by(spec)) {
+    if (setting.host_file == HostFile::mount) continue;
+    const bool is_read = setting.host_file == HostFile::read_file;
+    TRY(confine(ceilings, setting.key, path, !is_read));
+    if (is_read) TRY(api::blame_by_name(setting.key, real_path(path)));
+    if (setting.host_file != HostFile::written_folder) TRY(check_plain_file(setting.key, path));
   }
-  if (!spec.log.empty()) {
-    TRY(confine(ceilings, "log", spec.log, true));
-    TRY(check_plain_file("log", spec.log));
-  }
+
   // plan_mounts() creates missing :rw folders, so those are checked before it runs. It may also add mounts
   // for git repositories, so its result is checked too.
   if (!ceilings.folders) return {};
   for (const MountSpec& mount : workspace.mounts) {
     if (mount.writable && !exists(mount.host)) TRY(check_path(ceilings, "mounts", {mount.host, true}));
   }
-  const auto planned = TRY(blame_by_name("mounts", workspace::plan_mounts(workspace, home)));
+  const auto planned = TRY(api::blame_by_name("mounts", workspace::plan_mounts(workspace, home)));
   for (const auto& mount : planned)
     TRY(check_path(ceilings, "mounts", {mount.host, mount.writable && writes_back}));
   return {};
@@ -157,8 +131,8 @@ Result<> check_paths(const Ceilings& ceilings, Spec& spec, const Home& home) {
 
 std::vector<Assignment> Ceilings::lowered_defaults() const {
   std::vector<Assignment> assignments;
-  for (const Excess& excess : excesses(Limits{}, limits))
-    assignments.push_back({&setting_for(excess.key), excess.exact, excess.key});
+  for (const Setting* setting : limits_above(Limits{}, limits))
+    assignments.push_back({setting, setting->field.save({.limits = limits}).front(), setting->key});
   return assignments;
 }
 
@@ -168,8 +142,8 @@ Result<> Ceilings::check_ttl(Duration ttl) const {
 }
 
 Result<> Ceilings::check_machine(const Spec& spec) const {
-  if (const auto over = excesses(spec.limits, limits); !over.empty())
-    return forbid(over[0].key, "more than " + over[0].ceiling);
+  if (const auto over = limits_above(spec.limits, limits); !over.empty())
+    return forbid(over[0]->key, "more than " + show_limit(*over[0], limits));
   return check_image(*this, spec.image);
 }
 
@@ -180,7 +154,7 @@ Result<> Ceilings::check_change(const PolicyChange& change, Duration age) const 
                                          format_duration(std::chrono::ceil<std::chrono::seconds>(age))));
   }
   const EgressSpec opened{.allow_hosts = change.rules.allow_hosts, .allow_urls = change.rules.allow_urls};
-  TRY(blame_by_name("", validate(opened)));
+  TRY(api::blame_by_name("", validate(opened)));
   return check_egress(*this, opened);
 }
 

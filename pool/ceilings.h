@@ -5,7 +5,9 @@
 #include <string>
 #include <vector>
 
-#include "rules/address.h"
+#include "lib/policy/all_limits.h"
+#include "lib/policy/settings.h"
+#include "lib/rules/address.h"
 #include "sandbox/sandbox.h"
 
 namespace mayfly::pool {
@@ -30,8 +32,7 @@ struct Ceilings {
   Duration default_ttl() const { return std::min(checkpoint::default_ttl, checkpoint_ttl); }
   Result<> check_ttl(Duration ttl) const;
 
-  Limits limits{
-      .cpus = 1e9, .memory = UINT64_MAX, .disk = UINT64_MAX, .pids = UINT64_MAX, .timeout = Duration::max()};
+  Limits limits = no_limits();
   Duration checkpoint_ttl = std::chrono::days(365);  // of paused sandboxes too
   std::optional<std::vector<std::string>> images;    // names, or whole references up to a closing *
   std::optional<std::vector<HostPath>> folders;      // resolved

@@ -2,7 +2,8 @@
 
 #include <sys/timerfd.h>
 
-#include "base/error_kind.h"
+#include "lib/base/error_kind.h"
+#include "lib/policy/settings.h"
 
 namespace mayfly::pool {
 

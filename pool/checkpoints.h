@@ -3,7 +3,7 @@
 #pragma once
 
 #include "pool/config.h"
-#include "sandbox/session.h"
+#include "sandbox/session/session.h"
 
 namespace mayfly::pool {
 

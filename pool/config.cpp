@@ -3,14 +3,15 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
-#include "base/files.h"
-#include "base/text.h"
+#include "lib/base/files.h"
+#include "lib/base/text.h"
+#include "lib/policy/files.h"
+#include "lib/policy/settings.h"
+#include "lib/rules/address.h"
+#include "lib/rules/url_rule.h"
 #include "pool/admission.h"
-#include "pool/requests.h"
+#include "pool/server/requests.h"
 #include "rootfs/image_store.h"
-#include "rules/address.h"
-#include "rules/url_rule.h"
-#include "sandbox/policy.h"
 
 namespace mayfly::pool {
 namespace {
@@ -61,8 +62,7 @@ std::vector<T> parse_each(JsonObject& object, const std::string& key, auto parse
 Result<Ceilings> read_ceilings(const Json& value, const std::string& where) {
   JsonObject object(value, where);
   Ceilings ceilings;
-  const auto limits = read_settings(
-      object, {"cpus", "memory", "disk", "disk_rate", "net_rate", "pids", "timeout", "max_output"});
+  const auto limits = read_settings(object, [](const Setting& setting) { return setting.is_limit(); });
   ceilings.checkpoint_ttl =
       std::min(read_duration(object, "checkpoint_ttl").value_or(Duration::max()), ceilings.checkpoint_ttl);
   if (object.find("images") != nullptr)
@@ -89,7 +89,7 @@ Result<Ceilings> read_ceilings(const Json& value, const std::string& where) {
 
   Spec most{.limits = ceilings.limits};
   for (const auto& [setting, text, origin] : limits) {
-    if (auto applied = setting->apply(most, text); !applied) return in_context(origin, applied.error());
+    if (auto applied = setting->field.apply(most, text); !applied) return in_context(origin, applied.error());
   }
   ceilings.limits = most.limits;
   return ceilings;
@@ -128,15 +128,7 @@ Result<Ceilings> read_tenant_ceilings(const Json& value, const std::string& wher
   ceilings.prewarms.emplace();
   for (const WarmSpec& spec : config.warm) ceilings.prewarms->push_back(spec.shape.prewarm);
   // So that a default that is lowered to these lies within the pool's too.
-  const Limits& most = config.ceilings.limits;
-  Limits& limits = ceilings.limits;
-  limits.cpus = std::min(limits.cpus, most.cpus);
-  limits.timeout = std::min(limits.timeout, most.timeout);
-  for (const auto size : {&Limits::memory, &Limits::disk, &Limits::pids})
-    limits.*size = std::min(limits.*size, most.*size);
-  for (const auto size : {&Limits::output, &Limits::disk_rate, &Limits::net_rate}) {
-    if (most.*size) limits.*size = std::min((limits.*size).value_or(UINT64_MAX), *(most.*size));
-  }
+  ceilings.limits = lower_of(ceilings.limits, config.ceilings.limits);
   return ceilings;
 }
 

@@ -1,8 +1,8 @@
 // The pool's configuration file.
 #pragma once
 
-#include "pool/tenants.h"
-#include "sandbox/templates.h"
+#include "pool/server/tenants.h"
+#include "sandbox/machine/templates.h"
 
 namespace mayfly::pool {
 

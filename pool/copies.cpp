@@ -1,6 +1,7 @@
 #include "pool/copies.h"
 
-#include "pool/refusal.h"
+#include "lib/api/refusal.h"
+#include "lib/policy/settings.h"
 
 namespace mayfly::pool {
 namespace {
@@ -26,12 +27,12 @@ Result<std::vector<std::shared_ptr<Session>>> fork_session(Pool& pool, Session& 
                                                            const ForkRequest& request,
                                                            const HasLeft& client_has_left) {
   if (const std::size_t most = pool.config().capacity.sandboxes; request.count >= most)
-    return refuse(ErrorKind::past_ceiling, "count",
-                  fmt::format("this pool has room for {} sandboxes, the parent among them", most));
+    return api::refuse(ErrorKind::past_ceiling, "count",
+                       fmt::format("this pool has room for {} sandboxes, the parent among them", most));
   if (request.count > 1 &&
       std::ranges::count(request.given.settings, &setting_for("changes_to"), &Assignment::setting) > 0)
-    return refuse(ErrorKind::invalid, "changes_to",
-                  "several copies would overwrite each other's changes in one folder");
+    return api::refuse(ErrorKind::invalid, "changes_to",
+                       "several copies would overwrite each other's changes in one folder");
   const checkpoint::Saved saved = TRY(pool.checkpoints().save(
       parent, {.kind = Kind::fork, .allows_plain_secrets = request.allows_plain_secrets}));
   std::vector<std::shared_ptr<Session>> copies;

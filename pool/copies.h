@@ -2,7 +2,7 @@
 #pragma once
 
 #include "pool/pool.h"
-#include "pool/requests.h"
+#include "pool/server/requests.h"
 
 namespace mayfly::pool {
 

@@ -4,8 +4,8 @@
 
 #include <array>
 
-#include "base/blame.h"
-#include "base/text.h"
+#include "lib/base/error_kind.h"
+#include "lib/base/text.h"
 #include "rootfs/image_store.h"
 #include "sandbox/build_policy.h"
 

@@ -9,15 +9,15 @@
 
 #include <cstdlib>
 
-#include "base/files.h"
-#include "base/signals.h"
-#include "base/version.h"
-#include "confine/privileges.h"
+#include "lib/base/files.h"
+#include "lib/base/signals.h"
+#include "lib/base/version.h"
+#include "lib/confine/privileges.h"
+#include "lib/program/config_update.h"
+#include "lib/program/delegation.h"
+#include "lib/program/program.h"
 #include "pool/copies.h"
-#include "pool/server.h"
-#include "program/delegation.h"
-#include "program/orders.h"
-#include "program/program.h"
+#include "pool/server/server.h"
 
 namespace mayfly::pool {
 namespace {
@@ -143,9 +143,9 @@ void tell_systemd(std::string_view state) {
 }
 
 // Of a new configuration only the tenants take effect.
-Result<> obey(Pool& pool, std::size_t warm, const Orders& orders) {
-  const Config config = TRY(Config::parse(orders.config, warm));
-  if (orders.is_trial) return {};
+Result<> apply(Pool& pool, std::size_t warm, const ConfigUpdate& update) {
+  const Config config = TRY(Config::parse(update.config, warm));
+  if (update.is_trial) return {};
   pool.tenants().replace(config.tenants);
   resume_after_stop(pool);
   return {};
@@ -158,14 +158,14 @@ void serve_until_drained(Pool& pool, const Options& options, int listener, const
   int lifeline = options.lifeline;
   int gateway = options.gateway;
   // Beside a gateway, the lifeline also carries the orders of `mayfly serve`.
-  const short orders = gateway == -1 ? 0 : POLLIN;
+  const short update = gateway == -1 ? 0 : POLLIN;
   bool draining = false;
   Deadline end_of_wait = no_deadline;
   bool accepting = true;
   for (;;) {
     std::array<pollfd, 6> fds{{{accepting ? listener : -1, POLLIN},
                                {signals.fd(), POLLIN},
-                               {lifeline, orders},
+                               {lifeline, update},
                                {drained, POLLIN},
                                {gateway, POLLIN},
                                {pool.checkpoints().expiry_event(), POLLIN}}};
@@ -176,7 +176,7 @@ void serve_until_drained(Pool& pool, const Options& options, int listener, const
     if (fds[5].revents != 0) pool.checkpoints().sweep();
     const bool is_deserted =
         fds[2].revents != 0 &&
-        (orders == 0 || !take_orders(lifeline, std::bind_front(obey, std::ref(pool), options.warm)));
+        (update == 0 || !receive_config(lifeline, std::bind_front(apply, std::ref(pool), options.warm)));
     if (is_deserted) lifeline = -1;
     if (!signals.take() && !is_deserted && Clock::now() < end_of_wait) continue;
     tell_systemd("STOPPING=1");
@@ -211,7 +211,7 @@ Result<int> run(const Words& words) {
   if (options.lifeline == -1 || options.gateway != -1) TRY(start_one_vm(config, host));
   Pool pool(std::move(host), std::move(config));
   pool.checkpoints().sweep();
-  // A tenant's sandbox can start only once the first orders have named the tenant.
+  // A tenant's sandbox can start only once the first configuration has named the tenant.
   if (options.gateway == -1) resume_after_stop(pool);
   if (options.lifeline == -1) tell_operator("listening on " + options.socket);
   tell_systemd("READY=1");

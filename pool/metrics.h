@@ -7,7 +7,7 @@
 #include <mutex>
 #include <string>
 
-#include "base/deadline.h"
+#include "lib/base/deadline.h"
 
 namespace mayfly::pool {
 

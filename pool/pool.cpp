@@ -2,11 +2,11 @@
 
 #include <algorithm>
 
-#include "pool/refusal.h"
+#include "lib/api/refusal.h"
 #include "pool/wiping.h"
 #include "rootfs/image_store.h"
 #include "sandbox/checkpoint/description.h"
-#include "sandbox/live_marks.h"
+#include "sandbox/mounts/live_marks.h"
 #include "workspace/record_store.h"
 
 namespace mayfly::pool {
@@ -40,8 +40,8 @@ Pool::Pool(Host host, Config config)
     remember_end({dead.id, dead.name, dead.tenant, dead.log, Reason::error, dead.delivery(host_.home)});
   }
   workspace::RecordStore::sweep_local(host_.home);
-  for (const auto& tenant : Depot::tenants(host_.home)) {
-    Depot(host_.home, tenant).changes().tidy([&](const std::string& id) {
+  for (const auto& tenant : BlobStore::tenants(host_.home)) {
+    BlobStore(host_.home, tenant).changes().tidy([&](const std::string& id) {
       return last_event(find_default_log(host_.home, id), id) == "end";
     });
   }
@@ -50,7 +50,7 @@ Pool::Pool(Host host, Config config)
 Result<> Pool::allow(Spec& spec) const {
   if (!spec.tenant.empty()) {
     const auto tenant = TRY(tenants_.find(spec.tenant));
-    spec.depot_quota = tenant->max_sent;
+    spec.blob_quota = tenant->max_sent;
     TRY(Images::check_owner(rootfs::canonical_name(spec.image).value_or(spec.image), spec.tenant));
     TRY(tenant->ceilings.enforce(spec, host_.home));
   }
@@ -75,14 +75,14 @@ Result<Session::Started> Pool::start(Request& request) {
   TRY(allow(request.spec));
   if (request.spec.from.empty() && !request.origin) {
     if (const auto fetched = images_.fetch(request.spec.image); !fetched)
-      return lead_with_field(fetched.error());
+      return api::lead_with_field(fetched.error());
   }
   if (!request.spec.from.empty())
-    request.spec.egress.heritage.authority = checkpoints_.keys_of(request.spec.from).authority;
+    request.spec.egress.proxy_state.authority = checkpoints_.keys_of(request.spec.from).authority;
   const bool resumes = request.origin && request.origin->record.kind == checkpoint::Kind::paused;
   auto plan =
       SandboxPlan::make(std::move(request.spec), request.command, host_.home, host_.install, request.origin);
-  if (!plan) return lead_with_field(plan.error());
+  if (!plan) return api::lead_with_field(plan.error());
   // An id may have led to any image.
   TRY(Images::check_owner(plan->image.name, plan->spec.tenant));
   if (request.command) request.command = plan->command;
@@ -101,8 +101,8 @@ Result<Session::Started> Pool::start(Request& request) {
       {.timings = request.timings, .warm = &warm_, .observer = std::bind_front(&Pool::count_event, this)},
       background_);
   wipe_stack();
-  if (!started) return lead_with_field(started.error());
-  if (!started->claimed) started->claimed = lead_with_field(started->claimed.error());
+  if (!started) return api::lead_with_field(started.error());
+  if (!started->claimed) started->claimed = api::lead_with_field(started->claimed.error());
   metrics_.count_start(started->session->info().started_from, Clock::now() - asked_at);
   adopt(started->session, std::move(room.slot), std::move(room.of_tenant));
   return started;
@@ -114,13 +114,14 @@ Result<std::shared_ptr<void>> Pool::reserve_name(const Spec& spec, const std::st
   if (name.empty()) return nullptr;
   if (const auto paused = checkpoints_.store(tenant).find(checkpoint::Kind::paused, name);
       paused && paused->id != resumed)
-    return refuse(ErrorKind::conflict, "name", fmt::format("a paused sandbox is called '{}' already", name));
+    return api::refuse(ErrorKind::conflict, "name",
+                       fmt::format("a paused sandbox is called '{}' already", name));
   const std::lock_guard lock(mutex_);
   const auto has_it = [&](const auto& entry) {
     return entry.second->info().name == name && entry.second->info().tenant == tenant;
   };
   if (std::ranges::any_of(sessions_, has_it) || !starting_names_.emplace(tenant, name).second)
-    return refuse(ErrorKind::conflict, "name", fmt::format("a sandbox is called '{}' already", name));
+    return api::refuse(ErrorKind::conflict, "name", fmt::format("a sandbox is called '{}' already", name));
   return std::shared_ptr<void>(this, [this, name, tenant](void*) {
     const std::lock_guard leaving(mutex_);
     starting_names_.erase({tenant, name});
@@ -133,14 +134,14 @@ Result<> Pool::update(Session& session, const PolicyChange& change) const {
     TRY(TRY(tenants_.find(tenant))->ceilings.check_change(change, age));
   TRY(config_.ceilings.check_change(change, age));
   const auto updated = session.update(change);
-  return updated ? updated : lead_with_field(updated.error());
+  return updated ? updated : api::lead_with_field(updated.error());
 }
 
-void Pool::count_event(std::string_view event, const Json& fields) {
+void Pool::count_event(LogEvent event, const Json& fields) {
   JsonObject record(fields);
-  if (event == "limit") metrics_.count_limit(record.text("limit").value_or(""));
+  if (event == LogEvent::limit) metrics_.count_limit(record.text("limit").value_or(""));
   if (record.text("decision") == "deny")
-    metrics_.count_denial(std::string(event), record.integer("unrecorded").value_or(1));
+    metrics_.count_denial(std::string(name_of(event)), record.integer("unrecorded").value_or(1));
 }
 
 void Pool::adopt(const std::shared_ptr<Session>& session, Admission::Slot slot, std::shared_ptr<void> room) {
@@ -167,12 +168,12 @@ void Pool::adopt(const std::shared_ptr<Session>& session, Admission::Slot slot, 
     slot.reset();
   }).detach();
   sessions_.emplace(session->info().id, session);
-  if (drain_deadline_) dismiss(session);
+  if (drain_deadline_) stop(session);
 }
 
 // With the mutex held. A sandbox that lives only as long as a client's connection has no later to be kept
 // for.
-void Pool::dismiss(const std::shared_ptr<Session>& session) {
+void Pool::stop(const std::shared_ptr<Session>& session) {
   session->is_hurried = true;
   if (!config_.pause_on_stop || session->info().runs_one_command || session->is_held)
     return session->ask_to_end(drained(), *drain_deadline_);
@@ -239,7 +240,7 @@ Result<std::shared_ptr<Session>> Pool::find(const std::string& id, const std::st
   if (delivery.place == ChangesPlace::on_server) {
     const EndedSession ended = *gone;
     lock.unlock();
-    const bool waits = Depot(host_.home, ended.tenant).changes().find(ended.id).has_value();
+    const bool waits = BlobStore(host_.home, ended.tenant).changes().find(ended.id).has_value();
     return with_hint(
         fail(ErrorKind::not_found, "the sandbox {} has ended (reason: {}, {})", id, name_of(ended.reason),
              waits ? fmt::format("write-back: {}", name_of(delivery.outcome))
@@ -259,7 +260,7 @@ Result<Pool::KnownLog> Pool::log_of(const std::string& id, const std::string& te
   if (const std::lock_guard lock(mutex_); const EndedSession* gone = find_ended(id, tenant))
     return KnownLog{gone->id, gone->log};
   // The client that fetches a sandbox's changes takes its log too, however long ago it ended.
-  const auto waiting = Depot(host_.home, tenant).changes().find(id);
+  const auto waiting = BlobStore(host_.home, tenant).changes().find(id);
   if (!waiting) return Failure(session.error());
   return KnownLog{waiting->sandbox, find_default_log(host_.home, waiting->sandbox)};
 }
@@ -296,7 +297,7 @@ Gauges Pool::gauges() {
   for (const auto& session : live) {
     ++now.sandboxes[name_of(session->state())];
     now.secrets += session->info().secrets;
-    const std::uint64_t age_ms = checkpoint::age_ms(session->info().descent.state_since_ns);
+    const std::uint64_t age_ms = checkpoint::age_ms(session->info().copy_origin.state_since_ns);
     now.oldest_state_seconds = std::max(now.oldest_state_seconds, age_ms / 1000);
   }
   return now;
@@ -309,7 +310,7 @@ void Pool::drain(Deadline finish_by, int drained_event) {
   images_.stop();
   const std::lock_guard lock(mutex_);
   drain_deadline_ = finish_by;
-  for (const auto& [id, session] : sessions_) dismiss(session);
+  for (const auto& [id, session] : sessions_) stop(session);
 }
 
 void Pool::close() {

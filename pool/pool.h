@@ -8,7 +8,7 @@
 #include "pool/images.h"
 #include "pool/metrics.h"
 #include "pool/warm_pool.h"
-#include "sandbox/session.h"
+#include "sandbox/session/session.h"
 
 namespace mayfly::pool {
 
@@ -94,9 +94,9 @@ class Pool {
   Result<std::shared_ptr<void>> reserve_name(const Spec& spec, const std::string& resumed);
   const EndedSession* find_ended(const std::string& id, const std::string& tenant) const;
   void remember_end(EndedSession ended);
-  void count_event(std::string_view event, const Json& fields);
+  void count_event(LogEvent event, const Json& fields);
   void adopt(const std::shared_ptr<Session>& session, Admission::Slot slot, std::shared_ptr<void> room);
-  void dismiss(const std::shared_ptr<Session>& session);
+  void stop(const std::shared_ptr<Session>& session);
   void pause_for_stop(Session& session);
   void retire(const SessionInfo& info, const FinalReport& report);
 

@@ -3,8 +3,8 @@
 #include <csignal>
 
 #include "sandbox/execution.h"
-#include "sandbox/template_building.h"
-#include "sandbox/vm_start.h"
+#include "sandbox/machine/template_building.h"
+#include "sandbox/machine/vm_start.h"
 
 namespace mayfly::pool {
 namespace {

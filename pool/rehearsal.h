@@ -4,7 +4,7 @@
 
 #include <stop_token>
 
-#include "sandbox/templates.h"
+#include "sandbox/machine/templates.h"
 
 namespace mayfly::pool {
 

@@ -6,7 +6,7 @@
 
 #include "pool/rehearsal.h"
 #include "rootfs/image_store.h"
-#include "sandbox/vm_start.h"
+#include "sandbox/machine/vm_start.h"
 
 namespace mayfly::pool {
 

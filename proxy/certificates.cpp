@@ -4,10 +4,10 @@
 #include <openssl/pem.h>
 #include <openssl/x509v3.h>
 
-#include "base/files.h"
-#include "base/random.h"
-#include "base/text.h"
-#include "base/units.h"
+#include "lib/base/files.h"
+#include "lib/base/random.h"
+#include "lib/base/text.h"
+#include "lib/base/units.h"
 #include "proxy/rules.h"
 
 namespace mayfly::proxy {

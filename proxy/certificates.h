@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "base/owned.h"
-#include "base/result.h"
+#include "lib/base/owned.h"
+#include "lib/base/result.h"
 
 namespace mayfly::proxy {
 

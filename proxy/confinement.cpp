@@ -9,11 +9,11 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "base/files.h"
-#include "base/units.h"
-#include "confine/landlock.h"
-#include "confine/privileges.h"
-#include "confine/syscall_filter.h"
+#include "lib/base/files.h"
+#include "lib/base/units.h"
+#include "lib/confine/landlock.h"
+#include "lib/confine/privileges.h"
+#include "lib/confine/syscall_filter.h"
 
 namespace mayfly::proxy {
 namespace {

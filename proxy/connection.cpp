@@ -2,12 +2,12 @@
 
 #include <algorithm>
 
-#include "base/text.h"
-#include "base/units.h"
+#include "lib/base/text.h"
+#include "lib/base/units.h"
+#include "lib/rules/url_rule.h"
 #include "proxy/opening.h"
 #include "proxy/relay.h"
 #include "proxy/request_log.h"
-#include "rules/url_rule.h"
 
 namespace mayfly::proxy {
 namespace {

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <string>
 
-#include "base/error_kind.h"
+#include "lib/base/error_kind.h"
 #include "proxy/rules.h"
 
 namespace mayfly::proxy {

@@ -4,12 +4,12 @@
 
 #include <algorithm>
 
-#include "base/process.h"
-#include "base/text.h"
-#include "base/units.h"
+#include "lib/base/process.h"
+#include "lib/base/text.h"
+#include "lib/base/units.h"
+#include "lib/rules/endpoint.h"
+#include "lib/rules/outer_host.h"
 #include "proxy/http_exchange.h"
-#include "rules/endpoint.h"
-#include "rules/outer_host.h"
 
 namespace mayfly::proxy {
 namespace {

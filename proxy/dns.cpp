@@ -4,8 +4,8 @@
 #define HAVE_STDBOOL_H 1
 #include <ldns/ldns.h>
 
-#include "base/owned.h"
-#include "base/text.h"
+#include "lib/base/owned.h"
+#include "lib/base/text.h"
 
 namespace mayfly::proxy {
 namespace {

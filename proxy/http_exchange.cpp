@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "base/base64.h"
-#include "base/text.h"
-#include "base/units.h"
+#include "lib/base/base64.h"
+#include "lib/base/text.h"
+#include "lib/base/units.h"
 #include "proxy/request_check.h"
 
 namespace mayfly::proxy {

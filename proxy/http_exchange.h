@@ -7,7 +7,7 @@
 #include <span>
 #include <string>
 
-#include "base/http_reader.h"
+#include "lib/http/reader.h"
 #include "proxy/secrets.h"
 
 namespace mayfly::proxy {

@@ -2,9 +2,9 @@
 
 #include <sys/socket.h>
 
-#include "base/fd.h"
-#include "base/json.h"
-#include "base/text.h"
+#include "lib/base/fd.h"
+#include "lib/base/json.h"
+#include "lib/base/text.h"
 
 namespace mayfly::proxy {
 namespace {
@@ -100,13 +100,13 @@ void Journal::updated(const std::string& ca_certificate) const {
                                       quote_json(ca_certificate), '\n'));
 }
 
-void Journal::bequeath(const std::vector<Secret>& secrets, const std::string& authority) const {
+void Journal::export_state(const std::vector<Secret>& secrets, const std::string& authority) const {
   for (const Secret& secret : secrets) {
     (void)write_all(owner_, fmt::format(R"({{"event":"secret","name":{},"value_hex":"{}"}}{})",
                                         quote_json(secret.name), to_hex(secret.value), '\n'));
   }
   (void)write_all(owner_,
-                  fmt::format(R"({{"event":"bequest","authority":{}}}{})", quote_json(authority), '\n'));
+                  fmt::format(R"({{"event":"exported","authority":{}}}{})", quote_json(authority), '\n'));
 }
 
 void Journal::finish() const {

@@ -37,7 +37,7 @@ class Journal {
   void updated(const std::string& ca_certificate) const;
 
   // Hands the owner what the proxy of a copy needs. None of it is logged.
-  void bequeath(const std::vector<Secret>& secrets, const std::string& authority) const;
+  void export_state(const std::vector<Secret>& secrets, const std::string& authority) const;
 
   // Says how many denials went unrecorded, and that nothing more will come.
   void finish() const;

@@ -5,13 +5,13 @@
 #include <array>
 #include <csignal>
 
-#include "base/unix_socket.h"
-#include "base/version.h"
-#include "confine/privileges.h"
+#include "lib/base/unix_socket.h"
+#include "lib/base/version.h"
+#include "lib/confine/privileges.h"
+#include "lib/rules/protocol.h"
 #include "proxy/confinement.h"
 #include "proxy/secrets.h"
 #include "proxy/server.h"
-#include "rules/protocol.h"
 
 namespace mayfly::proxy {
 namespace {
@@ -45,18 +45,18 @@ Result<> start() {
   const EgressSpec spec = TRY(read_spec());
   Settings settings = TRY(Settings::parse(spec));
   Policy policy(settings);
-  policy.inherit(spec.heritage.addresses);
+  policy.inherit(spec.proxy_state.addresses);
   const std::size_t reserved = spare_descriptors + policy.ports().size();
   const std::size_t descriptors = TRY(allow_descriptors(reserved + 2 * max_connections));
   if (descriptors < reserved + 2)
     return fail("the proxy may open only {} files; raise `ulimit -Hn`", descriptors);
 
-  Tls tls = TRY(Tls::create(spec.ca_files, settings.ends_tls() && spec.heritage.authority.empty()));
-  if (!spec.heritage.authority.empty()) TRY(tls.inherit_authority(spec.heritage.authority));
+  Tls tls = TRY(Tls::create(spec.ca_files, settings.ends_tls() && spec.proxy_state.authority.empty()));
+  if (!spec.proxy_state.authority.empty()) TRY(tls.inherit_authority(spec.proxy_state.authority));
   Ready ready{.ca_certificate = tls.guest_roots()};
   for (Secret& secret : settings.secrets) {
-    const auto known = spec.heritage.placeholders.find(secret.name);
-    secret.placeholder = known != spec.heritage.placeholders.end() ? known->second : make_placeholder();
+    const auto known = spec.proxy_state.placeholders.find(secret.name);
+    secret.placeholder = known != spec.proxy_state.placeholders.end() ? known->second : make_placeholder();
     ready.environment.push_back(secret.name + "=" + secret.placeholder);
   }
   Network network = TRY(Network::create(policy));

@@ -4,6 +4,7 @@ proxy_libraries = [
   dependency('libssl', static: link_statically),
   base64,
   confine,
+  http,
 ]
 
 proxy_core = declare_dependency(

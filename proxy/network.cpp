@@ -18,9 +18,9 @@
 #include <cstring>
 #include <memory>
 
-#include "base/files.h"
-#include "base/units.h"
-#include "base/user_namespaces.h"
+#include "lib/base/files.h"
+#include "lib/base/units.h"
+#include "lib/base/user_namespaces.h"
 #include "proxy/routes.h"
 
 namespace mayfly::proxy {

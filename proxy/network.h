@@ -4,7 +4,7 @@
 
 #include <vector>
 
-#include "base/fd.h"
+#include "lib/base/fd.h"
 #include "proxy/policy.h"
 
 namespace mayfly::proxy {

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "base/http_reader.h"
-#include "base/text.h"
+#include "lib/base/text.h"
+#include "lib/http/reader.h"
 #include "proxy/rules.h"
 
 namespace mayfly::proxy {

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <array>
 
-#include "base/text.h"
-#include "rules/url_path.h"
-#include "rules/url_rule.h"
+#include "lib/base/text.h"
+#include "lib/rules/url_path.h"
+#include "lib/rules/url_rule.h"
 
 namespace mayfly::proxy {
 namespace {

@@ -3,7 +3,7 @@
 
 #include <span>
 
-#include "base/http_reader.h"
+#include "lib/http/reader.h"
 #include "proxy/decision.h"
 
 namespace mayfly::proxy {

@@ -4,7 +4,7 @@
 
 #include <deque>
 
-#include "base/http_reader.h"
+#include "lib/http/reader.h"
 #include "proxy/journal.h"
 
 namespace mayfly::proxy {

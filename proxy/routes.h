@@ -1,7 +1,7 @@
 // The kernel's routing tables, over rtnetlink.
 #pragma once
 
-#include "base/fd.h"
+#include "lib/base/fd.h"
 #include "proxy/rules.h"
 
 namespace mayfly::proxy {

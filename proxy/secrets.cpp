@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <cstring>
 
-#include "base/base64.h"
-#include "base/json.h"
-#include "base/random.h"
-#include "base/text.h"
+#include "lib/base/base64.h"
+#include "lib/base/json.h"
+#include "lib/base/random.h"
+#include "lib/base/text.h"
 
 namespace mayfly::proxy {
 namespace {

@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "base/http_reader.h"
+#include "lib/http/reader.h"
 #include "proxy/rules.h"
 
 namespace mayfly::proxy {

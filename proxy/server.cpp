@@ -5,13 +5,13 @@
 
 #include <list>
 
-#include "base/lines.h"
-#include "base/unix_socket.h"
+#include "lib/base/lines.h"
+#include "lib/base/unix_socket.h"
+#include "lib/rules/protocol.h"
+#include "lib/rules/url_rule.h"
 #include "proxy/connection.h"
 #include "proxy/dns.h"
 #include "proxy/packets.h"
-#include "rules/protocol.h"
-#include "rules/url_rule.h"
 
 namespace mayfly::proxy {
 namespace {
@@ -61,7 +61,7 @@ class Server {
   Task<> attend(int socket, Handler handler);
   Task<> answer_stream(Fd socket);
   Task<> carry(Fd socket, std::list<OpenConnection>::iterator open);
-  Task<> obey_owner();
+  Task<> apply_owners_update();
   Result<> change_rules(std::string_view line);
   Standing standing_of(const Record& record) const;
   Result<std::string> admit(const Authority& destination) const;
@@ -245,7 +245,7 @@ Result<> Server::change_rules(std::string_view line) {
 
 // Returns when the owner is done. Rules that cannot be taken end the proxy too, so that old ones never stay
 // on.
-Task<> Server::obey_owner() {
+Task<> Server::apply_owners_update() {
   LineSplitter lines(max_line);
   for (std::string buffer(4096, '\0');;) {
     std::vector<Fd> listeners;
@@ -260,8 +260,8 @@ Task<> Server::obey_owner() {
       parts_.network.listeners.push_back(std::move(listener));
     }
     const auto take = [this](std::string_view line) {
-      if (line == bequeath_line) journal_.bequeath(parts_.settings.secrets, parts_.tls.saved_authority());
-      return line.empty() || line == bequeath_line ? Result<>() : change_rules(line);
+      if (line == export_line) journal_.export_state(parts_.settings.secrets, parts_.tls.saved_authority());
+      return line.empty() || line == export_line ? Result<>() : change_rules(line);
     };
     if (!lines.feed({buffer.data(), *count}, take)) co_return;
   }
@@ -285,7 +285,7 @@ Task<> Server::run() {
   for (const auto& [socket, handler] : sources) spawn(attend(socket, handler));
   for (const Fd& listener : network.listeners) spawn(attend(listener.get(), &Server::accept_connection));
 
-  co_await obey_owner();
+  co_await apply_owners_update();
 
   for (const Fd& listener : network.listeners)
     sources.emplace_back(listener.get(), &Server::accept_connection);

@@ -14,17 +14,6 @@
 namespace mayfly::proxy {
 namespace {
 
-Progress socket_progress(ssize_t result, short wait) {
-  if (result >= 0) return {.bytes = static_cast<std::size_t>(result)};
-  if (errno == EAGAIN || errno == EINTR) return {.wait = wait};
-  return {.failed = true};
-}
-
-void set_abortive(int socket, bool on) {
-  const linger no_time{.l_onoff = on ? 1 : 0, .l_linger = 0};
-  ::setsockopt(socket, SOL_SOCKET, SO_LINGER, &no_time, sizeof no_time);
-}
-
 void set_corked(int socket, bool on) {
   const int value = on ? 1 : 0;
   ::setsockopt(socket, IPPROTO_TCP, TCP_CORK, &value, sizeof value);
@@ -69,6 +58,15 @@ Progress Stream::handshake() {
   return {.wait = wait, .failed = wait == 0};
 }
 
+Result<> Stream::finish_handshake(Deadline deadline) {
+  for (;;) {
+    const Progress progress = handshake();
+    if (progress.failed) return fail_openssl("TLS failed");
+    if (progress.wait == 0) return {};
+    if (Clock::now() >= deadline || !wait_for(fd(), progress.wait, deadline)) return timed_out();
+  }
+}
+
 Failure Stream::handshake_failure() const {
   if (::SSL_is_server(tls_.get()) == 1) return fail_openssl("the client gave up TLS with the sandbox's CA");
   const long verdict = ::SSL_get_verify_result(tls_.get());
@@ -84,7 +82,7 @@ Failure Stream::handshake_failure() const {
 
 // A failure that follows bytes is kept for the next call, because the socket reports it only once.
 Progress Stream::read(std::span<char> buffer) {
-  if (!tls_) return socket_progress(::recv(fd(), buffer.data(), buffer.size(), 0), POLLIN);
+  if (!tls_) return ByteStream::read(buffer);
   if (read_failed_) return {.failed = true};
   ::ERR_clear_error();
   for (std::size_t total = 0;;) {
@@ -101,7 +99,7 @@ Progress Stream::read(std::span<char> buffer) {
 
 // TCP_CORK makes several TLS records leave in few packets, which wakes the reader only once.
 Progress Stream::write(std::string_view bytes) {
-  if (!tls_) return socket_progress(::send(fd(), bytes.data(), bytes.size(), MSG_NOSIGNAL), POLLOUT);
+  if (!tls_) return ByteStream::write(bytes);
   if (bytes.size() <= max_record) return write_records(bytes);
   set_corked(fd(), true);
   const Progress progress = write_records(bytes);
@@ -137,9 +135,8 @@ Progress Stream::close_write() {
     const int result = ::SSL_shutdown(tls_.get());
     if (result < 0 && tls_progress(result).wait == POLLOUT) return {.wait = POLLOUT};
   }
-  set_abortive(fd(), false);
-  ::shutdown(fd(), SHUT_WR);
-  return {};
+  reset_on_close(false);
+  return ByteStream::close_write();
 }
 
 Progress Stream::peek(std::span<char> buffer) const {
@@ -154,7 +151,5 @@ bool Stream::has_unsent() const {
   pollfd state{.fd = fd()};
   return is_open() && ::ioctl(fd(), TIOCOUTQ, &bytes) == 0 && bytes > 0 && ::poll(&state, 1, 0) == 0;
 }
-
-void Stream::reset_on_close() const { set_abortive(fd(), true); }
 
 }  // namespace mayfly::proxy

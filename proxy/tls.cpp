@@ -5,9 +5,9 @@
 
 #include <algorithm>
 
-#include "base/process.h"
-#include "base/text.h"
-#include "base/units.h"
+#include "lib/base/process.h"
+#include "lib/base/text.h"
+#include "lib/base/units.h"
 #include "proxy/decision.h"
 
 namespace mayfly::proxy {

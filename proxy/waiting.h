@@ -8,7 +8,7 @@
 #include <span>
 #include <string_view>
 
-#include "base/deadline.h"
+#include "lib/base/deadline.h"
 #include "proxy/stream.h"
 
 namespace mayfly::proxy {

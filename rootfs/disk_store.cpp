@@ -4,13 +4,13 @@
 
 #include <algorithm>
 
-#include "base/files.h"
-#include "base/random.h"
-#include "base/sha256.h"
-#include "base/store.h"
-#include "base/text.h"
-#include "base/units.h"
-#include "base/wire.h"
+#include "lib/base/files.h"
+#include "lib/base/random.h"
+#include "lib/base/sha256.h"
+#include "lib/base/text.h"
+#include "lib/base/units.h"
+#include "lib/base/wire.h"
+#include "lib/store/store.h"
 #include "rootfs/sparse_files.h"
 
 namespace mayfly::rootfs {

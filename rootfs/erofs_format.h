@@ -11,7 +11,7 @@
 #include <string_view>
 #include <vector>
 
-#include "base/result.h"
+#include "lib/base/result.h"
 
 namespace mayfly::rootfs::erofs {
 

@@ -1,6 +1,6 @@
 #include "rootfs/erofs_reader.h"
 
-#include "base/text.h"
+#include "lib/base/text.h"
 #include "rootfs/sparse_files.h"
 
 namespace mayfly::rootfs {

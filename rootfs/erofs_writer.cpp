@@ -10,8 +10,8 @@
 #include <unordered_map>
 #include <vector>
 
-#include "base/text.h"
-#include "base/units.h"
+#include "lib/base/text.h"
+#include "lib/base/units.h"
 #include "rootfs/disk_output.h"
 #include "rootfs/erofs_reader.h"
 #include "rootfs/sparse_files.h"

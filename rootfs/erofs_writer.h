@@ -16,7 +16,7 @@
 #include <span>
 #include <string_view>
 
-#include "base/result.h"
+#include "lib/base/result.h"
 #include "rootfs/disk.h"
 #include "rootfs/file_tree.h"
 

@@ -2,7 +2,7 @@
 
 #include <climits>
 
-#include "base/units.h"
+#include "lib/base/units.h"
 
 namespace mayfly::rootfs {
 namespace {

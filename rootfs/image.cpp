@@ -1,8 +1,8 @@
 #include "rootfs/image.h"
 
-#include "base/error_kind.h"
-#include "base/files.h"
-#include "base/text.h"
+#include "lib/base/error_kind.h"
+#include "lib/base/files.h"
+#include "lib/base/text.h"
 #include "rootfs/image_store.h"
 
 namespace mayfly::rootfs {

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "base/locations.h"
+#include "lib/base/locations.h"
 #include "rootfs/disk.h"
 
 namespace mayfly::rootfs {

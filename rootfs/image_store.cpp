@@ -7,12 +7,12 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
-#include "base/files.h"
-#include "base/json.h"
-#include "base/sha256.h"
-#include "base/store.h"
-#include "base/text.h"
-#include "base/units.h"
+#include "lib/base/files.h"
+#include "lib/base/json.h"
+#include "lib/base/sha256.h"
+#include "lib/base/text.h"
+#include "lib/base/units.h"
+#include "lib/store/store.h"
 
 namespace mayfly::rootfs {
 namespace {

@@ -12,7 +12,7 @@
 #include <string>
 #include <vector>
 
-#include "base/json.h"
+#include "lib/base/json.h"
 #include "rootfs/disk_store.h"
 #include "rootfs/image.h"
 

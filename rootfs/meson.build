@@ -16,7 +16,7 @@ erofs = declare_dependency(
 
 image_store = declare_dependency(
   link_with: static_library('image_store', 'disk_store.cpp', 'image.cpp', 'image_store.cpp', dependencies: disks),
-  dependencies: disks)
+  dependencies: [disks, store])
 
 # The guest's end of `mayfly image build`, for the agent.
 root_stream = declare_dependency(

@@ -5,7 +5,8 @@
 
 #include <cstring>
 
-#include "base/units.h"
+#include "lib/base/sparse.h"
+#include "lib/base/units.h"
 
 namespace mayfly::rootfs {
 
@@ -33,23 +34,18 @@ Result<> link_or_copy(int file, int folder, const std::string& name) {
   const std::string path = fmt::format("/proc/self/fd/{}", file);
   if (::linkat(AT_FDCWD, path.c_str(), folder, name.c_str(), AT_SYMLINK_FOLLOW) == 0) return {};
   // The file is on another filesystem, is another user's, or has lost its last name.
-  const Fd copy = TRY(open_at(folder, name, O_WRONLY | O_CREAT | O_EXCL));
-  TRY(check(::ftruncate(copy.get(), static_cast<off_t>(TRY(size_of(file)))), "cannot create {}", name));
-  return read_ranges(file, TRY(data_ranges(file)), [&](std::uint64_t offset, std::string_view bytes) {
-    return is_zero(bytes) ? Result<>() : write_all_at(copy.get(), bytes, offset);
-  });
+  return copy_with_holes(file, TRY(open_at(folder, name, O_WRONLY | O_CREAT | O_EXCL)).get(),
+                         TRY(size_of(file)));
 }
 
 Result<Ranges> data_ranges(int file) {
   Ranges ranges;
-  for (off_t end = 0;;) {
-    const off_t start = ::lseek(file, end, SEEK_DATA);
-    if (start < 0 && errno == ENXIO) return join_ranges(std::move(ranges));
-    TRY(check(start, "cannot find a file's data"));
-    end = TRY(check(::lseek(file, start, SEEK_HOLE), "cannot find a file's holes"));
-    const std::uint64_t first = start / page_size * page_size;
-    ranges.push_back({first, (end + page_size - 1) / page_size * page_size - first});
+  const std::uint64_t size = TRY(size_of(file));
+  for (DataRun run; (run = next_data(file, run.end, size)).start < size;) {
+    const std::uint64_t first = run.start / page_size * page_size;
+    ranges.push_back({first, (run.end + page_size - 1) / page_size * page_size - first});
   }
+  return join_ranges(std::move(ranges));
 }
 
 Result<> copy_ranges(int from, int to, std::span<const Range> ranges) {
@@ -68,11 +64,6 @@ Result<> read_at(int file, std::uint64_t offset, std::span<char> into) {
     offset += count;
   }
   return {};
-}
-
-bool is_zero(std::string_view bytes) {
-  return bytes.empty() ||
-         (bytes[0] == 0 && std::memcmp(bytes.data(), bytes.data() + 1, bytes.size() - 1) == 0);
 }
 
 }  // namespace mayfly::rootfs

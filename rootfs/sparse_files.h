@@ -3,7 +3,7 @@
 
 #include <functional>
 
-#include "base/fd.h"
+#include "lib/base/fd.h"
 #include "rootfs/extents.h"
 
 namespace mayfly::rootfs {
@@ -23,6 +23,5 @@ Result<Ranges> data_ranges(int file);
 Result<> copy_ranges(int from, int to, std::span<const Range> ranges);
 
 Result<> read_at(int file, std::uint64_t offset, std::span<char> into);
-bool is_zero(std::string_view bytes);
 
 }  // namespace mayfly::rootfs

@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <array>
 
-#include "base/fd.h"
-#include "base/units.h"
+#include "lib/base/fd.h"
+#include "lib/base/units.h"
 
 namespace mayfly::rootfs {
 namespace {

@@ -2,10 +2,11 @@
 
 #include <unistd.h>
 
+#include <memory>
 #include <vector>
 
-#include "base/fd.h"
-#include "base/units.h"
+#include "lib/base/fd.h"
+#include "lib/base/units.h"
 
 namespace mayfly::rootfs {
 
@@ -58,9 +59,9 @@ Result<> read_exactly(const Stream& stream, std::span<char> buffer) {
 }
 
 Result<> drain(const Stream& stream) {
-  std::vector<char> buffer(stream_chunk);
+  const auto buffer = std::make_unique_for_overwrite<char[]>(stream_chunk);
   for (;;) {
-    if (TRY(stream(buffer)) == 0) return {};
+    if (TRY(stream({buffer.get(), stream_chunk})) == 0) return {};
   }
 }
 

@@ -6,8 +6,8 @@
 #include <span>
 #include <string>
 
-#include "base/result.h"
-#include "base/sha256.h"
+#include "lib/base/result.h"
+#include "lib/base/sha256.h"
 
 namespace mayfly::rootfs {
 

@@ -2,15 +2,15 @@
 
 #include <sys/mman.h>
 
-#include "base/random.h"
-#include "base/wire.h"
+#include "lib/base/random.h"
+#include "lib/base/wire.h"
 
 namespace mayfly {
 
 std::vector<std::string> as_flags(std::span<const Assignment> assignments) {
   std::vector<std::string> words;
   for (const auto& [setting, value, origin] : assignments) {
-    if (setting->arity == Setting::Arity::flag) {
+    if (setting->is_flag()) {
       if (value == "true") words.emplace_back(setting->flag);
     } else if (value.empty()) {
       words.insert(words.end(), {setting->flag, value});

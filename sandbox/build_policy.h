@@ -1,8 +1,11 @@
 // How a policy reaches the sandboxes of a Dockerfile's build, for the CLI and the pool alike.
 #pragma once
 
+#include "lib/base/fd.h"
+#include "lib/base/locations.h"
+#include "lib/policy/settings.h"
+#include "lib/policy/spec.h"
 #include "rootfs/dockerfile/request.h"
-#include "sandbox/spec.h"
 
 namespace mayfly {
 

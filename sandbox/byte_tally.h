@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "base/sha256.h"
+#include "lib/base/sha256.h"
 
 namespace mayfly {
 

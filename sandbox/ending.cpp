@@ -3,8 +3,8 @@
 #include <poll.h>
 #include <sys/stat.h>
 
-#include "base/failpoint.h"
-#include "base/text.h"
+#include "lib/base/failpoint.h"
+#include "lib/base/text.h"
 #include "sandbox/sandbox.h"
 
 namespace mayfly {
@@ -27,24 +27,13 @@ void Sandbox::stop_tasks() {
   }
 }
 
-// With the tasks stopped, a slow disk must not use up the time that the changes have to come out. The rate
-// is lifted while the token lives.
-std::shared_ptr<void> Sandbox::lift_disk_rate() {
-  if (!disk_is_slowed_.exchange(false)) return nullptr;
-  (void)machine_->limit_disk_rate(std::nullopt);
-  return {this, [this](void*) {
-            disk_is_slowed_ = true;
-            if (!machine_->limit_disk_rate(spec_.limits.disk_rate)) machine_->kill();
-          }};
-}
-
 Result<Fd> Sandbox::open_root_stream() {
-  if (disk_is_slowed_.exchange(false)) (void)machine_->limit_disk_rate(std::nullopt);
+  disks_.lift_rate();
   return open_request(Kind::root, {}, after(request_timeout));
 }
 
 Result<Mounts::Synced> Sandbox::stop_and_sync(const workspace::StreamRequest& request) {
-  const auto fast = lift_disk_rate();
+  const auto fast = disks_.lift_rate_for_now();
   stop_tasks();
   Mounts::Synced synced = TRY(mounts_->sync(request, true));
   if (synced.report.obstacle != Obstacle::none) return synced.report.refuse_to_end(id_);
@@ -52,7 +41,7 @@ Result<Mounts::Synced> Sandbox::stop_and_sync(const workspace::StreamRequest& re
 }
 
 Result<> Sandbox::secure_changes() {
-  const auto fast = lift_disk_rate();
+  const auto fast = disks_.lift_rate_for_now();
   if (!mounts_->is_settled()) stop_tasks();
   const WritebackReport report = mounts_->secure();
   // A VM that has died has nothing more to give.
@@ -69,7 +58,7 @@ Result<> Sandbox::secure_changes() {
 WritebackReport Sandbox::secure_at_any_cost(const Ending& ending) {
   if (ending.is_abandoned()) return mounts_->abandon();
   if (!mounts_->may_have_work() || mounts_->is_settled()) return mounts_->secure();
-  const auto fast = lift_disk_rate();
+  const auto fast = disks_.lift_rate_for_now();
   stop_tasks();
   mounts_->give_up_reserve();
   WritebackReport report = mounts_->secure();
@@ -96,22 +85,20 @@ FinalReport Sandbox::finish(const Result<Outcome>& outcome, const Ending& ending
   if (facts.outcome.reason == Reason::timeout && is_kept_) {
     record_limit(*log_, "timeout", "host");
   } else if (facts.outcome.reason == Reason::timeout) {
-    hit("timeout", "host",
+    limit_hits_.hit(
+        "timeout", "host",
         fmt::format("the task ran out of time ({}); raise --timeout", format_duration(lifetime())));
   }
   facts.host = machine_->usage();
   if (limits.has_part_of_a_cpu() && facts.host.throttled) {
-    hit("cpu", "host", fmt::format("the task was slowed to {} CPUs; raise --cpus", limits.cpus));
+    limit_hits_.hit("cpu", "host", fmt::format("the task was slowed to {} CPUs; raise --cpus", limits.cpus));
   }
 
-  ports_.close();
+  ports_->close();
   // The network goes first: a guest that is out of time gets the grace for write-back and nothing else.
-  if (egress_) {
-    const Egress::Summary summary = egress_->finish();
-    for (const auto& note : summary.notes) notify_(note);
-    if (facts.error.empty()) facts.error = summary.failure;
-  }
-  for (const auto& note : guest_lookups_.finish(*log_)) notify_(note);
+  const Egress::Summary network = network_.finish();
+  for (const auto& note : network.notes) notify_(note);
+  if (facts.error.empty()) facts.error = network.failure;
   sync_timer_ = {};
   if (claimed_) {
     const WritebackReport secured = mounts_->is_paused() ? mounts_->secure() : secure_at_any_cost(ending);
@@ -125,14 +112,12 @@ FinalReport Sandbox::finish(const Result<Outcome>& outcome, const Ending& ending
     facts.outcome = {Reason::error, failure_status};
     facts.error = disks_held.error().message;
   }
-  struct stat scratch {};
-  if (::fstat(scratch_.get(), &scratch) == 0) facts.disk_bytes = scratch.st_blocks * 512;
+  facts.disk_bytes = disks_.used_bytes();
   if (!ending.leaves_vm) machine_->kill();
-  scratch_.reset();
-  disk_promise_.reset();
+  disks_.release();
 
   if (facts.delivery.outcome >= Writeback::conflict) facts.outcome.exit_code = failure_status;
-  facts.output_bytes = std::min(output_bytes_.load(), limits.output.value_or(UINT64_MAX));
+  facts.output_bytes = limit_hits_.admitted_output();
   facts.lifetime = since(started_);
   FinalReport report{facts.outcome, facts.delivery, record_end(*log_, facts)};
   if (!outcome) report.error = outcome.error();

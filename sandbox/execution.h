@@ -28,11 +28,6 @@ struct Outcome {
 
 enum class Stream { output, errors, results };  // only a cell of Python has results
 
-// Whether a wait ended because of its WaitLimit.
-inline bool reached_wait_limit(const Error& error) {
-  return error.errnum == ETIMEDOUT || error.errnum == ECANCELED;
-}
-
 // Waits for its reader no longer than `limit` allows, and then fails as wait_for() does. Any other failure
 // cancels the command.
 using OutputSink = std::function<Result<>(Stream stream, std::string_view bytes, const WaitLimit& limit)>;

@@ -7,9 +7,9 @@
 
 #include <nlohmann/json.hpp>
 
-#include "base/blame.h"
-#include "base/duplex.h"
-#include "rules/rule.h"
+#include "lib/base/duplex.h"
+#include "lib/base/error_kind.h"
+#include "lib/rules/rule.h"
 
 namespace mayfly {
 namespace {
@@ -130,7 +130,7 @@ void Ports::serve(Fd client, std::uint16_t guest_port, std::string peer) {
     }).detach();
     ++threads_;
   } catch (const std::system_error& error) {
-    log_->record("inbound",
+    log_->record(LogEvent::inbound,
                  {{"port", guest_port}, {"bytes_in", 0}, {"bytes_out", 0}, {"error", error.what()}});
   }
 }
@@ -154,7 +154,7 @@ Result<> Ports::carry(int socket, std::uint16_t guest_port, const std::string& p
   }();
   Json record{{"port", guest_port}, {"peer", peer}, {"bytes_in", bytes.forth}, {"bytes_out", bytes.back}};
   if (!carried) record["error"] = carried.error().message;
-  log_->record("inbound", record);
+  log_->record(LogEvent::inbound, record);
   return carried;
 }
 

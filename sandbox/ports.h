@@ -8,10 +8,10 @@
 #include <list>
 #include <thread>
 
-#include "log/boundary_log.h"
-#include "sandbox/agent_channel.h"
+#include "lib/log/boundary_log.h"
+#include "lib/policy/spec.h"
+#include "sandbox/machine/agent_channel.h"
 #include "sandbox/quota.h"
-#include "sandbox/spec.h"
 
 namespace mayfly {
 

@@ -4,7 +4,7 @@
 #include <atomic>
 #include <memory>
 
-#include "base/error_kind.h"
+#include "lib/base/error_kind.h"
 
 namespace mayfly {
 

@@ -6,9 +6,10 @@
 #include <ctime>
 #include <nlohmann/json.hpp>
 
-#include "base/files.h"
-#include "base/text.h"
-#include "confine/privileges.h"
+#include "lib/base/files.h"
+#include "lib/base/text.h"
+#include "lib/confine/privileges.h"
+#include "lib/policy/all_limits.h"
 #include "sandbox/checkpoint/description.h"
 
 namespace mayfly {
@@ -49,17 +50,6 @@ std::vector<std::string> confinement(const StartFacts& facts) {
 
 }  // namespace
 
-Json describe_limits(const Limits& limits) {
-  return {{"cpus", limits.cpus},
-          {"memory", limits.memory},
-          {"disk", limits.disk},
-          {"disk_rate", or_null(limits.disk_rate)},
-          {"net_rate", or_null(limits.net_rate)},
-          {"pids", limits.pids},
-          {"timeout_ms", limits.timeout.count()},
-          {"max_output", or_null(limits.output)}};
-}
-
 void record_start(BoundaryLog& log, const StartFacts& facts) {
   const Spec& spec = facts.spec;
   Json mounts = Json::array();
@@ -90,14 +80,14 @@ void record_start(BoundaryLog& log, const StartFacts& facts) {
   if (!spec.name.empty()) fields["name"] = spec.name;
   if (!spec.tenant.empty()) fields["tenant"] = spec.tenant;
   if (!spec.labels.empty()) fields["labels"] = spec.labels;
-  if (const checkpoint::Descent& descent = facts.descent; !descent.checkpoint.empty()) {
-    fields["checkpoint_id"] = descent.checkpoint;
-    fields["state_age_ms"] = checkpoint::age_ms(descent.state_since_ns);
-    if (!descent.parent.empty()) fields["parent"] = descent.parent;
+  if (const checkpoint::CopyOrigin& copy_origin = facts.copy_origin; !copy_origin.checkpoint.empty()) {
+    fields["checkpoint_id"] = copy_origin.checkpoint;
+    fields["state_age_ms"] = checkpoint::age_ms(copy_origin.state_since_ns);
+    if (!copy_origin.parent.empty()) fields["parent"] = copy_origin.parent;
   }
-  log.record("start", fields);
+  log.record(LogEvent::start, fields);
   for (const auto& name : plain)
-    log.record("secret_use", {{"name", name}, {"host", "*"}, {"decision", "plain"}});
+    log.record(LogEvent::secret_use, {{"name", name}, {"host", "*"}, {"decision", "plain"}});
 }
 
 Result<> record_exec_start(BoundaryLog& log, const ExecStartFacts& facts) {
@@ -108,7 +98,7 @@ Result<> record_exec_start(BoundaryLog& log, const ExecStartFacts& facts) {
               {"env", names_of(facts.env)}};
   if (facts.detached) fields["detached"] = true;
   if (!facts.context.empty()) fields["context"] = facts.context;
-  return log.record_ahead("exec_start", dump_json(fields));
+  return log.record_ahead(LogEvent::exec_start, dump_json(fields));
 }
 
 Json describe_bytes(const ByteTally& tally) { return {{"size", tally.size}, {"sha256", tally.digest()}}; }
@@ -122,11 +112,11 @@ void record_exec(BoundaryLog& log, const ExecFacts& facts) {
               {"stdout", describe_bytes(facts.output)},
               {"stderr", describe_bytes(facts.errors)}};
   if (facts.results.size > 0) fields["results"] = describe_bytes(facts.results);
-  log.record("exec", fields);
+  log.record(LogEvent::exec, fields);
 }
 
 void record_limit(BoundaryLog& log, std::string_view limit, std::string_view reported_by) {
-  log.record("limit", {{"limit", limit}, {"reported_by", reported_by}});
+  log.record(LogEvent::limit, {{"limit", limit}, {"reported_by", reported_by}});
 }
 
 std::string record_end(BoundaryLog& log, const EndFacts& facts) {
@@ -140,7 +130,7 @@ std::string record_end(BoundaryLog& log, const EndFacts& facts) {
                 {"output_bytes", facts.output_bytes}}}};
   facts.delivery.write_to(fields);
   if (!facts.error.empty()) fields["error"] = facts.error;
-  return log.record("end", fields);
+  return log.record(LogEvent::end, fields);
 }
 
 std::string last_event(const std::string& log, const std::string& sandbox) {

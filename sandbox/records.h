@@ -5,34 +5,16 @@
 #include <string>
 #include <vector>
 
-#include "log/boundary_log.h"
+#include "lib/log/boundary_log.h"
+#include "lib/policy/spec.h"
 #include "rootfs/image.h"
 #include "sandbox/checkpoint/request.h"
+#include "sandbox/egress/egress.h"
 #include "sandbox/execution.h"
-#include "sandbox/machine.h"
-#include "sandbox/spec.h"
+#include "sandbox/machine/machine.h"
+#include "workspace/outcome.h"
 
 namespace mayfly {
-
-inline constexpr std::array log_events{"start",
-                                       "file_in",
-                                       "file_out",
-                                       "file_withheld",
-                                       "file_committed",
-                                       "writeback_resumed",
-                                       "dns",
-                                       "connect",
-                                       "request",
-                                       "secret_use",
-                                       "exec_start",
-                                       "exec",
-                                       "checkpoint",
-                                       "attach",
-                                       "inbound",
-                                       "fs",
-                                       "policy",
-                                       "limit",
-                                       "end"};
 
 struct StartFacts {
   const Spec& spec;
@@ -42,7 +24,7 @@ struct StartFacts {
   const std::string& started_from;
   const Egress* egress = nullptr;
   std::vector<std::string> writeback_layers;
-  const checkpoint::Descent& descent;
+  const checkpoint::CopyOrigin& copy_origin;
 };
 
 struct ExecStartFacts {
@@ -75,8 +57,6 @@ struct EndFacts {
   std::uint64_t output_bytes = 0;
   Delivery delivery;
 };
-
-Json describe_limits(const Limits& limits);
 
 void record_start(BoundaryLog& log, const StartFacts& facts);
 

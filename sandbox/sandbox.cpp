@@ -5,14 +5,15 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <nlohmann/json.hpp>
 
-#include "base/blame.h"
-#include "base/files.h"
-#include "base/random.h"
+#include "lib/base/error_kind.h"
+#include "lib/base/files.h"
+#include "lib/base/random.h"
 #include "sandbox/checkpoint/restore.h"
-#include "sandbox/command_table.h"
-#include "sandbox/scratch.h"
-#include "sandbox/task_request.h"
+#include "sandbox/machine/scratch.h"
+#include "sandbox/machine/vm_start.h"
+#include "sandbox/session/command_table.h"
 
 namespace mayfly {
 namespace {
@@ -22,9 +23,46 @@ using agent::Kind;
 
 constexpr auto claim_timeout = 2min;
 constexpr auto stop_timeout = 10s;
+constexpr auto adopt_timeout = 1min;
 
 // How long the guest may take to hand over its changes.
 Duration writeback_grace(const Limits& limits) { return 60s + Duration(60s) * limits.disk / GiB; }
+
+// A resumed sandbox goes on with the log that it had.
+Result<std::unique_ptr<BoundaryLog>> open_log(const Home& home, const Sandbox::Parts& parts) {
+  const std::string& id = parts.vm.machine->id();
+  if (!parts.spec.log.empty()) return BoundaryLog::open(parts.spec.log, id);
+  const std::string path = TRY(default_log_path(home, id));
+  return BoundaryLog::open(
+      parts.origin && parts.origin->record.sandbox == id ? parts.origin->record.log : path, id);
+}
+
+checkpoint::CopyOrigin copy_origin_of(const checkpoint::Checkpoint* origin) {
+  if (origin == nullptr) return {};
+  const checkpoint::Record& record = origin->record;
+  return {record.kind == checkpoint::Kind::paused ? record.parent : record.sandbox, record.id,
+          record.state_since_ns};
+}
+
+Json describe(const PolicyChange& change) {
+  Json fields = Json::object();
+  if (change.timeout) fields["timeout_ms"] = change.timeout->count();
+  for (const auto& [key, texts] : {std::pair("allow_hosts", &change.rules.allow_hosts),
+                                   {"allow_urls", &change.rules.allow_urls},
+                                   {"deny_hosts", &change.rules.deny_hosts}}) {
+    if (!texts->empty()) fields[key] = *texts;
+  }
+  return fields;
+}
+
+Failure refuse_plain_secrets(const Spec& spec) {
+  return with_hint(
+      with_field(fail(ErrorKind::conflict,
+                      "the sandbox holds the real value of {}, which saving it would write to disk",
+                      variable_name(spec.plain_secrets[0])),
+                 "allow_plain_secrets"),
+      "use --secret in place of --secret-plain, or insist with --allow-plain-secrets");
+}
 
 }  // namespace
 
@@ -42,90 +80,90 @@ Result<std::vector<std::string>> check_enforceable(const Host& host, const Spec&
 }
 
 Result<std::unique_ptr<Sandbox>> Sandbox::create(const Host& host, const rootfs::Image& image, Parts parts) {
-  auto sandbox = std::make_unique<Sandbox>();
-  Sandbox& self = *sandbox;
-  self.machine_ = std::move(parts.vm.machine);
-  self.id_ = self.machine_->id();
-  self.spec_ = std::move(parts.spec);
-  self.started_from_ = std::move(parts.vm.started_from);
-  self.notify_ = std::move(parts.notify);
-  self.mounts_ = std::move(parts.mounts);
-  self.timeout_ = self.spec_.limits.timeout;
-  self.is_kept_ = parts.command.empty();
-  self.home_ = host.home;
-  self.install_ = host.install;
-  self.started_ = Clock::now();
-  self.image_ = {image.name, image.id, TRY(image.disk.duplicate()), image.config};
-  self.lineage_ = checkpoint::Lineage(std::move(parts.vm.origin));
-  if (parts.origin) self.descend_from(parts.origin);
-  const Spec& spec = self.spec_;
-  self.workdir_ = !spec.workdir.empty() ? spec.workdir : image.config.working_dir;
-  self.user_ = !spec.user.empty() ? spec.user : image.config.user;
-  self.claim_channel_ = std::move(parts.vm.channel);
-  self.scratch_ = std::move(parts.vm.scratch);
-  self.image_env_ = base_environment(image.config);
-  self.egress_ = std::move(parts.egress);
-  if (self.egress_) TRY(self.egress_->await_ready());
-  for (SecretSpec& secret : self.spec_.egress.secrets) {
+  if (parts.egress) TRY(parts.egress->await_ready());
+  // From here on only the proxy has these.
+  for (SecretSpec& secret : parts.spec.egress.secrets) {
     ::explicit_bzero(secret.value.data(), secret.value.capacity());
     secret.value.clear();
   }
+  parts.spec.egress.proxy_state = {};
 
-  self.spec_.egress.heritage = {};
-  self.egress_rules_ = spec.egress;
-  for (const PortSpec& port : spec.ports) TRY(self.ports_.publish(port));
-  const auto logged = self.begin_log(host, image, parts.command);
-  TRY(spec.log.empty() ? logged : blame("log", logged));
-  if (parts.origin) return sandbox;
-  for (const auto& note : self.mounts_->workspace().notes()) self.notify_(note);
+  const bool is_callers_log = !parts.spec.log.empty();
+  const auto blame_log = [&]<typename T>(Result<T> result) {
+    return is_callers_log ? blame("log", std::move(result)) : std::move(result);
+  };
+  auto ports = std::make_unique<Ports>();
+  for (const PortSpec& port : parts.spec.ports) TRY(ports->publish(port));
+  rootfs::Image own_image{image.name, image.id, TRY(image.disk.duplicate()), image.config};
+  auto log = TRY(blame_log(open_log(host.home, parts)));
+  const std::vector<std::string> command = parts.command;
+  auto sandbox = std::make_unique<Sandbox>(host, std::move(own_image), std::move(parts), std::move(log),
+                                           std::move(ports));
+  TRY(blame_log(sandbox->begin_log(host, image, command)));
+  if (sandbox->saver_.base()) return sandbox;
+  for (const auto& note : sandbox->mounts_->workspace().notes()) sandbox->notify_(note);
   return sandbox;
 }
 
+Sandbox::Sandbox(const Host& host, rootfs::Image image, Parts parts, std::unique_ptr<BoundaryLog> log,
+                 std::unique_ptr<Ports> ports)
+    : id_(parts.vm.machine->id()),
+      spec_(std::move(parts.spec)),
+      started_from_(std::move(parts.vm.started_from)),
+      copy_origin_(copy_origin_of(parts.origin.get())),
+      is_kept_(parts.command.empty()),
+      notify_(std::move(parts.notify)),
+      defaults_(TaskDefaults::make(spec_, image.config, id_, parts.mounts->workspace().environment())),
+      timeout_(spec_.limits.timeout),
+      log_(std::move(log)),
+      limit_hits_(spec_.limits, *log_, notify_),
+      mounts_(std::move(parts.mounts)),
+      network_(*parts.vm.machine, host.install, std::move(parts.egress), spec_.egress,
+               parts.origin ? parts.origin->contents.trusted_roots : ""),
+      disks_(*parts.vm.machine, host.home, spec_.limits, spec_.image, std::move(parts.vm.scratch)),
+      saver_({spec_, *parts.vm.machine, *mounts_, disks_, network_, *log_, notify_, host.home},
+             std::move(image),
+             parts.origin ? checkpoint::LayerChain(parts.origin)
+                          : checkpoint::LayerChain(std::move(parts.vm.origin))),
+      machine_(std::move(parts.vm.machine)),
+      claim_channel_(std::move(parts.vm.channel)),
+      ports_(std::move(ports)) {}
+
 Result<> Sandbox::begin_log(const Host& host, const rootfs::Image& image,
                             const std::vector<std::string>& command) {
-  const auto origin = lineage_.base();
-  std::string path = spec_.log;
-  if (path.empty()) path = TRY(default_log_path(host.home, id_));
-  if (spec_.log.empty() && origin && origin->record.sandbox == id_) path = origin->record.log;
-  log_ = TRY(BoundaryLog::open(path, id_));
-  record_start(*log_, {spec_, host, image, command, started_from_, egress_.get(),
-                       mounts_->workspace().confinement(), descent_});
-  if (egress_) egress_->log_to(*log_);
-  mounts_->log_inputs(*log_, spec_.log.empty() && parent_path(path) == logs_folder(host.home));
+  record_start(*log_, {spec_, host, image, command, started_from_, network_.egress(),
+                       mounts_->workspace().confinement(), copy_origin_});
+  network_.log_to(*log_);
+  mounts_->log_inputs(*log_, spec_.log.empty() && parent_path(log_->path()) == logs_folder(host.home));
   return log_->status();
 }
 
 Result<> Sandbox::claim(const Host& host) {
   Fd channel = std::move(claim_channel_);
   const Limits& limits = spec_.limits;
-  const auto origin = lineage_.base();
-  agent::Claim claim{.version = agent_protocol_,
+  const auto origin = saver_.base();
+  agent::Claim claim{.version = saver_.agent_protocol(),
                      .seed = random_bytes(32),
                      .host_name = id_,
-                     .user = user_,
+                     .user = defaults_.user,
                      .max_pids = limits.pids};
-  disk_promise_ = TRY(DiskPromise::make(host.home, limits.disk));
-  if (const auto warning = TRY(disk_promise_->warning())) notify_(*warning);
-  if (origin) scratch_ = TRY(checkpoint::attach_scratch_disk(*origin, *machine_, host.home, limits.disk));
-  if (!scratch_) {
-    scratch_ = TRY(make_scratch_disk(host.home, limits.disk));
-    TRY(machine_->fill_drive("scratch", scratch_.get()));
-  }
+  if (const auto warning = TRY(disks_.promise_room())) notify_(*warning);
+  TRY(disks_.attach_scratch(
+      origin ? TRY(checkpoint::attach_scratch_disk(*origin, *machine_, host.home, limits.disk)) : Fd()));
   for (const MountDisk& disk : mounts_->disks()) {
     TRY(machine_->fill_drive(fmt::format("mount{}", claim.mounts.size()), disk.file.get()));
     claim.mounts.push_back({disk.guest_path, disk.writable, disk.single_file, is_kept_});
   }
-  if (egress_) TRY(machine_->attach_tap(egress_->tap()));
-  if (egress_) claim.network = offer_network();
-  own_env_ = {"HOSTNAME=" + id_};
-  for (const auto& layer : {mounts_->workspace().environment(), spec_.env, spec_.plain_secrets}) {
-    for (const auto& entry : layer) set_variable(own_env_, entry);
+  claim.network = TRY(network_.attach());
+  if (origin) {
+    TRY(machine_->resume());
+    TRY(network_.renew(claim.network, origin->contents));
+    channel = TRY(reach_agent(*machine_));
   }
-  if (origin) channel = TRY(wake(claim.network));
   TRY(clock_sync_.start(*machine_));
   claim.clock_ns = unix_time_ns();
   if (auto claimed =
-          announce_network(channel.get(), origin ? Kind::renew : Kind::claim, agent::encode(claim));
+          network_.announce(channel.get(), origin ? Kind::renew : Kind::claim, agent::encode(claim));
       !claimed) {
     // Only the guest can tell that its image has no such user. The image's own user is not the caller's
     // fault.
@@ -136,9 +174,9 @@ Result<> Sandbox::claim(const Host& host) {
   // The task's limits are set only after the claim, so that a small share of a CPU does not slow the start.
   const std::uint64_t disk_in_memory = scratch_is_in_memory(host.home) ? limits.disk : 0;
   TRY(machine_->set_limits({limits.cpus, host_memory_for(Shape::of(spec_)) + disk_in_memory}));
-  if (limits.disk_rate) TRY(machine_->limit_disk_rate(limits.disk_rate));
+  TRY(disks_.apply_rate());
   if (limits.net_rate) TRY(machine_->limit_net_rate(limits.net_rate));
-  disk_is_slowed_ = limits.disk_rate.has_value();
+
   TRY(mounts_->open({std::bind_front(&Sandbox::open_request, this), [this] { return stream_deadline(); },
                      [this] { return check_disks(); }},
                     *log_, is_kept_));
@@ -147,11 +185,11 @@ Result<> Sandbox::claim(const Host& host) {
   deadline_ = claimed_at_ + limits.timeout;
   TRY(watchdog_.emplace(*machine_, std::move(channel)).set_deadline(deadline_));
   if (spec_.sync_every) sync_timer_ = std::jthread(std::bind_front(&Sandbox::sync_on_a_timer, this));
-  for (const PortSpec& port : ports_.list()) {
+  for (const PortSpec& port : ports_->list()) {
     if (std::ranges::count(spec_.ports, port.host_port, &PortSpec::host_port) == 0)
       notify_(fmt::format("port {} is published at {}", port.guest_port, port.host_side()));
   }
-  ports_.open(*log_, [this](std::uint16_t port) { return ask_agent(Kind::connect, agent::encode(port)); });
+  ports_->open(*log_, [this](std::uint16_t port) { return ask_agent(Kind::connect, agent::encode(port)); });
   return {};
 }
 
@@ -174,37 +212,14 @@ Result<std::shared_ptr<Execution>> Sandbox::start(const ExecRequest& request) {
   TRY(log_->status());
   TRY(check_disks());
   mounts_->note_activity();
-  agent::Exec exec{.argv = request.argv,
-                   .directory = !request.workdir.empty() ? request.workdir
-                                : workdir_.empty()       ? "/"
-                                                         : workdir_,
-                   .input = request.input,
-                   .terminal = request.terminal.has_value(),
-                   .window = request.terminal.value_or(agent::WindowSize{}),
-                   .keep_children = request.keep_children};
+  auto [placeholders, has_own_roots] = network_.environment();
+  agent::Exec exec = defaults_.exec_for(request, std::move(placeholders), has_own_roots);
   const std::string id = command_id_in(id_, random_hex(12));
   if (request.keep_children) exec.id = id;
-  exec.user = request.user;
-  exec.detached = request.detached;
-  exec.awaits_reader = request.awaits_reader;
-  if (!request.context.empty()) exec.cell = {request.context, request.env};
-
-  std::vector<std::string> network_env;
-  std::unique_lock lock(network_mutex_);
-  const bool has_own_roots = !trusted_roots_.empty();
-  if (egress_) network_env = egress_->guest().environment;
-  lock.unlock();
-  if (has_own_roots) std::ranges::move(trust_environment(), std::back_inserter(network_env));
-  if (exec.terminal) exec.env = {"TERM=xterm"};
-  for (const auto& layer :
-       {image_env_, network_env, own_env_, exec.cell ? std::vector<std::string>() : request.env}) {
-    for (const auto& entry : layer) set_variable(exec.env, entry);
-  }
-  if (has_own_roots) add_java_trust(exec.env);
 
   auto channel = machine_->connect_to_agent(std::min(deadline(), after(claim_timeout)) + stop_timeout);
   if (!channel) return explain(channel.error());
-  TRY(record_exec_start(*log_, {id, exec.argv, exec.user.empty() ? user_ : exec.user, exec.directory,
+  TRY(record_exec_start(*log_, {id, exec.argv, exec.user.empty() ? defaults_.user : exec.user, exec.directory,
                                 request.env, request.detached, request.context}));
   // The sandbox's own deadline may move, so wait() brings that one.
   const Deadline deadline = request.timeout ? after(*request.timeout) : no_deadline;
@@ -213,48 +228,11 @@ Result<std::shared_ptr<Execution>> Sandbox::start(const ExecRequest& request) {
   return execution;
 }
 
-void Sandbox::hit(const std::string& limit, std::string_view reported_by, const std::string& line) {
-  if (const std::lock_guard lock(hits_mutex_); !hits_.insert(limit).second) return;
-  record_limit(*log_, limit, reported_by);
-  notify_(line);
-}
-
-void Sandbox::guest_hit(agent::Limit limit) {
-  const Limits& limits = spec_.limits;
-  if (limit == agent::Limit::memory) {
-    hit("memory", "guest",
-        fmt::format("the task ran out of memory ({}) and a process was killed; raise --memory",
-                    format_size(limits.memory)));
-  } else if (limit == agent::Limit::disk) {
-    hit("disk", "guest",
-        fmt::format("the task filled its disk ({}); raise --disk", format_size(limits.disk)));
-  } else if (limit == agent::Limit::inodes) {
-    hit("disk", "guest",
-        fmt::format("the task ran out of inodes: its disk ({}) holds no more files; raise --disk",
-                    format_size(limits.disk)));
-  } else {
-    hit("pids", "guest",
-        fmt::format("the task reached its limit of {} processes; raise --pids", limits.pids));
-  }
-}
-
-std::size_t Sandbox::admit_output(std::size_t size) {
-  const std::uint64_t cap = spec_.limits.output.value_or(UINT64_MAX);
-  const std::uint64_t room = cap - std::min(cap, output_bytes_.fetch_add(size));
-  return std::min<std::uint64_t>(size, room);
-}
-
-void Sandbox::note_too_much_output() {
-  hit("output", "host",
-      fmt::format("the task wrote over {} and was killed; raise --max-output",
-                  format_size(*spec_.limits.output)));
-}
-
 Result<Outcome> Sandbox::wait(Execution& execution, const OutputSink& sink) {
   bool over_cap = false;
   ExecFacts facts{execution.id(), execution.command()};
   const auto capped = [&](Stream stream, std::string_view bytes, const WaitLimit& limit) -> Result<> {
-    const std::string_view admitted = bytes.substr(0, admit_output(bytes.size()));
+    const std::string_view admitted = bytes.substr(0, limit_hits_.admit_output(bytes.size()));
     (stream == Stream::output   ? facts.output
      : stream == Stream::errors ? facts.errors
                                 : facts.results)
@@ -267,10 +245,10 @@ Result<Outcome> Sandbox::wait(Execution& execution, const OutputSink& sink) {
   const std::stop_callback on_expiry(expiry(), [&] { execution.expire(); });
   Execution::LookupHandler on_lookup;
   // A copy's agent still watches for lookups if the first of its line had no network.
-  if (!spec_.egress.has_network() || !descent_.checkpoint.empty())
-    on_lookup = [&](const agent::Lookup& lookup) { guest_lookups_.record(*log_, lookup.name, lookup.type); };
+  if (!spec_.egress.has_network() || !copy_origin_.checkpoint.empty())
+    on_lookup = [&](const agent::Lookup& lookup) { network_.record_lookup(lookup); };
   auto outcome = execution.wait(
-      capped, [&](agent::Limit limit) { guest_hit(limit); }, on_lookup);
+      capped, [&](agent::Limit limit) { limit_hits_.guest_hit(limit); }, on_lookup);
   if (mounts_->is_paused() && (!outcome || outcome->reason == Reason::cancelled)) {
     // It goes on when the sandbox is resumed, so its end is not logged now.
     if (execution.is_detached()) return Outcome{Reason::paused};
@@ -280,7 +258,7 @@ Result<Outcome> Sandbox::wait(Execution& execution, const OutputSink& sink) {
   if (!outcome) outcome = machine_->explain(outcome.error());
   if (const auto sound = check_disks(); !sound) outcome = Failure(sound.error());
   if (over_cap) {
-    note_too_much_output();
+    limit_hits_.note_too_much_output();
     if (outcome) outcome->reason = Reason::signal;
   }
   if (outcome && outcome->reason == Reason::timeout && execution.deadline() < deadline())
@@ -292,9 +270,74 @@ Result<Outcome> Sandbox::wait(Execution& execution, const OutputSink& sink) {
   return outcome;
 }
 
+Result<std::shared_ptr<Execution>> Sandbox::adopt(const checkpoint::SavedCommand& command,
+                                                  const std::string& id) {
+  TRY(record_exec_start(*log_, {id, command.command, command.user, command.workdir, {}, true, ""}));
+  const Deadline deadline = command.time_left_ms ? after(Duration(*command.time_left_ms)) : no_deadline;
+  return Execution::adopt(TRY(open_request(agent::Kind::adopt, command.id, after(adopt_timeout))), id,
+                          command.command, command.pid, deadline);
+}
+
+Result<> Sandbox::update(const PolicyChange& change) {
+  const std::lock_guard lock(update_mutex_);
+  const EgressSpec before = network_.rules();
+  const EgressSpec rules = TRY(change.rules.applied_to(before));
+  TRY(log_->record_ahead(LogEvent::policy, dump_json(describe(change))));
+  if (change.timeout) {
+    const Deadline deadline = after(*change.timeout);
+    TRY(watchdog_->set_deadline(deadline));
+    deadline_ = deadline;
+    timeout_ = *change.timeout;
+  }
+  if (change.rules.empty()) return {};
+  const auto known = warnings_about(before);
+  for (const auto& warning : warnings_about(rules)) {
+    if (std::ranges::count(known, warning) == 0) notify_(warning);
+  }
+  auto changed = network_.change_rules(rules);
+  if (!changed) log_->record(LogEvent::policy, {{"error", changed.error().message}});
+  return changed;
+}
+
+checkpoint::Record Sandbox::make_record(const checkpoint::SaveRequest& request) {
+  Spec now = spec_;
+  now.egress = network_.rules();
+  now.ports = ports_->list();
+  const bool is_pause = request.kind == checkpoint::Kind::paused;
+  now.limits.timeout =
+      is_pause ? std::max(std::chrono::ceil<Duration>(deadline() - Clock::now()), Duration(1)) : timeout_;
+  const std::int64_t created = unix_time_ns();
+  return {.kind = request.kind,
+          .id = random_hex(8),
+          .name = is_pause ? spec_.name : request.name,
+          .sandbox = id_,
+          .tenant = spec_.tenant,
+          .created_ns = created,
+          .expires_ns = created + std::chrono::nanoseconds(request.ttl).count(),
+          .state_since_ns = copy_origin_.state_since_ns,
+          .policy = checkpoint::policy_of(now, request.kind),
+          .started_ns = created - std::chrono::nanoseconds(Clock::now() - started_).count(),
+          .log = log_path(),
+          .parent = copy_origin_.parent,
+          .resumed_by = request.resumed_by};
+}
+
+Result<checkpoint::Saved> Sandbox::save(const checkpoint::Store& store,
+                                        const checkpoint::SaveRequest& request,
+                                        const checkpoint::ListCommands& list_commands) {
+  if (!spec_.plain_secrets.empty() && !request.allows_plain_secrets) return refuse_plain_secrets(spec_);
+  const std::lock_guard lock(update_mutex_);
+  // Nothing may change in the guest between a pause's write-back and the VM's end.
+  const Mounts::Lock no_other_change =
+      request.kind == checkpoint::Kind::paused ? TRY(mounts_->lock()) : Mounts::Lock();
+  if (mounts_->is_paused()) return refuse_as_paused(id_);
+  TRY(log_->status());
+  return saver_.save(store, make_record(request), list_commands);
+}
+
 // While tasks may run the disk keeps its rate, so the changes may take as long as the sandbox lasts.
 Deadline Sandbox::stream_deadline() const {
-  return std::max(after(writeback_grace(spec_.limits)), disk_is_slowed_ ? deadline_.load() : Deadline());
+  return std::max(after(writeback_grace(spec_.limits)), disks_.is_slowed() ? deadline_.load() : Deadline());
 }
 
 // What stands in the way of one write-back is likely to do so again, so only new lines are passed on.
@@ -312,24 +355,6 @@ void Sandbox::sync_on_a_timer(const std::stop_token& stop) {
     }
     said = report.notes;
   }
-}
-
-Result<> Sandbox::check_disks() {
-  // The host's kernel may fail a buffered write long after it accepted it. This call collects such an error
-  // without starting any writes. The kernel reports each error only once, so it is remembered.
-  if (scratch_ && ::sync_file_range(scratch_.get(), 0, 0, SYNC_FILE_RANGE_WAIT_BEFORE) != 0 &&
-      errno != ENOSYS)
-    scratch_errnum_ = errno;
-  auto failure = machine_->failed_drive();
-  if (!failure && scratch_errnum_ != 0) failure = {"scratch", scratch_errnum_};
-  if (!failure) return {};
-  const bool is_scratch = failure->drive == "scratch";
-  const std::string place = is_scratch                  ? "the guest's disk in " + home_.run
-                            : failure->drive == "image" ? "the image " + spec_.image
-                                                        : "a packed mount in " + home_.cache;
-  return with_hint(
-      make_failure(failure->errnum, "the host's disk failed under {}", fmt::make_format_args(place)),
-      is_scratch ? "free some space there, or set MAYFLY_RUN_DIR to another disk" : "");
 }
 
 }  // namespace mayfly

@@ -1,5 +1,6 @@
 // A sandbox's life: a ready VM is claimed for one task, runs its commands, gives its changes back and
-// is destroyed. sandbox/start.h makes one.
+// is destroyed. This class keeps the order of those steps, and its parts do the work. sandbox/start.h makes
+// one.
 #pragma once
 
 #include <atomic>
@@ -9,36 +10,19 @@
 #include <set>
 
 #include "agent/session_protocol.h"
-#include "rules/rule_change.h"
-#include "sandbox/agent_channel.h"
-#include "sandbox/checkpoint/lineage.h"
-#include "sandbox/clock_sync.h"
-#include "sandbox/disk_promise.h"
-#include "sandbox/egress/guest_lookups.h"
+#include "lib/rules/rule_change.h"
+#include "sandbox/checkpoint/saver.h"
 #include "sandbox/execution.h"
 #include "sandbox/final_report.h"
-#include "sandbox/mounts.h"
+#include "sandbox/limit_hits.h"
+#include "sandbox/machine/agent_channel.h"
+#include "sandbox/machine/clock_sync.h"
+#include "sandbox/machine/watchdog.h"
 #include "sandbox/ports.h"
 #include "sandbox/records.h"
-#include "sandbox/templates.h"
-#include "sandbox/watchdog.h"
+#include "sandbox/task_request.h"
 
 namespace mayfly {
-
-// One command, on top of the sandbox's own settings.
-struct ExecRequest {
-  std::vector<std::string> argv;
-  std::vector<std::string> env;
-  std::string workdir;
-  bool input = false;
-  std::optional<agent::WindowSize> terminal;
-  bool keep_children = false;
-  std::optional<Duration> timeout;  // the sandbox's deadline holds anyway
-  std::string user;
-  bool detached = false;  // its output stays in the guest, for attach()
-  bool awaits_reader = false;
-  std::string context;  // makes it a cell of Python, whose code is its input
-};
 
 // What `mayfly update` changes.
 struct PolicyChange {
@@ -65,29 +49,31 @@ class Sandbox {
   // Starts the log. From here on, finish() ends it.
   static Result<std::unique_ptr<Sandbox>> create(const Host& host, const rootfs::Image& image, Parts parts);
 
+  // For create().
+  Sandbox(const Host& host, rootfs::Image image, Parts parts, std::unique_ptr<BoundaryLog> log,
+          std::unique_ptr<Ports> ports);
+
   // Gives the VM its disks, network and identity, and starts the clock.
   Result<> claim(const Host& host);
 
   const std::string& id() const { return id_; }
   const Spec& spec() const { return spec_; }  // as it was at the start
   const std::string& started_from() const { return started_from_; }
-  const std::string& workdir() const { return workdir_; }
+  const std::string& workdir() const { return defaults_.workdir; }
   const std::string& log_path() const { return log_->path(); }
-  const std::string& user() const { return user_; }
+  const std::string& user() const { return defaults_.user; }
   Deadline deadline() const { return deadline_; }
   Duration lifetime() const { return std::chrono::duration_cast<Duration>(deadline() - claimed_at_); }
-  Ports& ports() { return ports_; }
-  const checkpoint::Descent& descent() const { return descent_; }
+  Ports& ports() { return *ports_; }
+  const checkpoint::CopyOrigin& copy_origin() const { return copy_origin_; }
   Machine& machine() { return *machine_; }
   Mounts& mounts() { return *mounts_; }
+  LimitHits& limit_hits() { return limit_hits_; }
   // Why a request to the guest failed: a pause, the VM's end, or else `symptom` itself.
   Failure explain(const Error& symptom);
 
   // Its stop is requested when the deadline passes. Only for a sandbox that was claimed.
   std::stop_token expiry() const { return watchdog_->expiry(); }
-
-  // The network's rules as they are now.
-  EgressSpec egress_rules();
 
   // Applies all of it, or nothing if it is refused. The caller has checked it against any ceilings.
   Result<> update(const PolicyChange& change);
@@ -96,18 +82,10 @@ class Sandbox {
   // written.
   Result<std::unique_ptr<AgentChannel>> ask_agent(agent::Kind kind, std::string_view payload);
 
-  // Counts bytes against --max-output. Returns how many of them may pass; any fewer ends their command.
-  std::size_t admit_output(std::size_t size);
-  void note_too_much_output();
-
   Result<std::shared_ptr<Execution>> start(const ExecRequest& request);
 
   // Waits for a started command, enforcing --max-output and logging limits as they are hit.
   Result<Outcome> wait(Execution& execution, const OutputSink& sink);
-
-  // Each logs the file with its hash. `next` returns nothing at the end.
-  Result<> get_file(const std::string& path, const std::function<Result<>(std::string_view)>& take);
-  Result<> put_file(const agent::PutFile& file, const std::function<Result<std::string>()>& next);
 
   // For a remote client that is about to remove the sandbox: stops every task, and then syncs. Fails as
   // secure_changes() does.
@@ -124,9 +102,7 @@ class Sandbox {
   // For a copy: takes over a detached command that was running when its parent was saved, under this id.
   Result<std::shared_ptr<Execution>> adopt(const checkpoint::SavedCommand& command, const std::string& id);
 
-  // Fails, for good, once the host has failed a read or write of any of the guest's disks. The guest may
-  // not have noticed, so none of its files can be trusted.
-  Result<> check_disks();
+  Result<> check_disks() { return disks_.check(); }
 
   // A connection on which the agent streams the changed root, for building an image.
   Result<Fd> open_root_stream();
@@ -147,73 +123,43 @@ class Sandbox {
 
  private:
   Result<> begin_log(const Host& host, const rootfs::Image& image, const std::vector<std::string>& command);
-  Result<> announce_network(int channel, agent::Kind kind, std::string_view payload);
-  agent::Network offer_network();
-  Result<> change_rules(const EgressSpec& rules);
   void sync_on_a_timer(const std::stop_token& stop);
   Result<Fd> open_request(agent::Kind kind, std::string_view payload, Deadline deadline);
-  void hit(const std::string& limit, std::string_view reported_by, const std::string& line);
-  void guest_hit(agent::Limit limit);
   Deadline stream_deadline() const;
+  checkpoint::Record make_record(const checkpoint::SaveRequest& request);
 
   // In ending.cpp.
   void stop_tasks();
-  std::shared_ptr<void> lift_disk_rate();
   WritebackReport secure_at_any_cost(const Ending& ending);
 
-  // In saving.cpp.
-  checkpoint::Record make_record(const checkpoint::SaveRequest& request);
-  Result<checkpoint::Saved> write_checkpoint(const checkpoint::Store& store,
-                                             const std::shared_ptr<checkpoint::Checkpoint>& draft,
-                                             const checkpoint::ListCommands& list_commands);
-  Result<checkpoint::Keys> capture(checkpoint::Checkpoint& draft,
-                                   const checkpoint::ListCommands& list_commands);
-  Result<checkpoint::Keys> collect_keys(checkpoint::Contents& contents);
-  Result<> go_on();
-  void descend_from(std::shared_ptr<const checkpoint::Checkpoint> origin);
-  Result<Fd> wake(const agent::Network& network);
+  const std::string id_;
+  const Spec spec_;
+  const std::string started_from_;
+  const checkpoint::CopyOrigin copy_origin_;
+  const bool is_kept_;
+  const Notify notify_;
+  const TaskDefaults defaults_;
 
-  std::string id_;
-  Spec spec_;
-  std::string started_from_;
-  Notify notify_;
-  std::vector<std::string> image_env_;
-  std::vector<std::string> own_env_;  // the caller's, which wins over the network's
-  std::string workdir_;
-  std::string user_;
-  Clock::time_point started_;
+  const Clock::time_point started_ = Clock::now();
   Clock::time_point claimed_at_;
+  bool claimed_ = false;
   std::atomic<Deadline> deadline_;
-  std::unique_ptr<BoundaryLog> log_;
-  std::unique_ptr<Mounts> mounts_;
-  std::mutex network_mutex_;  // for the next three, which update() changes
-  std::unique_ptr<Egress> egress_;
-  EgressSpec egress_rules_;
-  std::string trusted_roots_;  // those that the guest has been given
-  std::mutex update_mutex_;
-  GuestLookups guest_lookups_;
-  Home home_;
-  Install install_;
-  rootfs::Image image_;
-  checkpoint::Descent descent_;
-  checkpoint::Lineage lineage_;  // under update_mutex_, like the next
-  Duration timeout_{};           // as it was last set, which a copy inherits
-  std::uint64_t agent_protocol_ = agent::protocol_version;
+  std::mutex update_mutex_;  // one update or save at a time
+  Duration timeout_;         // as it was last set, which a copy inherits
 
-  Fd scratch_;
-  std::optional<DiskPromise> disk_promise_;
-  std::atomic<int> scratch_errnum_ = 0;
+  // These are destroyed from the last to the first: the threads that use the VM, the VM, and then what it
+  // used.
+  std::unique_ptr<BoundaryLog> log_;
+  LimitHits limit_hits_;
+  std::unique_ptr<Mounts> mounts_;
+  SandboxNetwork network_;
+  Disks disks_;
+  Saver saver_;
   std::unique_ptr<Machine> machine_;
   ClockSync clock_sync_;
   std::optional<Watchdog> watchdog_;
-  std::atomic<bool> disk_is_slowed_ = false;
   Fd claim_channel_;
-  bool is_kept_ = false;
-  bool claimed_ = false;
-  std::atomic<std::uint64_t> output_bytes_ = 0;
-  std::mutex hits_mutex_;
-  std::set<std::string> hits_;
-  Ports ports_;
+  std::unique_ptr<Ports> ports_;
   std::jthread sync_timer_;
 };
 

@@ -1,9 +1,9 @@
 #include "sandbox/start.h"
 
-#include "base/blame.h"
+#include "lib/base/error_kind.h"
 #include "sandbox/checkpoint/restore.h"
+#include "sandbox/machine/vm_start.h"
 #include "sandbox/task_request.h"
-#include "sandbox/vm_start.h"
 
 namespace mayfly {
 namespace {
@@ -33,8 +33,8 @@ Result<Sandbox::Parts> gather_parts(const Host& host, SandboxPlan& plan, const S
 Result<Sandbox::Parts> gather_saved_parts(const Host& host, SandboxPlan& plan, const StartOptions& options) {
   const checkpoint::Checkpoint& origin = *plan.origin;
   Spec& spec = plan.spec;
-  spec.egress.heritage.placeholders = origin.contents.placeholders;
-  spec.egress.heritage.addresses = origin.contents.addresses;
+  spec.egress.proxy_state.placeholders = origin.contents.placeholders;
+  spec.egress.proxy_state.addresses = origin.contents.addresses;
   auto egress = TRY(Egress::launch(spec.egress, host.install));
   LiveId id = TRY(checkpoint::take_id(origin, host.home));
   auto mounts = TRY(Mounts::reopen(spec, host.home, id.id, origin));

@@ -5,22 +5,47 @@
 #include <vector>
 
 #include "agent/protocol.h"
+#include "lib/policy/spec.h"
 #include "rootfs/image.h"
-#include "sandbox/spec.h"
 
 namespace mayfly {
 
-// The image's variables over a default PATH. Nothing of the caller's environment.
+// One command, on top of the sandbox's own settings.
+struct ExecRequest {
+  std::vector<std::string> argv;
+  std::vector<std::string> env;
+  std::string workdir;
+  bool input = false;
+  std::optional<agent::WindowSize> terminal;
+  bool keep_children = false;
+  std::optional<Duration> timeout;  // the sandbox's deadline holds anyway
+  std::string user;
+  bool detached = false;  // its output stays in the guest, for attach()
+  bool awaits_reader = false;
+  std::string context;  // makes it a cell of Python, whose code is its input
+};
+
+// The image's variables over a default PATH.
 std::vector<std::string> base_environment(const rootfs::ImageConfig& image);
 
 // The entrypoint, then the command or else the image's. Replacing the entrypoint drops the image's command.
 Result<std::vector<std::string>> full_command(const Spec& spec, const rootfs::ImageConfig& image,
                                               const std::vector<std::string>& command);
 
-// What makes common TLS clients trust the sandbox's certificate authority.
-std::vector<std::string> trust_environment();
+// What all commands of a sandbox start from. None of it comes from the owner's environment.
+struct TaskDefaults {
+  // `mounts_env` is what git needs in the mounts.
+  static TaskDefaults make(const Spec& spec, const rootfs::ImageConfig& image, const std::string& host_name,
+                           const std::vector<std::string>& mounts_env);
 
-// The same for Java, whose one variable may already hold other options.
-void add_java_trust(std::vector<std::string>& env);
+  // Later variables win: the image's, the network's, the sandbox's, and last the command's.
+  agent::Exec exec_for(const ExecRequest& request, std::vector<std::string> placeholders,
+                       bool has_own_roots) const;
+
+  std::vector<std::string> image_env;
+  std::vector<std::string> own_env;
+  std::string workdir;
+  std::string user;
+};
 
 }  // namespace mayfly

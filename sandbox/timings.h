@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "base/deadline.h"
+#include "lib/base/deadline.h"
 
 namespace mayfly {
 

@@ -1,8 +1,8 @@
 #!/usr/bin/python3
 """Checks every #include against the table of folders in docs/architecture.md.
 
-A folder may include its own headers and those that its row lists. A row may list only folders in the rows
-above it, so the imports cannot form a cycle.
+A file belongs to the deepest folder that has a row. It may include that folder's own headers, BASE and
+what its row lists. A row may list only folders in the rows above it, so the imports cannot form a cycle.
 """
 
 import re
@@ -11,16 +11,19 @@ from collections.abc import Iterator
 from pathlib import Path
 
 MANUAL = "docs/architecture.md"
-ROW = re.compile(r"^\| `([\w-]+/)` \|.*\|(.*)\|$", re.MULTILINE)
+ROW = re.compile(r"^\| `([\w/-]+/)` \|.*\|(.*)\|$", re.MULTILINE)
 INCLUDE = re.compile(r'\s*#\s*include\s*["<]([^">]+)[">]')
+BASE = "lib/base/"
 # These may use anything, and nothing uses them.
 EXEMPT = ("tests", "bench", "scripts")
 # This code trusts its confinement to hold a guest that takes it over, so no other program may have it.
 CONFINED = "writeback/"
 
 
-def folder_of(path: str) -> str:
-    return path.partition("/")[0] + "/"
+def folder_of(path: str, table: dict[str, list[str]]) -> str:
+    """The row of a path, or else the folder that needs one."""
+    rows = [folder for folder in table if path.startswith(folder)]
+    return max(rows, key=len, default=path.rpartition("/")[0] + "/")
 
 
 def read_table(checkout: Path) -> dict[str, list[str]]:
@@ -32,19 +35,23 @@ def read_table(checkout: Path) -> dict[str, list[str]]:
 def check_order(table: dict[str, list[str]]) -> Iterator[str]:
     for number, (folder, uses) in enumerate(table.items()):
         for used in uses:
-            if folder_of(used) not in list(table)[:number]:
+            if folder_of(used, table) not in list(table)[:number]:
                 yield f"{MANUAL}: {folder} uses {used}, which is not in a row above it"
-            if folder_of(used) == CONFINED:
+            if folder_of(used, table) == CONFINED:
                 yield f"{MANUAL}: {folder} uses {used}, which may run only confined"
 
 
-def check_file(checkout: Path, name: str, allowed: list[str]) -> Iterator[str]:
+def check_file(checkout: Path, name: str, table: dict[str, list[str]]) -> Iterator[str]:
+    folder = folder_of(name, table)
+    if folder not in table:
+        yield f"{MANUAL}: the table of folders lacks {folder}"
+        return
     for number, line in enumerate((checkout / name).read_text().splitlines(), 1):
         found = INCLUDE.match(line)
-        if not found or not (checkout / folder_of(found[1])).is_dir():
+        if not found or not (checkout / found[1].partition("/")[0]).is_dir():
             continue
-        if ".." in found[1] or not found[1].startswith((folder_of(name), *allowed)):
-            yield f"{name}:{number}: {MANUAL} does not let {folder_of(name)} use {found[1]}"
+        if ".." in found[1] or not {found[1], folder_of(found[1], table)} & {folder, BASE, *table[folder]}:
+            yield f"{name}:{number}: {MANUAL} does not let {folder} use {found[1]}"
 
 
 def check(checkout: Path) -> Iterator[str]:
@@ -53,12 +60,8 @@ def check(checkout: Path) -> Iterator[str]:
     for folder in sorted(checkout.iterdir()):
         if folder.name in EXEMPT or folder.name.startswith((".", "build")):
             continue
-        sources = sorted([*folder.rglob("*.cpp"), *folder.rglob("*.h")])
-        if sources and folder.name + "/" not in table:
-            yield f"{MANUAL}: the table of folders lacks {folder.name}/"
-            continue
-        for source in sources:
-            yield from check_file(checkout, str(source.relative_to(checkout)), table[folder.name + "/"])
+        for source in sorted([*folder.rglob("*.cpp"), *folder.rglob("*.h")]):
+            yield from check_file(checkout, str(source.relative_to(checkout)), table)
 
 
 if __name__ == "__main__":

@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "base/fd.h"
+#include "lib/base/fd.h"
 #include "snapshot/ranges.h"
 
 namespace mayfly::snapshot {

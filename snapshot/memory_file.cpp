@@ -6,8 +6,9 @@
 #include <cstring>
 #include <vector>
 
-#include "base/fd.h"
-#include "base/units.h"
+#include "lib/base/fd.h"
+#include "lib/base/sparse.h"
+#include "lib/base/units.h"
 
 namespace mayfly::snapshot {
 namespace {
@@ -18,29 +19,18 @@ constexpr std::size_t least_hole_size = 64 * KiB;
 // Linux allows a process 65,530 mappings, and each run of data has an anonymous one after it.
 constexpr std::size_t max_runs = 8192;
 
-struct Run {
-  std::size_t start;
-  std::size_t end;
-};
-
-// Where a filesystem cannot tell, the rest of the file counts as data.
-std::vector<Run> find_data(int file, std::size_t size) {
-  std::vector<Run> runs;
+std::vector<DataRun> find_data(int file, std::size_t size) {
+  std::vector<DataRun> runs;
   for (std::size_t at = 0; at < size; at = runs.back().end) {
-    const off_t data = ::lseek(file, static_cast<off_t>(at), SEEK_DATA);
-    if ((data < 0 && errno == ENXIO) || std::cmp_greater_equal(data, size)) break;
-    const off_t hole = data < 0 || runs.size() == max_runs ? -1 : ::lseek(file, data, SEEK_HOLE);
-    const std::size_t start = data < 0 ? at : data / page_size * page_size;
+    const DataRun data = next_data(file, at, size);
+    if (data.start == size) break;
+    const std::size_t start = data.start / page_size * page_size;
     const std::size_t end =
-        hole <= data ? size : std::min(size, (hole + page_size - 1) / page_size * page_size);
+        runs.size() == max_runs ? size : std::min(size, (data.end + page_size - 1) / page_size * page_size);
     if (runs.empty() || start >= runs.back().end + least_hole_size) runs.push_back({start, end});
     runs.back().end = end;
   }
   return runs;
-}
-
-bool is_zero(std::span<const char> page) {
-  return page[0] == 0 && std::memcmp(page.data(), page.data() + 1, page.size() - 1) == 0;
 }
 
 }  // namespace
@@ -96,12 +86,12 @@ Mapping::~Mapping() {
 
 Result<> write_memory_file(int file, std::span<const char> ram) {
   TRY(check(::ftruncate(file, static_cast<off_t>(ram.size())), "cannot set the size"));
-  Run run{0, 0};
+  DataRun run{0, 0};
   const auto write_run = [&] {
     return write_all_at(file, {ram.data() + run.start, run.end - run.start}, run.start);
   };
   for (std::size_t at = 0; at < ram.size(); at += page_size) {
-    if (is_zero(ram.subspan(at, page_size))) continue;
+    if (is_zero({&ram[at], page_size})) continue;
     if (at >= run.end + least_hole_size) {
       TRY(write_run());
       run.start = at;

@@ -4,8 +4,8 @@
 
 #include <cstdio>
 
-#include "base/files.h"
-#include "base/random.h"
+#include "lib/base/files.h"
+#include "lib/base/random.h"
 
 namespace mayfly::snapshot {
 

@@ -7,8 +7,8 @@
 #include <type_traits>
 #include <vector>
 
-#include "base/bytes.h"
-#include "base/result.h"
+#include "lib/base/bytes.h"
+#include "lib/base/result.h"
 
 namespace mayfly::snapshot {
 

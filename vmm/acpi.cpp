@@ -4,7 +4,7 @@
 
 #include <numeric>
 
-#include "base/bytes.h"
+#include "lib/base/bytes.h"
 #include "vmm/aml.h"
 #include "vmm/layout.h"
 

@@ -1,6 +1,6 @@
 #include "vmm/aml.h"
 
-#include "base/bytes.h"
+#include "lib/base/bytes.h"
 
 namespace mayfly::vmm::aml {
 namespace {

@@ -1,6 +1,6 @@
 #include "vmm/api.h"
 
-#include "base/version.h"
+#include "lib/base/version.h"
 #include "vmm/read_json.h"
 
 namespace mayfly::vmm {

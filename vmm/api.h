@@ -1,7 +1,7 @@
 // The HTTP API's routes. docs/vmm-api.yaml specifies them.
 #pragma once
 
-#include "base/http_server.h"
+#include "lib/http/server.h"
 #include "vmm/instance.h"
 
 namespace mayfly::vmm {

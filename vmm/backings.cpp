@@ -10,9 +10,9 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
-#include "base/units.h"
-#include "base/unix_socket.h"
 #include "devices/vsock.h"
+#include "lib/base/units.h"
+#include "lib/base/unix_socket.h"
 #include "vmm/layer_request.h"
 
 namespace mayfly::vmm {

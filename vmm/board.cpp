@@ -2,12 +2,12 @@
 
 #include <unistd.h>
 
-#include "base/bytes.h"
-#include "base/json.h"
-#include "base/random.h"
 #include "devices/balloon.h"
 #include "devices/rng.h"
 #include "devices/vsock.h"
+#include "lib/base/bytes.h"
+#include "lib/base/json.h"
+#include "lib/base/random.h"
 #include "vmm/layout.h"
 #include "vmm/syscalls.h"
 

@@ -6,8 +6,8 @@
 
 #include <cstring>
 
-#include "base/text.h"
-#include "base/units.h"
+#include "lib/base/text.h"
+#include "lib/base/units.h"
 #include "vmm/acpi.h"
 #include "vmm/emulated_cpu.h"
 #include "vmm/layout.h"

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "base/bytes.h"
-#include "base/text.h"
+#include "lib/base/bytes.h"
+#include "lib/base/text.h"
 #include "vmm/layout.h"
 
 namespace mayfly::vmm {

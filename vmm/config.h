@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "base/json.h"
 #include "devices/net.h"
+#include "lib/base/json.h"
 #include "vmm/rate_limits.h"
 
 namespace mayfly::vmm {

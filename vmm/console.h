@@ -6,8 +6,8 @@
 #include <memory>
 #include <optional>
 
-#include "base/event_loop.h"
 #include "devices/serial.h"
+#include "lib/base/event_loop.h"
 
 namespace mayfly::vmm {
 

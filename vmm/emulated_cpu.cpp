@@ -11,7 +11,7 @@
 
 #include <array>
 
-#include "base/bytes.h"
+#include "lib/base/bytes.h"
 
 namespace mayfly::vmm {
 namespace {

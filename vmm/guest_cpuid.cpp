@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <bit>
 
-#include "base/bytes.h"
+#include "lib/base/bytes.h"
 #include "vmm/cpu_features.h"
 
 namespace mayfly::vmm {

@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "base/result.h"
+#include "lib/base/result.h"
 #include "vmm/kvm_uapi.h"
 
 namespace mayfly::vmm {

@@ -1,6 +1,6 @@
 #include "vmm/instance.h"
 
-#include "base/version.h"
+#include "lib/base/version.h"
 #include "snapshot/state_file.h"
 
 namespace mayfly::vmm {

@@ -5,7 +5,7 @@
 
 #include <bit>
 
-#include "base/deadline.h"
+#include "lib/base/deadline.h"
 #include "vmm/emulated_cpu.h"
 #include "vmm/layout.h"
 

@@ -6,8 +6,8 @@
 
 #include <array>
 
-#include "base/fd.h"
 #include "devices/guest_memory.h"
+#include "lib/base/fd.h"
 #include "vmm/guest_cpuid.h"
 
 // An ioctl's result, or an error that names the request.

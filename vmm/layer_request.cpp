@@ -1,6 +1,6 @@
 #include "vmm/layer_request.h"
 
-#include "base/units.h"
+#include "lib/base/units.h"
 
 namespace mayfly::vmm {
 namespace {

@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <array>
 
-#include "base/files.h"
-#include "base/text.h"
+#include "lib/base/files.h"
+#include "lib/base/text.h"
 
 namespace mayfly::vmm {
 namespace {

@@ -3,11 +3,11 @@
 
 #include <csignal>
 
-#include "base/files.h"
-#include "base/text.h"
-#include "base/units.h"
-#include "base/unix_socket.h"
-#include "base/version.h"
+#include "lib/base/files.h"
+#include "lib/base/text.h"
+#include "lib/base/units.h"
+#include "lib/base/unix_socket.h"
+#include "lib/base/version.h"
 #include "vmm/api.h"
 #include "vmm/options.h"
 #include "vmm/read_json.h"

@@ -29,8 +29,8 @@ vmm = declare_dependency(
     'vcpu.cpp',
     'vm.cpp',
     'vm_state.cpp',
-    dependencies: [base, devices, snapshot],
+    dependencies: [base, devices, http, snapshot],
     override_options: link_statically ? ['optimization=s'] : []),
-  dependencies: [base, devices, snapshot])
+  dependencies: [base, devices, http, snapshot])
 
 executable('mayfly-vmm', 'main.cpp', dependencies: vmm, link_args: static_link_args, install: true)

@@ -2,7 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "base/units.h"
+#include "lib/base/units.h"
 #include "vmm/log.h"
 
 namespace mayfly::vmm {

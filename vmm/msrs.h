@@ -4,7 +4,7 @@
 #include <span>
 #include <vector>
 
-#include "base/fd.h"
+#include "lib/base/fd.h"
 #include "vmm/kvm_uapi.h"
 
 namespace mayfly::vmm {

@@ -5,7 +5,7 @@
 #include <span>
 #include <string>
 
-#include "base/result.h"
+#include "lib/base/result.h"
 
 namespace mayfly::vmm {
 

@@ -2,7 +2,7 @@
 
 #include <sys/mman.h>
 
-#include "base/units.h"
+#include "lib/base/units.h"
 #include "vmm/backings.h"
 
 namespace mayfly::vmm {

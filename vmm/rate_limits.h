@@ -1,8 +1,8 @@
 // Rate limiters as JSON, in Firecracker's format.
 #pragma once
 
-#include "base/json.h"
 #include "devices/rate_limiter.h"
+#include "lib/base/json.h"
 
 namespace mayfly::vmm {
 

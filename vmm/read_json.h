@@ -4,7 +4,7 @@
 #include <functional>
 #include <string_view>
 
-#include "base/json.h"
+#include "lib/base/json.h"
 
 namespace mayfly::vmm {
 

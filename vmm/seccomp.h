@@ -2,7 +2,7 @@
 // program is laid out directly: that takes microseconds on the way to every restore.
 #pragma once
 
-#include "base/result.h"
+#include "lib/base/result.h"
 
 namespace mayfly::vmm {
 

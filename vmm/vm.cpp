@@ -2,8 +2,8 @@
 
 #include <unistd.h>
 
-#include "base/bytes.h"
-#include "base/random.h"
+#include "lib/base/bytes.h"
+#include "lib/base/random.h"
 #include "vmm/boot.h"
 #include "vmm/layout.h"
 #include "vmm/syscalls.h"

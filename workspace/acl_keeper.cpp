@@ -6,7 +6,7 @@
 #include <csignal>
 
 #include "workspace/content.h"
-#include "workspace/pack/survey.h"
+#include "workspace/pack/scan.h"
 #include "workspace/paths.h"
 
 namespace mayfly::workspace {
@@ -19,8 +19,8 @@ Result<std::shared_ptr<AclKeeper>> AclKeeper::start(const std::vector<Mount>& mo
   for (const Mount& mount : mounts) {
     if (!mount.writable) continue;
     const int root = self->roots_.emplace_back(TRY(open_file(mount.root(), O_RDONLY | O_DIRECTORY))).get();
-    const Survey survey = TRY(survey_mount(mount, root, Filter(mount, spec.exclude, spec.include)));
-    for (const SurveyEntry& entry : survey.entries) {
+    const Scan scan = TRY(scan_mount(mount, root, Filter(mount, spec.exclude, spec.include)));
+    for (const ScanEntry& entry : scan.entries) {
       const std::string path = join_path(mount.root(), entry.path);
       const ssize_t size =
           S_ISREG(entry.mode) ? ::lgetxattr(path.c_str(), acl_attribute, acl.data(), acl.size()) : 0;

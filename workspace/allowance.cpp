@@ -1,6 +1,6 @@
 #include "workspace/allowance.h"
 
-#include "base/error_kind.h"
+#include "lib/base/error_kind.h"
 
 namespace mayfly::workspace {
 

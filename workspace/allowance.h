@@ -1,8 +1,8 @@
 // How much one write-back may take from a guest.
 #pragma once
 
-#include "base/result.h"
-#include "base/units.h"
+#include "lib/base/result.h"
+#include "lib/base/units.h"
 
 namespace mayfly::workspace {
 

@@ -3,9 +3,9 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "base/failpoint.h"
-#include "base/text.h"
-#include "base/unix_socket.h"
+#include "lib/base/failpoint.h"
+#include "lib/base/text.h"
+#include "lib/base/unix_socket.h"
 
 namespace mayfly::workspace {
 namespace {

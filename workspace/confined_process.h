@@ -1,14 +1,14 @@
 // One mayfly-writeback, as its owner starts it and talks to it.
 #pragma once
 
-#include "base/process.h"
+#include "lib/base/process.h"
 #include "workspace/messages.h"
 
 namespace mayfly::workspace {
 
 class ConfinedProcess {
  public:
-  // Each may be -1, but for `lock`, which is a ticket's.
+  // Each may be -1, but for `lock`, which is an intent record's.
   struct Files {
     int stream = -1;
     int source = -1;

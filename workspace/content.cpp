@@ -7,49 +7,16 @@
 #include <algorithm>
 #include <array>
 
-#include "base/send_file.h"
-#include "base/sha256.h"
-#include "base/text.h"
-#include "base/units.h"
+#include "lib/base/files.h"
+#include "lib/base/sha256.h"
+#include "lib/base/sparse.h"
+#include "lib/base/text.h"
+#include "lib/base/units.h"
 #include "workspace/paths.h"
 
 namespace mayfly::workspace {
-namespace {
-
-constexpr std::size_t block_bytes = 4096;
-
-bool is_zero(std::string_view block) {
-  static constexpr std::array<char, block_bytes> zeros{};
-  return block == std::string_view(zeros.data(), block.size());
-}
-
-// Some filesystems, 9p among them, do not say where the holes are, so zeros count as holes too.
-Result<> copy_with_holes(int from, int to, off_t size) {
-  std::string chunk(256 * KiB, '\0');
-  for (off_t at = 0; (at = ::lseek(from, at, SEEK_DATA)) >= 0 || errno != ENXIO;) {
-    if (at < 0) return fail_errno("cannot read");
-    const std::size_t count = TRY(read_some(from, chunk));
-    if (count == 0) break;
-    TRY(write_with_holes(to, {chunk.data(), count}, at));
-    at += static_cast<off_t>(count);
-  }
-  TRY(check(::ftruncate(to, size), "cannot write"));
-  return {};
-}
-
-}  // namespace
 
 bool has_holes(const struct stat& status) { return status.st_blocks * 512 < status.st_size; }
-
-Result<> write_with_holes(int file, std::string_view bytes, std::uint64_t offset) {
-  std::size_t start = 0;
-  for (std::size_t at = 0; at < bytes.size(); at += block_bytes) {
-    if (!is_zero(bytes.substr(at, block_bytes))) continue;
-    TRY(write_all_at(file, bytes.substr(start, at - start), offset + start));
-    start = std::min(at + block_bytes, bytes.size());
-  }
-  return write_all_at(file, bytes.substr(start), offset + start);
-}
 
 Result<> copy_file(int from, Fd to) {
   Status status{};

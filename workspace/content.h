@@ -3,14 +3,11 @@
 
 #include <sys/stat.h>
 
-#include "base/fd.h"
+#include "lib/base/fd.h"
 
 namespace mayfly::workspace {
 
 bool has_holes(const struct stat& status);
-
-// Leaves out each block that is all zeros. The caller sets the file's size at the end.
-Result<> write_with_holes(int file, std::string_view bytes, std::uint64_t offset);
 
 // `to` is empty. It is closed here, since a network filesystem may report a full disk only then.
 Result<> copy_file(int from, Fd to);

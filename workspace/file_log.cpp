@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <array>
 
-#include "base/text.h"
-#include "log/log_manifests.h"
+#include "lib/base/text.h"
+#include "lib/log/log_manifests.h"
 
 namespace mayfly::workspace {
 namespace {
@@ -12,7 +12,7 @@ namespace {
 // Builds records of one event by hand, since a mount may need a million.
 class Records {
  public:
-  Records(BoundaryLog& log, std::string_view event, std::size_t batch_bytes = 64 * KiB)
+  Records(BoundaryLog& log, LogEvent event, std::size_t batch_bytes = 64 * KiB)
       : log_(log), event_(event), batch_bytes_(batch_bytes) {}
   Records(const Records&) = delete;
   Records& operator=(const Records&) = delete;
@@ -73,7 +73,7 @@ class Records {
   }
 
   BoundaryLog& log_;
-  std::string_view event_;
+  LogEvent event_;
   std::size_t batch_bytes_;
   std::string lines_;
 };
@@ -133,8 +133,8 @@ std::vector<std::string> paths_in_conflict(const Mount& mount, const Changes& ch
 
 void log_packed(BoundaryLog& log, const Mount& mount, const Manifest& manifest, const Home* home) {
   const std::size_t batch_bytes = home == nullptr ? 64 * KiB : SIZE_MAX;
-  Records withheld(log, "file_withheld", batch_bytes);
-  Records entered(log, "file_in", batch_bytes);
+  Records withheld(log, LogEvent::file_withheld, batch_bytes);
+  Records entered(log, LogEvent::file_in, batch_bytes);
   entered.expect(manifest.nodes.size());
   for (const auto& [path, node] : manifest.nodes) {
     if (!node.is_directory()) entered.start(mount.guest_path(path)).content(node);
@@ -166,7 +166,7 @@ std::vector<std::string> summarize_withheld(const Mount& mount, const Changes& c
   return summarize(summary, "host");
 }
 
-Result<> log_changes(BoundaryLog& log, std::string_view event, const Mount& mount, const Changes& changes,
+Result<> log_changes(BoundaryLog& log, LogEvent event, const Mount& mount, const Changes& changes,
                      const std::string& review) {
   Records crossing(log, event, SIZE_MAX);
   for (const auto& [path, change] : changes) {
@@ -177,7 +177,7 @@ Result<> log_changes(BoundaryLog& log, std::string_view event, const Mount& moun
 }
 
 void log_not_brought(BoundaryLog& log, const Mount& mount, const Changes& changes) {
-  Records withheld(log, "file_withheld");
+  Records withheld(log, LogEvent::file_withheld);
   for (const auto& path : paths_in_conflict(mount, changes))
     withheld.start(path).text("direction", "in").text("reason", describe(Reason::conflict).name);
 }
@@ -187,7 +187,7 @@ Result<> OutputRecorder::record_ahead(BoundaryLog& log, const Mount& mount, cons
   for (const auto& [path, change] : changes) {
     if (change.goes_ahead() && !is_implied(changes, path, change)) told_.erase(path);
   }
-  return log_changes(log, "file_out", mount, changes, review);
+  return log_changes(log, LogEvent::file_out, mount, changes, review);
 }
 
 bool OutputRecorder::is_news(const std::string& path, const std::string& what) {
@@ -196,7 +196,7 @@ bool OutputRecorder::is_news(const std::string& path, const std::string& what) {
 
 std::vector<std::string> OutputRecorder::record_withheld(BoundaryLog& log, const Mount& mount,
                                                          const Report& report, const Folders& folders) {
-  Records withheld(log, "file_withheld");
+  Records withheld(log, LogEvent::file_withheld);
   PathsByReason summary;
   for (const auto& [path, change] : report.changes) {
     const Reason reason = reason_to_tell(report.changes, path, change);
@@ -219,7 +219,7 @@ std::vector<std::string> OutputRecorder::record_withheld(BoundaryLog& log, const
           .text("reason", "lost")
           .text("error", why);
   }
-  Records committed(log, "file_committed");
+  Records committed(log, LogEvent::file_committed);
   for (const auto& [path, commit, reason] : report.committed)
     committed.start(path).text("commit", commit).text("reason", describe(reason).name);
 

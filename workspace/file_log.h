@@ -1,7 +1,7 @@
 // What the boundary log and stderr are told about a mount's files.
 #pragma once
 
-#include "log/boundary_log.h"
+#include "lib/log/boundary_log.h"
 #include "workspace/messages.h"
 
 namespace mayfly::workspace {
@@ -20,7 +20,7 @@ std::vector<std::string> paths_in_conflict(const Mount& mount, const Changes& ch
 std::vector<std::string> summarize_withheld(const Mount& mount, const Changes& changes);
 
 // A record for each change that goes ahead, before it crosses: all of them are in the log, or none.
-Result<> log_changes(BoundaryLog& log, std::string_view event, const Mount& mount, const Changes& changes,
+Result<> log_changes(BoundaryLog& log, LogEvent event, const Mount& mount, const Changes& changes,
                      const std::string& review = "");
 
 // The host's changes that a refresh did not bring, because the task has changed the same paths.

@@ -2,8 +2,8 @@
 
 #include <sys/stat.h>
 
-#include "base/sha256.h"
-#include "base/wire.h"
+#include "lib/base/sha256.h"
+#include "lib/base/wire.h"
 
 namespace mayfly::workspace {
 namespace {

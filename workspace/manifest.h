@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "base/result.h"
+#include "lib/base/result.h"
 #include "workspace/reason.h"
 
 namespace mayfly::workspace {

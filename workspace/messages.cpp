@@ -1,9 +1,9 @@
 #include "workspace/messages.h"
 
-#include "base/bytes.h"
-#include "base/error_kind.h"
-#include "base/unix_socket.h"
-#include "base/wire.h"
+#include "lib/base/bytes.h"
+#include "lib/base/error_kind.h"
+#include "lib/base/unix_socket.h"
+#include "lib/base/wire.h"
 
 namespace mayfly::workspace {
 namespace {
@@ -16,7 +16,7 @@ bool is_sound(const Report& report) {
          is_sound(report.changes);
 }
 
-bool is_sound(const ErrandReport& report) {
+bool is_sound(const JobReport& report) {
   return is_sound(report.changes) && std::ranges::all_of(report.manifest.nodes, [](const auto& entry) {
            return entry.second.kind <= Kind::special;
          });
@@ -78,8 +78,8 @@ template Result<> send_message(int, const Receipt&, Deadline);
 template Result<> send_message(int, const Answer&, Deadline);
 template Result<> send_message(int, const Changes&, Deadline);
 template Result<> send_message(int, const Report&, Deadline);
-template Result<> send_message(int, const ErrandReport&, Deadline);
-template Result<ErrandReport> receive_message(int, Deadline);
+template Result<> send_message(int, const JobReport&, Deadline);
+template Result<JobReport> receive_message(int, Deadline);
 template Result<Job> receive_message(int, Deadline);
 template Result<Receipt> receive_message(int, Deadline);
 template Result<Answer> receive_message(int, Deadline);

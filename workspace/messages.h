@@ -9,7 +9,7 @@
 //                       ←     Report
 //   Answer              →     removes the journal. The owner has advanced the mount's record by then
 //
-// An errand changes nothing outside its staging folder. It takes a Job, and answers with an ErrandReport.
+// A read-only job changes nothing outside its staging folder. It takes a Job, and answers with a JobReport.
 #pragma once
 #include "workspace/allowance.h"
 #include "workspace/changes.h"
@@ -20,7 +20,7 @@ namespace mayfly::workspace {
 inline constexpr int stream_fd = 3;
 inline constexpr int source_fd = 4;
 inline constexpr int disk_fd = 5;
-inline constexpr int output_fd = 7;  // an errand's
+inline constexpr int output_fd = 7;  // a read-only job's
 
 // The folders that mayfly-writeback may change, beside the source. They all exist.
 struct Folders {
@@ -46,7 +46,7 @@ struct Job {
     // `provisional`.
     resume,
     sweep,
-    // The errands, with what each reads and puts out.
+    // The read-only jobs, with what each reads and puts out.
     diff,          // a stream of changes → a patch
     refresh,       // a stream of changes, and the disk of `fresh_manifest` → an update for the guest
     tar_whole,     // the source → a tar
@@ -54,7 +54,7 @@ struct Job {
     untar,         // a tar → the folder `unpacked_name` in the staging folder
     untar_update,  // a tar → an update for the guest, without what a mount would withhold
   };
-  bool is_errand() const { return task >= Task::diff; }
+  bool is_read_only() const { return task >= Task::diff; }
 
   Task task = Task::write_back;
   Mount mount;
@@ -156,7 +156,7 @@ struct Report {
   }
 };
 
-struct ErrandReport {
+struct JobReport {
   Refusal failure;
   std::vector<std::string> notes;
   Changes changes;    // those that go ahead are in the patch or the refresh's update
@@ -167,7 +167,7 @@ struct ErrandReport {
 // Whether changes that were decoded can be used without further checks.
 bool is_sound(const Changes& changes);
 
-// Each is a Job, a Receipt, an Answer, Changes, a Report or an ErrandReport.
+// Each is a Job, a Receipt, an Answer, Changes, a Report or a JobReport.
 template <typename Message>
 Result<> send_message(int socket, const Message& message, Deadline deadline = no_deadline);
 template <typename Message>

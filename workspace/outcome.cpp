@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
-#include "base/error_kind.h"
-#include "base/text.h"
+#include "lib/base/error_kind.h"
+#include "lib/base/text.h"
 
 namespace mayfly {
 namespace {

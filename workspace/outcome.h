@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "base/json.h"
+#include "lib/base/json.h"
 
 namespace mayfly {
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "base/text.h"
+#include "lib/base/text.h"
 #include "workspace/git/names.h"
 #include "workspace/paths.h"
 #include "workspace/self_running.h"

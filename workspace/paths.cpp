@@ -1,8 +1,6 @@
 #include "workspace/paths.h"
 
 #include <linux/magic.h>
-#include <linux/openat2.h>
-#include <sys/syscall.h>
 #include <sys/vfs.h>
 #include <unistd.h>
 
@@ -10,8 +8,8 @@
 #include <array>
 #include <climits>
 
-#include "base/files.h"
-#include "base/text.h"
+#include "lib/base/files.h"
+#include "lib/base/text.h"
 
 namespace mayfly::workspace {
 
@@ -61,14 +59,6 @@ Result<std::string> read_link(const std::string& path, int folder) {
   const auto size =
       TRY(check(::readlinkat(folder, path.c_str(), target.data(), target.size()), "cannot read {}", path));
   return std::string(target.data(), size);
-}
-
-Result<Fd> open_beneath(int root, std::string_view path, int flags) {
-  const std::string name(path.empty() ? "." : path);
-  open_how how{.flags = static_cast<std::uint64_t>(flags | O_CLOEXEC),
-               .resolve = RESOLVE_BENEATH | RESOLVE_NO_SYMLINKS};
-  return own(TEMP_FAILURE_RETRY(::syscall(SYS_openat2, root, name.c_str(), &how, sizeof how)),
-             "cannot open {}", name);
 }
 
 Result<Fd> open_parent(int root, std::string_view path) {

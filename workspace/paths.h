@@ -7,7 +7,8 @@
 #include <string>
 #include <string_view>
 
-#include "base/fd.h"
+#include "lib/base/fd.h"
+#include "lib/base/files.h"
 
 namespace mayfly::workspace {
 
@@ -35,7 +36,6 @@ std::string resolve_on_host(std::string_view folder, std::string_view path);
 Result<std::string> read_link(const std::string& path, int folder = AT_FDCWD);
 
 // These follow no symlink, in any component.
-Result<Fd> open_beneath(int root, std::string_view path, int flags);
 Result<Fd> open_parent(int root, std::string_view path);
 Result<Status> status_beneath(int root, std::string_view path);
 Result<std::string> link_beneath(int root, std::string_view path);

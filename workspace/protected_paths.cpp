@@ -4,9 +4,9 @@
 
 #include <algorithm>
 
-#include "base/files.h"
-#include "base/process.h"
-#include "base/text.h"
+#include "lib/base/files.h"
+#include "lib/base/process.h"
+#include "lib/base/text.h"
 #include "workspace/git/layout.h"
 #include "workspace/git/names.h"
 #include "workspace/paths.h"

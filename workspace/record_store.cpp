@@ -2,13 +2,13 @@
 
 #include <unistd.h>
 
-#include "base/failpoint.h"
-#include "base/files.h"
-#include "base/random.h"
-#include "base/store.h"
-#include "base/text.h"
-#include "base/wire.h"
-#include "workspace/ticket.h"
+#include "lib/base/failpoint.h"
+#include "lib/base/files.h"
+#include "lib/base/random.h"
+#include "lib/base/text.h"
+#include "lib/base/wire.h"
+#include "lib/store/store.h"
+#include "workspace/intent_record.h"
 
 namespace mayfly::workspace {
 namespace {

@@ -6,10 +6,10 @@
 
 #include <nlohmann/json.hpp>
 
-#include "base/error_kind.h"
-#include "base/random.h"
+#include "lib/base/error_kind.h"
+#include "lib/base/random.h"
 #include "workspace/content.h"
-#include "workspace/errand.h"
+#include "workspace/review/read_only_jobs.h"
 #include "workspace/state.h"
 
 namespace mayfly {
@@ -116,10 +116,10 @@ Result<RefreshReport> Workspace::refresh(const RefreshRequest& request, Transpor
     Job job = state.job_for(Job::Task::refresh, disk, record, Destination::source, streams);
     job.fresh_manifest = encode_manifest(fresh[disk].manifest);
     job.resets_git = request.resets_git;
-    Errand errand = TRY(Errand::create(state.home, state.sandbox_id));
+    ReadOnlyJobs jobs = TRY(ReadOnlyJobs::create(state.home, state.sandbox_id));
     // It gets no source, so that a guest that took it over could not help itself to what is withheld.
     const Changes changes =
-        TRY(errand.run(std::move(job), TRY(streams.open(disk)).get(), -1, fresh[disk].disk.get())).changes;
+        TRY(jobs.run(std::move(job), TRY(streams.open(disk)).get(), -1, fresh[disk].disk.get())).changes;
     TRY(streams.check_disks());
     const auto is_sent = [](const auto& entry) {
       return entry.second.goes_ahead() && !entry.second.incidental;
@@ -130,9 +130,8 @@ Result<RefreshReport> Workspace::refresh(const RefreshRequest& request, Transpor
       record.pending = changes;
       record.pending_id = random_hex(8);
       TRY(state.store_record(disk, record));
-      TRY(log_changes(log, "file_in", mount, changes));
-      UpdateReceipt receipt =
-          TRY(transport.send_update(disk, record.pending_id, std::move(errand).finish({})));
+      TRY(log_changes(log, LogEvent::file_in, mount, changes));
+      UpdateReceipt receipt = TRY(transport.send_update(disk, record.pending_id, std::move(jobs).finish({})));
       if (!receipt.in_the_way.empty()) return receipt.in_the_way;
       state.lineage = receipt.history.lineage;
       record.catch_up(receipt.history, disk, state.review);

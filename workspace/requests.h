@@ -6,12 +6,11 @@
 #include <string>
 #include <vector>
 
-#include "base/fd.h"
-#include "base/json.h"
+#include "lib/base/fd.h"
+#include "lib/base/json.h"
 
 namespace mayfly {
 
-using TakeBytes = std::function<Result<>(std::string_view)>;
 using NextBytes = std::function<Result<std::string>()>;  // returns nothing at the end
 
 // Bytes that wait in the state folder for as long as this object lives. They are whole before anyone reads

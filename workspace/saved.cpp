@@ -1,7 +1,7 @@
 #include "workspace/saved.h"
 
-#include "base/files.h"
-#include "base/wire.h"
+#include "lib/base/files.h"
+#include "lib/base/wire.h"
 #include "workspace/protected_paths.h"
 #include "workspace/state.h"
 

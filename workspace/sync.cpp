@@ -1,10 +1,10 @@
 // The part of Workspace that writes the guest's changes back.
 #include <list>
 
-#include "agent/known_files.h"
-#include "base/files.h"
-#include "base/random.h"
-#include "base/text.h"
+#include "agent/mounts/known_files.h"
+#include "lib/base/files.h"
+#include "lib/base/random.h"
+#include "lib/base/text.h"
 #include "workspace/state.h"
 
 namespace mayfly {
@@ -78,19 +78,19 @@ Result<WritebackReport> Workspace::write_back(Transport& transport, BoundaryLog&
     Job job = state.job_for(Job::Task::write_back, disk, records[disk], destination, streams);
     job.allowance = allowance;
     job.has_siblings = std::ranges::count_if(state.disks, &MountDisk::writable) > 1;
-    auto ticket =
-        TRY(Ticket::create(state.home, {.sandbox = state.sandbox_id,
-                                        .log = real_path(log.path()).value_or(""),
-                                        .host = packed.mount.host,
-                                        .guest = packed.mount.guest,
-                                        .single_file = packed.mount.single_file,
-                                        .review = destination == Destination::kept ? kept.kept : state.review,
-                                        .journal = std::string(journal_prefix) + random_hex(6),
-                                        .record = TRY(state.store_record(disk, records[disk])),
-                                        .serial = job.uploads.empty() ? 0 : streams.history.serial}));
+    auto intent = TRY(IntentRecord::create(
+        state.home, {.sandbox = state.sandbox_id,
+                     .log = real_path(log.path()).value_or(""),
+                     .host = packed.mount.host,
+                     .guest = packed.mount.guest,
+                     .single_file = packed.mount.single_file,
+                     .review = destination == Destination::kept ? kept.kept : state.review,
+                     .journal = std::string(journal_prefix) + random_hex(6),
+                     .record = TRY(state.store_record(disk, records[disk])),
+                     .serial = job.uploads.empty() ? 0 : streams.history.serial}));
     const Fd stream = TRY(streams.open(disk));
     writers.emplace_back(
-        disk, Writer(std::move(ticket), kept, {log, state.recorders[disk], records[disk], &packed.manifest}));
+        disk, Writer(std::move(intent), kept, {log, state.recorders[disk], records[disk], &packed.manifest}));
     if (auto receipt = writers.back().second.receive(std::move(job), stream.get(), packed.root.get(),
                                                      state.disks[disk].file.get())) {
       allowance = receipt->allowance;

@@ -47,7 +47,7 @@ struct ChangeStreams {
 };
 
 struct StreamRequest {
-  std::vector<std::string> known;  // by disk: the files to leave out, as in agent/known_files.h
+  std::vector<std::string> known;  // by disk: the files to leave out, as in agent/mounts/known_files.h
   std::uint64_t settled = 0;       // uploads with an earlier serial need not be listed any more
   bool includes_read_only = false;
 };

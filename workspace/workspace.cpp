@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <list>
 
-#include "base/files.h"
-#include "base/process.h"
-#include "base/random.h"
-#include "confine/landlock.h"
+#include "lib/base/files.h"
+#include "lib/base/process.h"
+#include "lib/base/random.h"
+#include "lib/confine/landlock.h"
 #include "workspace/acl_keeper.h"
 #include "workspace/state.h"
 

@@ -7,10 +7,11 @@
 #include <string>
 #include <vector>
 
-#include "base/fd.h"
-#include "base/locations.h"
-#include "base/units.h"
-#include "log/boundary_log.h"
+#include "lib/base/fd.h"
+#include "lib/base/locations.h"
+#include "lib/base/units.h"
+#include "lib/log/boundary_log.h"
+#include "lib/policy/mounts.h"
 #include "workspace/outcome.h"
 #include "workspace/transport.h"
 
@@ -18,25 +19,6 @@ namespace mayfly {
 
 inline constexpr std::size_t max_mounts = 8;
 inline constexpr std::uint64_t default_workspace_cache_bytes = 10 * GiB;
-
-struct MountSpec {
-  std::string host;
-  std::string guest;
-  bool writable = false;
-};
-
-// HOST:GUEST[:ro|:rw]. HOST may be relative.
-Result<MountSpec> parse_mount(std::string_view text);
-
-struct WorkspaceSpec {
-  std::vector<MountSpec> mounts;
-  std::vector<std::string> exclude;
-  std::vector<std::string> include;
-  std::vector<std::string> protect;  // host paths that no change may come back to
-  bool discard = false;
-  std::string changes_to;
-  std::uint64_t max_bytes = 2 * GiB;  // the most that one write-back may bring out, over all mounts
-};
 
 // An EROFS image in which everything belongs to root.
 struct MountDisk {
@@ -81,7 +63,7 @@ class Workspace {
                                                    const std::string& sandbox_id,
                                                    workspace::SavedWorkspace saved, Origin origin);
 
-  // With `by_reference` the log must be among those of the state folder: see log/log_manifests.h.
+  // With `by_reference` the log must be among those of the state folder: see lib/log/log_manifests.h.
   void log_inputs(BoundaryLog& log, bool by_reference = false) const;
 
   // In the order to mount them: a folder comes before what is mounted inside it.

@@ -3,9 +3,9 @@
 #include <sys/file.h>
 #include <unistd.h>
 
-#include "base/failpoint.h"
-#include "base/files.h"
-#include "base/store.h"
+#include "lib/base/failpoint.h"
+#include "lib/base/files.h"
+#include "lib/store/store.h"
 
 namespace mayfly::workspace {
 
@@ -50,28 +50,28 @@ std::uint64_t trim_withheld(const Home& home, Duration max_age) {
   return freed;
 }
 
-Writer::Writer(std::unique_ptr<Ticket> ticket, const KeptFolders& kept, Recording recording)
-    : ticket_(std::move(ticket)),
+Writer::Writer(std::unique_ptr<IntentRecord> intent, const KeptFolders& kept, Recording recording)
+    : intent_(std::move(intent)),
       home_(kept.home),
-      mount_{.host = ticket_->facts().host,
-             .guest = ticket_->facts().guest,
+      mount_{.host = intent_->facts().host,
+             .guest = intent_->facts().guest,
              .writable = true,
-             .single_file = ticket_->facts().single_file},
-      folders_{ticket_->staging_path(), ticket_->facts().review, kept.kept, kept.withheld},
+             .single_file = intent_->facts().single_file},
+      folders_{intent_->staging_path(), intent_->facts().review, kept.kept, kept.withheld},
       recording_(recording),
-      provenance_{.sandbox = ticket_->facts().sandbox, .log = ticket_->facts().log} {
+      provenance_{.sandbox = intent_->facts().sandbox, .log = intent_->facts().log} {
   provenance_.describe(mount_);
 }
 
 Result<> Writer::start(Job job, int stream, int source, int disk) {
   job.folders = folders_;
-  job.journal = ticket_->facts().journal;
+  job.journal = intent_->facts().journal;
   job.provisional = recording_.record.provisional;
   for (const auto& folder : {folders_.staging, folders_.kept, folders_.withheld})
     TRY(make_directories(folder));
   if (!folders_.review.empty()) TRY(make_directories(folders_.review, 0777));
-  // It holds the ticket's lock too, so that it may finish what it has begun if we are killed.
-  return process_.start(job, {stream, source, disk, ticket_->lock()});
+  // It holds the intent record's lock too, so that it may finish what it has begun if we are killed.
+  return process_.start(job, {stream, source, disk, intent_->lock()});
 }
 
 Result<Receipt> Writer::receive(Job job, int stream, int source, int disk) {
@@ -96,9 +96,9 @@ Destination Writer::destination() const {
 Result<WritebackReport> Writer::follow() {
   const auto changes = TRY(process_.receive<Changes>());
   Result<> logged = failpoint(owner_step);
-  if (logged && ticket_->stage() != Ticket::Stage::logged && !changes.empty()) {
+  if (logged && intent_->stage() != IntentRecord::Stage::logged && !changes.empty()) {
     logged = recording_.recorder.record_ahead(recording_.log, mount_, changes, folders_.review);
-    if (logged) (void)ticket_->set_stage(Ticket::Stage::logged);
+    if (logged) (void)intent_->set_stage(IntentRecord::Stage::logged);
   }
   TRY(process_.send(Answer{logged ? "" : logged.error().message}));
 
@@ -106,9 +106,9 @@ Result<WritebackReport> Writer::follow() {
   WritebackReport result{{report.outcome}, {}, report.obstacle, report.failure.error()};
   Result<> advanced;
   if (!report.is_unfinished) {
-    // The `file_withheld` records below may cancel `file_out` records from above. The ticket goes back a
-    // stage, so that an attempt after a kill here logs its changes again.
-    if (report.outcome != Writeback::complete) (void)ticket_->set_stage(Ticket::Stage::applying);
+    // The `file_withheld` records below may cancel `file_out` records from above. The intent record goes back
+    // a stage, so that an attempt after a kill here logs its changes again.
+    if (report.outcome != Writeback::complete) (void)intent_->set_stage(IntentRecord::Stage::applying);
     result.notes = recording_.recorder.record_withheld(recording_.log, mount_, report, folders_);
     record_provenance(report);
     advanced = advance_record(report);
@@ -122,13 +122,13 @@ Result<WritebackReport> Writer::follow() {
         fmt::format("cannot record the write-back to {}: {}; the next one, or `mayfly gc`, tries again",
                     mount_.host, advanced.error().message));
   }
-  if (!advanced || report.is_unfinished) ticket_->leave_for_later();
-  if (advanced && (!process_.send(Answer{}) || !process_.ends_well())) ticket_->leave_for_later();
+  if (!advanced || report.is_unfinished) intent_->leave_for_later();
+  if (advanced && (!process_.send(Answer{}) || !process_.ends_well())) intent_->leave_for_later();
   return result;
 }
 
 Result<> Writer::advance_record(const Report& report) {
-  const TicketFacts& facts = ticket_->facts();
+  const IntentFacts& facts = intent_->facts();
   recording_.record.advance(report, destination(), folders_.review, facts.serial);
   if (!facts.record.empty()) {
     // The record's folder goes with its sandbox.
@@ -137,7 +137,7 @@ Result<> Writer::advance_record(const Report& report) {
       return stored;
   }
   (void)failpoint(owner_step);
-  (void)ticket_->set_stage(Ticket::Stage::ended);
+  (void)intent_->set_stage(IntentRecord::Stage::ended);
   return {};
 }
 
@@ -170,7 +170,7 @@ void Writer::record_provenance(const Report& report) {
 WritebackReport Writer::finish(Answer answer) {
   const auto report = [&]() -> Result<WritebackReport> {
     TRY(received_);
-    if (const auto turn = answer.objection.empty() ? ticket_->take_turn() : Result<>(); !turn)
+    if (const auto turn = answer.objection.empty() ? intent_->take_turn() : Result<>(); !turn)
       answer.objection = turn.error().message;
     TRY(process_.send(answer));
     return follow();
@@ -194,12 +194,12 @@ Result<> Writer::start_again(Job::Task task) {
 
 WritebackReport Writer::take_over() {
   const auto report = [&]() -> Result<WritebackReport> {
-    TRY(ticket_->take_turn());
+    TRY(intent_->take_turn());
     TRY(start_again(Job::Task::resume));
     return follow();
   }();
   if (report) return *report;
-  ticket_->leave_for_later();
+  intent_->leave_for_later();
   return {{Writeback::lost},
           {fmt::format(
               "cannot finish writing back to {}: {}; the next run, or `mayfly gc`, tries again from {}",
@@ -208,37 +208,37 @@ WritebackReport Writer::take_over() {
 }
 
 WritebackReport Writer::resume() {
-  if (ticket_->stage() == Ticket::Stage::ended) {
-    if (!start_again(Job::Task::sweep) || !process_.ends_well()) ticket_->leave_for_later();
+  if (intent_->stage() == IntentRecord::Stage::ended) {
+    if (!start_again(Job::Task::sweep) || !process_.ends_well()) intent_->leave_for_later();
     return {};
   }
   WritebackReport report = take_over();
 
   recording_.log.record_lines(
-      "writeback_resumed",
+      LogEvent::writeback_resumed,
       fmt::format(R"({{"path":{},"writeback":"{}"}})", quote_json(mount_.guest), name_of(report.outcome)));
   report.notes.insert(report.notes.begin(),
                       fmt::format("{} an interrupted write-back to {} from the sandbox {}",
                                   report.outcome == Writeback::lost ? "found" : "finished", mount_.host,
-                                  ticket_->facts().sandbox));
+                                  intent_->facts().sandbox));
   return report;
 }
 
 std::vector<std::string> finish_abandoned_write_backs(const Home& home, std::uint64_t& freed) {
   std::vector<std::string> notes;
-  freed += Ticket::adopt_abandoned(home, [&](std::unique_ptr<Ticket> ticket) {
-    const auto log = reopen_log(home, ticket->facts().log, ticket->facts().sandbox);
-    const std::string& path = ticket->facts().record;
+  freed += IntentRecord::adopt_abandoned(home, [&](std::unique_ptr<IntentRecord> intent) {
+    const auto log = reopen_log(home, intent->facts().log, intent->facts().sandbox);
+    const std::string& path = intent->facts().record;
     auto record = log.and_then([&](const auto&) { return path.empty() ? MountRecord() : read_record(path); });
     if (!record) {
-      ticket->leave_for_later();
+      intent->leave_for_later();
       notes.push_back(
-          fmt::format("cannot finish writing back to {}: {}", ticket->facts().host, record.error().message));
+          fmt::format("cannot finish writing back to {}: {}", intent->facts().host, record.error().message));
       return;
     }
-    const KeptFolders kept(home, ticket->facts().sandbox);
+    const KeptFolders kept(home, intent->facts().sandbox);
     OutputRecorder recorder;
-    const WritebackReport report = Writer(std::move(ticket), kept, {**log, recorder, *record}).resume();
+    const WritebackReport report = Writer(std::move(intent), kept, {**log, recorder, *record}).resume();
     notes.insert(notes.end(), report.notes.begin(), report.notes.end());
   });
   return notes;

@@ -3,9 +3,9 @@
 
 #include "workspace/confined_process.h"
 #include "workspace/file_log.h"
-#include "workspace/provenance.h"
+#include "workspace/intent_record.h"
 #include "workspace/record_store.h"
-#include "workspace/ticket.h"
+#include "workspace/review/provenance.h"
 
 namespace mayfly::workspace {
 
@@ -40,11 +40,11 @@ class Writer {
   struct Recording {
     BoundaryLog& log;
     OutputRecorder& recorder;
-    MountRecord& record;                 // advanced here, and stored where the ticket says
+    MountRecord& record;                 // advanced here, and stored where the intent record says
     const Manifest* manifest = nullptr;  // unknown to whoever resumes
   };
 
-  Writer(std::unique_ptr<Ticket> ticket, const KeptFolders& kept, Recording recording);
+  Writer(std::unique_ptr<IntentRecord> intent, const KeptFolders& kept, Recording recording);
 
   // Returns once the stream has been read. The descriptors are those of JobFiles.
   Result<Receipt> receive(Job job, int stream, int source, int disk);
@@ -52,7 +52,7 @@ class Writer {
   // With an objection, nothing is applied and all is kept. If mayfly-writeback dies, another takes over.
   WritebackReport finish(Answer answer);
 
-  // For an abandoned ticket, in place of receive() and finish().
+  // For an abandoned intent record, in place of receive() and finish().
   WritebackReport resume();
 
  private:
@@ -65,7 +65,7 @@ class Writer {
   Result<> advance_record(const Report& report);
   void say_where(const Report& report, WritebackReport& result) const;
 
-  std::unique_ptr<Ticket> ticket_;
+  std::unique_ptr<IntentRecord> intent_;
   Home home_;
   Mount mount_;
   Folders folders_;

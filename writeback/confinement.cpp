@@ -6,10 +6,10 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "base/files.h"
-#include "base/process.h"
-#include "confine/privileges.h"
-#include "confine/syscall_filter.h"
+#include "lib/base/files.h"
+#include "lib/base/process.h"
+#include "lib/confine/privileges.h"
+#include "lib/confine/syscall_filter.h"
 
 namespace mayfly::writeback {
 namespace {

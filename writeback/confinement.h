@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "confine/landlock.h"
+#include "lib/confine/landlock.h"
 
 namespace mayfly::writeback {
 

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "base/files.h"
-#include "git/index.h"
+#include "lib/base/files.h"
+#include "lib/git/index.h"
 #include "workspace/content.h"
 
 namespace mayfly::writeback {

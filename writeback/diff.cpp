@@ -1,11 +1,12 @@
-// The errand that judges a stream as a write-back would, and shows what would then change in the source.
+// The read-only job that judges a stream as a write-back would, and shows what would then change in the
+// source.
 
-#include "base/error_kind.h"
+#include "lib/base/error_kind.h"
 #include "workspace/content.h"
 #include "workspace/file_log.h"
-#include "writeback/errands.h"
 #include "writeback/judge.h"
 #include "writeback/patch.h"
+#include "writeback/read_only_jobs.h"
 #include "writeback/receiver.h"
 
 namespace mayfly::writeback {
@@ -39,10 +40,10 @@ bool is_worth_naming(std::string_view inside, const Change& change) {
 
 class Differ {
  public:
-  Differ(const ErrandInputs& inputs, Plan plan)
+  Differ(const JobInputs& inputs, Plan plan)
       : in_(inputs), mount_(inputs.job.mount), plan_(std::move(plan)) {}
 
-  Result<ErrandReport> run() {
+  Result<JobReport> run() {
     for (const auto& [path, change] : plan_.changes) sort_out(path, change);
     TRY(check_size());
     Patch patch = TRY(Patch::begin(in_.staging, in_.job.escapes));
@@ -128,10 +129,10 @@ class Differ {
     if (!paths.empty()) report_.notes.push_back(lead + name_some(paths));
   }
 
-  const ErrandInputs& in_;
+  const JobInputs& in_;
   const Mount& mount_;
   Plan plan_;
-  ErrandReport report_;
+  JobReport report_;
   std::vector<std::string> lost_;
   std::vector<std::string> in_git_;
   std::vector<std::string> beyond_;
@@ -139,7 +140,7 @@ class Differ {
 
 }  // namespace
 
-Result<ErrandReport> make_diff(const ErrandInputs& inputs) {
+Result<JobReport> make_diff(const JobInputs& inputs) {
   const auto& [job, packed, staging, stream, output] = inputs;
   const Baseline baseline(packed.manifest, job.progress);
   Received received = receive_changes(stream, after(Duration(job.stream_milliseconds)), packed, staging);

@@ -1,7 +1,7 @@
 #include "writeback/folder_changes.h"
 
-#include "base/sha256.h"
-#include "base/text.h"
+#include "lib/base/sha256.h"
+#include "lib/base/text.h"
 #include "workspace/git/config.h"
 #include "writeback/git/guard.h"
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "git/index.h"
+#include "lib/git/index.h"
 #include "writeback/git/guard.h"
 #include "writeback/git/repository.h"
 #include "writeback/git/texts.h"

@@ -2,8 +2,8 @@
 
 #include <unistd.h>
 
-#include "base/failpoint.h"
-#include "base/files.h"
+#include "lib/base/failpoint.h"
+#include "lib/base/files.h"
 
 namespace mayfly::writeback {
 namespace {

@@ -1,6 +1,6 @@
 #include "writeback/link_guard.h"
 
-#include "base/text.h"
+#include "lib/base/text.h"
 #include "workspace/pack/credentials.h"
 
 namespace mayfly::writeback {

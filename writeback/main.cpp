@@ -7,9 +7,9 @@
 
 #include <csignal>
 
-#include "base/version.h"
+#include "lib/base/version.h"
 #include "writeback/confinement.h"
-#include "writeback/errands.h"
+#include "writeback/read_only_jobs.h"
 
 namespace mayfly::writeback {
 namespace {
@@ -44,10 +44,10 @@ Result<> serve() {
   Job job = TRY(receive_message<Job>(owner_socket));
   JobFiles files{Fd(stream_fd), has_type(source_fd, S_IFDIR) ? Fd(source_fd) : Fd(), Fd(disk_fd)};
   const Folders& folders = job.folders;
-  if (job.is_errand()) {
+  if (job.is_read_only()) {
     const confine::Reach reach =
         TRY(confine_to(files.source.get(), confine::Access::read, {folders.staging}, memory_for(job)));
-    return send_message(owner_socket, run_errand(job, std::move(files), output_fd));
+    return send_message(owner_socket, run_read_only_job(job, std::move(files), output_fd));
   }
   std::vector<std::string> writable{folders.staging, folders.kept, folders.withheld};
   if (!folders.review.empty()) writable.push_back(folders.review);

@@ -3,8 +3,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "base/lines.h"
-#include "base/text.h"
+#include "lib/base/lines.h"
+#include "lib/base/text.h"
 
 namespace mayfly::writeback {
 namespace {

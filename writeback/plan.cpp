@@ -1,6 +1,6 @@
 #include "writeback/plan.h"
 
-#include "base/wire.h"
+#include "lib/base/wire.h"
 
 namespace mayfly::writeback {
 namespace {

@@ -7,9 +7,10 @@
 #include <bit>
 #include <climits>
 
-#include "agent/change_stream.h"
-#include "base/sha256.h"
-#include "base/text.h"
+#include "agent/mounts/change_stream.h"
+#include "lib/base/sha256.h"
+#include "lib/base/sparse.h"
+#include "lib/base/text.h"
 #include "rootfs/erofs_reader.h"
 #include "workspace/content.h"
 

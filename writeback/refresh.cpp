@@ -1,11 +1,11 @@
-// The errand that works out, from a guest's changes and a source that was packed anew, the update for the
-// guest.
+// The read-only job that works out, from a guest's changes and a source that was packed anew, the update for
+// the guest.
 
-#include "base/sha256.h"
-#include "git/index.h"
+#include "lib/base/sha256.h"
+#include "lib/git/index.h"
 #include "workspace/git/config.h"
-#include "writeback/errands.h"
 #include "writeback/link_guard.h"
+#include "writeback/read_only_jobs.h"
 #include "writeback/receiver.h"
 #include "writeback/refresh_plan.h"
 #include "writeback/update_writer.h"
@@ -21,7 +21,7 @@ void erase_beneath(Tree& tree, const std::string& folder) {
 
 class Refresher {
  public:
-  Refresher(const ErrandInputs& inputs, const Received& received, const Manifest& fresh)
+  Refresher(const JobInputs& inputs, const Received& received, const Manifest& fresh)
       : in_(inputs),
         received_(received),
         disk_(inputs.packed.manifest),
@@ -29,7 +29,7 @@ class Refresher {
         host_(fresh),
         guest_(disk_.tree()) {}
 
-  Result<ErrandReport> run() {
+  Result<JobReport> run() {
     learn_guests_tree();
     RefreshTrees trees{agreed_.tree(), host_.tree(), guest_, {}, in_.job.resets_git};
     for (const auto& [path, why] : received_.refused) trees.unknown.insert(path);
@@ -39,7 +39,7 @@ class Refresher {
     }
     stamp_files();
     TRY(write_update());
-    return ErrandReport{.changes = std::move(changes_)};
+    return JobReport{.changes = std::move(changes_)};
   }
 
  private:
@@ -159,7 +159,7 @@ class Refresher {
     return false;
   }
 
-  const ErrandInputs& in_;
+  const JobInputs& in_;
   const Received& received_;
   Baseline disk_;
   Baseline agreed_;
@@ -171,7 +171,7 @@ class Refresher {
 
 }  // namespace
 
-Result<ErrandReport> make_refresh(const ErrandInputs& inputs) {
+Result<JobReport> make_refresh(const JobInputs& inputs) {
   const Job& job = inputs.job;
   const Received received =
       receive_changes(inputs.stream, after(Duration(job.stream_milliseconds)), inputs.packed, inputs.staging);

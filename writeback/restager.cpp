@@ -2,7 +2,7 @@
 
 #include <unistd.h>
 
-#include "base/sha256.h"
+#include "lib/base/sha256.h"
 
 namespace mayfly::writeback {
 

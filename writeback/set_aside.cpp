@@ -2,9 +2,9 @@
 
 #include <unistd.h>
 
-#include "base/failpoint.h"
-#include "base/files.h"
-#include "base/text.h"
+#include "lib/base/failpoint.h"
+#include "lib/base/files.h"
+#include "lib/base/text.h"
 #include "workspace/git/names.h"
 #include "writeback/placer.h"
 

@@ -3,8 +3,8 @@
 #include <sys/statfs.h>
 #include <unistd.h>
 
-#include "base/error_kind.h"
-#include "base/failpoint.h"
+#include "lib/base/error_kind.h"
+#include "lib/base/failpoint.h"
 #include "workspace/content.h"
 
 namespace mayfly::writeback {

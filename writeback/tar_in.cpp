@@ -1,18 +1,19 @@
-// The errands that unpack a tar. It may be hostile.
+// The read-only jobs that unpack a tar. It may be hostile.
 
 #include <unistd.h>
 
 #include <climits>
 
-#include "agent/change_stream.h"
-#include "base/blame.h"
-#include "base/files.h"
-#include "base/text.h"
+#include "agent/mounts/change_stream.h"
+#include "lib/base/error_kind.h"
+#include "lib/base/files.h"
+#include "lib/base/sparse.h"
+#include "lib/base/text.h"
 #include "rootfs/import/tar_reader.h"
 #include "workspace/content.h"
 #include "workspace/pack/pack.h"
-#include "writeback/errands.h"
 #include "writeback/placer.h"
+#include "writeback/read_only_jobs.h"
 #include "writeback/update_writer.h"
 
 namespace mayfly::writeback {
@@ -123,18 +124,18 @@ class Unpacker {
 };
 
 // The folder is packed as a read-only mount would be, so the same is withheld and rewritten.
-Result<Manifest> write_update(const ErrandInputs& inputs, int root, const std::vector<std::string>& special) {
+Result<Manifest> write_update(const JobInputs& inputs, int root, const std::vector<std::string>& special) {
   const Filter& filter = inputs.packed.filter;
   const std::vector<Mount> mounts{inputs.job.mount};
-  Survey survey = TRY(survey_mount(mounts.front(), root, filter));
+  Scan scan = TRY(scan_mount(mounts.front(), root, filter));
   for (const auto& path : special) {
     // It may stand in for a file or for a folder.
     const Reason by_name =
         std::max(filter.judge_path(path, false).reason, filter.judge_path(path, true).reason);
-    survey.withheld.try_emplace(path, Withheld{by_name == Reason::none ? Reason::special_file : by_name});
+    scan.withheld.try_emplace(path, Withheld{by_name == Reason::none ? Reason::special_file : by_name});
   }
   const Fd disk = TRY(open_at(inputs.staging.folder(), "disk", O_RDWR | O_CREAT | O_EXCL));
-  Manifest manifest = TRY(pack_mount(mounts.front(), root, survey, {mounts}, disk.get())).manifest;
+  Manifest manifest = TRY(pack_mount(mounts.front(), root, scan, {mounts}, disk.get())).manifest;
   TRY(remove_tree(unpacked_name, inputs.staging.folder()));
   UpdateWriter update(disk.get(), inputs.output);
   for (const auto& [path, node] : manifest.nodes)
@@ -145,15 +146,15 @@ Result<Manifest> write_update(const ErrandInputs& inputs, int root, const std::v
 
 }  // namespace
 
-Result<ErrandReport> unpack_tar(const ErrandInputs& inputs) {
+Result<JobReport> unpack_tar(const JobInputs& inputs) {
   TRY(check(::mkdirat(inputs.staging.folder(), unpacked_name, 0700), "cannot write in {}",
             inputs.staging.path()));
   const Fd root = TRY(open_beneath(inputs.staging.folder(), unpacked_name, O_RDONLY | O_DIRECTORY));
   auto special = Unpacker(inputs.stream, root.get(), inputs.staging.allowance()).run();
   if (!special && special.error().kind != ErrorKind::too_large) special = blame("", std::move(special));
   if (!special) return Failure(special.error());
-  if (inputs.job.task == Job::Task::untar) return ErrandReport();
-  return ErrandReport{.manifest = TRY(write_update(inputs, root.get(), *special))};
+  if (inputs.job.task == Job::Task::untar) return JobReport();
+  return JobReport{.manifest = TRY(write_update(inputs, root.get(), *special))};
 }
 
 }  // namespace mayfly::writeback

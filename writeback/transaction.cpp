@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <cstdio>
 
-#include "base/error_kind.h"
-#include "base/failpoint.h"
+#include "lib/base/error_kind.h"
+#include "lib/base/failpoint.h"
 #include "workspace/content.h"
 #include "writeback/conflicts.h"
 #include "writeback/placer.h"

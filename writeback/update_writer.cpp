@@ -1,9 +1,9 @@
 #include "writeback/update_writer.h"
 
-#include "base/bytes.h"
-#include "base/fd.h"
-#include "base/text.h"
-#include "base/wire.h"
+#include "lib/base/bytes.h"
+#include "lib/base/fd.h"
+#include "lib/base/text.h"
+#include "lib/base/wire.h"
 
 namespace mayfly::writeback {
 

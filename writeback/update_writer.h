@@ -1,7 +1,7 @@
-// Writes an update for the agent (agent/update_stream.h), with content from a packed disk.
+// Writes an update for the agent (agent/mounts/update_stream.h), with content from a packed disk.
 #pragma once
 
-#include "agent/update_stream.h"
+#include "agent/mounts/update_stream.h"
 #include "rootfs/erofs_reader.h"
 #include "workspace/manifest.h"
 #include "writeback/writeback.h"

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "base/error_kind.h"
-#include "base/failpoint.h"
+#include "lib/base/error_kind.h"
+#include "lib/base/failpoint.h"
 #include "workspace/file_log.h"
 #include "writeback/conflicts.h"
 #include "writeback/journal.h"

@@ -8,7 +8,7 @@
 #include <future>
 #include <thread>
 
-#include "base/unix_socket.h"
+#include "lib/base/unix_socket.h"
 
 namespace mayfly::agent {
 namespace {

@@ -2,7 +2,7 @@
 
 Standard input is a socket to the agent. For each cell the agent sends the sandbox's variables that have
 changed and then the cell's own, with four pipes: the code, stdout, stderr and the results. The answer is one
-byte, the cell's status. Numbers and strings are encoded as in base/wire.h.
+byte, the cell's status. Numbers and strings are encoded as in lib/base/wire.h.
 """
 
 from __future__ import annotations

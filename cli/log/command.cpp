@@ -3,13 +3,14 @@
 #include <algorithm>
 #include <set>
 
-#include "base/error_kind.h"
-#include "base/text.h"
-#include "cli/commands.h"
+#include "cli/commands/commands.h"
 #include "cli/log/page.h"
 #include "cli/log/source.h"
 #include "cli/log/suggestion.h"
 #include "cli/streams.h"
+#include "lib/base/error_kind.h"
+#include "lib/base/text.h"
+#include "lib/log/events.h"
 #include "sandbox/records.h"
 
 namespace mayfly::cli {
@@ -25,7 +26,7 @@ struct Options {
 };
 
 Result<std::set<std::string>> parse_events(const Words& lists) {
-  const Words known(log_events.begin(), log_events.end());
+  const Words known(log_event_names.begin(), log_event_names.end());
   std::set<std::string> events;
   for (const auto& list : lists) {
     for (const auto name : split(list, ',')) {

@@ -5,8 +5,8 @@
 #include <map>
 #include <span>
 
-#include "base/text.h"
-#include "base/units.h"
+#include "lib/base/text.h"
+#include "lib/base/units.h"
 
 namespace mayfly::cli {
 namespace {

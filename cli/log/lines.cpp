@@ -2,9 +2,9 @@
 
 #include <nlohmann/json.hpp>
 
-#include "base/text.h"
-#include "base/units.h"
-#include "cli/log_reader.h"
+#include "cli/log/reader.h"
+#include "lib/base/text.h"
+#include "lib/base/units.h"
 
 namespace mayfly::cli {
 namespace {

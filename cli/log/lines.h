@@ -1,9 +1,9 @@
 // One record of a boundary log, in words. Nothing here is escaped for a terminal yet.
 #pragma once
 
-#include "base/json.h"
-#include "cli/log_reader.h"
-#include "program/arguments.h"
+#include "cli/log/reader.h"
+#include "lib/base/json.h"
+#include "lib/program/arguments.h"
 
 namespace mayfly::cli {
 

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "base/text.h"
-#include "cli/log_reader.h"
+#include "cli/log/reader.h"
 #include "cli/streams.h"
+#include "lib/base/text.h"
 
 namespace mayfly::cli {
 namespace {

@@ -4,12 +4,12 @@
 #include <map>
 #include <nlohmann/json.hpp>
 
-#include "base/error_kind.h"
-#include "base/files.h"
-#include "base/process.h"
 #include "cli/log/lines.h"
 #include "cli/streams.h"
-#include "sandbox/leftovers.h"
+#include "lib/base/error_kind.h"
+#include "lib/base/files.h"
+#include "lib/base/process.h"
+#include "sandbox/machine/leftovers.h"
 
 namespace mayfly::cli {
 namespace {
@@ -56,7 +56,7 @@ std::vector<LogSource> LogSource::all_here(const Home& home) {
 }
 
 Result<std::vector<LogSource>> LogSource::all_in_pool(const PoolClient& pool) {
-  const Json answer = TRY(pool.call("GET", "/v1/sandboxes"));
+  const Json answer = TRY(pool.call(api::list_sandboxes()));
   std::vector<LogSource> sources;
   for (const Json& sandbox : member(answer, "sandboxes"))
     sources.push_back({field_text(sandbox, "id"), field_text(sandbox, "log"), &pool});
@@ -84,8 +84,7 @@ Result<LogSource> LogSource::find_in_pool(const PoolClient& pool, const std::str
 Result<> LogSource::read(bool skip_files, const TakeRecord& take) const {
   if (pool == nullptr) return read_log(path, skip_files, take);
   RecordReader reader("the log of " + id, skip_files, take);
-  TRY(TRY(pool->open("GET", sandbox_target(id, "/log")))
-          .receive(std::bind_front(&RecordReader::feed, &reader)));
+  TRY(TRY(pool->open(api::get_log(id))).receive(std::bind_front(&RecordReader::feed, &reader)));
   return reader.finish();
 }
 
@@ -97,7 +96,7 @@ Result<> LogSource::follow(const Home& home, const TakeRecord& take,
     return take(record);
   });
   if (pool != nullptr) {
-    TRY(TRY(pool->open("GET", sandbox_target(id, "/log?follow=true"))).receive([&](std::string_view bytes) {
+    TRY(TRY(pool->open(api::get_log(id).with("follow", true))).receive([&](std::string_view bytes) {
       return reader.feed(bytes).and_then(caught_up);
     }));
     return reader.finish();

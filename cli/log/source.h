@@ -1,7 +1,7 @@
 // Where `mayfly log` reads from: a file, or a pool.
 #pragma once
 
-#include "cli/log_reader.h"
+#include "cli/log/reader.h"
 #include "cli/remote/client.h"
 
 namespace mayfly::cli {

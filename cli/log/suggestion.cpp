@@ -4,10 +4,10 @@
 #include <nlohmann/json.hpp>
 
 #include "cli/log/lines.h"
-#include "cli/log_reader.h"
-#include "rules/presets.h"
-#include "rules/url_rule.h"
-#include "sandbox/policy.h"
+#include "cli/log/reader.h"
+#include "lib/policy/files.h"
+#include "lib/rules/presets.h"
+#include "lib/rules/url_rule.h"
 
 namespace mayfly::cli {
 namespace {

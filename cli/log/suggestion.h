@@ -3,8 +3,8 @@
 
 #include <set>
 
-#include "base/json.h"
-#include "program/arguments.h"
+#include "lib/base/json.h"
+#include "lib/program/arguments.h"
 
 namespace mayfly::cli {
 

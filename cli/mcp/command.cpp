@@ -6,9 +6,9 @@
 
 #include <csignal>
 
-#include "cli/commands.h"
+#include "cli/commands/commands.h"
+#include "cli/commands/run.h"
 #include "cli/mcp/server.h"
-#include "cli/run.h"
 #include "cli/streams.h"
 
 namespace mayfly::cli {
@@ -110,7 +110,7 @@ Result<int> mcp_command(const Words& words) {
   const Signals signals = TRY(Signals::hold({SIGINT, SIGTERM, SIGHUP}));
   OwnPool own;
   if (has_pool) {
-    TRY(TRY(pool.open("GET", "/v1/sandboxes")).receive([](std::string_view) { return Result<>(); }));
+    TRY(TRY(pool.open(api::list_sandboxes())).receive([](std::string_view) { return Result<>(); }));
   } else {
     pool = TRY(own.start(plan.spec));
   }

@@ -1,10 +1,10 @@
 // The tools that run commands and Python.
-#include "base/base64.h"
-#include "base/error_kind.h"
-#include "base/lines.h"
-#include "cli/log_reader.h"
+#include "cli/log/reader.h"
 #include "cli/mcp/excerpt.h"
 #include "cli/mcp/tool_call.h"
+#include "lib/base/base64.h"
+#include "lib/base/error_kind.h"
+#include "lib/base/lines.h"
 
 namespace mayfly::cli {
 namespace {
@@ -19,16 +19,15 @@ class Transcript {
  public:
   explicit Transcript(ToolCall& call) : call_(call) {}
 
-  Result<> read(std::string_view method, const std::string& target, std::string_view body,
-                const WaitLimit& limit) {
+  Result<> read(const api::Target& target, std::string_view body, const WaitLimit& limit) {
     LineSplitter lines(max_event_size);
     const auto take_line = [&](std::string_view line) -> Result<> {
       take(last = TRY(parse_json(line)));
       return {};
     };
-    TRY(TRY(call_.bench.pool().open(method, target, body))
+    TRY(TRY(call_.bench.pool().open(target, body))
             .receive([&](std::string_view bytes) { return lines.feed(bytes, take_line); }, limit));
-    if (const auto error = error_in(last)) return Failure(*error);
+    if (const auto error = api::error_in(last)) return Failure(*error);
     return {};
   }
 
@@ -65,7 +64,7 @@ class Transcript {
     if (kind == "result") take_result(event.value("data", Json()));
     if (event.contains("next")) next_offset = field_count(event, "next");
     if (kind != "stdout" && kind != "stderr") return;
-    const std::string bytes = output_in(event);
+    const std::string bytes = api::output_in(event);
     (kind == "stdout" ? output : errors).add(bytes);
     next_offset = field_count(event, "offset") + bytes.size();
   }
@@ -98,12 +97,12 @@ void read_settings(ToolCall& call, Json& body, std::initializer_list<const char*
 }
 
 // Call it after reading any other arguments. Returns the route to send the body to.
-Result<std::string> add_shell_command(ToolCall& call, Json& body) {
+Result<api::Target> add_shell_command(ToolCall& call, Json& body) {
   call.arguments.require({"command"});
   const std::string script = call.arguments.text("command").value_or("");
   const std::string id = TRY(call.sandbox());
   body["command"] = {TRY(call.bench.shell(call.limit)), "-c", script};
-  return sandbox_target(id, "/exec");
+  return api::exec_command(id);
 }
 
 std::string read_command_id(ToolCall& call) {
@@ -115,12 +114,12 @@ std::string read_command_id(ToolCall& call) {
 Result<> report_output(ToolCall& call, const std::string& sandbox, const std::string& command,
                        Duration wait) {
   const auto known = call.bench.read_offsets.find(command);
-  const std::string target = sandbox_target(
-      sandbox, fmt::format("/commands/{}/output?from={}&follow={}", percent_encode(command),
-                           known == call.bench.read_offsets.end() ? 0 : known->second, wait > Duration()));
+  const auto target = api::attach_command(sandbox, command)
+                          .with("from", known == call.bench.read_offsets.end() ? 0 : known->second)
+                          .with("follow", wait > Duration());
   Transcript transcript(call);
-  const auto read = transcript.read("GET", target, "",
-                                    {wait > Duration() ? after(wait) : no_deadline, call.limit.cancel_event});
+  const auto read =
+      transcript.read(target, "", {wait > Duration() ? after(wait) : no_deadline, call.limit.cancel_event});
   if (!read && read.error().errnum != ETIMEDOUT) return read;
   if (transcript.next_offset) call.bench.read_offsets[command] = *transcript.next_offset;
   call.say(
@@ -134,9 +133,9 @@ Result<> report_output(ToolCall& call, const std::string& sandbox, const std::st
 Result<> run_shell(ToolCall& call) {
   Json body{{"stream", true}};
   read_settings(call, body, {"stdin", "workdir", "timeout"});
-  const std::string target = TRY(add_shell_command(call, body));
+  const auto target = TRY(add_shell_command(call, body));
   Transcript transcript(call);
-  TRY(transcript.read("POST", target, dump_json(body), call.limit));
+  TRY(transcript.read(target, dump_json(body), call.limit));
   const std::uint64_t status = field_count(transcript.last, "exit_code");
   call.say(fmt::format("exit code {}{}", status, transcript.streams_text()));
   call.result["structuredContent"] = {{"exit_code", status},
@@ -153,9 +152,9 @@ Result<> run_python(ToolCall& call) {
   call.arguments.require({"code"});
   Json body{{"stream", true}};
   read_settings(call, body, {"code", "context", "timeout"});
-  const std::string target = sandbox_target(TRY(call.sandbox()), "/code");
+  const auto target = api::run_code(TRY(call.sandbox()));
   Transcript transcript(call);
-  TRY(transcript.read("POST", target, dump_json(body), call.limit));
+  TRY(transcript.read(target, dump_json(body), call.limit));
   const std::string results = transcript.results.text();
   const std::string text = transcript.streams_text() + (results.empty() ? "" : "\n" + results);
   const std::uint64_t status = field_count(transcript.last, "exit_code");
@@ -170,9 +169,9 @@ Result<> run_python(ToolCall& call) {
 Result<> start_command(ToolCall& call) {
   Json body{{"detach", true}};
   read_settings(call, body, {"workdir"});
-  const std::string target = TRY(add_shell_command(call, body));
-  const Json command = TRY(call.ask("POST", target, dump_json(body)));
-  if (const auto error = error_in(command)) return Failure(*error);
+  const auto target = TRY(add_shell_command(call, body));
+  const Json command = TRY(call.ask(target, dump_json(body)));
+  if (const auto error = api::error_in(command)) return Failure(*error);
   call.say("started; its command_id is " + field_text(command, "command_id"));
   return {};
 }
@@ -191,8 +190,8 @@ Result<> stop_command(ToolCall& call) {
   const std::string command = read_command_id(call);
   const std::string sandbox = TRY(call.sandbox());
   // The route that cancels names no sandbox, so this makes sure that the command is one of ours.
-  TRY(call.ask("GET", sandbox_target(sandbox, "/commands/" + percent_encode(command))));
-  const auto cancelled = call.ask("POST", fmt::format("/v1/commands/{}/cancel", percent_encode(command)));
+  TRY(call.ask(api::inspect_command(sandbox, command)));
+  const auto cancelled = call.ask(api::cancel_command(command));
   if (!cancelled && cancelled.error().kind != ErrorKind::not_found) return Failure(cancelled.error());
   return report_output(call, sandbox, command, std::chrono::seconds(30));
 }

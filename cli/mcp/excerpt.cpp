@@ -1,6 +1,6 @@
 #include "cli/mcp/excerpt.h"
 
-#include "base/units.h"
+#include "lib/base/units.h"
 
 namespace mayfly::cli {
 namespace {

@@ -1,11 +1,11 @@
 // The tools that read, change and compare files.
 #include <boost/algorithm/string/replace.hpp>
 
-#include "base/base64.h"
-#include "base/text.h"
-#include "cli/log_reader.h"
+#include "cli/log/reader.h"
 #include "cli/mcp/excerpt.h"
 #include "cli/mcp/tool_call.h"
+#include "lib/base/base64.h"
+#include "lib/base/text.h"
 
 namespace mayfly::cli {
 namespace {
@@ -37,7 +37,8 @@ Result<std::string> download(ToolCall& call, const std::string& sandbox, const s
                        "read a range of its lines, or use run_command");
     return is_past_range() ? fail("enough has been read") : Result<>();
   };
-  const auto read = TRY(call.bench.pool().open("GET", file_target(sandbox, path))).receive(keep, call.limit);
+  const auto read =
+      TRY(call.bench.pool().open(api::get_file(sandbox).with("path", path))).receive(keep, call.limit);
   if (!read && (kept.size() > most || !is_past_range())) return Failure(read.error());
   if (kept.empty() && range.first > 1) return fail("{} ends before line {}", path, range.first);
   return kept;
@@ -45,7 +46,7 @@ Result<std::string> download(ToolCall& call, const std::string& sandbox, const s
 
 // Not to be cancelled, since the agent could not tell whether the file had changed.
 Result<> upload(ToolCall& call, const std::string& sandbox, const std::string& path, std::string_view bytes) {
-  TRY(call.bench.pool().call("PUT", file_target(sandbox, path), bytes));
+  TRY(call.bench.pool().call(api::put_file(sandbox).with("path", path), bytes));
   return {};
 }
 
@@ -140,8 +141,7 @@ Result<> list_folder(ToolCall& call) {
   const std::string path = call.arguments.text("path").value_or(".");
   const auto depth = call.arguments.integer("depth", 1).value_or(1);
   const std::string sandbox = TRY(call.sandbox());
-  const Json answer = TRY(call.ask(
-      "GET", sandbox_target(sandbox, fmt::format("/fs/list?path={}&depth={}", percent_encode(path), depth))));
+  const Json answer = TRY(call.ask(api::list_folder(sandbox).with("path", path).with("depth", depth)));
   const auto entries = JsonObject(answer).array("entries");
   // The first entry lies directly in the folder.
   const std::size_t folder_size = entries.empty() ? 0 : field_text(*entries[0], "path").rfind('/') + 1;

@@ -10,12 +10,12 @@
 #include <deque>
 #include <nlohmann/json.hpp>
 
-#include "base/lines.h"
-#include "base/text.h"
-#include "base/version.h"
-#include "cli/log_reader.h"
+#include "cli/log/reader.h"
 #include "cli/mcp/tools.h"
 #include "cli/streams.h"
+#include "lib/base/lines.h"
+#include "lib/base/text.h"
+#include "lib/base/version.h"
 
 namespace mayfly::cli {
 namespace {

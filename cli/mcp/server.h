@@ -1,8 +1,8 @@
 // The Model Context Protocol's stdio transport: one JSON-RPC message a line.
 #pragma once
 
-#include "base/signals.h"
 #include "cli/mcp/workbench.h"
+#include "lib/base/signals.h"
 
 namespace mayfly::cli {
 

@@ -18,9 +18,9 @@ struct ToolCall {
     return SandboxClient::open(bench.pool(), TRY(sandbox()), limit);
   }
 
-  // A whole exchange with the pool. The answer's notes are passed on.
-  Result<Json> ask(std::string_view method, const std::string& target, std::string_view body = "") {
-    auto answer = bench.pool().call(method, target, body, limit);
+  // A whole request with the pool. The answer's notes are passed on.
+  Result<Json> ask(const api::Target& target, std::string_view body = "") {
+    auto answer = bench.pool().call(target, body, limit);
     if (answer) std::ranges::move(notes_in(*answer), std::back_inserter(notes));
     return answer;
   }

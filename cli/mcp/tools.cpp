@@ -3,8 +3,8 @@
 #include <array>
 #include <nlohmann/json.hpp>
 
-#include "base/text.h"
 #include "cli/mcp/tool_call.h"
+#include "lib/base/text.h"
 
 namespace mayfly::cli {
 namespace {

@@ -2,12 +2,13 @@
 
 #include <nlohmann/json.hpp>
 
-#include "base/error_kind.h"
-#include "base/text.h"
-#include "cli/log_reader.h"
+#include "cli/log/reader.h"
 #include "cli/remote/body.h"
 #include "cli/remote/new_mounts.h"
 #include "cli/streams.h"
+#include "lib/base/error_kind.h"
+#include "lib/base/text.h"
+#include "lib/policy/settings.h"
 
 namespace mayfly::cli {
 
@@ -19,7 +20,7 @@ Workbench::Workbench(const PoolClient& pool, const RunPlan& plan, std::optional<
 
 Result<std::string> Workbench::sandbox(Words& notes, const WaitLimit& limit) {
   if (hold_) {
-    const auto known = pool_.call("GET", sandbox_target(id_), "", limit);
+    const auto known = pool_.call(api::inspect_sandbox(id_), "", limit);
     if (!known && reached_wait_limit(known.error())) return Failure(known.error());
     if (known && field_text(*known, "state") != "ending") return id_;
     has_ended_ = true;
@@ -43,10 +44,10 @@ Result<> Workbench::create(Words& notes, const WaitLimit& limit) {
     body["changes_to"] = spec.workspace.changes_to = fmt::format("{}-{}", folder, made_ + 1);
   }
   const auto mounts = TRY(NewMounts::prepare(pool_, spec, body));
-  const Json created = TRY(pool_.call("POST", "/v1/sandboxes", encode_body(std::move(body)), limit));
+  const Json created = TRY(pool_.call(api::create_sandbox(), encode_body(std::move(body)), limit));
   ++made_;
   id_ = field_text(created, "id");
-  hold_ = TRY(pool_.open("POST", sandbox_target(id_, "/hold")));
+  hold_ = TRY(pool_.open(api::hold_sandbox(id_)));
   TRY(mounts->adopt(id_));
   std::ranges::move(notes_in(created), std::back_inserter(notes));
   read_offsets.clear();
@@ -57,14 +58,14 @@ Result<> Workbench::create(Words& notes, const WaitLimit& limit) {
   const Duration wanted =
       ceiling == Duration() ? default_lifetime : std::min(default_lifetime, ceiling - margin);
   if (wanted > Duration(field_count(created, "remaining_ms")))
-    TRY(pool_.call("PATCH", sandbox_target(id_), fmt::format(R"({{"timeout":"{}ms"}})", wanted.count()),
+    TRY(pool_.call(api::update_sandbox(id_), dump_json({{"timeout", fmt::format("{}ms", wanted.count())}}),
                    limit));
   return {};
 }
 
 Result<std::string> Workbench::shell(const WaitLimit& limit) {
   if (!shell_.empty()) return shell_;
-  const auto found = pool_.call("GET", sandbox_target(id_, "/fs/stat?path=/bin/bash"), "", limit);
+  const auto found = pool_.call(api::stat_path(id_).with("path", "/bin/bash"), "", limit);
   if (!found && found.error().field != "path") return Failure(found.error());
   return shell_ = found ? "/bin/bash" : "/bin/sh";
 }
@@ -83,10 +84,10 @@ Result<bool> Workbench::close(Words& notes) {
   std::ranges::move(std::exchange(untold_, {}), std::back_inserter(notes));
   if (!hold_) return std::exchange(came_back_, true);
   auto end = remove_sandbox(pool_, id_);
-  if (!end && end.error().kind != ErrorKind::not_found && pool_.call("GET", sandbox_target(id_)))
+  if (!end && end.error().kind != ErrorKind::not_found && pool_.call(api::inspect_sandbox(id_)))
     return Failure(end.error());
   // If the sandbox had already ended, its final report is the answer to the /hold request.
-  if (!end) end = hold_->receive_json({after(std::chrono::seconds(5)), -1});
+  if (!end) end = hold_->read_json({after(std::chrono::seconds(5)), -1});
   hold_.reset();
   if (!end) {
     notes.push_back("the sandbox's changes may be lost: " + end.error().message);

@@ -53,7 +53,7 @@ class Workbench {
   bool has_ended_ = false;  // and not because the agent asked
 
   std::string id_;
-  std::optional<Exchange> hold_;  // the pool ends the sandbox when this closes, even after SIGKILL
+  std::optional<api::Request> hold_;  // the pool ends the sandbox when this closes, even after SIGKILL
   int made_ = 0;
 };
 

@@ -5,34 +5,24 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
-#include "base/base64.h"
-#include "base/files.h"
-#include "base/process.h"
-#include "sandbox/path_marks.h"
+#include "lib/base/base64.h"
+#include "lib/base/files.h"
+#include "lib/base/process.h"
+#include "sandbox/mounts/path_marks.h"
+#include "workspace/workspace.h"
 
 namespace mayfly::cli {
 namespace {
 
 // A path such as /dev/stdin would mean another file to the pool.
 Result<std::string> path_for_pool(const std::string& path) {
-  if (path.empty()) return path;
   if (auto real = real_path(path)) return real;
   return absolute_path(path);
 }
 
-Result<std::string> value_for_pool(std::string_view key, const std::string& value) {
-  if (key == "changes_to" || key == "ca_files" || key == "log") return path_for_pool(value);
-  if (key != "mounts") return value;
-  const MountSpec mount = TRY(parse_mount(value));
-  return fmt::format("{}:{}:{}", TRY(path_for_pool(mount.host)), mount.guest, mount.writable ? "rw" : "ro");
-}
-
-Result<Words> marks_of_paths(const Spec& spec) {
-  Words paths = spec.egress.ca_files;
-  for (const MountSpec& mount : spec.workspace.mounts) paths.push_back(mount.host);
-  paths.insert(paths.end(), {spec.workspace.changes_to, spec.log});
+Result<Words> marks_of_paths(Spec spec) {
   Words marks;
-  for (const std::string& path : paths) {
+  for (const auto& [setting, path] : files_named_by(spec)) {
     // A stream is this process's own, and its path is not sent.
     struct stat status {};
     const bool is_special =
@@ -63,11 +53,11 @@ Result<Json> settings_body(const RunPlan& plan) {
   Json body = Json::object();
   for (const auto& [setting, value, origin] : plan.assignments) {
     Json& field = body[setting->key];
-    if (setting->arity == Setting::Arity::flag) {
+    if (setting->is_flag()) {
       field = value == "true";
     } else {
-      (setting->arity == Setting::Arity::many ? field.emplace_back() : field) =
-          TRY(value_for_pool(setting->key, value));
+      (setting->is_list() ? field.emplace_back() : field) =
+          TRY(change_path_in(*setting, value, path_for_pool));
     }
   }
   if (const Words marks = TRY(marks_of_paths(plan.spec)); !marks.empty()) body["path_marks"] = marks;
@@ -81,7 +71,7 @@ Result<Json> settings_body(const RunPlan& plan) {
 Result<Json> sandbox_body(const RunPlan& plan, const PoolClient& pool) {
   Json body = TRY(settings_body(plan));
   if (!plan.spec.from.empty())
-    TRY(add_saved_secrets(body, pool, "/v1/checkpoints/" + percent_encode(plan.spec.from), "secrets"));
+    TRY(add_saved_secrets(body, pool, api::inspect_checkpoint(plan.spec.from), "secrets"));
   return Result<Json>(tl::in_place, std::move(body));
 }
 
@@ -89,8 +79,8 @@ Result<RunPlan> plan_changes(const RunOptions& options) {
   return RunPlan::make({}, options, TRY(options.settings.assignments()), {}, true);
 }
 
-Result<> add_saved_secrets(Json& body, const PoolClient& pool, const std::string& target, const char* key) {
-  const Json saved = TRY(pool.call("GET", target));
+Result<> add_saved_secrets(Json& body, const PoolClient& pool, const api::Target& target, const char* key) {
+  const Json saved = TRY(pool.call(target));
   for (const auto& name : JsonObject(saved).texts(key)) body["secret_values"][name] = TRY(secret_value(name));
   return {};
 }

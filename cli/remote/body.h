@@ -1,9 +1,9 @@
 // The CLI's settings as the body of a request to a pool.
 #pragma once
 
-#include "base/json.h"
 #include "cli/remote/client.h"
 #include "cli/run_options.h"
+#include "lib/base/json.h"
 
 namespace mayfly::cli {
 
@@ -15,7 +15,7 @@ Result<Json> sandbox_body(const RunPlan& plan, const PoolClient& pool);
 Result<RunPlan> plan_changes(const RunOptions& options);
 Result<Json> settings_body(const RunPlan& plan);
 // Adds this process's values of the secrets that the pool's `target` lists under `key`.
-Result<> add_saved_secrets(Json& body, const PoolClient& pool, const std::string& target, const char* key);
+Result<> add_saved_secrets(Json& body, const PoolClient& pool, const api::Target& target, const char* key);
 
 // With every string in base64, since arguments and paths need not be UTF-8.
 std::string encode_body(Json body);

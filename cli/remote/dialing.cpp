@@ -3,16 +3,25 @@
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 
-#include "base/locations.h"
-#include "base/text.h"
-#include "base/units.h"
-#include "base/unix_socket.h"
+#include "lib/base/locations.h"
+#include "lib/base/text.h"
+#include "lib/base/units.h"
+#include "lib/base/unix_socket.h"
 
 namespace mayfly::cli {
 namespace {
 
+// A socket, and the mayfly-dial that carries its bytes for as long as it is open.
+class CarriedStream final : public ByteStream {
+ public:
+  CarriedStream(Fd socket, Process carrier) : ByteStream(std::move(socket)), carrier_(std::move(carrier)) {}
+
+ private:
+  Process carrier_;
+};
+
 // On the loopback no peer can vanish or keep us waiting, so there is no need for mayfly-dial.
-Result<Line> dial_loopback(const rules::Address& address, std::uint16_t port) {
+Result<std::unique_ptr<ByteStream>> dial_loopback(const rules::Address& address, std::uint16_t port) {
   const sockaddr_storage place = address.with_port(port);
   Fd socket = TRY(own(::socket(place.ss_family, SOCK_STREAM | SOCK_CLOEXEC, 0), "cannot create a socket"));
   if (::connect(socket.get(), reinterpret_cast<const sockaddr*>(&place), sizeof place) != 0)
@@ -20,7 +29,7 @@ Result<Line> dial_loopback(const rules::Address& address, std::uint16_t port) {
   const int on = 1;
   ::setsockopt(socket.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
   TRY(set_nonblocking(socket.get()));
-  return Line{std::move(socket)};
+  return std::make_unique<ByteStream>(std::move(socket));
 }
 
 // Only what steers the resolver and the trusted roots: the rest may hold secrets.
@@ -50,7 +59,7 @@ Result<GatewayUrl> GatewayUrl::parse(std::string_view text) {
   return url;
 }
 
-Result<Line> dial(const GatewayUrl& url) {
+Result<std::unique_ptr<ByteStream>> dial(const GatewayUrl& url) {
   if (!url.has_tls && url.server.host == "127.0.0.1")
     return dial_loopback(rules::Address::from_v4(INADDR_LOOPBACK), url.server.port);
   auto [ours, theirs] = TRY(make_socket_pair());
@@ -64,7 +73,7 @@ Result<Line> dial(const GatewayUrl& url) {
   verdict.write_end.reset();
   const std::string complaint = TRY(read_to_end(verdict.read_end.get(), 64 * KiB));
   if (!complaint.empty()) return fail("{}", complaint);
-  return Line{std::move(ours), std::move(carrier)};
+  return std::make_unique<CarriedStream>(std::move(ours), std::move(carrier));
 }
 
 }  // namespace mayfly::cli

@@ -1,8 +1,11 @@
 // Connections to a gateway.
 #pragma once
 
-#include "base/process.h"
-#include "rules/rule.h"
+#include <memory>
+
+#include "lib/base/process.h"
+#include "lib/http/stream.h"
+#include "lib/rules/rule.h"
 
 namespace mayfly::cli {
 
@@ -14,12 +17,7 @@ struct GatewayUrl {
   rules::Authority server;
 };
 
-// Plain HTTP goes over the socket, whatever the URL.
-struct Line {
-  Fd socket;
-  Process carrier;  // mayfly-dial, unless the socket is the connection itself
-};
-
-Result<Line> dial(const GatewayUrl& url);
+// Plain HTTP goes over the stream, whatever the URL. For TLS, mayfly-dial is at its other end.
+Result<std::unique_ptr<ByteStream>> dial(const GatewayUrl& url);
 
 }  // namespace mayfly::cli

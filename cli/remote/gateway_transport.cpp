@@ -4,12 +4,12 @@
 
 #include <nlohmann/json.hpp>
 
-#include "base/base64.h"
-#include "base/failpoint.h"
-#include "base/text.h"
-#include "cli/log_reader.h"
-#include "sandbox/depot.h"
-#include "workspace/archive.h"
+#include "cli/log/reader.h"
+#include "lib/base/base64.h"
+#include "lib/base/failpoint.h"
+#include "lib/base/text.h"
+#include "sandbox/mounts/blob_store.h"
+#include "workspace/review/archive.h"
 
 namespace mayfly::cli {
 
@@ -22,8 +22,7 @@ Result<ChangesHeader> GatewayTransport::ask_guest(const StreamRequest& request) 
                   {"settled", request.settled},
                   {"read_only", request.includes_read_only},
                   {"stop", stops_tasks_}};
-  const Json answer =
-      TRY(in_.pool.call("POST", sandbox_target(in_.sandbox, "/sync"), dump_json(body), in_.limit));
+  const Json answer = TRY(in_.pool.call(api::sync_sandbox(in_.sandbox), dump_json(body), in_.limit));
   if (answer.contains("waiting")) return ChangesHeader::parse(answer["waiting"]);
   has_guest_failed_ = true;
   return fail("{}", join(notes_in(answer), "; "));
@@ -39,9 +38,9 @@ Result<Spool> GatewayTransport::download(std::size_t disk) const {
     const auto written = failpoint(owner_step).and_then([&] { return write_all(spool.file.get(), bytes); });
     return written ? written : in_context(in_.home.data, written.error());
   };
-  const std::string target =
-      fmt::format("{}/{}?serial={}", changes_target(in_.sandbox), disk, header_->history.serial);
-  TRY(TRY(in_.pool.open("GET", target)).receive(keep, in_.limit));
+  const auto target =
+      api::get_changes(in_.sandbox, std::to_string(disk)).with("serial", header_->history.serial);
+  TRY(TRY(in_.pool.open(target)).receive(keep, in_.limit));
   return spool;
 }
 
@@ -65,7 +64,7 @@ Result<ChangeStreams> GatewayTransport::take_changes(const StreamRequest& reques
 
 Result<UpdateReceipt> GatewayTransport::send_update(std::size_t disk, const std::string& id,
                                                     const Spool& update) {
-  const std::string target = sandbox_target(in_.sandbox, fmt::format("/disks/{}?id={}", disk, id));
+  const auto target = api::update_sent_disk(in_.sandbox, std::to_string(disk)).with("id", id);
   const Json answer = TRY(in_.pool.upload(target, std::bind_front(&Spool::read, &update)));
   return UpdateReceipt{field_text(answer, "in_the_way"), TRY(decode_history(answer, in_.sandbox))};
 }

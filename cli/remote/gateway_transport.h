@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cli/remote/client.h"
-#include "sandbox/waiting_changes.h"
+#include "sandbox/mounts/waiting_changes.h"
 #include "workspace/workspace.h"
 
 namespace mayfly::cli {

@@ -2,11 +2,12 @@
 
 #include <nlohmann/json.hpp>
 
-#include "base/error_kind.h"
-#include "base/files.h"
-#include "cli/remote/pieces.h"
+#include "cli/remote/chunks.h"
 #include "cli/streams.h"
-#include "sandbox/leftovers.h"
+#include "lib/base/error_kind.h"
+#include "lib/base/files.h"
+#include "lib/policy/settings.h"
+#include "sandbox/machine/leftovers.h"
 
 namespace mayfly::cli {
 namespace {
@@ -34,19 +35,20 @@ Result<> check_repeats(const WorkspaceSpec& asked, const SentBase& base) {
 }  // namespace
 
 Result<std::unique_ptr<NewMounts>> NewMounts::prepare(const PoolClient& pool, const Spec& spec, Json& body,
-                                                      const std::string& origin) {
+                                                      const std::optional<api::Target>& origin) {
   auto self = std::make_unique<NewMounts>(pool);
   if (!pool.is_remote()) return self;
-  for (const char* key : {"mounts", "exclude", "include", "protect", "changes_to", "path_marks"})
-    body.erase(key);
+  for (const Setting& setting : settings()) {
+    if (setting.for_tenants == ForTenants::by_client) body.erase(setting.key);
+  }
+  body.erase("path_marks");
   const WorkspaceSpec& asked = spec.workspace;
-  self->settings_ = {.is_copy = !origin.empty() || !spec.from.empty(),
+  self->settings_ = {.is_copy = origin || !spec.from.empty(),
                      .discard = asked.discard,
                      .log = spec.log.empty() ? "" : TRY(absolute_path(spec.log))};
   const Home home = TRY(Home::open());
   if (self->settings_.is_copy) {
-    TRY(self->find_origin(home, asked,
-                          origin.empty() ? "/v1/checkpoints/" + percent_encode(spec.from) : origin));
+    TRY(self->find_origin(home, asked, origin.value_or(api::inspect_checkpoint(spec.from))));
     // A folder of its own takes the place of a --discard that it would inherit.
     if (!asked.changes_to.empty()) body["discard"] = false;
   } else if (!asked.mounts.empty()) {
@@ -70,8 +72,8 @@ Result<> NewMounts::send(const Home& home, const WorkspaceSpec& asked, Json& bod
   return {};
 }
 
-Result<> NewMounts::find_origin(const Home& home, const WorkspaceSpec& asked, const std::string& origin) {
-  auto folder = SentFolder::open(home, sent_key_in(TRY(pool_.call("GET", origin))));
+Result<> NewMounts::find_origin(const Home& home, const WorkspaceSpec& asked, const api::Target& origin) {
+  auto folder = SentFolder::open(home, sent_key_in(TRY(pool_.call(origin))));
   if (!folder && folder.error().kind == ErrorKind::not_found) {
     if (asked.mounts.empty() && asked.changes_to.empty()) return {};
     return fail(ErrorKind::invalid,

@@ -3,7 +3,8 @@
 #pragma once
 
 #include "cli/remote/sent_folder.h"
-#include "sandbox/spec.h"
+#include "lib/policy/spec.h"
+#include "workspace/workspace.h"
 
 namespace mayfly::cli {
 
@@ -12,7 +13,7 @@ class NewMounts {
   // For a gateway, this takes what only concerns this machine's files out of the request's body, and puts the
   // disks in. `origin` is the target that describes the checkpoint or the sandbox that is copied, if one is.
   static Result<std::unique_ptr<NewMounts>> prepare(const PoolClient& pool, const Spec& spec, Json& body,
-                                                    const std::string& origin = "");
+                                                    const std::optional<api::Target>& origin = {});
   explicit NewMounts(PoolClient pool) : pool_(std::move(pool)) {}
   // Removes what was kept, if no sandbox came of it.
   ~NewMounts();
@@ -24,7 +25,7 @@ class NewMounts {
 
  private:
   Result<> send(const Home& home, const WorkspaceSpec& asked, Json& body);
-  Result<> find_origin(const Home& home, const WorkspaceSpec& asked, const std::string& origin);
+  Result<> find_origin(const Home& home, const WorkspaceSpec& asked, const api::Target& origin);
 
   const PoolClient pool_;
   std::optional<SentFolder> folder_;

@@ -4,11 +4,11 @@
 
 #include <nlohmann/json.hpp>
 
-#include "base/lines.h"
-#include "base/terminal.h"
-#include "cli/log_reader.h"
+#include "cli/log/reader.h"
 #include "cli/remote/body.h"
 #include "cli/streams.h"
+#include "lib/base/lines.h"
+#include "lib/base/terminal.h"
 
 namespace mayfly::cli {
 namespace {
@@ -20,20 +20,20 @@ class Relay {
   Relay(const PoolClient& pool, const RelayOptions& options, Fd cancelled, Fd given_up)
       : pool_(pool), options_(options), cancelled_(std::move(cancelled)), given_up_(std::move(given_up)) {}
 
-  Result<int> run(Exchange& exchange, Json& last) {
+  Result<int> run(api::Request& request, Json& last) {
     LineSplitter lines(max_event_size);
     const auto take_line = [&](std::string_view line) -> Result<> {
       last = TRY(parse_json(line));
       return take_event(last);
     };
-    const auto received = exchange.receive(
+    const auto received = request.receive(
         [&](std::string_view bytes) { return lines.feed(bytes, take_line); }, {no_deadline, given_up_.get()});
-    if (!exchange.refusal().empty()) last = parse_json(exchange.refusal()).value_or(Json());
+    if (!request.refusal().empty()) last = parse_json(request.refusal()).value_or(Json());
     for (const auto& note : notes_in(last)) tell_user(note);
     if (options_.attached && (signal_ != 0 || lost_status_) && writer_.status())
       return lost_status_.value_or(128 + signal_);
     TRY(received);
-    if (auto error = error_in(last)) return Failure(*error);
+    if (auto error = api::error_in(last)) return Failure(*error);
     TRY(writer_.status());
     if (field_text(last, "event") == "running") return 0;
     const auto status = JsonObject(last).integer("exit_code", 0, 255);
@@ -52,14 +52,14 @@ class Relay {
     if ((kind == "result" || kind == "exception") && options_.on_result)
       return options_.on_result(event, writer_);
     if (kind == "stdout" || kind == "stderr")
-      write(kind == "stdout" ? Stream::output : Stream::errors, output_in(event));
+      write(kind == "stdout" ? Stream::output : Stream::errors, api::output_in(event));
     return {};
   }
 
   // Until here a signal just ends this process, which the pool takes as a cancellation.
   Result<> start(const Json& event) {
     sandbox_ = field_text(event, "sandbox");
-    command_ = "/v1/commands/" + field_text(event, "command_id");
+    command_ = field_text(event, "command_id");
     if (options_.timeout) own_deadline_ = after(*options_.timeout);
     deadline_ = after(Duration(field_count(event, "timeout_ms")));
     signals_.emplace(TRY(Signals::hold({SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGWINCH})));
@@ -68,13 +68,13 @@ class Relay {
     if (!options_.interactive) return {};
     if (options_.terminal) raw_.emplace(STDIN_FILENO);
     if (options_.attached) return lend_input();
-    auto opened = pool_.open("POST", command_ + "/stdin", std::nullopt);
+    auto opened = pool_.open(api::feed_command(command_), std::nullopt);
     if (!opened) return Failure(opened.error());
-    const auto input = std::make_shared<Exchange>(std::move(*opened));
+    const auto input = std::make_shared<api::Request>(std::move(*opened));
     forward_input([input](std::string_view bytes) { return input->send(bytes); },
                   [input] {
                     // Closing before the answer could cut off what is still on its way to a gateway.
-                    if (input->send("")) (void)input->receive_json();
+                    if (input->send("")) (void)input->read_json();
                   });
     return {};
   }
@@ -83,18 +83,19 @@ class Relay {
   Result<> lend_input() {
     if (::isatty(STDIN_FILENO) != 0) pass_on(SIGWINCH);
     forward_input(
-        [pool = pool_, target = command_ + "/stdin?keep_open=true"](std::string_view bytes) -> Result<> {
-          const auto sent = pool.call("POST", target, bytes);
+        [pool = pool_,
+         target = api::feed_command(command_).with("keep_open", true)](std::string_view bytes) -> Result<> {
+          const auto sent = pool.call(target, bytes);
           if (!sent) tell_user(sent.error().message);
           return sent ? Result<>() : Failure(sent.error());
         },
-        [pool = pool_, target = command_ + "/stdin"] { (void)pool.call("POST", target); });
+        [pool = pool_, target = api::feed_command(command_)] { (void)pool.call(target); });
     return {};
   }
 
   // `mayfly update` may have moved the sandbox's deadline since the command started.
   bool has_more_time() {
-    const auto sandbox = pool_.call("GET", sandbox_target(sandbox_), "", {after(2s), -1});
+    const auto sandbox = pool_.call(api::inspect_sandbox(sandbox_), "", {after(2s), -1});
     if (sandbox) deadline_ = std::min(own_deadline_, after(Duration(field_count(*sandbox, "remaining_ms"))));
     return Clock::now() < deadline_;
   }
@@ -118,24 +119,24 @@ class Relay {
   }
 
   // A refusal means that the command has ended, which its own stream will say.
-  void steer(std::string_view method, const std::string& target, std::string_view body = "") const {
-    (void)pool_.call(method, target, body, {after(2s), -1});
+  void steer(const api::Target& target, std::string_view body = "") const {
+    (void)pool_.call(target, body, {after(2s), -1});
   }
 
   void cancel(int signal) const {
     if (options_.attached) return signal_event(given_up_.get());
-    steer("POST", command_ + "/cancel", fmt::format(R"({{"signal":{}}})", signal));
+    steer(api::cancel_command(command_), dump_json({{"signal", signal}}));
   }
 
   void pass_on(int signal) {
     if (signal == SIGWINCH) {
-      if (options_.terminal) steer("POST", command_ + "/resize", dump_json(describe_window()));
+      if (options_.terminal) steer(api::resize_command(command_), dump_json(describe_window()));
     } else if (++stop_signals_ == 1) {
       signal_ = signal;
       signal_event(cancelled_.get());
       cancel(signal);
     } else if (stop_signals_ == signals_to_abandon && options_.owns_sandbox) {
-      steer("DELETE", sandbox_target(sandbox_, "?abandon=true"));
+      steer(api::destroy_sandbox(sandbox_).with("abandon", true));
     } else if (stop_signals_ >= signals_to_abandon) {
       signal_event(given_up_.get());
     }
@@ -165,21 +166,21 @@ Json describe_window() {
   return {{"rows", window.rows}, {"columns", window.columns}};
 }
 
-Result<int> relay_command(const PoolClient& pool, const std::string& target, Json body, RelayOptions options,
+Result<int> relay_command(const PoolClient& pool, const api::Target& target, Json body, RelayOptions options,
                           Json& last) {
   if (const auto timeout = parse_duration(field_text(body, "timeout"))) options.timeout = *timeout;
   body["stream"] = true;
   if (options.interactive) body["stdin_open"] = true;
   if (options.terminal) body["terminal"] = describe_window();
-  Exchange exchange = TRY(pool.open("POST", target, encode_body(std::move(body))));
-  return relay_answer(pool, exchange, options, last);
+  api::Request request = TRY(pool.open(target, encode_body(std::move(body))));
+  return relay_answer(pool, request, options, last);
 }
 
-Result<int> relay_answer(const PoolClient& pool, Exchange& exchange, const RelayOptions& options,
+Result<int> relay_answer(const PoolClient& pool, api::Request& request, const RelayOptions& options,
                          Json& last) {
   Fd cancelled = TRY(make_event());
   Fd given_up = TRY(make_event());
-  return Relay(pool, options, std::move(cancelled), std::move(given_up)).run(exchange, last);
+  return Relay(pool, options, std::move(cancelled), std::move(given_up)).run(request, last);
 }
 
 }  // namespace mayfly::cli

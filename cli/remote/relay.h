@@ -23,10 +23,11 @@ Json describe_window();
 
 // Sends `body` to a route that runs a command, and returns the command's status. `last` gets the pool's
 // last word, an `exit` event or a refusal, even if this fails.
-Result<int> relay_command(const PoolClient& pool, const std::string& target, Json body, RelayOptions options,
+Result<int> relay_command(const PoolClient& pool, const api::Target& target, Json body, RelayOptions options,
                           Json& last);
 
 // The same for a request that has been sent.
-Result<int> relay_answer(const PoolClient& pool, Exchange& exchange, const RelayOptions& options, Json& last);
+Result<int> relay_answer(const PoolClient& pool, api::Request& request, const RelayOptions& options,
+                         Json& last);
 
 }  // namespace mayfly::cli

@@ -2,9 +2,9 @@
 
 #include <nlohmann/json.hpp>
 
-#include "base/error_kind.h"
-#include "cli/log_reader.h"
+#include "cli/log/reader.h"
 #include "cli/remote/sent_sandbox.h"
+#include "lib/base/error_kind.h"
 
 namespace mayfly::cli {
 namespace {
@@ -27,36 +27,36 @@ Result<std::unique_ptr<SandboxClient>> SandboxClient::open(const PoolClient& poo
 }
 
 Result<Json> SandboxClient::sync() {
-  auto answer = call("POST", "/sync");
+  auto answer = call(api::sync_sandbox(sandbox_));
   if (!answer || !answer->contains("waiting")) return answer;
   return fail(ErrorKind::conflict, "the mounts of {} were sent from another machine, or another state folder",
               sandbox_);
 }
 
 Result<Json> SandboxClient::refresh(const RefreshRequest& request) {
-  return call("POST", "/refresh", dump_json({{"reset_git", request.resets_git}}));
+  return call(api::refresh_sandbox(sandbox_), dump_json({{"reset_git", request.resets_git}}));
 }
 
-Result<> SandboxClient::diff(const DiffRequest& request, const Exchange::TakeNote& take_note,
+Result<> SandboxClient::diff(const DiffRequest& request, const api::Request::TakeNote& take_note,
                              const TakeBytes& take) {
-  std::string target = sandbox_target(sandbox_, fmt::format("/diff?escape={}", request.escapes));
-  for (const auto& path : request.paths) target += "&path=" + percent_encode(path);
-  return TRY(pool_.open("GET", target)).receive_after_notes(take_note, take, limit_);
+  auto target = api::get_diff(sandbox_).with("escape", request.escapes);
+  for (const auto& path : request.paths) target = target.with("path", path);
+  return TRY(pool_.open(target)).receive_after_notes(take_note, take, limit_);
 }
 
 Result<Json> SandboxClient::pause(const std::string& body) {
-  return with_advice(call("POST", "/pause", body), sandbox_);
+  return with_advice(call(api::pause_sandbox(sandbox_), body), sandbox_);
 }
 
 Result<Json> SandboxClient::remove(bool abandons) {
-  auto end = call("DELETE", abandons ? "?abandon=true" : "");
+  auto end = call(api::destroy_sandbox(sandbox_).with("abandon", abandons));
   if (end || end.error().kind != ErrorKind::not_found || !pool_.is_remote())
     return with_advice(std::move(end), sandbox_);
-  const auto waiting = pool_.call("GET", changes_target(sandbox_), "", limit_);
+  const auto waiting = call(api::inspect_changes(sandbox_));
   if (!waiting) return end;
   const std::string id = field_text(*waiting, "sandbox");
   if (!abandons) return with_hint(Failure(end.error()), how_to_fetch(id));
-  TRY(pool_.call("DELETE", changes_target(id), "", limit_));
+  TRY(call(api::drop_changes(id)));
   const WritebackReport dropped{{Writeback::lost, ChangesPlace::discarded},
                                 {"the changes that waited on the server are dropped"}};
   return Result<Json>(tl::in_place, dropped.describe());

@@ -22,7 +22,7 @@ class SandboxClient {
 
   virtual Result<Json> sync();
   virtual Result<Json> refresh(const RefreshRequest& request);
-  virtual Result<> diff(const DiffRequest& request, const Exchange::TakeNote& take_note,
+  virtual Result<> diff(const DiffRequest& request, const api::Request::TakeNote& take_note,
                         const TakeBytes& take);
   // These two fail, and leave the sandbox alive, if its changes cannot be made safe.
   virtual Result<Json> pause(const std::string& body);
@@ -31,8 +31,8 @@ class SandboxClient {
   virtual Result<Json> collect(Json end);
 
  protected:
-  Result<Json> call(std::string_view method, std::string_view route, std::string_view body = "") const {
-    return pool_.call(method, sandbox_target(sandbox_, route), body, limit_);
+  Result<Json> call(const api::Target& target, std::string_view body = "") const {
+    return pool_.call(target, body, limit_);
   }
 
   const PoolClient pool_;

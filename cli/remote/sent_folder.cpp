@@ -5,13 +5,13 @@
 
 #include <nlohmann/json.hpp>
 
-#include "base/error_kind.h"
-#include "base/files.h"
-#include "base/random.h"
-#include "base/sha256.h"
-#include "base/store.h"
-#include "base/text.h"
-#include "cli/log_reader.h"
+#include "cli/log/reader.h"
+#include "lib/base/error_kind.h"
+#include "lib/base/files.h"
+#include "lib/base/random.h"
+#include "lib/base/sha256.h"
+#include "lib/base/text.h"
+#include "lib/store/store.h"
 #include "sandbox/checkpoint/description.h"
 #include "sandbox/records.h"
 #include "workspace/record_store.h"
@@ -66,12 +66,14 @@ std::string identify(const PoolClient& pool) {
 // False only if the server has answered that it has nothing with the key. Checkpoints come first, since a
 // copy that starts meanwhile is then among the sandboxes or the changes.
 bool may_be_used(const PoolClient& pool, const std::string& key) {
-  return std::ranges::any_of(std::array{"checkpoints", "sandboxes", "changes"}, [&](const char* kind) {
-    const auto all = pool.call("GET", fmt::format("/v1/{}", kind));
-    return !all || all->contains("unreachable") ||
-           std::ranges::any_of(JsonObject(*all).array(kind),
-                               [&](const Json* one) { return sent_key_in(*one) == key; });
-  });
+  return std::ranges::any_of(std::array{api::list_checkpoints(), api::list_sandboxes(), api::list_changes()},
+                             [&](const api::Target& list) {
+                               const auto all = pool.call(list);
+                               return !all || all->contains("unreachable") ||
+                                      std::ranges::any_of(
+                                          JsonObject(*all).array(list.list_key()),
+                                          [&](const Json* one) { return sent_key_in(*one) == key; });
+                             });
 }
 
 }  // namespace

@@ -12,6 +12,7 @@
 #include <nlohmann/json.hpp>
 
 #include "cli/remote/client.h"
+#include "sandbox/mounts/waiting_changes.h"
 #include "workspace/saved.h"
 
 namespace mayfly::cli {

@@ -2,13 +2,13 @@
 
 #include <nlohmann/json.hpp>
 
-#include "base/error_kind.h"
-#include "base/files.h"
-#include "base/lines.h"
-#include "cli/log_reader.h"
+#include "cli/log/reader.h"
 #include "cli/remote/gateway_transport.h"
 #include "cli/remote/sent_folder.h"
-#include "sandbox/leftovers.h"
+#include "lib/base/error_kind.h"
+#include "lib/base/files.h"
+#include "lib/base/lines.h"
+#include "sandbox/machine/leftovers.h"
 
 namespace mayfly::cli {
 namespace {
@@ -21,7 +21,7 @@ bool is_missing(const Result<T>& result) {
 // Empty if the server has none.
 Result<std::optional<ChangesHeader>> fetch_header(const PoolClient& pool, const std::string& sandbox,
                                                   const WaitLimit& limit) {
-  auto answer = pool.call("GET", changes_target(sandbox), "", limit);
+  auto answer = pool.call(api::inspect_changes(sandbox), "", limit);
   if (is_missing(answer)) return std::nullopt;
   return TRY(ChangesHeader::parse(TRY(std::move(answer))));
 }
@@ -92,7 +92,7 @@ class SentSandbox final : public SandboxClient {
     return Result<Json>(tl::in_place, TRY(workspace_->refresh(request, transport, *log_)).describe());
   }
 
-  Result<> diff(const DiffRequest& request, const Exchange::TakeNote& take_note,
+  Result<> diff(const DiffRequest& request, const api::Request::TakeNote& take_note,
                 const TakeBytes& take) override {
     auto stored = state_ == State::ended ? TRY(fetch_header(pool_, sandbox_, limit_)) : std::nullopt;
     if (stored && !stored->has_streams) stored.reset();
@@ -103,7 +103,7 @@ class SentSandbox final : public SandboxClient {
   }
 
   Result<Json> pause(const std::string& body) override {
-    Json paused = TRY(call("POST", "/pause", body));
+    Json paused = TRY(call(api::pause_sandbox(sandbox_), body));
     if (Delivery::in(paused).place != ChangesPlace::on_server)
       return Result<Json>(tl::in_place, std::move(paused));
     return with_report(std::move(paused), fetch_from_pause(false));
@@ -122,7 +122,7 @@ class SentSandbox final : public SandboxClient {
                    ? WritebackReport::of_failure("cannot take them", report.error()).refuse_to_end(sandbox_)
                    : Failure(report.error());
     }
-    auto end = call("DELETE", "");
+    auto end = call(api::destroy_sandbox(sandbox_));
     return finish(is_missing(end) ? Json() : TRY(std::move(end)), false);
   }
 
@@ -138,7 +138,7 @@ class SentSandbox final : public SandboxClient {
   }
 
   bool has_ended() const {
-    const auto known = call("GET", "");
+    const auto known = call(api::inspect_sandbox(sandbox_));
     return is_missing(known) || (known && field_text(*known, "state") == "ending");
   }
 
@@ -207,7 +207,7 @@ class SentSandbox final : public SandboxClient {
   }
 
   Result<Json> abandon() {
-    auto end = call("DELETE", "?abandon=true");
+    auto end = call(api::destroy_sandbox(sandbox_).with("abandon", true));
     if (!end && !is_missing(end)) return end;
     WritebackReport report{Delivery::in(end.value_or(Json()))};
     if (may_have_work()) report = {{Writeback::lost, ChangesPlace::discarded}};
@@ -223,20 +223,19 @@ class SentSandbox final : public SandboxClient {
     const Fd file = TRY(open_file(settings_.log, O_WRONLY | O_APPEND));
     std::string last;
     LineSplitter lines(32 * MiB);
-    TRY(TRY(pool_.open("GET", sandbox_target(sandbox_, "/log")))
-            .receive([&](std::string_view bytes) -> Result<> {
-              std::string whole;
-              TRY(lines.feed(bytes, [&](std::string_view line) {
-                whole += std::exchange(last, std::string(line) + "\n");
-                return Result<>();
-              }));
-              return write_all(file.get(), whole);
-            }));
+    TRY(TRY(pool_.open(api::get_log(sandbox_))).receive([&](std::string_view bytes) -> Result<> {
+      std::string whole;
+      TRY(lines.feed(bytes, [&](std::string_view line) {
+        whole += std::exchange(last, std::string(line) + "\n");
+        return Result<>();
+      }));
+      return write_all(file.get(), whole);
+    }));
     Json end = parse_json(last).value_or(Json());
     if (field_text(end, "event") != "end") return write_all(file.get(), last);
     end = TRY(with_report(std::move(end), {{report.outcome, report.place, report.folder}}));
     for (const char* key : {"time", "sandbox", "event", "notes"}) end.erase(key);
-    log_->record("end", end);
+    log_->record(LogEvent::end, end);
     return {};
   }
 
@@ -244,7 +243,7 @@ class SentSandbox final : public SandboxClient {
   void forget(const WritebackReport& report, const std::optional<ChangesHeader>& header) {
     (void)take_servers_log(report);
     folder_.forget_settings(sandbox_);
-    const bool is_dropped = pool_.call("DELETE", changes_target(sandbox_)).has_value();
+    const bool is_dropped = pool_.call(api::drop_changes(sandbox_)).has_value();
     // A checkpoint's copies need the records, and the header tells whether there was ever one.
     if (is_dropped && header && header->is_last && header->history.lineage.back().saves == 0)
       folder_.forget_records(sandbox_);
@@ -267,9 +266,9 @@ Result<std::unique_ptr<SandboxClient>> open_sent_sandbox(const PoolClient& pool,
                                                          const WaitLimit& limit) {
   using State = SentSandbox::State;
   Home home = TRY(Home::open());
-  auto described = pool.call("GET", sandbox_target(sandbox), "", limit);
+  auto described = pool.call(api::inspect_sandbox(sandbox), "", limit);
   const bool has_ended = is_missing(described);
-  if (has_ended) described = pool.call("GET", changes_target(sandbox), "", limit);
+  if (has_ended) described = pool.call(api::inspect_changes(sandbox), "", limit);
   const Json known = is_missing(described) ? Json{{"sandbox", sandbox}} : TRY(std::move(described));
   const std::string id = field_text(known, has_ended ? "sandbox" : "id");
   std::string key = sent_key_in(known);

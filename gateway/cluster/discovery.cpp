@@ -6,9 +6,9 @@
 #define HAVE_STDBOOL_H 1
 #include <ldns/ldns.h>
 
-#include "base/owned.h"
-#include "base/units.h"
-#include "program/orders.h"
+#include "lib/base/owned.h"
+#include "lib/base/units.h"
+#include "lib/program/config_update.h"
 
 namespace mayfly::gateway {
 namespace {

@@ -3,7 +3,7 @@
 
 #include <map>
 
-#include "rules/endpoint.h"
+#include "lib/rules/endpoint.h"
 
 namespace mayfly::gateway {
 

@@ -10,11 +10,11 @@
 #include <mutex>
 #include <thread>
 
-#include "base/units.h"
-#include "base/unix_socket.h"
-#include "base/version.h"
 #include "gateway/cluster/discovery.h"
 #include "gateway/cluster/peers.h"
+#include "lib/base/units.h"
+#include "lib/base/unix_socket.h"
+#include "lib/base/version.h"
 #include "proxy/confinement.h"
 
 namespace mayfly::gateway {
@@ -82,12 +82,12 @@ class Dialer {
     unsigned replica;
     PeerAddress peer;
     Fd socket;
-    Fd asker;  // none for a probe
+    Fd principal;  // none for a probe
     Deadline deadline = after(connect_timeout);
   };
 
-  static void tell(const Fd& asker, std::string_view text, std::span<const int> sockets = {}) {
-    (void)send_all(asker.get(), text, sockets, Clock::now());
+  static void tell(const Fd& principal, std::string_view text, std::span<const int> sockets = {}) {
+    (void)send_all(principal.get(), text, sockets, Clock::now());
   }
 
   bool take_question() {
@@ -117,18 +117,18 @@ class Dialer {
     return true;
   }
 
-  void start(unsigned replica, const PeerAddress& peer, Fd asker) {
+  void start(unsigned replica, const PeerAddress& peer, Fd principal) {
     auto socket = peer.start_connecting();
-    if (!socket) return tell(asker, socket.error().message);
-    attempts_.push_back({replica, peer, std::move(*socket), std::move(asker)});
+    if (!socket) return tell(principal, socket.error().message);
+    attempts_.push_back({replica, peer, std::move(*socket), std::move(principal)});
   }
 
   void finish(const Attempt& attempt) {
     const int error = outcome_of(attempt.socket);
     silent_.erase(attempt.replica);
     if (error == ETIMEDOUT || error == EHOSTUNREACH) silent_[attempt.replica] = attempt.peer;
-    if (error == 0) return tell(attempt.asker, "connected", std::array{attempt.socket.get()});
-    tell(attempt.asker, errno_text(error));
+    if (error == 0) return tell(attempt.principal, "connected", std::array{attempt.socket.get()});
+    tell(attempt.principal, errno_text(error));
   }
 
   std::mutex mutex_;  // for peers_

@@ -4,12 +4,12 @@
 
 #include <array>
 
-#include "base/error_kind.h"
-#include "base/sha256.h"
-#include "base/text.h"
-#include "base/units.h"
-#include "base/unix_socket.h"
 #include "gateway/connections.h"
+#include "lib/base/error_kind.h"
+#include "lib/base/sha256.h"
+#include "lib/base/text.h"
+#include "lib/base/units.h"
+#include "lib/base/unix_socket.h"
 
 namespace mayfly::gateway {
 namespace {
@@ -59,15 +59,15 @@ Result<proxy::TlsContext> make_context(const SSL_METHOD* method) {
   return context;
 }
 
-Result<> shake_hands(Link& link, SSL_CTX* context, Handshake& handshake, void (*take_side)(SSL*),
+Result<> shake_hands(proxy::Stream& stream, SSL_CTX* context, Handshake& handshake, void (*take_side)(SSL*),
                      Deadline deadline) {
   proxy::TlsSession owner(::SSL_new(context));
   SSL* session = owner.get();
-  if (!owner || ::SSL_set_fd(session, link.fd()) != 1) return hung_up();
+  if (!owner || ::SSL_set_fd(session, stream.fd()) != 1) return hung_up();
   SSL_set_app_data(session, &handshake);
   take_side(session);
-  TRY(link.stream().start_tls(std::move(owner)));
-  TRY(link.finish_handshake(deadline));
+  TRY(stream.start_tls(std::move(owner)));
+  TRY(stream.finish_handshake(deadline));
   // A stranger could answer with a certificate in place of the key.
   if (::SSL_session_reused(session) != 1) return fail("it does not have the cluster's secret");
   return {};
@@ -111,26 +111,26 @@ std::set<unsigned> Peers::members() const {
   return all;
 }
 
-Result<Link> Peers::connect(unsigned replica, const std::string& tenant) const {
-  auto link = [&]() -> Result<Link> {
+Result<std::unique_ptr<ByteStream>> Peers::connect(unsigned replica, const std::string& tenant) const {
+  auto stream = [&]() -> Result<std::unique_ptr<ByteStream>> {
     Answer answer = TRY(ask(std::to_string(replica)));
     if (answer.sockets.empty()) return fail("{}", answer.text);
     probe_when_idle(answer.sockets[0].get(), silence_timeout);
-    Link made(proxy::Stream(std::move(answer.sockets[0])), HttpReader::Kind::responses);
+    auto made = std::make_unique<proxy::Stream>(std::move(answer.sockets[0]));
     Handshake handshake{key_, fmt::format("{}/{}", replica, tenant)};
-    TRY(shake_hands(made, client_.get(), handshake, ::SSL_set_connect_state, after(answer_timeout)));
+    TRY(shake_hands(*made, client_.get(), handshake, ::SSL_set_connect_state, after(answer_timeout)));
     return made;
   }();
-  if (link) return link;
+  if (stream) return stream;
   return with_hint(
-      fail(ErrorKind::unavailable, "replica {} does not answer: {}", replica, link.error().message),
+      fail(ErrorKind::unavailable, "replica {} does not answer: {}", replica, stream.error().message),
       "if its node has died, so have its sandboxes");
 }
 
-Result<std::string> Peers::accept(Link& link, Deadline deadline) const {
+Result<std::string> Peers::accept(proxy::Stream& stream, Deadline deadline) const {
   Handshake handshake{key_, fmt::format("{}/", own_)};
   const std::size_t start = handshake.name.size();
-  TRY(shake_hands(link, server_.get(), handshake, ::SSL_set_accept_state, deadline));
+  TRY(shake_hands(stream, server_.get(), handshake, ::SSL_set_accept_state, deadline));
   return handshake.name.substr(start);
 }
 

@@ -6,7 +6,7 @@
 
 #include <set>
 
-#include "gateway/link.h"
+#include "proxy/stream.h"
 
 namespace mayfly::gateway {
 
@@ -28,10 +28,10 @@ class Peers {
 
   // With a tenant, it leads to that replica's pool. With none, to its gateway, for a client's own request.
   // Fails as `unavailable`, having sent nothing.
-  Result<Link> connect(unsigned replica, const std::string& tenant) const;
+  Result<std::unique_ptr<ByteStream>> connect(unsigned replica, const std::string& tenant) const;
 
   // Returns the tenant.
-  Result<std::string> accept(Link& link, Deadline deadline) const;
+  Result<std::string> accept(proxy::Stream& stream, Deadline deadline) const;
 
  private:
   unsigned own_ = 0;

@@ -2,10 +2,10 @@
 
 #include <ctime>
 
-#include "base/percent.h"
-#include "base/text.h"
-#include "base/units.h"
-#include "pool/refusal.h"
+#include "lib/api/refusal.h"
+#include "lib/base/text.h"
+#include "lib/base/units.h"
+#include "lib/http/url.h"
 
 namespace mayfly::gateway::e2b {
 
@@ -13,22 +13,18 @@ using namespace std::chrono;
 
 Result<Query> parse_query(std::string_view text, std::initializer_list<std::string_view> known) {
   Query query;
-  for (const auto pair : split(text, '&')) {
-    if (pair.empty()) continue;
-    const std::size_t mark = std::min(pair.find('='), pair.size());
-    const auto name = decode_component(pair.substr(0, mark));
-    const auto value = decode_component(pair.substr(std::min(mark + 1, pair.size())));
-    if (!name || !value) return fail(ErrorKind::invalid, "the query is malformed");
-    if (known.size() > 0 && std::ranges::count(known, *name) == 0)
-      return fail(ErrorKind::invalid, "the parameter '{}' is not served", *name);
+  const auto parameters = TRY(split_query(text));
+  for (const auto& [name, value] : parameters) {
+    if (known.size() > 0 && std::ranges::count(known, name) == 0)
+      return fail(ErrorKind::invalid, "the parameter '{}' is not served", name);
     // A list may come as one value with commas, or as many values.
-    std::string& joined = query[*name];
-    joined += (joined.empty() ? "" : ",") + *value;
+    std::string& joined = query[name];
+    joined += (joined.empty() ? "" : ",") + value;
   }
   return query;
 }
 
-Result<Json> read_json(Client& client) {
+Result<Json> read_json(ServerConnection& client) {
   const std::string body = TRY(client.read_body(16 * MiB));
   auto value = parse_json(body.empty() ? "{}" : body);
   if (!value) value.error().kind = ErrorKind::invalid;
@@ -61,19 +57,18 @@ const Json& part_of(JsonObject& object, std::string_view key) {
   return part != nullptr ? *part : nothing;
 }
 
-Result<> answer(Client& client, int status, const Json& body, std::string more_headers) {
-  return client.answer({.status = status,
-                        .body = status == 204 ? "" : dump_json(body),
-                        .more_headers = std::move(more_headers)});
+Result<> answer(ServerConnection& client, int status, const Json& body, std::vector<HttpField> fields) {
+  return client.answer(
+      {.status = status, .body = status == 204 ? "" : dump_json(body), .fields = std::move(fields)});
 }
 
 std::string message_of(const Error& error) {
   return error.hint.empty() ? error.message : error.message + "; " + error.hint;
 }
 
-Result<> answer_error(Client& client, const Error& error, int status) {
+Result<> answer_error(ServerConnection& client, const Error& error, int status) {
   if (client.has_answered() || error.errnum == EPIPE || error.errnum == ECANCELED) return Failure(error);
-  if (status == 0) status = pool::error_response(error).status;
+  if (status == 0) status = api::error_response(error).status;
   return answer(client, status, {{"code", status}, {"message", message_of(error)}});
 }
 

@@ -4,9 +4,9 @@
 #include <map>
 #include <nlohmann/json.hpp>
 
-#include "base/error_kind.h"
-#include "base/json.h"
-#include "gateway/client.h"
+#include "lib/base/error_kind.h"
+#include "lib/base/json.h"
+#include "lib/http/server_connection.h"
 
 namespace mayfly::gateway::e2b {
 
@@ -16,7 +16,7 @@ using Query = std::map<std::string, std::string>;
 Result<Query> parse_query(std::string_view text, std::initializer_list<std::string_view> known = {});
 
 // No body reads as an empty object.
-Result<Json> read_json(Client& client);
+Result<Json> read_json(ServerConnection& client);
 
 // The first fault, as `invalid`. A field that was never asked for is one.
 Result<> finish(const JsonObject& object);
@@ -26,14 +26,14 @@ std::map<std::string, std::string> read_strings(JsonObject& object, const std::s
 // An empty object if the field is missing.
 const Json& part_of(JsonObject& object, std::string_view key);
 
-Result<> answer(Client& client, int status, const Json& body, std::string more_headers = "");
+Result<> answer(ServerConnection& client, int status, const Json& body, std::vector<HttpField> fields = {});
 
 // The error's message, with its hint.
 std::string message_of(const Error& error);
 
 // As {"code": STATUS, "message": ...}. If the answer has begun, or the client has left, the error is
 // returned.
-Result<> answer_error(Client& client, const Error& error, int status = 0);
+Result<> answer_error(ServerConnection& client, const Error& error, int status = 0);
 
 // RFC 3339.
 std::string format_time(std::int64_t unix_ms);

@@ -4,10 +4,10 @@
 
 #include <thread>
 
-#include "base/lines.h"
-#include "base/text.h"
-#include "base/units.h"
 #include "gateway/e2b/control.h"
+#include "lib/base/lines.h"
+#include "lib/base/text.h"
+#include "lib/base/units.h"
 
 namespace mayfly::gateway::e2b {
 namespace {
@@ -21,16 +21,16 @@ using Say = std::function<void(std::string_view line)>;
 
 class Job {
  public:
-  Job(const BuildOrder& order, const PoolClient& here, const PoolClient& everywhere, Say say)
+  Job(const BuildOrder& order, const TenantClient& here, const TenantClient& everywhere, Say say)
       : order_(order), recipe_(order.recipe), pool_(here), everywhere_(everywhere), say_(std::move(say)) {}
 
   Result<> run() {
     Json policy = order_.limits;
     policy["image"] = TRY(build_image());
     policy["labels"] = {{user_label, recipe_.user}, {workdir_label, recipe_.workdir}};
-    sandbox_ = TRY(pool_.call("POST", "/v1/sandboxes", dump_json(policy))).value("id", "");
+    sandbox_ = TRY(pool_.call(api::create_sandbox(), dump_json(policy))).value("id", "");
     auto saved = make_ready().and_then([this] { return save(); });
-    (void)pool_.call("DELETE", sandbox_route(sandbox_));
+    (void)pool_.call(api::destroy_sandbox(sandbox_));
     return saved;
   }
 
@@ -50,7 +50,7 @@ class Job {
                     {"images", {{Recipe::base_name, TRY(find_base())}}},
                     {"contexts", recipe_.contexts},
                     {"no_cache", recipe_.no_cache}});
-    Upstream events = TRY(pool_.open("POST", "/v1/builds", dump_json(request)));
+    api::Request events = TRY(pool_.open(api::build_image(), dump_json(request)));
     LineSplitter lines(max_line);
     std::string last;
     for (;;) {
@@ -58,7 +58,7 @@ class Job {
       if (event.contains("image")) return event.value("image", "");
       if (event.is_null() || event.at("event") == "exit")
         return fail("{}", event.contains("error") ? event.value("error", "") : "the build failed: " + last);
-      (void)lines.feed(output_in(event), [&](const std::string& line) -> Result<> {
+      (void)lines.feed(api::output_in(event), [&](const std::string& line) -> Result<> {
         say_(line);
         last = line.starts_with("  ") ? fmt::format("{};{}", last, line.substr(1)) : line;
         last.resize(std::min(last.size(), max_line));
@@ -69,7 +69,7 @@ class Job {
 
   Result<Json> exec(const std::string& script, bool detach) const {
     const Json command{{"command", in_login_shell(script)}, {"detach", detach}, {"max_buffer", max_line}};
-    return pool_.call("POST", sandbox_route(sandbox_, "/exec"), dump_json(command));
+    return pool_.call(api::exec_command(sandbox_), dump_json(command));
   }
 
   // The sandbox's own deadline ends the wait.
@@ -77,8 +77,7 @@ class Job {
     std::string started;
     if (!recipe_.start_command.empty()) {
       say_("starting: " + recipe_.start_command);
-      started = sandbox_route(sandbox_,
-                              "/commands/" + TRY(exec(recipe_.start_command, true)).value("command_id", ""));
+      started = TRY(exec(recipe_.start_command, true)).value("command_id", "");
     }
     if (!recipe_.ready_command.empty()) say_("waiting for: " + recipe_.ready_command);
     for (;; ::poll(nullptr, 0, ready_interval_ms)) {
@@ -86,7 +85,9 @@ class Job {
           recipe_.ready_command.empty() ? as_result({{"exit_code", 0}}) : exec(recipe_.ready_command, false);
       if (!ready) return in_context("the ready command never succeeded", ready.error());
       const Json status =
-          started.empty() ? Json() : TRY(pool_.call("GET", started)).value("exit_code", Json());
+          started.empty()
+              ? Json()
+              : TRY(pool_.call(api::inspect_command(sandbox_, started))).value("exit_code", Json());
       if (status.is_number() && status != 0)
         return fail("the start command ended with status {}", dump_json(status));
       if (ready->at("exit_code") == 0) return {};
@@ -97,16 +98,15 @@ class Job {
   Result<> save() const {
     say_("saving the template " + order_.name);
     if (const Json old = TRY(find_template(everywhere_, order_.name)); !old.is_null())
-      TRY(everywhere_.call("DELETE", "/v1/checkpoints/" + old.value("id", "")));
-    TRY(pool_.call("POST", sandbox_route(sandbox_, "/checkpoints"),
-                   dump_json({{"name", order_.name}, {"ttl", "longest"}})));
+      TRY(everywhere_.call(api::remove_checkpoint(old.value("id", ""))));
+    TRY(pool_.call(api::create_checkpoint(sandbox_), dump_json({{"name", order_.name}, {"ttl", "longest"}})));
     return {};
   }
 
   const BuildOrder& order_;
   const Recipe& recipe_;
-  const PoolClient& pool_;
-  const PoolClient& everywhere_;
+  const TenantClient& pool_;
+  const TenantClient& everywhere_;
   Say say_;
   std::string sandbox_;
 };
@@ -121,7 +121,7 @@ void Builds::add_line(Build& build, std::string_view line) {
                                                                      : printable(line.substr(0, max_line)));
 }
 
-Result<> Builds::start(BuildOrder order, const PoolClient& here, const PoolClient& everywhere) {
+Result<> Builds::start(BuildOrder order, const TenantClient& here, const TenantClient& everywhere) {
   const std::lock_guard lock(mutex_);
   const std::string& tenant = here.tenant();
   const auto is_running = [&](const Build& build) { return build.tenant == tenant && !build.outcome; };

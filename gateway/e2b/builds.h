@@ -6,7 +6,7 @@
 #include <mutex>
 
 #include "gateway/e2b/recipe.h"
-#include "gateway/upstream.h"
+#include "gateway/tenant_client.h"
 
 namespace mayfly::gateway::e2b {
 
@@ -24,7 +24,7 @@ class Builds {
   static constexpr std::size_t max_remembered = 32;
 
   // `everywhere` spans the cluster, if there is one, and `here` is this replica's pool.
-  Result<> start(BuildOrder order, const PoolClient& here, const PoolClient& everywhere);
+  Result<> start(BuildOrder order, const TenantClient& here, const TenantClient& everywhere);
 
   // As E2B's API gives it, with the log from this line on.
   Result<Json> describe(const std::string& tenant, const std::string& id, std::size_t first_line);

@@ -4,8 +4,8 @@
 
 #include <cstring>
 
-#include "base/base64.h"
-#include "base/units.h"
+#include "lib/base/base64.h"
+#include "lib/base/units.h"
 
 namespace mayfly::gateway::e2b {
 namespace {
@@ -59,7 +59,7 @@ Result<Json> read_message(const NextBytes& next, std::string& pending) {
 Rpc::Rpc(Guest& called, Watchers& all_watchers) : guest(called), watchers(all_watchers) {}
 
 Result<> Rpc::read_fields(bool streams) {
-  const Client& client = guest.client;
+  const ServerConnection& client = guest.client;
   const std::string_view type = streams ? "application/connect+json" : "application/json";
   if (client.head().method != "POST" || !client.field("content-type").starts_with(type))
     return fail(ErrorKind::method_not_allowed, "{} is served as a POST of {}", client.path(), type);
@@ -81,7 +81,7 @@ Result<Json> Rpc::next_message() {
 }
 
 Result<> Rpc::send_frame(char flags, const Json& message) {
-  Client& client = guest.client;
+  ServerConnection& client = guest.client;
   if (!client.has_answered())
     client.queue_head(200, {{"Content-Type", "application/connect+json"}}, std::nullopt);
   const std::string text = dump_json(message);
@@ -95,9 +95,9 @@ Result<> Rpc::send(const Json& message) {
   return send_frame(0, message);
 }
 
-Result<Json> Rpc::await_event(Upstream& events, const Json& keepalive) {
+Result<Json> Rpc::await_event(api::Request& events, const Json& keepalive) {
   while (Clock::now() < deadline_) {
-    auto event = events.read_line(std::min(deadline_, after(keepalive_interval)));
+    auto event = events.read_line({std::min(deadline_, after(keepalive_interval))});
     if (event || event.error().errnum != ETIMEDOUT) return event;
     TRY(send(keepalive));
   }
@@ -105,7 +105,7 @@ Result<Json> Rpc::await_event(Upstream& events, const Json& keepalive) {
 }
 
 Result<> Rpc::serve(Method method, bool streams) {
-  Client& client = guest.client;
+  ServerConnection& client = guest.client;
   const auto result = [&]() -> Result<Json> {
     TRY(read_fields(streams));
     const Json request = TRY(streams ? next_message() : read_json(client));

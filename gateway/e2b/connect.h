@@ -25,7 +25,7 @@ class Rpc {
   Result<> send(const Json& message);
 
   // The pool's next event. While there is none, `keepalive` is sent now and then.
-  Result<Json> await_event(Upstream& events, const Json& keepalive);
+  Result<Json> await_event(api::Request& events, const Json& keepalive);
 
   Guest& guest;
   Watchers& watchers;

@@ -4,10 +4,10 @@
 
 #include <array>
 
-#include "base/text.h"
-#include "base/units.h"
 #include "gateway/e2b/routes.h"
 #include "gateway/e2b/sandbox_info.h"
+#include "lib/base/text.h"
+#include "lib/base/units.h"
 
 namespace mayfly::gateway::e2b {
 namespace {
@@ -15,7 +15,7 @@ namespace {
 using Page = std::map<std::string, Json>;  // by keys that sort as the times at which the items were made
 
 Result<Json> find_sandbox(const Guest& guest) {
-  auto sandbox = guest.ask("GET", "");
+  auto sandbox = guest.inspect();
   if (sandbox && state_of(*sandbox).empty())
     return fail(ErrorKind::not_found, "{}", sandbox->value("error", "the sandbox is ending"));
   return sandbox;
@@ -27,7 +27,7 @@ Result<> answer_sandbox(const Control& control, int status, const Json& sandbox)
 
 // The token is the last item's key, so nothing is missed or repeated if items come and go between pages.
 // `listed` is the pool's answer, which says if a replica did not take part.
-Result<> answer_page(Client& client, const Page& all, Query& query, std::size_t default_limit,
+Result<> answer_page(ServerConnection& client, const Page& all, Query& query, std::size_t default_limit,
                      const Json& listed) {
   const auto limit = query.contains("limit") ? parse_number<std::size_t>(query["limit"]) : default_limit;
   if (limit.value_or(0) == 0) return fail(ErrorKind::invalid, "limit: expected a whole number above 0");
@@ -41,14 +41,15 @@ Result<> answer_page(Client& client, const Page& all, Query& query, std::size_t 
   if (order != "asc") std::ranges::reverse(keys);
   Json items = Json::array();
   for (std::size_t at = 0; at < std::min(keys.size(), *limit); ++at) items.push_back(all.at(keys[at]));
-  std::string fields = keys.size() > *limit ? fmt::format("X-Next-Token: {}\r\n", keys[*limit - 1]) : "";
+  std::vector<HttpField> fields;
+  if (keys.size() > *limit) fields.push_back({"X-Next-Token", keys[*limit - 1]});
   if (listed.contains("unreachable"))
-    fields += fmt::format("Mayfly-Unreachable: {}\r\n", dump_json(listed["unreachable"]));
+    fields.push_back({"Mayfly-Unreachable", dump_json(listed["unreachable"])});
   return answer(client, 200, items, fields);
 }
 
 Result<> list_sandboxes(Control& control) {
-  Client& client = control.guest.client;
+  ServerConnection& client = control.guest.client;
   Query query = TRY(parse_query(
       client.query(), {"metadata", "state", "startedAfter", "template", "order", "limit", "nextToken"}));
   const Query metadata = TRY(parse_query(query["metadata"]));
@@ -57,7 +58,7 @@ Result<> list_sandboxes(Control& control) {
   const auto since = query.contains("startedAfter") ? parse_time(query["startedAfter"]) : 0;
   if (!since) return fail(ErrorKind::invalid, "startedAfter: expected a time as in RFC 3339");
   Page page;
-  const Json all = TRY(control.guest.pool.call("GET", "/v1/sandboxes"));
+  const Json all = TRY(control.guest.pool.call(api::list_sandboxes()));
   for (const Json& sandbox : all.at("sandboxes")) {
     if (state_of(sandbox).empty() || std::ranges::count(states, state_of(sandbox)) == 0 ||
         sandbox.at("started_ms") < *since)
@@ -82,7 +83,7 @@ Result<> get_sandbox(Control& control) {
 }
 
 Result<> kill_sandbox(Control& control) {
-  TRY(control.guest.ask("DELETE", ""));
+  TRY(control.guest.ask(api::destroy_sandbox(control.guest.id)));
   return answer(control.guest.client, 204, {});
 }
 
@@ -93,7 +94,7 @@ struct Asked {
   std::string name;
 };
 
-Result<Asked> read_asked(Client& client, std::initializer_list<std::string> keys) {
+Result<Asked> read_asked(ServerConnection& client, std::initializer_list<std::string> keys) {
   const Json request = TRY(read_json(client));
   JsonObject fields(request);
   Asked asked;
@@ -112,7 +113,8 @@ Result<Asked> read_asked(Client& client, std::initializer_list<std::string> keys
 
 Result<> set_timeout(Control& control) {
   const Guest& guest = control.guest;
-  TRY(guest.ask("PATCH", "", {{"timeout", TRY(read_asked(guest.client, {"timeout"})).timeout}}));
+  TRY(guest.ask(api::update_sandbox(guest.id),
+                {{"timeout", TRY(read_asked(guest.client, {"timeout"})).timeout}}));
   return answer(guest.client, 204, {});
 }
 
@@ -122,7 +124,7 @@ Result<Json> extend(const Guest& guest, const Json& sandbox, std::uint64_t secon
   if (const Json& most = sandbox.at("max_lifetime_ms"); most.is_number())
     wanted = std::min(wanted, most.get<std::int64_t>() - sandbox.at("age_ms").get<std::int64_t>() - 1000);
   if (sandbox.at("remaining_ms") >= wanted) return as_result(sandbox);
-  return guest.ask("PATCH", "", {{"timeout", fmt::format("{}ms", wanted)}});
+  return guest.ask(api::update_sandbox(guest.id), {{"timeout", fmt::format("{}ms", wanted)}});
 }
 
 Result<> refresh_sandbox(Control& control) {
@@ -140,7 +142,7 @@ Result<> connect_sandbox(Control& control) {
   const bool is_paused = state_of(sandbox) == "paused";
   if (!is_paused && guest.client.path().ends_with("/resume"))
     return fail(ErrorKind::conflict, "the sandbox is not paused");
-  sandbox = TRY(is_paused ? guest.ask("POST", "/resume", {{"timeout", asked.timeout}})
+  sandbox = TRY(is_paused ? guest.ask(api::resume_sandbox(guest.id), {{"timeout", asked.timeout}})
                           : extend(guest, sandbox, asked.timeout));
   if (!sandbox.at("labels").contains(Marks::label)) TRY(add_account(guest));
   return answer_sandbox(control, is_paused ? 201 : 200, sandbox);
@@ -150,7 +152,7 @@ Result<> connect_sandbox(Control& control) {
 Result<> pause_sandbox(Control& control) {
   const Guest& guest = control.guest;
   TRY(read_asked(guest.client, {"memory"}));
-  auto paused = guest.ask("POST", "/pause");
+  auto paused = guest.ask(api::pause_sandbox(guest.id));
   if (paused) return answer(guest.client, 204, {});
   if (paused.error().kind == ErrorKind::conflict && state_of(TRY(find_sandbox(guest))) != "paused")
     paused.error().kind = ErrorKind::invalid;
@@ -160,7 +162,8 @@ Result<> pause_sandbox(Control& control) {
 Result<> fork_sandbox(Control& control) {
   const Guest& guest = control.guest;
   const Asked asked = TRY(read_asked(guest.client, {"timeout", "count"}));
-  const Json forked = TRY(guest.ask("POST", "/fork", {{"timeout", asked.timeout}, {"count", asked.count}}));
+  const Json forked =
+      TRY(guest.ask(api::fork_sandbox(guest.id), {{"timeout", asked.timeout}, {"count", asked.count}}));
   Json copies = Json::array();
   for (const Json& copy : forked.at("sandboxes"))
     copies.push_back({{"sandbox", describe_whole(copy, control.settings, control.tenant.name)}});
@@ -177,15 +180,15 @@ Result<> create_snapshot(Control& control) {
   const Guest& guest = control.guest;
   const std::string name = TRY(read_asked(guest.client, {"name", "memory"})).name;
   return answer(guest.client, 201,
-                describe_snapshot(
-                    TRY(guest.ask("POST", "/checkpoints", name.empty() ? Json() : Json{{"name", name}}))));
+                describe_snapshot(TRY(guest.ask(api::create_checkpoint(guest.id),
+                                                name.empty() ? Json() : Json{{"name", name}}))));
 }
 
 Result<> list_snapshots(Control& control) {
-  Client& client = control.guest.client;
+  ServerConnection& client = control.guest.client;
   Query query = TRY(parse_query(client.query(), {"sandboxID", "name", "limit", "nextToken"}));
   Page page;
-  const Json all = TRY(control.guest.pool.call("GET", "/v1/checkpoints"));
+  const Json all = TRY(control.guest.pool.call(api::list_checkpoints()));
   for (const Json& one : all.at("checkpoints")) {
     const auto fits = [&](const char* parameter, const char* key) {
       return !query.contains(parameter) || one.value(key, Json()) == query[parameter];
@@ -197,7 +200,7 @@ Result<> list_snapshots(Control& control) {
 }
 
 Result<> delete_snapshot(Control& control) {
-  TRY(control.guest.pool.call("DELETE", "/v1/checkpoints/" + percent_encode(control.guest.id)));
+  TRY(control.guest.pool.call(api::remove_checkpoint(control.guest.id)));
   return answer(control.guest.client, 204, {});
 }
 
@@ -231,24 +234,18 @@ constexpr std::array routes{
 };
 
 Result<> dispatch(const Call& call) {
-  Client& client = call.client;
+  ServerConnection& client = call.client;
   if (client.head().method == "PUT" && client.path().starts_with("/templates/")) return take_upload(call);
   const Tenant* tenant = call.settings.tenant_with_key(client.field("x-api-key"));
   if (tenant == nullptr)
     return answer_error(client, {"X-API-KEY has no key that the gateway knows; set E2B_API_KEY"}, 401);
   const bool is_v2 = client.path().starts_with("/v2/") || client.path().starts_with("/v3/");
   Control control{{client, TRY(call.act_for(*tenant))}, call.settings, *tenant, call, is_v2};
-  const auto given = split(client.path().substr(is_v2 ? 3 : 0), '/');
-  const auto fits = [](std::string_view wanted, std::string_view part) {
-    return wanted == part || wanted.starts_with('{');
-  };
   for (const Route& route : routes) {
-    const auto wanted = split(route.path, '/');
-    if (route.method != client.head().method || !std::ranges::equal(wanted, given, fits)) continue;
-    for (std::size_t at = 0; at < wanted.size(); ++at) {
-      if (wanted[at].starts_with('{'))
-        (wanted[at] == "{id}" ? control.guest.id : control.item) = decode_component(given[at]).value_or("");
-    }
+    const auto values = match_path(route.path, client.path().substr(is_v2 ? 3 : 0));
+    if (!values || route.method != client.head().method) continue;
+    control.guest.id = values->id;
+    control.item = values->item;
     return route.serve(control);
   }
   return answer_error(

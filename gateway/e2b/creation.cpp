@@ -1,8 +1,8 @@
 // A new sandbox: its template, its network and its account.
 
-#include "base/sha256.h"
 #include "gateway/e2b/control.h"
 #include "gateway/e2b/sandbox_info.h"
+#include "lib/base/sha256.h"
 
 namespace mayfly::gateway::e2b {
 namespace {
@@ -46,7 +46,7 @@ Failure in_own_words(Error error) {
   return Failure(error);
 }
 
-Result<Json> choose_template(const PoolClient& pool, const std::string& name) {
+Result<Json> choose_template(const TenantClient& pool, const std::string& name) {
   // In a cluster, the usual start must not wait for every replica.
   const Json checkpoint =
       is_stock_template(name) && pool.spans_replicas() ? Json() : TRY(find_template(pool, name));
@@ -92,8 +92,8 @@ void refuse_if_set(JsonObject& object, const std::string& key, std::string_view 
 
 bool is_stock_template(std::string_view name) { return name == "base" || name == "code-interpreter-v1"; }
 
-Result<Json> find_template(const PoolClient& pool, const std::string& name) {
-  Json all = TRY(pool.call("GET", "/v1/checkpoints"));
+Result<Json> find_template(const TenantClient& pool, const std::string& name) {
+  Json all = TRY(pool.call(api::list_checkpoints()));
   Json& checkpoints = all.at("checkpoints");
   const auto found = std::find_if(checkpoints.rbegin(), checkpoints.rend(), [&](const Json& one) {
     return one.at("id") == name || one.at("name") == name;
@@ -120,18 +120,19 @@ Result<> create_sandbox(Control& control) {
   const std::string_view key = guest.client.field("idempotency-key");
   if (!key.empty()) policy["name"] = "e2b-" + sha256(key).substr(0, 32);
 
-  auto sandbox = guest.pool.call("POST", "/v1/sandboxes", dump_json(policy));
+  auto sandbox = guest.pool.call(api::create_sandbox(), dump_json(policy));
   const bool is_repeat = !sandbox && sandbox.error().kind == ErrorKind::conflict && !key.empty();
-  if (is_repeat) sandbox = guest.pool.call("GET", sandbox_route(policy.value("name", "")));
+  if (is_repeat) sandbox = guest.pool.call(api::inspect_sandbox(policy.value("name", "")));
   if (!sandbox) return in_own_words(sandbox.error());
   guest.id = sandbox->at("id");
   const auto prepared = [&]() -> Result<> {
-    if (is_copy && !network.allowed.empty()) TRY(guest.ask("PATCH", "", network.as_change()));
+    if (is_copy && !network.allowed.empty())
+      TRY(guest.ask(api::update_sandbox(guest.id), network.as_change()));
     return add_account(guest);
   };
   if (const auto ready = is_repeat ? Result<>() : prepared(); !ready) {
-    if (auto removal = guest.pool.open("DELETE", sandbox_route(guest.id))) {
-      removal->ignore_client();
+    if (auto removal = guest.pool.open(api::destroy_sandbox(guest.id))) {
+      removal->stop_watching();
       (void)removal->read_json();
     }
     return in_own_words(ready.error());
@@ -144,7 +145,8 @@ Result<> update_network(Control& control) {
   JsonObject fields(request);
   const Network network = read_network(fields, fields.boolean("allow_internet_access"), control.tenant);
   TRY(finish(fields));
-  if (const auto changed = control.guest.ask("PATCH", "", network.as_change()); !changed)
+  if (const auto changed = control.guest.ask(api::update_sandbox(control.guest.id), network.as_change());
+      !changed)
     return in_own_words(changed.error());
   return answer(control.guest.client, 204, {});
 }

@@ -2,9 +2,9 @@
 
 #include <array>
 
-#include "base/files.h"
 #include "gateway/e2b/connect.h"
 #include "gateway/e2b/watchers.h"
+#include "lib/base/files.h"
 
 namespace mayfly::gateway::e2b {
 namespace {
@@ -46,16 +46,17 @@ Result<Json> answer_entry(const Json& entry) { return as_result({{"entry", descr
 
 Result<Json> stat_path(Rpc& rpc, JsonObject& request) {
   return answer_entry(
-      TRY(rpc.guest.ask("GET", "/fs/stat?path=" + percent_encode(TRY(read_path(rpc, request))))));
+      TRY(rpc.guest.ask(api::stat_path(rpc.guest.id).with("path", TRY(read_path(rpc, request))))));
 }
 
 Result<Json> make_dir(Rpc& rpc, JsonObject& request) {
   const std::string path = TRY(read_path(rpc, request));
-  const auto made = rpc.guest.ask("POST", "/fs/mkdir", {{"path", path}, {"user", rpc.guest.user}});
+  const auto made = rpc.guest.ask(api::make_folder(rpc.guest.id), {{"path", path}, {"user", rpc.guest.user}});
   if (made) return answer_entry(*made);
   // The SDKs take a conflict to mean that the folder is there.
   if (made.error().kind == ErrorKind::conflict &&
-      TRY(rpc.guest.ask("GET", "/fs/stat?follow=true&path=" + percent_encode(path))).at("type") != "folder")
+      TRY(rpc.guest.ask(api::stat_path(rpc.guest.id).with("follow", true).with("path", path))).at("type") !=
+          "folder")
     return fail(ErrorKind::invalid, "{} exists, and is no folder", path);
   return Failure(made.error());
 }
@@ -63,15 +64,15 @@ Result<Json> make_dir(Rpc& rpc, JsonObject& request) {
 Result<Json> move_path(Rpc& rpc, JsonObject& request) {
   const std::string target = rpc.guest.resolve(request.text("destination").value_or(""));
   const std::string path = TRY(read_path(rpc, request, "source"));
-  return answer_entry(
-      TRY(rpc.guest.ask("POST", "/fs/move", {{"path", path}, {"target", target}, {"user", rpc.guest.user}})));
+  return answer_entry(TRY(rpc.guest.ask(api::move_path(rpc.guest.id),
+                                        {{"path", path}, {"target", target}, {"user", rpc.guest.user}})));
 }
 
 Result<Json> list_dir(Rpc& rpc, JsonObject& request) {
   const std::uint64_t depth = std::clamp<std::uint64_t>(request.integer("depth").value_or(1), 1, 128);
   const std::string path = TRY(read_path(rpc, request));
   const Json listing =
-      TRY(rpc.guest.ask("GET", fmt::format("/fs/list?depth={}&path={}", depth, percent_encode(path))));
+      TRY(rpc.guest.ask(api::list_folder(rpc.guest.id).with("depth", depth).with("path", path)));
   if (listing.at("truncated") == true)
     return fail(ErrorKind::invalid, "{} has more entries than one list holds", path);
   Json entries = Json::array();
@@ -80,28 +81,28 @@ Result<Json> list_dir(Rpc& rpc, JsonObject& request) {
 }
 
 Result<Json> remove_path(Rpc& rpc, JsonObject& request) {
-  auto removed =
-      rpc.guest.ask("POST", "/fs/remove", {{"path", TRY(read_path(rpc, request))}, {"recursive", true}});
+  auto removed = rpc.guest.ask(api::remove_path(rpc.guest.id),
+                               {{"path", TRY(read_path(rpc, request))}, {"recursive", true}});
   const bool was_absent =
       !removed && removed.error().kind == ErrorKind::not_found && removed.error().field == "path";
   return removed || was_absent ? as_result(Json::object()) : std::move(removed);
 }
 
 // Returns once the folder is watched.
-Result<Upstream> open_watch(const Rpc& rpc, JsonObject& request) {
+Result<api::Request> open_watch(const Rpc& rpc, JsonObject& request) {
   const bool recursive = request.boolean("recursive").value_or(false);
   for (const char* key : {"includeEntry", "allowNetworkMounts"}) {
     if (request.boolean(key) == true) request.refuse(key, "this is not served");
   }
   const std::string path = TRY(read_path(rpc, request));
-  Upstream events = TRY(
-      rpc.guest.open("GET", fmt::format("/fs/watch?recursive={}&path={}", recursive, percent_encode(path))));
+  api::Request events =
+      TRY(rpc.guest.open(api::watch_folder(rpc.guest.id).with("recursive", recursive).with("path", path)));
   TRY(events.read_line());
   return events;
 }
 
 Result<Json> watch_dir(Rpc& rpc, JsonObject& request) {
-  Upstream events = TRY(open_watch(rpc, request));
+  api::Request events = TRY(open_watch(rpc, request));
   TRY(rpc.send({{"start", Json::object()}}));
   for (Json event; !(event = TRY(rpc.await_event(events, {{"keepalive", Json::object()}}))).is_null();) {
     if (const Json change = TRY(describe_change(event)); !change.is_null())

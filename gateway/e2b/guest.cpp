@@ -1,7 +1,7 @@
 #include "gateway/e2b/guest.h"
 
-#include "base/base64.h"
-#include "base/text.h"
+#include "lib/base/base64.h"
+#include "lib/base/text.h"
 
 namespace mayfly::gateway::e2b {
 
@@ -20,23 +20,19 @@ chown "$id:$id" "/home/$name"
 [ ! -d /etc/sudoers.d ] || echo 'user ALL=(ALL) NOPASSWD: ALL' >/etc/sudoers.d/user
 chown "$id:$id" /usr/local /usr/local/* /usr/local/lib/python3*/*-packages /usr/local/lib/node_modules 2>/dev/null || :)sh";
 
-std::string sandbox_route(std::string_view id, std::string_view rest) {
-  return fmt::format("/v1/sandboxes/{}{}", percent_encode(id), rest);
+Result<api::Request> Guest::open(const api::Target& target, const Json& body) const {
+  api::Request request = TRY(pool.open(target, body.is_null() ? "" : dump_json(body)));
+  TRY(request.read_head());
+  return request;
 }
 
-Result<Upstream> Guest::open(std::string_view method, std::string_view rest, const Json& body) const {
-  Upstream upstream = TRY(pool.open(method, sandbox_route(id, rest), body.is_null() ? "" : dump_json(body)));
-  TRY(upstream.read_head());
-  return upstream;
-}
-
-Result<Json> Guest::ask(std::string_view method, std::string_view rest, const Json& body) const {
-  return TRY(open(method, rest, body)).read_json();
+Result<Json> Guest::ask(const api::Target& target, const Json& body) const {
+  return TRY(open(target, body)).read_json();
 }
 
 Result<std::string> Guest::run_script(const char* script) const {
   const Json done = TRY(ask(
-      "POST", "/exec",
+      api::exec_command(id),
       {{"command", {"/bin/sh", "-c", script}}, {"user", "root"}, {"timeout", "1m"}, {"max_buffer", "4K"}}));
   if (done.at("exit_code") == 0) return done.at("stdout").get<std::string>();
   return fail(ErrorKind::invalid, "{}{}{}", trim(done.value("stderr", "")), done.value("error", ""),
@@ -44,7 +40,7 @@ Result<std::string> Guest::run_script(const char* script) const {
 }
 
 Result<> Guest::take_defaults() {
-  const Json labels = TRY(ask("GET", "")).value("labels", Json::object());
+  const Json labels = TRY(inspect()).value("labels", Json::object());
   user = labels.value(user_label, user);
   workdir = labels.value(workdir_label, "");
   return {};
@@ -60,17 +56,12 @@ std::string Guest::resolve(std::string_view path) const {
 
 bool Guest::is_gone(const Error& error) const {
   if (!error.field.empty() || error.kind == ErrorKind::invalid || error.errnum != 0) return false;
-  const auto sandbox = ask("GET", "");
+  const auto sandbox = inspect();
   if (!sandbox) return sandbox.error().kind == ErrorKind::not_found;
   return sandbox->at("state") == "paused" || sandbox->at("state") == "ending";
 }
 
 Result<> Guest::answer_gone() const { return answer_error(client, {"The sandbox was not found"}, 502); }
-
-std::string output_in(const Json& event) {
-  return event.contains("text") ? event.value("text", "")
-                                : from_base64(event.value("base64", "")).value_or("");
-}
 
 std::string note_in(const Json& event) {
   if (event.at("event") == "dropped")

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "gateway/e2b/answers.h"
-#include "gateway/upstream.h"
+#include "gateway/tenant_client.h"
 
 namespace mayfly::gateway::e2b {
 
@@ -16,12 +16,12 @@ inline constexpr const char* workdir_label = "e2b-workdir";
 // Adds the account that its first argument names, or else `user`, unless the image has it.
 extern const char* const account_script;
 
-std::string sandbox_route(std::string_view id, std::string_view rest = "");
-
 struct Guest {
-  // `rest` is a route under /v1/sandboxes/{id}.
-  Result<Upstream> open(std::string_view method, std::string_view rest, const Json& body = {}) const;
-  Result<Json> ask(std::string_view method, std::string_view rest, const Json& body = {}) const;
+  // Returns once the pool has accepted the request.
+  Result<api::Request> open(const api::Target& target, const Json& body = {}) const;
+  Result<Json> ask(const api::Target& target, const Json& body = {}) const;
+
+  Result<Json> inspect() const { return pool.call(api::inspect_sandbox(id)); }
 
   // The output of a script that /bin/sh runs as root.
   Result<std::string> run_script(const char* script) const;
@@ -39,15 +39,12 @@ struct Guest {
   // The SDKs know that case by the status and these words.
   Result<> answer_gone() const;
 
-  Client& client;
-  PoolClient pool;
+  ServerConnection& client;
+  TenantClient pool;
   std::string id;
   std::string user = default_user;
   std::string workdir;
 };
-
-// The bytes of the pool's `stdout` or `stderr` event.
-std::string output_in(const Json& event);
 
 // A line for the command's stderr, from a `note` or `dropped` event; empty for any other.
 std::string note_in(const Json& event);

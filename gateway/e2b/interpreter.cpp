@@ -5,11 +5,11 @@
 
 #include <array>
 
-#include "base/files.h"
-#include "base/random.h"
-#include "base/text.h"
-#include "base/units.h"
 #include "gateway/e2b/sandbox_routes.h"
+#include "lib/base/files.h"
+#include "lib/base/random.h"
+#include "lib/base/text.h"
+#include "lib/base/units.h"
 
 namespace mayfly::gateway::e2b {
 namespace {
@@ -76,7 +76,7 @@ Result<Context> find_context(const Guest& guest, const std::string& id) {
   if (context.is_default()) return default_context(id == "default" ? "python" : "bash");
   const Failure unknown = fail(ErrorKind::not_found, "there is no context '{}'", id);
   if (!is_context_id(id)) return unknown;
-  auto file = guest.open("GET", "/files?path=" + percent_encode(context.file()));
+  auto file = guest.open(api::get_file(guest.id).with("path", context.file()));
   if (!file) return file.error().field == "path" ? unknown : Failure(file.error());
   std::string text;
   for (std::string piece; text.size() < 8 * KiB && !(piece = TRY(file->read_piece())).empty();) text += piece;
@@ -89,7 +89,7 @@ Result<Context> find_context(const Guest& guest, const std::string& id) {
 
 Result<std::vector<std::string>> stored_ids(const Guest& guest) {
   std::vector<std::string> ids;
-  const auto listing = guest.ask("GET", fmt::format("/fs/list?path={}", contexts_folder));
+  const auto listing = guest.ask(api::list_folder(guest.id).with("path", contexts_folder));
   if (!listing)
     return listing.error().field == "path" ? Result<std::vector<std::string>>() : Failure(listing.error());
   for (const Json& entry : listing->at("entries")) {
@@ -116,7 +116,7 @@ Result<> create_context(const Guest& guest) {
   TRY(finish(fields));
   if (TRY(stored_ids(guest)).size() == max_contexts)
     return fail(ErrorKind::full, "the sandbox has {} contexts already", max_contexts);
-  TRY(guest.ask("PUT", fmt::format("/files?user={}&path={}", default_user, percent_encode(context.file())),
+  TRY(guest.ask(api::put_file(guest.id).with("user", default_user).with("path", context.file()),
                 context.describe()));
   return answer(guest.client, 200, context.describe());
 }
@@ -128,9 +128,9 @@ Result<> stop_context(const Guest& guest, const std::string& id, bool removes) {
     return done || done.error().kind == ErrorKind::not_found ? Result<>() : Failure(done.error());
   };
   TRY(unless_absent(context.language == "bash"
-                        ? guest.ask("POST", "/fs/remove", {{"path", context.shell_file()}})
-                        : guest.ask("DELETE", "/contexts/" + id)));
-  if (removes) TRY(unless_absent(guest.ask("POST", "/fs/remove", {{"path", context.file()}})));
+                        ? guest.ask(api::remove_path(guest.id), {{"path", context.shell_file()}})
+                        : guest.ask(api::drop_context(guest.id, id))));
+  if (removes) TRY(unless_absent(guest.ask(api::remove_path(guest.id), {{"path", context.file()}})));
   return answer(guest.client, 200, Json::object());
 }
 
@@ -153,7 +153,7 @@ Json describe_error(const Json& name, const Json& value, const Json& traceback) 
   return {{"type", "error"}, {"name", name}, {"value", value}, {"traceback", traceback}};
 }
 
-Result<Upstream> start_cell(const Guest& guest) {
+Result<api::Request> start_cell(const Guest& guest) {
   const Json request = TRY(read_json(guest.client));
   JsonObject fields(request);
   fields.require({"code"});
@@ -165,17 +165,17 @@ Result<Upstream> start_cell(const Guest& guest) {
   Json body{{"env", variables}, {"user", default_user}, {"workdir", context.folder}, {"stream", true}};
   if (context.language != "bash") {
     body.update({{"code", code}, {"context", context.id}});
-    return guest.open("POST", "/code", body);
+    return guest.open(api::run_code(guest.id), body);
   }
   body.update({{"stdin", code}, {"command", {"bash", "-c", bash_cell, "bash", context.shell_file()}}});
   for (const auto& [name, value] : variables) body["command"].push_back(name);
-  return guest.open("POST", "/exec", body);
+  return guest.open(api::exec_command(guest.id), body);
 }
 
 // If the client hangs up, so does this, which interrupts the cell.
 Result<> execute(const Guest& guest) {
-  Upstream events = TRY(start_cell(guest));
-  Client& client = guest.client;
+  api::Request events = TRY(start_cell(guest));
+  ServerConnection& client = guest.client;
   const auto send = [&](const Json& line) { return client.send(dump_json(line) + "\n"); };
   const auto send_text = [&](const std::string& stream, const std::string& text) {
     return send({{"type", stream}, {"text", text}, {"timestamp", unix_time_ns()}});
@@ -185,7 +185,7 @@ Result<> execute(const Guest& guest) {
   Json event;
   while (!(event = TRY(events.read_line())).is_null() && event.at("event") != "exit") {
     const std::string kind = event.at("event");
-    if (kind == "stdout" || kind == "stderr") TRY(send_text(kind, output_in(event)));
+    if (kind == "stdout" || kind == "stderr") TRY(send_text(kind, api::output_in(event)));
     if (const std::string note = note_in(event); !note.empty()) TRY(send_text("stderr", note));
     if (kind == "result") TRY(send(describe_result(event)));
     if (kind == "exception")
@@ -210,11 +210,10 @@ Result<> serve_interpreter(const Guest& guest) {
   if (method == "POST" && path == "/execute") return execute(guest);
   if (method == "POST" && path == "/contexts") return create_context(guest);
   if (method == "GET" && path == "/contexts") return list_contexts(guest);
-  if (const auto parts = split(path, '/'); path.starts_with("/contexts/")) {
-    const bool removes = method == "DELETE" && parts.size() == 3;
-    if (removes || (method == "POST" && parts.size() == 4 && parts[3] == "restart"))
-      return stop_context(guest, std::string(parts[2]), removes);
-  }
+  if (const auto context = match_path("/contexts/{id}", path); context && method == "DELETE")
+    return stop_context(guest, context->id, true);
+  if (const auto context = match_path("/contexts/{id}/restart", path); context && method == "POST")
+    return stop_context(guest, context->id, false);
   return fail(ErrorKind::not_found, "the interpreter has no route {} {}", method, path);
 }
 

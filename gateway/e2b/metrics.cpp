@@ -2,10 +2,10 @@
 
 #include <array>
 
-#include "base/text.h"
-#include "base/units.h"
 #include "gateway/e2b/control.h"
 #include "gateway/e2b/sandbox_info.h"
+#include "lib/base/text.h"
+#include "lib/base/units.h"
 
 namespace mayfly::gateway::e2b {
 namespace {
@@ -44,7 +44,7 @@ Result<Json> measure(const Guest& guest, const Json& sandbox) {
 Result<> get_metrics(Control& control) {
   const Guest& guest = control.guest;
   Query query = TRY(parse_query(guest.client.query(), {"start", "end"}));
-  const Json sandbox = TRY(guest.ask("GET", ""));
+  const Json sandbox = TRY(guest.inspect());
   // The SDKs round to seconds, and a client may give its own present as the end.
   constexpr std::int64_t slack = 5;
   const std::int64_t now = now_ms() / 1000;

@@ -3,9 +3,9 @@
 #include <array>
 #include <csignal>
 
-#include "base/base64.h"
-#include "base/text.h"
 #include "gateway/e2b/connect.h"
+#include "lib/base/base64.h"
+#include "lib/base/text.h"
 
 namespace mayfly::gateway::e2b {
 namespace {
@@ -26,7 +26,7 @@ Result<Json> find_command(const Guest& guest, JsonObject& request, bool may_have
   const std::uint64_t pid = selector.integer("pid").value_or(0);
   TRY(finish(selector).and_then([&] { return finish(request); }));
   Json found;
-  const Json answer = TRY(guest.ask("GET", "/commands"));
+  const Json answer = TRY(guest.ask(api::list_commands(guest.id)));
   for (const Json& command : answer.at("commands")) {
     if (command.at("pid") == pid && (may_have_ended || command.at("state") == "running")) found = command;
   }
@@ -47,7 +47,7 @@ Json describe_end(const Json& exit) {
 }
 
 Result<Json> follow(Rpc& rpc, const Json& command) {
-  Upstream events = TRY(rpc.guest.open("GET", fmt::format("/commands/{}/output", id_of(command))));
+  api::Request events = TRY(rpc.guest.open(api::attach_command(rpc.guest.id, id_of(command))));
   TRY(rpc.send(event_of("start", {{"pid", command.at("pid")}})));
   const auto send_output = [&](const std::string& stream, const std::string& bytes) {
     return rpc.send(event_of("data", {{command.at("terminal") == true ? "pty" : stream, to_base64(bytes)}}));
@@ -62,7 +62,7 @@ Result<Json> follow(Rpc& rpc, const Json& command) {
       return as_result({});
     }
     const std::string kind = event.at("event");
-    if (kind == "stdout" || kind == "stderr") TRY(send_output(kind, output_in(event)));
+    if (kind == "stdout" || kind == "stderr") TRY(send_output(kind, api::output_in(event)));
     if (const std::string note = note_in(event); !note.empty()) TRY(send_output("stderr", note));
   }
 }
@@ -85,7 +85,7 @@ Result<Json> start(Rpc& rpc, JsonObject& request) {
     body.update({{"terminal", TRY(read_window(*pty))}, {"stdin_open", true}});
   if (rpc.timeout) body["timeout"] = fmt::format("{}ms", rpc.timeout->count());
   TRY(finish(process).and_then([&] { return finish(request); }));
-  const Json command = TRY(guest.ask("POST", "/exec", body));
+  const Json command = TRY(guest.ask(api::exec_command(guest.id), body));
   if (command.at("pid").is_null())
     return fail(ErrorKind::invalid, "{}", command.value("error", "the command did not start"));
   return follow(rpc, command);
@@ -98,7 +98,7 @@ Result<Json> attach(Rpc& rpc, JsonObject& request) {
 Result<Json> list(Rpc& rpc, JsonObject& request) {
   TRY(finish(request));
   Json processes = Json::array();
-  const Json answer = TRY(rpc.guest.ask("GET", "/commands"));
+  const Json answer = TRY(rpc.guest.ask(api::list_commands(rpc.guest.id)));
   for (const Json& command : answer.at("commands")) {
     if (command.at("state") != "running" || command.at("detached") == false || command.at("pid").is_null())
       continue;
@@ -113,9 +113,8 @@ Result<Json> list(Rpc& rpc, JsonObject& request) {
 }
 
 // In Connect a conflict would read as `already_exists`.
-Result<Json> steer(const Guest& guest, const Json& command, std::string_view route,
-                   std::string_view body = "") {
-  auto steered = guest.pool.call("POST", fmt::format("/v1/commands/{}/{}", id_of(command), route), body);
+Result<Json> steer(const Guest& guest, const api::Target& target, std::string_view body = "") {
+  auto steered = guest.pool.call(target, body);
   if (steered) return as_result(Json::object());
   if (steered.error().kind == ErrorKind::conflict) steered.error().kind = ErrorKind::invalid;
   return steered;
@@ -126,7 +125,7 @@ Result<Json> feed(const Guest& guest, const Json& command, const Json& input) {
   const auto bytes = from_base64(fields.text("stdin").value_or(fields.text("pty").value_or("")));
   if (!bytes) fields.refuse("stdin", "this is not base64");
   TRY(finish(fields));
-  return steer(guest, command, "stdin?keep_open=true", *bytes);
+  return steer(guest, api::feed_command(id_of(command)).with("keep_open", true), *bytes);
 }
 
 Result<Json> send_input(Rpc& rpc, JsonObject& request) {
@@ -151,12 +150,13 @@ Result<Json> stream_input(Rpc& rpc, JsonObject& request) {
 }
 
 Result<Json> close_stdin(Rpc& rpc, JsonObject& request) {
-  return steer(rpc.guest, TRY(find_command(rpc.guest, request)), "stdin");
+  return steer(rpc.guest, api::feed_command(id_of(TRY(find_command(rpc.guest, request)))));
 }
 
 Result<Json> update(Rpc& rpc, JsonObject& request) {
   const Json window = TRY(read_window(part_of(request, "pty")));
-  return steer(rpc.guest, TRY(find_command(rpc.guest, request)), "resize", dump_json(window));
+  return steer(rpc.guest, api::resize_command(id_of(TRY(find_command(rpc.guest, request)))),
+               dump_json(window));
 }
 
 Result<Json> send_signal(Rpc& rpc, JsonObject& request) {
@@ -165,7 +165,7 @@ Result<Json> send_signal(Rpc& rpc, JsonObject& request) {
   if (!kills && asked != "SIGNAL_SIGTERM" && asked != SIGTERM)
     request.refuse("signal", "expected SIGNAL_SIGTERM or SIGNAL_SIGKILL");
   const Json command = TRY(find_command(rpc.guest, request));
-  auto sent = rpc.guest.ask("POST", fmt::format("/commands/{}/signal", id_of(command)),
+  auto sent = rpc.guest.ask(api::signal_command(rpc.guest.id, id_of(command)),
                             {{"signal", kills ? SIGKILL : SIGTERM}});
   if (sent) return as_result(Json::object());
   if (sent.error().kind == ErrorKind::conflict) sent.error().kind = ErrorKind::not_found;

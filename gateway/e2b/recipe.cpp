@@ -1,7 +1,7 @@
 #include "gateway/e2b/recipe.h"
 
-#include "base/text.h"
 #include "gateway/e2b/control.h"
+#include "lib/base/text.h"
 
 namespace mayfly::gateway::e2b {
 namespace {

@@ -10,7 +10,7 @@ bool is_for_control(std::string_view path);
 Result<> serve_control(const Call& call);
 
 // Commands, files, the interpreter and a guest's ports, for a client with one sandbox's token.
-bool is_for_a_sandbox(const Client& client);
+bool is_for_a_sandbox(const ServerConnection& client);
 Result<> serve_sandbox(const Call& call);
 
 }  // namespace mayfly::gateway::e2b

@@ -2,8 +2,8 @@
 
 #include <cmath>
 
-#include "base/units.h"
 #include "gateway/e2b/tokens.h"
+#include "lib/base/units.h"
 
 namespace mayfly::gateway::e2b {
 namespace {

@@ -3,13 +3,13 @@
 // Nothing is stored between the request for a build and its start: the build's id holds its replica and its
 // size. In a cluster, a name's uploads and builds all go to one replica, which so has its cache.
 
-#include "base/random.h"
-#include "base/text.h"
-#include "base/units.h"
 #include "gateway/cluster/routing.h"
 #include "gateway/e2b/builds.h"
 #include "gateway/e2b/control.h"
 #include "gateway/e2b/tokens.h"
+#include "lib/base/random.h"
+#include "lib/base/text.h"
+#include "lib/base/units.h"
 
 namespace mayfly::gateway::e2b {
 namespace {
@@ -30,10 +30,10 @@ Result<std::vector<unsigned>> parts_of(const std::string& build) {
 }
 
 // The first in the name's order that answers.
-unsigned replica_for(const PoolClient& pool, const std::string& name) {
+unsigned replica_for(const TenantClient& pool, const std::string& name) {
   if (!pool.spans_replicas()) return 0;
   for (const unsigned replica : rank_replicas(*pool.peers(), name)) {
-    if (pool.at(replica).call("GET", "/v1/checkpoints")) return replica;
+    if (pool.at(replica).call(api::list_checkpoints())) return replica;
   }
   return pool.peers()->own();
 }
@@ -45,7 +45,7 @@ std::string signed_text(std::string_view files, std::string_view expires) {
 }  // namespace
 
 Result<> create_template(Control& control) {
-  Client& client = control.guest.client;
+  ServerConnection& client = control.guest.client;
   const Json request = TRY(read_json(client));
   JsonObject fields(request);
   const std::string name = fields.text("name").value_or(fields.text("alias").value_or(""));
@@ -82,7 +82,7 @@ Result<> offer_upload(Control& control) {
   const std::string files = percent_encode(control.item),
                     expires = std::to_string(now_ms() / 1000 + upload_seconds);
   const unsigned replica = replica_for(guest.pool, guest.id);
-  const auto found = guest.pool.at(replica).call("GET", "/v1/contexts/" + files);
+  const auto found = guest.pool.at(replica).call(api::find_context(control.item));
   if (!found && found.error().kind != ErrorKind::not_found) return Failure(found.error());
   const bool has_tls = control.settings.tls || guest.client.field("x-forwarded-proto") == "https";
   const std::string url =
@@ -93,15 +93,16 @@ Result<> offer_upload(Control& control) {
 }
 
 Result<> take_upload(const Call& call) {
-  Client& client = call.client;
+  ServerConnection& client = call.client;
   Query query = TRY(parse_query(client.query(), {"replica", "expires", "token"}));
   const std::string_view files = client.path().substr(client.path().rfind('/') + 1);
   const Tenant* tenant =
       tenant_with_token(call.settings, query["token"], signed_text(files, query["expires"]));
   if (tenant == nullptr || parse_number<std::int64_t>(query["expires"]).value_or(0) < now_ms() / 1000)
     return answer_error(client, {"the upload's URL is not signed, or has expired"}, 401);
-  const PoolClient pool = TRY(call.act_for(*tenant)).at(parse_number<unsigned>(query["replica"]).value_or(0));
-  Upstream upload = TRY(pool.open("PUT", fmt::format("/v1/contexts/{}", files), std::nullopt));
+  const TenantClient pool =
+      TRY(call.act_for(*tenant)).at(parse_number<unsigned>(query["replica"]).value_or(0));
+  api::Request upload = TRY(pool.open(api::put_context(decode_component(files).value_or("")), std::nullopt));
   for (std::string piece; !(piece = TRY(client.read_piece())).empty();) TRY(upload.send(piece));
   TRY(upload.send(""));
   TRY(upload.read_head());
@@ -117,13 +118,13 @@ Result<> start_build(Control& control) {
        {std::tuple(cpus_part, "cpus", ""), {memory_part, "memory", "M"}, {disk_part, "disk", "M"}}) {
     if (parts[part] > 0) order.limits[key] = fmt::format("{}{}", parts[part], unit);
   }
-  const PoolClient everywhere = guest.pool.without_client();
+  const TenantClient everywhere = guest.pool.without_client();
   TRY(control.call.builds.start(std::move(order), everywhere.spanning(nullptr, false), everywhere));
   return answer(guest.client, 202, Json::object());
 }
 
 Result<> get_build(Control& control) {
-  Client& client = control.guest.client;
+  ServerConnection& client = control.guest.client;
   const unsigned replica = TRY(parts_of(control.item))[replica_part];
   if (control.call.is_for_another(replica)) return control.call.pass_to(replica);
   Query query = TRY(parse_query(client.query(), {"logsOffset", "limit", "level"}));

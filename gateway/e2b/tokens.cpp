@@ -5,10 +5,10 @@
 
 #include <array>
 
-#include "base/base64.h"
-#include "base/sha256.h"
-#include "base/text.h"
-#include "base/units.h"
+#include "lib/base/base64.h"
+#include "lib/base/sha256.h"
+#include "lib/base/text.h"
+#include "lib/base/units.h"
 
 namespace mayfly::gateway::e2b {
 namespace {

@@ -3,8 +3,6 @@
 #include <array>
 #include <mutex>
 
-#include "base/text.h"
-#include "base/units.h"
 #include "gateway/cluster/routing.h"
 #include "gateway/e2b/connect.h"
 #include "gateway/e2b/routes.h"
@@ -12,6 +10,8 @@
 #include "gateway/e2b/sandbox_routes.h"
 #include "gateway/e2b/tokens.h"
 #include "gateway/forward.h"
+#include "lib/base/text.h"
+#include "lib/base/units.h"
 
 namespace mayfly::gateway::e2b {
 namespace {
@@ -26,7 +26,7 @@ struct Address {
 };
 
 // From two fields, or from a host name such as 3000-ID.example.com.
-std::optional<Address> address_of(const Client& client) {
+std::optional<Address> address_of(const ServerConnection& client) {
   if (const std::string_view id = client.field("e2b-sandbox-id"); !id.empty()) {
     const std::string_view port = client.field("e2b-sandbox-port");
     return Address{std::string(id), port.empty() ? envd_port : parse_number<std::uint16_t>(port).value_or(0)};
@@ -45,13 +45,13 @@ Result<const Tenant*> search(const Call& call, Address& address, const Query& qu
   static std::mutex mutex;
   const std::lock_guard lock(mutex);
   for (const Tenant& tenant : call.settings.tenants) {
-    const PoolClient pool = call.search_as(tenant);
+    const TenantClient pool = call.search_as(tenant);
     if (!is_own_port) {
-      const auto sandbox = pool.call("GET", sandbox_route(address.id));
+      const auto sandbox = pool.call(api::inspect_sandbox(address.id));
       if (sandbox && sandbox->at("id") == address.id && Marks::of(*sandbox).is_public) return &tenant;
       continue;
     }
-    const Json all = TRY(pool.call("GET", "/v1/sandboxes"));
+    const Json all = TRY(pool.call(api::list_sandboxes()));
     for (const Json& sandbox : all.at("sandboxes")) {
       const std::string id = sandbox.at("id");
       if (!is_signed(query, call.client.head().method == "POST", token_for(call.settings, tenant.name, id)))
@@ -75,11 +75,11 @@ Result<> serve_port(const Guest& guest, std::uint16_t port) {
     return field.is("x-api-key") ||
            std::ranges::any_of(token_fields, [&](const char* name) { return field.is(name); });
   });
-  return forward(guest.client, tunnel->link(), guest.client.head().target, std::move(fields));
+  return forward(guest.client, tunnel->connection(), guest.client.head().target, std::move(fields));
 }
 
 Result<> serve_envd(Guest& guest, Watchers& watchers, Query query) {
-  Client& client = guest.client;
+  ServerConnection& client = guest.client;
   const std::string_view path = client.path();
   const std::string& method = client.head().method;
   TRY(guest.take_defaults());
@@ -100,14 +100,14 @@ Result<> serve_envd(Guest& guest, Watchers& watchers, Query query) {
 Result<> serve_guest(Guest& guest, const Call& call, std::uint16_t port, Query query) {
   if (port != envd_port && port != interpreter_port) return serve_port(guest, port);
   if (guest.client.path() == "/health") {
-    const Json sandbox = TRY(guest.ask("GET", ""));
+    const Json sandbox = TRY(guest.inspect());
     return state_of(sandbox) == "running" ? answer(guest.client, 204, {}) : guest.answer_gone();
   }
   return port == envd_port ? serve_envd(guest, call.watchers, std::move(query)) : serve_interpreter(guest);
 }
 
 Result<> admit_and_serve(const Call& call) {
-  Client& client = call.client;
+  ServerConnection& client = call.client;
   Address address = address_of(client).value_or(Address());
   if (address.port == 0)
     return fail(ErrorKind::invalid, "the sandbox's port is not a number from 1 to 65535");
@@ -139,7 +139,7 @@ Result<> admit_and_serve(const Call& call) {
 
 }  // namespace
 
-bool is_for_a_sandbox(const Client& client) { return address_of(client).has_value(); }
+bool is_for_a_sandbox(const ServerConnection& client) { return address_of(client).has_value(); }
 
 Result<> serve_sandbox(const Call& call) {
   const auto served = admit_and_serve(call);

@@ -1,9 +1,9 @@
 // Downloads and uploads. Both are streamed, so their size costs no memory.
 
-#include "base/files.h"
-#include "base/text.h"
 #include "gateway/e2b/sandbox_routes.h"
 #include "gateway/e2b/uploads.h"
+#include "lib/base/files.h"
+#include "lib/base/text.h"
 
 namespace mayfly::gateway::e2b {
 namespace {
@@ -13,9 +13,9 @@ constexpr std::size_t max_files = 10'000;
 Result<Json> put_file(const Guest& guest, const std::string& given, const NextBytes& next) {
   if (given.empty()) return fail(ErrorKind::invalid, "the upload names no path");
   const std::string path = guest.resolve(given);
-  const std::string route =
-      fmt::format("/files?path={}&user={}", percent_encode(path), percent_encode(guest.user));
-  Upstream file = TRY(guest.pool.open("PUT", sandbox_route(guest.id, route), std::nullopt));
+
+  api::Request file =
+      TRY(guest.pool.open(api::put_file(guest.id).with("path", path).with("user", guest.user), std::nullopt));
   for (std::string piece; !(piece = TRY(next())).empty();) TRY(file.send(piece));
   TRY(file.send(""));
   TRY(file.read_json());
@@ -25,7 +25,7 @@ Result<Json> put_file(const Guest& guest, const std::string& given, const NextBy
 }  // namespace
 
 Result<> download(const Guest& guest, const std::string& path) {
-  Upstream file = TRY(guest.open("GET", "/files?path=" + percent_encode(guest.resolve(path))));
+  api::Request file = TRY(guest.open(api::get_file(guest.id).with("path", guest.resolve(path))));
   // A browser must not run a guest's file as a page of the gateway's.
   TRY(guest.client.start_stream(
       200, {{"Content-Type", "application/octet-stream"}, {"X-Content-Type-Options", "nosniff"}}));
@@ -34,7 +34,7 @@ Result<> download(const Guest& guest, const std::string& path) {
 }
 
 Result<> upload(const Guest& guest, const std::string& path) {
-  Client& client = guest.client;
+  ServerConnection& client = guest.client;
   for (const HttpField& field : client.head().fields) {
     if (to_lower(field.name).starts_with("x-metadata-"))
       return fail(ErrorKind::invalid, "{}: files' metadata is not served", field.name);

@@ -4,9 +4,9 @@
 
 #include <memory>
 
-#include "base/error_kind.h"
-#include "base/text.h"
-#include "base/units.h"
+#include "lib/base/error_kind.h"
+#include "lib/base/text.h"
+#include "lib/base/units.h"
 
 namespace mayfly::gateway::e2b {
 namespace {

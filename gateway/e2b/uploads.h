@@ -5,7 +5,7 @@
 #include <optional>
 #include <string>
 
-#include "base/result.h"
+#include "lib/base/result.h"
 
 namespace mayfly::gateway::e2b {
 

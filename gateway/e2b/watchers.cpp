@@ -1,7 +1,7 @@
 #include "gateway/e2b/watchers.h"
 
-#include "base/random.h"
 #include "gateway/e2b/answers.h"
+#include "lib/base/random.h"
 
 namespace mayfly::gateway::e2b {
 namespace {
@@ -20,8 +20,8 @@ Result<Json> describe_change(const Json& event) {
 }
 
 // Clients need not remove theirs, so at the limit the one that was polled longest ago gives way.
-std::string Watchers::add(const std::string& tenant, const std::string& sandbox, Upstream events) {
-  events.ignore_client();
+std::string Watchers::add(const std::string& tenant, const std::string& sandbox, api::Request events) {
+  events.stop_watching();
   const std::lock_guard lock(mutex_);
   std::vector<All::iterator> own;
   for (auto one = watchers_.begin(); one != watchers_.end(); ++one) {
@@ -45,7 +45,7 @@ Result<Json> Watchers::take_changes(const std::string& sandbox, const std::strin
   found->second.used = Clock::now();
   Json changes = Json::array();
   while (changes.size() < max_changes_at_once) {
-    const auto event = found->second.events.read_line(Clock::now());
+    const auto event = found->second.events.read_line({Clock::now()});
     if (!event && event.error().errnum == ETIMEDOUT) break;
     if (!event || event->is_null()) {
       watchers_.erase(found);

@@ -5,7 +5,7 @@
 #include <map>
 #include <mutex>
 
-#include "gateway/upstream.h"
+#include "gateway/tenant_client.h"
 
 namespace mayfly::gateway::e2b {
 
@@ -18,7 +18,7 @@ class Watchers {
   static constexpr std::size_t max_for_a_tenant = 256;
 
   // Returns its id.
-  std::string add(const std::string& tenant, const std::string& sandbox, Upstream events);
+  std::string add(const std::string& tenant, const std::string& sandbox, api::Request events);
 
   // The changes since the last call. Until then they wait in the connection to the pool.
   Result<Json> take_changes(const std::string& sandbox, const std::string& id);
@@ -29,7 +29,7 @@ class Watchers {
   struct Watcher {
     std::string tenant;
     std::string sandbox;
-    Upstream events;
+    api::Request events;
     Clock::time_point used = Clock::now();
   };
   using All = std::map<std::string, Watcher>;

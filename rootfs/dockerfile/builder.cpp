@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "base/error_kind.h"
-#include "base/text.h"
-#include "base/users.h"
+#include "lib/base/error_kind.h"
+#include "lib/base/text.h"
+#include "lib/base/users.h"
 #include "rootfs/dockerfile/steps.h"
 #include "rootfs/dockerfile/syntax.h"
 #include "rootfs/import/registry.h"

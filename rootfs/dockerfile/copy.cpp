@@ -1,8 +1,8 @@
 #include "rootfs/dockerfile/copy.h"
 
-#include "base/files.h"
-#include "base/text.h"
-#include "base/wire.h"
+#include "lib/base/files.h"
+#include "lib/base/text.h"
+#include "lib/base/wire.h"
 #include "rootfs/import/layer.h"
 
 namespace mayfly::rootfs::dockerfile {

@@ -1,10 +1,7 @@
 #include "rootfs/dockerfile/ignore.h"
 
-#include <fnmatch.h>
-
-#include <set>
-
-#include "base/text.h"
+#include "lib/base/glob.h"
+#include "lib/base/text.h"
 #include "rootfs/import/tar_reader.h"
 
 namespace mayfly::rootfs::dockerfile {
@@ -12,31 +9,17 @@ namespace {
 
 constexpr std::string_view any_folders = "**";
 
-// The places in the pattern that the path can lead to. Its end is among them if a folder above led there.
-std::set<std::size_t> follow(const Words& pattern, std::string_view path) {
-  std::set<std::size_t> places{0};
+// Stops at a folder that matches, since a rule for a folder holds for all that is in it.
+GlobWalk walk(const Words& pattern, std::string_view path) {
+  GlobWalk walked(pattern, glob_fits);
   for (const auto name : split(path, '/')) {
-    std::set<std::size_t> next;
-    for (const std::size_t place : places) {
-      if (place == pattern.size()) return {place};
-      if (pattern[place] != any_folders) {
-        if (name_fits(pattern[place], name)) next.insert(place + 1);
-        continue;
-      }
-      // It may stand for no folder, except at the end, where it means what is inside.
-      if (place + 1 < pattern.size()) places.insert(place + 1);
-      next.insert(place + 1 < pattern.size() ? place : place + 1);
-    }
-    places = std::move(next);
+    walked.step(name);
+    if (walked.is_match()) break;
   }
-  return places;
+  return walked;
 }
 
 }  // namespace
-
-bool name_fits(const std::string& pattern, std::string_view name) {
-  return ::fnmatch(pattern.c_str(), std::string(name).c_str(), 0) == 0;
-}
 
 IgnoreRules::IgnoreRules(std::string_view bytes) {
   const std::string text = decode_text_file(bytes);
@@ -48,6 +31,8 @@ IgnoreRules::IgnoreRules(std::string_view bytes) {
       if (name.starts_with(any_folders) && name != any_folders) rule.names.emplace_back(any_folders);
       rule.names.emplace_back(name);
     }
+    // At the end it means what is inside a folder, and not the folder itself.
+    if (rule.names.back() == any_folders) rule.names.back() = "*";
     rules_.push_back(std::move(rule));
   }
 }
@@ -55,10 +40,10 @@ IgnoreRules::IgnoreRules(std::string_view bytes) {
 IgnoreRules::Verdict IgnoreRules::judge(std::string_view path) const {
   Verdict verdict;
   for (const Rule& rule : rules_) {
-    const auto places = follow(rule.names, path);
-    if (places.contains(rule.names.size())) {
+    const GlobWalk walked = walk(rule.names, path);
+    if (walked.is_match()) {
       verdict = {.is_ignored = !rule.is_exception};
-    } else if (rule.is_exception && !places.empty()) {
+    } else if (rule.is_exception && walked.may_go_on()) {
       verdict.may_hold_exceptions = true;
     }
   }

@@ -26,7 +26,4 @@ class IgnoreRules {
   std::vector<Rule> rules_;
 };
 
-// Whether one name fits a pattern with * ? and [...].
-bool name_fits(const std::string& pattern, std::string_view name);
-
 }  // namespace mayfly::rootfs::dockerfile

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "base/units.h"
+#include "lib/base/units.h"
 
 namespace mayfly::rootfs::dockerfile {
 

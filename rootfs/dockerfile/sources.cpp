@@ -1,14 +1,13 @@
 #include "rootfs/dockerfile/sources.h"
 
-#include <linux/openat2.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <climits>
 
-#include "base/files.h"
-#include "base/text.h"
-#include "base/units.h"
+#include "lib/base/files.h"
+#include "lib/base/glob.h"
+#include "lib/base/text.h"
+#include "lib/base/units.h"
 #include "rootfs/erofs_reader.h"
 
 namespace mayfly::rootfs::dockerfile {
@@ -98,7 +97,7 @@ Result<Words> Source::glob(std::string_view pattern) {
       const auto folder = TRY(resolve(path));
       if (!folder || folder->type != S_IFDIR) continue;
       for (const auto& name : TRY(list(folder->path))) {
-        if ((name == part || name_fits(std::string(part), name)) && TRY(find(join_path(folder->path, name))))
+        if (glob_fits_or_equals(std::string(part), name) && TRY(find(join_path(folder->path, name))))
           longer.push_back(join_path(path, name));
       }
     }
@@ -116,11 +115,8 @@ Result<std::string> Source::read_text(std::string_view path) {
 }
 
 // The folder may be a stranger's, and may change meanwhile, so the kernel too refuses every symlink.
-Result<Fd> FolderSource::open_beneath(const std::string& path, int flags) const {
-  const open_how how{.flags = static_cast<std::uint64_t>(flags | O_CLOEXEC | O_NOFOLLOW),
-                     .resolve = RESOLVE_BENEATH | RESOLVE_NO_SYMLINKS};
-  return own(::syscall(SYS_openat2, folder_.get(), path.empty() ? "." : path.c_str(), &how, sizeof how),
-             "cannot open {}", path);
+Result<Fd> FolderSource::open_inside(const std::string& path, int flags) const {
+  return open_beneath(folder_.get(), path, flags | O_NOFOLLOW);
 }
 
 Result<bool> FolderSource::holds_anything(const std::string& folder) {
@@ -133,7 +129,7 @@ Result<bool> FolderSource::holds_anything(const std::string& folder) {
 Result<std::optional<SourceFile>> FolderSource::find(const std::string& path) {
   const auto verdict = path.empty() ? IgnoreRules::Verdict() : rules_.judge(path);
   if (verdict.is_ignored && !verdict.may_hold_exceptions) return std::nullopt;
-  const auto place = open_beneath(path, O_PATH);
+  const auto place = open_inside(path, O_PATH);
   if (!place && (place.error().errnum == ENOENT || place.error().errnum == ENOTDIR)) return std::nullopt;
   if (!place) return Failure(place.error());
   struct stat status {};
@@ -157,13 +153,13 @@ Result<std::optional<SourceFile>> FolderSource::find(const std::string& path) {
 }
 
 Result<Words> FolderSource::list(const std::string& folder) {
-  auto names = list_directory(".", TRY(open_beneath(folder, O_PATH | O_DIRECTORY)).get());
+  auto names = list_directory(".", TRY(open_inside(folder, O_PATH | O_DIRECTORY)).get());
   if (!names) return in_context(folder, names.error());
   return names;
 }
 
 Result<Blob> FolderSource::open(const SourceFile& file) {
-  Blob blob{TRY(open_beneath(file.path, O_RDONLY | O_NONBLOCK | O_NOCTTY)), 0, file.size};
+  Blob blob{TRY(open_inside(file.path, O_RDONLY | O_NONBLOCK | O_NOCTTY)), 0, file.size};
   struct stat status {};
   TRY(check(::fstat(blob.file.get(), &status), "cannot examine {}", file.path));
   const std::string version = fmt::format("{} {} {}.{}", status.st_ino, status.st_size, status.st_ctim.tv_sec,

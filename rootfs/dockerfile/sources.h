@@ -54,7 +54,7 @@ class FolderSource final : public Source {
   Result<Blob> open(const SourceFile& file);
 
  private:
-  Result<Fd> open_beneath(const std::string& path, int flags) const;
+  Result<Fd> open_inside(const std::string& path, int flags) const;
   Result<bool> holds_anything(const std::string& folder);
 
   Fd folder_;

@@ -2,9 +2,9 @@
 
 #include <unistd.h>
 
-#include "base/process.h"
-#include "base/text.h"
-#include "base/wire.h"
+#include "lib/base/process.h"
+#include "lib/base/text.h"
+#include "lib/base/wire.h"
 #include "rootfs/import/commit.h"
 #include "rootfs/import/unpacker.h"
 #include "rootfs/sparse_files.h"

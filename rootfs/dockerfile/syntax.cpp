@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
-#include "base/json.h"
-#include "base/text.h"
+#include "lib/base/json.h"
+#include "lib/base/text.h"
 
 namespace mayfly::rootfs::dockerfile {
 namespace {

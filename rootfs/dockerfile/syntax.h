@@ -4,7 +4,7 @@
 
 #include <optional>
 
-#include "base/units.h"
+#include "lib/base/units.h"
 #include "rootfs/dockerfile/words.h"
 
 namespace mayfly::rootfs::dockerfile {

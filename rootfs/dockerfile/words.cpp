@@ -1,8 +1,7 @@
 #include "rootfs/dockerfile/words.h"
 
-#include <fnmatch.h>
-
-#include "base/units.h"
+#include "lib/base/glob.h"
+#include "lib/base/units.h"
 
 namespace mayfly::rootfs::dockerfile {
 namespace {
@@ -18,7 +17,7 @@ constexpr std::size_t max_trimmed = 4 * KiB;
 std::string without_match(const std::string& value, const std::string& pattern, bool at_start, bool longest) {
   for (std::size_t step = 0; step <= value.size(); ++step) {
     const std::size_t length = longest ? value.size() - step : step, rest = value.size() - length;
-    if (::fnmatch(pattern.c_str(), value.substr(at_start ? 0 : rest, length).c_str(), 0) == 0)
+    if (glob_fits(pattern, value.substr(at_start ? 0 : rest, length)))
       return value.substr(at_start ? length : 0, rest);
   }
   return value;

@@ -2,7 +2,7 @@
 
 #include <sys/stat.h>
 
-#include "base/files.h"
+#include "lib/base/files.h"
 #include "rootfs/import/tar_reader.h"
 
 namespace mayfly::rootfs {

@@ -5,7 +5,7 @@
 #include <optional>
 #include <string>
 
-#include "base/fd.h"
+#include "lib/base/fd.h"
 #include "rootfs/stream.h"
 
 namespace mayfly::rootfs {

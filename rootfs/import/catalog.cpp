@@ -5,10 +5,10 @@
 #include <algorithm>
 #include <set>
 
-#include "base/files.h"
-#include "base/json.h"
-#include "base/text.h"
-#include "base/units.h"
+#include "lib/base/files.h"
+#include "lib/base/json.h"
+#include "lib/base/text.h"
+#include "lib/base/units.h"
 
 namespace mayfly::rootfs {
 namespace {

@@ -1,6 +1,6 @@
 #include "rootfs/import/commit.h"
 
-#include "base/text.h"
+#include "lib/base/text.h"
 #include "rootfs/erofs_reader.h"
 #include "rootfs/import/progress.h"
 #include "rootfs/root_records.h"

@@ -5,9 +5,9 @@
 
 #include <nlohmann/json.hpp>
 
-#include "base/files.h"
-#include "base/random.h"
-#include "base/text.h"
+#include "lib/base/files.h"
+#include "lib/base/random.h"
+#include "lib/base/text.h"
 #include "rootfs/import/layer_diff.h"
 #include "rootfs/sparse_files.h"
 

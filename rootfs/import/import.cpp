@@ -2,8 +2,8 @@
 
 #include <unistd.h>
 
-#include "base/files.h"
-#include "base/sha256.h"
+#include "lib/base/files.h"
+#include "lib/base/sha256.h"
 #include "rootfs/import/decompress.h"
 #include "rootfs/import/layer.h"
 #include "rootfs/import/naming.h"

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "base/text.h"
+#include "lib/base/text.h"
 
 namespace mayfly::rootfs {
 namespace {

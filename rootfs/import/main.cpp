@@ -5,9 +5,9 @@
 #include <CLI/CLI.hpp>
 #include <csignal>
 
-#include "base/text.h"
-#include "base/version.h"
-#include "base/wire.h"
+#include "lib/base/text.h"
+#include "lib/base/version.h"
+#include "lib/base/wire.h"
 #include "rootfs/dockerfile/builder.h"
 #include "rootfs/import/catalog.h"
 #include "rootfs/import/commit.h"

@@ -4,11 +4,11 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
-#include "base/files.h"
-#include "base/json.h"
-#include "base/sha256.h"
-#include "base/text.h"
-#include "base/units.h"
+#include "lib/base/files.h"
+#include "lib/base/json.h"
+#include "lib/base/sha256.h"
+#include "lib/base/text.h"
+#include "lib/base/units.h"
 #include "rootfs/image_store.h"
 
 namespace mayfly::rootfs {

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <set>
 
-#include "base/files.h"
-#include "base/text.h"
+#include "lib/base/files.h"
+#include "lib/base/text.h"
 #include "rootfs/image_store.h"
 
 namespace mayfly::rootfs {

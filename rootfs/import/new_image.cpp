@@ -5,9 +5,10 @@
 
 #include <algorithm>
 
-#include "base/random.h"
-#include "base/wire.h"
-#include "confine/child.h"
+#include "lib/base/random.h"
+#include "lib/base/sparse.h"
+#include "lib/base/wire.h"
+#include "lib/confine/child.h"
 #include "rootfs/erofs_format.h"
 #include "rootfs/sparse_files.h"
 

@@ -4,7 +4,7 @@
 #include <functional>
 #include <string>
 
-#include "base/units.h"
+#include "lib/base/units.h"
 #include "rootfs/erofs_writer.h"
 #include "rootfs/image_store.h"
 

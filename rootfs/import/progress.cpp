@@ -2,8 +2,8 @@
 
 #include <unistd.h>
 
-#include "base/fd.h"
-#include "base/units.h"
+#include "lib/base/fd.h"
+#include "lib/base/units.h"
 
 namespace mayfly::rootfs {
 

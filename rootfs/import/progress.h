@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "base/deadline.h"
+#include "lib/base/deadline.h"
 #include "rootfs/stream.h"
 
 namespace mayfly::rootfs {

@@ -6,10 +6,10 @@
 
 #include <nlohmann/json.hpp>
 
-#include "base/files.h"
-#include "base/process.h"
-#include "base/store.h"
-#include "base/text.h"
+#include "lib/base/files.h"
+#include "lib/base/process.h"
+#include "lib/base/text.h"
+#include "lib/store/store.h"
 #include "rootfs/import/export.h"
 #include "rootfs/import/unpacker.h"
 

@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <climits>
 
-#include "base/text.h"
-#include "base/units.h"
+#include "lib/base/text.h"
+#include "lib/base/units.h"
 
 namespace mayfly::rootfs {
 namespace {

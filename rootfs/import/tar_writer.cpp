@@ -11,9 +11,13 @@ Result<> TarWriter::status_of(la_ssize_t result) const {
   return fail_errno("cannot write the tar: {}", why == nullptr ? "libarchive failed" : why);
 }
 
-Result<> TarWriter::open(int output) {
-  archive_write_set_format_pax(archive_.get());
-  TRY(status_of(archive_write_set_options(archive_.get(), "hdrcharset=BINARY,xattrheader=SCHILY")));
+Result<> TarWriter::open(int output, Format format) {
+  if (format == Format::gnu) {
+    archive_write_set_format_gnutar(archive_.get());
+  } else {
+    archive_write_set_format_pax(archive_.get());
+    TRY(status_of(archive_write_set_options(archive_.get(), "hdrcharset=BINARY,xattrheader=SCHILY")));
+  }
   archive_write_set_bytes_per_block(archive_.get(), stream_chunk);
   archive_write_set_bytes_in_last_block(archive_.get(), 1);
   return status_of(archive_write_open_fd(archive_.get(), output));

@@ -1,16 +1,18 @@
-// Writes a tar that keeps all that a disk has: names as bytes, nanosecond times and extended attributes.
+// Writes a tar. Names are bytes, of any length.
 #pragma once
 
 #include <archive.h>
 
-#include "base/owned.h"
+#include "lib/base/owned.h"
 #include "rootfs/import/tar_reader.h"
 
 namespace mayfly::rootfs {
 
 class TarWriter {
  public:
-  Result<> open(int output);
+  // Only pax keeps nanoseconds and extended attributes.
+  enum class Format { pax, gnu };
+  Result<> open(int output, Format format = Format::pax);
 
   // `data` is for a regular file.
   Result<> add(const TarEntry& entry, const Stream& data = {});

@@ -1,7 +1,7 @@
 #include "rootfs/import/unpacker.h"
 
-#include "base/wire.h"
-#include "confine/child.h"
+#include "lib/base/wire.h"
+#include "lib/confine/child.h"
 #include "rootfs/import/decompress.h"
 #include "rootfs/import/layer.h"
 #include "rootfs/import/progress.h"

@@ -3,7 +3,8 @@
 #include <array>
 #include <nlohmann/json.hpp>
 
-#include "sandbox/checkpoint/inheritance.h"
+#include "lib/policy/all_limits.h"
+#include "sandbox/checkpoint/saved_settings.h"
 #include "sandbox/records.h"
 
 namespace mayfly::checkpoint {

@@ -1,7 +1,7 @@
 // Checkpoints as JSON, for the pool's answers, the log and `mayfly checkpoint ls`.
 #pragma once
 
-#include "base/json.h"
+#include "lib/base/json.h"
 #include "sandbox/checkpoint/store.h"
 
 namespace mayfly::checkpoint {

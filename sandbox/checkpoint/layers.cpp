@@ -3,7 +3,8 @@
 #include <algorithm>
 #include <map>
 
-#include "base/units.h"
+#include "lib/base/sparse.h"
+#include "lib/base/units.h"
 
 namespace mayfly::checkpoint {
 namespace {

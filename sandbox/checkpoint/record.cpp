@@ -1,9 +1,9 @@
 #include "sandbox/checkpoint/record.h"
 
-#include "base/sha256.h"
-#include "base/text.h"
-#include "base/units.h"
-#include "base/wire.h"
+#include "lib/base/sha256.h"
+#include "lib/base/text.h"
+#include "lib/base/units.h"
+#include "lib/base/wire.h"
 
 namespace mayfly::checkpoint {
 namespace {

@@ -3,7 +3,7 @@
 
 #include <functional>
 
-#include "sandbox/checkpoint/inheritance.h"
+#include "sandbox/checkpoint/saved_settings.h"
 
 namespace mayfly::checkpoint {
 
@@ -25,7 +25,7 @@ struct Saved {
 using ListCommands = std::function<std::vector<SavedCommand>()>;
 
 // Where a sandbox's state comes from.
-struct Descent {
+struct CopyOrigin {
   std::string parent;      // the id of the sandbox that this one is a copy of, if it is one
   std::string checkpoint;  // the id of what it was started or resumed from, if anything
   std::int64_t state_since_ns = unix_time_ns();

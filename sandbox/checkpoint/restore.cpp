@@ -1,9 +1,9 @@
 #include "sandbox/checkpoint/restore.h"
 
 #include "agent/protocol.h"
-#include "base/error_kind.h"
-#include "sandbox/scratch.h"
-#include "sandbox/vm_start.h"
+#include "lib/base/error_kind.h"
+#include "sandbox/machine/scratch.h"
+#include "sandbox/machine/vm_start.h"
 
 namespace mayfly::checkpoint {
 namespace {

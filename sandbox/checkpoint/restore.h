@@ -2,7 +2,7 @@
 #pragma once
 
 #include "sandbox/checkpoint/store.h"
-#include "sandbox/templates.h"
+#include "sandbox/machine/templates.h"
 
 namespace mayfly::checkpoint {
 

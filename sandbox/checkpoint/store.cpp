@@ -7,11 +7,11 @@
 #include <algorithm>
 #include <set>
 
-#include "base/blame.h"
-#include "base/files.h"
-#include "base/random.h"
-#include "base/store.h"
-#include "base/wire.h"
+#include "lib/base/error_kind.h"
+#include "lib/base/files.h"
+#include "lib/base/random.h"
+#include "lib/base/wire.h"
+#include "lib/store/store.h"
 
 namespace mayfly::checkpoint {
 namespace {

@@ -12,8 +12,8 @@
 #include <memory>
 #include <optional>
 
-#include "base/locations.h"
-#include "base/units.h"
+#include "lib/base/locations.h"
+#include "lib/base/units.h"
 #include "sandbox/checkpoint/record.h"
 
 namespace mayfly::checkpoint {

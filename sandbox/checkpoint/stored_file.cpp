@@ -3,8 +3,9 @@
 #include <sys/stat.h>
 #include <zlib.h>
 
-#include "base/bytes.h"
-#include "base/sha256.h"
+#include "lib/base/bytes.h"
+#include "lib/base/sha256.h"
+#include "lib/base/sparse.h"
 
 namespace mayfly::checkpoint {
 namespace {

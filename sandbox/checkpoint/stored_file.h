@@ -8,7 +8,6 @@ namespace mayfly::checkpoint {
 
 using rootfs::copy_ranges;
 using rootfs::data_ranges;
-using rootfs::is_zero;
 using rootfs::link_or_copy;
 using rootfs::read_at;
 

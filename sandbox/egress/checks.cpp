@@ -1,10 +1,10 @@
 // The checks on egress options that need no proxy.
 #include <algorithm>
 
-#include "base/text.h"
-#include "rules/presets.h"
-#include "rules/settings.h"
-#include "rules/url_rule.h"
+#include "lib/base/text.h"
+#include "lib/rules/presets.h"
+#include "lib/rules/settings.h"
+#include "lib/rules/url_rule.h"
 #include "sandbox/egress/egress.h"
 
 namespace mayfly {
@@ -24,16 +24,6 @@ bool is_overruled(const rules::Rule& plain, const std::vector<rules::Rule>& all)
 }
 
 }  // namespace
-
-Result<SecretSpec> parse_secret(std::string_view text) {
-  const auto at = text.find('@');
-  SecretSpec spec{.name = std::string(text.substr(0, at))};
-  if (at != std::string_view::npos) {
-    for (const auto host : split(text.substr(at + 1), ',')) spec.hosts.emplace_back(trim(host));
-  }
-  TRY(rules::parse_secret_scope(spec));
-  return spec;
-}
 
 Result<> validate(const EgressSpec& spec) {
   TRY(rules::Settings::parse(spec));

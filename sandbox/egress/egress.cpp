@@ -8,11 +8,11 @@
 #include <cstring>
 #include <nlohmann/json.hpp>
 
-#include "base/text.h"
-#include "base/units.h"
-#include "base/unix_socket.h"
-#include "rules/outer_host.h"
-#include "rules/protocol.h"
+#include "lib/base/text.h"
+#include "lib/base/units.h"
+#include "lib/base/unix_socket.h"
+#include "lib/rules/outer_host.h"
+#include "lib/rules/protocol.h"
 
 namespace mayfly {
 namespace {
@@ -55,7 +55,7 @@ Result<std::unique_ptr<Egress>> Egress::launch(const EgressSpec& spec, const Ins
   EgressSpec whole = spec;
   whole.outer_host = TRY(read_outer_host());
   auto egress = std::make_unique<Egress>();
-  egress->addresses_ = spec.heritage.addresses;
+  egress->addresses_ = spec.proxy_state.addresses;
   {
     auto [ours, theirs] = TRY(make_socket_pair());
     Pipe errors = TRY(make_pipe());
@@ -147,36 +147,36 @@ Result<> Egress::change_rules(const EgressSpec& spec, const Install& install) {
   return {};
 }
 
-Result<Egress::Bequest> Egress::bequeath() {
+Result<Egress::Exported> Egress::export_state() {
   std::unique_lock lock(mutex_);
-  bequest_.emplace();
-  has_bequest_ = false;
+  exported_.emplace();
+  has_exported_ = false;
   for (const auto& entry : guest_.environment) {
     const std::size_t equals = entry.find('=');
-    bequest_->heritage.placeholders[entry.substr(0, equals)] = entry.substr(equals + 1);
+    exported_->proxy_state.placeholders[entry.substr(0, equals)] = entry.substr(equals + 1);
   }
   lock.unlock();
   const Deadline deadline = after(stop_timeout);
   const bool sent =
-      send_all(socket_.get(), fmt::format("{}\n", rules::bequeath_line), {}, deadline).has_value();
+      send_all(socket_.get(), fmt::format("{}\n", rules::export_line), {}, deadline).has_value();
   lock.lock();
-  const bool answered = sent && answered_.wait_until(lock, deadline, [&] { return has_bequest_; });
-  Bequest bequest = *std::exchange(bequest_, std::nullopt);
+  const bool answered = sent && answered_.wait_until(lock, deadline, [&] { return has_exported_; });
+  Exported exported = *std::exchange(exported_, std::nullopt);
   if (!answered) return fail("its proxy does not answer");
-  bequest.heritage.addresses = addresses_;
-  return bequest;
+  exported.proxy_state.addresses = addresses_;
+  return exported;
 }
 
 // A proxy that was taken over must not fill this process's memory, so only what was asked for is kept.
-void Egress::take_bequest(std::string_view event, JsonObject& fields) {
+void Egress::take_exported(std::string_view event, JsonObject& fields) {
   const std::lock_guard lock(mutex_);
-  if (!bequest_) return;
+  if (!exported_) return;
   if (const std::string name = fields.text("name").value_or("");
-      bequest_->heritage.placeholders.contains(name))
-    bequest_->secrets[name] = from_hex(fields.text("value_hex").value_or("")).value_or("");
-  if (event != "bequest") return;
-  bequest_->heritage.authority = fields.text("authority").value_or("");
-  has_bequest_ = true;
+      exported_->proxy_state.placeholders.contains(name))
+    exported_->secrets[name] = from_hex(fields.text("value_hex").value_or("")).value_or("");
+  if (event != "exported") return;
+  exported_->proxy_state.authority = fields.text("authority").value_or("");
+  has_exported_ = true;
   answered_.notify_all();
 }
 
@@ -193,8 +193,8 @@ void Egress::take_record(std::string_view line) {
     // flood of slow requests cannot hide it.
     if (event == "sent" && open_.size() >= max_open / 2) return log_unfinished(line);
     if (open_.size() < max_open) open_.emplace(id, line);
-  } else if (event == "secret" || event == "bequest") {
-    take_bequest(event, fields);
+  } else if (event == "secret" || event == "exported") {
+    take_exported(event, fields);
   } else if (event == "updated") {
     const std::lock_guard lock(mutex_);
     update_answer_ = fields.text("ca_certificate").value_or("");
@@ -204,7 +204,7 @@ void Egress::take_record(std::string_view line) {
     const std::uint64_t unrecorded = fields.integer("unrecorded_denials").value_or(0);
     if (unrecorded == 0) return;
     tally_.add_unrecorded(unrecorded);
-    log_->record("connect",
+    log_->record(LogEvent::connect,
                  {{"host", "*"}, {"decision", "deny"}, {"rule", "default-deny"}, {"unrecorded", unrecorded}});
   } else if (event == "dns" || event == "connect" || event == "request" || event == "secret_use") {
     if (const auto address = fields.text("address"); address && event == "dns") {
@@ -213,7 +213,7 @@ void Egress::take_record(std::string_view line) {
         addresses_[fields.text("host").value_or("").substr(0, 255)] = address->substr(0, 15);
     }
     for (const char* key : {"time", "sandbox", "event", "id"}) record->erase(key);
-    log_->record(event, *record);
+    log_->record(*log_event_named(event), *record);
     tally_.add(event, *record);
   }
 }

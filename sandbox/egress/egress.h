@@ -11,16 +11,13 @@
 #include <thread>
 #include <vector>
 
-#include "base/locations.h"
-#include "base/process.h"
-#include "log/boundary_log.h"
-#include "rules/spec.h"  // SecretSpec, EgressSpec, guest_mac
+#include "lib/base/locations.h"
+#include "lib/base/process.h"
+#include "lib/log/boundary_log.h"
+#include "lib/rules/spec.h"  // SecretSpec, EgressSpec, guest_mac
 #include "sandbox/egress/tally.h"
 
 namespace mayfly {
-
-// NAME@HOST[,HOST]. The caller fills in the value.
-Result<SecretSpec> parse_secret(std::string_view text);
 
 // Pure; errors name the flag and value. Each secret needs its value, and its hosts must be allowed.
 Result<> validate(const EgressSpec& spec);
@@ -74,13 +71,13 @@ class Egress {
   // stopped.
   Result<> change_rules(const EgressSpec& spec, const Install& install);
 
-  struct Bequest {
+  struct Exported {
     std::map<std::string, std::string> secrets;  // values, by name
-    Heritage heritage;
+    ProxyState proxy_state;
   };
 
   // All that the proxy of a copy needs from this one. Not while change_rules() runs.
-  Result<Bequest> bequeath();
+  Result<Exported> export_state();
 
   // The layers that confine the proxy, such as "seccomp" and "landlock".
   const std::vector<std::string>& confinement() const { return confinement_; }
@@ -92,7 +89,7 @@ class Egress {
   Result<std::string> read_ready_line();
   Result<> extend_network(const std::string& rules, const Install& install);
   void pump();
-  void take_bequest(std::string_view event, JsonObject& fields);
+  void take_exported(std::string_view event, JsonObject& fields);
   void take_record(std::string_view line);
   void log_unfinished(std::string_view announcement);
   std::string cause_of_death();
@@ -108,8 +105,8 @@ class Egress {
   std::mutex mutex_;
   std::condition_variable answered_;
   std::optional<std::string> update_answer_;  // a new CA's certificate, or empty
-  std::optional<Bequest> bequest_;            // while one is asked for
-  bool has_bequest_ = false;
+  std::optional<Exported> exported_;          // while one is asked for
+  bool has_exported_ = false;
   std::map<std::string, std::string> addresses_;  // that the guest has been given, by name
 
   // These are the pump's until it is joined.

@@ -4,8 +4,8 @@
 
 #include <nlohmann/json.hpp>
 
-#include "base/text.h"
-#include "rules/rule.h"
+#include "lib/base/text.h"
+#include "lib/rules/rule.h"
 
 namespace mayfly {
 namespace {
@@ -36,7 +36,7 @@ void GuestLookups::record(BoundaryLog& log, std::string_view name, std::uint16_t
                     {"reason", "the sandbox has no network"},
                     {"allow_with", can_be_allowed ? Json("--allow-host " + host) : Json()},
                     {"reported_by", "guest"}};
-  log.record("dns", fields);
+  log.record(LogEvent::dns, fields);
   tally_.add("dns", fields);
 }
 
@@ -45,7 +45,7 @@ std::vector<std::string> GuestLookups::finish(BoundaryLog& log) {
   if (count_ > max_records) {
     const std::uint64_t unrecorded = count_ - max_records;
     tally_.add_unrecorded(unrecorded);
-    log.record("dns",
+    log.record(LogEvent::dns,
                {{"host", "*"}, {"decision", "deny"}, {"rule", "default-deny"}, {"unrecorded", unrecorded}});
   }
   return tally_.notes();

@@ -4,7 +4,7 @@
 
 #include <mutex>
 
-#include "log/boundary_log.h"
+#include "lib/log/boundary_log.h"
 #include "sandbox/egress/tally.h"
 
 namespace mayfly {

@@ -1,9 +1,9 @@
 #include "sandbox/egress/host_roots.h"
 
-#include "base/certificate_bundles.h"
-#include "base/files.h"
-#include "base/process.h"
-#include "base/units.h"
+#include "lib/base/certificate_bundles.h"
+#include "lib/base/files.h"
+#include "lib/base/process.h"
+#include "lib/base/units.h"
 
 namespace mayfly {
 

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "base/text.h"
-#include "rules/presets.h"
+#include "lib/base/text.h"
+#include "lib/rules/presets.h"
 
 namespace mayfly {
 namespace {

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "base/json.h"
+#include "lib/base/json.h"
 
 namespace mayfly {
 

@@ -8,7 +8,7 @@ export TSAN_OPTIONS=halt_on_error=1:external_symbolizer_path=$ASAN_SYMBOLIZER_PA
 # In a build folder. The result lies outside the checkout, so that ccache sees the same bytes in every one.
 precompile_headers() {
   local header=$checkout/scripts/lib/precompiled.h flags entry
-  flags=$(ninja -t commands base/libbase.a.p/fd.cpp.o | tr -d "'" |
+  flags=$(ninja -t commands lib/base/libbase.a.p/fd.cpp.o | tr -d "'" |
     sed 's/^ccache [^ ]* //; s/ -include-pch [^ ]*//; s/ -MD .*//')
   # shellcheck disable=SC2086,SC2317
   precompile() { clang++-19 $flags -fpch-instantiate-templates -x c++-header - -o "$1/pch" <"$header"; }

@@ -1,5 +1,5 @@
 // What a lying agent can send: frames during a command, and the git files in its change stream.
-#include "base/text.h"
+#include "lib/base/text.h"
 #include "sandbox/execution.h"
 #include "tests/fuzz/target.h"
 #include "workspace/git/config_in.h"

@@ -1,8 +1,8 @@
 // API requests: the HTTP server, JSON, and the VMM's request bodies. No path in a request is opened.
 #include <sys/socket.h>
 
-#include "base/http_server.h"
-#include "base/unix_socket.h"
+#include "lib/base/unix_socket.h"
+#include "lib/http/server.h"
 #include "tests/fuzz/target.h"
 #include "vmm/boot.h"
 #include "vmm/load_request.h"

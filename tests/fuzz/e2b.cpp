@@ -1,7 +1,7 @@
 // What E2B's routes parse beyond JSON: forms, gzip, Connect's frames, queries and times. However a body is
 // cut into pieces, it must read the same.
-#include "base/text.h"
 #include "gateway/e2b/connect.h"
+#include "lib/base/text.h"
 #include "tests/fuzz/target.h"
 
 namespace mayfly::fuzz {

@@ -2,9 +2,9 @@
 // other gets only whole, well-formed HTTP.
 #include <sys/socket.h>
 
-#include "base/unix_socket.h"
 #include "gateway/forward.h"
 #include "gateway/settings.h"
+#include "lib/base/unix_socket.h"
 #include "tests/fuzz/target.h"
 
 namespace mayfly::fuzz {
@@ -13,10 +13,10 @@ namespace {
 using namespace gateway;
 using Event = HttpReader::Event;
 
-Link link_of(std::string_view bytes, Fd& peer, HttpReader::Kind kind) {
+std::unique_ptr<ByteStream> stream_of(std::string_view bytes, Fd& peer) {
   Fd socket = socket_of(bytes, peer);
   EXPECT(set_nonblocking(socket.get()));
-  return {proxy::Stream(std::move(socket)), kind};
+  return std::make_unique<ByteStream>(std::move(socket));
 }
 
 std::string sent_to(const Fd& peer) {
@@ -45,11 +45,11 @@ void check_message(const std::string& bytes, HttpReader::Kind kind, bool has_no_
 
 void exchange(std::string_view requests, std::string_view answer) {
   Fd client_end;
-  Client client(link_of(requests, client_end, HttpReader::Kind::requests), Duration(0));
+  ServerConnection client(stream_of(requests, client_end), Duration(0));
   while (client.read_head(Duration(0), Duration(0)).value_or(false)) {
     EXPECT(client.path().size() + client.query().size() <= client.head().target.size());
     Fd server_end;
-    Link server = link_of(answer, server_end, HttpReader::Kind::responses);
+    HttpConnection server(stream_of(answer, server_end), HttpReader::Kind::responses);
     (void)forward(client, server, "/a", end_to_end_fields(client.head()));
     check_message(sent_to(server_end), HttpReader::Kind::requests);
     check_message(sent_to(client_end), HttpReader::Kind::responses, client.head().method == "HEAD");

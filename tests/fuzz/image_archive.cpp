@@ -5,10 +5,10 @@
 
 #include <array>
 
-#include "base/files.h"
-#include "base/owned.h"
-#include "base/sha256.h"
-#include "base/text.h"
+#include "lib/base/files.h"
+#include "lib/base/owned.h"
+#include "lib/base/sha256.h"
+#include "lib/base/text.h"
 #include "rootfs/import/import.h"
 #include "tests/fuzz/stored_image.h"
 

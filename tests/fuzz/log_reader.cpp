@@ -2,10 +2,10 @@
 #include <cstdlib>
 #include <nlohmann/json.hpp>
 
-#include "base/files.h"
-#include "base/json.h"
-#include "base/text.h"
-#include "cli/commands.h"
+#include "cli/commands/commands.h"
+#include "lib/base/files.h"
+#include "lib/base/json.h"
+#include "lib/base/text.h"
 #include "tests/fuzz/target.h"
 
 namespace mayfly::fuzz {

@@ -6,9 +6,9 @@
 #include <nlohmann/json.hpp>
 #include <thread>
 
-#include "base/text.h"
-#include "base/unix_socket.h"
 #include "cli/mcp/server.h"
+#include "lib/base/text.h"
+#include "lib/base/unix_socket.h"
 #include "tests/fuzz/target.h"
 
 namespace mayfly::fuzz {

@@ -1,10 +1,10 @@
 // The pool's request bodies and queries, which hold a whole policy. No path in a request is opened.
 #include <nlohmann/json.hpp>
 
-#include "base/base64.h"
-#include "base/json.h"
-#include "pool/refusal.h"
-#include "pool/requests.h"
+#include "lib/api/refusal.h"
+#include "lib/base/base64.h"
+#include "lib/base/json.h"
+#include "pool/server/requests.h"
 #include "tests/fuzz/target.h"
 
 namespace mayfly::fuzz {
@@ -17,8 +17,8 @@ enum Request : std::uint8_t { run_body, exec_body, small_bodies, query, request_
 // A refusal is the client's fault, and can be sent to it as JSON.
 template <typename T>
 bool is_accepted(const Result<T>& request) {
-  EXPECT(request ||
-         (request.error().kind == ErrorKind::invalid && parse_json(error_response(request.error()).body)));
+  EXPECT(request || (request.error().kind == ErrorKind::invalid &&
+                     parse_json(api::error_response(request.error()).body)));
   return request.has_value();
 }
 

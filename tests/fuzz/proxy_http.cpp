@@ -1,6 +1,6 @@
 // One connection through the proxy: its first bytes, then requests and replies, with secrets in play.
-#include "base/base64.h"
-#include "base/text.h"
+#include "lib/base/base64.h"
+#include "lib/base/text.h"
 #include "proxy/http_exchange.h"
 #include "proxy/opening.h"
 #include "proxy/tls.h"

@@ -1,7 +1,7 @@
 // The proxy's rules, and the names, DNS queries and packets that a guest sets against them.
 #include <netinet/ip.h>
 
-#include "base/text.h"
+#include "lib/base/text.h"
 #include "proxy/dns.h"
 #include "proxy/packets.h"
 #include "tests/fuzz/target.h"

@@ -8,8 +8,8 @@
 #include <cstdio>
 #include <cstdlib>
 
-#include "base/files.h"
-#include "base/unix_socket.h"
+#include "lib/base/files.h"
+#include "lib/base/unix_socket.h"
 
 namespace mayfly::fuzz {
 

@@ -7,8 +7,8 @@
 #include <string_view>
 #include <vector>
 
-#include "base/bytes.h"
-#include "base/fd.h"
+#include "lib/base/bytes.h"
+#include "lib/base/fd.h"
 
 // A property that no input may break.
 #define EXPECT(...) ((__VA_ARGS__) ? void() : ::mayfly::fuzz::broken(#__VA_ARGS__, __FILE__, __LINE__))

@@ -1,10 +1,10 @@
 // A URL rule, and a request's target that a guest sets against it.
 #include <filesystem>
 
-#include "base/text.h"
+#include "lib/base/text.h"
+#include "lib/rules/url_path.h"
+#include "lib/rules/url_rule.h"
 #include "proxy/request_check.h"
-#include "rules/url_path.h"
-#include "rules/url_rule.h"
 #include "tests/fuzz/target.h"
 
 namespace mayfly::fuzz {

@@ -4,7 +4,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "base/unix_socket.h"
+#include "lib/base/unix_socket.h"
 #include "tests/fuzz/guest.h"
 
 namespace mayfly::fuzz {

@@ -4,9 +4,9 @@
 
 #include <unistd.h>
 
-#include "agent/change_stream.h"
-#include "base/files.h"
-#include "base/text.h"
+#include "agent/mounts/change_stream.h"
+#include "lib/base/files.h"
+#include "lib/base/text.h"
 #include "tests/fuzz/target.h"
 #include "workspace/content.h"
 #include "workspace/pack/pack_cache.h"

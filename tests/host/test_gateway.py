@@ -28,6 +28,7 @@ from support.gateway import (
     read_until,
     tenant,
 )
+from support.site import state_of
 
 OK = b"HTTP/1.1 200 OK\r\nContent-Type: application/json\r\nContent-Length: 2\r\n\r\n{}"
 STREAM = b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n"
@@ -78,6 +79,8 @@ def test_an_answer_that_follows_the_last_byte_at_once_leaves_the_connection_open
     with Gateway() as gateway:
         client = gateway.send("POST /v1/run", "Content-Length: 4\r\n")
         pool, _ = gateway.accept()
+        threads = list(Path(f"/proc/{gateway.process.pid}/task").iterdir())
+        wait_until(lambda: all(state_of(thread) == "S" for thread in threads), "the gateway to wait for both")
         # Both arrive while it is stopped, so that it finds the answer before it looks at the request again.
         gateway.process.send_signal(signal.SIGSTOP)
         os.waitid(os.P_PID, gateway.process.pid, os.WSTOPPED)

@@ -13,6 +13,7 @@ TABLE = """# Architecture
 | --- | --- | --- |
 | `low/` | what `side/` needs | |
 | `side/` | one header is shared | `low/` |
+| `low/inner/` | has a row of its own | `side/` |
 | `top/` | the program | `low/`, `side/shared.h` |
 """
 GOOD = {
@@ -20,6 +21,7 @@ GOOD = {
     "low/a.h": "#include <sys/stat.h>\n",
     "side/b.h": '#include "low/a.h"\n',
     "top/deep/c.cpp": '#include "low/a.h"\n#include "side/shared.h"\n#include "top/d.h"\n',
+    "low/inner/g.h": '#include "side/b.h"\n',
     "tests/e.cpp": '#include "side/b.h"\n',
 }
 
@@ -48,6 +50,7 @@ def test_includes_that_the_table_lists_pass(tmp_path):
         ("top/deep/c.cpp", '#include "low/../side/b.h"', "top/ use low/../side/b.h"),
         ("top/deep/c.cpp", '#include "../../side/b.h"', "top/ use ../../side/b.h"),
         ("side/b.h", '#include "tests/e.h"', "side/ use tests/e.h"),
+        ("top/deep/c.cpp", '#include "low/inner/g.h"', "top/ use low/inner/g.h"),
         ("new/f.cpp", "", "lacks new/"),
         ("docs/architecture.md", TABLE.replace("needs | |", "needs | `top/` |"), "not in a row above"),
     ],

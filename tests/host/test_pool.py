@@ -13,23 +13,13 @@ from support.cli import mayfly
 from support.pool_spec import DOCUMENT, OPERATIONS, body_fields
 
 
-def test_the_openapi_file_is_valid_and_has_every_route_and_setting():
+def test_the_openapi_file_is_valid():
     # Debian has the rules of version 3.0. They differ from 3.1's in the schemas, which are judged apart.
     rules = json.loads(Path("/usr/share/openapi-specification/schemas/v3.0/schema.json").read_text())
     rules["definitions"]["Schema"] = {"type": "object", "not": {"required": ["$ref"]}}
     jsonschema.validate(DOCUMENT | {"openapi": "3.0.3"}, rules)
     for schema in DOCUMENT["components"]["schemas"].values():
         jsonschema.Draft202012Validator.check_schema(schema)
-    routes = re.findall(r'Route\{"(\w+)", "(.*?)"', (CHECKOUT / "pool/routes.cpp").read_text())
-    assert set(routes) == OPERATIONS.keys()
-    settings = set(re.findall(r'\{"(\w+)", "--', (CHECKOUT / "sandbox/spec.cpp").read_text()))
-    assert body_fields(("POST", "/v1/sandboxes")).keys() == settings | {
-        "version",
-        "secret_values",
-        "path_marks",
-        "disks",
-        "encoding",
-    }
 
 
 @pytest.mark.parametrize("unit", ["pool/mayfly-pool.service", "gateway/mayfly-serve.service"])

@@ -3,11 +3,11 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "agent/changes.h"
 #include "agent/file_requests.h"
+#include "agent/mounts/changes.h"
 #include "agent/transfer.h"
-#include "base/files.h"
-#include "base/process.h"
+#include "lib/base/files.h"
+#include "lib/base/process.h"
 #include "workspace/paths.h"
 
 namespace mayfly::stand_in {

@@ -3,15 +3,15 @@
 //
 // Guests and their snapshots lie in the folder `guests` beside the state folder. While that has a file named
 // `disk-failed`, every machine reports that its scratch disk has failed.
-#include "sandbox/machine.h"
+#include "sandbox/machine/machine.h"
 
 #include <thread>
 
-#include "base/files.h"
-#include "base/random.h"
-#include "base/unix_socket.h"
-#include "sandbox/checkpoint/lineage.h"
-#include "sandbox/vm_start.h"
+#include "lib/base/files.h"
+#include "lib/base/random.h"
+#include "lib/base/unix_socket.h"
+#include "sandbox/checkpoint/layer_chain.h"
+#include "sandbox/machine/vm_start.h"
 #include "tests/stand_in/agent.h"
 
 namespace mayfly {
@@ -124,15 +124,15 @@ std::optional<DriveFailure> Machine::failed_drive() {
 
 namespace checkpoint {
 
-Result<> Lineage::prepare(const Vm& /*vm*/, const Home& /*home*/) { return {}; }
+Result<> LayerChain::prepare(const Vm& /*vm*/, const Home& /*home*/) { return {}; }
 
-Result<> Lineage::capture(const Vm& vm, Checkpoint& draft) {
+Result<> LayerChain::capture(const Vm& vm, Checkpoint& draft) {
   const std::string snapshot = fmt::format("{}/saved-{}", guests_folder(), draft.record.id);
   TRY(copy_folder(guest_of(&vm.machine)->folder(), snapshot));
   return draft.add(state_file, snapshot);
 }
 
-Result<> Lineage::write_layers(Checkpoint& /*draft*/, const Store& /*store*/) { return {}; }
+Result<> LayerChain::write_layers(Checkpoint& /*draft*/, const Store& /*store*/) { return {}; }
 
 }  // namespace checkpoint
 }  // namespace mayfly

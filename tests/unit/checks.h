@@ -7,8 +7,8 @@
 #include <ostream>
 #include <string>
 
-#include "base/files.h"
-#include "base/result.h"
+#include "lib/base/files.h"
+#include "lib/base/result.h"
 
 namespace mayfly {
 

@@ -29,12 +29,12 @@ subdir('gateway')
 
 # The tests with threads, and no more code than they need, for scripts/sanitize to build with TSan.
 executable('threaded',
+  '../../pool/admission.cpp',
+  '../../sandbox/execution.cpp',
+  '../../sandbox/session/lifetime.cpp',
   'base/files_test.cpp',
   'devices/threads_test.cpp',
   'pool/admission_test.cpp',
   'sandbox/execution_test.cpp',
   'sandbox/lifetime_test.cpp',
-  '../../pool/admission.cpp',
-  '../../sandbox/execution.cpp',
-  '../../sandbox/lifetime.cpp',
-  dependencies: [doctest, agent_protocol, fake_driver, sha256], build_by_default: false)
+  dependencies: [doctest, agent_protocol, fake_driver, sha256, store], build_by_default: false)

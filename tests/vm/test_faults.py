@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-
 import signal
 import time
 
@@ -15,7 +14,6 @@ from support.write_back import small_disk_at, stopped_writer
 
 FILES = 20
 REWRITE = "for f in /w/*; do echo new >$f; done"
-
 
 
 def reset(folder):

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-
 import resource
 import select
 import signal
@@ -17,7 +16,6 @@ from support.kills import kill_moments
 from support.pool import WAIT, Answer, Pool, end_of, fault_in, output_of, sh, writable
 
 CREATE = ("POST", "/v1/sandboxes")
-
 
 
 def test_no_request_passes_a_ceiling(mayfly):

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "base/files.h"
-#include "base/process.h"
-#include "base/text.h"
+#include "lib/base/files.h"
+#include "lib/base/process.h"
+#include "lib/base/text.h"
 #include "workspace/git/config_in.h"
 #include "workspace/git/layout.h"
 #include "workspace/protected_paths.h"

@@ -3,7 +3,7 @@
 
 #include <map>
 
-#include "base/result.h"
+#include "lib/base/result.h"
 #include "workspace/git/config.h"
 
 namespace mayfly::workspace {

@@ -7,7 +7,7 @@
 #include <optional>
 #include <utility>
 
-#include "base/text.h"
+#include "lib/base/text.h"
 
 namespace mayfly::workspace {
 namespace {

@@ -4,7 +4,7 @@
 #include <map>
 #include <set>
 
-#include "base/text.h"
+#include "lib/base/text.h"
 #include "workspace/git/names.h"
 #include "workspace/pack/credentials.h"
 

@@ -2,8 +2,8 @@
 
 #include <unistd.h>
 
-#include "base/text.h"
-#include "git/hash.h"
+#include "lib/base/text.h"
+#include "lib/git/hash.h"
 #include "workspace/paths.h"
 
 namespace mayfly::workspace {
@@ -20,12 +20,12 @@ std::uint32_t in_overlay(std::uint64_t inode) {
 
 }  // namespace
 
-PackedFiles::PackedFiles(int root, const Survey& survey, FindInode find_inode)
-    : root_(root), surveyed_(survey.entries.size()), find_inode_(std::move(find_inode)) {
-  for (const SurveyEntry& entry : survey.entries) surveyed_.emplace(entry.path, &entry);
+PackedFiles::PackedFiles(int root, const Scan& scan, FindInode find_inode)
+    : root_(root), scanned_(scan.entries.size()), find_inode_(std::move(find_inode)) {
+  for (const ScanEntry& entry : scan.entries) scanned_.emplace(entry.path, &entry);
 }
 
-std::string PackedFiles::hash_as_blob(const SurveyEntry& file, std::size_t hash_bytes) const {
+std::string PackedFiles::hash_as_blob(const ScanEntry& file, std::size_t hash_bytes) const {
   GitHash hash(hash_bytes);
   hash.update(fmt::format("blob {}", file.stamp.size) + '\0');
   if (S_ISLNK(file.mode)) {
@@ -38,7 +38,7 @@ std::string PackedFiles::hash_as_blob(const SurveyEntry& file, std::size_t hash_
   return hash.finish();
 }
 
-bool PackedFiles::is_as_staged(const SurveyEntry& file, const IndexEntry& entry, timespec written) const {
+bool PackedFiles::is_as_staged(const ScanEntry& file, const IndexEntry& entry, timespec written) const {
   const Stamp& stamp = file.stamp;
   const IndexEntry::Seen& seen = entry.seen;
   const bool has_size = seen.size == static_cast<std::uint32_t>(stamp.size);
@@ -58,9 +58,8 @@ bool PackedFiles::is_as_staged(const SurveyEntry& file, const IndexEntry& entry,
 timespec PackedFiles::describe_in(GitIndex& index, const std::string& work_tree, timespec written) const {
   time_t newest = 0;
   for (IndexEntry& entry : index.entries) {
-    const auto found = surveyed_.find(join_path(work_tree, entry.path));
-    const SurveyEntry* file =
-        found == surveyed_.end() || S_ISDIR(found->second->mode) ? nullptr : found->second;
+    const auto found = scanned_.find(join_path(work_tree, entry.path));
+    const ScanEntry* file = found == scanned_.end() || S_ISDIR(found->second->mode) ? nullptr : found->second;
     const bool is_clean = file != nullptr && !entry.assume_unchanged && is_as_staged(*file, entry, written);
     const std::uint64_t inode = is_clean ? find_inode_(file->path) : 0;
     entry.seen = {};

@@ -6,8 +6,8 @@
 
 #include <functional>
 
-#include "git/index.h"
-#include "workspace/pack/survey.h"
+#include "lib/git/index.h"
+#include "workspace/pack/scan.h"
 
 namespace mayfly::workspace {
 
@@ -16,19 +16,19 @@ class PackedFiles {
  public:
   // Gives a file's inode number on the disk, or 0 if it is not there.
   using FindInode = std::function<std::uint64_t(std::string_view path)>;
-  // The survey must outlive this.
-  PackedFiles(int root, const Survey& survey, FindInode find_inode);
+  // The scan must outlive this.
+  PackedFiles(int root, const Scan& scan, FindInode find_inode);
 
   // `work_tree` is a folder of the mount, and `written` is the time of the host's index. Returns the time
   // that the guest's index must have.
   timespec describe_in(GitIndex& index, const std::string& work_tree, timespec written) const;
 
  private:
-  bool is_as_staged(const SurveyEntry& file, const IndexEntry& entry, timespec written) const;
-  std::string hash_as_blob(const SurveyEntry& file, std::size_t hash_bytes) const;
+  bool is_as_staged(const ScanEntry& file, const IndexEntry& entry, timespec written) const;
+  std::string hash_as_blob(const ScanEntry& file, std::size_t hash_bytes) const;
 
   int root_;
-  std::unordered_map<std::string_view, const SurveyEntry*> surveyed_;
+  std::unordered_map<std::string_view, const ScanEntry*> scanned_;
   FindInode find_inode_;
 };
 

@@ -1,7 +1,7 @@
 #include "workspace/git/layout.h"
 
-#include "base/files.h"
-#include "base/text.h"
+#include "lib/base/files.h"
+#include "lib/base/text.h"
 #include "workspace/paths.h"
 
 namespace mayfly::workspace {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <vector>
 
-#include "base/text.h"
+#include "lib/base/text.h"
 #include "workspace/paths.h"
 
 namespace mayfly::workspace {

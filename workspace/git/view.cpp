@@ -1,8 +1,8 @@
 #include "workspace/git/view.h"
 
-#include "base/files.h"
-#include "base/text.h"
-#include "git/index.h"
+#include "lib/base/files.h"
+#include "lib/base/text.h"
+#include "lib/git/index.h"
 #include "rootfs/erofs_reader.h"
 #include "workspace/git/config_in.h"
 #include "workspace/git/layout.h"
@@ -22,11 +22,11 @@ void add_missing_files(const Manifest& manifest, MissingFiles& missing) {
   }
 }
 
-void GitView::note_git_folder(const SurveyEntry& entry) {
+void GitView::note_git_folder(const ScanEntry& entry) {
   manifest_.checkouts[std::string(folder_of(entry.path))] = join_path(mount_.host, entry.path);
 }
 
-std::string GitView::rewrite(const SurveyEntry& entry, std::string content, Node& node) {
+std::string GitView::rewrite(const ScanEntry& entry, std::string content, Node& node) {
   if (entry.role == GitRole::pointer) return rewrite_pointer(entry, "gitdir: ", std::move(content));
   if (entry.role == GitRole::back_pointer) return rewrite_pointer(entry, "", std::move(content));
   if (entry.role == GitRole::index) return rewrite_index(entry, std::move(content), node);
@@ -37,7 +37,7 @@ std::string GitView::rewrite(const SurveyEntry& entry, std::string content, Node
   return log;
 }
 
-std::string GitView::rewrite_pointer(const SurveyEntry& entry, std::string_view prefix, std::string content) {
+std::string GitView::rewrite_pointer(const ScanEntry& entry, std::string_view prefix, std::string content) {
   const std::string_view target = prefix.empty() ? trim(content) : git_pointer_target(content);
   if (target.empty()) return content;
   const std::string on_host = resolve_on_host(host_folder(entry), target);
@@ -48,10 +48,10 @@ std::string GitView::rewrite_pointer(const SurveyEntry& entry, std::string_view 
   return fmt::format("{}{}\n", prefix, *in_guest);
 }
 
-std::string GitView::rewrite_config(const SurveyEntry& entry, const std::string& content) {
+std::string GitView::rewrite_config(const ScanEntry& entry, const std::string& content) {
   const GitConfig own = parse_git_config(content);
   if (has_credentials(own)) manifest_.withheld[entry.path] = {Reason::git_credentials, true};
-  const auto& prepared = context_.surroundings.git_files;
+  const auto& prepared = context_.git_context.git_files;
   const auto whole = prepared.find(entry.path);
   GitConfig guest = whole != prepared.end() ? parse_git_config(whole->second) : without_credentials(own);
   if (mount_.writable && name_of(entry.path) == "config.worktree") make_filters_strict(guest);
@@ -64,7 +64,7 @@ std::string GitView::rewrite_config(const SurveyEntry& entry, const std::string&
 }
 
 // Git does not look for a file that it is told to assume unchanged, so it does not miss a withheld one.
-std::string GitView::rewrite_index(const SurveyEntry& entry, std::string content, Node& node) {
+std::string GitView::rewrite_index(const ScanEntry& entry, std::string content, Node& node) {
   auto index = parse_git_index(content, [&](const std::string& name) {
     return read_host_file(join_path(host_folder(entry), name), max_git_index_bytes);
   });
@@ -102,10 +102,10 @@ std::optional<timespec> GitView::describe_files(GitIndex& index, const std::stri
     const auto file = disk.look_up(path).value_or(std::nullopt);
     return file ? file->nid : 0;
   };
-  return PackedFiles(linked->second.root, linked->second.survey, find_inode).describe_in(index, "", written);
+  return PackedFiles(linked->second.root, linked->second.scan, find_inode).describe_in(index, "", written);
 }
 
-std::string GitView::host_folder(const SurveyEntry& entry) const {
+std::string GitView::host_folder(const ScanEntry& entry) const {
   return join_path(mount_.host, folder_of(entry.path));
 }
 

@@ -3,8 +3,8 @@
 
 #include <set>
 
+#include "workspace/git/host_context.h"
 #include "workspace/git/index_stat.h"
-#include "workspace/git/surroundings.h"
 
 namespace mayfly::workspace {
 
@@ -17,13 +17,13 @@ void add_missing_files(const Manifest& manifest, MissingFiles& missing);
 struct LinkedWorkTree {
   int root = -1;
   int disk = -1;
-  Survey survey;
+  Scan scan;
 };
 
 // All that shapes a mount's git files beside the mount's own content.
 struct GitContext {
   const std::vector<Mount>& mounts;
-  Surroundings surroundings;
+  HostGitContext git_context;
   // From the mounts that were packed before this one, by the git folder on the host.
   MissingFiles missing;
   std::map<std::string, LinkedWorkTree> linked;
@@ -36,17 +36,17 @@ class GitView {
   GitView(const Mount& mount, const GitContext& context, Manifest& manifest, OwnFiles own_files)
       : mount_(mount), context_(context), manifest_(manifest), make_own_files_(std::move(own_files)) {}
 
-  void note_git_folder(const SurveyEntry& entry);
+  void note_git_folder(const ScanEntry& entry);
 
   // Takes the host's content, and notes in `node` what write-back will need of it. `node` has the host's
   // time, which this may change. Indexes must come after everything else.
-  std::string rewrite(const SurveyEntry& entry, std::string content, Node& node);
+  std::string rewrite(const ScanEntry& entry, std::string content, Node& node);
 
  private:
-  std::string rewrite_pointer(const SurveyEntry& entry, std::string_view prefix, std::string content);
-  std::string rewrite_config(const SurveyEntry& entry, const std::string& content);
-  std::string rewrite_index(const SurveyEntry& entry, std::string content, Node& node);
-  std::string host_folder(const SurveyEntry& entry) const;
+  std::string rewrite_pointer(const ScanEntry& entry, std::string_view prefix, std::string content);
+  std::string rewrite_config(const ScanEntry& entry, const std::string& content);
+  std::string rewrite_index(const ScanEntry& entry, std::string content, Node& node);
+  std::string host_folder(const ScanEntry& entry) const;
   std::optional<timespec> describe_files(GitIndex& index, const std::string& git_dir, timespec written);
 
   const Mount& mount_;

@@ -5,8 +5,8 @@
 
 #include <csignal>
 
-#include "base/files.h"
-#include "base/wire.h"
+#include "lib/base/files.h"
+#include "lib/base/wire.h"
 #include "rootfs/sparse_files.h"
 #include "workspace/content.h"
 #include "workspace/paths.h"

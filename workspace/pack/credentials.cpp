@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <initializer_list>
 
-#include "base/text.h"
+#include "lib/base/text.h"
 
 namespace mayfly::workspace {
 namespace {

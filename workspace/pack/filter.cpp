@@ -1,39 +1,20 @@
 #include "workspace/pack/filter.h"
 
-#include <fnmatch.h>
-
 #include <algorithm>
 #include <span>
 
-#include "base/text.h"
+#include "lib/base/glob.h"
+#include "lib/base/text.h"
 #include "workspace/pack/credentials.h"
 #include "workspace/paths.h"
 
 namespace mayfly::workspace {
 namespace {
 
-bool matches_name(const std::string& glob, std::string_view name) {
-  return glob == name || ::fnmatch(glob.c_str(), std::string(name).c_str(), 0) == 0;
-}
-
-// For each count of the glob's first parts, whether they match the whole path.
-std::vector<bool> parts_matching(std::span<const std::string> parts, std::string_view path) {
-  std::vector<bool> reached(parts.size() + 1);
-  const auto skip_empty_stars = [&] {
-    for (std::size_t i = 0; i < parts.size(); ++i) {
-      if (reached[i] && parts[i] == "**") reached[i + 1] = true;
-    }
-  };
-  reached[0] = true;
-  skip_empty_stars();
-  for (const auto name : split(path, '/')) {
-    for (std::size_t i = parts.size(); i > 0; --i) {
-      reached[i] = parts[i - 1] == "**" ? reached[i] : reached[i - 1] && matches_name(parts[i - 1], name);
-    }
-    reached[0] = false;
-    skip_empty_stars();
-  }
-  return reached;
+GlobWalk walk(std::span<const std::string> parts, std::string_view path) {
+  GlobWalk walked(parts, glob_fits_or_equals);
+  for (const auto name : split(path, '/')) walked.step(name);
+  return walked;
 }
 
 }  // namespace
@@ -63,8 +44,8 @@ std::vector<Filter::Pattern> Filter::compile(const std::vector<std::string>& glo
 }
 
 bool Filter::matches(const Pattern& pattern, std::string_view path) {
-  if (!pattern.anchored) return matches_name(pattern.parts.front(), name_of(path));
-  return parts_matching(pattern.parts, path).back();
+  if (!pattern.anchored) return glob_fits_or_equals(pattern.parts.front(), name_of(path));
+  return walk(pattern.parts, path).is_match();
 }
 
 bool Filter::includes(std::string_view path) const {
@@ -80,9 +61,7 @@ bool Filter::includes_from(std::string_view guarded, std::string_view path) cons
 
 bool Filter::includes_beneath(std::string_view folder) const {
   return std::any_of(include_.begin(), include_.end(), [&](const Pattern& pattern) {
-    if (!pattern.anchored) return false;
-    const auto reached = parts_matching(pattern.parts, folder);
-    return std::find(reached.begin(), reached.end() - 1, true) != reached.end() - 1;
+    return pattern.anchored && walk(pattern.parts, folder).may_go_on();
   });
 }
 

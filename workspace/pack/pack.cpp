@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <csignal>
 
-#include "base/sha256.h"
-#include "git/index.h"
+#include "lib/base/sha256.h"
+#include "lib/git/index.h"
 #include "rootfs/erofs_writer.h"
 #include "workspace/git/config.h"
 #include "workspace/git/names.h"
@@ -53,35 +53,35 @@ rootfs::Attributes attributes_of(mode_t mode, timespec mtime) {
 
 class Packer {
  public:
-  Packer(const Mount& mount, int root, const Survey& survey, const GitContext& git, int disk)
+  Packer(const Mount& mount, int root, const Scan& scan, const GitContext& git, int disk)
       : mount_(mount),
         root_(root),
-        survey_(survey),
+        scan_(scan),
         writer_(disk),
         context_(git),
         git_(mount, git, manifest_,
              is_for_guest() ? GitView::OwnFiles([this] { return own_files(); }) : nullptr) {}
 
   Result<Packing> run(std::optional<Packing> earlier) {
-    const Survey& survey = survey_;
+    const Scan& scan = scan_;
     if (earlier) {
       TRY(writer_.amend());
       earlier_ = *std::move(earlier);
     }
-    const Reuse reuse = plan_reuse(survey, earlier_);
+    const Reuse reuse = plan_reuse(scan, earlier_);
     for (const auto& path : reuse.stale) TRY(writer_.remove(path));
-    manifest_.withheld = survey.withheld;
-    manifest_.nodes.reserve(survey.entries.size());
-    for (std::size_t at = 0; at < survey.entries.size(); ++at) {
-      if (survey.entries[at].role != GitRole::index) TRY(take(survey.entries[at], reuse.nodes[at]));
+    manifest_.withheld = scan.withheld;
+    manifest_.nodes.reserve(scan.entries.size());
+    for (std::size_t at = 0; at < scan.entries.size(); ++at) {
+      if (scan.entries[at].role != GitRole::index) TRY(take(scan.entries[at], reuse.nodes[at]));
     }
     for (const MountPoint& point : mount_.nested) TRY(add_mount_point(point));
     // An index marks the files that are withheld from its work tree, and has their inode numbers. Those of a
     // file that stays on this disk stay too, and one that has changed gets a number that was never used.
     const bool keeps_indexes = manifest_.withheld == earlier_.manifest.withheld &&
                                manifest_.checkouts == earlier_.manifest.checkouts && context_.linked.empty();
-    for (std::size_t at = 0; at < survey.entries.size(); ++at) {
-      const SurveyEntry& entry = survey.entries[at];
+    for (std::size_t at = 0; at < scan.entries.size(); ++at) {
+      const ScanEntry& entry = scan.entries[at];
       if (entry.role != GitRole::index) continue;
       if (!keeps_indexes) TRY(writer_.remove(entry.path));
       TRY(take(entry, keeps_indexes ? reuse.nodes[at] : Reuse::none));
@@ -92,16 +92,16 @@ class Packer {
   }
 
  private:
-  bool is_for_guest() const { return survey_.purpose == SurveyFor::guests_disk; }
+  bool is_for_guest() const { return scan_.purpose == ScanFor::guests_disk; }
 
   PackedFiles own_files() {
-    return {root_, survey_, [this](std::string_view path) { return writer_.inode_number(path).value_or(0); }};
+    return {root_, scan_, [this](std::string_view path) { return writer_.inode_number(path).value_or(0); }};
   }
 
   // As many as fit.
   std::string list_indexes() const {
     std::string list;
-    for (const SurveyEntry& entry : survey_.entries) {
+    for (const ScanEntry& entry : scan_.entries) {
       if (entry.role == GitRole::index && list.size() + entry.path.size() < max_index_list_bytes)
         list += entry.path + '\0';
     }
@@ -109,7 +109,7 @@ class Packer {
   }
 
   // An entry makes no node, or its own and then perhaps others, which get no stamp.
-  Result<> take(const SurveyEntry& entry, std::size_t earlier_node) {
+  Result<> take(const ScanEntry& entry, std::size_t earlier_node) {
     if (entry.role == GitRole::folder) git_.note_git_folder(entry);
     stamps_.resize(manifest_.nodes.size());
     if (earlier_node == Reuse::none) {
@@ -121,10 +121,10 @@ class Packer {
     return {};
   }
 
-  Result<> add(const SurveyEntry& entry) {
+  Result<> add(const ScanEntry& entry) {
     if (S_ISREG(entry.mode)) return add_file(entry);
     auto attributes = attributes_of(entry.mode, entry.mtime);
-    if (entry.path.empty() && survey_.has_git && is_for_guest())
+    if (entry.path.empty() && scan_.has_git && is_for_guest())
       attributes.xattrs[git_indexes_attribute] = list_indexes();
     if (S_ISDIR(entry.mode)) {
       const Node node{Kind::directory, safe_mode(Kind::directory, entry.mode), entry.mtime};
@@ -137,7 +137,7 @@ class Packer {
     return writer_.add_symlink(entry.path, attributes, *target);
   }
 
-  Result<> add_file(const SurveyEntry& entry) {
+  Result<> add_file(const ScanEntry& entry) {
     const auto file = open_beneath(root_, entry.path, O_RDONLY | O_NONBLOCK | O_NOCTTY);
     if (!file) {
       const int code = file.error().errnum;
@@ -169,7 +169,7 @@ class Packer {
   }
 
   // The file has been read as far as start_ goes.
-  Result<> copy_content(const SurveyEntry& entry, int file, const Status& status) {
+  Result<> copy_content(const ScanEntry& entry, int file, const Status& status) {
     Sha256 hash;
     std::string_view start = start_;
     const auto source = [&](std::span<char> buffer) -> Result<> {
@@ -186,7 +186,7 @@ class Packer {
   }
 
   // The file has been read as far as start_ goes.
-  Result<> add_settings(const SurveyEntry& entry, int file, const Status& status) {
+  Result<> add_settings(const ScanEntry& entry, int file, const Status& status) {
     const auto rest = read_to_end(file, max_settings_bytes);
     if (!rest) return withhold(entry, Reason::credential);
     const std::string content = without_tokens(start_ + *rest);
@@ -194,7 +194,7 @@ class Packer {
     return add_text(entry.path, status, content);
   }
 
-  Result<> add_git_file(const SurveyEntry& entry, int file, Status status) {
+  Result<> add_git_file(const ScanEntry& entry, int file, Status status) {
     auto original =
         read_to_end(file, entry.role == GitRole::config ? max_git_config_bytes : max_git_index_bytes);
     if (!original) return in_context(entry.path, original.error());
@@ -204,7 +204,7 @@ class Packer {
     TRY(add_text(entry.path, status, content, std::move(node)));
     if (name_of(entry.path) != "config" || entry.role != GitRole::config) return {};
     for (const auto name : {guest_attributes_file, guest_excludes_file}) {
-      const auto& files = context_.surroundings.git_files;
+      const auto& files = context_.git_context.git_files;
       const auto rules = files.find(join_path(folder_of(entry.path), name));
       if (rules != files.end()) TRY(add_text(rules->first, status, rules->second));
     }
@@ -239,14 +239,14 @@ class Packer {
     return point.is_file ? writer_.add_file(point.path, {}, "") : writer_.add_directory(point.path, {});
   }
 
-  Result<> withhold(const SurveyEntry& entry, Reason reason) {
+  Result<> withhold(const ScanEntry& entry, Reason reason) {
     manifest_.withheld[entry.path] = {reason};
     return {};
   }
 
   const Mount& mount_;
   int root_;
-  const Survey& survey_;
+  const Scan& scan_;
   rootfs::ErofsWriter writer_;
   const std::chrono::system_clock::time_point began_ = std::chrono::system_clock::now();
   Packing earlier_;
@@ -260,9 +260,9 @@ class Packer {
 
 }  // namespace
 
-Result<Packing> pack_mount(const Mount& mount, int root, const Survey& survey, const GitContext& git,
-                           int disk, std::optional<Packing> earlier) {
-  return Packer(mount, root, survey, git, disk).run(std::move(earlier));
+Result<Packing> pack_mount(const Mount& mount, int root, const Scan& scan, const GitContext& git, int disk,
+                           std::optional<Packing> earlier) {
+  return Packer(mount, root, scan, git, disk).run(std::move(earlier));
 }
 
 }  // namespace mayfly::workspace

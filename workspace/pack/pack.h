@@ -2,7 +2,7 @@
 #pragma once
 
 #include "workspace/git/view.h"
-#include "workspace/pack/survey.h"
+#include "workspace/pack/scan.h"
 
 namespace mayfly::workspace {
 
@@ -11,10 +11,10 @@ struct Packing {
   std::vector<Stamp> stamps;  // one for each of its nodes
 };
 
-// Fails with EAGAIN if a file shrank or changed its type meanwhile: survey again, then.
+// Fails with EAGAIN if a file shrank or changed its type meanwhile: scan again, then.
 // With `earlier`, the disk holds that packing of the same mount. It is amended, and only what differs is
 // read.
-Result<Packing> pack_mount(const Mount& mount, int root, const Survey& survey, const GitContext& git,
-                           int disk, std::optional<Packing> earlier = {});
+Result<Packing> pack_mount(const Mount& mount, int root, const Scan& scan, const GitContext& git, int disk,
+                           std::optional<Packing> earlier = {});
 
 }  // namespace mayfly::workspace

@@ -3,12 +3,12 @@
 #include <algorithm>
 #include <thread>
 
-#include "base/files.h"
-#include "base/random.h"
-#include "base/sha256.h"
-#include "base/store.h"
-#include "base/text.h"
-#include "base/version.h"
+#include "lib/base/files.h"
+#include "lib/base/random.h"
+#include "lib/base/sha256.h"
+#include "lib/base/text.h"
+#include "lib/base/version.h"
+#include "lib/store/store.h"
 #include "workspace/git/layout.h"
 #include "workspace/pack/cached_disk.h"
 #include "workspace/paths.h"
@@ -38,14 +38,14 @@ class KeyHash {
 };
 
 // Names the mount, as it is asked for. Entries that share this are versions of one another.
-std::string mount_key(const Mount& mount, const WorkspaceSpec& spec, const Survey& survey,
+std::string mount_key(const Mount& mount, const WorkspaceSpec& spec, const Scan& scan,
                       const GitContext& git) {
   KeyHash key;
   key << fmt::format("{} {} {}", pack_format, MAYFLY_VERSION, mount.included) << mount.host << mount.guest;
   for (const auto& glob : spec.exclude) key << "exclude" << glob;
   for (const auto& glob : spec.include) key << "include" << glob;
   for (const auto& point : mount.nested) key << (point.is_file ? "file" : "folder") << point.path;
-  if (!survey.has_git) return key.finish();
+  if (!scan.has_git) return key.finish();
   key << (mount.writable ? "rw" : "ro");
   for (const Mount& other : git.mounts) key << "mount" << other.host << other.guest;
   for (const auto& [git_dir, paths] : git.missing) {
@@ -56,16 +56,15 @@ std::string mount_key(const Mount& mount, const WorkspaceSpec& spec, const Surve
 }
 
 // Git's settings can change while the mount's files stay the same.
-std::string version_key(const Survey& survey, const GitContext& git) {
+std::string version_key(const Scan& scan, const GitContext& git) {
   KeyHash key;
-  key << survey.digest;
-  for (const auto& [path, content] : git.surroundings.git_files) key << path << content;
+  key << scan.digest;
+  for (const auto& [path, content] : git.git_context.git_files) key << path << content;
   // An index has the inode numbers of its work tree's disk.
   for (const auto& [git_dir, work_tree] : git.linked) {
     Status disk{};
     ::fstat(work_tree.disk, &disk);
-    key << work_tree.survey.digest
-        << fmt::format("{} {} {}", disk.st_ino, disk.st_mtime, disk.st_mtim.tv_nsec);
+    key << work_tree.scan.digest << fmt::format("{} {} {}", disk.st_ino, disk.st_mtime, disk.st_mtim.tv_nsec);
   }
   return key.finish();
 }
@@ -88,24 +87,24 @@ class PackCache {
  private:
   Result<> try_to_fill(PackedMount& packed, GitContext& git) const {
     const Mount& mount = packed.mount;
-    Survey survey = TRY(survey_mount(mount, packed.root.get(), packed.filter, SurveyFor::guests_disk));
-    packed.has_git = survey.has_git;
-    git.surroundings = TRY(find_surroundings(mount, survey, git.mounts));
+    Scan scan = TRY(scan_mount(mount, packed.root.get(), packed.filter, ScanFor::guests_disk));
+    packed.has_git = scan.has_git;
+    git.git_context = TRY(find_git_context(mount, scan, git.mounts));
     // An emulated host sees the cache as remote. Its disks are kept apart, since we cannot tell when it uses
     // one.
-    const std::string family = mount_key(mount, spec_, survey, git) + (is_remote_ ? "-far-" : "-near-");
+    const std::string family = mount_key(mount, spec_, scan, git) + (is_remote_ ? "-far-" : "-near-");
 
     // A file that changed within the current clock tick could change again and keep the same times. So a disk
     // is cached for reuse only if we can wait for that tick to pass before reading.
-    const bool reusable = survey.settled_at <= std::chrono::system_clock::now() + longest_wait;
-    const std::string key = family + (reusable ? version_key(survey, git) : random_hex(16));
+    const bool reusable = scan.settled_at <= std::chrono::system_clock::now() + longest_wait;
+    const std::string key = family + (reusable ? version_key(scan, git) : random_hex(16));
     std::optional<Manifest> built;
     const Fd entry = TRY(store_.find_or_build(key, [&](const std::string& folder) -> Result<> {
       DiskDraft draft = TRY(replace_versions(family, folder, !mount.single_file));
-      if (reusable) std::this_thread::sleep_until(survey.settled_at);
+      if (reusable) std::this_thread::sleep_until(scan.settled_at);
       const bool amends = draft.earlier.has_value();
       auto packing =
-          pack_mount(mount, packed.root.get(), survey, git, draft.disk.get(), std::move(draft.earlier));
+          pack_mount(mount, packed.root.get(), scan, git, draft.disk.get(), std::move(draft.earlier));
       // The earlier disk may have been the cause. The next attempt has none.
       if (!packing && amends) packing.error().errnum = EAGAIN;
       if (!packing) return Failure(packing.error());
@@ -121,7 +120,7 @@ class PackCache {
     if (!loaded) loaded.error().errnum = EAGAIN;
     const auto git_dir = packed.manifest.checkouts.find("");
     if (loaded && git_dir != packed.manifest.checkouts.end() && !is_within(git_dir->second, mount.host))
-      git.linked[git_dir->second] = {packed.root.get(), packed.disk.get(), std::move(survey)};
+      git.linked[git_dir->second] = {packed.root.get(), packed.disk.get(), std::move(scan)};
     return loaded;
   }
 
@@ -183,7 +182,7 @@ Result<std::vector<PackedMount>> pack_mounts(const std::vector<Mount>& mounts, c
     if (filled) filled = check_single_file(*packed);
     if (!filled) return in_context("cannot mount " + packed->mount.host, filled.error());
     add_missing_files(packed->manifest, git.missing);
-    packed->manifest.protected_paths = std::move(git.surroundings.protected_paths);
+    packed->manifest.protected_paths = std::move(git.git_context.protected_paths);
     for (const auto& path : spec.protect)
       protect(packed->manifest.protected_paths, TRY(absolute_path(path)), Reason::run_settings);
   }
@@ -196,11 +195,11 @@ Result<std::vector<std::string>> variables_for_packing(const std::vector<Mount>&
   if (std::ranges::none_of(mounts, &Mount::writable)) return variables;
   for (const Mount& mount : mounts) {
     const Fd root = TRY(open_root(mount));
-    const auto surroundings =
-        survey_mount(mount, root.get(), Filter(mount, spec.exclude, spec.include))
-            .and_then([&](const Survey& survey) { return find_surroundings(mount, survey, mounts); });
-    if (!surroundings) return in_context("cannot mount " + mount.host, surroundings.error());
-    std::ranges::move(surroundings_variables(mount, *surroundings), std::back_inserter(variables));
+    const auto git_context =
+        scan_mount(mount, root.get(), Filter(mount, spec.exclude, spec.include))
+            .and_then([&](const Scan& scan) { return find_git_context(mount, scan, mounts); });
+    if (!git_context) return in_context("cannot mount " + mount.host, git_context.error());
+    std::ranges::move(git_context_variables(mount, *git_context), std::back_inserter(variables));
   }
   return variables;
 }

@@ -15,16 +15,16 @@ bool is_always_rewritten(GitRole role) {
 
 }  // namespace
 
-Reuse plan_reuse(const Survey& survey, const Packing& earlier) {
+Reuse plan_reuse(const Scan& scan, const Packing& earlier) {
   const auto& nodes = earlier.manifest.nodes;
   std::unordered_map<std::string_view, std::size_t> places(nodes.size());
   for (std::size_t at = 0; at < nodes.size(); ++at) places.emplace(nodes[at].first, at);
 
   Reuse reuse;
-  reuse.nodes.reserve(survey.entries.size());
+  reuse.nodes.reserve(scan.entries.size());
   std::vector<bool> stays(nodes.size());
   std::unordered_set<std::uint64_t> relinked;
-  for (const SurveyEntry& entry : survey.entries) {
+  for (const ScanEntry& entry : scan.entries) {
     const auto place = places.find(entry.path);
     const std::size_t at = place == places.end() ? Reuse::none : place->second;
     // A file that entered in part is read again, which also names it as withheld again.
@@ -37,7 +37,7 @@ Reuse plan_reuse(const Survey& survey, const Packing& earlier) {
   // A folder's rename gives a file a new path and no new stamp. All its names are packed again, to stay
   // linked.
   for (std::size_t index = 0; index < reuse.nodes.size(); ++index) {
-    const SurveyEntry& entry = survey.entries[index];
+    const ScanEntry& entry = scan.entries[index];
     if (reuse.nodes[index] != Reuse::none && entry.has_other_names && relinked.contains(entry.stamp.inode))
       stays[std::exchange(reuse.nodes[index], Reuse::none)] = false;
   }

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "base/files.h"
+#include "lib/base/files.h"
 
 namespace mayfly::writeback {
 namespace {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <tuple>
 
-#include "base/text.h"
+#include "lib/base/text.h"
 #include "workspace/git/names.h"
 #include "workspace/paths.h"
 

@@ -1,7 +1,7 @@
 // The index that the host gets: what the guest staged, and nothing else of the guest's.
 #pragma once
 
-#include "git/index.h"
+#include "lib/git/index.h"
 #include "writeback/writeback.h"
 
 namespace mayfly::writeback {

@@ -5,9 +5,9 @@
 #include <array>
 #include <memory>
 
-#include "base/files.h"
-#include "base/text.h"
-#include "git/hash.h"
+#include "lib/base/files.h"
+#include "lib/base/text.h"
+#include "lib/git/hash.h"
 
 namespace mayfly::writeback {
 namespace {

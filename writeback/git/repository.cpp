@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "base/files.h"
-#include "base/sha256.h"
-#include "base/text.h"
+#include "lib/base/files.h"
+#include "lib/base/sha256.h"
+#include "lib/base/text.h"
 #include "workspace/pack/credentials.h"
 #include "writeback/git/config_out.h"
 #include "writeback/git/history.h"

@@ -5,8 +5,8 @@
 
 #include <algorithm>
 
-#include "base/files.h"
-#include "base/process.h"
+#include "lib/base/files.h"
+#include "lib/base/process.h"
 #include "workspace/paths.h"
 
 namespace mayfly::writeback {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "base/text.h"
+#include "lib/base/text.h"
 #include "workspace/git/config.h"
 
 namespace mayfly::writeback {

@@ -1,7 +1,7 @@
 #include "writeback/git/warnings.h"
 
-#include "base/files.h"
-#include "base/text.h"
+#include "lib/base/files.h"
+#include "lib/base/text.h"
 #include "workspace/git/layout.h"
 #include "workspace/path_guard.h"
 

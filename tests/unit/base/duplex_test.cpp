@@ -1,10 +1,10 @@
-#include "base/duplex.h"
+#include "lib/base/duplex.h"
 
 #include <sys/socket.h>
 
 #include <future>
 
-#include "base/unix_socket.h"
+#include "lib/base/unix_socket.h"
 #include "tests/unit/checks.h"
 
 namespace mayfly {

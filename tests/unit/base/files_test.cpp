@@ -1,4 +1,4 @@
-#include "base/files.h"
+#include "lib/base/files.h"
 
 #include <poll.h>
 #include <unistd.h>
@@ -6,10 +6,10 @@
 #include <atomic>
 #include <thread>
 
-#include "base/process.h"
-#include "base/store.h"
-#include "base/units.h"
-#include "base/unix_socket.h"
+#include "lib/base/process.h"
+#include "lib/base/units.h"
+#include "lib/base/unix_socket.h"
+#include "lib/store/store.h"
 #include "tests/unit/checks.h"
 
 using namespace mayfly;

@@ -4,4 +4,4 @@ executable('base_tests',
   'http_test.cpp',
   'text_test.cpp',
   'wire_test.cpp',
-  dependencies: [doctest, sha256], override_options: unit_options)
+  dependencies: [doctest, http, sha256, store], override_options: unit_options)

@@ -1,10 +1,10 @@
-#include "base/text.h"
+#include "lib/base/text.h"
 
 #include <nlohmann/json.hpp>
 
-#include "base/json.h"
-#include "base/sha256.h"
-#include "base/units.h"
+#include "lib/base/json.h"
+#include "lib/base/sha256.h"
+#include "lib/base/units.h"
 #include "tests/unit/checks.h"
 
 using namespace mayfly;

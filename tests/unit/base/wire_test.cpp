@@ -1,4 +1,4 @@
-#include "base/wire.h"
+#include "lib/base/wire.h"
 
 #include <map>
 #include <set>

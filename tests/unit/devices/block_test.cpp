@@ -1,9 +1,9 @@
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <thread>
-#include <sys/syscall.h>
 
-#include "base/units.h"
+#include "lib/base/units.h"
 #include "tests/unit/checks.h"
 #include "tests/unit/devices/backings.h"
 #include "tests/unit/devices/driver.h"

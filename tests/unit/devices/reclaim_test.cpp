@@ -1,8 +1,8 @@
 // What a guest gives back: discarded blocks, and reported pages.
 #include <sys/stat.h>
 
-#include "base/units.h"
 #include "devices/balloon.h"
+#include "lib/base/units.h"
 #include "tests/unit/checks.h"
 #include "tests/unit/devices/backings.h"
 #include "tests/unit/devices/driver.h"

@@ -5,8 +5,8 @@
 #include <cstring>
 #include <deque>
 
-#include "base/units.h"
-#include "base/unix_socket.h"
+#include "lib/base/units.h"
+#include "lib/base/unix_socket.h"
 #include "tests/unit/checks.h"
 #include "tests/unit/devices/driver.h"
 

@@ -8,9 +8,9 @@
 #include <array>
 #include <functional>
 
-#include "base/process.h"
-#include "base/units.h"
-#include "base/unix_socket.h"
+#include "lib/base/process.h"
+#include "lib/base/units.h"
+#include "lib/base/unix_socket.h"
 #include "tests/unit/checks.h"
 
 namespace mayfly::gateway {

@@ -2,7 +2,7 @@
 
 #include <future>
 
-#include "base/error_kind.h"
+#include "lib/base/error_kind.h"
 #include "tests/unit/checks.h"
 
 namespace mayfly::pool {

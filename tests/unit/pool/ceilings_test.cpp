@@ -1,8 +1,8 @@
 #include <unistd.h>
 
+#include "lib/api/refusal.h"
 #include "pool/config.h"
-#include "pool/refusal.h"
-#include "pool/requests.h"
+#include "pool/server/requests.h"
 #include "tests/unit/checks.h"
 
 namespace mayfly::pool {
@@ -30,7 +30,7 @@ class Rules {
 
   int status(std::string_view fields) const {
     const auto spec = admit(fields);
-    return spec ? 200 : error_response(spec.error()).status;
+    return spec ? 200 : api::error_response(spec.error()).status;
   }
 
   const TempFolder& folder() const { return folder_; }

@@ -1,4 +1,4 @@
-#include "pool/requests.h"
+#include "pool/server/requests.h"
 
 #include "tests/unit/checks.h"
 

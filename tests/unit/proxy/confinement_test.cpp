@@ -10,8 +10,8 @@
 #include <algorithm>
 #include <functional>
 
-#include "base/process.h"
-#include "base/units.h"
+#include "lib/base/process.h"
+#include "lib/base/units.h"
 #include "tests/unit/checks.h"
 
 namespace mayfly::proxy {

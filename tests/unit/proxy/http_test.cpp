@@ -1,6 +1,6 @@
 #include <random>
 
-#include "base/base64.h"
+#include "lib/base/base64.h"
 #include "proxy/decision.h"
 #include "proxy/http_exchange.h"
 #include "tests/unit/checks.h"

@@ -7,4 +7,4 @@ executable('proxy_tests',
   'settings_test.cpp',
   'tls_test.cpp',
   'url_rule_test.cpp',
-  dependencies: [doctest, proxy_core, egress], override_options: unit_options)
+  dependencies: [doctest, proxy_core, egress, policy], override_options: unit_options)

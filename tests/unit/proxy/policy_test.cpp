@@ -2,7 +2,7 @@
 
 #include <random>
 
-#include "base/text.h"
+#include "lib/base/text.h"
 #include "proxy/dns.h"
 #include "proxy/opening.h"
 #include "proxy/packets.h"

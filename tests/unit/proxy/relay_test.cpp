@@ -7,7 +7,7 @@
 
 #include <list>
 
-#include "base/units.h"
+#include "lib/base/units.h"
 #include "tests/unit/checks.h"
 
 namespace mayfly::proxy {

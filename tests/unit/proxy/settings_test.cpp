@@ -1,6 +1,7 @@
-#include "rules/presets.h"
-#include "rules/protocol.h"
-#include "rules/rule.h"
+#include "lib/policy/spec.h"
+#include "lib/rules/presets.h"
+#include "lib/rules/protocol.h"
+#include "lib/rules/rule.h"
 #include "sandbox/egress/egress.h"
 #include "tests/unit/checks.h"
 

@@ -1,8 +1,8 @@
-#include "rules/url_rule.h"
+#include "lib/rules/url_rule.h"
 
+#include "lib/rules/presets.h"
+#include "lib/rules/url_path.h"
 #include "proxy/request_check.h"
-#include "rules/presets.h"
-#include "rules/url_path.h"
 #include "sandbox/egress/egress.h"
 #include "tests/unit/checks.h"
 

@@ -3,9 +3,9 @@
 #include <cstring>
 #include <random>
 
-#include "base/process.h"
-#include "base/store.h"
-#include "base/units.h"
+#include "lib/base/process.h"
+#include "lib/base/units.h"
+#include "lib/store/store.h"
 #include "rootfs/erofs_reader.h"
 #include "rootfs/erofs_writer.h"
 #include "tests/unit/checks.h"

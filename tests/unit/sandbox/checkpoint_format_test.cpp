@@ -1,8 +1,8 @@
 // What a later release must still read. Each sample is a real checkpoint, but for the guest's bytes.
 
 #include "agent/session_protocol.h"
-#include "base/process.h"
-#include "sandbox/checkpoint/inheritance.h"
+#include "lib/base/process.h"
+#include "sandbox/checkpoint/saved_settings.h"
 #include "tests/unit/checks.h"
 #include "workspace/saved.h"
 

@@ -2,8 +2,8 @@
 
 #include <random>
 
-#include "base/bytes.h"
-#include "sandbox/checkpoint/lineage.h"
+#include "lib/base/bytes.h"
+#include "sandbox/checkpoint/layer_chain.h"
 #include "tests/unit/checks.h"
 
 namespace mayfly::checkpoint {

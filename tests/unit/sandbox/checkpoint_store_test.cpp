@@ -1,8 +1,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "base/error_kind.h"
-#include "base/random.h"
+#include "lib/base/error_kind.h"
+#include "lib/base/random.h"
 #include "sandbox/checkpoint/store.h"
 #include "tests/unit/checks.h"
 

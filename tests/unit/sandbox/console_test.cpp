@@ -1,6 +1,6 @@
-#include "sandbox/console.h"
+#include "sandbox/machine/console.h"
 
-#include "base/units.h"
+#include "lib/base/units.h"
 #include "tests/unit/checks.h"
 
 namespace mayfly {

@@ -1,9 +1,9 @@
-#include "sandbox/disk_promise.h"
+#include "sandbox/machine/disk_promise.h"
 
 #include <sys/statvfs.h>
 
-#include "base/units.h"
-#include "sandbox/leftovers.h"
+#include "lib/base/units.h"
+#include "sandbox/machine/leftovers.h"
 #include "tests/unit/checks.h"
 
 namespace mayfly {

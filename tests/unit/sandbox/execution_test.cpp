@@ -6,7 +6,7 @@
 #include <random>
 #include <thread>
 
-#include "base/unix_socket.h"
+#include "lib/base/unix_socket.h"
 #include "tests/unit/checks.h"
 
 using namespace mayfly;

@@ -1,4 +1,4 @@
-#include "sandbox/lifetime.h"
+#include "sandbox/session/lifetime.h"
 
 #include <poll.h>
 

@@ -2,10 +2,10 @@
 #include <random>
 
 #include "agent/output_tail.h"
-#include "rules/rule_change.h"
-#include "sandbox/cell_outputs.h"
+#include "lib/policy/spec.h"
+#include "lib/rules/rule_change.h"
 #include "sandbox/quota.h"
-#include "sandbox/spec.h"
+#include "sandbox/session/cell_outputs.h"
 #include "tests/unit/checks.h"
 
 namespace mayfly {

@@ -1,7 +1,8 @@
-#include "sandbox/spec.h"
+#include "lib/policy/spec.h"
 
-#include "base/users.h"
-#include "sandbox/policy.h"
+#include "lib/base/users.h"
+#include "lib/policy/files.h"
+#include "lib/policy/settings.h"
 #include "sandbox/task_request.h"
 #include "tests/unit/checks.h"
 
@@ -45,6 +46,17 @@ TEST_CASE("the entrypoint and command combine as in Docker") {
   CHECK(must(full_command({.entrypoint = "other"}, image, {})) == Strings{"other"});
   CHECK(must(full_command({.entrypoint = ""}, image, {"mine"})) == Strings{"mine"});
   CHECK(fails_with(full_command({.entrypoint = ""}, image, {}), "no command"));
+}
+
+TEST_CASE(
+    "a command's variables win over the sandbox's, those over the network's, and those over the image's") {
+  const auto defaults =
+      TaskDefaults::make({.env = {"C=sandbox", "D=sandbox"}},
+                         {.env = {"PATH=/bin", "A=image", "B=image"}, .working_dir = "/app"}, "name", {});
+  const agent::Exec exec = defaults.exec_for({.env = {"D=command"}}, {"B=network", "C=network"}, false);
+  CHECK(exec.env == Strings{"PATH=/bin", "A=image", "B=network", "HOSTNAME=name", "C=sandbox", "D=command"});
+  CHECK(exec.directory == "/app");
+  CHECK(std::ranges::count(defaults.exec_for({}, {}, true).env, "PIP_CERT=/etc/mayfly/ca-bundle.pem") == 1);
 }
 
 TEST_CASE("users resolve as in Docker") {

@@ -3,8 +3,8 @@
 
 #include <random>
 
-#include "base/text.h"
-#include "git/index.h"
+#include "lib/base/text.h"
+#include "lib/git/index.h"
 #include "rootfs/erofs_reader.h"
 #include "rootfs/sparse_files.h"
 #include "tests/unit/workspace/fixture.h"

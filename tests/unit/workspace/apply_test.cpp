@@ -1,6 +1,6 @@
-#include "workspace/apply.h"
+#include "workspace/review/apply.h"
 
-#include "base/error_kind.h"
+#include "lib/base/error_kind.h"
 #include "tests/unit/workspace/random_edits.h"
 #include "tests/unit/workspace/repository.h"
 

@@ -1,7 +1,7 @@
-#include "workspace/archive.h"
+#include "workspace/review/archive.h"
 
-#include "base/error_kind.h"
-#include "base/sha256.h"
+#include "lib/base/error_kind.h"
+#include "lib/base/sha256.h"
 #include "tests/unit/workspace/repository.h"
 
 namespace mayfly {

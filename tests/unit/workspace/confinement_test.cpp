@@ -10,9 +10,9 @@
 
 #include <functional>
 
-#include "base/process.h"
-#include "base/units.h"
-#include "confine/privileges.h"
+#include "lib/base/process.h"
+#include "lib/base/units.h"
+#include "lib/confine/privileges.h"
 #include "tests/unit/checks.h"
 
 namespace mayfly {

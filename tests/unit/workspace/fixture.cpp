@@ -7,11 +7,11 @@
 #include <nlohmann/json.hpp>
 #include <thread>
 
-#include "agent/changes.h"
-#include "agent/update.h"
-#include "base/process.h"
-#include "base/text.h"
-#include "base/unix_socket.h"
+#include "agent/mounts/changes.h"
+#include "agent/mounts/update.h"
+#include "lib/base/process.h"
+#include "lib/base/text.h"
+#include "lib/base/unix_socket.h"
 
 namespace mayfly {
 namespace {

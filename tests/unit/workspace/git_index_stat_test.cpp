@@ -1,7 +1,7 @@
 // Which files a guest's git is told that it need not read. tests/vm/test_git.py asks a real guest's.
 #include <thread>
 
-#include "git/index.h"
+#include "lib/git/index.h"
 #include "rootfs/erofs_reader.h"
 #include "tests/unit/workspace/repository.h"
 

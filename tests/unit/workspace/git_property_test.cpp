@@ -1,8 +1,8 @@
 // Random work in a mount must leave the source as the same work leaves a plain copy of it.
 #include <random>
 
-#include "base/process.h"
-#include "base/units.h"
+#include "lib/base/process.h"
+#include "lib/base/units.h"
 #include "tests/unit/workspace/repository.h"
 
 namespace mayfly {

@@ -1,6 +1,6 @@
 // What may come back into a git folder, and what may not.
-#include "base/text.h"
-#include "git/index.h"
+#include "lib/base/text.h"
+#include "lib/git/index.h"
 #include "tests/unit/workspace/repository.h"
 
 namespace mayfly {

@@ -1,5 +1,5 @@
-#include "base/process.h"
-#include "base/text.h"
+#include "lib/base/process.h"
+#include "lib/base/text.h"
 #include "tests/unit/workspace/repository.h"
 #include "workspace/git/config.h"
 

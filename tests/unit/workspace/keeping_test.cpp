@@ -4,8 +4,8 @@
 
 #include <thread>
 
-#include "base/files.h"
-#include "base/text.h"
+#include "lib/base/files.h"
+#include "lib/base/text.h"
 #include "tests/unit/workspace/repository.h"
 
 namespace mayfly {

@@ -1,9 +1,9 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "base/process.h"
-#include "base/sha256.h"
-#include "base/unix_socket.h"
+#include "lib/base/process.h"
+#include "lib/base/sha256.h"
+#include "lib/base/unix_socket.h"
 #include "tests/unit/workspace/fixture.h"
 
 namespace mayfly {

@@ -6,9 +6,9 @@
 #include <future>
 #include <thread>
 
-#include "base/failpoint.h"
-#include "base/process.h"
-#include "base/text.h"
+#include "lib/base/failpoint.h"
+#include "lib/base/process.h"
+#include "lib/base/text.h"
 #include "tests/unit/workspace/fixture.h"
 
 namespace mayfly {

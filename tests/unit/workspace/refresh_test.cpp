@@ -1,6 +1,6 @@
-#include "base/error_kind.h"
-#include "base/sha256.h"
-#include "base/text.h"
+#include "lib/base/error_kind.h"
+#include "lib/base/sha256.h"
+#include "lib/base/text.h"
 #include "tests/unit/workspace/random_edits.h"
 #include "tests/unit/workspace/repository.h"
 

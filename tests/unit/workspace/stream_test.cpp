@@ -3,8 +3,8 @@
 
 #include <random>
 
-#include "agent/change_stream.h"
-#include "base/sha256.h"
+#include "agent/mounts/change_stream.h"
+#include "lib/base/sha256.h"
 #include "tests/unit/workspace/fixture.h"
 #include "workspace/paths.h"
 #include "writeback/receiver.h"
@@ -115,7 +115,7 @@ TEST_CASE("no path is opened above the mount or through a symlink") {
   for (const std::string& path : Lines{"../outside/f", f.folder / "outside/f", "link/f", "inside/f"}) {
     CAPTURE(path);
     CHECK_FALSE(workspace::open_parent(root.get(), path));
-    CHECK_FALSE(workspace::open_beneath(root.get(), path, O_RDONLY));
+    CHECK_FALSE(open_beneath(root.get(), path, O_RDONLY));
   }
 }
 

@@ -1,6 +1,6 @@
 // Nothing that the host would run by itself comes back.
-#include "base/process.h"
-#include "base/text.h"
+#include "lib/base/process.h"
+#include "lib/base/text.h"
 #include "tests/unit/workspace/repository.h"
 #include "workspace/self_running.h"
 

@@ -3,7 +3,7 @@
 
 #include <csignal>
 
-#include "base/sha256.h"
+#include "lib/base/sha256.h"
 #include "tests/unit/workspace/fixture.h"
 #include "tests/unit/workspace/random_edits.h"
 

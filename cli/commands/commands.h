@@ -1,0 +1,38 @@
+// The CLI's commands. Each takes the words after its name and returns the exit status.
+#pragma once
+
+#include "lib/program/arguments.h"
+
+namespace mayfly::cli {
+
+Result<int> run_command(const Words& words);
+Result<int> image_command(const Words& words);
+Result<int> emulate_command(const Words& words);
+Result<int> log_command(const Words& words);
+Result<int> stats_command(const Words& words);
+Result<int> gc_command(const Words& words);
+Result<int> mcp_command(const Words& words);
+Result<int> serve_command(const Words& words);
+Result<int> diff_command(const Words& words);
+Result<int> apply_command(const Words& words);
+
+// These need a pool.
+Result<int> create_command(const Words& words);
+Result<int> exec_command(const Words& words);
+Result<int> eval_command(const Words& words);
+Result<int> ps_command(const Words& words);
+Result<int> attach_command(const Words& words);
+Result<int> kill_command(const Words& words);
+Result<int> port_command(const Words& words);
+Result<int> update_command(const Words& words);
+Result<int> cp_command(const Words& words);
+Result<int> refresh_command(const Words& words);
+Result<int> sync_command(const Words& words);
+Result<int> ls_command(const Words& words);
+Result<int> rm_command(const Words& words);
+Result<int> checkpoint_command(const Words& words);
+Result<int> fork_command(const Words& words);
+Result<int> pause_command(const Words& words);
+Result<int> resume_command(const Words& words);
+
+}  // namespace mayfly::cli

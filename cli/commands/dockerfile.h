@@ -1,0 +1,15 @@
+// `mayfly image build` with a Dockerfile. mayfly-image follows the file, and starts `mayfly image step` for
+// each RUN. So a step is a run like any other, also on an emulated host.
+#pragma once
+
+#include "lib/base/locations.h"
+#include "lib/program/arguments.h"
+
+namespace mayfly::cli {
+
+Result<int> build_from_dockerfile(const Words& words, const Install& install);
+
+// Runs one command, and writes the guest's root stream to a file.
+Result<int> run_build_step(const Words& words);
+
+}  // namespace mayfly::cli

@@ -1,0 +1,172 @@
+// The commands that run something in a pool's sandbox: `run` and `exec`.
+
+#include "cli/commands/exec.h"
+
+#include <sys/stat.h>
+
+#include <deque>
+#include <nlohmann/json.hpp>
+
+#include "cli/commands/commands.h"
+#include "cli/log/reader.h"
+#include "cli/remote/body.h"
+#include "cli/remote/new_mounts.h"
+#include "cli/remote/port_forwards.h"
+#include "cli/remote/relay.h"
+#include "cli/remote/sandbox_client.h"
+#include "cli/streams.h"
+#include "lib/policy/files.h"
+#include "lib/policy/settings.h"
+
+namespace mayfly::cli {
+namespace {
+
+// The pool cannot write to this process's streams, and will not wait on a pipe.
+bool is_stream(const std::string& path) {
+  struct stat status {};
+  return path.starts_with("/dev/std") || (::stat(path.c_str(), &status) == 0 && !S_ISREG(status.st_mode));
+}
+
+// Returns the `end` record, with what has become of the changes. Without one, as when the connection broke,
+// this ends the sandbox first.
+Result<Json> collect_changes(const PoolClient& pool, const std::string& id, const Json* end) {
+  const auto sandbox = TRY(SandboxClient::open(pool, id));
+  Json answer = TRY(end != nullptr ? sandbox->collect(*end) : sandbox->remove(false));
+  for (const auto& note : notes_in(answer)) tell_user(note);
+  answer.erase("notes");
+  return Result<Json>(tl::in_place, std::move(answer));
+}
+
+// What the pool did not measure was spent on the way there and back.
+void print_pool_timings(const Json& last, Clock::duration total) {
+  std::deque<std::string> names;
+  Timings timings;
+  for (const Json* phase : JsonObject(last).array("timings")) {
+    const std::chrono::duration<double, std::milli> took(JsonObject(*phase).number("ms").value_or(0));
+    timings.phases.push_back({names.emplace_back(field_text(*phase, "phase")).c_str(),
+                              std::chrono::duration_cast<Clock::duration>(took)});
+    total -= timings.phases.back().took;
+  }
+  timings.phases.push_back({"socket", total});
+  print_timings(timings);
+}
+
+// A command that could not be run at all gives its status at once.
+Result<int> run_detached(const PoolClient& pool, const api::Target& target, Json body,
+                         const RelayOptions& options) {
+  body["detach"] = true;
+  body["stdin_open"] = options.interactive;
+  if (options.terminal) body["terminal"] = describe_window();
+  const Json command = TRY(pool.call(target, encode_body(std::move(body))));
+  for (const auto& note : notes_in(command)) tell_user(note);
+  if (field_count(command, "pid") == 0) {
+    tell_user(field_text(command, "error"));
+    return static_cast<int>(field_count(command, "exit_code"));
+  }
+  TRY(write_all(STDOUT_FILENO, field_text(command, "command_id") + "\n"));
+  return 0;
+}
+
+}  // namespace
+
+void ExecOptions::declare(Arguments& arguments, const std::string& what) {
+  arguments.option("-w,--workdir", "DIR", workdir, "The working folder (default: the sandbox's)");
+  arguments.option("-u,--user", "USER[:GROUP]", user, "Run as this user (default: the sandbox's)");
+  arguments.options("-e,--env", "NAME[=VALUE]", variables, "Set a variable; with no value, copy yours");
+  arguments.options("--env-file", "FILE", env_files, "Read variables from lines of NAME=VALUE");
+  arguments.option("--timeout", "DURATION", timeout,
+                   "For this " + what + " (default: the sandbox's remaining life)");
+}
+
+Result<Json> ExecOptions::body() const {
+  std::vector<Assignment> assignments;
+  for (const auto& path : env_files)
+    std::ranges::move(TRY(read_env_file(path)), std::back_inserter(assignments));
+  for (const auto& entry : variables) assignments.push_back({&setting_for("env"), entry, "--env"});
+  Spec spec = TRY(make_spec(assignments));
+  TRY(take_from_environment(spec));
+  Json fields{{"env", spec.env}};
+  if (!workdir.empty()) fields["workdir"] = workdir;
+  if (!user.empty()) fields["user"] = user;
+  if (!timeout.empty()) fields["timeout"] = timeout;
+  return Result<Json>(tl::in_place, std::move(fields));
+}
+
+Result<int> run_in_pool(const PoolClient& pool, const RunPlan& plan) {
+  const auto started = Clock::now();
+  const RunOptions& options = plan.options;
+  Json body = TRY(sandbox_body(plan, pool));
+  body["command"] = plan.command;
+  const bool is_log_here = is_stream(plan.spec.log) || (pool.is_remote() && !plan.spec.log.empty());
+  const Fd log = is_log_here ? TRY(open_file(plan.spec.log, O_WRONLY | O_APPEND | O_CREAT)) : Fd();
+  if (log) body.erase("log");
+  const Fd result =
+      options.result.empty() ? Fd() : TRY(open_file(options.result, O_WRONLY | O_CREAT | O_TRUNC, 0666));
+  PortForwards ports = TRY(PortForwards::take_from(body, pool, plan.spec));
+  auto mounts = TRY(NewMounts::prepare(pool, plan.spec, body));
+  const bool has_own_log = mounts->keeps_log();
+  std::string id;
+  RelayOptions relay{options.interactive, options.terminal, true};
+  relay.on_start = [&](const std::string& sandbox) {
+    ports.serve(sandbox);
+    id = sandbox;
+    return mounts->adopt(sandbox);
+  };
+
+  Json last;
+  auto status = relay_command(pool, api::run_once(), std::move(body), relay, last);
+  const Json* end = JsonObject(last).find("end");
+  mounts.reset();
+  if (!id.empty() &&
+      (has_own_log || (end != nullptr && Delivery::in(*end).place == ChangesPlace::on_server))) {
+    const auto collected = collect_changes(pool, id, end);
+    if (!collected) return with_hint(Failure(collected.error()), how_to_fetch(id));
+    if (status && !Delivery::in(*collected).is_success()) status = failure_status;
+    if (end != nullptr) last["end"] = *collected;
+  }
+  if (end == nullptr) return status;
+  if (options.timings) print_pool_timings(last, Clock::now() - started);
+  if (const auto written = result ? write_all(result.get(), dump_json(*end) + "\n") : Result<>(); !written)
+    return in_context(options.result, written.error());
+  if (const auto copied =
+          log && !has_own_log ? copy_log(pool, field_text(*end, "sandbox"), log.get()) : Result<>();
+      !copied)
+    return in_context("the boundary log " + plan.spec.log, copied.error());
+  return status;
+}
+
+Result<int> exec_command(const Words& words) {
+  Arguments arguments(
+      "mayfly exec [OPTIONS] ID -- COMMAND...",
+      "Run a command in a sandbox that `mayfly create` made. The status is as for `mayfly run`.\n"
+      "Files and background processes stay for the next command.",
+      "  mayfly exec \"$id\" -- pip install -e .\n"
+      "  mayfly exec --timeout 5m -w /work \"$id\" -- pytest\n"
+      "  server=$(mayfly exec -d \"$id\" -- npm run dev)\n");
+  RelayOptions options;
+  ExecOptions settings;
+  bool detach = false;
+  PoolClient pool;
+  arguments.flag("-i,--interactive", options.interactive, "Pass standard input on (default: closed)");
+  arguments.flag("-t,--tty", options.terminal, "Give the command a terminal");
+  arguments.flag("-d,--detach", detach, "Print the command's id and leave it running, for `mayfly attach`");
+  settings.declare(arguments, "command");
+  pool.declare(arguments);
+
+  // Options may stand on either side of the id, so the words are read again without it.
+  const Words operands = TRY(arguments.parse_command(words));
+  if (operands.empty()) return fail("name a sandbox and a command");
+  Words rest = words;
+  rest.erase(rest.end() - std::ssize(operands));
+  const Words command = TRY(arguments.parse_command(rest));
+  if (command.empty()) return with_hint(fail("name a sandbox and a command"), "mayfly exec ID -- COMMAND...");
+
+  Json body = TRY(settings.body());
+  body["command"] = command;
+  const auto target = api::exec_command(operands[0]);
+  if (detach) return run_detached(pool, target, std::move(body), options);
+  Json last;
+  return relay_command(pool, target, std::move(body), options, last);
+}
+
+}  // namespace mayfly::cli

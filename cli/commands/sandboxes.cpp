@@ -1,0 +1,223 @@
+// The commands that keep a pool's sandboxes: `create`, `update`, `port`, `sync`, `refresh`, `ls` and `rm`.
+
+#include <unistd.h>
+
+#include <nlohmann/json.hpp>
+
+#include "cli/commands/commands.h"
+#include "cli/commands/report.h"
+#include "cli/log/reader.h"
+#include "cli/remote/body.h"
+#include "cli/remote/client.h"
+#include "cli/remote/new_mounts.h"
+#include "cli/remote/port_forwards.h"
+#include "cli/remote/sandbox_client.h"
+#include "cli/streams.h"
+#include "lib/base/error_kind.h"
+#include "lib/base/text.h"
+#include "workspace/outcome.h"
+
+namespace mayfly::cli {
+namespace {
+
+// One sandbox's failure does not spare the others. `has_done` judges an answer.
+Result<int> for_each_sandbox(Arguments& arguments, const Words& words,
+                             const std::function<Result<Json>(SandboxClient&)>& act,
+                             const std::function<bool(const Delivery&)>& has_done = &Delivery::is_success) {
+  ReportOptions common(arguments);
+  const Words ids = TRY(arguments.parse(words, SIZE_MAX));
+  if (ids.empty()) return fail("name a sandbox; `mayfly ls` lists them");
+  int status = 0;
+  for (const auto& id : ids) {
+    const auto answer =
+        SandboxClient::open(common.pool, id).and_then([&](const auto& sandbox) { return act(*sandbox); });
+    if (!answer) report("mayfly", answer.error());
+    if (answer) TRY(common.show(*answer));
+    if (!answer || !has_done(Delivery::in(*answer))) status = failure_status;
+  }
+  return status;
+}
+
+Result<> publish_here(const ReportOptions& common, const std::string& sandbox, const PortSpec& asked) {
+  const std::string id = field_text(TRY(common.pool.call(api::inspect_sandbox(sandbox))), "id");
+  PortForwards near = TRY(PortForwards::listen(common.pool, {asked}));
+  TRY(near.leave_serving(id));
+  const PortSpec& port = near.ports()[0];
+  return common.show({{"address", port.address},
+                      {"host_port", port.host_port},
+                      {"guest_port", port.guest_port},
+                      {"at", port.host_side()}},
+                     port.host_side() + "\n");
+}
+
+std::string table_of(const std::vector<const Json*>& sandboxes) {
+  const auto row = [](const auto&... cells) {
+    return fmt::format("{:14}{:9}{:10}{:11}{:23} {}\n", cells...);
+  };
+  std::string table = row("ID", "STATE", "AGE", "REMAINING", "NAME", "IMAGE");
+  for (const Json* sandbox : sandboxes) {
+    const auto text = [&](const char* key) { return printable(field_text(*sandbox, key)); };
+    const auto time = [&](const char* key) {
+      return format_duration(Duration(field_count(*sandbox, key) / 1000 * 1000));
+    };
+    table += row(text("id"), text("state"), time("age_ms"), time("remaining_ms"),
+                 text("name").empty() ? "-" : text("name"), text("image"));
+  }
+  return table;
+}
+
+}  // namespace
+
+Result<int> create_command(const Words& words) {
+  Arguments arguments(
+      "mayfly create [OPTIONS]",
+      "Start a sandbox in a pool and print its id. It lives until `mayfly rm`, or for --timeout.",
+      "  id=$(mayfly create -v .:/work:rw -w /work --timeout 30m)\n"
+      "  mayfly exec \"$id\" -- make test\n"
+      "  mayfly rm \"$id\"\n");
+  RunOptions options;
+  options.settings.declare(arguments);
+  ReportOptions common(arguments);
+  TRY(arguments.parse(words, 0));
+  const RunPlan plan = TRY(RunPlan::make({}, options, TRY(options.settings.assignments()), {}));
+  Json body = TRY(sandbox_body(plan, common.pool));
+  PortForwards ports = TRY(PortForwards::take_from(body, common.pool, plan.spec));
+  auto mounts = TRY(NewMounts::prepare(common.pool, plan.spec, body));
+  const Json sandbox = TRY(common.pool.call(api::create_sandbox(), encode_body(std::move(body))));
+  const std::string id = field_text(sandbox, "id");
+  const auto shown = [&]() -> Result<> {
+    TRY(mounts->adopt(id));
+    mounts.reset();
+    TRY(ports.leave_serving(id));
+    const auto printed = common.show(sandbox, id + "\n");
+    return printed ? printed : in_context("the sandbox's id", printed.error());
+  }();
+  if (shown) return 0;
+  mounts.reset();
+  (void)remove_sandbox(common.pool, id);
+  return Failure(shown.error());
+}
+
+Result<int> update_command(const Words& words) {
+  Arguments arguments(
+      "mayfly update [OPTIONS] ID",
+      "Change a running sandbox's deadline or hosts. New rules hold at once, for open connections too.",
+      "  mayfly update \"$id\" --timeout 1h --allow-host @npm:read\n"
+      "  mayfly update \"$id\" --deny-host '*'\n");
+  std::string timeout;
+  std::map<std::string, Words> rules;
+  arguments.option("--timeout", "DURATION", timeout, "End the sandbox this long from now");
+  arguments.options("--allow-host", "HOST[:PORT]", rules["allow_hosts"],
+                    "Allow this too, as for `mayfly run`");
+  arguments.options("--allow-url", "'[METHOD,... ]URL[*]'", rules["allow_urls"],
+                    "Allow only such requests at the URL's host");
+  arguments.options("--deny-host", "HOST[:PORT]", rules["deny_hosts"],
+                    "Shut a host, wildcard or @preset; * shuts all");
+  ReportOptions common(arguments);
+  const Words ids = TRY(arguments.parse(words, 1));
+  if (ids.empty()) return fail("name a sandbox; `mayfly ls` lists them");
+  Json body = rules;
+  if (!timeout.empty()) body["timeout"] = timeout;
+  TRY(common.show(TRY(common.pool.call(api::update_sandbox(ids[0]), encode_body(std::move(body))))));
+  return 0;
+}
+
+Result<int> port_command(const Words& words) {
+  Arguments arguments(
+      "mayfly port [OPTIONS] ID [[[ADDRESS:]HOST_PORT:]GUEST_PORT]",
+      "Publish a TCP port of a sandbox, and print where. Unless one is given, it takes a free port of\n"
+      "127.0.0.1. With only an id, list the published ports.",
+      "  curl \"http://$(mayfly port \"$id\" 3000)/\"\n");
+  std::string closed;
+  arguments.option("--close", "HOST_PORT", closed, "Stop publishing this port");
+  ReportOptions common(arguments);
+  const Words operands = TRY(arguments.parse(words, 2));
+  if (operands.empty()) return fail("name a sandbox; `mayfly ls` lists them");
+
+  if (!closed.empty())
+    TRY(common.pool.call(api::unpublish_port(operands[0], closed.substr(closed.rfind(':') + 1))));
+  if (operands.size() == 2) {
+    const bool picks = operands[1].find(':') == std::string::npos;
+    const PortSpec port = TRY(PortSpec::parse((picks ? "0:" : "") + operands[1]));
+    if (common.pool.is_remote()) return publish_here(common, operands[0], port).map([] { return 0; });
+    const Json body{
+        {"address", port.address}, {"host_port", port.host_port}, {"guest_port", port.guest_port}};
+    const Json published = TRY(common.pool.call(api::publish_port(operands[0]), dump_json(body)));
+    TRY(common.show(published, field_text(published, "at") + "\n"));
+  } else if (closed.empty()) {
+    const Json answer = TRY(common.pool.call(api::list_ports(operands[0])));
+    std::string lines;
+    for (const Json* port : JsonObject(answer).array("ports"))
+      lines += fmt::format("{} -> {}\n", field_text(*port, "at"), field_text(*port, "guest_port"));
+    TRY(common.show(answer.value("ports", Json()), lines));
+  }
+  return 0;
+}
+
+Result<int> sync_command(const Words& words) {
+  Arguments arguments(
+      "mayfly sync [OPTIONS] ID...",
+      "Write the changes to sandboxes' :rw mounts back now. The status is 125 unless all were.",
+      "  mayfly sync \"$id\" && git diff\n");
+  return for_each_sandbox(arguments, words, &SandboxClient::sync);
+}
+
+Result<int> refresh_command(const Words& words) {
+  Arguments arguments(
+      "mayfly refresh [OPTIONS] ID",
+      "Bring the host's later edits and commits into a sandbox's mounts. What the task has changed\n"
+      "stays. The status is 125 if both changed a path.",
+      "  git pull && mayfly refresh \"$id\"\n");
+  bool resets_git = false;
+  arguments.flag("--reset-git", resets_git,
+                 "Take the host's HEAD, branches and index, whatever the task did");
+  ReportOptions common(arguments);
+  const Words ids = TRY(arguments.parse(words, 1));
+  if (ids.empty()) return fail("name a sandbox; `mayfly ls` lists them");
+  const Json answer = TRY(TRY(SandboxClient::open(common.pool, ids[0]))->refresh({resets_git}));
+  TRY(common.show(answer));
+  return field_text(answer, "refresh") == "complete" ? 0 : failure_status;
+}
+
+Result<int> rm_command(const Words& words) {
+  Arguments arguments(
+      "mayfly rm [OPTIONS] ID...",
+      "Stop sandboxes' commands, write their changes back and destroy them. The status is 125\n"
+      "unless all changes came back, or a copy's were kept. One whose changes cannot be made safe stays.",
+      "  mayfly rm $(mayfly ls -q)\n");
+  bool abandons = false;
+  arguments.flag("--abandon", abandons, "Destroy it at once, with any changes that have not come back");
+  return for_each_sandbox(
+      arguments, words, [&](SandboxClient& sandbox) { return sandbox.remove(abandons); },
+      [&](const Delivery& delivery) { return abandons || delivery.is_success(); });
+}
+
+Result<int> ls_command(const Words& words) {
+  Arguments arguments("mayfly ls [OPTIONS]", "List a pool's sandboxes, oldest first.",
+                      "  mayfly ls --json | jq -r '.[].log'\n");
+  bool quiet = false;
+  Words labels;
+  arguments.flag("-q,--quiet", quiet, "Print only the ids");
+  arguments.options("--label", "KEY[=VALUE]", labels, "Only those that have this label");
+  ReportOptions common(arguments);
+  TRY(arguments.parse(words, 0));
+  api::Target list = api::list_sandboxes();
+  for (const std::string& label : labels) list = list.with("label", label);
+  const Json answer = TRY(common.pool.call(list));
+  if (!answer.contains("sandboxes")) return fail("the pool's answer has no sandboxes");
+  warn_if_partial(answer);
+  const auto sandboxes = JsonObject(answer).array("sandboxes");
+  std::string ids;
+  for (const Json* sandbox : sandboxes) ids += field_text(*sandbox, "id") + "\n";
+  TRY(common.show(answer["sandboxes"], quiet ? ids : table_of(sandboxes)));
+  if (quiet || !labels.empty() || !common.pool.is_remote()) return 0;
+  const Json waiting = common.pool.call(api::list_changes()).value_or(Json());
+  for (const Json* changes : JsonObject(waiting).array("changes")) {
+    const std::string id = field_text(*changes, "sandbox");
+    if (JsonObject(*changes).boolean("taken") == true && ids.find(id) == std::string::npos)
+      tell_user(fmt::format("the sandbox {} has ended, and {}", id, how_to_fetch(id)));
+  }
+  return 0;
+}
+
+}  // namespace mayfly::cli

@@ -1,0 +1,64 @@
+// Finding boundary logs and reading their records.
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "lib/base/json.h"
+#include "lib/base/lines.h"
+#include "lib/base/locations.h"
+
+namespace mayfly::cli {
+
+// The logs in the state folder, oldest first.
+std::vector<std::string> stored_logs(const Home& home);
+
+// The sandbox's id, from a stored log's name.
+std::string id_of_log(const std::string& path);
+
+using TakeRecord = std::function<Result<>(const Json& record)>;
+
+// Calls `take` for each record of a log that comes in pieces, holding one at a time. A line that is no record
+// is passed over, and finish() reports it on stderr.
+class RecordReader {
+ public:
+  // With `skip_files`, the records of single files are not parsed, which is much quicker. Otherwise those
+  // that the log refers to are looked for by `name`, as a path.
+  RecordReader(std::string name, bool skip_files, TakeRecord take);
+
+  Result<> feed(std::string_view bytes);
+  Result<> feed_rest_of(int file);
+  Result<> finish();
+
+ private:
+  Result<> take_line(std::string_view line);
+  Result<> take_record(std::string_view line);
+
+  std::string name_;
+  bool skip_files_;
+  TakeRecord take_;
+  LineSplitter lines_;
+  std::size_t number_ = 0;
+  std::size_t damaged_ = 0;
+  std::size_t first_damaged_ = 0;
+  bool lacks_records_ = false;
+};
+
+Result<> read_log(const std::string& path, bool skip_files, const TakeRecord& take);
+
+// Whether records of this event have a host and a decision.
+inline bool is_traffic(std::string_view event) {
+  return event == "dns" || event == "connect" || event == "request" || event == "secret_use";
+}
+
+// A field as text to show, not yet escaped; empty if it is missing.
+std::string field_text(const Json& record, const char* key);
+
+// A field as a count; 0 if it is missing or is none.
+std::uint64_t field_count(const Json& record, const char* key);
+
+// HOST or HOST:PORT, of a `dns`, `connect` or `request` record.
+std::string destination_of(const Json& record);
+
+}  // namespace mayfly::cli

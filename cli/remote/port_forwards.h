@@ -1,0 +1,31 @@
+// Ports of a sandbox behind a gateway, published on this machine. Each connection is a tunnel.
+#pragma once
+
+#include "cli/remote/client.h"
+#include "lib/policy/spec.h"
+
+namespace mayfly::cli {
+
+class PortForwards {
+ public:
+  // Connections wait until one of the functions below is called.
+  static Result<PortForwards> listen(const PoolClient& pool, std::vector<PortSpec> ports);
+
+  // The same for a gateway's request, out of which it takes them. For a local pool it has none.
+  static Result<PortForwards> take_from(Json& body, const PoolClient& pool, const Spec& spec);
+
+  const std::vector<PortSpec>& ports() const { return ports_; }
+
+  // For as long as this process lives.
+  void serve(const std::string& sandbox);
+
+  // In a process of its own, for as long as the sandbox lives. Call it while this process has one thread.
+  Result<> leave_serving(const std::string& sandbox);
+
+ private:
+  PoolClient pool_;
+  std::vector<PortSpec> ports_;
+  std::vector<Fd> listeners_;
+};
+
+}  // namespace mayfly::cli

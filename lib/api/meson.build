@@ -1,0 +1,7 @@
+api = declare_dependency(
+  link_with: static_library('api',
+    'client.cpp',
+    'refusal.cpp',
+    'routes.cpp',
+    dependencies: [base64, http]),
+  dependencies: [base64, http])

@@ -1,0 +1,3 @@
+boundary_log = declare_dependency(
+  link_with: static_library('boundary_log', 'boundary_log.cpp', 'log_manifests.cpp', dependencies: sha256),
+  dependencies: [sha256, store])

@@ -1,0 +1,115 @@
+#include "lib/policy/spec.h"
+
+#include <algorithm>
+#include <array>
+#include <cstdlib>
+
+#include "lib/base/process.h"
+#include "lib/base/text.h"
+#include "lib/rules/rule.h"
+#include "lib/rules/settings.h"
+
+namespace mayfly {
+namespace {
+
+using Value = const std::string&;
+
+// A variable that is also a secret would carry the real value into the guest.
+Result<> check_secrets_apart(const Spec& spec) {
+  for (const SecretSpec& secret : spec.egress.secrets) {
+    for (const auto* list : {&spec.env, &spec.plain_secrets}) {
+      const auto same = [&](Value entry) { return variable_name(entry) == secret.name; };
+      if (std::any_of(list->begin(), list->end(), same)) {
+        return with_field(
+            fail("{} is a --secret, so it cannot also be passed to the task in the clear", secret.name),
+            "secrets");
+      }
+    }
+  }
+  return {};
+}
+
+}  // namespace
+
+Result<> check_name(std::string_view name) {
+  const auto is_plain = [](unsigned char c) { return c < 0x80 && std::isalnum(c) != 0; };
+  const auto is_allowed = [&](char c) { return is_plain(c) || c == '_' || c == '.' || c == '-'; };
+  if (!name.empty() && name.size() <= 63 && is_plain(name[0]) && std::ranges::all_of(name, is_allowed))
+    return {};
+  return fail("'{:.100}' is no name: use up to 63 letters, digits and _.-, and start with a letter or digit",
+              name);
+}
+
+Result<PortSpec> PortSpec::parse(std::string_view text) {
+  const auto take_port = [](std::string_view& rest) {
+    const std::size_t colon = rest.rfind(':');
+    const auto port = parse_number<std::uint16_t>(rest.substr(colon + 1));
+    rest = rest.substr(0, colon == std::string_view::npos ? 0 : colon);
+    return port;
+  };
+  std::string_view rest = text.ends_with("/tcp") ? text.substr(0, text.size() - 4) : text;
+  const auto guest_port = take_port(rest);
+  const auto host_port = take_port(rest);
+  if (guest_port.value_or(0) == 0 || !host_port)
+    return fail("'{}' is not [ADDRESS:]HOST_PORT:GUEST_PORT, with TCP ports up to 65535", text);
+  if (rest.starts_with('[') && rest.ends_with(']')) rest = rest.substr(1, rest.size() - 2);
+  const auto address = rules::Address::parse(rest.empty() || rest == "localhost" ? "127.0.0.1" : rest);
+  // A bare number is an address to inet_aton, but here it is surely a port too many.
+  if (!address || parse_number<std::uint64_t>(rest)) return fail("'{}' is not an IP address", rest);
+  return PortSpec{address->text(), *host_port, *guest_port};
+}
+
+std::string PortSpec::host_side() const {
+  const bool is_v6 = address.find(':') != std::string::npos;
+  return fmt::format("{}:{}", is_v6 ? "[" + address + "]" : address, host_port);
+}
+
+Result<SecretSpec> parse_secret(std::string_view text) {
+  const auto at = text.find('@');
+  SecretSpec spec{.name = std::string(text.substr(0, at))};
+  if (at != std::string_view::npos) {
+    for (const auto host : split(text.substr(at + 1), ',')) spec.hosts.emplace_back(trim(host));
+  }
+  TRY(rules::parse_secret_scope(spec));
+  return spec;
+}
+
+Result<> check_consistent(const Spec& spec) {
+  if (spec.workspace.discard && !spec.workspace.changes_to.empty())
+    return with_field(fail("--discard and --changes-to exclude each other"), "discard");
+  if (spec.workspace.discard && spec.sync_every)
+    return with_field(fail("--discard leaves --sync-every nothing to write back"), "sync_every");
+  if (spec.cold && !spec.prewarm.empty())
+    return with_field(fail("--prewarm warms a template, which --cold does not use"), "prewarm");
+  return check_secrets_apart(spec);
+}
+
+Result<std::string> secret_value(const std::string& name) {
+  if (auto value = environment_variable(name)) return *value;
+  return with_hint(fail("the secret {} has no value", name),
+                   fmt::format("export {} before running mayfly", name));
+}
+
+Result<> take_from_environment(Spec& spec) {
+  for (std::string& entry : std::exchange(spec.env, {})) {
+    const bool only_named = entry.find('=') == std::string::npos;
+    const char* value = only_named ? std::getenv(entry.c_str()) : nullptr;
+    if (value != nullptr) entry.append("=").append(value);
+    if (!only_named || value != nullptr) spec.env.push_back(std::move(entry));
+  }
+  for (SecretSpec& secret : spec.egress.secrets) secret.value = TRY(secret_value(secret.name));
+  for (std::string& entry : spec.plain_secrets) entry += "=" + TRY(secret_value(entry));
+  return {};
+}
+
+std::string variable_name(std::string_view entry) { return std::string(entry.substr(0, entry.find('='))); }
+
+void set_variable(std::vector<std::string>& env, const std::string& entry) {
+  const std::string name = variable_name(entry);
+  std::erase_if(env, [&](Value other) {
+    return other.starts_with(name) && (other.size() == name.size() || other[name.size()] == '=');
+  });
+  env.push_back(entry);
+}
+
+}  // namespace mayfly

@@ -1,0 +1,51 @@
+// An EgressSpec, checked and parsed.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "lib/rules/rule.h"
+#include "lib/rules/spec.h"
+
+namespace mayfly::rules {
+
+struct Secret {
+  // A host without a port stands for every port that is allowed on it.
+  bool applies_to(const Authority& destination) const;
+
+  std::string name;
+  std::vector<Rule> hosts;
+  std::string value;
+  std::string placeholder;  // what the guest gets instead; the proxy picks it at random
+};
+
+struct UpstreamProxy {
+  Authority server;
+  std::string credentials;  // USER:PASSWORD, or empty
+};
+
+struct Settings {
+  // Errors name the flag and its value, but never a password or a secret's value.
+  static Result<Settings> parse(const EgressSpec& spec);
+
+  // Whether the proxy may have to read inside TLS, and so needs a CA.
+  bool ends_tls() const;
+
+  std::vector<Rule> rules;
+  std::vector<Rule> denials;
+  std::vector<Range> private_ranges;
+  std::optional<UpstreamProxy> upstream_proxy;
+  Range synthetic_range;
+  std::vector<Secret> secrets;
+  std::vector<Range> outer_addresses;
+  std::optional<Address> outer_loopback;
+};
+
+// Checks the name and the hosts alone.
+Result<Secret> parse_secret_scope(const SecretSpec& spec);
+
+// The tap's subnet.
+Range link_range();
+
+}  // namespace mayfly::rules

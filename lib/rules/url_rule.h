@@ -1,0 +1,22 @@
+// The rules that --allow-url is written in, and where they hold.
+#pragma once
+
+#include <span>
+
+#include "lib/rules/rule.h"
+
+namespace mayfly::rules {
+
+// [METHOD[,METHOD...] ]URL, where the URL may end in a *.
+Result<Rule> parse_allow_url(std::string_view text);
+
+// The narrowest value of --allow-url that allows this request.
+std::string url_rule_for(const std::string& host, const Request& request);
+
+// The URL rules that every request to this destination must match one of. Empty if its connections are free.
+//
+// A plain rule frees a destination only if it names it more narrowly than every URL rule does, as
+// api.example.com does beside @internet:read. So adding a wide rule never undoes a URL rule.
+std::vector<const Rule*> url_rules_at(std::span<const Rule> rules, const Authority& destination);
+
+}  // namespace mayfly::rules

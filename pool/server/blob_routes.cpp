@@ -1,0 +1,71 @@
+// The mounts of a remote client: the pieces of their disks, their changes, and updates to them.
+
+#include <nlohmann/json.hpp>
+
+#include "lib/base/text.h"
+#include "pool/server/routes.h"
+
+namespace mayfly::pool {
+namespace {
+
+std::size_t mount_of(const Call& call) { return parse_number<std::size_t>(call.item).value_or(max_mounts); }
+
+}  // namespace
+
+Result<> find_missing_pieces(const Call& call) {
+  auto pieces = TRY(parse_pieces_request(TRY(call.client.read_body())));
+  std::erase_if(pieces, std::bind_front(&BlobStore::has_piece, call.blobs()));
+  return call.answer(200, {{"missing", pieces}});
+}
+
+Result<> put_pieces(const Call& call) {
+  TRY(call.blobs().add_pieces([&] { return call.client.read_piece(after(std::chrono::minutes(1))); }));
+  call.client.answer({});
+  return {};
+}
+
+Result<> get_piece(const Call& call) {
+  return send_spool(call.client, "application/octet-stream", "",
+                    {.file = TRY(call.blobs().open_piece(call.item))});
+}
+
+Result<> list_changes(const Call& call) {
+  Json all = Json::array();
+  for (const ChangesHeader& header : call.blobs().changes().list()) {
+    all.push_back(header.describe());
+    all.back().erase("history");
+  }
+  return call.answer(200, {{"changes", all}});
+}
+
+Result<> inspect_changes(const Call& call) {
+  // A sandbox that is ending is about to store its last changes.
+  const auto session = call.pool.find(call.id, call.client.tenant());
+  if (session && (*session)->state() == Session::State::ending) TRY((*session)->end());
+  return call.answer(200, TRY(call.blobs().changes().find(call.id)).describe());
+}
+
+Result<> get_changes(const Call& call) {
+  const auto serial = TRY(parse_serial_query(call.client.query()));
+  return send_spool(call.client, "application/octet-stream", "",
+                    {.file = TRY(call.blobs().changes().open(call.id, mount_of(call), serial))});
+}
+
+Result<> drop_changes(const Call& call) {
+  call.blobs().changes().drop(call.id);
+  call.client.answer({});
+  return {};
+}
+
+Result<> update_sent_disk(const Call& call) {
+  const std::string id = TRY(parse_update_id_query(call.client.query()));
+  workspace::UpdateReceipt receipt;
+  TRY(transfer(call, [&](Session&, Sandbox& sandbox) -> Result<> {
+    receipt = TRY(sandbox.mounts().update_sent_disk(mount_of(call), id,
+                                                    [&] { return call.client.read_piece(no_deadline); }));
+    return {};
+  }));
+  return call.answer(200, {{"in_the_way", receipt.in_the_way}, {"history", encode_history(receipt.history)}});
+}
+
+}  // namespace mayfly::pool

@@ -1,0 +1,75 @@
+// Building an image from a Dockerfile, and the tars that it copies from.
+
+#include "lib/api/refusal.h"
+#include "lib/policy/settings.h"
+#include "pool/server/answer.h"
+#include "rootfs/image_store.h"
+#include "sandbox/build_policy.h"
+
+namespace mayfly::pool {
+namespace {
+
+constexpr Duration longest_build = std::chrono::hours(6);
+
+// The builder may use only these, since it knows nothing of ceilings or of tenants.
+Result<> fetch_images(const Call& call, const BuildRequest& asked) {
+  for (const auto& [name, image] : asked.images) {
+    Spec base = asked.spec;
+    base.image = TRY(api::blame_by_name("images", rootfs::canonical_name(image)));
+    TRY(call.pool.allow(base));
+    const auto found = TRY(api::blame_by_name("images", call.pool.open_image(base.image)));
+    TRY(Images::check_owner(found.name, base.tenant));
+  }
+  return {};
+}
+
+}  // namespace
+
+Result<> find_context(const Call& call) {
+  TRY(call.blobs().context_path(call.item));
+  call.client.answer({});
+  return {};
+}
+
+Result<> put_context(const Call& call) {
+  TRY(call.blobs().add_context(call.item,
+                               [&] { return call.client.read_piece(after(std::chrono::minutes(1))); }));
+  call.client.answer({});
+  return {};
+}
+
+Result<> build_image(const Call& call) {
+  Connection& client = call.client;
+  BuildRequest asked = TRY(parse_build_request(TRY(client.read_body()), call.principal()));
+  Spec& spec = asked.spec;
+  rootfs::dockerfile::Request request{
+      .name = fmt::format("{}{}/{}", rootfs::built_prefix, call.tenant ? spec.tenant : ".", asked.name),
+      .dockerfile = asked.dockerfile,
+      .no_cache = asked.no_cache,
+      .only_images = asked.images};
+  for (const auto& [name, context] : asked.contexts)
+    request.tars[name] = TRY(api::blame_by_name("contexts", call.blobs().context_path(context)));
+  // The ceilings allow every built image, so this checks the rest of the policy.
+  spec.image = request.name;
+  TRY(call.pool.allow(spec));
+  TRY(fetch_images(call, asked));
+  if (call.tenant) asked.settings.push_back({&setting_for("labels"), "tenant=" + spec.tenant, "labels"});
+  run_steps_under(request, asked.settings, spec, call.pool.install());
+  const auto room = TRY(call.pool.take_room(spec));
+
+  const Fd left = TRY(make_event());
+  const HangUpWatch watch(client, TRY(make_event()), [&] { signal_event(left.get()); });
+  const WaitLimit limit{after(std::min(longest_build, call.ceilings().limits.timeout)), left.get()};
+  const auto status = call.pool.images().build(request, limit, [&](std::string_view bytes) {
+    add_event(client, output_event(Stream::errors, bytes));
+    return client.flush(limit);
+  });
+  Json end = describe_outcome(status.map([](int code) { return Outcome{Reason::exit, code}; }));
+  end["event"] = "exit";
+  if (status == 0) end["image"] = request.name;
+  add_event(client, end);
+  client.end_stream(after(std::chrono::minutes(1)));
+  return {};
+}
+
+}  // namespace mayfly::pool

@@ -1,0 +1,110 @@
+// Files in and out of a sandbox, and its log. All are streamed, so their size costs no memory.
+
+#include <poll.h>
+
+#include "lib/api/refusal.h"
+#include "lib/base/files.h"
+#include "lib/base/lines.h"
+#include "lib/log/log_manifests.h"
+#include "pool/server/requests.h"
+#include "pool/server/routes.h"
+#include "sandbox/session/file_transfer.h"
+
+namespace mayfly::pool {
+namespace {
+
+constexpr Duration follow_interval = std::chrono::milliseconds(100);
+
+}  // namespace
+
+Result<> transfer(const Call& call, const std::function<Result<>(Session&, Sandbox&)>& move) {
+  const auto session = TRY(call.pool.find(call.id));
+  const auto sandbox = TRY(session->use());
+  const std::stop_token stop = session->stop_token(), expiry = sandbox->expiry();
+  const auto interrupt = [&] { call.client.interrupt(); };
+  const std::stop_callback on_stop(stop, interrupt), on_expiry(expiry, interrupt);
+  const auto moved = move(*session, *sandbox);
+  if (moved) return moved;
+  if (stop.stop_requested() || expiry.stop_requested()) return session->refuse_as_ending();
+  return judge_file_failure(moved.error(), *sandbox);
+}
+
+std::string guest_path(const SessionInfo& info, const std::string& path) {
+  if (path.starts_with('/')) return path;
+  return fmt::format("{}{}{}", info.workdir, info.workdir.ends_with('/') ? "" : "/", path);
+}
+
+Failure judge_file_failure(const Error& error, Sandbox& sandbox) {
+  if (error.kind == ErrorKind::no_such_user) return api::refuse(error.kind, "user", error.message);
+  if (error.kind != ErrorKind::internal) return Failure(error);
+  if (error.errnum == ENOENT) return api::refuse(ErrorKind::not_found, "path", error.message);
+  if (error.errnum == ENOSPC || error.errnum == EFBIG)
+    return api::refuse(ErrorKind::too_large, "path", error.message);
+  if (error.errnum == EEXIST || error.errnum == ENOTEMPTY)
+    return api::refuse(ErrorKind::conflict, "path", error.message);
+  if (agent::is_about_a_file(error.errnum)) return api::refuse(ErrorKind::invalid, "path", error.message);
+  return sandbox.explain(error);
+}
+
+Result<> get_file(const Call& call) {
+  Connection& client = call.client;
+  const auto start = [&] {
+    if (!client.is_streaming()) client.start_stream("application/octet-stream");
+  };
+  const FileRequest file = TRY(parse_file_query(call.client.query()));
+  TRY(transfer(call, [&](Session& session, Sandbox& sandbox) {
+    return read_guest_file(sandbox, guest_path(session.info(), file.path), [&](std::string_view bytes) {
+      start();
+      client.add(bytes);
+      return client.flush({});
+    });
+  }));
+  start();
+  client.end_stream(Clock::now());
+  return {};
+}
+
+Result<> put_file(const Call& call) {
+  const FileRequest file = TRY(parse_file_query(call.client.query()));
+  TRY(transfer(call, [&](Session& session, Sandbox& sandbox) {
+    return write_guest_file(sandbox, {guest_path(session.info(), file.path), file.mode, file.user},
+                            [&] { return call.client.read_piece(no_deadline); });
+  }));
+  call.client.answer({});
+  return {};
+}
+
+Result<> get_log(const Call& call) {
+  const bool follow = TRY(parse_switch_query(call.client.query(), "follow"));
+  const auto session = follow ? call.pool.find(call.id).value_or(nullptr) : nullptr;
+  const Pool::KnownLog log = TRY(call.pool.log_of(call.id, call.client.tenant()));
+  const auto file = open_file(log.path, O_RDONLY);
+  if (!file) return fail(ErrorKind::not_found, "{}", file.error().message);
+  // Several sandboxes may append to one file.
+  const std::string mark = fmt::format(R"("sandbox":"{}")", log.sandbox);
+  LineSplitter lines(32 * MiB);
+  std::string chunk(64 * KiB, '\0');
+  const LogManifests manifests = TRY(LogManifests::for_log(log.path));
+  std::string own;
+  const auto send = [&] {
+    call.client.add(std::exchange(own, {}));
+    return call.client.flush({after(std::chrono::minutes(1)), -1});
+  };
+  const auto take = [&](std::string_view records) {
+    return own.append(records).size() < chunk.size() ? Result<>() : send();
+  };
+  call.client.start_stream("application/x-ndjson");
+  for (bool may_grow = session != nullptr;;) {
+    const std::size_t count = TRY(read_some(file->get(), chunk));
+    if (count == 0 && (!may_grow || call.client.has_hung_up())) break;
+    if (count == 0) may_grow = !wait_for(session->end_event(), POLLIN, after(follow_interval));
+    TRY(lines.feed({chunk.data(), count}, [&](std::string_view line) {
+      return line.find(mark) == std::string_view::npos ? Result<>() : manifests.expand(line, take);
+    }));
+    TRY(send());
+  }
+  call.client.end_stream(Clock::now());
+  return {};
+}
+
+}  // namespace mayfly::pool

@@ -1,0 +1,114 @@
+// Inspecting, listing, moving, removing and watching a sandbox's files, and making folders.
+#include <sys/stat.h>
+
+#include "lib/api/refusal.h"
+#include "pool/server/answer.h"
+#include "sandbox/session/guest_files.h"
+
+namespace mayfly::pool {
+namespace {
+
+using agent::FileAction;
+
+Json describe(const agent::FileEntry& entry) {
+  const std::uint32_t mode = entry.mode;
+  Json fields{{"path", entry.path},
+              {"type", S_ISREG(mode)   ? "file"
+                       : S_ISDIR(mode) ? "folder"
+                       : S_ISLNK(mode) ? "symlink"
+                                       : "other"},
+              {"mode", fmt::format("{:o}", mode & 07777)},
+              {"size", entry.size},
+              {"modified_ms", entry.modified_ms},
+              {"owner", entry.owner},
+              {"group", entry.group}};
+  if (S_ISLNK(mode)) fields["target"] = entry.target;
+  return fields;
+}
+
+Result<FileListing> ask_guest(const Call& call, agent::FileRequest request) {
+  const auto session = TRY(call.pool.find(call.id));
+  const auto sandbox = TRY(session->use());
+  request.path = guest_path(session->info(), request.path);
+  if (!request.target.empty()) request.target = guest_path(session->info(), request.target);
+  auto listing = request_files(*sandbox, request);
+  return listing ? std::move(listing) : judge_file_failure(listing.error(), *sandbox);
+}
+
+Result<agent::FileRequest> from_query(const Call& call, FileAction action) {
+  return parse_fs_query(action, call.client.query());
+}
+
+Result<agent::FileRequest> from_body(const Call& call, FileAction action) {
+  return parse_fs_request(action, TRY(call.client.read_body()));
+}
+
+Result<> answer_entry(const Call& call, int status, const agent::FileRequest& request) {
+  return call.answer(status, describe(TRY(ask_guest(call, request)).entries.front()));
+}
+
+}  // namespace
+
+Result<> stat_path(const Call& call) {
+  return answer_entry(call, 200, TRY(from_query(call, FileAction::stat)));
+}
+
+Result<> make_folder(const Call& call) {
+  return answer_entry(call, 201, TRY(from_body(call, FileAction::make_folder)));
+}
+
+Result<> move_path(const Call& call) {
+  return answer_entry(call, 200, TRY(from_body(call, FileAction::move)));
+}
+
+Result<> remove_path(const Call& call) {
+  TRY(ask_guest(call, TRY(from_body(call, FileAction::remove))));
+  call.client.answer({});
+  return {};
+}
+
+Result<> list_folder(const Call& call) {
+  const FileListing listing = TRY(ask_guest(call, TRY(from_query(call, FileAction::list))));
+  Json entries = Json::array();
+  for (const agent::FileEntry& entry : listing.entries) entries.push_back(describe(entry));
+  return call.answer(200, {{"entries", std::move(entries)}, {"truncated", listing.truncated}});
+}
+
+Result<> watch_folder(const Call& call) {
+  constexpr std::array names{"create", "write", "remove", "rename", "chmod", "overflow"};
+  Connection& client = call.client;
+  agent::FileRequest request = TRY(from_query(call, FileAction::watch));
+  const auto session = TRY(call.pool.find(call.id));
+  request.path = guest_path(session->info(), request.path);
+  {
+    const Quota::Room room = TRY(session->readers().take());
+    const auto sandbox = TRY(session->use());
+    const auto channel = TRY(sandbox->ask_agent(agent::Kind::watch, agent::encode(request)));
+    const Fd ending = TRY(make_event());
+    const auto end = [&] {
+      signal_event(ending.get());
+      channel->close();
+    };
+    const std::stop_callback on_stop(session->stop_token(), end);
+    const std::stop_callback on_expiry(sandbox->expiry(), end);
+    const HangUpWatch watch(client, TRY(make_event()), end);
+    const auto send = [&](const Json& event) {
+      add_event(client, event);
+      return client.flush({no_deadline, ending.get()});
+    };
+    const auto read = read_watch(
+        *sandbox, request, *channel,
+        [&] {
+          return send({{"event", "start"}});
+        },
+        [&](const agent::FileEvent& event) {
+          return send({{"event", names.at(static_cast<std::size_t>(event.change))}, {"path", event.path}});
+        });
+    if (!read) return judge_file_failure(read.error(), *sandbox);
+  }
+  add_event(client, {{"event", "end"}});
+  client.end_stream(Clock::now());
+  return {};
+}
+
+}  // namespace mayfly::pool

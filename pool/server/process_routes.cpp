@@ -1,0 +1,181 @@
+// Listing the commands of a sandbox, reading their output, and feeding and steering them.
+#include <csignal>
+
+#include "lib/api/refusal.h"
+#include "pool/server/answer.h"
+#include "sandbox/session/attach.h"
+
+namespace mayfly::pool {
+namespace {
+
+// For the host to hear of an end that the agent has already told a reader of.
+constexpr auto end_timeout = std::chrono::seconds(20);
+
+struct FoundCommand {
+  std::shared_ptr<Session> session;
+  std::shared_ptr<TrackedCommand> command;
+};
+
+Result<FoundCommand> find_in_sandbox(const Call& call) {
+  const auto session = TRY(call.pool.find(call.id));
+  return FoundCommand{session, TRY(session->commands().find(call.item))};
+}
+
+struct RunningCommand : FoundCommand {
+  std::shared_ptr<Execution> execution;
+};
+
+// For the routes that name no sandbox.
+Result<RunningCommand> find_running(const Call& call) {
+  for (const auto& session : call.sessions()) {
+    const auto command = session->commands().find(call.id).value_or(nullptr);
+    const bool is_meant = command && command->facts().id == call.id;
+    const auto execution = is_meant ? command->execution().value_or(nullptr) : nullptr;
+    if (execution) return RunningCommand{{session, command}, execution};
+  }
+  return fail(ErrorKind::not_found, "no command '{}' is running", call.id);
+}
+
+// Returns the offset that the output has been sent up to.
+Result<std::uint64_t> send_output(const Call& call, Session& session, TrackedCommand& command,
+                                  const agent::Attach& request) {
+  Connection& client = call.client;
+  const Quota::Room room = TRY(session.readers().take());
+  const auto sandbox = TRY(session.use());
+  const Fd ending = TRY(make_event());
+  const std::stop_callback on_stop(session.stop_token(), [&] { signal_event(ending.get()); });
+  const std::stop_callback on_expiry(sandbox->expiry(), [&] { signal_event(ending.get()); });
+  const auto flush = [&] { return client.flush({no_deadline, ending.get()}); };
+
+  // The agent knows a command only once it has started it.
+  if (const auto execution = command.execution()) (*execution)->await_pid(session.deadline());
+  const auto channel = TRY(sandbox->ask_agent(agent::Kind::attach, agent::encode(request)));
+  const HangUpWatch watch(client, TRY(make_event()), [&] { channel->close(); });
+  add_event(client, {{"event", "start"},
+                     {"sandbox", session.info().id},
+                     {"command_id", command.facts().id},
+                     {"timeout_ms", time_left_ms(session.deadline())}});
+  TRY(flush());
+  std::uint64_t sent = request.from;
+  const auto read = read_attached(*sandbox, command, *channel, request.from, [&](const OutputPiece& piece) {
+    if (piece.dropped > 0)
+      add_event(client, {{"event", "dropped"}, {"bytes", piece.dropped}, {"offset", sent}});
+    if (!piece.bytes.empty()) {
+      Json event = output_event(piece.stream, piece.bytes);
+      event["offset"] = piece.offset;
+      add_event(client, event);
+    }
+    sent = piece.offset + piece.bytes.size();
+    return flush();
+  });
+  if (!read && !sandbox->expiry().stop_requested()) return sandbox->explain(read.error());
+  return sent;
+}
+
+}  // namespace
+
+Json describe_command(const TrackedCommand& command) {
+  const CommandFacts& facts = command.facts();
+  const TrackedCommand::Status status = command.status();
+  Json fields{{"command_id", facts.id},
+              {"command", facts.command},
+              {"user", facts.user},
+              {"workdir", facts.workdir},
+              {"terminal", facts.terminal},
+              {"detached", facts.detached},
+              {"pid", status.pid == 0 ? Json() : Json(status.pid)},
+              {"state", status.outcome ? "ended" : "running"},
+              {"age_ms", since(facts.started).count()},
+              {"duration_ms", status.duration.count()}};
+  if (!facts.context.empty()) fields["context"] = facts.context;
+  if (!status.outcome) return fields;
+  const Result<Outcome>& outcome = *status.outcome;
+  fields.update(describe_outcome(outcome));
+  if (outcome && !outcome->complaint.empty()) fields["error"] = outcome->complaint;
+  return fields;
+}
+
+Result<> list_commands(const Call& call) {
+  Json all = Json::array();
+  const auto session = TRY(call.pool.find(call.id));
+  for (const auto& command : session->commands().list()) all.push_back(describe_command(*command));
+  return call.answer(200, {{"commands", all}});
+}
+
+Result<> inspect_command(const Call& call) {
+  return call.answer(200, describe_command(*TRY(find_in_sandbox(call)).command));
+}
+
+Result<> attach_command(const Call& call) {
+  agent::Attach request = TRY(parse_attach_query(call.client.query()));
+  const auto [session, command] = TRY(find_in_sandbox(call));
+  request.id = command->facts().agents_id;
+  // Only if it had ended before the reading began is all of its output sure to be among what is read.
+  const bool reads_to_end = request.follow || command->status().outcome;
+  const auto sent = send_output(call, *session, *command, request);
+  if (!sent && !call.client.is_streaming()) return Failure(sent.error());
+
+  Json last{{"event", "running"}};
+  if (reads_to_end || !sent) {
+    const auto outcome = sent ? command->await_end(after(end_timeout)) : Failure(sent.error());
+    last = describe_outcome(outcome);
+    last.update({{"event", "exit"}, {"sandbox", session->info().id}});
+    if (outcome && !outcome->complaint.empty())
+      add_event(call.client, {{"event", "note"}, {"text", outcome->complaint}});
+  }
+  if (sent) last["next"] = *sent;
+  if (!call.client.has_hung_up()) {
+    for (const auto& line : session->notes().take())
+      add_event(call.client, {{"event", "note"}, {"text", line}});
+  }
+  add_event(call.client, last);
+  call.client.end_stream(session->deadline());
+  return {};
+}
+
+Result<> signal_command(const Call& call) {
+  const int signal = TRY(parse_signal_request(TRY(call.client.read_body())));
+  const auto command = TRY(find_in_sandbox(call)).command;
+  // If it cannot be sent, the likeliest reason is that the command has just ended.
+  if (auto sent = TRY(command->execution())->signal(signal); !sent)
+    return of_kind(ErrorKind::conflict, Failure(sent.error()));
+  call.client.answer({});
+  return {};
+}
+
+Result<> feed_command(const Call& call) {
+  const bool keep_open = TRY(parse_switch_query(call.client.query(), "keep_open"));
+  const RunningCommand running = TRY(find_running(call));
+  if (!running.command->takes_input) return fail(ErrorKind::conflict, "the command's stdin is closed");
+  Execution& execution = *running.execution;
+  const auto deadline = [&] { return std::min(execution.deadline(), running.session->deadline()); };
+  for (;;) {
+    const auto piece = call.client.read_piece(deadline());
+    const bool in_time = Clock::now() < deadline();
+    if (!piece && piece.error().kind == ErrorKind::timed_out && in_time) continue;  // the deadline has moved
+    // Kill the command if the upload breaks off, or it would take part of its input for all of it.
+    if (!piece && in_time) execution.cancel(SIGKILL);
+    if (!piece) return Failure(piece.error());
+    if (piece->empty()) break;
+    if (!execution.send_input(*piece)) return fail(ErrorKind::conflict, "the command has ended");
+  }
+  if (!keep_open && running.command->takes_input.exchange(false)) execution.end_input();
+  call.client.answer({});
+  return {};
+}
+
+Result<> cancel_command(const Call& call) {
+  const int signal = TRY(parse_signal_request(TRY(call.client.read_body())));
+  TRY(find_running(call)).execution->cancel(signal);
+  call.client.answer({});
+  return {};
+}
+
+Result<> resize_command(const Call& call) {
+  const agent::WindowSize window = TRY(parse_resize_request(TRY(call.client.read_body())));
+  TRY(find_running(call)).execution->resize(window);
+  call.client.answer({});
+  return {};
+}
+
+}  // namespace mayfly::pool

@@ -1,0 +1,450 @@
+#include "pool/server/requests.h"
+
+#include <algorithm>
+#include <climits>
+#include <map>
+#include <nlohmann/json.hpp>
+
+#include "lib/api/refusal.h"
+#include "lib/base/base64.h"
+#include "lib/base/text.h"
+#include "lib/policy/files.h"
+#include "pool/server/tenants.h"
+#include "sandbox/mounts/path_marks.h"
+
+namespace mayfly::pool {
+namespace {
+
+constexpr std::uint64_t largest_buffer = 64 * MiB;
+
+using Values = std::map<std::string, std::string>;
+
+Failure invalid(std::string_view field, std::string_view reason) {
+  return api::refuse(ErrorKind::invalid, field, reason);
+}
+
+template <typename T>
+std::optional<T> read_amount(JsonObject& object, const std::string& key,
+                             Result<T> (*parse)(std::string_view)) {
+  const Json* field = object.find(key);
+  if (field == nullptr) return std::nullopt;
+  const auto amount = parse(field->is_number() ? dump_json(*field) : object.text(key).value_or(""));
+  if (amount) return *amount;
+  object.refuse(key, amount.error().message);
+  return std::nullopt;
+}
+
+bool decode_strings(Json& value) {
+  if (value.is_structured()) return std::all_of(value.begin(), value.end(), decode_strings);
+  if (!value.is_string()) return true;
+  auto bytes = from_base64(value.get_ref<const std::string&>());
+  if (bytes) value = std::move(*bytes);
+  return bytes.has_value();
+}
+
+// JSON holds only Unicode. So that arguments and paths can be any bytes, all strings may come encoded.
+Result<Json> parse_body(std::string_view body) {
+  Json value = TRY(parse_json(trim(body).empty() ? "{}" : body));
+  if (!value.contains("encoding")) return value;
+  if (value["encoding"] != "base64") return invalid("encoding", R"(expected "base64")");
+  value.erase("encoding");
+  for (auto field = value.begin(); field != value.end(); ++field) {
+    if (!decode_strings(*field)) return invalid(field.key().substr(0, 100), "a string is not base64");
+  }
+  return value;
+}
+
+template <typename Read>
+auto read_body(std::string_view body, Read read) -> decltype(read(std::declval<JsonObject&>())) {
+  const Json value = TRY(blame("", parse_body(body)));
+  JsonObject object(value);
+  auto request = read(object);
+  if (!request && request.error().kind == ErrorKind::forbidden) return request;
+  return blame("", std::move(request));
+}
+
+Result<agent::WindowSize> read_window(JsonObject& object) {
+  agent::WindowSize window;
+  window.rows = static_cast<std::uint16_t>(object.integer("rows", 1, UINT16_MAX).value_or(window.rows));
+  window.columns =
+      static_cast<std::uint16_t>(object.integer("columns", 1, UINT16_MAX).value_or(window.columns));
+  TRY(object.finish());
+  return window;
+}
+
+std::optional<std::string> read_input(JsonObject& object) {
+  const Json* text = object.find("stdin");
+  if (text != nullptr && !text->is_string()) object.refuse("stdin", "expected a string");
+  const auto encoded = object.text("stdin_base64");
+  if (!encoded)
+    return text != nullptr && text->is_string() ? std::optional(text->get<std::string>()) : std::nullopt;
+  if (text != nullptr) object.refuse("stdin_base64", "this and stdin exclude each other");
+  auto bytes = from_base64(*encoded);
+  if (!bytes) object.refuse("stdin_base64", "this is not base64");
+  return bytes;
+}
+
+void read_answer_form(JsonObject& object, CommandRequest& request) {
+  request.stream = object.boolean("stream").value_or(false);
+  request.max_buffer = read_size(object, "max_buffer").value_or(request.max_buffer);
+  if (request.max_buffer > largest_buffer)
+    object.refuse("max_buffer",
+                  fmt::format("the most is {}; stream more than that", format_size(largest_buffer)));
+}
+
+CommandRequest read_command(JsonObject& object, bool detached = false) {
+  CommandRequest request{.exec = {.argv = object.texts("command"), .detached = detached},
+                         .input = read_input(object)};
+  read_answer_form(object, request);
+  if (detached && request.stream)
+    object.refuse("stream", "a detached command's output is read by attaching to it");
+  const bool stays_open = object.boolean("stdin_open").value_or(false);
+  if (stays_open && (request.input || !(request.stream || detached)))
+    object.refuse("stdin_open", "this needs stream or detach, and excludes stdin");
+  request.exec.input = stays_open || request.input;
+  if (const Json* terminal = object.find("terminal")) {
+    JsonObject size(*terminal);
+    const auto window = read_window(size);
+    if (!window) object.refuse("terminal", window.error().message);
+    request.exec.terminal = window.value_or(agent::WindowSize{});
+  }
+  std::size_t size = 0;
+  for (const auto& word : request.exec.argv) size += word.size() + sizeof size;
+  if (size > agent::max_request_size)
+    object.refuse("command", "it is over " + format_size(agent::max_request_size));
+  return request;
+}
+
+Values read_values(JsonObject& object, const std::string& key) {
+  Values values;
+  const Json* field = object.find(key);
+  if (field == nullptr) return values;
+  JsonObject entries(*field);
+  for (auto entry = field->begin(); field->is_object() && entry != field->end(); ++entry)
+    values[entry.key()] = entries.text(entry.key()).value_or("");
+  if (const auto read = entries.status(); !read) object.refuse(key, read.error().message);
+  return values;
+}
+
+Result<> fill_secrets(Spec& spec, const Values& values) {
+  Values unused = values;
+  const auto take = [&](const std::string& name) -> Result<std::string> {
+    const auto found = values.find(name);
+    if (found == values.end() || found->second.empty())
+      return invalid("secret_values", fmt::format("the secret {} has no value", name));
+    unused.erase(name);
+    return found->second;
+  };
+  for (SecretSpec& secret : spec.egress.secrets) secret.value = TRY(take(secret.name));
+  for (std::string& entry : spec.plain_secrets) entry += "=" + TRY(take(entry));
+  if (unused.empty()) return {};
+  return invalid("secret_values", unused.begin()->first + " is in neither secrets nor secrets_plain");
+}
+
+Result<Spec> make_own_spec(const std::vector<Assignment>& assignments) {
+  Spec spec = TRY(apply_assignments(assignments));
+  TRY(api::blame_by_name("", check_consistent(spec)));
+  for (const auto& entry : spec.env) {
+    if (entry.find('=') == std::string::npos)
+      return invalid("env", entry + " needs a value, since the pool gives out none of its own variables");
+  }
+  return spec;
+}
+
+// Call it after reading any other fields.
+Result<GivenPolicy> read_given(JsonObject& object, const Tenant* tenant) {
+  GivenPolicy given{read_policy(object, ""), read_values(object, "secret_values")};
+  const auto marks = object.texts("path_marks");
+  TRY(object.finish());
+  if (tenant != nullptr) {
+    TRY(Tenant::check_settings(given.settings));
+    if (!marks.empty()) return Tenant::refuse_setting("path_marks");
+  }
+  for (const std::string& mark : marks) TRY(api::blame_by_name("path_marks", check_path_mark(mark)));
+  return given;
+}
+
+Result<GivenPolicy> read_changes(JsonObject& object, const Tenant* tenant) {
+  if (object.find("from") != nullptr)
+    return invalid("from", "this starts from the sandbox, and from no checkpoint");
+  if (object.find("disks") != nullptr)
+    return invalid("disks", "a copy has those of the sandbox that was saved");
+  return read_given(object, tenant);
+}
+
+Result<Spec> complete_spec(std::vector<Assignment> assignments, std::vector<Assignment> more,
+                           const Values& secrets) {
+  std::ranges::move(more, std::back_inserter(assignments));
+  Spec spec = TRY(make_own_spec(assignments));
+  TRY(fill_secrets(spec, secrets));
+  TRY(api::blame_by_name("", validate(spec.egress)));
+  return spec;
+}
+
+std::vector<std::string> read_hashes(JsonObject& object, const std::string& key) {
+  auto hashes = object.texts(key);
+  if (!std::ranges::all_of(hashes, is_sha256))
+    object.refuse(key, "expected SHA-256 hashes, in lower-case hex");
+  return hashes;
+}
+
+Result<std::vector<SentDisk>> read_sent_disks(JsonObject& object) {
+  std::vector<SentDisk> disks;
+  for (const Json* entry : object.array("disks")) {
+    if (disks.size() == max_mounts)
+      return invalid("disks", fmt::format("there are more than {}", max_mounts));
+    JsonObject disk(*entry);
+    disk.require({"guest", "pieces"});
+    disks.push_back({disk.text("guest").value_or(""), disk.boolean("writable").value_or(false),
+                     disk.boolean("single_file").value_or(false), read_hashes(disk, "pieces")});
+    const std::string& guest = disks.back().guest;
+    if (!guest.starts_with('/') || guest.size() >= PATH_MAX)
+      disk.refuse("guest", "expected an absolute path");
+    if (const auto read = disk.finish(); !read) return invalid("disks", read.error().message);
+  }
+  return disks;
+}
+
+Result<Spec> read_spec(JsonObject& object, const Principal& principal) {
+  std::vector<SentDisk> disks = TRY(read_sent_disks(object));
+  GivenPolicy given = TRY(read_given(object, principal.tenant));
+  std::vector<Assignment> defaults = principal.defaults;
+  if (principal.tenant != nullptr) {
+    // A checkpoint has rules of its own, even if they allow nothing.
+    const bool has_rules = std::ranges::any_of(std::array{"allow_hosts", "allow_urls", "from"},
+                                               [&](const char* key) { return object.find(key) != nullptr; });
+    std::ranges::move(principal.tenant->defaults(has_rules), std::back_inserter(defaults));
+  }
+  auto settings = TRY(checkpoint::inherit_from(principal.checkpoints, std::move(given.settings)));
+  Spec spec = TRY(complete_spec(std::move(defaults), std::move(settings), given.secret_values));
+  if (!disks.empty() && (!spec.workspace.mounts.empty() || !spec.from.empty()))
+    return invalid("disks", "these exclude mounts and from");
+  spec.sent_disks = std::move(disks);
+  if (principal.tenant != nullptr) spec.tenant = principal.tenant->name;
+  return spec;
+}
+
+// What a command in a kept sandbox may set for itself. Call it after reading any other fields.
+Result<> read_exec_settings(JsonObject& object, ExecRequest& exec) {
+  exec.timeout = read_duration(object, "timeout");
+  if (exec.timeout == Duration(0)) object.refuse("timeout", "it cannot be 0");
+  const auto assignments = read_settings(object, {"env", "workdir", "user"});
+  TRY(object.finish());
+  Spec spec = TRY(make_own_spec(assignments));
+  exec.env = std::move(spec.env);
+  exec.workdir = spec.workdir;
+  exec.user = spec.user;
+  exec.keep_children = true;
+  return {};
+}
+
+}  // namespace
+
+std::optional<std::uint64_t> read_size(JsonObject& object, const std::string& key) {
+  return read_amount(object, key, parse_size);
+}
+
+std::optional<Duration> read_duration(JsonObject& object, const std::string& key) {
+  return read_amount(object, key, parse_duration);
+}
+
+Result<Spec> parse_sandbox_request(std::string_view body, const Principal& principal) {
+  return read_body(body, [&](JsonObject& object) { return read_spec(object, principal); });
+}
+
+Result<RunRequest> parse_run_request(std::string_view body, const Principal& principal) {
+  return read_body(body, [&](JsonObject& object) -> Result<RunRequest> {
+    object.require({"command"});
+    CommandRequest command = read_command(object);
+    Spec spec = TRY(read_spec(object, principal));
+    return RunRequest{std::move(spec), std::move(command)};
+  });
+}
+
+Result<BuildRequest> parse_build_request(std::string_view body, const Principal& principal) {
+  return read_body(body, [&](JsonObject& object) -> Result<BuildRequest> {
+    object.require({"name", "dockerfile"});
+    BuildRequest request{object.text("name").value_or(""),
+                         object.text("dockerfile").value_or(""),
+                         read_values(object, "images"),
+                         read_values(object, "contexts"),
+                         object.boolean("no_cache").value_or(false),
+                         principal.defaults};
+    if (const auto named = check_name(request.name); !named) object.refuse("name", named.error().message);
+    if (request.dockerfile.size() > MiB) object.refuse("dockerfile", "it is over 1 MiB");
+    const auto add = std::back_inserter(request.settings);
+    if (principal.tenant != nullptr)
+      std::ranges::move(principal.tenant->defaults(object.find("allow_hosts") != nullptr ||
+                                                   object.find("allow_urls") != nullptr),
+                        add);
+    std::ranges::move(
+        read_settings(object, [](const Setting& one) { return one.in_build == InBuild::anywhere; }), add);
+    TRY(object.finish());
+    request.spec = TRY(complete_spec(request.settings, {}, {}));
+    if (principal.tenant != nullptr) request.spec.tenant = principal.tenant->name;
+    return request;
+  });
+}
+
+Result<CommandRequest> parse_exec_request(std::string_view body) {
+  return read_body(body, [](JsonObject& object) -> Result<CommandRequest> {
+    CommandRequest request = read_command(object, object.boolean("detach").value_or(false));
+    request.exec.awaits_reader = object.boolean("await_reader").value_or(false);
+    if (request.exec.awaits_reader && !request.exec.detached)
+      object.refuse("await_reader", "this needs detach");
+    if (request.exec.argv.empty()) object.refuse("command", "expected an array of at least one string");
+    TRY(read_exec_settings(object, request.exec));
+    return request;
+  });
+}
+
+Result<CommandRequest> parse_code_request(std::string_view body) {
+  return read_body(body, [](JsonObject& object) -> Result<CommandRequest> {
+    constexpr std::size_t max_variables_size = 64 * KiB;
+    object.require({"code"});
+    CommandRequest request{
+        .exec = {.argv = {"python3"}, .input = true}, .input = object.text("code"), .max_buffer = 16 * MiB};
+    request.exec.context = object.text("context").value_or("default");
+    if (const auto named = check_name(request.exec.context); !named)
+      object.refuse("context", named.error().message);
+    read_answer_form(object, request);
+    TRY(read_exec_settings(object, request.exec));
+    if (agent::encode(request.exec.env).size() > max_variables_size)
+      return invalid("env", "a cell's variables are over 64 KiB");
+    return request;
+  });
+}
+
+Result<PolicyChange> parse_update_request(std::string_view body) {
+  return read_body(body, [](JsonObject& object) -> Result<PolicyChange> {
+    const bool has_timeout = object.find("timeout") != nullptr;
+    const auto assignments = read_settings(object, {"timeout", "allow_hosts", "allow_urls", "deny_hosts"});
+    TRY(object.finish());
+    if (assignments.empty()) return fail("give a timeout, or hosts to allow or deny");
+    const Spec spec = TRY(apply_assignments(assignments));
+    return PolicyChange{has_timeout ? std::optional(spec.limits.timeout) : std::nullopt,
+                        {spec.egress.allow_hosts, spec.egress.allow_urls, spec.egress.deny_hosts}};
+  });
+}
+
+Result<checkpoint::SaveRequest> parse_save_request(std::string_view body, checkpoint::Kind kind,
+                                                   Duration default_ttl) {
+  return read_body(body, [&](JsonObject& object) -> Result<checkpoint::SaveRequest> {
+    const Json* ttl = object.find("ttl");
+    checkpoint::SaveRequest request{
+        .kind = kind,
+        .ttl = ttl != nullptr && *ttl == "longest" ? Duration::max()
+                                                   : read_duration(object, "ttl").value_or(default_ttl),
+        .allows_plain_secrets = object.boolean("allow_plain_secrets").value_or(false)};
+    if (request.ttl == Duration(0)) object.refuse("ttl", "it cannot be 0");
+    if (const auto name = kind == checkpoint::Kind::checkpoint ? object.text("name") : std::nullopt) {
+      if (const auto named = check_name(*name); !named) object.refuse("name", named.error().message);
+      if (name->size() == 16 && from_hex(*name)) object.refuse("name", "it could be an id");
+      request.name = *name;
+    }
+    TRY(object.finish());
+    return request;
+  });
+}
+
+Result<ForkRequest> parse_fork_request(std::string_view body, const Tenant* tenant) {
+  return read_body(body, [&](JsonObject& object) -> Result<ForkRequest> {
+    ForkRequest request{object.integer("count", 1, 4096).value_or(1),
+                        object.boolean("allow_plain_secrets").value_or(false)};
+    if (request.count > 1 && object.find("name") != nullptr)
+      object.refuse("name", "only one copy can have it");
+    request.given = TRY(read_changes(object, tenant));
+    // A value that is malformed is refused before the parent is saved.
+    TRY(apply_assignments(request.given.settings));
+    return request;
+  });
+}
+
+Result<GivenPolicy> parse_resume_request(std::string_view body, const Tenant* tenant) {
+  return read_body(body, [&](JsonObject& object) { return read_changes(object, tenant); });
+}
+
+Result<Spec> make_copy_spec(std::vector<Assignment> defaults, const checkpoint::Record& record,
+                            const checkpoint::Keys& keys, const GivenPolicy& given) {
+  Values secrets = given.secret_values;
+  secrets.insert(keys.secrets.begin(), keys.secrets.end());
+  auto settings = TRY(blame("", checkpoint::inherit(record, given.settings, keys)));
+  Spec spec = TRY(blame("", complete_spec(std::move(defaults), std::move(settings), secrets)));
+  spec.egress.proxy_state.authority = keys.authority;
+  spec.tenant = record.tenant;
+  return spec;
+}
+
+Result<PortSpec> parse_port_request(std::string_view body) {
+  return read_body(body, [](JsonObject& object) -> Result<PortSpec> {
+    object.require({"guest_port"});
+    const auto guest_port = object.integer("guest_port", 1, UINT16_MAX);
+    const auto host_port = object.integer("host_port", 0, UINT16_MAX).value_or(0);
+    const std::string address = object.text("address").value_or("");
+    TRY(object.finish());
+    return api::blame_by_name("address",
+                              PortSpec::parse(fmt::format("{}:{}:{}", address, host_port, *guest_port)));
+  });
+}
+
+Result<agent::FileRequest> parse_fs_request(agent::FileAction action, std::string_view body) {
+  return read_body(body, [&](JsonObject& object) -> Result<agent::FileRequest> {
+    const bool moves = action == agent::FileAction::move;
+    agent::FileRequest request{.action = action, .path = object.text("path").value_or("")};
+    if (moves) request.target = object.text("target").value_or("");
+    if (action == agent::FileAction::remove) {
+      request.recursive = object.boolean("recursive").value_or(false);
+    } else {
+      request.user = object.text("user").value_or("");
+    }
+    TRY(object.finish());
+    TRY(check_guest_path("path", request.path));
+    if (moves) TRY(check_guest_path("target", request.target));
+    return request;
+  });
+}
+
+Result<std::vector<std::string>> parse_pieces_request(std::string_view body) {
+  return read_body(body, [](JsonObject& object) -> Result<std::vector<std::string>> {
+    auto hashes = read_hashes(object, "pieces");
+    TRY(object.finish());
+    return hashes;
+  });
+}
+
+Result<RefreshRequest> parse_refresh_request(std::string_view body) {
+  return read_body(body, [](JsonObject& object) -> Result<RefreshRequest> {
+    const RefreshRequest request{.resets_git = object.boolean("reset_git").value_or(false)};
+    TRY(object.finish());
+    return request;
+  });
+}
+
+Result<SyncBody> parse_sync_request(std::string_view body) {
+  // Clients may send any body with this request, so all else in it is passed over.
+  const Json value = parse_json(body).value_or(Json());
+  if (!value.is_object()) return SyncBody();
+  JsonObject object(value);
+  SyncBody request{{object.texts("known"), object.integer("settled").value_or(0),
+                    object.boolean("read_only").value_or(true)},
+                   object.boolean("stop").value_or(false)};
+  for (std::string& list : request.streams.known) {
+    auto bytes = from_base64(list);
+    if (!bytes) object.refuse("known", "a string is not base64");
+    list = std::move(bytes).value_or("");
+  }
+  TRY(blame("", object.status()));
+  return request;
+}
+
+Result<int> parse_signal_request(std::string_view body) {
+  return read_body(body, [](JsonObject& object) -> Result<int> {
+    const auto number = object.integer("signal", 1, 64).value_or(SIGTERM);
+    TRY(object.finish());
+    return static_cast<int>(number);
+  });
+}
+
+Result<agent::WindowSize> parse_resize_request(std::string_view body) { return read_body(body, read_window); }
+
+}  // namespace mayfly::pool

@@ -1,0 +1,195 @@
+// Creating, showing and ending sandboxes.
+
+#include <nlohmann/json.hpp>
+
+#include "lib/api/refusal.h"
+#include "lib/base/text.h"
+#include "lib/policy/all_limits.h"
+#include "pool/server/answer.h"
+#include "pool/server/requests.h"
+#include "pool/server/routes.h"
+#include "sandbox/checkpoint/description.h"
+
+namespace mayfly::pool {
+namespace {
+
+using checkpoint::Kind;
+
+bool has_labels(const Json& sandbox, const std::vector<std::string>& wanted) {
+  const Json labels = sandbox.value("labels", Json::object());
+  return std::ranges::all_of(wanted, [&](const std::string& label) {
+    const std::string key = variable_name(label);
+    return labels.contains(key) && (label == key || labels[key] == label.substr(key.size() + 1));
+  });
+}
+
+// Version 1 of a checkpoint does not say what became of the changes. Its pause wrote them back, unless the
+// sandbox was a copy.
+Result<Delivery> delivery_at_pause(const checkpoint::Listing& paused) {
+  if (!paused.record) return Delivery{Writeback::lost};
+  if (paused.record->delivery) return *paused.record->delivery;
+  const Spec spec = checkpoint::spec_of(*paused.record).value_or(Spec());
+  if (std::ranges::none_of(spec.workspace.mounts, &MountSpec::writable)) return Delivery();
+  if (spec.workspace.discard) return Delivery{.place = ChangesPlace::discarded};
+  if (!spec.workspace.changes_to.empty())
+    return Delivery{.place = ChangesPlace::in_folder, .folder = spec.workspace.changes_to};
+  if (paused.record->parent.empty() || spec.sync_every) return Delivery{.place = ChangesPlace::applied};
+  return with_hint(
+      fail(ErrorKind::conflict, "the paused copy {} may have the only copy of some changes", paused.id),
+      "resume it first, or pass --abandon");
+}
+
+// A pause has made the changes safe, so all that is left is to say where they are and forget the sandbox.
+Result<> destroy_paused(const Call& call, bool abandons) {
+  const checkpoint::Listing paused = TRY(call.store().find(Kind::paused, call.id));
+  const auto known = delivery_at_pause(paused);
+  Delivery delivery =
+      abandons ? known.value_or(Delivery{Writeback::lost, ChangesPlace::discarded}) : TRY(known);
+  const WaitingChanges waiting = BlobStore(call.pool.home(), paused.tenant).changes();
+  // A resume that was cut short may have unmarked them.
+  const bool is_waiting = waiting.set_last(paused.id, true).has_value();
+  if (is_waiting) delivery.add({Writeback::waiting, ChangesPlace::on_server});
+  TRY(call.pool.checkpoints().remove(Kind::paused, paused.id));
+  if (is_waiting && abandons) {
+    waiting.drop(paused.id);
+    delivery = {Writeback::lost, ChangesPlace::discarded};
+  }
+  const auto log = BoundaryLog::open(paused.record ? paused.record->log : "/dev/null", paused.id);
+  const auto nowhere = TRY(BoundaryLog::open("/dev/null", paused.id));
+  const int status = delivery.outcome >= Writeback::conflict ? failure_status : 0;
+  Json body = TRY(parse_json(
+      record_end(log ? **log : *nowhere, {.outcome = {.exit_code = status}, .delivery = delivery})));
+  body["notes"] = Json::array();
+  if (delivery.place == ChangesPlace::kept) body["notes"].push_back(how_to_apply(delivery.folder));
+  return call.answer(200, body);
+}
+
+Result<> answer_with_notes(const Call& call, int status, Session& session) {
+  Json body = describe_sandbox(call, session);
+  body["notes"] = session.notes().take();
+  return call.answer(status, body);
+}
+
+Result<> answer_end(const Call& call, const FinalReport& report) {
+  Json body = TRY(parse_json(report.record));
+  body["notes"] = report.notes;
+  return call.answer(200, body);
+}
+
+Outcome deserted() { return {Reason::cancelled, 128 + SIGKILL}; }
+
+}  // namespace
+
+Json describe_sandbox(const Call& call, Session& session) {
+  const SessionInfo& info = session.info();
+  Limits limits = info.limits;
+  limits.timeout = session.lifetime();
+  const Duration longest = call.ceilings().limits.timeout;
+  return {{"id", info.id},
+          {"name", info.name.empty() ? Json() : Json(info.name)},
+          {"tenant", info.tenant.empty() ? Json() : Json(info.tenant)},
+          {"labels", info.labels},
+          {"state", name_of(session.state())},
+          {"image", info.image},
+          {"started_from", info.started_from},
+          {"parent", info.copy_origin.parent.empty() ? Json() : Json(info.copy_origin.parent)},
+          {"state_age_ms", checkpoint::age_ms(info.copy_origin.state_since_ns)},
+          {"limits", describe_limits(limits)},
+          {"started_ms", info.started_ns / 1'000'000},
+          {"age_ms", since(info.started).count()},
+          {"remaining_ms", time_left_ms(session.deadline())},
+          {"max_lifetime_ms", longest == Duration::max() ? Json() : Json(longest.count())},
+          {"log", call.tenant ? "" : info.log}};
+}
+
+Json describe_paused(const Call& call, const checkpoint::Listing& paused) {
+  Json fields = checkpoint::describe_paused(paused);
+  if (!paused.record) return fields;
+  if (call.tenant) fields["log"] = "";
+  const checkpoint::Keys keys = call.pool.checkpoints().keys_of(paused.record->id);
+  auto names = checkpoint::secrets_of(*paused.record);
+  std::erase_if(names, [&](const std::string& name) { return keys.secrets.contains(name); });
+  fields["missing_secrets"] = names;
+  return fields;
+}
+
+void answer_failed_claim(const Call& call, const Session::Started& started) {
+  const FinalReport report = started.session->wait_for_end();
+  const HttpResponse response =
+      api::error_response(started.claimed.error(),
+                          {{"notes", report.notes}, {"end", parse_json(report.record).value_or(Json())}});
+  call.pool.metrics().count_refusal(response.status);
+  call.client.answer(response);
+}
+
+Result<> create_sandbox(const Call& call) {
+  Pool::Request wanted{.spec = TRY(parse_sandbox_request(TRY(call.client.read_body()), call.principal())),
+                       .client_has_left = [&] { return call.client.has_hung_up(); }};
+  const Session::Started started = TRY(call.pool.start(wanted));
+  if (!started.claimed) {
+    answer_failed_claim(call, started);
+    return {};
+  }
+  Session& session = *started.session;
+  // If the client has left, no one will learn the sandbox's id, so end it now.
+  if (call.client.has_hung_up()) session.ask_to_end(deserted());
+  return answer_with_notes(call, 201, session);
+}
+
+Result<> list_sandboxes(const Call& call) {
+  Json all = Json::array();
+  const auto wanted = TRY(parse_label_query(call.client.query()));
+  std::set<std::string> listed;
+  const auto add = [&](const Json& sandbox) {
+    if (listed.insert(sandbox["id"]).second && has_labels(sandbox, wanted)) all.push_back(sandbox);
+  };
+  for (const auto& session : call.sessions()) add(describe_sandbox(call, *session));
+  for (const auto& paused : call.store().list(Kind::paused)) add(describe_paused(call, paused));
+  return call.answer(200, {{"sandboxes", all}});
+}
+
+Result<> inspect_sandbox(const Call& call) {
+  const auto session = call.pool.find(call.id);
+  if (session) return call.answer(200, describe_sandbox(call, **session));
+  const auto paused = call.store().find(Kind::paused, call.id);
+  return paused ? call.answer(200, describe_paused(call, *paused)) : Failure(session.error());
+}
+
+Result<> update_sandbox(const Call& call) {
+  const PolicyChange change = TRY(parse_update_request(TRY(call.client.read_body())));
+  const auto session = TRY(call.pool.find(call.id));
+  TRY(call.pool.update(*session, change));
+  return answer_with_notes(call, 200, *session);
+}
+
+Result<> destroy_sandbox(const Call& call) {
+  const bool abandon = TRY(parse_switch_query(call.client.query(), "abandon"));
+  auto found = call.pool.find(call.id);
+  if (!found && found.error().kind == ErrorKind::conflict) return destroy_paused(call, abandon);
+  const auto session = TRY(std::move(found));
+  if (abandon) session->abandon();
+  const FinalReport report = abandon ? session->wait_for_end() : TRY(session->end());
+  // A pause may have come first.
+  return report.outcome.reason == Reason::paused ? destroy_paused(call, abandon) : answer_end(call, report);
+}
+
+Result<> hold_sandbox(const Call& call) {
+  const auto session = TRY(call.pool.find(call.id));
+  session->is_held = true;
+  // Until the client hangs up or the sandbox ends.
+  (void)wait_for(call.client.socket(), 0, {no_deadline, session->end_event()});
+  session->ask_to_end(deserted());
+  return answer_end(call, session->wait_for_end());
+}
+
+Result<> sync_sandbox(const Call& call) {
+  const SyncBody request = TRY(parse_sync_request(TRY(call.client.read_body())));
+  const auto session = TRY(call.pool.find(call.id));
+  const Mounts::Synced synced =
+      TRY(request.stops_tasks ? session->stop_and_sync(request.streams) : session->sync(request.streams));
+  Json body = synced.report.describe();
+  if (synced.waiting) body["waiting"] = synced.waiting->describe();
+  return call.answer(200, body);
+}
+
+}  // namespace mayfly::pool

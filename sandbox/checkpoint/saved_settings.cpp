@@ -1,0 +1,115 @@
+#include "sandbox/checkpoint/saved_settings.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+#include "lib/base/error_kind.h"
+#include "lib/base/files.h"
+#include "lib/base/text.h"
+
+namespace mayfly::checkpoint {
+namespace {
+
+bool has(const std::vector<Assignment>& assignments, std::string_view key) {
+  return std::ranges::any_of(assignments, [&](const Assignment& one) { return one.setting->key == key; });
+}
+
+std::string secret_name(std::string_view entry) { return std::string(entry.substr(0, entry.find('@'))); }
+
+Failure unchangeable(const Assignment& given, std::string_view what) {
+  return with_field(
+      fail(ErrorKind::invalid, "{}: a copy has the {} of the sandbox that was saved", given.origin, what),
+      given.setting->key);
+}
+
+Result<> check_unchanged(const Record& record, const Assignment& given) {
+  const Setting& setting = *given.setting;
+  if (setting.in_copy != InCopy::fixed && setting.in_copy != InCopy::same_vcpus) return {};
+  const Spec asked = TRY(apply_assignments({&given, 1}));
+  if (setting.in_copy == InCopy::same_vcpus) {
+    const bool is_same = std::ceil(asked.limits.cpus) == std::ceil(TRY(spec_of(record)).limits.cpus);
+    return is_same ? Result<>() : unchangeable(given, "number of vCPUs");
+  }
+  const auto saved = values_in(record.policy, setting.key);
+  for (const auto& value : setting.field.save(asked)) {
+    if (std::ranges::count(saved, value) == 0) return unchangeable(given, fmt::format("`{}`", setting.key));
+  }
+  return {};
+}
+
+// Whether a setting that was given takes the place of this saved one, where it would otherwise clash with it.
+bool is_replaced(const Setting& setting, const std::string& value, const std::vector<Assignment>& given) {
+  const std::string_view key = setting.key;
+  if (key == "discard") return has(given, "changes_to") || has(given, "sync_every");
+  if (key == "changes_to" || key == "sync_every") return has(given, "discard");
+  if (setting.in_copy == InCopy::own || !setting.is_list()) return has(given, key);
+  return std::ranges::any_of(given, [&](const Assignment& one) {
+    if (one.setting->key != key) return false;
+    return key == "secrets" ? secret_name(one.value) == secret_name(value) : one.value == value;
+  });
+}
+
+}  // namespace
+
+Policy policy_of(const Spec& spec, Kind kind) {
+  Policy policy;
+  for (const Setting& setting : settings()) {
+    if (setting.in_copy == InCopy::unused || (setting.in_copy == InCopy::own && kind != Kind::paused))
+      continue;
+    for (auto& value : setting.field.save(spec)) policy.emplace_back(setting.key, std::move(value));
+  }
+  return policy;
+}
+
+Result<std::vector<Assignment>> inherit(const Record& record, std::vector<Assignment> given,
+                                        const Keys& keys) {
+  for (const Assignment& one : given) TRY(check_unchanged(record, one));
+  std::erase_if(given, [](const Assignment& one) {
+    return one.setting->in_copy == InCopy::fixed || one.setting->in_copy == InCopy::unused;
+  });
+  std::vector<Assignment> all;
+  for (const auto& [key, value] : record.policy) {
+    const Setting* setting = find_setting(key);
+    // To leave it out could lift a limit.
+    if (setting == nullptr)
+      return fail(ErrorKind::invalid, "the saved setting `{}` is unknown to this Mayfly", key);
+    if (is_replaced(*setting, value, given)) continue;
+    const bool lacks_password = key == "upstream_proxy" && value.empty();
+    if (lacks_password && keys.upstream_proxy.empty()) {
+      return with_hint(
+          with_field(fail(ErrorKind::invalid,
+                          "the saved sandbox's upstream proxy has a password, which was not saved"),
+                     key),
+          "give --upstream-proxy again");
+    }
+    all.push_back({setting, lacks_password ? keys.upstream_proxy : value, "the saved " + key});
+  }
+  std::ranges::move(given, std::back_inserter(all));
+  return all;
+}
+
+Result<std::vector<Assignment>> inherit_from(const Store& store, std::vector<Assignment> given) {
+  const Setting* from = &setting_for("from");
+  const auto named =
+      std::find_if(given.rbegin(), given.rend(), [&](const Assignment& one) { return one.setting == from; });
+  if (named == given.rend() || named->value.empty()) return given;
+  const auto record = store.read(Kind::checkpoint, named->value);
+  if (!record) return with_field(Failure(record.error()), "from");
+  auto all = TRY(inherit(*record, std::move(given)));
+  // By its id, since the name may be another's by the time that it is opened.
+  all.push_back({from, record->id, "from"});
+  return all;
+}
+
+std::vector<std::string> secrets_of(const Record& record) {
+  std::vector<std::string> names = values_in(record.policy, "secrets_plain");
+  for (const auto& entry : values_in(record.policy, "secrets")) names.push_back(secret_name(entry));
+  return names;
+}
+
+Result<Spec> spec_of(const Record& record) {
+  return apply_assignments(TRY(inherit(record, {}, {.upstream_proxy = "http://withheld"})));
+}
+
+}  // namespace mayfly::checkpoint

@@ -1,0 +1,73 @@
+#include "sandbox/mounts/live_marks.h"
+
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "lib/base/files.h"
+#include "lib/base/wire.h"
+#include "sandbox/records.h"
+
+namespace mayfly {
+namespace {
+
+constexpr std::string_view version = "mayfly live mark 1\n";
+
+std::string marks_folder(const Home& home) { return home.run + "/live"; }
+
+// Fails if the log is there and cannot be written now.
+Result<> end_log(const Home& home, const LiveMark& mark) {
+  struct stat status {};
+  if (::stat(mark.log.c_str(), &status) != 0 || !S_ISREG(status.st_mode)) return {};
+  const auto log = TRY(BoundaryLog::open(mark.log, mark.id));
+  // Its last record is the last that is known of it.
+  const Duration lifetime(std::max<std::int64_t>(status.st_mtime * 1000 - mark.started_ns / 1'000'000, 0));
+  record_end(*log, {.outcome = {Reason::error, failure_status},
+                    .error = "its pool was killed",
+                    .lifetime = lifetime,
+                    .delivery = mark.delivery(home)});
+  return log->status();
+}
+
+}  // namespace
+
+void LiveMark::set(const Home& home) const {
+  const std::string path = fmt::format("{}/{}", marks_folder(home), id),
+                    bytes = std::string(version) + wire::encode(*this);
+  if (!write_file(path, bytes) && make_directories(marks_folder(home))) (void)write_file(path, bytes);
+}
+
+void LiveMark::clear(const Home& home, const std::string& id) {
+  ::unlink(fmt::format("{}/{}", marks_folder(home), id).c_str());
+}
+
+Delivery LiveMark::delivery(const Home& home) const {
+  if (!may_have_work) return {};
+  const std::string kept = fmt::format("{}/kept/{}", home.data, id);
+  if (list_directory(kept).value_or(std::vector<std::string>()).empty()) return {Writeback::lost};
+  return {Writeback::lost, ChangesPlace::kept, kept};
+}
+
+std::string LiveMark::describe() const {
+  return fmt::format("the sandbox {}{} died when its pool was killed{}", id,
+                     name.empty() ? "" : " (" + name + ")",
+                     may_have_work ? ", so any changes that had not come back are lost" : "");
+}
+
+std::vector<LiveMark> close_dead_sandboxes(const Home& home) {
+  std::vector<LiveMark> dead;
+  for (const auto& id : list_directory(marks_folder(home)).value_or(std::vector<std::string>())) {
+    // While its id is ours, it does not live, and nobody else does this.
+    const auto taken = LiveId::take(home, id);
+    if (!taken) continue;
+    const std::string bytes = read_file(fmt::format("{}/{}", marks_folder(home), id)).value_or("");
+    const auto mark =
+        bytes.starts_with(version) ? wire::decode<LiveMark>(bytes.substr(version.size())) : fail("");
+    const bool is_paused = checkpoint::Store(home).find(checkpoint::Kind::paused, id).has_value();
+    const bool has_died = mark && !is_paused && last_event(mark->log, id) != "end";
+    if (has_died) dead.push_back(*mark);
+    if (!has_died || end_log(home, *mark)) LiveMark::clear(home, id);
+  }
+  return dead;
+}
+
+}  // namespace mayfly

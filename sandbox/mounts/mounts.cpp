@@ -1,0 +1,229 @@
+#include "sandbox/mounts/mounts.h"
+
+#include <nlohmann/json.hpp>
+
+#include "lib/base/error_kind.h"
+#include "lib/base/failpoint.h"
+#include "sandbox/mounts/reserve.h"
+#include "workspace/saved.h"
+
+namespace mayfly {
+
+using namespace workspace;
+
+Mounts::Mounts(const Spec& spec, const Home& home, std::string id)
+    : id_(std::move(id)),
+      name_(spec.name),
+      client_key_(spec.labels.contains(sent_mounts_label) ? spec.labels.at(sent_mounts_label) : ""),
+      discards_(spec.workspace.discard),
+      disk_size_(spec.limits.disk),
+      home_(home),
+      waiting_(BlobStore(home, spec.tenant, spec.blob_quota).changes()),
+      history_{.lineage = {{id_}}} {}
+
+Result<std::unique_ptr<Mounts>> Mounts::prepare(const Spec& spec, const Home& home, const std::string& id) {
+  auto self = std::make_unique<Mounts>(spec, home, id);
+  if (spec.sent_disks.empty()) {
+    self->workspace_ = TRY(blame("mounts", Workspace::prepare(spec.workspace, home, id)));
+    return self;
+  }
+  self->workspace_ = TRY(Workspace::reopen(spec.workspace, home, id, {}, {}));
+  self->sent_ = TRY(BlobStore(home, spec.tenant, spec.blob_quota).assemble(spec.sent_disks));
+  if (self->may_have_work()) TRY(self->waiting_.check_room());
+  return self;
+}
+
+Result<std::unique_ptr<Mounts>> Mounts::reopen(const Spec& spec, const Home& home, const std::string& id,
+                                               const checkpoint::Checkpoint& origin) {
+  auto self = std::make_unique<Mounts>(spec, home, id);
+  SavedWorkspace saved = TRY(SavedWorkspace::decode(origin.contents.workspace));
+  const bool is_resumed = origin.record.kind == checkpoint::Kind::paused;
+  Workspace::Origin from{.is_resumed = is_resumed,
+                         .is_copy = !is_resumed || !origin.record.parent.empty(),
+                         .syncs_on_a_timer = spec.sync_every.has_value()};
+  for (const auto& name : origin.contents.mount_files) {
+    Fd file = TRY(open_at(origin.folder(), name, O_RDONLY));
+    if (self->sent_.size() < saved.sent.size()) {
+      const auto& [guest_path, writable, single_file, sha256] = saved.sent[self->sent_.size()];
+      self->sent_.push_back({std::move(file), guest_path, writable, single_file, sha256});
+    } else {
+      from.disks.push_back(std::move(file));
+    }
+  }
+  // Only a remote client has to look its records up among the ancestors'.
+  auto& lineage = (self->history_ = std::move(saved.history)).lineage;
+  if (!self->is_sent()) lineage.clear();
+  // Version 1 of a checkpoint names no generation, so its copies descend from one that has no records.
+  const bool lacks_own = lineage.empty() || !is_resumed;
+  if (lineage.empty() && from.is_copy && self->is_sent()) lineage.push_back({std::string(id.size(), '0')});
+  if (lacks_own) lineage.push_back({id});
+  self->workspace_ =
+      TRY(blame("mounts", Workspace::reopen(spec.workspace, home, id, std::move(saved), std::move(from))));
+  if (self->is_sent() && self->may_have_work() && !is_resumed) TRY(self->waiting_.check_room());
+  return self;
+}
+
+void Mounts::log_inputs(BoundaryLog& log, bool by_reference) const {
+  for (const MountDisk& disk : sent_)
+    log.record(LogEvent::disk_in, {{"path", disk.guest_path}, {"sha256", disk.sha256}});
+  workspace_->log_inputs(log, by_reference);
+}
+
+Result<> Mounts::open(Guest guest, BoundaryLog& log, bool is_kept) {
+  guest_ = std::move(guest);
+  log_ = &log;
+  is_kept_ = is_kept;
+  if (may_have_work()) reserve_ = TRY(reserve_room(home_, disk_size_));
+  return is_sent() ? expect_more_changes() : Result<>();
+}
+
+// The entry that the sandbox has already, as after a pause, is no longer its last.
+Result<> Mounts::expect_more_changes() {
+  auto reopened = waiting_.set_last(id_, false);
+  if (reopened || reopened.error().kind != ErrorKind::not_found) return reopened;
+  return waiting_.publish(TRY(waiting_.make_draft()), make_header());
+}
+
+Failure refuse_as_paused(const std::string& sandbox) {
+  return with_hint(fail(ErrorKind::conflict, "the sandbox {} is paused", sandbox),
+                   "`mayfly resume` takes it up again");
+}
+
+Result<Mounts::Lock> Mounts::lock() {
+  Lock held(mutex_);
+  if (is_paused_) return refuse_as_paused(id_);
+  return held;
+}
+
+void Mounts::note_upload(const std::string& guest_path, const std::string& sha256) {
+  const std::string path = resolve_text("/", guest_path);
+  const auto has_it = [&](const MountDisk& disk) {
+    return disk.writable && path_under(path, disk.guest_path);
+  };
+  if (std::ranges::any_of(disks(), has_it)) history_.uploads.push_back({path, sha256, history_.serial});
+}
+
+Result<ChangeStreams> Mounts::take_changes(const StreamRequest& request) {
+  ++history_.serial;
+  std::erase_if(history_.uploads, [&](const UploadedFile& file) { return file.serial < request.settled; });
+  const Deadline deadline = guest_.stream_deadline();
+  const auto open_stream = [this, deadline, known = request.known](std::size_t disk) {
+    const agent::ChangesRequest asked{disk, disk < known.size() ? known[disk] : ""};
+    return guest_.open_request(agent::Kind::changes, agent::encode(asked), deadline);
+  };
+  return ChangeStreams{history_, open_stream, guest_.check_disks, deadline};
+}
+
+ChangesHeader Mounts::make_header() const {
+  return {.sandbox = id_,
+          .name = name_,
+          .client_key = client_key_,
+          .discards = discards_,
+          .taken_ns = unix_time_ns(),
+          .history = history_};
+}
+
+Mounts::Synced Mounts::keep_for_client(const StreamRequest& request) {
+  const auto keep = [&]() -> Result<Synced> {
+    const ChangeStreams streams = TRY(take_changes(request));
+    ChangesHeader header = make_header();
+    const WaitingChanges::Draft draft = TRY(waiting_.make_draft());
+    bool is_whole = true;
+    for (std::size_t disk = 0; disk < sent_.size(); ++disk) {
+      if (!sent_[disk].writable && !(is_kept_ && request.includes_read_only)) continue;
+      const auto taken = TRY(
+          draft.add(disk, TRY(streams.open(disk)).get(), max_change_stream(disk_size_), streams.deadline));
+      is_whole &= taken.is_whole;
+      log_->record(
+          LogEvent::changes_out,
+          {{"path", sent_[disk].guest_path}, {"size", taken.tally.size}, {"sha256", taken.tally.digest()}});
+    }
+    TRY(log_->status());
+    if (const auto held = streams.check_disks(); !held) header.doubt = held.error().message;
+    Synced synced{{{Writeback::waiting, ChangesPlace::on_server}}};
+    if (!header.doubt.empty()) synced.report.outcome = Writeback::lost;
+    if (!is_whole) {
+      synced.report.add({{Writeback::lost},
+                         {"the guest did not send all of its changes"},
+                         header.doubt.empty() ? Obstacle::lasting : Obstacle::none});
+      // Earlier streams may not have been fetched yet, and are worth more than these.
+      if (waiting_.find(id_).value_or(ChangesHeader()).has_streams) return synced;
+    }
+    header.has_streams = true;
+    TRY(waiting_.publish(draft, header));
+    synced.waiting = std::move(header);
+    return synced;
+  };
+  auto synced = keep();
+  if (synced) return *std::move(synced);
+  WritebackReport report =
+      WritebackReport::of_failure("cannot take the changes out of the guest", synced.error());
+  if (waiting_.find(id_).value_or(ChangesHeader()).has_streams) report.place = ChangesPlace::on_server;
+  return {report};
+}
+
+Result<Mounts::Synced> Mounts::sync(const StreamRequest& request, bool are_tasks_stopped) {
+  const Lock held = TRY(lock());
+  if (!is_sent()) {
+    WritebackReport report = TRY(workspace_->write_back(*this, *log_));
+    if (report.obstacle != Obstacle::none && !are_tasks_stopped) report.notes.emplace_back(still_in_sandbox);
+    return Synced{std::move(report)};
+  }
+  Synced synced = keep_for_client(request);
+  settled_ = synced.report;
+  is_settled_ = are_tasks_stopped && synced.waiting && synced.report.obstacle == Obstacle::none;
+  if (!may_have_work() && synced.report.outcome == Writeback::waiting)
+    synced.report = {{.place = discards_ ? ChangesPlace::discarded : ChangesPlace::none}};
+  return synced;
+}
+
+WritebackReport Mounts::secure(bool is_last_chance) {
+  const Lock held(mutex_);
+  if (is_paused_) return {settled_};
+  if (!may_have_work()) {
+    if (is_sent()) waiting_.drop(id_);
+    settled_ = {.place = std::ranges::any_of(disks(), &MountDisk::writable) ? ChangesPlace::discarded
+                                                                            : ChangesPlace::none};
+    return {settled_};
+  }
+  if (is_settled_ && (!is_sent() || waiting_.set_last(id_, true))) return {settled_};
+  const auto deliver = [&]() -> Result<WritebackReport> {
+    if (!is_sent())
+      return workspace_->write_back(*this, *log_, {.is_asked = false, .is_last_chance = is_last_chance});
+    const Synced synced = keep_for_client({});
+    if (synced.waiting) TRY(failpoint(owner_step).and_then([&] { return waiting_.set_last(id_, true); }));
+    return synced.report;
+  };
+  auto report = deliver();
+  if (!report) report = WritebackReport::of_failure("cannot secure the changes", report.error());
+  settled_ = *report;
+  is_settled_ = report->obstacle == Obstacle::none && (!is_sent() || report->outcome == Writeback::waiting);
+  return *std::move(report);
+}
+
+void Mounts::go_on() {
+  const Lock held(mutex_);
+  note_activity();
+  // If it stayed the last, a later crash would pass for a clean end.
+  if (is_sent() && !expect_more_changes()) waiting_.drop(id_);
+}
+
+WritebackReport Mounts::abandon() {
+  const Lock held(mutex_);
+  if (is_sent()) waiting_.drop(id_);
+  if (!may_have_work() || (is_settled_ && !is_sent())) return secure();
+  return {{Writeback::lost, ChangesPlace::discarded},
+          {"the sandbox was abandoned, with any changes that had not come back"}};
+}
+
+Result<std::string> Mounts::save() {
+  SavedWorkspace saved;
+  TRY(workspace_->save(saved));
+  for (const MountDisk& disk : sent_)
+    saved.sent.push_back({disk.guest_path, disk.writable, disk.single_file, disk.sha256});
+  saved.history = history_;
+  if (is_sent()) ++history_.lineage.back().saves;
+  return saved.encode();
+}
+
+}  // namespace mayfly

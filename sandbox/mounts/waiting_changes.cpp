@@ -1,0 +1,267 @@
+#include "sandbox/mounts/waiting_changes.h"
+
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <nlohmann/json.hpp>
+
+#include "agent/mounts/change_stream.h"
+#include "lib/base/base64.h"
+#include "lib/base/bytes.h"
+#include "lib/base/error_kind.h"
+#include "lib/base/failpoint.h"
+#include "lib/base/files.h"
+#include "lib/base/random.h"
+#include "lib/base/text.h"
+#include "lib/base/units.h"
+#include "lib/base/wire.h"
+#include "lib/store/store.h"
+#include "sandbox/checkpoint/description.h"
+#include "sandbox/machine/leftovers.h"
+
+namespace mayfly {
+namespace {
+
+// Raise it with any change to the fields of a ChangesHeader, or of what one holds.
+constexpr std::string_view version = "mayfly waiting changes 1\n";
+constexpr std::string_view draft_prefix = ".draft-";
+
+std::vector<std::string> names_in(const std::string& folder) {
+  return list_directory(folder).value_or(std::vector<std::string>());
+}
+
+std::string header_path(const std::string& entry, bool is_last) {
+  return entry + (is_last ? "/last" : "/header");
+}
+
+Result<ChangesHeader> read_header(const std::string& entry) {
+  // It may be renamed between one attempt and the next.
+  for (const bool is_last : {true, false, true}) {
+    const auto bytes = read_file(header_path(entry, is_last), GiB);
+    if (!bytes && bytes.error().errnum == ENOENT) continue;
+    if (!bytes) return Failure(bytes.error());
+    auto header =
+        bytes->starts_with(version) ? wire::decode<ChangesHeader>(bytes->substr(version.size())) : fail("");
+    if (!header) break;
+    header->is_last = is_last;
+    return header;
+  }
+  return fail("{} is damaged, or is from a later release of Mayfly", entry);
+}
+
+Result<> flush(const std::string& path) {
+  TRY(check(::fsync(TRY(open_file(path, O_RDONLY)).get()), "cannot flush {}", path));
+  return {};
+}
+
+Failure none_for(const std::string& sandbox) {
+  return fail(ErrorKind::not_found, "no changes of the sandbox '{}' wait on the server", sandbox);
+}
+
+}  // namespace
+
+std::string encode_history(const workspace::GuestHistory& history) {
+  return to_base64(wire::encode(history));
+}
+
+Result<workspace::GuestHistory> decode_history(const Json& answer, const std::string& sandbox) {
+  auto history = wire::decode<workspace::GuestHistory>(
+      from_base64(JsonObject(answer).text("history").value_or("")).value_or(""));
+  // A server's words become parts of paths on its client.
+  if (history && !history->lineage.empty() && history->lineage.back().sandbox == sandbox &&
+      std::ranges::all_of(history->lineage, is_sandbox_id, &workspace::Generation::sandbox))
+    return history;
+  return fail("the server's account of the changes is malformed");
+}
+
+Json ChangesHeader::describe() const {
+  const auto or_null = [](const std::string& text) { return text.empty() ? Json() : Json(text); };
+  return {{"sandbox", sandbox},         {"name", or_null(name)},
+          {"key", or_null(client_key)}, {"discards", discards},
+          {"taken", has_streams},       {"last", is_last},
+          {"serial", history.serial},   {"age_ms", checkpoint::age_ms(taken_ns)},
+          {"doubt", or_null(doubt)},    {"history", encode_history(history)}};
+}
+
+Result<ChangesHeader> ChangesHeader::parse(const Json& described) {
+  JsonObject object(described);
+  const auto age_ms =
+      static_cast<std::int64_t>(object.integer("age_ms", 0, INT64_MAX / 2'000'000).value_or(0));
+  ChangesHeader header{.sandbox = object.text("sandbox").value_or(""),
+                       .name = object.text("name").value_or(""),
+                       .client_key = object.text("key").value_or(""),
+                       .discards = object.boolean("discards").value_or(false),
+                       .has_streams = object.boolean("taken").value_or(false),
+                       .taken_ns = unix_time_ns() - age_ms * 1'000'000,
+                       .doubt = object.text("doubt").value_or(""),
+                       .is_last = object.boolean("last").value_or(false)};
+  TRY(object.status());
+  header.history = TRY(decode_history(described, header.sandbox));
+  return header;
+}
+
+Result<WaitingChanges::Draft::Stream> WaitingChanges::Draft::add(std::size_t mount, int stream,
+                                                                 std::uint64_t most,
+                                                                 Deadline deadline) const {
+  TRY(failpoint(owner_step));
+  const Fd file = TRY(open_file(fmt::format("{}/{}", path_, mount), O_RDWR | O_CREAT | O_EXCL));
+  Stream taken;
+  std::string chunk(256 * KiB, '\0');
+  while (const std::size_t count = TRY(read_some(stream, chunk, deadline))) {
+    if (taken.tally.size + count > most || Clock::now() > deadline)
+      return fail("the guest's changes do not end");
+    taken.tally.add({chunk.data(), count});
+    TRY(write_all(file.get(), {chunk.data(), count}));
+  }
+  // The client checks the stream. All that the server looks at is whether it stops with an `end`.
+  const agent::ChangeHeader end{agent::ChangeKind::end};
+  chunk.resize(sizeof end);
+  taken.is_whole =
+      taken.tally.size >= sizeof end &&
+      ::pread(file.get(), chunk.data(), sizeof end, static_cast<off_t>(taken.tally.size - sizeof end)) > 0 &&
+      chunk == bytes_of(end);
+  return taken;
+}
+
+Result<WaitingChanges::Draft> WaitingChanges::make_draft() const {
+  Draft draft;
+  draft.path_ = fmt::format("{}/{}{}", folder_, draft_prefix, random_hex(8));
+  draft.lock_ =
+      std::shared_ptr<void>(new Fd(TRY(make_locked_directory(draft.path_))), [path = draft.path_](Fd* lock) {
+        (void)remove_tree(path);
+        delete lock;
+      });
+  return draft;
+}
+
+Result<> WaitingChanges::publish(const Draft& draft, const ChangesHeader& header) const {
+  TRY(failpoint(owner_step));
+  TRY(write_file(header_path(draft.path_, header.is_last), std::string(version) + wire::encode(header)));
+  if (header.has_streams) {
+    for (const auto& name : names_in(draft.path_)) TRY(flush(draft.path_ + "/" + name));
+    TRY(flush(draft.path_));
+  }
+  const auto earlier = entries(header.sandbox);
+  const std::string path = fmt::format("{}/{}.{}", folder_, header.sandbox, header.history.serial);
+  TRY(check(::rename(draft.path_.c_str(), path.c_str()), "cannot create {}", path));
+  if (header.has_streams) TRY(flush(folder_));
+  (void)failpoint(owner_step);
+  for (const auto& [key, entry] : earlier) (void)remove_tree(entry);
+  return {};
+}
+
+Result<> WaitingChanges::set_last(const std::string& sandbox, bool is_last) const {
+  const std::string entry = TRY(latest(sandbox));
+  if (exists(header_path(entry, is_last))) return {};
+  TRY(check(::rename(header_path(entry, !is_last).c_str(), header_path(entry, is_last).c_str()),
+            "cannot update {}", entry));
+  return flush(entry);
+}
+
+std::map<std::pair<std::string, std::uint64_t>, std::string> WaitingChanges::entries(
+    const std::string& sandbox) const {
+  std::map<std::pair<std::string, std::uint64_t>, std::string> found;
+  for (const auto& name : names_in(folder_)) {
+    const auto parts = split(name, '.');
+    const auto serial = parts.size() == 2 ? parse_number<std::uint64_t>(parts[1]) : std::nullopt;
+    if (serial && (sandbox.empty() || parts[0] == sandbox))
+      found[{std::string(parts[0]), *serial}] = folder_ + "/" + name;
+  }
+  return found;
+}
+
+Result<std::string> WaitingChanges::latest(const std::string& sandbox) const {
+  const auto found = entries(sandbox);
+  if (found.empty() || sandbox.empty()) return none_for(sandbox);
+  return found.rbegin()->second;
+}
+
+Result<ChangesHeader> WaitingChanges::find(const std::string& sandbox) const {
+  for (auto entry = latest(sandbox); entry;) {
+    auto header = read_header(*entry);
+    // A later entry may have just taken its place.
+    const std::string tried = *std::exchange(entry, latest(sandbox));
+    if (header || entry == tried) return header;
+  }
+  std::vector<ChangesHeader> named = list();
+  std::erase_if(named,
+                [&](const ChangesHeader& header) { return sandbox.empty() || header.name != sandbox; });
+  if (named.empty()) return none_for(sandbox);
+  if (named.size() == 1) return named.front();
+  std::vector<std::string> ids(named.size());
+  std::ranges::transform(named, ids.begin(), &ChangesHeader::sandbox);
+  return with_hint(fail(ErrorKind::conflict, "several sandboxes named '{}' have changes that wait: {}",
+                        sandbox, join(ids, ", ")),
+                   "give one of those ids");
+}
+
+std::vector<ChangesHeader> WaitingChanges::list() const {
+  std::vector<ChangesHeader> headers;
+  for (const auto& [key, entry] : entries()) {
+    auto header = read_header(entry);
+    if (!header) continue;
+    if (!headers.empty() && headers.back().sandbox == header->sandbox) headers.pop_back();
+    headers.push_back(std::move(*header));
+  }
+  return headers;
+}
+
+Result<Fd> WaitingChanges::open(const std::string& sandbox, std::size_t mount,
+                                std::optional<std::uint64_t> serial) const {
+  const std::string entry = TRY(latest(sandbox));
+  auto file = open_file(fmt::format("{}/{}", entry, mount), O_RDONLY);
+  if (!file && is_shortage(file.error())) return file;
+  if (file && (!serial || entry.ends_with(fmt::format(".{}", *serial)))) return file;
+  return fail(ErrorKind::not_found, "the server has no such changes to mount {} of the sandbox {}", mount,
+              sandbox);
+}
+
+void WaitingChanges::drop(const std::string& sandbox) const {
+  for (const auto& [key, entry] : entries()) {
+    // It goes in one step, so that a crash leaves no part of it that could pass for the whole.
+    const std::string hidden = fmt::format("{}/{}{}", folder_, draft_prefix, random_hex(8));
+    if (key.first == sandbox)
+      (void)remove_tree(::rename(entry.c_str(), hidden.c_str()) == 0 ? hidden : entry);
+  }
+}
+
+Result<> WaitingChanges::check_room() const {
+  if (space_used(folder_) < quota_) return {};
+  return with_hint(
+      fail(ErrorKind::full, "the changes that wait on the server come to over {} (max_sent)",
+           format_size(quota_)),
+      "fetch them with `mayfly sync ID` where the mounts were sent from; GET /v1/changes lists them");
+}
+
+void WaitingChanges::tidy(const std::function<bool(const std::string& sandbox)>& has_ended) const {
+  std::map<std::string, std::vector<std::string>> bare;  // by sandbox: its mounts, from files named ID-MOUNT
+  for (const auto& name : names_in(folder_)) {
+    const auto parts = split(name, '-');
+    if (name.starts_with(draft_prefix)) remove_if_unlocked(folder_ + "/" + name);
+    if (parts.size() == 2 && is_sandbox_id(parts[0]) && parts[1].size() == 1)
+      bare[std::string(parts[0])].emplace_back(parts[1]);
+  }
+  const auto migrate = [&](const std::string& id, const std::vector<std::string>& mounts) -> Result<> {
+    const auto old_path = [&](const std::string& mount) {
+      return fmt::format("{}/{}-{}", folder_, id, mount);
+    };
+    const Draft draft = TRY(make_draft());
+    struct stat status {};
+    for (const auto& mount : mounts) {
+      ::stat(old_path(mount).c_str(), &status);
+      TRY(check(::link(old_path(mount).c_str(), (draft.path_ + "/" + mount).c_str()),
+                "cannot link a stream"));
+    }
+    if (!latest(id))
+      TRY(publish(draft, {.sandbox = id,
+                          .has_streams = true,
+                          .taken_ns = status.st_mtime * 1'000'000'000,
+                          .history = {{{id}}},
+                          .is_last = has_ended(id)}));
+    for (const auto& mount : mounts) ::unlink(old_path(mount).c_str());
+    return {};
+  };
+  for (const auto& [id, mounts] : bare) (void)migrate(id, mounts);
+}
+
+}  // namespace mayfly

@@ -1,0 +1,24 @@
+// What a mount's files mean on the host, as far as that is decided outside the mount: by the caller's git
+// config, by a repository above the mount, and by symlinks. It is found anew for each run.
+#pragma once
+
+#include "workspace/pack/scan.h"
+
+namespace mayfly::workspace {
+
+struct HostGitContext {
+  // By path in the mount: the content that the guest gets in place of a git folder's config, and beside it.
+  std::map<std::string, std::string, std::less<>> git_files;
+  ProtectedPaths protected_paths;
+
+  void fields(auto& visit) { visit(git_files, protected_paths); }
+};
+
+// Takes them from the environment, if a process outside the emulated host put them there.
+Result<HostGitContext> find_git_context(const Mount& mount, const Scan& scan,
+                                        const std::vector<Mount>& mounts);
+
+// The NAME=VALUE entries that do so.
+std::vector<std::string> git_context_variables(const Mount& mount, const HostGitContext& git_context);
+
+}  // namespace mayfly::workspace

@@ -1,0 +1,25 @@
+// The jobs that change nothing outside their staging folder. Job::Task says what each reads and puts out.
+#pragma once
+
+#include "workspace/pack/pack_cache.h"
+#include "writeback/write_back.h"
+
+namespace mayfly::writeback {
+
+struct JobInputs {
+  const Job& job;
+  PackedMount& packed;  // with no source or no disk, if the job was given none
+  Staging& staging;
+  int stream;
+  int output;
+};
+
+Result<JobReport> make_diff(const JobInputs& inputs);
+Result<JobReport> make_refresh(const JobInputs& inputs);
+Result<JobReport> make_tar(const JobInputs& inputs);
+Result<JobReport> unpack_tar(const JobInputs& inputs);
+
+// A failure is in the report.
+JobReport run_read_only_job(const Job& job, JobFiles files, int output);
+
+}  // namespace mayfly::writeback
