@@ -38,6 +38,11 @@ private_dir = get_option('libdir') / 'mayfly'
 threads = dependency('threads')
 seccomp = dependency('libseccomp', static: link_statically)
 
+# The folders add their programs to these lists, so that scripts/build can make only one kind.
+runtime = []  # what `mayfly run` needs
+service = []  # the pool and the gateway
+unit_tests = []
+
 # Each folder comes after those that it uses.
 subdir('lib/base')
 subdir('lib/http')
@@ -67,3 +72,7 @@ subdir('cli')
 subdir('tests/stand_in')
 subdir('tests/unit')
 subdir('tests/fuzz')
+
+alias_target('runtime', runtime)
+alias_target('programs', runtime, service)
+alias_target('unit-tests', unit_tests)

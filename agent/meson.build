@@ -41,7 +41,7 @@ agent = executable('mayfly-agent',
   dependencies: [agent_protocol, agent_changes, git_index, root_stream, libcrypto, cpp.find_library('resolv', static: link_statically)],
   link_args: static_link_args)
 
-custom_target('initramfs',
+runtime += custom_target('initramfs',
   input: agent, output: 'initramfs.cpio',
   command: [find_program('make-initramfs'), '@INPUT@', '@OUTPUT@'],
-  install: true, install_dir: private_dir)
+  install: true, install_dir: private_dir, install_tag: 'runtime')

@@ -50,4 +50,4 @@ cli = declare_dependency(
     dependencies: cli_dependencies),
   dependencies: cli_dependencies)
 
-executable('mayfly', 'main.cpp', dependencies: cli, link_args: static_link_args, install: true)
+runtime += executable('mayfly', 'main.cpp', dependencies: cli, link_args: static_link_args, install: true)

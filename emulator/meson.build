@@ -8,7 +8,7 @@ emulator = declare_dependency(
     dependencies: base),
   dependencies: store)
 
-executable('mayfly-emulator',
+runtime += executable('mayfly-emulator',
   'command.cpp',
   'filesystems.cpp',
   'init.cpp',

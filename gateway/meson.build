@@ -34,10 +34,9 @@ gateway = declare_dependency(
 
 # As for the proxy, only glibc is shared.
 gateway_link_args = link_statically ? ['-static-libstdc++', '-static-libgcc'] : []
-executable('mayfly-gateway', 'main.cpp', dependencies: gateway, link_args: gateway_link_args, install: true)
-executable('mayfly-dial', 'dial.cpp',
-  dependencies: gateway, link_args: gateway_link_args, install: true, install_dir: private_dir)
-executable('mayfly-peers', 'cluster/main.cpp',
-  dependencies: gateway, link_args: gateway_link_args, install: true, install_dir: private_dir)
+gateway_program = {'dependencies': gateway, 'link_args': gateway_link_args, 'install': true, 'install_tag': 'service'}
+service += executable('mayfly-gateway', 'main.cpp', kwargs: gateway_program)
+service += executable('mayfly-dial', 'dial.cpp', kwargs: gateway_program, install_dir: private_dir)
+service += executable('mayfly-peers', 'cluster/main.cpp', kwargs: gateway_program, install_dir: private_dir)
 
 install_data('mayfly-serve.service', install_dir: get_option('datadir') / 'mayfly')

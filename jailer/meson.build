@@ -15,5 +15,5 @@ jailer = declare_dependency(
   dependencies: jailer_dependencies)
 
 # The linker would warn of name lookups in a part of libcap-ng that we never call.
-executable('mayfly-jailer', 'main.cpp', dependencies: jailer, install: true,
+runtime += executable('mayfly-jailer', 'main.cpp', dependencies: jailer, install: true,
   link_args: [static_link_args, link_statically ? cpp.get_supported_link_arguments('-Wl,--no-warnings') : []])

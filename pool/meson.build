@@ -30,7 +30,7 @@ pool = declare_dependency(
     dependencies: [api, sandbox]),
   dependencies: [api, sandbox])
 
-executable('mayfly-pool', 'main.cpp', 'wiping.cpp',
-  dependencies: [pool, program], link_args: static_link_args, install: true)
+service += executable('mayfly-pool', 'main.cpp', 'wiping.cpp',
+  dependencies: [pool, program], link_args: static_link_args, install: true, install_tag: 'service')
 
 install_data('mayfly-pool.service', 'openapi.json', install_dir: get_option('datadir') / 'mayfly')

@@ -29,7 +29,7 @@ proxy_core = declare_dependency(
   dependencies: proxy_libraries)
 
 # Only glibc is shared, because getaddrinfo() loads the host's name services.
-executable('mayfly-proxy',
+runtime += executable('mayfly-proxy',
   'connection.cpp',
   'dialer.cpp',
   'main.cpp',

@@ -58,7 +58,7 @@ image_import = declare_dependency(
 
 # Its one file is nearly all CLI11, which is slow to optimise and runs once.
 # Only glibc is shared, because iconv() loads the host's modules.
-executable('mayfly-image', 'import/main.cpp',
+runtime += executable('mayfly-image', 'import/main.cpp',
   dependencies: image_import, override_options: ['optimization=0'],
   link_args: link_statically ? ['-static-libstdc++', '-static-libgcc'] : [],
   install: true, install_dir: private_dir)

@@ -1,5 +1,6 @@
 """Runs the test suites for scripts/test, side by side, and adds up their results."""
 
+import argparse
 import os
 import re
 import subprocess
@@ -10,6 +11,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
+from xml.etree import ElementTree
 
 CHECKOUT = Path(__file__).resolve().parent.parent
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "mayfly"
@@ -97,14 +99,44 @@ def host_suite(name: str, paths: list[str], options: list[str]) -> Suite:
     return Suite(f"tests with VMs, on {name}", command, live=True)
 
 
+def is_chosen(expression: str, name: str) -> bool:
+    """Judges a name by pytest's -k. An underscore also stands for a space, which the names of C++ tests have."""
+
+    def truth(word: re.Match[str]) -> str:
+        found = word[0].lower().replace("_", " ") in name.lower().replace("_", " ")
+        return word[0] if word[0] in ("and", "or", "not") else str(found)
+
+    try:
+        return bool(eval(re.sub(r"[^\s()]+", truth, expression) or "True"))
+    except (SyntaxError, TypeError):
+        sys.exit(f"-k takes words joined by and, or and not, which {expression!r} is not")
+
+
+def unit_suites(path: str, expression: str | None) -> Iterator[Suite]:
+    for program in sorted((CHECKOUT / "build" / path).rglob("*_tests")):
+        if expression is None:
+            yield Suite(program.name, [str(program)])
+            continue
+        listing = subprocess.check_output([program, "--list-test-cases", "--reporters=xml"])
+        names = [
+            case.attrib["name"].replace(",", "\\,")
+            for case in ElementTree.fromstring(listing).iter("TestCase")
+            if is_chosen(expression, f"{Path(case.attrib['filename']).name} {case.attrib['name']}")
+        ]
+        if names:
+            yield Suite(program.name, [str(program), f"--test-case={','.join(names)}"])
+
+
 def suites(words: list[str], scratch: Path) -> Iterator[Suite]:
     named = [word for word in words if word.startswith("tests/")]
-    options = [word for word in words if word not in [*named, "--emulate", "--direct", "--slow"]]
+    options = [word for word in words if word not in [*named, "--emulate", "--direct", "--slow", "--unit"]]
     if "--host" in options:
         at = options.index("--host")
         yield host_suite("".join(options[at + 1 : at + 2]), named, options[:at] + options[at + 2 :])
         return
-    paths = named or ["tests/unit", "tests/host", "tests/vm"]
+    if "--unit" in words and ("--slow" in words or any(not path.startswith("tests/unit") for path in named)):
+        sys.exit("--unit runs only what is in tests/unit")
+    paths = named or (["tests/unit"] if "--unit" in words else ["tests/unit", "tests/host", "tests/vm"])
     if "--slow" in words:
         paths.append("tests/slow")
     elif not named:
@@ -113,10 +145,11 @@ def suites(words: list[str], scratch: Path) -> Iterator[Suite]:
     def under(*folders: str) -> list[str]:
         return [path for path in paths if path.startswith(folders)]
 
+    keywords = argparse.ArgumentParser(add_help=False)
+    keywords.add_argument("-k")
     for path in under("tests/unit"):
-        for program in sorted((CHECKOUT / "build" / path).rglob("*_tests")):
-            yield Suite(program.name, [str(program)])
-    if host := under("tests/host"):
+        yield from unit_suites(path, keywords.parse_known_args(options)[0].k)
+    if host := under("tests/host", "tests/clients"):
         yield Suite("tests without VMs", [*PYTEST, *host, *options])
     if vm := under("tests/vm", "tests/slow"):
         yield from vm_suites([*PYTEST, *vm, *options], "--emulate" in words, scratch)

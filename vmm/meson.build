@@ -33,4 +33,4 @@ vmm = declare_dependency(
     override_options: link_statically ? ['optimization=s'] : []),
   dependencies: [base, devices, http, snapshot])
 
-executable('mayfly-vmm', 'main.cpp', dependencies: vmm, link_args: static_link_args, install: true)
+runtime += executable('mayfly-vmm', 'main.cpp', dependencies: vmm, link_args: static_link_args, install: true)

@@ -40,3 +40,4 @@ writeback_core = declare_dependency(
 
 writeback = executable('mayfly-writeback', 'main.cpp',
   dependencies: [writeback_core, writeback_confinement], link_args: static_link_args, install: true)
+runtime += writeback

@@ -90,16 +90,16 @@ install_packages() {
     apt-get install -y -qq --no-install-recommends "${missing[@]}" >&2 </dev/null
 }
 
-# Prints the packages named in a file, one a line. # starts a comment, and 12:NAME is only for Debian 12.
+# Prints the packages named in files, one a line. # starts a comment, and 12:NAME is only for Debian 12.
 listed_packages() {
   local release
   release=$(debian_release) || exit
-  sed 's/#.*//' "$1" | tr -s ' ' '\n' | sed -E "s/^$release://; /^([0-9]+:|\$)/d"
+  sed 's/#.*//' "$@" | tr -s ' ' '\n' | sed -E "s/^$release://; /^([0-9]+:|\$)/d"
 }
 
 install_listed_packages() {
   local names packages
-  names=$(listed_packages "$1") || exit
+  names=$(listed_packages "$@") || exit
   mapfile -t packages <<<"$names"
   install_packages "${packages[@]}"
 }

@@ -17,7 +17,7 @@ write_third_party() {
   emulator=$("$checkout/emulator/build")
   root=$("$checkout/rootfs/default/build")
   mapfile -t linked < <(listed_packages "$checkout/scripts/packages" | grep -e '-dev$' |
-    grep -vxE 'doctest-dev|libelf-dev')
+    grep -vx doctest-dev)
   linked+=(libc6-dev "libstdc++-$(g++ -dumpversion)-dev")
 
   mkdir -p "$folder/licences"

@@ -17,7 +17,7 @@ class Sdks:
     def __init__(self, folder, wrapper, env):
         self.folder, self.wrapper, self.env = folder, wrapper, env
         self.installed = Path(
-            subprocess.check_output(CHECKOUT / "tests/fixtures/e2b/build", text=True).strip()
+            subprocess.check_output(CHECKOUT / "tests/fixtures/e2b/install", text=True).strip()
         )
 
     def run(self, version, source):

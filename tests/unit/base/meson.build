@@ -1,4 +1,4 @@
-executable('base_tests',
+unit_tests += executable('base_tests',
   'duplex_test.cpp',
   'files_test.cpp',
   'http_test.cpp',

@@ -2,7 +2,7 @@ fake_driver = declare_dependency(
   link_with: static_library('fake_driver', 'driver.cpp', dependencies: devices, override_options: unit_options),
   dependencies: devices)
 
-executable('devices_tests',
+unit_tests += executable('devices_tests',
   'block_test.cpp',
   'keyboard_test.cpp',
   'layers_test.cpp',

@@ -1,4 +1,4 @@
-executable('pool_tests',
+unit_tests += executable('pool_tests',
   'admission_test.cpp',
   'ceilings_test.cpp',
   'openapi_test.cpp',

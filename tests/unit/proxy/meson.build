@@ -1,4 +1,4 @@
-executable('proxy_tests',
+unit_tests += executable('proxy_tests',
   # A sanitizer's shadow memory is far over the limit that confinement sets.
   get_option('b_sanitize') == 'none' ? ['confinement_test.cpp'] : [],
   'http_test.cpp',

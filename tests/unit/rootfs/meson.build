@@ -1,4 +1,4 @@
-executable('rootfs_tests',
+unit_tests += executable('rootfs_tests',
   'erofs_test.cpp',
   'image_test.cpp',
   dependencies: [doctest, image_import], override_options: unit_options)

@@ -1,4 +1,4 @@
-executable('sandbox_tests',
+unit_tests += executable('sandbox_tests',
   'checkpoint_format_test.cpp',
   'checkpoint_layers_test.cpp',
   'checkpoint_store_test.cpp',

@@ -1,4 +1,4 @@
-executable('workspace_tests',
+unit_tests += executable('workspace_tests',
   'amend_test.cpp',
   'apply_test.cpp',
   'archive_test.cpp',

@@ -23,7 +23,7 @@ EVERYTHING = {
 
 
 def helm(*words, values):
-    program = subprocess.check_output(CHECKOUT / "tests/fixtures/helm/build", text=True).strip()
+    program = subprocess.check_output(CHECKOUT / "tests/fixtures/helm/install", text=True).strip()
     return subprocess.run(
         [program, *words, CHART, "-f", "-"], input=json.dumps(values), capture_output=True, text=True
     )
