@@ -26,7 +26,7 @@ std::shared_ptr<const Settings> Server::settings() {
 }
 
 Result<> Server::apply(const ConfigUpdate& update) {
-  auto settings = TRY(Settings::parse(update));
+  auto settings = TRY(Settings::make(update));
   const std::lock_guard lock(mutex_);
   if (!update.is_trial) settings_.swap(settings);
   return {};

@@ -5,16 +5,37 @@
 
 #include "lib/base/files.h"
 #include "lib/base/text.h"
+#include "lib/base/units.h"
 #include "lib/policy/files.h"
 #include "lib/policy/settings.h"
 #include "lib/rules/address.h"
+#include "lib/rules/endpoint.h"
 #include "lib/rules/url_rule.h"
 #include "pool/admission.h"
-#include "pool/server/requests.h"
 #include "rootfs/image_store.h"
 
 namespace mayfly::pool {
 namespace {
+
+using namespace std::chrono_literals;
+
+// A number, or a text with a unit.
+template <typename T>
+std::optional<T> read_amount(JsonObject& object, const std::string& key,
+                             Result<T> (*parse)(std::string_view)) {
+  const Json* field = object.find(key);
+  if (field == nullptr) return std::nullopt;
+  const auto amount = parse(field->is_number() ? dump_json(*field) : object.text(key).value_or(""));
+  if (amount) return *amount;
+  object.refuse(key, amount.error().message);
+  return std::nullopt;
+}
+
+auto read_size(JsonObject& object, const std::string& key) { return read_amount(object, key, parse_size); }
+
+auto read_duration(JsonObject& object, const std::string& key) {
+  return read_amount(object, key, parse_duration);
+}
 
 std::optional<std::vector<std::string>> read_list(JsonObject& object, const std::string& key) {
   return object.find(key) == nullptr ? std::nullopt : std::optional(object.texts(key));
@@ -137,9 +158,31 @@ bool is_tenant_name(std::string_view name) {
          name.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789-_") == std::string_view::npos;
 }
 
-Result<Tenant> read_tenant(const Json& value, const Config& config) {
+// A refusal does not quote the value, which may be a key that was put there unhashed.
+std::string read_hash(JsonObject& object, const std::string& key, const std::string& text) {
+  constexpr std::string_view hash_prefix = "sha256:";
+  std::string hash = to_lower(text.substr(std::min(hash_prefix.size(), text.size())));
+  if (!text.starts_with(hash_prefix) || from_hex(hash).value_or("").size() != 32)
+    object.refuse(key, "expected sha256: and 64 hex digits, as `mayfly serve --new-key` prints");
+  return hash;
+}
+
+GatewayTenant read_keys(JsonObject& object, const Tenant& owner, const GatewayConfig& gateway) {
+  GatewayTenant tenant{.name = owner.name, .allow_hosts = owner.allow_hosts};
+  tenant.max_requests = object.integer("max_requests", 1, most_connections).value_or(tenant.max_requests);
+  for (const std::string& text : object.texts("keys")) {
+    const std::string& hash = tenant.key_hashes.emplace_back(read_hash(object, "keys", text));
+    for (const GatewayTenant& other : gateway.tenants) {
+      if (std::ranges::count(other.key_hashes, hash) > 0)
+        object.refuse("keys", other.name + " has one of them too");
+    }
+  }
+  return tenant;
+}
+
+Result<> add_tenant(const Json& value, Config& config) {
   JsonObject object(value, fmt::format("tenants[{}]", config.tenants.size()));
-  object.require({"name", "ceilings", "max_sandboxes"});
+  object.require({"name", "keys", "ceilings", "max_sandboxes"});
   Tenant tenant{
       .name = object.text("name").value_or(""),
       .allow_hosts = object.texts("allow_hosts"),
@@ -152,7 +195,7 @@ Result<Tenant> read_tenant(const Json& value, const Config& config) {
     object.refuse("name", "it is given twice");
   parse_each<std::vector<rules::Rule>>(object, "allow_hosts", rules::parse_allow_host);
   const bool has_all_images = object.boolean("all_images").value_or(false);
-  for (const char* key : {"keys", "max_requests"}) object.find(key);  // the gateway reads these
+  config.service.gateway.tenants.push_back(read_keys(object, tenant, config.service.gateway));
   TRY(object.finish());
 
   Ceilings& ceilings = tenant.ceilings;
@@ -160,7 +203,47 @@ Result<Tenant> read_tenant(const Json& value, const Config& config) {
   std::ranges::copy(tenant.allow_hosts, std::back_inserter(*ceilings.allow_hosts));
   if (!ceilings.images && !has_all_images)
     ceilings.images = std::vector<std::string>{rootfs::default_image_name};
-  return tenant;
+  config.tenants.push_back(std::move(tenant));
+  return {};
+}
+
+Result<> read_gateway(const Json& section, ServiceConfig& service) {
+  JsonObject object(section, "gateway");
+  GatewayConfig& gateway = service.gateway;
+  service.certificate = object.text("certificate");
+  service.private_key = object.text("private_key");
+  if (service.certificate || service.private_key) object.require({"certificate", "private_key"});
+  if (const auto hash = object.text("metrics_key"))
+    gateway.metrics_key_hash = read_hash(object, "metrics_key", *hash);
+  gateway.max_connections = object.integer("max_connections", 1, most_connections).value_or(most_connections);
+  const auto read_timeout = [&](const char* key, Duration& timeout) {
+    timeout = read_duration(object, key).value_or(timeout);
+    if (timeout < 1s || timeout > 1h) object.refuse(key, "expected a duration from 1s to 1h");
+  };
+  read_timeout("request_timeout", gateway.request_timeout);
+  read_timeout("idle_timeout", gateway.idle_timeout);
+  read_timeout("peer_timeout", gateway.peer_timeout);
+  return object.finish();
+}
+
+Result<ClusterConfig> read_cluster(const Json& section) {
+  JsonObject fields(section, "cluster");
+  fields.require({"listen", "secret_file"});
+  ClusterConfig config{fields.text("listen").value_or(""),
+                       fields.texts("peers"),
+                       fields.text("secret_file").value_or(""),
+                       fields.texts("closed_ranges"),
+                       read_duration(fields, "join_delay").value_or(0s),
+                       read_duration(fields, "leave_delay").value_or(0s)};
+  const auto service = fields.text("service");
+  if (service.has_value() == !config.peers.empty()) fields.refuse("service", "give either this or peers");
+  if (config.peers.size() > max_replicas)
+    fields.refuse("peers", fmt::format("there are more than {}", max_replicas));
+  parse_each<rules::Endpoint>(fields, "peers", rules::Endpoint::parse);
+  parse_each<rules::Range>(fields, "closed_ranges", rules::Range::parse);
+  if (service) config.peers = {*service};
+  TRY(fields.finish());
+  return config;
 }
 
 }  // namespace
@@ -191,10 +274,13 @@ Result<Config> Config::parse(std::string_view text, std::size_t warm_count) {
   const Json default_shape = Json::object();
   const auto warm = object.find("warm") != nullptr ? object.array("warm") : std::vector{&default_shape};
   const auto tenants = object.array("tenants");
-  for (const char* key : {"gateway", "cluster", "tenants_file"})
-    object.find(key);  // `mayfly serve` reads these
+  const Json *gateway = object.find("gateway"), *cluster = object.find("cluster");
+  config.service.tenants_file = object.text("tenants_file");
+  config.service.has_tenants = object.find("tenants") != nullptr;
   TRY(object.finish());
 
+  if (gateway != nullptr) TRY(read_gateway(*gateway, config.service));
+  if (cluster != nullptr) config.service.cluster = TRY(read_cluster(*cluster));
   if (ceilings != nullptr) config.ceilings = TRY(read_ceilings(*ceilings, "ceilings"));
   for (const Json* entry : warm)
     config.warm.push_back(TRY(read_warm(*entry, config.warm.size(), config.ceilings, warm_count)));
@@ -202,7 +288,7 @@ Result<Config> Config::parse(std::string_view text, std::size_t warm_count) {
     auto& prewarms = config.ceilings.prewarms.emplace();
     for (const WarmSpec& spec : config.warm) prewarms.push_back(spec.shape.prewarm);
   }
-  for (const Json* entry : tenants) config.tenants.push_back(TRY(read_tenant(*entry, config)));
+  for (const Json* entry : tenants) TRY(add_tenant(*entry, config));
   return config;
 }
 

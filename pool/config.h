@@ -1,6 +1,7 @@
-// The pool's configuration file.
+// The configuration file of a pool, and of `mayfly serve`. This is its only reader.
 #pragma once
 
+#include "lib/program/config_update.h"
 #include "pool/server/tenants.h"
 #include "sandbox/machine/templates.h"
 
@@ -23,6 +24,26 @@ struct Capacity {
   Duration queue_timeout = std::chrono::seconds(5);
 };
 
+struct ClusterConfig {
+  std::string listen;
+  std::vector<std::string> peers;  // the arguments of mayfly-peers
+  std::string secret_file;
+  std::vector<std::string> closed_ranges;
+  // How long the other replicas, and whatever sends clients here, may take to learn of a change.
+  Duration join_delay{};
+  Duration leave_delay{};
+};
+
+// What only `mayfly serve` acts on. It reads the files that are named here.
+struct ServiceConfig {
+  GatewayConfig gateway;
+  std::optional<std::string> certificate;  // these two come together
+  std::optional<std::string> private_key;
+  std::optional<std::string> tenants_file;
+  std::optional<ClusterConfig> cluster;
+  bool has_tenants = false;  // even if the list is empty
+};
+
 struct Config {
   // `warm_count` is for the default image and shape, or for the file's entries that give no count.
   static Result<Config> parse(std::string_view text, std::size_t warm_count);
@@ -41,6 +62,7 @@ struct Config {
   std::string name;  // its socket, by which a pool knows the sandboxes that it paused when it stopped
   Ceilings ceilings;
   std::vector<Tenant> tenants;
+  ServiceConfig service;
 };
 
 }  // namespace mayfly::pool

@@ -1,9 +1,11 @@
+# Apart from the rest, because `mayfly serve` reads the configuration too.
+pool_config = declare_dependency(
+  link_with: static_library('pool_config', 'admission.cpp', 'ceilings.cpp', 'config.cpp', dependencies: [api, sandbox]),
+  dependencies: [api, sandbox])
+
 pool = declare_dependency(
   link_with: static_library('pool',
-    'admission.cpp',
-    'ceilings.cpp',
     'checkpoints.cpp',
-    'config.cpp',
     'copies.cpp',
     'images.cpp',
     'metrics.cpp',
@@ -27,8 +29,8 @@ pool = declare_dependency(
     'server/server.cpp',
     'server/tenants.cpp',
     'warm_pool.cpp',
-    dependencies: [api, sandbox]),
-  dependencies: [api, sandbox])
+    dependencies: pool_config),
+  dependencies: pool_config)
 
 service += executable('mayfly-pool', 'main.cpp', 'wiping.cpp',
   dependencies: [pool, program], link_args: static_link_args, install: true, install_tag: 'service')

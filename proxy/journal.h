@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <string>
 
+#include "lib/base/json.h"
 #include "proxy/decision.h"
 
 namespace mayfly::proxy {
@@ -45,7 +46,8 @@ class Journal {
  private:
   // Returns whether the record was written. Denials past the limit are only counted, unless the connection
   // carried bytes first: a guest must not hide traffic behind a flood of denials.
-  bool write(const std::string& fields, const Result<>& outcome, bool carried_bytes = false);
+  bool write(const char* event, Json fields, const Result<>& outcome, bool carried_bytes = false);
+  void tell_owner(const char* event, Json fields) const;
 
   int owner_;
   Limits limits_;

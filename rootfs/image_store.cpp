@@ -19,10 +19,23 @@ namespace {
 
 constexpr std::size_t max_name_length = 255;
 
-std::string encode_texts(const std::vector<std::string>& texts) {
-  std::vector<std::string> quoted(texts.size());
-  std::ranges::transform(texts, quoted.begin(), quote_json);
-  return "[" + join(quoted, ",") + "]";
+// Keeps the order of its fields.
+using OrderedJson = nlohmann::ordered_json;
+
+std::string dump(const OrderedJson& value) {
+  return value.dump(-1, ' ', false, OrderedJson::error_handler_t::replace);
+}
+
+// Ids are hashed over this, so its fields and their order must stay the same from release to release.
+OrderedJson describe(const ImageConfig& config) {
+  OrderedJson fields{{"env", config.env},
+                     {"entrypoint", config.entrypoint},
+                     {"cmd", config.cmd},
+                     {"working_dir", config.working_dir},
+                     {"user", config.user}};
+  if (!config.shell.empty()) fields["shell"] = config.shell;
+  if (!config.labels.empty()) fields["labels"] = config.labels;
+  return fields;
 }
 
 Result<ImageRecord> decode_record(std::string_view text) {
@@ -96,24 +109,16 @@ std::map<std::string, std::string> read_labels(const Json* object) {
   return labels;
 }
 
-// Ids are hashed over this text, so it must stay the same from release to release.
-std::string encode_config(const ImageConfig& config) {
-  return fmt::format(R"({{"env":{},"entrypoint":{},"cmd":{},"working_dir":{},"user":{}{}{}}})",
-                     encode_texts(config.env), encode_texts(config.entrypoint), encode_texts(config.cmd),
-                     quote_json(config.working_dir), quote_json(config.user),
-                     config.shell.empty() ? "" : R"(,"shell":)" + encode_texts(config.shell),
-                     config.labels.empty() ? "" : R"(,"labels":)" + dump_json(config.labels));
-}
+std::string encode_config(const ImageConfig& config) { return dump(describe(config)); }
 
 ImageRecord ImageRecord::of(const ImageConfig& config, const Disk& disk) {
   return {sha256(encode_config(config) + "\n" + disk.id), config, disk.id};
 }
 
 std::string ImageRecord::encode() const {
-  return fmt::format(
-      "{{\"format\":{},\"id\":\"{}\",\"config\":{}{}}}\n", disk.empty() ? 1 : image_format, id,
-      encode_config(config),
-      disk.empty() ? "" : fmt::format(R"(,"disk":"{}","cache":{})", disk, encode_texts(cache)));
+  OrderedJson fields{{"format", disk.empty() ? 1 : image_format}, {"id", id}, {"config", describe(config)}};
+  if (!disk.empty()) fields.update({{"disk", disk}, {"cache", cache}});
+  return dump(fields) + "\n";
 }
 
 Result<Image> ImageStore::open_folder(const std::string& folder, const std::string& name) const {

@@ -1,6 +1,6 @@
 subdir('egress')
 
-sandbox_dependencies = [agent_protocol, base64, boundary_log, egress, http, image_store, sha256, workspace]
+sandbox_dependencies = [agent_protocol, api, base64, boundary_log, egress, http, image_store, sha256, workspace]
 sandbox = declare_dependency(
   link_with: static_library('sandbox',
     'build_policy.cpp',

@@ -3,6 +3,8 @@
 #include <sys/file.h>
 #include <unistd.h>
 
+#include <nlohmann/json.hpp>
+
 #include "lib/base/failpoint.h"
 #include "lib/base/files.h"
 #include "lib/store/store.h"
@@ -214,9 +216,8 @@ WritebackReport Writer::resume() {
   }
   WritebackReport report = take_over();
 
-  recording_.log.record_lines(
-      LogEvent::writeback_resumed,
-      fmt::format(R"({{"path":{},"writeback":"{}"}})", quote_json(mount_.guest), name_of(report.outcome)));
+  recording_.log.record_lines(LogEvent::writeback_resumed,
+                              dump_json({{"path", mount_.guest}, {"writeback", name_of(report.outcome)}}));
   report.notes.insert(report.notes.begin(),
                       fmt::format("{} an interrupted write-back to {} from the sandbox {}",
                                   report.outcome == Writeback::lost ? "found" : "finished", mount_.host,

@@ -8,6 +8,7 @@
 #include "cli/remote/body.h"
 #include "cli/remote/new_mounts.h"
 #include "cli/remote/sandbox_client.h"
+#include "lib/api/requests.h"
 #include "lib/base/text.h"
 #include "sandbox/checkpoint/description.h"
 
@@ -23,11 +24,7 @@ struct SaveOptions {
     arguments.flag("--allow-plain-secrets", insists, "Save it even if that writes a --secret-plain to disk");
   }
 
-  Json body() const {
-    Json fields{{"allow_plain_secrets", insists}};
-    if (!ttl.empty()) fields["ttl"] = ttl;
-    return fields;
-  }
+  api::Save body() const { return {ttl.empty() ? std::nullopt : std::optional(api::Amount{ttl}), insists}; }
 
   std::string ttl;
   bool insists = false;
@@ -39,22 +36,18 @@ Result<std::string> parse_sandbox(Arguments& arguments, const Words& words) {
   return ids[0];
 }
 
-std::string table_of(const Json& checkpoints) {
+std::string table_of(const std::vector<api::CheckpointInfo>& checkpoints) {
   const auto row = [](const auto&... cells) {
     return fmt::format("{:18}{:14}{:10}{:11}{:11}{:23} {}\n", cells...);
   };
   std::string table = row("ID", "SANDBOX", "AGE", "REMAINING", "OWN SIZE", "NAME", "IMAGE");
-  for (const Json& one : checkpoints) {
-    const auto text = [&](const char* key) {
-      return field_text(one, key).empty() ? "-" : printable(field_text(one, key));
-    };
-    const auto time = [&](const char* key) {
-      return format_duration(Duration(field_count(one, key) / 1000 * 1000));
-    };
-    table += one.contains("error")
-                 ? row(text("id"), "-", "-", "-", "-", text("name"), text("error"))
-                 : row(text("id"), text("sandbox"), time("age_ms"), time("expires_in_ms"),
-                       format_size(field_count(one, "own_bytes")), text("name"), text("image"));
+  const auto cell = [](const std::string& text) { return text.empty() ? "-" : printable(text); };
+  for (const auto& one : checkpoints) {
+    const std::string name = cell(one.name.value_or(""));
+    table += one.error ? row(cell(one.id), "-", "-", "-", "-", name, cell(*one.error))
+                       : row(cell(one.id), cell(one.sandbox), in_whole_seconds(one.age_ms),
+                             in_whole_seconds(one.expires_in_ms), format_size(one.own_bytes), name,
+                             cell(one.image));
   }
   return table;
 }
@@ -67,18 +60,17 @@ Result<int> list_checkpoints(const Words& words) {
   arguments.flag("-q,--quiet", quiet, "Print only the ids");
   ReportOptions common(arguments);
   TRY(arguments.parse(words, 0));
-  Json all = Json::array();
+  api::CheckpointList all;
   if (TRY(common.pool.is_chosen(false))) {
-    const Json answer = TRY(common.pool.call(api::list_checkpoints()));
-    warn_if_partial(answer);
-    for (const Json* one : JsonObject(answer).array("checkpoints")) all.push_back(*one);
+    all = TRY(api::read<api::CheckpointList>(common.pool.call(api::list_checkpoints())));
   } else {
     for (const auto& listing : checkpoint::Store(TRY(Home::open())).list(Kind::checkpoint))
-      all.push_back(checkpoint::describe(listing));
+      all.checkpoints.push_back(checkpoint::describe(listing));
   }
+  warn_if_partial(all.unreachable);
   std::string ids;
-  for (const Json& one : all) ids += printable(field_text(one, "id")) + "\n";
-  TRY(common.show(all, quiet ? ids : table_of(all)));
+  for (const auto& one : all.checkpoints) ids += printable(one.id) + "\n";
+  TRY(common.show(all.checkpoints, quiet ? ids : table_of(all.checkpoints)));
   return 0;
 }
 
@@ -122,10 +114,10 @@ Result<int> checkpoint_command(const Words& words) {
   SaveOptions save(arguments, true);
   ReportOptions common(arguments);
   const std::string id = TRY(parse_sandbox(arguments, words));
-  Json body = save.body();
-  if (!name.empty()) body["name"] = name;
+  Json body =
+      join_fields(save.body(), api::CheckpointName{name.empty() ? std::nullopt : std::optional(name)});
   const Json saved = TRY(common.pool.call(api::create_checkpoint(id), encode_body(std::move(body))));
-  TRY(common.show(saved, field_text(saved, "id") + "\n"));
+  TRY(common.show(saved, TRY(api::read<api::CheckpointInfo>(saved)).id + "\n"));
   return 0;
 }
 
@@ -149,11 +141,11 @@ Result<int> fork_command(const Words& words) {
     return fail("--changes-to: several copies would overwrite each other's changes in one folder");
   Json body = TRY(settings_body(plan));
   auto mounts = TRY(NewMounts::prepare(common.pool, plan.spec, body, api::inspect_sandbox(id)));
-  body.update(save.body());
-  body["count"] = *number;
+  body = join_fields(body, api::Fork{{*number}, save.insists});
   const Json answer = TRY(common.pool.call(api::fork_sandbox(id), encode_body(std::move(body))));
   Words ids;
-  for (const Json* copy : JsonObject(answer).array("sandboxes")) ids.push_back(field_text(*copy, "id"));
+  const auto copies = TRY(api::read<api::Copies>(answer));
+  for (const auto& copy : copies.sandboxes) ids.push_back(copy.id);
   Result<> shown;
   for (const auto& copy : ids) shown = shown.and_then([&] { return mounts->adopt(copy); });
   mounts.reset();
@@ -188,7 +180,8 @@ Result<int> resume_command(const Words& words) {
   ReportOptions common(arguments);
   const std::string id = TRY(parse_sandbox(arguments, words));
   Json body = TRY(settings_body(TRY(plan_changes(options))));
-  TRY(add_saved_secrets(body, common.pool, api::inspect_sandbox(id), "missing_secrets"));
+  const auto paused = TRY(api::read<api::SandboxInfo>(common.pool.call(api::inspect_sandbox(id))));
+  TRY(add_secrets(body, paused.missing_secrets.value_or(Words())));
   TRY(common.show(TRY(common.pool.call(api::resume_sandbox(id), encode_body(std::move(body))))));
   return 0;
 }

@@ -8,6 +8,7 @@
 
 #include "cli/log/reader.h"
 #include "cli/streams.h"
+#include "lib/api/answers.h"
 #include "lib/base/files.h"
 #include "workspace/review/archive.h"
 
@@ -32,11 +33,10 @@ api::Target archive_target(const api::Route& route, const GuestFile& folder, con
 }  // namespace
 
 Result<GuestEntry> GuestEntry::find(const PoolClient& pool, const GuestFile& file) {
-  const Json entry =
-      TRY(pool.call(api::stat_path(file.sandbox).with("follow", true).with("path", file.path)));
-  return GuestEntry{
-      field_text(entry, "path"), field_text(entry, "type") == "folder",
-      static_cast<unsigned>(std::strtoul(field_text(entry, "mode").c_str(), nullptr, 8) & 0777)};
+  const auto entry = TRY(api::read<api::FileInfo>(
+      pool.call(api::stat_path(file.sandbox).with("follow", true).with("path", file.path))));
+  return GuestEntry{entry.path, entry.type == "folder",
+                    static_cast<unsigned>(std::strtoul(entry.mode.c_str(), nullptr, 8) & 0777)};
 }
 
 Result<> copy_folder_in(const PoolClient& pool, const std::string& source, unsigned mode, GuestFile target,

@@ -10,6 +10,7 @@
 
 #include <algorithm>
 #include <array>
+#include <nlohmann/json.hpp>
 
 #include "cli/commands/host_facts.h"
 #include "cli/commands/trial_run.h"
@@ -170,14 +171,6 @@ std::string as_text(const HostFacts& facts) {
   return facts.empty() ? text : text + "\n";
 }
 
-// A member of the report, with a comma before it; or nothing.
-std::string as_json(const HostFacts& facts) {
-  std::vector<std::string> members;
-  for (const auto& [name, value] : facts)
-    members.push_back(fmt::format(R"("{}":{})", name, quote_json(value)));
-  return facts.empty() ? "" : fmt::format(R"(,"host":{{{}}})", join(members, ","));
-}
-
 std::string as_text(const std::vector<Check>& checks, bool can_run, bool can_emulate) {
   std::string text;
   for (const Check& check : checks) {
@@ -192,17 +185,15 @@ std::string as_text(const std::vector<Check>& checks, bool can_run, bool can_emu
 
 std::string as_json(const std::vector<Check>& checks, const HostFacts& facts, bool can_run,
                     bool can_emulate) {
-  std::vector<std::string> objects;
-  objects.reserve(checks.size());
+  Json report{{"can_run", can_run}, {"can_emulate", can_emulate}};
   for (const Check& check : checks) {
-    objects.push_back(fmt::format(R"({{"name":"{}","status":"{}","detail":{},"fix":{}}})", check.name,
-                                  check.status(),
-                                  quote_json(check.finding ? *check.finding : check.finding.error().message),
-                                  check.finding ? "null" : quote_json(check.finding.error().hint)));
+    report["checks"].push_back({{"name", check.name},
+                                {"status", check.status()},
+                                {"detail", check.finding ? *check.finding : check.finding.error().message},
+                                {"fix", check.finding ? Json() : Json(check.finding.error().hint)}});
   }
-  return fmt::format(R"({{"can_run":{},"can_emulate":{},"checks":[{}]{}}})", can_run, can_emulate,
-                     join(objects, ","), as_json(facts)) +
-         "\n";
+  for (const auto& [name, value] : facts) report["host"][name] = value;
+  return dump_json(report) + "\n";
 }
 
 }  // namespace

@@ -56,17 +56,17 @@ class ImageSaver {
 };
 
 Result<> show_result(ImageSaver& images, const Json& event, OutputWriter& writer) {
-  if (event.contains("traceback"))
-    return writer.write(Stream::errors, field_text(event, "traceback"), endless);
-  const Json data = event.value("data", Json::object());
+  if (api::kind_of(event) == "exception")
+    return writer.write(Stream::errors, TRY(api::read<api::CellException>(event)).traceback, endless);
+  api::Texts data = TRY(api::read<api::CellResult>(event)).data;
   for (const auto& [mime, extension, is_base64] : image_types) {
     if (!data.contains(mime)) continue;
-    const std::string text = field_text(data, mime);
+    const std::string& text = data[mime];
     const auto path = images.save(is_base64 ? from_base64(text).value_or("") : text, extension);
     if (!path) return Failure(path.error());
     return writer.write(Stream::output, fmt::format("[{} saved as {}]\n", mime, *path), endless);
   }
-  return writer.write(Stream::output, field_text(data, "text/plain") + "\n", endless);
+  return writer.write(Stream::output, data["text/plain"] + "\n", endless);
 }
 
 Result<> reset_context(const PoolClient& pool, const std::string& id, const std::string& context) {
@@ -98,19 +98,19 @@ Result<int> eval_command(const Words& words) {
   ReportOptions common(arguments);
   const Words operands = TRY(arguments.parse(words, 2));
   if (operands.empty()) return fail("name a sandbox; `mayfly ls` lists them");
-  Json body = TRY(settings.body());
+  const api::ExecSettings own = TRY(settings.body());
   if (reset) TRY(reset_context(common.pool, operands[0], context));
   if (reset && operands.size() == 1) return 0;
 
   const auto code = operands.size() == 2 ? operands[1] : read_to_end(STDIN_FILENO, max_code_size);
   if (!code) return in_context("the code on standard input", code.error());
-  body["code"] = decode_text_file(*code);
-  body["context"] = context;
+  Json body = join_fields(
+      own, api::Cell{.code = decode_text_file(*code), .context = context, .stream = !common.json});
   const auto target = api::run_code(operands[0]);
   if (common.json) {
     const Json answer = TRY(common.pool.call(target, encode_body(std::move(body))));
     TRY(common.show(answer));
-    return static_cast<int>(field_count(answer, "exit_code"));
+    return TRY(api::read<api::Ending>(answer)).exit_code;
   }
   ImageSaver images(folder);
   Json last;

@@ -4,7 +4,6 @@
 
 #include <sys/stat.h>
 
-#include <deque>
 #include <nlohmann/json.hpp>
 
 #include "cli/commands/commands.h"
@@ -15,6 +14,7 @@
 #include "cli/remote/relay.h"
 #include "cli/remote/sandbox_client.h"
 #include "cli/streams.h"
+#include "lib/api/answers.h"
 #include "lib/policy/files.h"
 #include "lib/policy/settings.h"
 
@@ -38,13 +38,11 @@ Result<Json> collect_changes(const PoolClient& pool, const std::string& id, cons
 }
 
 // What the pool did not measure was spent on the way there and back.
-void print_pool_timings(const Json& last, Clock::duration total) {
-  std::deque<std::string> names;
+void print_pool_timings(const std::vector<api::Phase>& phases, Clock::duration total) {
   Timings timings;
-  for (const Json* phase : JsonObject(last).array("timings")) {
-    const std::chrono::duration<double, std::milli> took(JsonObject(*phase).number("ms").value_or(0));
-    timings.phases.push_back({names.emplace_back(field_text(*phase, "phase")).c_str(),
-                              std::chrono::duration_cast<Clock::duration>(took)});
+  for (const auto& [name, ms] : phases) {
+    timings.phases.push_back({name.c_str(), std::chrono::duration_cast<Clock::duration>(
+                                                std::chrono::duration<double, std::milli>(ms))});
     total -= timings.phases.back().took;
   }
   timings.phases.push_back({"socket", total});
@@ -52,18 +50,14 @@ void print_pool_timings(const Json& last, Clock::duration total) {
 }
 
 // A command that could not be run at all gives its status at once.
-Result<int> run_detached(const PoolClient& pool, const api::Target& target, Json body,
-                         const RelayOptions& options) {
-  body["detach"] = true;
-  body["stdin_open"] = options.interactive;
-  if (options.terminal) body["terminal"] = describe_window();
-  const Json command = TRY(pool.call(target, encode_body(std::move(body))));
-  for (const auto& note : notes_in(command)) tell_user(note);
-  if (field_count(command, "pid") == 0) {
-    tell_user(field_text(command, "error"));
-    return static_cast<int>(field_count(command, "exit_code"));
+Result<int> run_detached(const PoolClient& pool, const api::Target& target, Json body) {
+  const auto command = TRY(api::read<api::CommandInfo>(pool.call(target, encode_body(std::move(body)))));
+  for (const auto& note : command.notes.value_or(Words())) tell_user(note);
+  if (!command.pid) {
+    tell_user(command.error.value_or(""));
+    return command.exit_code.value_or(failure_status);
   }
-  TRY(write_all(STDOUT_FILENO, field_text(command, "command_id") + "\n"));
+  TRY(write_all(STDOUT_FILENO, command.command_id + "\n"));
   return 0;
 }
 
@@ -78,25 +72,24 @@ void ExecOptions::declare(Arguments& arguments, const std::string& what) {
                    "For this " + what + " (default: the sandbox's remaining life)");
 }
 
-Result<Json> ExecOptions::body() const {
+Result<api::ExecSettings> ExecOptions::body() const {
   std::vector<Assignment> assignments;
   for (const auto& path : env_files)
     std::ranges::move(TRY(read_env_file(path)), std::back_inserter(assignments));
   for (const auto& entry : variables) assignments.push_back({&setting_for("env"), entry, "--env"});
   Spec spec = TRY(make_spec(assignments));
   TRY(take_from_environment(spec));
-  Json fields{{"env", spec.env}};
-  if (!workdir.empty()) fields["workdir"] = workdir;
-  if (!user.empty()) fields["user"] = user;
-  if (!timeout.empty()) fields["timeout"] = timeout;
-  return Result<Json>(tl::in_place, std::move(fields));
+  api::ExecSettings fields{.env = spec.env};
+  if (!workdir.empty()) fields.workdir = workdir;
+  if (!user.empty()) fields.user = user;
+  if (!timeout.empty()) fields.timeout = {timeout};
+  return fields;
 }
 
 Result<int> run_in_pool(const PoolClient& pool, const RunPlan& plan) {
   const auto started = Clock::now();
   const RunOptions& options = plan.options;
   Json body = TRY(sandbox_body(plan, pool));
-  body["command"] = plan.command;
   const bool is_log_here = is_stream(plan.spec.log) || (pool.is_remote() && !plan.spec.log.empty());
   const Fd log = is_log_here ? TRY(open_file(plan.spec.log, O_WRONLY | O_APPEND | O_CREAT)) : Fd();
   if (log) body.erase("log");
@@ -114,7 +107,8 @@ Result<int> run_in_pool(const PoolClient& pool, const RunPlan& plan) {
   };
 
   Json last;
-  auto status = relay_command(pool, api::run_once(), std::move(body), relay, last);
+  auto status =
+      relay_command(pool, api::run_once(), join_fields(body, relay.command(plan.command)), relay, last);
   const Json* end = JsonObject(last).find("end");
   mounts.reset();
   if (!id.empty() &&
@@ -125,7 +119,9 @@ Result<int> run_in_pool(const PoolClient& pool, const RunPlan& plan) {
     if (end != nullptr) last["end"] = *collected;
   }
   if (end == nullptr) return status;
-  if (options.timings) print_pool_timings(last, Clock::now() - started);
+  if (options.timings)
+    print_pool_timings(TRY(api::read<api::Ending>(last)).timings.value_or(std::vector<api::Phase>()),
+                       Clock::now() - started);
   if (const auto written = result ? write_all(result.get(), dump_json(*end) + "\n") : Result<>(); !written)
     return in_context(options.result, written.error());
   if (const auto copied =
@@ -161,10 +157,11 @@ Result<int> exec_command(const Words& words) {
   const Words command = TRY(arguments.parse_command(rest));
   if (command.empty()) return with_hint(fail("name a sandbox and a command"), "mayfly exec ID -- COMMAND...");
 
-  Json body = TRY(settings.body());
-  body["command"] = command;
+  api::Command asked = options.command(command);
+  asked.stream = !detach;
+  Json body = join_fields(asked, TRY(settings.body()), api::Detach{.detach = detach});
   const auto target = api::exec_command(operands[0]);
-  if (detach) return run_detached(pool, target, std::move(body), options);
+  if (detach) return run_detached(pool, target, std::move(body));
   Json last;
   return relay_command(pool, target, std::move(body), options, last);
 }

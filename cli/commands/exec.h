@@ -3,13 +3,14 @@
 
 #include "cli/remote/client.h"
 #include "cli/run_options.h"
+#include "lib/api/requests.h"
 
 namespace mayfly::cli {
 
 // What `exec` and `eval` may set for themselves.
 struct ExecOptions {
   void declare(Arguments& arguments, const std::string& what);
-  Result<Json> body() const;
+  Result<api::ExecSettings> body() const;
 
   std::string workdir;
   std::string user;

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <cstdio>
+#include <nlohmann/json.hpp>
 
 #include "cli/commands/commands.h"
 #include "cli/log/reader.h"
@@ -118,13 +119,14 @@ Result<int> gc_command(const Words& words) {
   for (const auto& [id, key] : SentFolder::sandboxes(home)) unfinished.insert(id);
   for (const auto& paused : checkpoints.list(checkpoint::Kind::paused)) unfinished.insert(paused.id);
   const std::size_t logs = trim_logs(home, *max_age, unfinished, freed);
+  const Json report{{"freed_bytes", freed},
+                    {"logs_removed", logs},
+                    {"sandboxes_swept", swept},
+                    {"checkpoints_removed", expired}};
   TRY(print_line(
-          json
-              ? fmt::format(
-                    R"({{"freed_bytes":{},"logs_removed":{},"sandboxes_swept":{},"checkpoints_removed":{}}})",
-                    freed, logs, swept, expired)
-              : fmt::format("Freed {}; removed {} logs and {} checkpoints; swept up after {} sandboxes.",
-                            format_size(freed), logs, expired, swept))
+          json ? dump_json(report)
+               : fmt::format("Freed {}; removed {} logs and {} checkpoints; swept up after {} sandboxes.",
+                             format_size(freed), logs, expired, swept))
           .and_then(flush_lines));
   return 0;
 }

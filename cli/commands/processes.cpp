@@ -20,7 +20,7 @@ Result<api::Target> command_target(const api::Route& route, Arguments& arguments
 }
 
 // A number, or a name with or without its SIG.
-Result<int> parse_signal(const std::string& text) {
+Result<unsigned> parse_signal(const std::string& text) {
   const std::string name = to_lower(text);
   for (int number = 1; number < NSIG; ++number) {
     const char* known = ::sigabbrev_np(number);
@@ -30,19 +30,16 @@ Result<int> parse_signal(const std::string& text) {
   return fail("'{}' is no signal; give a number, or a name such as TERM", text);
 }
 
-std::string table_of(const std::vector<const Json*>& commands) {
+std::string table_of(const api::CommandList& list) {
   const auto row = [](const auto&... cells) { return fmt::format("{:26}{:9}{:8}{:10}{:9} {}\n", cells...); };
   std::string table = row("COMMAND_ID", "STATE", "STATUS", "TIME", "USER", "COMMAND");
-  for (const Json* command : commands) {
-    const auto text = [&](const char* key) { return printable(field_text(*command, key)); };
-    Words words = JsonObject(*command).texts("command");
+  for (const auto& one : list.commands) {
+    Words words = one.command;
     for (std::string& word : words) word = shell_quote(word);
-    const std::string line =
-        command->contains("context") ? "eval in " + field_text(*command, "context") : join(words, " ");
-    const bool has_ended = command->contains("exit_code");
-    table += row(text("command_id"), text("state"), has_ended ? text("exit_code") : "-",
-                 format_duration(Duration(field_count(*command, "duration_ms") / 1000 * 1000)), text("user"),
-                 printable(line.substr(0, 200)));
+    const std::string line = one.context ? "eval in " + *one.context : join(words, " ");
+    table += row(printable(one.command_id), printable(one.state),
+                 one.exit_code ? std::to_string(*one.exit_code) : "-", in_whole_seconds(one.duration_ms),
+                 printable(one.user), printable(line.substr(0, 200)));
   }
   return table;
 }
@@ -57,7 +54,7 @@ Result<int> ps_command(const Words& words) {
   const Words ids = TRY(arguments.parse(words, 1));
   if (ids.empty()) return fail("name a sandbox; `mayfly ls` lists them");
   const Json answer = TRY(common.pool.call(api::list_commands(ids[0])));
-  TRY(common.show(answer.value("commands", Json()), table_of(JsonObject(answer).array("commands"))));
+  TRY(common.show(answer.value("commands", Json()), table_of(TRY(api::read<api::CommandList>(answer)))));
   return 0;
 }
 
@@ -78,7 +75,8 @@ Result<int> attach_command(const Words& words) {
   pool.declare(arguments);
   const auto target = TRY(command_target(api::attach_command, arguments, words));
   if (options.interactive)
-    options.terminal = TRY(pool.call(api::inspect_command(target.id, target.item))).value("terminal", false);
+    options.terminal =
+        TRY(api::read<api::CommandInfo>(pool.call(api::inspect_command(target.id, target.item)))).terminal;
   api::Request request = TRY(pool.open(target.with("from", from).with("follow", !no_follow)));
   Json last;
   return relay_answer(pool, request, options, last);
@@ -93,7 +91,7 @@ Result<int> kill_command(const Words& words) {
   arguments.option("-s,--signal", "SIGNAL", signal, "A name or a number (default: TERM)");
   pool.declare(arguments);
   const auto target = TRY(command_target(api::signal_command, arguments, words));
-  TRY(pool.call(target, dump_json({{"signal", TRY(parse_signal(signal))}})));
+  TRY(pool.call(target, dump_json(api::Signal{{TRY(parse_signal(signal))}})));
   return 0;
 }
 

@@ -5,15 +5,20 @@
 
 #include "cli/remote/client.h"
 #include "cli/streams.h"
+#include "lib/api/answers.h"
+#include "lib/base/units.h"
 
 namespace mayfly::cli {
 
 // A cluster's list names the replicas that did not answer.
-inline void warn_if_partial(const Json& answer) {
-  if (const Json* silent = JsonObject(answer).find("unreachable"))
+inline void warn_if_partial(const std::optional<std::vector<unsigned>>& unreachable) {
+  if (unreachable)
     tell_user("warning: the list lacks what these replicas have, since they did not answer: " +
-              dump_json(*silent));
+              dump_json(*unreachable));
 }
+
+// For a table's cell.
+inline std::string in_whole_seconds(std::int64_t ms) { return format_duration(Duration(ms / 1000 * 1000)); }
 
 struct ReportOptions {
   explicit ReportOptions(Arguments& arguments) {

@@ -13,6 +13,7 @@
 #include "cli/remote/port_forwards.h"
 #include "cli/remote/sandbox_client.h"
 #include "cli/streams.h"
+#include "lib/api/requests.h"
 #include "lib/base/error_kind.h"
 #include "lib/base/text.h"
 #include "workspace/outcome.h"
@@ -39,29 +40,22 @@ Result<int> for_each_sandbox(Arguments& arguments, const Words& words,
 }
 
 Result<> publish_here(const ReportOptions& common, const std::string& sandbox, const PortSpec& asked) {
-  const std::string id = field_text(TRY(common.pool.call(api::inspect_sandbox(sandbox))), "id");
+  const std::string id = TRY(api::read<api::SandboxInfo>(common.pool.call(api::inspect_sandbox(sandbox)))).id;
   PortForwards near = TRY(PortForwards::listen(common.pool, {asked}));
   TRY(near.leave_serving(id));
   const PortSpec& port = near.ports()[0];
-  return common.show({{"address", port.address},
-                      {"host_port", port.host_port},
-                      {"guest_port", port.guest_port},
-                      {"at", port.host_side()}},
+  return common.show(api::PortInfo{port.address, port.host_port, port.guest_port, port.host_side()},
                      port.host_side() + "\n");
 }
 
-std::string table_of(const std::vector<const Json*>& sandboxes) {
+std::string table_of(const api::SandboxList& list) {
   const auto row = [](const auto&... cells) {
     return fmt::format("{:14}{:9}{:10}{:11}{:23} {}\n", cells...);
   };
   std::string table = row("ID", "STATE", "AGE", "REMAINING", "NAME", "IMAGE");
-  for (const Json* sandbox : sandboxes) {
-    const auto text = [&](const char* key) { return printable(field_text(*sandbox, key)); };
-    const auto time = [&](const char* key) {
-      return format_duration(Duration(field_count(*sandbox, key) / 1000 * 1000));
-    };
-    table += row(text("id"), text("state"), time("age_ms"), time("remaining_ms"),
-                 text("name").empty() ? "-" : text("name"), text("image"));
+  for (const auto& one : list.sandboxes) {
+    table += row(printable(one.id), printable(one.state), in_whole_seconds(one.age_ms),
+                 in_whole_seconds(one.remaining_ms), printable(one.name.value_or("-")), printable(one.image));
   }
   return table;
 }
@@ -84,7 +78,7 @@ Result<int> create_command(const Words& words) {
   PortForwards ports = TRY(PortForwards::take_from(body, common.pool, plan.spec));
   auto mounts = TRY(NewMounts::prepare(common.pool, plan.spec, body));
   const Json sandbox = TRY(common.pool.call(api::create_sandbox(), encode_body(std::move(body))));
-  const std::string id = field_text(sandbox, "id");
+  const std::string id = TRY(api::read<api::SandboxInfo>(sandbox)).id;
   const auto shown = [&]() -> Result<> {
     TRY(mounts->adopt(id));
     mounts.reset();
@@ -105,20 +99,18 @@ Result<int> update_command(const Words& words) {
       "  mayfly update \"$id\" --timeout 1h --allow-host @npm:read\n"
       "  mayfly update \"$id\" --deny-host '*'\n");
   std::string timeout;
-  std::map<std::string, Words> rules;
+  api::Update update;
   arguments.option("--timeout", "DURATION", timeout, "End the sandbox this long from now");
-  arguments.options("--allow-host", "HOST[:PORT]", rules["allow_hosts"],
-                    "Allow this too, as for `mayfly run`");
-  arguments.options("--allow-url", "'[METHOD,... ]URL[*]'", rules["allow_urls"],
+  arguments.options("--allow-host", "HOST[:PORT]", update.allow_hosts, "Allow this too, as for `mayfly run`");
+  arguments.options("--allow-url", "'[METHOD,... ]URL[*]'", update.allow_urls,
                     "Allow only such requests at the URL's host");
-  arguments.options("--deny-host", "HOST[:PORT]", rules["deny_hosts"],
+  arguments.options("--deny-host", "HOST[:PORT]", update.deny_hosts,
                     "Shut a host, wildcard or @preset; * shuts all");
   ReportOptions common(arguments);
   const Words ids = TRY(arguments.parse(words, 1));
   if (ids.empty()) return fail("name a sandbox; `mayfly ls` lists them");
-  Json body = rules;
-  if (!timeout.empty()) body["timeout"] = timeout;
-  TRY(common.show(TRY(common.pool.call(api::update_sandbox(ids[0]), encode_body(std::move(body))))));
+  if (!timeout.empty()) update.timeout = {timeout};
+  TRY(common.show(TRY(common.pool.call(api::update_sandbox(ids[0]), encode_body(update)))));
   return 0;
 }
 
@@ -140,16 +132,14 @@ Result<int> port_command(const Words& words) {
     const bool picks = operands[1].find(':') == std::string::npos;
     const PortSpec port = TRY(PortSpec::parse((picks ? "0:" : "") + operands[1]));
     if (common.pool.is_remote()) return publish_here(common, operands[0], port).map([] { return 0; });
-    const Json body{
-        {"address", port.address}, {"host_port", port.host_port}, {"guest_port", port.guest_port}};
+    const api::Publish body{{port.guest_port}, {port.host_port}, port.address};
     const Json published = TRY(common.pool.call(api::publish_port(operands[0]), dump_json(body)));
-    TRY(common.show(published, field_text(published, "at") + "\n"));
+    TRY(common.show(published, TRY(api::read<api::PortInfo>(published)).at + "\n"));
   } else if (closed.empty()) {
-    const Json answer = TRY(common.pool.call(api::list_ports(operands[0])));
+    const auto list = TRY(api::read<api::PortList>(common.pool.call(api::list_ports(operands[0]))));
     std::string lines;
-    for (const Json* port : JsonObject(answer).array("ports"))
-      lines += fmt::format("{} -> {}\n", field_text(*port, "at"), field_text(*port, "guest_port"));
-    TRY(common.show(answer.value("ports", Json()), lines));
+    for (const auto& port : list.ports) lines += fmt::format("{} -> {}\n", port.at, port.guest_port);
+    TRY(common.show(list.ports, lines));
   }
   return 0;
 }
@@ -205,16 +195,17 @@ Result<int> ls_command(const Words& words) {
   for (const std::string& label : labels) list = list.with("label", label);
   const Json answer = TRY(common.pool.call(list));
   if (!answer.contains("sandboxes")) return fail("the pool's answer has no sandboxes");
-  warn_if_partial(answer);
-  const auto sandboxes = JsonObject(answer).array("sandboxes");
+  const auto all = TRY(api::read<api::SandboxList>(answer));
+  warn_if_partial(all.unreachable);
   std::string ids;
-  for (const Json* sandbox : sandboxes) ids += field_text(*sandbox, "id") + "\n";
-  TRY(common.show(answer["sandboxes"], quiet ? ids : table_of(sandboxes)));
+  for (const auto& sandbox : all.sandboxes) ids += sandbox.id + "\n";
+  TRY(common.show(answer["sandboxes"], quiet ? ids : table_of(all)));
   if (quiet || !labels.empty() || !common.pool.is_remote()) return 0;
-  const Json waiting = common.pool.call(api::list_changes()).value_or(Json());
-  for (const Json* changes : JsonObject(waiting).array("changes")) {
-    const std::string id = field_text(*changes, "sandbox");
-    if (JsonObject(*changes).boolean("taken") == true && ids.find(id) == std::string::npos)
+  const auto waiting =
+      api::read<api::ChangesList>(common.pool.call(api::list_changes())).value_or(api::ChangesList());
+  for (const auto& changes : waiting.changes) {
+    const std::string& id = changes.sandbox;
+    if (changes.taken && ids.find(id) == std::string::npos)
       tell_user(fmt::format("the sandbox {} has ended, and {}", id, how_to_fetch(id)));
   }
   return 0;

@@ -57,7 +57,7 @@ Result<int> serve_command(const Words& words) {
   if (config.cluster) {
     if (emulate) return fail("--emulate cannot start a replica of a cluster");
     config.update.replica = TRY(parse_replica(options.replica));
-    TRY(config.cluster->close_addresses(options.cluster_addresses));
+    TRY(close_addresses(*config.cluster, options.cluster_addresses));
   } else if (!options.replica.empty() || !options.cluster_addresses.empty()) {
     return fail("--replica and --cluster-address need a `cluster` in the configuration");
   }

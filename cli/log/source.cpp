@@ -6,6 +6,7 @@
 
 #include "cli/log/lines.h"
 #include "cli/streams.h"
+#include "lib/api/answers.h"
 #include "lib/base/error_kind.h"
 #include "lib/base/files.h"
 #include "lib/base/process.h"
@@ -56,10 +57,10 @@ std::vector<LogSource> LogSource::all_here(const Home& home) {
 }
 
 Result<std::vector<LogSource>> LogSource::all_in_pool(const PoolClient& pool) {
-  const Json answer = TRY(pool.call(api::list_sandboxes()));
+  const auto all = TRY(api::read<api::SandboxList>(pool.call(api::list_sandboxes())));
   std::vector<LogSource> sources;
-  for (const Json& sandbox : member(answer, "sandboxes"))
-    sources.push_back({field_text(sandbox, "id"), field_text(sandbox, "log"), &pool});
+  sources.reserve(all.sandboxes.size());
+  for (const auto& sandbox : all.sandboxes) sources.push_back({sandbox.id, sandbox.log, &pool});
   return sources;
 }
 

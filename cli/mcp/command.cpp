@@ -10,6 +10,7 @@
 #include "cli/commands/run.h"
 #include "cli/mcp/server.h"
 #include "cli/streams.h"
+#include "lib/program/program.h"
 
 namespace mayfly::cli {
 namespace {
@@ -26,7 +27,8 @@ class OwnPool {
     HiddenSocket socket = TRY(HiddenSocket::create(home, TRY(LiveId::create(home))));
     Pipe lifeline = TRY(make_pipe());
     process_ = TRY(Process::spawn({
-        .argv = {install.program("mayfly-pool"), "--warm=0", "--socket=fd:3", "--lifeline-fd=4"},
+        .argv = {TRY(installed(install.program("mayfly-pool"))), "--warm=0", "--socket=fd:3",
+                 "--lifeline-fd=4"},
         .fds = {-1, -1, STDERR_FILENO, socket.listener.get(), lifeline.read_end.get()},
         .new_session = true,
     }));

@@ -2,6 +2,8 @@
 #include "cli/log/reader.h"
 #include "cli/mcp/excerpt.h"
 #include "cli/mcp/tool_call.h"
+#include "lib/api/answers.h"
+#include "lib/api/requests.h"
 #include "lib/base/base64.h"
 #include "lib/base/error_kind.h"
 #include "lib/base/lines.h"
@@ -21,17 +23,15 @@ class Transcript {
 
   Result<> read(const api::Target& target, std::string_view body, const WaitLimit& limit) {
     LineSplitter lines(max_event_size);
+    Json last;
     const auto take_line = [&](std::string_view line) -> Result<> {
-      take(last = TRY(parse_json(line)));
-      return {};
+      return take(last = TRY(parse_json(line)));
     };
     TRY(TRY(call_.bench.pool().open(target, body))
             .receive([&](std::string_view bytes) { return lines.feed(bytes, take_line); }, limit));
     if (const auto error = api::error_in(last)) return Failure(*error);
     return {};
   }
-
-  bool has_ended() const { return field_text(last, "event") == "exit"; }
 
   std::string streams_text() const {
     std::string text;
@@ -48,32 +48,36 @@ class Transcript {
   Excerpt results;
   std::vector<std::pair<std::string, std::string>> images;
   std::optional<std::uint64_t> next_offset;
-  Json last;
+  std::optional<api::Ending> ending;
 
  private:
   void note(std::string line) {
     if (call_.notes.size() < max_notes) call_.notes.push_back(std::move(line));
   }
 
-  void take(const Json& event) {
-    const std::string kind = field_text(event, "event");
-    if (kind == "note") note(field_text(event, "text"));
+  Result<> take(const Json& event) {
+    const std::string kind = api::kind_of(event);
+    if (kind == "note") note(TRY(api::read<api::NoteEvent>(event)).text);
     if (kind == "dropped")
-      note(field_text(event, "bytes") + " bytes of output were dropped before they were read");
-    if (kind == "exception") results.add(field_text(event, "traceback"));
-    if (kind == "result") take_result(event.value("data", Json()));
-    if (event.contains("next")) next_offset = field_count(event, "next");
-    if (kind != "stdout" && kind != "stderr") return;
-    const std::string bytes = api::output_in(event);
+      note(fmt::format("{} bytes of output were dropped before they were read",
+                       TRY(api::read<api::DroppedEvent>(event)).bytes));
+    if (kind == "exception") results.add(TRY(api::read<api::CellException>(event)).traceback);
+    if (kind == "result") take_result(TRY(api::read<api::CellResult>(event)).data);
+    if (kind == "exit") ending = TRY(api::read<api::Ending>(event));
+    if (const auto next = TRY(api::read<api::LastEvent>(event)).next) next_offset = next;
+    if (kind != "stdout" && kind != "stderr") return {};
+    const auto written = TRY(api::read<api::OutputEvent>(event));
+    const std::string bytes = api::bytes_in(written);
     (kind == "stdout" ? output : errors).add(bytes);
-    next_offset = field_count(event, "offset") + bytes.size();
+    next_offset = written.offset.value_or(0) + bytes.size();
+    return {};
   }
 
-  void take_result(const Json& data) {
-    results.add(field_text(data, "text/plain") + "\n");
+  void take_result(api::Texts data) {
+    results.add(data["text/plain"] + "\n");
     for (const char* type : {"image/png", "image/jpeg"}) {
       // A client refuses the whole answer if an image is not base64.
-      const std::string image = from_base64(field_text(data, type)).value_or("");
+      const std::string image = from_base64(data[type]).value_or("");
       if (image.empty()) continue;
       if (images.size() == max_images || image.size() > max_image_size)
         return note(fmt::format("an image is left out: a call returns {} of up to {}", max_images,
@@ -86,23 +90,26 @@ class Transcript {
   ToolCall& call_;
 };
 
-void read_settings(ToolCall& call, Json& body, std::initializer_list<const char*> keys) {
-  for (const std::string key : keys) {
-    if (key == "timeout") {
-      if (const auto seconds = call.arguments.number(key)) body[key] = fmt::format("{:.3f}s", *seconds);
-    } else if (const auto text = call.bytes(key)) {
-      body[key] = *text;
-    }
-  }
+std::optional<api::Amount> read_timeout(ToolCall& call) {
+  const auto seconds = call.arguments.number("timeout");
+  return seconds ? std::optional(api::Amount{fmt::format("{:.3f}s", *seconds)}) : std::nullopt;
 }
 
-// Call it after reading any other arguments. Returns the route to send the body to.
-Result<api::Target> add_shell_command(ToolCall& call, Json& body) {
+// Call it after reading any other arguments. Returns the route to send the command to.
+Result<api::Target> read_shell_command(ToolCall& call, api::Command& asked) {
   call.arguments.require({"command"});
   const std::string script = call.arguments.text("command").value_or("");
   const std::string id = TRY(call.sandbox());
-  body["command"] = {TRY(call.bench.shell(call.limit)), "-c", script};
+  asked.command = {TRY(call.bench.shell(call.limit)), "-c", script};
   return api::exec_command(id);
+}
+
+// Runs a command or a cell to its end.
+Result<api::Ending> run_to_end(Transcript& transcript, const api::Target& target, const Json& body,
+                               const WaitLimit& limit) {
+  TRY(transcript.read(target, dump_json(body), limit));
+  if (!transcript.ending) return fail("the pool's answer has no exit code");
+  return *transcript.ending;
 }
 
 std::string read_command_id(ToolCall& call) {
@@ -122,24 +129,24 @@ Result<> report_output(ToolCall& call, const std::string& sandbox, const std::st
       transcript.read(target, "", {wait > Duration() ? after(wait) : no_deadline, call.limit.cancel_event});
   if (!read && read.error().errnum != ETIMEDOUT) return read;
   if (transcript.next_offset) call.bench.read_offsets[command] = *transcript.next_offset;
-  call.say(
-      (transcript.has_ended() ? "exit code " + field_text(transcript.last, "exit_code") : "still running") +
-      transcript.streams_text());
+  call.say((transcript.ending ? fmt::format("exit code {}", transcript.ending->exit_code) : "still running") +
+           transcript.streams_text());
   return {};
 }
 
 }  // namespace
 
 Result<> run_shell(ToolCall& call) {
-  Json body{{"stream", true}};
-  read_settings(call, body, {"stdin", "workdir", "timeout"});
-  const auto target = TRY(add_shell_command(call, body));
+  api::Command asked{.stream = true};
+  if (auto input = call.bytes("stdin")) asked.stdin = {*std::move(input)};
+  const api::ExecSettings settings{.workdir = call.bytes("workdir"), .timeout = read_timeout(call)};
+  const auto target = TRY(read_shell_command(call, asked));
   Transcript transcript(call);
-  TRY(transcript.read(target, dump_json(body), call.limit));
-  const std::uint64_t status = field_count(transcript.last, "exit_code");
+  const api::Ending ending = TRY(run_to_end(transcript, target, join_fields(asked, settings), call.limit));
+  const int status = ending.exit_code;
   call.say(fmt::format("exit code {}{}", status, transcript.streams_text()));
   call.result["structuredContent"] = {{"exit_code", status},
-                                      {"reason", field_text(transcript.last, "reason")},
+                                      {"reason", ending.reason},
                                       {"stdout", transcript.output.text()},
                                       {"stderr", transcript.errors.text()},
                                       {"stdout_truncated", transcript.output.is_cut()},
@@ -150,14 +157,14 @@ Result<> run_shell(ToolCall& call) {
 
 Result<> run_python(ToolCall& call) {
   call.arguments.require({"code"});
-  Json body{{"stream", true}};
-  read_settings(call, body, {"code", "context", "timeout"});
+  api::Cell cell{.code = call.bytes("code").value_or(""), .stream = true};
+  cell.context = call.bytes("context").value_or(cell.context);
+  const api::ExecSettings settings{.timeout = read_timeout(call)};
   const auto target = api::run_code(TRY(call.sandbox()));
   Transcript transcript(call);
-  TRY(transcript.read(target, dump_json(body), call.limit));
+  const int status = TRY(run_to_end(transcript, target, join_fields(cell, settings), call.limit)).exit_code;
   const std::string results = transcript.results.text();
   const std::string text = transcript.streams_text() + (results.empty() ? "" : "\n" + results);
-  const std::uint64_t status = field_count(transcript.last, "exit_code");
   call.say(!text.empty() ? text.substr(1)
            : status == 0 ? "done, with no output"
                          : fmt::format("exit code {}", status));
@@ -167,12 +174,13 @@ Result<> run_python(ToolCall& call) {
 }
 
 Result<> start_command(ToolCall& call) {
-  Json body{{"detach", true}};
-  read_settings(call, body, {"workdir"});
-  const auto target = TRY(add_shell_command(call, body));
-  const Json command = TRY(call.ask(target, dump_json(body)));
+  api::Command asked;
+  const api::ExecSettings settings{.workdir = call.bytes("workdir")};
+  const auto target = TRY(read_shell_command(call, asked));
+  const Json command =
+      TRY(call.ask(target, dump_json(join_fields(asked, settings, api::Detach{.detach = true}))));
   if (const auto error = api::error_in(command)) return Failure(*error);
-  call.say("started; its command_id is " + field_text(command, "command_id"));
+  call.say("started; its command_id is " + TRY(api::read<api::CommandInfo>(command)).command_id);
   return {};
 }
 

@@ -4,6 +4,7 @@
 #include "cli/log/reader.h"
 #include "cli/mcp/excerpt.h"
 #include "cli/mcp/tool_call.h"
+#include "lib/api/answers.h"
 #include "lib/base/base64.h"
 #include "lib/base/text.h"
 
@@ -141,22 +142,19 @@ Result<> list_folder(ToolCall& call) {
   const std::string path = call.arguments.text("path").value_or(".");
   const auto depth = call.arguments.integer("depth", 1).value_or(1);
   const std::string sandbox = TRY(call.sandbox());
-  const Json answer = TRY(call.ask(api::list_folder(sandbox).with("path", path).with("depth", depth)));
-  const auto entries = JsonObject(answer).array("entries");
+  const auto [entries, is_truncated] = TRY(
+      api::read<api::FileList>(call.ask(api::list_folder(sandbox).with("path", path).with("depth", depth))));
   // The first entry lies directly in the folder.
-  const std::size_t folder_size = entries.empty() ? 0 : field_text(*entries[0], "path").rfind('/') + 1;
+  const std::size_t folder_size = entries.empty() ? 0 : entries[0].path.rfind('/') + 1;
   Excerpt lines;
-  for (const Json* entry : entries) {
-    const std::string type = field_text(*entry, "type");
-    const std::string more = type == "folder" ? "/"
-                             : type == "symlink"
-                                 ? " -> " + field_text(*entry, "target")
-                                 : fmt::format(" ({})", format_size(field_count(*entry, "size")));
-    lines.add(printable(field_text(*entry, "path").erase(0, folder_size) + more) + "\n");
+  for (const api::FileInfo& entry : entries) {
+    const std::string more = entry.type == "folder"    ? "/"
+                             : entry.type == "symlink" ? " -> " + entry.target.value_or("")
+                                                       : fmt::format(" ({})", format_size(entry.size));
+    lines.add(printable(std::string(entry.path).erase(0, folder_size) + more) + "\n");
   }
   call.say(entries.empty() ? "the folder is empty" : lines.text());
-  if (field_text(answer, "truncated") == "true")
-    call.notes.emplace_back("there are more files than one list holds");
+  if (is_truncated) call.notes.emplace_back("there are more files than one list holds");
   return {};
 }
 

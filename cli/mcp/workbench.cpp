@@ -6,6 +6,8 @@
 #include "cli/remote/body.h"
 #include "cli/remote/new_mounts.h"
 #include "cli/streams.h"
+#include "lib/api/answers.h"
+#include "lib/api/requests.h"
 #include "lib/base/error_kind.h"
 #include "lib/base/text.h"
 #include "lib/policy/settings.h"
@@ -20,9 +22,9 @@ Workbench::Workbench(const PoolClient& pool, const RunPlan& plan, std::optional<
 
 Result<std::string> Workbench::sandbox(Words& notes, const WaitLimit& limit) {
   if (hold_) {
-    const auto known = pool_.call(api::inspect_sandbox(id_), "", limit);
+    const auto known = api::read<api::SandboxInfo>(pool_.call(api::inspect_sandbox(id_), "", limit));
     if (!known && reached_wait_limit(known.error())) return Failure(known.error());
-    if (known && field_text(*known, "state") != "ending") return id_;
+    if (known && known->state != "ending") return id_;
     has_ended_ = true;
   }
   TRY(close(notes));
@@ -44,21 +46,22 @@ Result<> Workbench::create(Words& notes, const WaitLimit& limit) {
     body["changes_to"] = spec.workspace.changes_to = fmt::format("{}-{}", folder, made_ + 1);
   }
   const auto mounts = TRY(NewMounts::prepare(pool_, spec, body));
-  const Json created = TRY(pool_.call(api::create_sandbox(), encode_body(std::move(body)), limit));
+  const auto created = TRY(
+      api::read<api::SandboxInfo>(pool_.call(api::create_sandbox(), encode_body(std::move(body)), limit)));
   ++made_;
-  id_ = field_text(created, "id");
+  id_ = created.id;
   hold_ = TRY(pool_.open(api::hold_sandbox(id_)));
   TRY(mounts->adopt(id_));
-  std::ranges::move(notes_in(created), std::back_inserter(notes));
+  std::ranges::move(created.notes.value_or(Words()), std::back_inserter(notes));
   read_offsets.clear();
   if (has_timeout_) return {};
   // Only now is it known how long the pool lets a sandbox live. The margin is for the time that has passed.
   constexpr Duration margin = std::chrono::seconds(30);
-  const Duration ceiling(field_count(created, "max_lifetime_ms"));
+  const Duration ceiling(created.max_lifetime_ms.value_or(0));
   const Duration wanted =
       ceiling == Duration() ? default_lifetime : std::min(default_lifetime, ceiling - margin);
-  if (wanted > Duration(field_count(created, "remaining_ms")))
-    TRY(pool_.call(api::update_sandbox(id_), dump_json({{"timeout", fmt::format("{}ms", wanted.count())}}),
+  if (wanted > Duration(created.remaining_ms))
+    TRY(pool_.call(api::update_sandbox(id_), dump_json(api::Update{.timeout = api::amount_of(wanted)}),
                    limit));
   return {};
 }

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
+#include "lib/api/answers.h"
 #include "lib/base/base64.h"
 #include "lib/base/files.h"
 #include "lib/base/process.h"
@@ -71,7 +72,9 @@ Result<Json> settings_body(const RunPlan& plan) {
 Result<Json> sandbox_body(const RunPlan& plan, const PoolClient& pool) {
   Json body = TRY(settings_body(plan));
   if (!plan.spec.from.empty())
-    TRY(add_saved_secrets(body, pool, api::inspect_checkpoint(plan.spec.from), "secrets"));
+    TRY(add_secrets(
+        body,
+        TRY(api::read<api::CheckpointInfo>(pool.call(api::inspect_checkpoint(plan.spec.from)))).secrets));
   return Result<Json>(tl::in_place, std::move(body));
 }
 
@@ -79,9 +82,8 @@ Result<RunPlan> plan_changes(const RunOptions& options) {
   return RunPlan::make({}, options, TRY(options.settings.assignments()), {}, true);
 }
 
-Result<> add_saved_secrets(Json& body, const PoolClient& pool, const api::Target& target, const char* key) {
-  const Json saved = TRY(pool.call(target));
-  for (const auto& name : JsonObject(saved).texts(key)) body["secret_values"][name] = TRY(secret_value(name));
+Result<> add_secrets(Json& body, const Words& names) {
+  for (const auto& name : names) body["secret_values"][name] = TRY(secret_value(name));
   return {};
 }
 

@@ -14,8 +14,8 @@ Result<Json> sandbox_body(const RunPlan& plan, const PoolClient& pool);
 // For a fork or a resume, of which only the changes are given.
 Result<RunPlan> plan_changes(const RunOptions& options);
 Result<Json> settings_body(const RunPlan& plan);
-// Adds this process's values of the secrets that the pool's `target` lists under `key`.
-Result<> add_saved_secrets(Json& body, const PoolClient& pool, const api::Target& target, const char* key);
+// Adds this process's values of these secrets.
+Result<> add_secrets(Json& body, const Words& names);
 
 // With every string in base64, since arguments and paths need not be UTF-8.
 std::string encode_body(Json body);

@@ -5,6 +5,8 @@
 #include <map>
 #include <nlohmann/json.hpp>
 
+#include "lib/api/answers.h"
+#include "lib/api/requests.h"
 #include "lib/base/sha256.h"
 #include "lib/base/wire.h"
 #include "sandbox/mounts/blob_store.h"
@@ -59,16 +61,14 @@ Result<Words> cut(int file, std::map<std::string, Piece>& pieces) {
 Result<Json> send_disks(const PoolClient& pool, const std::vector<MountDisk>& disks) {
   Json described = Json::array();
   std::map<std::string, Piece> pieces;
-  for (const MountDisk& disk : disks) {
-    described.push_back({{"guest", disk.guest_path},
-                         {"writable", disk.writable},
-                         {"single_file", disk.single_file},
-                         {"pieces", TRY(cut(disk.file.get(), pieces))}});
-  }
+  for (const MountDisk& disk : disks)
+    described.push_back(
+        api::SentDisk{disk.guest_path, disk.writable, disk.single_file, TRY(cut(disk.file.get(), pieces))});
   Words hashes;
   for (const auto& [hash, piece] : pieces) hashes.push_back(hash);
-  const Json answer = TRY(pool.call(api::find_missing_pieces(), dump_json({{"pieces", hashes}})));
-  const Words missing = JsonObject(answer).texts("missing");
+  const Words missing = TRY(api::read<api::MissingPieces>(
+                                pool.call(api::find_missing_pieces(), dump_json(api::Pieces{hashes}))))
+                            .missing;
   const auto read_missing = [&](const TakeBytes& take) -> Result<> {
     for (const auto& hash : missing) {
       if (!pieces.contains(hash)) return fail("the pool asks for a piece that was not offered");

@@ -7,6 +7,7 @@
 #include "lib/base/text.h"
 #include "lib/base/units.h"
 #include "lib/base/unix_socket.h"
+#include "lib/program/program.h"
 
 namespace mayfly::cli {
 namespace {
@@ -65,7 +66,8 @@ Result<std::unique_ptr<ByteStream>> dial(const GatewayUrl& url) {
   auto [ours, theirs] = TRY(make_socket_pair());
   Pipe verdict = TRY(make_pipe());
   Process carrier = TRY(Process::spawn({
-      .argv = {TRY(Install::find()).file("mayfly-dial"), url.has_tls ? "https" : "http", url.server.text()},
+      .argv = {TRY(installed(TRY(Install::find()).file("mayfly-dial"))), url.has_tls ? "https" : "http",
+               url.server.text()},
       .fds = {theirs.get(), verdict.write_end.get(), -1},
       .env = small_environment(),
       .new_session = true,

@@ -5,6 +5,8 @@
 #include <nlohmann/json.hpp>
 
 #include "cli/log/reader.h"
+#include "lib/api/answers.h"
+#include "lib/api/requests.h"
 #include "lib/base/base64.h"
 #include "lib/base/failpoint.h"
 #include "lib/base/text.h"
@@ -18,10 +20,10 @@ using namespace workspace;
 Result<ChangesHeader> GatewayTransport::ask_guest(const StreamRequest& request) {
   Words known;
   for (const auto& list : request.known) known.push_back(to_base64(list));
-  const Json body{{"known", known},
-                  {"settled", request.settled},
-                  {"read_only", request.includes_read_only},
-                  {"stop", stops_tasks_}};
+  const api::Sync body{.known = known,
+                       .settled = {request.settled},
+                       .read_only = request.includes_read_only,
+                       .stop = stops_tasks_};
   const Json answer = TRY(in_.pool.call(api::sync_sandbox(in_.sandbox), dump_json(body), in_.limit));
   if (answer.contains("waiting")) return ChangesHeader::parse(answer["waiting"]);
   has_guest_failed_ = true;
@@ -65,8 +67,9 @@ Result<ChangeStreams> GatewayTransport::take_changes(const StreamRequest& reques
 Result<UpdateReceipt> GatewayTransport::send_update(std::size_t disk, const std::string& id,
                                                     const Spool& update) {
   const auto target = api::update_sent_disk(in_.sandbox, std::to_string(disk)).with("id", id);
-  const Json answer = TRY(in_.pool.upload(target, std::bind_front(&Spool::read, &update)));
-  return UpdateReceipt{field_text(answer, "in_the_way"), TRY(decode_history(answer, in_.sandbox))};
+  const auto answer =
+      TRY(api::read<api::DiskUpdated>(in_.pool.upload(target, std::bind_front(&Spool::read, &update))));
+  return UpdateReceipt{answer.in_the_way, TRY(decode_history(answer.history, in_.sandbox))};
 }
 
 }  // namespace mayfly::cli

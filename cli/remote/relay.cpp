@@ -7,6 +7,7 @@
 #include "cli/log/reader.h"
 #include "cli/remote/body.h"
 #include "cli/streams.h"
+#include "lib/api/answers.h"
 #include "lib/base/lines.h"
 #include "lib/base/terminal.h"
 
@@ -14,6 +15,11 @@ namespace mayfly::cli {
 namespace {
 
 using namespace std::chrono_literals;
+
+api::Window own_window() {
+  const agent::WindowSize window = guest_window();
+  return {{window.rows}, {window.columns}};
+}
 
 class Relay {
  public:
@@ -35,33 +41,35 @@ class Relay {
     TRY(received);
     if (auto error = api::error_in(last)) return Failure(*error);
     TRY(writer_.status());
-    if (field_text(last, "event") == "running") return 0;
-    const auto status = JsonObject(last).integer("exit_code", 0, 255);
-    if (!status) return fail("the pool's answer has no exit code");
+    if (api::kind_of(last) == "running") return 0;
+    const int status = api::read<api::Ending>(last).value_or(api::Ending()).exit_code;
+    if (status < 0 || status > 255) return fail("the pool's answer has no exit code");
     // A task that succeeded still gets a failing status if some of its output could not be written here.
-    return *status == 0 && lost_status_ ? *lost_status_ : static_cast<int>(*status);
+    return status == 0 && lost_status_ ? *lost_status_ : status;
   }
 
  private:
   Result<> take_event(const Json& event) {
-    const std::string kind = field_text(event, "event");
-    if (kind == "start") return start(event);
-    if (kind == "note") tell_user(field_text(event, "text"));
+    const std::string kind = api::kind_of(event);
+    if (kind == "start") return start(TRY(api::read<api::StartEvent>(event)));
+    if (kind == "note") tell_user(TRY(api::read<api::NoteEvent>(event)).text);
     if (kind == "dropped")
-      tell_user(fmt::format("{} bytes of output were dropped here", field_count(event, "bytes")));
+      tell_user(fmt::format("{} bytes of output were dropped here",
+                            TRY(api::read<api::DroppedEvent>(event)).bytes));
     if ((kind == "result" || kind == "exception") && options_.on_result)
       return options_.on_result(event, writer_);
     if (kind == "stdout" || kind == "stderr")
-      write(kind == "stdout" ? Stream::output : Stream::errors, api::output_in(event));
+      write(kind == "stdout" ? Stream::output : Stream::errors,
+            api::bytes_in(TRY(api::read<api::OutputEvent>(event))));
     return {};
   }
 
   // Until here a signal just ends this process, which the pool takes as a cancellation.
-  Result<> start(const Json& event) {
-    sandbox_ = field_text(event, "sandbox");
-    command_ = field_text(event, "command_id");
+  Result<> start(const api::StartEvent& event) {
+    sandbox_ = event.sandbox;
+    command_ = event.command_id;
     if (options_.timeout) own_deadline_ = after(*options_.timeout);
-    deadline_ = after(Duration(field_count(event, "timeout_ms")));
+    deadline_ = after(Duration(event.timeout_ms));
     signals_.emplace(TRY(Signals::hold({SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGWINCH})));
     if (options_.on_start) TRY(options_.on_start(sandbox_));
     listener_.emplace(*signals_, [this](int signal) { pass_on(signal); });
@@ -95,8 +103,9 @@ class Relay {
 
   // `mayfly update` may have moved the sandbox's deadline since the command started.
   bool has_more_time() {
-    const auto sandbox = pool_.call(api::inspect_sandbox(sandbox_), "", {after(2s), -1});
-    if (sandbox) deadline_ = std::min(own_deadline_, after(Duration(field_count(*sandbox, "remaining_ms"))));
+    const auto sandbox =
+        api::read<api::SandboxInfo>(pool_.call(api::inspect_sandbox(sandbox_), "", {after(2s), -1}));
+    if (sandbox) deadline_ = std::min(own_deadline_, after(Duration(sandbox->remaining_ms)));
     return Clock::now() < deadline_;
   }
 
@@ -125,12 +134,12 @@ class Relay {
 
   void cancel(int signal) const {
     if (options_.attached) return signal_event(given_up_.get());
-    steer(api::cancel_command(command_), dump_json({{"signal", signal}}));
+    steer(api::cancel_command(command_), dump_json(api::Signal{{static_cast<unsigned>(signal)}}));
   }
 
   void pass_on(int signal) {
     if (signal == SIGWINCH) {
-      if (options_.terminal) steer(api::resize_command(command_), dump_json(describe_window()));
+      if (options_.terminal) steer(api::resize_command(command_), dump_json(own_window()));
     } else if (++stop_signals_ == 1) {
       signal_ = signal;
       signal_event(cancelled_.get());
@@ -161,17 +170,16 @@ class Relay {
 
 }  // namespace
 
-Json describe_window() {
-  const agent::WindowSize window = guest_window();
-  return {{"rows", window.rows}, {"columns", window.columns}};
+api::Command RelayOptions::command(const Words& argv) const {
+  return {.command = argv,
+          .stream = true,
+          .stdin_open = interactive,
+          .terminal = terminal ? std::optional(own_window()) : std::nullopt};
 }
 
 Result<int> relay_command(const PoolClient& pool, const api::Target& target, Json body, RelayOptions options,
                           Json& last) {
   if (const auto timeout = parse_duration(field_text(body, "timeout"))) options.timeout = *timeout;
-  body["stream"] = true;
-  if (options.interactive) body["stdin_open"] = true;
-  if (options.terminal) body["terminal"] = describe_window();
   api::Request request = TRY(pool.open(target, encode_body(std::move(body))));
   return relay_answer(pool, request, options, last);
 }

@@ -3,23 +3,24 @@
 
 #include "cli/remote/client.h"
 #include "cli/streams.h"
+#include "lib/api/requests.h"
 
 namespace mayfly::cli {
 
 struct RelayOptions {
+  // As a request has it, with its output streamed.
+  api::Command command(const Words& argv) const;
+
   bool interactive = false;
   bool terminal = false;
   bool owns_sandbox = false;  // so that enough signals abandon it
-  bool attached =
-      false;  // the command is not this process's, so a signal or a closed pipe only ends the reading
+  // The command is not this process's, so a signal or a closed pipe only ends the reading.
+  bool attached = false;
   std::optional<Duration> timeout;  // the command's own
-  std::function<Result<>(const Json& event, OutputWriter& writer)>
-      on_result;  // for a cell's results and exception
+  // For a cell's results and its exception.
+  std::function<Result<>(const Json& event, OutputWriter& writer)> on_result;
   std::function<Result<>(const std::string& sandbox)> on_start;
 };
-
-// The size of this process's terminal, as the API takes it.
-Json describe_window();
 
 // Sends `body` to a route that runs a command, and returns the command's status. `last` gets the pool's
 // last word, an `exit` event or a refusal, even if this fails.

@@ -4,6 +4,8 @@
 
 #include "cli/log/reader.h"
 #include "cli/remote/sent_sandbox.h"
+#include "lib/api/answers.h"
+#include "lib/api/requests.h"
 #include "lib/base/error_kind.h"
 
 namespace mayfly::cli {
@@ -34,7 +36,7 @@ Result<Json> SandboxClient::sync() {
 }
 
 Result<Json> SandboxClient::refresh(const RefreshRequest& request) {
-  return call(api::refresh_sandbox(sandbox_), dump_json({{"reset_git", request.resets_git}}));
+  return call(api::refresh_sandbox(sandbox_), dump_json(api::Refresh{request.resets_git}));
 }
 
 Result<> SandboxClient::diff(const DiffRequest& request, const api::Request::TakeNote& take_note,
@@ -52,9 +54,9 @@ Result<Json> SandboxClient::remove(bool abandons) {
   auto end = call(api::destroy_sandbox(sandbox_).with("abandon", abandons));
   if (end || end.error().kind != ErrorKind::not_found || !pool_.is_remote())
     return with_advice(std::move(end), sandbox_);
-  const auto waiting = call(api::inspect_changes(sandbox_));
+  const auto waiting = api::read<api::ChangesInfo>(call(api::inspect_changes(sandbox_)));
   if (!waiting) return end;
-  const std::string id = field_text(*waiting, "sandbox");
+  const std::string& id = waiting->sandbox;
   if (!abandons) return with_hint(Failure(end.error()), how_to_fetch(id));
   TRY(call(api::drop_changes(id)));
   const WritebackReport dropped{{Writeback::lost, ChangesPlace::discarded},

@@ -5,6 +5,7 @@
 #include "cli/log/reader.h"
 #include "cli/remote/gateway_transport.h"
 #include "cli/remote/sent_folder.h"
+#include "lib/api/answers.h"
 #include "lib/base/error_kind.h"
 #include "lib/base/files.h"
 #include "lib/base/lines.h"
@@ -138,8 +139,8 @@ class SentSandbox final : public SandboxClient {
   }
 
   bool has_ended() const {
-    const auto known = call(api::inspect_sandbox(sandbox_));
-    return is_missing(known) || (known && field_text(*known, "state") == "ending");
+    const auto known = api::read<api::SandboxInfo>(call(api::inspect_sandbox(sandbox_)));
+    return is_missing(known) || (known && known->state == "ending");
   }
 
   Result<WritebackReport> write_back(GatewayTransport& transport, bool is_asked) {

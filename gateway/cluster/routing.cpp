@@ -3,6 +3,8 @@
 #include <future>
 #include <nlohmann/json.hpp>
 
+#include "lib/api/answers.h"
+#include "lib/api/requests.h"
 #include "lib/base/base64.h"
 #include "lib/base/error_kind.h"
 #include "lib/base/random.h"
@@ -66,8 +68,9 @@ struct PlacementHint {
 };
 
 Result<Words> missing_at(const TenantClient& replica, const Words& pieces) {
-  const Json answer = TRY(replica.call(api::find_missing_pieces(), dump_json({{"pieces", pieces}})));
-  return JsonObject(answer).texts("missing");
+  return TRY(api::read<api::MissingPieces>(
+                 replica.call(api::find_missing_pieces(), dump_json(api::Pieces{pieces}))))
+      .missing;
 }
 
 Result<> copy_pieces(const TenantClient& from, const TenantClient& to, const std::set<std::string>& pieces) {
@@ -177,12 +180,11 @@ Result<unsigned> find_replica(const TenantClient& pool, const api::Target& targe
 Result<Json> gather(const TenantClient& pool, const api::Target& target, std::string_view body) {
   if (!target.is(api::find_missing_pieces)) return gather_list(pool, target);
   const unsigned own = pool.peers()->own();
-  const Json here = TRY(pool.at(own).call(target, body));
-  Words missing = JsonObject(here).texts("missing");
+  Words missing = TRY(api::read<api::MissingPieces>(pool.at(own).call(target, body))).missing;
   for (const unsigned replica : pool.peers()->members()) {
     if (replica != own && !missing.empty()) missing = missing_at(pool.at(replica), missing).value_or(missing);
   }
-  return Result<Json>(tl::in_place, Json{{"missing", missing}});
+  return Result<Json>(tl::in_place, api::MissingPieces{missing});
 }
 
 bool depends_on_body(const api::Target& target) {

@@ -28,7 +28,7 @@ class Job {
     Json policy = order_.limits;
     policy["image"] = TRY(build_image());
     policy["labels"] = {{user_label, recipe_.user}, {workdir_label, recipe_.workdir}};
-    sandbox_ = TRY(pool_.call(api::create_sandbox(), dump_json(policy))).value("id", "");
+    sandbox_ = TRY(api::read<api::SandboxInfo>(pool_.call(api::create_sandbox(), dump_json(policy)))).id;
     auto saved = make_ready().and_then([this] { return save(); });
     (void)pool_.call(api::destroy_sandbox(sandbox_));
     return saved;
@@ -39,37 +39,39 @@ class Job {
     const std::string& base = recipe_.base;
     if (!recipe_.base_is_template)
       return base == "e2bdev/base" || base == "e2bdev/base:latest" ? "default" : base;
-    const Json checkpoint = TRY(find_template(everywhere_, base));
-    return !checkpoint.is_null() ? checkpoint.value("image", "") : is_stock_template(base) ? "default" : base;
+    const auto checkpoint = TRY(find_template(everywhere_, base));
+    return checkpoint ? checkpoint->image : is_stock_template(base) ? "default" : base;
   }
 
   Result<std::string> build_image() {
-    Json request = order_.limits;
-    request.update({{"name", order_.name},
-                    {"dockerfile", recipe_.dockerfile},
-                    {"images", {{Recipe::base_name, TRY(find_base())}}},
-                    {"contexts", recipe_.contexts},
-                    {"no_cache", recipe_.no_cache}});
-    api::Request events = TRY(pool_.open(api::build_image(), dump_json(request)));
+    const api::Build request{.name = order_.name,
+                             .dockerfile = recipe_.dockerfile,
+                             .images = {{Recipe::base_name, TRY(find_base())}},
+                             .contexts = recipe_.contexts,
+                             .no_cache = recipe_.no_cache};
+    api::Request events = TRY(pool_.open(api::build_image(), dump_json(join_fields(order_.limits, request))));
     LineSplitter lines(max_line);
     std::string last;
     for (;;) {
       const Json event = TRY(events.read_line());
-      if (event.contains("image")) return event.value("image", "");
-      if (event.is_null() || event.at("event") == "exit")
-        return fail("{}", event.contains("error") ? event.value("error", "") : "the build failed: " + last);
-      (void)lines.feed(api::output_in(event), [&](const std::string& line) -> Result<> {
-        say_(line);
-        last = line.starts_with("  ") ? fmt::format("{};{}", last, line.substr(1)) : line;
-        last.resize(std::min(last.size(), max_line));
-        return {};
-      });
+      if (event.is_null()) return fail("the build failed: {}", last);
+      if (const auto image = TRY(api::read<api::BuiltImage>(event)).image) return *image;
+      if (api::kind_of(event) == "exit")
+        return fail("{}", TRY(api::read<api::Ending>(event)).error.value_or("the build failed: " + last));
+      (void)lines.feed(api::bytes_in(TRY(api::read<api::OutputEvent>(event))),
+                       [&](const std::string& line) -> Result<> {
+                         say_(line);
+                         last = line.starts_with("  ") ? fmt::format("{};{}", last, line.substr(1)) : line;
+                         last.resize(std::min(last.size(), max_line));
+                         return {};
+                       });
     }
   }
 
   Result<Json> exec(const std::string& script, bool detach) const {
-    const Json command{{"command", in_login_shell(script)}, {"detach", detach}, {"max_buffer", max_line}};
-    return pool_.call(api::exec_command(sandbox_), dump_json(command));
+    const api::Command command{.command = in_login_shell(script),
+                               .max_buffer = api::Amount{std::to_string(max_line)}};
+    return pool_.call(api::exec_command(sandbox_), dump_json(join_fields(command, api::Detach{detach})));
   }
 
   // The sandbox's own deadline ends the wait.
@@ -77,29 +79,32 @@ class Job {
     std::string started;
     if (!recipe_.start_command.empty()) {
       say_("starting: " + recipe_.start_command);
-      started = TRY(exec(recipe_.start_command, true)).value("command_id", "");
+      started = TRY(api::read<api::CommandInfo>(exec(recipe_.start_command, true))).command_id;
     }
     if (!recipe_.ready_command.empty()) say_("waiting for: " + recipe_.ready_command);
     for (;; ::poll(nullptr, 0, ready_interval_ms)) {
-      const auto ready =
-          recipe_.ready_command.empty() ? as_result({{"exit_code", 0}}) : exec(recipe_.ready_command, false);
+      const auto ready = recipe_.ready_command.empty()
+                             ? api::Ending{.exit_code = 0}
+                             : api::read<api::Ending>(exec(recipe_.ready_command, false));
       if (!ready) return in_context("the ready command never succeeded", ready.error());
-      const Json status =
+      const auto status =
           started.empty()
-              ? Json()
-              : TRY(pool_.call(api::inspect_command(sandbox_, started))).value("exit_code", Json());
-      if (status.is_number() && status != 0)
-        return fail("the start command ended with status {}", dump_json(status));
-      if (ready->at("exit_code") == 0) return {};
+              ? std::nullopt
+              : TRY(api::read<api::CommandInfo>(pool_.call(api::inspect_command(sandbox_, started))))
+                    .exit_code;
+      if (status.value_or(0) != 0) return fail("the start command ended with status {}", *status);
+      if (ready->exit_code == 0) return {};
     }
   }
 
   // A name stands for one checkpoint, so the old one goes only now that the new one is ready to be saved.
   Result<> save() const {
     say_("saving the template " + order_.name);
-    if (const Json old = TRY(find_template(everywhere_, order_.name)); !old.is_null())
-      TRY(everywhere_.call(api::remove_checkpoint(old.value("id", ""))));
-    TRY(pool_.call(api::create_checkpoint(sandbox_), dump_json({{"name", order_.name}, {"ttl", "longest"}})));
+    if (const auto old = TRY(find_template(everywhere_, order_.name)))
+      TRY(everywhere_.call(api::remove_checkpoint(old->id)));
+    TRY(pool_.call(
+        api::create_checkpoint(sandbox_),
+        dump_json(join_fields(api::CheckpointName{order_.name}, api::Save{api::Amount{"longest"}}))));
     return {};
   }
 

@@ -14,21 +14,20 @@ namespace {
 
 using Page = std::map<std::string, Json>;  // by keys that sort as the times at which the items were made
 
-Result<Json> find_sandbox(const Guest& guest) {
+Result<api::SandboxInfo> find_sandbox(const Guest& guest) {
   auto sandbox = guest.inspect();
   if (sandbox && state_of(*sandbox).empty())
-    return fail(ErrorKind::not_found, "{}", sandbox->value("error", "the sandbox is ending"));
+    return fail(ErrorKind::not_found, "{}", sandbox->error.value_or("the sandbox is ending"));
   return sandbox;
 }
 
-Result<> answer_sandbox(const Control& control, int status, const Json& sandbox) {
+Result<> answer_sandbox(const Control& control, int status, const api::SandboxInfo& sandbox) {
   return answer(control.guest.client, status, describe_whole(sandbox, control.settings, control.tenant.name));
 }
 
 // The token is the last item's key, so nothing is missed or repeated if items come and go between pages.
-// `listed` is the pool's answer, which says if a replica did not take part.
 Result<> answer_page(ServerConnection& client, const Page& all, Query& query, std::size_t default_limit,
-                     const Json& listed) {
+                     const std::optional<std::vector<unsigned>>& unreachable) {
   const auto limit = query.contains("limit") ? parse_number<std::size_t>(query["limit"]) : default_limit;
   if (limit.value_or(0) == 0) return fail(ErrorKind::invalid, "limit: expected a whole number above 0");
   const std::string &order = query["order"], &token = query["nextToken"];
@@ -43,8 +42,7 @@ Result<> answer_page(ServerConnection& client, const Page& all, Query& query, st
   for (std::size_t at = 0; at < std::min(keys.size(), *limit); ++at) items.push_back(all.at(keys[at]));
   std::vector<HttpField> fields;
   if (keys.size() > *limit) fields.push_back({"X-Next-Token", keys[*limit - 1]});
-  if (listed.contains("unreachable"))
-    fields.push_back({"Mayfly-Unreachable", dump_json(listed["unreachable"])});
+  if (unreachable) fields.push_back({"Mayfly-Unreachable", dump_json(*unreachable)});
   return answer(client, 200, items, fields);
 }
 
@@ -58,10 +56,10 @@ Result<> list_sandboxes(Control& control) {
   const auto since = query.contains("startedAfter") ? parse_time(query["startedAfter"]) : 0;
   if (!since) return fail(ErrorKind::invalid, "startedAfter: expected a time as in RFC 3339");
   Page page;
-  const Json all = TRY(control.guest.pool.call(api::list_sandboxes()));
-  for (const Json& sandbox : all.at("sandboxes")) {
+  const auto all = TRY(api::read<api::SandboxList>(control.guest.pool.call(api::list_sandboxes())));
+  for (const auto& sandbox : all.sandboxes) {
     if (state_of(sandbox).empty() || std::ranges::count(states, state_of(sandbox)) == 0 ||
-        sandbox.at("started_ms") < *since)
+        sandbox.started_ms < *since)
       continue;
     Json listed = describe_listed(sandbox);
     // The SDKs encode each key and value once more than the query needs.
@@ -75,7 +73,7 @@ Result<> list_sandboxes(Control& control) {
     const std::string key = listed.value("startedAt", "") + listed.value("sandboxID", "");
     page[key] = std::move(listed);
   }
-  return answer_page(client, page, query, control.is_v2 ? 100 : SIZE_MAX, all);
+  return answer_page(client, page, query, control.is_v2 ? 100 : SIZE_MAX, all.unreachable);
 }
 
 Result<> get_sandbox(Control& control) {
@@ -89,7 +87,7 @@ Result<> kill_sandbox(Control& control) {
 
 // The fields of the routes that change or save a sandbox.
 struct Asked {
-  std::uint64_t timeout = default_timeout_seconds;
+  Duration timeout = std::chrono::seconds(default_timeout_seconds);
   std::uint64_t count = 1;
   std::string name;
 };
@@ -100,7 +98,8 @@ Result<Asked> read_asked(ServerConnection& client, std::initializer_list<std::st
   Asked asked;
   for (const std::string& key : keys) {
     if (key == "timeout" || key == "duration")
-      asked.timeout = fields.integer(key, 1, INT32_MAX).value_or(asked.timeout);
+      asked.timeout =
+          std::chrono::seconds(fields.integer(key, 1, INT32_MAX).value_or(default_timeout_seconds));
     if (key == "count") asked.count = fields.integer(key, 1, 100).value_or(1);
     if (key == "name") asked.name = fields.text(key).value_or("");
     if (key == "memory" && fields.boolean(key) == false)
@@ -114,23 +113,23 @@ Result<Asked> read_asked(ServerConnection& client, std::initializer_list<std::st
 Result<> set_timeout(Control& control) {
   const Guest& guest = control.guest;
   TRY(guest.ask(api::update_sandbox(guest.id),
-                {{"timeout", TRY(read_asked(guest.client, {"timeout"})).timeout}}));
+                api::Update{.timeout = api::amount_of(TRY(read_asked(guest.client, {"timeout"})).timeout)}));
   return answer(guest.client, 204, {});
 }
 
 // It never shortens the sandbox's life, and asks for no more than the ceiling leaves.
-Result<Json> extend(const Guest& guest, const Json& sandbox, std::uint64_t seconds) {
-  auto wanted = static_cast<std::int64_t>(seconds * 1000);
-  if (const Json& most = sandbox.at("max_lifetime_ms"); most.is_number())
-    wanted = std::min(wanted, most.get<std::int64_t>() - sandbox.at("age_ms").get<std::int64_t>() - 1000);
-  if (sandbox.at("remaining_ms") >= wanted) return as_result(sandbox);
-  return guest.ask(api::update_sandbox(guest.id), {{"timeout", fmt::format("{}ms", wanted)}});
+Result<api::SandboxInfo> extend(const Guest& guest, const api::SandboxInfo& sandbox, Duration wanted) {
+  if (sandbox.max_lifetime_ms)
+    wanted = std::min(wanted, Duration(*sandbox.max_lifetime_ms - sandbox.age_ms - 1000));
+  if (sandbox.remaining_ms >= wanted.count()) return sandbox;
+  return guest.ask_for<api::SandboxInfo>(api::update_sandbox(guest.id),
+                                         api::Update{.timeout = api::amount_of(wanted)});
 }
 
 Result<> refresh_sandbox(Control& control) {
   const Guest& guest = control.guest;
   const Asked asked = TRY(read_asked(guest.client, {"duration"}));
-  if (const Json sandbox = TRY(find_sandbox(guest)); state_of(sandbox) == "running")
+  if (const auto sandbox = TRY(find_sandbox(guest)); state_of(sandbox) == "running")
     TRY(extend(guest, sandbox, asked.timeout));
   return answer(guest.client, 204, {});
 }
@@ -138,13 +137,14 @@ Result<> refresh_sandbox(Control& control) {
 Result<> connect_sandbox(Control& control) {
   const Guest& guest = control.guest;
   const Asked asked = TRY(read_asked(guest.client, {"timeout", "memory", "autoPause"}));
-  Json sandbox = TRY(find_sandbox(guest));
+  auto sandbox = TRY(find_sandbox(guest));
   const bool is_paused = state_of(sandbox) == "paused";
   if (!is_paused && guest.client.path().ends_with("/resume"))
     return fail(ErrorKind::conflict, "the sandbox is not paused");
-  sandbox = TRY(is_paused ? guest.ask(api::resume_sandbox(guest.id), {{"timeout", asked.timeout}})
+  sandbox = TRY(is_paused ? guest.ask_for<api::SandboxInfo>(api::resume_sandbox(guest.id),
+                                                            {{"timeout", api::amount_of(asked.timeout)}})
                           : extend(guest, sandbox, asked.timeout));
-  if (!sandbox.at("labels").contains(Marks::label)) TRY(add_account(guest));
+  if (!sandbox.labels.contains(Marks::label)) TRY(add_account(guest));
   return answer_sandbox(control, is_paused ? 201 : 200, sandbox);
 }
 
@@ -162,41 +162,42 @@ Result<> pause_sandbox(Control& control) {
 Result<> fork_sandbox(Control& control) {
   const Guest& guest = control.guest;
   const Asked asked = TRY(read_asked(guest.client, {"timeout", "count"}));
-  const Json forked =
-      TRY(guest.ask(api::fork_sandbox(guest.id), {{"timeout", asked.timeout}, {"count", asked.count}}));
+  const Json policy{{"timeout", api::amount_of(asked.timeout)}};
+  const auto forked = TRY(
+      guest.ask_for<api::Copies>(api::fork_sandbox(guest.id), join_fields(policy, api::Fork{{asked.count}})));
   Json copies = Json::array();
-  for (const Json& copy : forked.at("sandboxes"))
+  for (const auto& copy : forked.sandboxes)
     copies.push_back({{"sandbox", describe_whole(copy, control.settings, control.tenant.name)}});
   return answer(guest.client, 201, copies);
 }
 
-Json describe_snapshot(const Json& checkpoint) {
-  const Json& name = checkpoint.at("name");
-  return {{"snapshotID", checkpoint.at("id")},
-          {"names", name.is_null() ? Json::array() : Json::array({name})}};
+Json describe_snapshot(const api::CheckpointInfo& checkpoint) {
+  return {{"snapshotID", checkpoint.id},
+          {"names", checkpoint.name ? Json::array({*checkpoint.name}) : Json::array()}};
 }
 
 Result<> create_snapshot(Control& control) {
   const Guest& guest = control.guest;
   const std::string name = TRY(read_asked(guest.client, {"name", "memory"})).name;
-  return answer(guest.client, 201,
-                describe_snapshot(TRY(guest.ask(api::create_checkpoint(guest.id),
-                                                name.empty() ? Json() : Json{{"name", name}}))));
+  const api::CheckpointName asked{name.empty() ? std::nullopt : std::optional(name)};
+  return answer(
+      guest.client, 201,
+      describe_snapshot(TRY(guest.ask_for<api::CheckpointInfo>(api::create_checkpoint(guest.id), asked))));
 }
 
 Result<> list_snapshots(Control& control) {
   ServerConnection& client = control.guest.client;
   Query query = TRY(parse_query(client.query(), {"sandboxID", "name", "limit", "nextToken"}));
   Page page;
-  const Json all = TRY(control.guest.pool.call(api::list_checkpoints()));
-  for (const Json& one : all.at("checkpoints")) {
-    const auto fits = [&](const char* parameter, const char* key) {
-      return !query.contains(parameter) || one.value(key, Json()) == query[parameter];
-    };
-    if (fits("sandboxID", "sandbox") && fits("name", "name"))
-      page[one.value("created", "") + one.value("id", "")] = describe_snapshot(one);
+  const auto all = TRY(api::read<api::CheckpointList>(control.guest.pool.call(api::list_checkpoints())));
+  const auto fits = [&](const char* parameter, const std::optional<std::string>& value) {
+    return !query.contains(parameter) || value == query[parameter];
+  };
+  for (const auto& one : all.checkpoints) {
+    if (fits("sandboxID", one.sandbox) && fits("name", one.name))
+      page[one.created + one.id] = describe_snapshot(one);
   }
-  return answer_page(client, page, query, 100, all);
+  return answer_page(client, page, query, 100, all.unreachable);
 }
 
 Result<> delete_snapshot(Control& control) {

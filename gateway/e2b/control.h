@@ -23,8 +23,8 @@ Result<> update_network(Control& control);
 Result<> add_account(const Guest& guest);
 bool is_stock_template(std::string_view name);
 
-// The newest checkpoint with this id or name; null if there is none.
-Result<Json> find_template(const TenantClient& pool, const std::string& name);
+// The newest checkpoint with this id or name, if there is one.
+Result<std::optional<api::CheckpointInfo>> find_template(const TenantClient& pool, const std::string& name);
 
 // In templates.cpp. An upload has no key, but a signed URL.
 Result<> create_template(Control& control);

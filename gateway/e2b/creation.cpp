@@ -13,9 +13,9 @@ constexpr std::string_view all_traffic = "0.0.0.0/0";
 
 struct Network {
   // As a change to a running sandbox, in place of all its rules.
-  Json as_change() const {
-    Json change{{"allow_hosts", allowed}, {"deny_hosts", denied}};
-    change["deny_hosts"].push_back("*");
+  api::Update as_change() const {
+    api::Update change{.allow_hosts = allowed, .deny_hosts = denied};
+    change.deny_hosts.emplace_back("*");
     return change;
   }
 
@@ -48,9 +48,9 @@ Failure in_own_words(Error error) {
 
 Result<Json> choose_template(const TenantClient& pool, const std::string& name) {
   // In a cluster, the usual start must not wait for every replica.
-  const Json checkpoint =
-      is_stock_template(name) && pool.spans_replicas() ? Json() : TRY(find_template(pool, name));
-  if (!checkpoint.is_null()) return as_result({{"from", checkpoint.at("id")}});
+  const auto checkpoint =
+      is_stock_template(name) && pool.spans_replicas() ? std::nullopt : TRY(find_template(pool, name));
+  if (checkpoint) return as_result({{"from", checkpoint->id}});
   return as_result({{"image", is_stock_template(name) ? "default" : name}});
 }
 
@@ -92,13 +92,12 @@ void refuse_if_set(JsonObject& object, const std::string& key, std::string_view 
 
 bool is_stock_template(std::string_view name) { return name == "base" || name == "code-interpreter-v1"; }
 
-Result<Json> find_template(const TenantClient& pool, const std::string& name) {
-  Json all = TRY(pool.call(api::list_checkpoints()));
-  Json& checkpoints = all.at("checkpoints");
-  const auto found = std::find_if(checkpoints.rbegin(), checkpoints.rend(), [&](const Json& one) {
-    return one.at("id") == name || one.at("name") == name;
+Result<std::optional<api::CheckpointInfo>> find_template(const TenantClient& pool, const std::string& name) {
+  const auto all = TRY(api::read<api::CheckpointList>(pool.call(api::list_checkpoints()))).checkpoints;
+  const auto found = std::find_if(all.rbegin(), all.rend(), [&](const auto& one) {
+    return one.id == name || one.name.value_or(one.id) == name;
   });
-  return as_result(found == checkpoints.rend() ? Json() : *found);
+  return found == all.rend() ? std::nullopt : std::optional(*found);
 }
 
 Result<> add_account(const Guest& guest) {
@@ -120,11 +119,12 @@ Result<> create_sandbox(Control& control) {
   const std::string_view key = guest.client.field("idempotency-key");
   if (!key.empty()) policy["name"] = "e2b-" + sha256(key).substr(0, 32);
 
-  auto sandbox = guest.pool.call(api::create_sandbox(), dump_json(policy));
+  auto sandbox = api::read<api::SandboxInfo>(guest.pool.call(api::create_sandbox(), dump_json(policy)));
   const bool is_repeat = !sandbox && sandbox.error().kind == ErrorKind::conflict && !key.empty();
-  if (is_repeat) sandbox = guest.pool.call(api::inspect_sandbox(policy.value("name", "")));
+  if (is_repeat)
+    sandbox = api::read<api::SandboxInfo>(guest.pool.call(api::inspect_sandbox(policy.value("name", ""))));
   if (!sandbox) return in_own_words(sandbox.error());
-  guest.id = sandbox->at("id");
+  guest.id = sandbox->id;
   const auto prepared = [&]() -> Result<> {
     if (is_copy && !network.allowed.empty())
       TRY(guest.ask(api::update_sandbox(guest.id), network.as_change()));

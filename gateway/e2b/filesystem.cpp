@@ -9,29 +9,27 @@
 namespace mayfly::gateway::e2b {
 namespace {
 
-Json describe(const Json& entry) {
-  const std::string type = entry.at("type"), path = entry.at("path");
-  const auto mode = std::strtoul(entry.value("mode", "").c_str(), nullptr, 8) & 0777;
+Json describe(const api::FileInfo& entry) {
+  const std::string &type = entry.type, &path = entry.path;
+  const auto mode = std::strtoul(entry.mode.c_str(), nullptr, 8) & 0777;
   std::string permissions = type == "folder" ? "drwxrwxrwx" : type == "symlink" ? "Lrwxrwxrwx" : "-rwxrwxrwx";
   for (std::size_t bit = 0; bit < 9; ++bit) {
     if ((mode >> bit & 1) == 0) permissions[9 - bit] = '-';
   }
   // A time that Protobuf cannot hold would make the SDK refuse the whole list.
   constexpr std::int64_t last_ms = 253'402'300'799'000;
-  Json described{
-      {"name", file_name(path)},
-      {"path", path},
-      {"type", type == "folder"    ? "FILE_TYPE_DIRECTORY"
-               : type == "symlink" ? "FILE_TYPE_SYMLINK"
-                                   : "FILE_TYPE_FILE"},
-      {"size", std::to_string(entry.at("size").get<std::int64_t>())},
-      {"mode", mode},
-      {"permissions", permissions},
-      {"owner", entry.at("owner")},
-      {"group", entry.at("group")},
-      {"modifiedTime", format_time(std::clamp<std::int64_t>(entry.at("modified_ms"), 0, last_ms))}};
-  if (entry.contains("target"))
-    described.update({{"symlinkTarget", entry.at("target")}, {"isSymlink", true}});
+  Json described{{"name", file_name(path)},
+                 {"path", path},
+                 {"type", type == "folder"    ? "FILE_TYPE_DIRECTORY"
+                          : type == "symlink" ? "FILE_TYPE_SYMLINK"
+                                              : "FILE_TYPE_FILE"},
+                 {"size", std::to_string(static_cast<std::int64_t>(entry.size))},
+                 {"mode", mode},
+                 {"permissions", permissions},
+                 {"owner", entry.owner},
+                 {"group", entry.group},
+                 {"modifiedTime", format_time(std::clamp<std::int64_t>(entry.modified_ms, 0, last_ms))}};
+  if (entry.target) described.update({{"symlinkTarget", *entry.target}, {"isSymlink", true}});
   return described;
 }
 
@@ -42,7 +40,9 @@ Result<std::string> read_path(const Rpc& rpc, JsonObject& request, const char* k
   return rpc.guest.resolve(path);
 }
 
-Result<Json> answer_entry(const Json& entry) { return as_result({{"entry", describe(entry)}}); }
+Result<Json> answer_entry(const Json& entry) {
+  return as_result({{"entry", describe(TRY(api::read<api::FileInfo>(entry)))}});
+}
 
 Result<Json> stat_path(Rpc& rpc, JsonObject& request) {
   return answer_entry(
@@ -51,12 +51,13 @@ Result<Json> stat_path(Rpc& rpc, JsonObject& request) {
 
 Result<Json> make_dir(Rpc& rpc, JsonObject& request) {
   const std::string path = TRY(read_path(rpc, request));
-  const auto made = rpc.guest.ask(api::make_folder(rpc.guest.id), {{"path", path}, {"user", rpc.guest.user}});
+  const auto made = rpc.guest.ask(api::make_folder(rpc.guest.id), api::MakeFolder{path, rpc.guest.user});
   if (made) return answer_entry(*made);
   // The SDKs take a conflict to mean that the folder is there.
   if (made.error().kind == ErrorKind::conflict &&
-      TRY(rpc.guest.ask(api::stat_path(rpc.guest.id).with("follow", true).with("path", path))).at("type") !=
-          "folder")
+      TRY(rpc.guest.ask_for<api::FileInfo>(
+              api::stat_path(rpc.guest.id).with("follow", true).with("path", path)))
+              .type != "folder")
     return fail(ErrorKind::invalid, "{} exists, and is no folder", path);
   return Failure(made.error());
 }
@@ -64,25 +65,24 @@ Result<Json> make_dir(Rpc& rpc, JsonObject& request) {
 Result<Json> move_path(Rpc& rpc, JsonObject& request) {
   const std::string target = rpc.guest.resolve(request.text("destination").value_or(""));
   const std::string path = TRY(read_path(rpc, request, "source"));
-  return answer_entry(TRY(rpc.guest.ask(api::move_path(rpc.guest.id),
-                                        {{"path", path}, {"target", target}, {"user", rpc.guest.user}})));
+  return answer_entry(
+      TRY(rpc.guest.ask(api::move_path(rpc.guest.id), api::MovePath{path, target, rpc.guest.user})));
 }
 
 Result<Json> list_dir(Rpc& rpc, JsonObject& request) {
   const std::uint64_t depth = std::clamp<std::uint64_t>(request.integer("depth").value_or(1), 1, 128);
   const std::string path = TRY(read_path(rpc, request));
-  const Json listing =
-      TRY(rpc.guest.ask(api::list_folder(rpc.guest.id).with("depth", depth).with("path", path)));
-  if (listing.at("truncated") == true)
-    return fail(ErrorKind::invalid, "{} has more entries than one list holds", path);
+  const auto listing = TRY(rpc.guest.ask_for<api::FileList>(
+      api::list_folder(rpc.guest.id).with("depth", depth).with("path", path)));
+  if (listing.truncated) return fail(ErrorKind::invalid, "{} has more entries than one list holds", path);
   Json entries = Json::array();
-  for (const Json& entry : listing.at("entries")) entries.push_back(describe(entry));
+  for (const auto& entry : listing.entries) entries.push_back(describe(entry));
   return as_result({{"entries", entries}});
 }
 
 Result<Json> remove_path(Rpc& rpc, JsonObject& request) {
   auto removed = rpc.guest.ask(api::remove_path(rpc.guest.id),
-                               {{"path", TRY(read_path(rpc, request))}, {"recursive", true}});
+                               api::RemovePath{.path = TRY(read_path(rpc, request)), .recursive = true});
   const bool was_absent =
       !removed && removed.error().kind == ErrorKind::not_found && removed.error().field == "path";
   return removed || was_absent ? as_result(Json::object()) : std::move(removed);

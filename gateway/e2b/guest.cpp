@@ -30,19 +30,26 @@ Result<Json> Guest::ask(const api::Target& target, const Json& body) const {
   return TRY(open(target, body)).read_json();
 }
 
+Result<api::SandboxInfo> Guest::inspect() const {
+  return api::read<api::SandboxInfo>(pool.call(api::inspect_sandbox(id)));
+}
+
 Result<std::string> Guest::run_script(const char* script) const {
-  const Json done = TRY(ask(
-      api::exec_command(id),
-      {{"command", {"/bin/sh", "-c", script}}, {"user", "root"}, {"timeout", "1m"}, {"max_buffer", "4K"}}));
-  if (done.at("exit_code") == 0) return done.at("stdout").get<std::string>();
-  return fail(ErrorKind::invalid, "{}{}{}", trim(done.value("stderr", "")), done.value("error", ""),
-              join(JsonObject(done).texts("notes"), "; "));
+  const api::Command command{.command = {"/bin/sh", "-c", script}, .max_buffer = api::Amount{"4K"}};
+  const Json done =
+      TRY(ask(api::exec_command(id),
+              join_fields(command, api::ExecSettings{.user = "root", .timeout = api::Amount{"1m"}})));
+  const auto ending = TRY(api::read<api::Ending>(done));
+  const auto output = TRY(api::read<api::Output>(done));
+  if (ending.exit_code == 0) return output.stdout;
+  return fail(ErrorKind::invalid, "{}{}{}", trim(output.stderr), ending.error.value_or(""),
+              join(output.notes, "; "));
 }
 
 Result<> Guest::take_defaults() {
-  const Json labels = TRY(inspect()).value("labels", Json::object());
-  user = labels.value(user_label, user);
-  workdir = labels.value(workdir_label, "");
+  api::Texts labels = TRY(inspect()).labels;
+  if (labels.contains(user_label)) user = labels[user_label];
+  workdir = labels[workdir_label];
   return {};
 }
 
@@ -58,17 +65,24 @@ bool Guest::is_gone(const Error& error) const {
   if (!error.field.empty() || error.kind == ErrorKind::invalid || error.errnum != 0) return false;
   const auto sandbox = inspect();
   if (!sandbox) return sandbox.error().kind == ErrorKind::not_found;
-  return sandbox->at("state") == "paused" || sandbox->at("state") == "ending";
+  return sandbox->state == "paused" || sandbox->state == "ending";
 }
 
 Result<> Guest::answer_gone() const { return answer_error(client, {"The sandbox was not found"}, 502); }
 
+std::vector<std::string> as_variables(const std::map<std::string, std::string>& values) {
+  std::vector<std::string> variables;
+  variables.reserve(values.size());
+  for (const auto& [name, value] : values) variables.push_back(fmt::format("{}={}", name, value));
+  return variables;
+}
+
 std::string note_in(const Json& event) {
-  if (event.at("event") == "dropped")
+  if (api::kind_of(event) == "dropped")
     return fmt::format("mayfly: {} bytes of output were dropped here\n",
-                       event.value("bytes", std::uint64_t{0}));
-  if (event.at("event") != "note") return "";
-  const std::string text = event.value("text", "");
+                       event.get<api::DroppedEvent>().bytes);
+  if (api::kind_of(event) != "note") return "";
+  const std::string text = event.get<api::NoteEvent>().text;
   const bool names_flag = text.find("--allow-") != std::string::npos;
   return fmt::format(
       "mayfly: {}{}\n", printable(text),
@@ -76,12 +90,13 @@ std::string note_in(const Json& event) {
                  : "");
 }
 
-Result<> check_exit(const Json& event) {
+Result<api::Ending> check_exit(const Json& event) {
   if (event.is_null()) return fail(ErrorKind::unavailable, "the pool hung up before the command had ended");
-  const std::string reason = event.value("reason", "");
+  api::Ending ending = TRY(api::read<api::Ending>(event));
+  const std::string& reason = ending.reason;
   if (reason == "timeout") return fail(ErrorKind::timed_out, "the command ran out of time");
-  if (reason == "exit" || reason == "signal" || reason == "memory") return {};
-  return fail(ErrorKind::unavailable, "{}", event.value("error", "the command was cut off: " + reason));
+  if (reason == "exit" || reason == "signal" || reason == "memory") return ending;
+  return fail(ErrorKind::unavailable, "{}", ending.error.value_or("the command was cut off: " + reason));
 }
 
 }  // namespace mayfly::gateway::e2b

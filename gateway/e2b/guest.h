@@ -3,6 +3,8 @@
 
 #include "gateway/e2b/answers.h"
 #include "gateway/tenant_client.h"
+#include "lib/api/answers.h"
+#include "lib/api/requests.h"
 
 namespace mayfly::gateway::e2b {
 
@@ -21,7 +23,11 @@ struct Guest {
   Result<api::Request> open(const api::Target& target, const Json& body = {}) const;
   Result<Json> ask(const api::Target& target, const Json& body = {}) const;
 
-  Result<Json> inspect() const { return pool.call(api::inspect_sandbox(id)); }
+  template <HasFields Answer>
+  Result<Answer> ask_for(const api::Target& target, const Json& body = {}) const {
+    return api::read<Answer>(ask(target, body));
+  }
+  Result<api::SandboxInfo> inspect() const;
 
   // The output of a script that /bin/sh runs as root.
   Result<std::string> run_script(const char* script) const;
@@ -46,10 +52,13 @@ struct Guest {
   std::string workdir;
 };
 
+// As the pool takes them.
+std::vector<std::string> as_variables(const std::map<std::string, std::string>& values);
+
 // A line for the command's stderr, from a `note` or `dropped` event; empty for any other.
 std::string note_in(const Json& event);
 
 // Fails unless the pool's `exit` event says that the command came to an end of its own.
-Result<> check_exit(const Json& event);
+Result<api::Ending> check_exit(const Json& event);
 
 }  // namespace mayfly::gateway::e2b

@@ -89,11 +89,11 @@ Result<Context> find_context(const Guest& guest, const std::string& id) {
 
 Result<std::vector<std::string>> stored_ids(const Guest& guest) {
   std::vector<std::string> ids;
-  const auto listing = guest.ask(api::list_folder(guest.id).with("path", contexts_folder));
+  const auto listing = guest.ask_for<api::FileList>(api::list_folder(guest.id).with("path", contexts_folder));
   if (!listing)
     return listing.error().field == "path" ? Result<std::vector<std::string>>() : Failure(listing.error());
-  for (const Json& entry : listing->at("entries")) {
-    const std::string id = file_name(entry.value("path", ""));
+  for (const auto& entry : listing->entries) {
+    const std::string id = file_name(entry.path);
     if (is_context_id(id) && ids.size() < max_contexts) ids.push_back(id);
   }
   return ids;
@@ -128,15 +128,15 @@ Result<> stop_context(const Guest& guest, const std::string& id, bool removes) {
     return done || done.error().kind == ErrorKind::not_found ? Result<>() : Failure(done.error());
   };
   TRY(unless_absent(context.language == "bash"
-                        ? guest.ask(api::remove_path(guest.id), {{"path", context.shell_file()}})
+                        ? guest.ask(api::remove_path(guest.id), api::RemovePath{context.shell_file()})
                         : guest.ask(api::drop_context(guest.id, id))));
-  if (removes) TRY(unless_absent(guest.ask(api::remove_path(guest.id), {{"path", context.file()}})));
+  if (removes) TRY(unless_absent(guest.ask(api::remove_path(guest.id), api::RemovePath{context.file()})));
   return answer(guest.client, 200, Json::object());
 }
 
-Json describe_result(const Json& event) {
-  Json result{{"type", "result"}, {"is_main_result", event.at("is_value")}};
-  for (const auto& [type, data] : event.at("data").items()) {
+Json describe_result(const api::CellResult& shown) {
+  Json result{{"type", "result"}, {"is_main_result", shown.is_value}};
+  for (const auto& [type, data] : shown.data) {
     const auto* form =
         std::ranges::find(result_forms, type, &std::pair<std::string_view, const char*>::first);
     (form != result_forms.end() ? result[form->second] : result["extra"][type]) = data;
@@ -149,9 +149,7 @@ Json describe_result(const Json& event) {
   return result;
 }
 
-Json describe_error(const Json& name, const Json& value, const Json& traceback) {
-  return {{"type", "error"}, {"name", name}, {"value", value}, {"traceback", traceback}};
-}
+Json describe_error(const api::CellException& error) { return join_fields(error, Json{{"type", "error"}}); }
 
 Result<api::Request> start_cell(const Guest& guest) {
   const Json request = TRY(read_json(guest.client));
@@ -162,14 +160,16 @@ Result<api::Request> start_cell(const Guest& guest) {
   const auto variables = read_strings(fields, "env_vars");
   TRY(finish(fields));
   const Context context = TRY(id ? find_context(guest, *id) : default_context(language.value_or("python")));
-  Json body{{"env", variables}, {"user", default_user}, {"workdir", context.folder}, {"stream", true}};
-  if (context.language != "bash") {
-    body.update({{"code", code}, {"context", context.id}});
-    return guest.open(api::run_code(guest.id), body);
-  }
-  body.update({{"stdin", code}, {"command", {"bash", "-c", bash_cell, "bash", context.shell_file()}}});
-  for (const auto& [name, value] : variables) body["command"].push_back(name);
-  return guest.open(api::exec_command(guest.id), body);
+  const api::ExecSettings settings{
+      .env = as_variables(variables), .workdir = context.folder, .user = default_user};
+  if (context.language != "bash")
+    return guest.open(api::run_code(guest.id),
+                      join_fields(settings, api::Cell{.code = code, .context = context.id, .stream = true}));
+  api::Command shell{.command = {"bash", "-c", bash_cell, "bash", context.shell_file()},
+                     .stdin = api::Bytes{code},
+                     .stream = true};
+  for (const auto& [name, value] : variables) shell.command.push_back(name);
+  return guest.open(api::exec_command(guest.id), join_fields(settings, shell));
 }
 
 // If the client hangs up, so does this, which interrupts the cell.
@@ -183,21 +183,21 @@ Result<> execute(const Guest& guest) {
   TRY(client.start_stream(200, {{"Content-Type", "application/x-ndjson"}}));
   bool has_raised = false;
   Json event;
-  while (!(event = TRY(events.read_line())).is_null() && event.at("event") != "exit") {
-    const std::string kind = event.at("event");
-    if (kind == "stdout" || kind == "stderr") TRY(send_text(kind, api::output_in(event)));
+  while (!(event = TRY(events.read_line())).is_null() && api::kind_of(event) != "exit") {
+    const std::string kind = api::kind_of(event);
+    if (kind == "stdout" || kind == "stderr")
+      TRY(send_text(kind, api::bytes_in(TRY(api::read<api::OutputEvent>(event)))));
     if (const std::string note = note_in(event); !note.empty()) TRY(send_text("stderr", note));
-    if (kind == "result") TRY(send(describe_result(event)));
-    if (kind == "exception")
-      TRY(send(describe_error(event.at("name"), event.at("value"), event.at("traceback"))));
+    if (kind == "result") TRY(send(describe_result(TRY(api::read<api::CellResult>(event)))));
+    if (kind == "exception") TRY(send(describe_error(TRY(api::read<api::CellException>(event)))));
     has_raised = has_raised || kind == "exception";
   }
   // The SDKs take an answer that breaks off as a sign to ask whether the sandbox lives.
   const auto ended = check_exit(event);
-  if (!ended && guest.is_gone(ended.error())) return ended;
-  if (!ended) TRY(send(describe_error("SandboxError", ended.error().message, "")));
-  if (ended && !has_raised && event.at("exit_code") != 0)
-    TRY(send(describe_error("ExitStatus", dump_json(event.at("exit_code")), "")));
+  if (!ended && guest.is_gone(ended.error())) return Failure(ended.error());
+  if (!ended) TRY(send(describe_error({"SandboxError", ended.error().message})));
+  if (ended && !has_raised && ended->exit_code != 0)
+    TRY(send(describe_error({"ExitStatus", std::to_string(ended->exit_code)})));
   TRY(send({{"type", "end_of_execution"}}));
   return client.end_stream();
 }

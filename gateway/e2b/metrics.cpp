@@ -18,7 +18,7 @@ while read -r key size _; do case $key in MemTotal: | MemAvailable: | Cached:) e
 set -- $(stat -fc '%S %b %f' /)
 echo $(($1 * $2)); echo $(($1 * $3)))sh";
 
-Result<Json> measure(const Guest& guest, const Json& sandbox) {
+Result<Json> measure(const Guest& guest, const api::SandboxInfo& sandbox) {
   const std::string output = TRY(guest.run_script(script));
   const auto lines = split_lines(output);
   std::array<std::int64_t, 9> numbers{};
@@ -44,7 +44,7 @@ Result<Json> measure(const Guest& guest, const Json& sandbox) {
 Result<> get_metrics(Control& control) {
   const Guest& guest = control.guest;
   Query query = TRY(parse_query(guest.client.query(), {"start", "end"}));
-  const Json sandbox = TRY(guest.inspect());
+  const auto sandbox = TRY(guest.inspect());
   // The SDKs round to seconds, and a client may give its own present as the end.
   constexpr std::int64_t slack = 5;
   const std::int64_t now = now_ms() / 1000;

@@ -13,14 +13,14 @@ constexpr const char* envd_version = "0.5.7";
 
 }  // namespace
 
-Marks Marks::of(const Json& sandbox) {
-  const Json labels = sandbox.value("labels", Json::object());
-  const Json saved = parse_json(labels.value(label, "")).value_or(Json());
+Marks Marks::of(const api::SandboxInfo& sandbox) {
+  const auto text = sandbox.labels.find(label);
+  const Json saved = text == sandbox.labels.end() ? Json() : parse_json(text->second).value_or(Json());
   JsonObject fields(saved);
-  Marks marks{fields.text("template").value_or(sandbox.value("image", "")), fields.texts("metadata"),
+  Marks marks{fields.text("template").value_or(sandbox.image), fields.texts("metadata"),
               fields.boolean("public").value_or(false)};
   if (saved.is_object()) return marks;
-  for (const auto& [key, value] : labels.items()) marks.metadata.push_back(key);
+  for (const auto& [key, value] : sandbox.labels) marks.metadata.push_back(key);
   return marks;
 }
 
@@ -28,24 +28,25 @@ std::string Marks::text() const {
   return dump_json({{"template", template_id}, {"metadata", metadata}, {"public", is_public}});
 }
 
-std::string state_of(const Json& sandbox) {
-  if (sandbox.contains("error") || sandbox.at("state") == "ending") return "";
-  return sandbox.at("state") == "paused" ? "paused" : "running";
+std::string state_of(const api::SandboxInfo& sandbox) {
+  if (sandbox.error || sandbox.state == "ending") return "";
+  return sandbox.state == "paused" ? "paused" : "running";
 }
 
-Json describe_listed(const Json& sandbox) {
+Json describe_listed(const api::SandboxInfo& sandbox) {
   const Marks marks = Marks::of(sandbox);
   Json metadata = Json::object();
-  for (const auto& key : marks.metadata) metadata[key] = sandbox.at("labels").value(key, "");
-  const Json& limits = sandbox.at("limits");
-  const std::int64_t left = sandbox.at(sandbox.contains("expires_in_ms") ? "expires_in_ms" : "remaining_ms");
-  return {{"sandboxID", sandbox.at("id")},
+  for (const auto& key : marks.metadata)
+    metadata[key] = sandbox.labels.contains(key) ? sandbox.labels.at(key) : "";
+  const Json& limits = sandbox.limits;
+  const std::int64_t left = sandbox.expires_in_ms.value_or(sandbox.remaining_ms);
+  return {{"sandboxID", sandbox.id},
           {"clientID", "mayfly"},
           {"templateID", marks.template_id},
           {"alias", marks.template_id},
           {"envdVersion", envd_version},
           {"state", state_of(sandbox)},
-          {"startedAt", format_time(sandbox.at("started_ms"))},
+          {"startedAt", format_time(sandbox.started_ms)},
           {"endAt", format_time(now_ms() + left)},
           {"cpuCount", std::lround(std::ceil(limits.at("cpus").get<double>()))},
           {"memoryMB", limits.at("memory").get<std::uint64_t>() / MiB},
@@ -55,10 +56,9 @@ Json describe_listed(const Json& sandbox) {
 
 // The SDKs send some of the interpreter's requests with only the second token, so that could do all that the
 // first can.
-Json describe_whole(const Json& sandbox, const Settings& settings, std::string_view tenant) {
+Json describe_whole(const api::SandboxInfo& sandbox, const Settings& settings, std::string_view tenant) {
   Json described = describe_listed(sandbox);
-  described["envdAccessToken"] = described["trafficAccessToken"] =
-      token_for(settings, tenant, sandbox.value("id", ""));
+  described["envdAccessToken"] = described["trafficAccessToken"] = token_for(settings, tenant, sandbox.id);
   return described;
 }
 

@@ -3,6 +3,7 @@
 
 #include "gateway/e2b/answers.h"
 #include "gateway/settings.h"
+#include "lib/api/answers.h"
 
 namespace mayfly::gateway::e2b {
 
@@ -11,7 +12,7 @@ struct Marks {
   static constexpr const char* label = "e2b";
 
   // For a sandbox that was not made through this API, they follow from its image and labels.
-  static Marks of(const Json& sandbox);
+  static Marks of(const api::SandboxInfo& sandbox);
   std::string text() const;
 
   std::string template_id;
@@ -20,11 +21,11 @@ struct Marks {
 };
 
 // `running` or `paused`, or else empty if it is ending or cannot be read.
-std::string state_of(const Json& sandbox);
+std::string state_of(const api::SandboxInfo& sandbox);
 
-Json describe_listed(const Json& sandbox);
+Json describe_listed(const api::SandboxInfo& sandbox);
 
 // With its token.
-Json describe_whole(const Json& sandbox, const Settings& settings, std::string_view tenant);
+Json describe_whole(const api::SandboxInfo& sandbox, const Settings& settings, std::string_view tenant);
 
 }  // namespace mayfly::gateway::e2b

@@ -72,7 +72,7 @@ Result<> create_template(Control& control) {
 
 Result<> find_alias(Control& control) {
   const Guest& guest = control.guest;
-  if (!is_stock_template(guest.id) && TRY(find_template(guest.pool, guest.id)).is_null())
+  if (!is_stock_template(guest.id) && !TRY(find_template(guest.pool, guest.id)))
     return fail(ErrorKind::not_found, "there is no template '{}'", guest.id);
   return answer(guest.client, 200, {{"templateID", guest.id}, {"public", false}});
 }

@@ -47,13 +47,13 @@ Result<const Tenant*> search(const Call& call, Address& address, const Query& qu
   for (const Tenant& tenant : call.settings.tenants) {
     const TenantClient pool = call.search_as(tenant);
     if (!is_own_port) {
-      const auto sandbox = pool.call(api::inspect_sandbox(address.id));
-      if (sandbox && sandbox->at("id") == address.id && Marks::of(*sandbox).is_public) return &tenant;
+      const auto sandbox = api::read<api::SandboxInfo>(pool.call(api::inspect_sandbox(address.id)));
+      if (sandbox && sandbox->id == address.id && Marks::of(*sandbox).is_public) return &tenant;
       continue;
     }
-    const Json all = TRY(pool.call(api::list_sandboxes()));
-    for (const Json& sandbox : all.at("sandboxes")) {
-      const std::string id = sandbox.at("id");
+    const auto all = TRY(api::read<api::SandboxList>(pool.call(api::list_sandboxes())));
+    for (const auto& sandbox : all.sandboxes) {
+      const std::string& id = sandbox.id;
       if (!is_signed(query, call.client.head().method == "POST", token_for(call.settings, tenant.name, id)))
         continue;
       if (!address.id.empty() && address.id != id) continue;
@@ -100,7 +100,7 @@ Result<> serve_envd(Guest& guest, Watchers& watchers, Query query) {
 Result<> serve_guest(Guest& guest, const Call& call, std::uint16_t port, Query query) {
   if (port != envd_port && port != interpreter_port) return serve_port(guest, port);
   if (guest.client.path() == "/health") {
-    const Json sandbox = TRY(guest.inspect());
+    const auto sandbox = TRY(guest.inspect());
     return state_of(sandbox) == "running" ? answer(guest.client, 204, {}) : guest.answer_gone();
   }
   return port == envd_port ? serve_envd(guest, call.watchers, std::move(query)) : serve_interpreter(guest);

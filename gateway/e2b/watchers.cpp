@@ -1,6 +1,7 @@
 #include "gateway/e2b/watchers.h"
 
 #include "gateway/e2b/answers.h"
+#include "lib/api/answers.h"
 #include "lib/base/random.h"
 
 namespace mayfly::gateway::e2b {
@@ -11,12 +12,12 @@ constexpr std::size_t max_changes_at_once = 10'000;
 }  // namespace
 
 Result<Json> describe_change(const Json& event) {
-  std::string kind = event.at("event");
+  auto [kind, path] = TRY(api::read<api::WatchEvent>(event));
   if (kind == "overflow")
     return fail(ErrorKind::too_large, "changes came faster than they were read, and some are lost");
-  if (!event.contains("path") || kind == "start" || kind == "end") return as_result({});
+  if (!path || kind == "start" || kind == "end") return as_result({});
   for (char& letter : kind) letter = static_cast<char>(std::toupper(letter));
-  return as_result({{"name", event.at("path")}, {"type", "EVENT_TYPE_" + kind}});
+  return as_result({{"name", *path}, {"type", "EVENT_TYPE_" + kind}});
 }
 
 // Clients need not remove theirs, so at the limit the one that was polled longest ago gives way.

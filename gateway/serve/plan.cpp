@@ -47,47 +47,37 @@ Result<std::string> read_named_file(const std::string& path, const std::string& 
   return text;
 }
 
-Result<> read_cluster(const Json& section, const std::string& folder, ServeConfig& config) {
-  constexpr std::size_t least_secret = 32;
-  config.cluster = TRY(ClusterConfig::parse(section));
-  config.update.token_secret = trim(TRY(read_named_file(config.cluster->secret_file, folder, config)));
-  if (config.update.token_secret.size() < least_secret || !is_utf8(config.update.token_secret))
-    return fail("cluster.secret_file: expected at least {} random characters", least_secret);
-  return {};
-}
-
-Result<> read_tls_files(const Json& section, const std::string& folder, ServeConfig& config) {
-  JsonObject object(section, "gateway");
-  const auto certificate = object.text("certificate");
-  const auto key = object.text("private_key");
-  if (certificate || key) object.require({"certificate", "private_key"});
-  TRY(object.status());
-  if (!certificate) return {};
-  config.update.certificate = TRY(read_named_file(*certificate, folder, config));
-  config.update.private_key = TRY(read_named_file(*key, folder, config));
-  return {};
-}
-
 Result<> read_config(const std::string& text, const std::string& path, const std::string& own_key,
                      ServeConfig& config) {
-  Json value = TRY(parse_json(text));
-  JsonObject object(value);
-  TRY(object.status());
+  constexpr std::size_t least_secret = 32;
   const std::string folder = parent_path(TRY(absolute_path(path.empty() ? "." : path)));
-  if (const Json* gateway = object.find("gateway")) TRY(read_tls_files(*gateway, folder, config));
-  if (const Json* cluster = object.find("cluster")) TRY(read_cluster(*cluster, folder, config));
-  if (const auto file = object.text("tenants_file")) {
-    const auto more = parse_json(TRY(read_named_file(*file, folder, config)));
-    if (!more || !more->is_array()) return fail("tenants_file: expected a JSON array of tenants");
-    if (object.array("tenants").empty()) value["tenants"] = Json::array();
-    value["tenants"].insert(value["tenants"].end(), more->begin(), more->end());
+  const pool::ServiceConfig service = TRY(pool::Config::parse(text, 0)).service;
+  ConfigUpdate& update = config.update;
+  if (service.certificate && service.private_key) {
+    update.certificate = TRY(read_named_file(*service.certificate, folder, config));
+    update.private_key = TRY(read_named_file(*service.private_key, folder, config));
   }
-  TRY(object.status());
-  if (config.cluster && object.find("tenants") == nullptr)
+  config.cluster = service.cluster;
+  if (service.cluster) {
+    update.token_secret = trim(TRY(read_named_file(service.cluster->secret_file, folder, config)));
+    if (update.token_secret.size() < least_secret || !is_utf8(update.token_secret))
+      return fail("cluster.secret_file: expected at least {} random characters", least_secret);
+  }
+  config.uses_own_key = !service.has_tenants && !service.tenants_file;
+  if (config.uses_own_key && service.cluster)
     return fail("a cluster needs tenants, so that all replicas know the same keys");
-  config.uses_own_key = object.find("tenants") == nullptr;
-  if (config.uses_own_key) value["tenants"] = Json::array({own_tenant(own_key)});
-  config.update.config = dump_json(value);
+
+  // The tenants that the file does not list itself join its list, and are then read like the others.
+  Json whole = TRY(parse_json(text));
+  Json& tenants = whole["tenants"];
+  if (config.uses_own_key) tenants.push_back(own_tenant(own_key));
+  if (service.tenants_file) {
+    const auto more = parse_json(TRY(read_named_file(*service.tenants_file, folder, config)));
+    if (!more || !more->is_array()) return fail("tenants_file: expected a JSON array of tenants");
+    for (const Json& tenant : *more) tenants.push_back(tenant);
+  }
+  update.config = dump_json(whole);
+  update.gateway = TRY(pool::Config::parse(update.config, 0)).service.gateway;
   return {};
 }
 
@@ -103,6 +93,32 @@ Result<ServeConfig> ServeConfig::load(const std::string& path, const std::string
   if (const auto read = read_config(text, path, own_key, config); !read)
     return in_context(path, read.error());
   return config;
+}
+
+Result<> close_addresses(pool::ClusterConfig& cluster, const Words& addresses) {
+  Words& closed_ranges = cluster.closed_ranges;
+  for (const auto& text : addresses) {
+    const auto address = rules::Address::parse(text);
+    if (!address) return fail("--cluster-address: '{}' is not an IP address", text);
+    const auto holds_it = [&](const std::string& range) {
+      return rules::Range::parse(range)->contains(*address);
+    };
+    if (!rules::reserved_block(*address) && std::ranges::none_of(closed_ranges, holds_it)) {
+      return with_hint(fail("the cluster's address {} is a public one, so @internet would let sandboxes "
+                            "reach its neighbours",
+                            text),
+                       "list the ranges of the pods, the Services and the nodes in cluster.closed_ranges, "
+                       "which is the chart's clusterRanges");
+    }
+  }
+  closed_ranges.insert(closed_ranges.end(), addresses.begin(), addresses.end());
+  return {};
+}
+
+Result<unsigned> parse_replica(const std::string& text) {
+  const auto number = parse_number<unsigned>(text.substr(text.rfind('-') + 1));
+  if (number && *number < max_replicas) return *number;
+  return fail("a replica of a cluster needs --replica, with its number from 0 to {}", max_replicas - 1);
 }
 
 Result<ListenAddress> ListenAddress::parse(const ServeOptions& options, bool has_tls) {

@@ -1,10 +1,11 @@
 // What `mayfly serve` is asked for: its options, its address and its configuration.
 #pragma once
 
-#include "gateway/serve/cluster.h"
 #include "lib/base/fd.h"
+#include "lib/program/arguments.h"
 #include "lib/program/config_update.h"
 #include "lib/rules/address.h"
+#include "pool/config.h"
 
 namespace mayfly::serve {
 
@@ -28,10 +29,16 @@ struct ServeConfig {
   bool has_tls() const { return !update.certificate.empty(); }
 
   ConfigUpdate update;
-  std::optional<ClusterConfig> cluster;
+  std::optional<pool::ClusterConfig> cluster;
   Words files;  // all that were read
   bool uses_own_key = false;
 };
+
+// Closes these too. One that is public, and in no closed range, shows that the ranges are incomplete.
+Result<> close_addresses(pool::ClusterConfig& cluster, const Words& addresses);
+
+// A number, or a name that ends in a hyphen and one, as a StatefulSet's pods have.
+Result<unsigned> parse_replica(const std::string& text);
 
 struct ListenAddress {
   // Refuses one that others could reach, and whose keys they could read on the way.

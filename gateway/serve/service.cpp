@@ -14,6 +14,7 @@
 #include "lib/base/terminal.h"
 #include "lib/base/text.h"
 #include "lib/base/unix_socket.h"
+#include "lib/program/program.h"
 #include "lib/rules/outer_host.h"
 #include "lib/store/store.h"
 #include "sandbox/machine/leftovers.h"
@@ -111,7 +112,7 @@ class Service {
   }
 
  private:
-  Result<> join_cluster(const ClusterConfig& cluster) {
+  Result<> join_cluster(const pool::ClusterConfig& cluster) {
     const auto address = ListenAddress::parse({.listen = cluster.listen}, true);
     if (!address) return fail("cluster.listen: '{}' is not ADDRESS:PORT", cluster.listen);
     peer_listener_ = TRY(ListenAddress(*address).listen());
@@ -154,7 +155,7 @@ class Service {
     auto [ours, theirs] = TRY(make_socket_pair());
     gateway_.update = std::move(ours);
     gateway_.process = TRY(Process::spawn({
-        .argv = {install_.program("mayfly-gateway")},
+        .argv = {TRY(installed(install_.program("mayfly-gateway")))},
         .fds = {theirs.get(), -1, STDERR_FILENO, listener_.get(), channel_.get(), reload_event_.get(),
                 peer_listener_.get(), peers_channel_.get()},
         .env = Words(),
@@ -225,7 +226,7 @@ class Service {
 
   const ServeOptions& options_;
   const std::string own_key_;
-  const std::optional<ClusterConfig> cluster_;
+  const std::optional<pool::ClusterConfig> cluster_;
   ConfigUpdate update_;
   Install install_;
   Fd listener_;

@@ -2,7 +2,6 @@
 
 #include <nlohmann/json.hpp>
 
-#include "lib/base/base64.h"
 #include "lib/base/text.h"
 #include "lib/base/units.h"
 
@@ -149,12 +148,6 @@ Result<Request> Client::tunnel(std::string_view sandbox, std::uint16_t port) con
   TRY(request.read_piece());
   if (request.head().status != 101) return fail("the pool opened no tunnel");
   return request;
-}
-
-std::string output_in(const Json& event) {
-  const auto text = event.find("text");
-  if (text != event.end() && text->is_string()) return *text;
-  return from_base64(JsonObject(event).text("base64").value_or("")).value_or("");
 }
 
 }  // namespace mayfly::api

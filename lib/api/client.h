@@ -83,7 +83,4 @@ class Client {
   virtual Result<Json> ask(const Target& target, std::string_view body, const WaitLimit& limit) const;
 };
 
-// The bytes of a `stdout` or `stderr` event.
-std::string output_in(const Json& event);
-
 }  // namespace mayfly::api

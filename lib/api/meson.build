@@ -1,5 +1,6 @@
 api = declare_dependency(
   link_with: static_library('api',
+    'answers.cpp',
     'client.cpp',
     'refusal.cpp',
     'routes.cpp',

@@ -1,12 +1,17 @@
 #include "lib/program/config_update.h"
 
-#include <nlohmann/json.hpp>
-
-#include "lib/base/json.h"
+#include "lib/base/json_fields.h"
 #include "lib/base/units.h"
 #include "lib/base/unix_socket.h"
 
 namespace mayfly {
+
+MAYFLY_FIELDS(GatewayTenant, name, key_hashes, allow_hosts, max_requests)
+MAYFLY_FIELDS(GatewayConfig, tenants, metrics_key_hash, max_connections, request_timeout, idle_timeout,
+              peer_timeout)
+MAYFLY_FIELDS(ConfigUpdate, config, gateway, certificate, private_key, token_secret, is_trial, is_draining,
+              is_starting, replica)
+
 namespace {
 
 constexpr std::size_t max_line = 16 * MiB;
@@ -32,14 +37,7 @@ Result<> send_line(int socket, const Json& value) {
 }  // namespace
 
 Result<> send_config(int socket, const ConfigUpdate& update) {
-  TRY(send_line(socket, {{"config", update.config},
-                         {"certificate", update.certificate},
-                         {"private_key", update.private_key},
-                         {"token_secret", update.token_secret},
-                         {"trial", update.is_trial},
-                         {"draining", update.is_draining},
-                         {"starting", update.is_starting},
-                         {"replica", update.replica ? Json(*update.replica) : Json()}}));
+  TRY(send_line(socket, update));
   const Json line = TRY(read_line(socket));
   JsonObject answer(line);
   if (const auto error = answer.text("error"))
@@ -48,16 +46,8 @@ Result<> send_config(int socket, const ConfigUpdate& update) {
 }
 
 Result<> receive_config(int socket, const std::function<Result<>(const ConfigUpdate&)>& apply) {
-  const Json line = TRY(read_line(socket));
-  JsonObject fields(line);
-  const Result<> applied = apply({.config = fields.text("config").value_or(""),
-                                  .certificate = fields.text("certificate").value_or(""),
-                                  .private_key = fields.text("private_key").value_or(""),
-                                  .token_secret = fields.text("token_secret").value_or(""),
-                                  .is_trial = fields.boolean("trial").value_or(false),
-                                  .is_draining = fields.boolean("draining").value_or(false),
-                                  .is_starting = fields.boolean("starting").value_or(false),
-                                  .replica = fields.integer("replica", 0, max_replicas - 1)});
+  const Result<> applied =
+      read_fields<ConfigUpdate>(TRY(read_line(socket)), "the configuration").and_then(apply);
   if (applied) return send_line(socket, Json::object());
   return send_line(socket, {{"error", applied.error().message}, {"hint", applied.error().hint}});
 }

@@ -6,7 +6,9 @@
 #include <functional>
 #include <optional>
 #include <string>
+#include <vector>
 
+#include "lib/base/deadline.h"
 #include "lib/base/result.h"
 
 namespace mayfly {
@@ -14,8 +16,29 @@ namespace mayfly {
 // A replica's number is one byte of a sandbox's id.
 inline constexpr unsigned max_replicas = 256;
 
+inline constexpr std::size_t most_connections = 4096;
+
+// What the gateway knows of a tenant. Its ceilings and quotas are the pool's business.
+struct GatewayTenant {
+  std::string name;
+  std::vector<std::string> key_hashes;   // SHA-256, in hex
+  std::vector<std::string> allow_hosts;  // what its sandboxes get if they name no hosts
+  std::size_t max_requests = 1024;       // under way at once
+};
+
+// The gateway's part of the configuration, which pool/config.cpp has read and checked.
+struct GatewayConfig {
+  std::vector<GatewayTenant> tenants;
+  std::string metrics_key_hash;  // empty if nobody may read the metrics
+  std::size_t max_connections = most_connections;
+  Duration request_timeout = std::chrono::seconds(10);  // for the handshake and a request's head
+  Duration idle_timeout = std::chrono::seconds(75);     // between requests, and between parts of a body
+  Duration peer_timeout = std::chrono::seconds(30);     // for a client's machine to give no sign of life
+};
+
 struct ConfigUpdate {
-  std::string config;       // JSON, as docs/gateway.md describes it
+  std::string config;  // for the pool: the file's JSON, with all of the tenants
+  GatewayConfig gateway;
   std::string certificate;  // PEM; empty without TLS
   std::string private_key;
   std::string token_secret;  // from which the gateway makes sandboxes' tokens

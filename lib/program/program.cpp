@@ -4,6 +4,8 @@
 
 #include <csignal>
 
+#include "lib/base/files.h"
+#include "lib/base/locations.h"
 #include "lib/program/delegation.h"
 #include "sandbox/execution.h"
 
@@ -20,6 +22,11 @@ void fill_closed_streams() {
 }
 
 }  // namespace
+
+Result<std::string> installed(std::string path) {
+  if (exists(path)) return path;
+  return with_hint(fail("{} is not installed", path), TRY(Install::find()).how_to_repair());
+}
 
 int run_program(std::string_view name, const Words& words, Result<int> (*work)(const Words&)) {
   fill_closed_streams();

@@ -9,4 +9,7 @@ namespace mayfly {
 // prints the error and returns 125.
 int run_program(std::string_view name, const Words& words, Result<int> (*work)(const Words&));
 
+// Returns the path of one of Mayfly's own programs, if it is there. `scripts/try` leaves some out.
+Result<std::string> installed(std::string path);
+
 }  // namespace mayfly

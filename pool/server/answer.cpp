@@ -6,8 +6,6 @@
 namespace mayfly::pool {
 namespace {
 
-constexpr std::array stream_names{"stdout", "stderr"};
-
 // Drops a UTF-8 character that truncation cut in two, which would make the whole output count as binary.
 void drop_cut_character(std::string& bytes) {
   for (std::size_t cut = 0; cut <= std::min<std::size_t>(3, bytes.size()); ++cut) {
@@ -23,30 +21,25 @@ void add_event(Connection& client, const Json& event) {
   client.add(dump_json(event) + "\n");
 }
 
-// Output with NULs goes as base64, because JSON spends six bytes on each NUL.
-Json output_event(Stream stream, std::string_view bytes) {
-  Json event{{"event", stream_names.at(static_cast<std::size_t>(stream))}};
-  const bool is_text = bytes.find('\0') == std::string_view::npos && is_utf8(bytes);
-  event[is_text ? "text" : "base64"] = is_text ? std::string(bytes) : to_base64(bytes);
-  return event;
+api::OutputEvent output_event(Stream stream, std::string_view bytes) {
+  return api::output_event(stream == Stream::output ? "stdout" : "stderr", bytes);
 }
 
-Json describe_outcome(const Result<Outcome>& outcome) {
-  const Outcome shown = outcome.value_or(Outcome{Reason::error, failure_status});
-  Json fields{{"exit_code", shown.exit_code}, {"reason", name_of(shown.reason)}};
-  if (!outcome) fields["error"] = outcome.error().message;
-  if (!outcome && !outcome.error().hint.empty()) fields["hint"] = outcome.error().hint;
-  return fields;
+api::Ending describe_outcome(const Result<Outcome>& outcome) {
+  if (outcome) return {.exit_code = outcome->exit_code, .reason = name_of(outcome->reason)};
+  api::Ending ending{
+      .exit_code = failure_status, .reason = name_of(Reason::error), .error = outcome.error().message};
+  if (!outcome.error().hint.empty()) ending.hint = outcome.error().hint;
+  return ending;
 }
 
 void Answer::start(const std::string& command_id, Deadline deadline) {
   if (!request_.stream) return;
   deadline_ = deadline;
   send_notes();
-  add_event(call_.client, {{"event", "start"},
-                           {"sandbox", session_.info().id},
-                           {"command_id", command_id},
-                           {"timeout_ms", time_left_ms(deadline)}});
+  add_event(call_.client, api::StartEvent{.sandbox = session_.info().id,
+                                          .command_id = command_id,
+                                          .timeout_ms = time_left_ms(deadline)});
   (void)call_.client.flush({Clock::now(), -1});
 }
 
@@ -71,23 +64,23 @@ Result<> Answer::take_cell_output(agent::CellOutput& output) {
   using Type = agent::CellOutput::Type;
   // With this much added for each string, `max_buffer` bounds the memory of many small results too.
   constexpr std::size_t overhead = 256;
-  const bool is_exception = output.type == Type::exception;
   std::size_t size = overhead;
   for (const auto& [form, text] : output.data) size += form.size() + text.size() + overhead;
   auto& data = output.data;
-  Json fields = is_exception
-                    ? Json{{"name", data["name"]}, {"value", data["value"]}, {"traceback", data["traceback"]}}
-                    : Json{{"data", data}, {"is_value", output.type == Type::value}};
+  if (output.type == Type::exception) {
+    api::CellException exception{data["name"], data["value"], data["traceback"]};
+    if (request_.stream) add_event(call_.client, join_fields(exception, Json{{"event", "exception"}}));
+    if (!request_.stream) cell_.exception = std::move(exception);
+    return {};
+  }
+  api::CellResult result{std::move(data), output.type == Type::value};
   if (request_.stream) {
-    fields["event"] = is_exception ? "exception" : "result";
-    add_event(call_.client, fields);
-  } else if (is_exception) {
-    cell_["exception"] = std::move(fields);
+    add_event(call_.client, join_fields(result, Json{{"event", "result"}}));
   } else if (results_size_ + size > request_.max_buffer) {
-    cell_["results_truncated"] = true;
+    cell_.results_truncated = true;
   } else {
     results_size_ += size;
-    cell_["results"].push_back(std::move(fields));
+    cell_.results.push_back(std::move(result));
   }
   return {};
 }
@@ -98,28 +91,29 @@ void Answer::note(const std::vector<std::string>& lines) {
 
 void Answer::send_notes() {
   note(session_.notes().take());
-  for (const auto& line : std::exchange(notes_, {}))
-    add_event(call_.client, {{"event", "note"}, {"text", line}});
+  for (const auto& line : std::exchange(notes_, {})) add_event(call_.client, api::NoteEvent{.text = line});
 }
 
-void Answer::finish(Json body) {
-  body["sandbox"] = session_.info().id;
+void Answer::finish(api::Ending ending) {
+  ending.sandbox = session_.info().id;
   if (request_.stream) {
     send_notes();
-    body["event"] = "exit";
-    add_event(call_.client, body);
+    add_event(call_.client, join_fields(api::LastEvent(), ending));
     // A slow reader has as long as the command could have run.
     return call_.client.end_stream(request_.exec.timeout ? deadline_ : session_.deadline());
   }
-  body["notes"] = notes_;
   for (std::size_t index = 0; index < buffers_.size(); ++index) {
-    const std::string name = stream_names[index];
     if (truncated_[index]) drop_cut_character(buffers_[index]);
-    if (!is_utf8(buffers_[index])) body[name + "_base64"] = to_base64(buffers_[index]);
-    body[name] = std::move(buffers_[index]);
-    body[name + "_truncated"] = truncated_[index];
   }
-  if (!request_.exec.context.empty()) body.update(cell_);
+  api::Output output{.stdout = std::move(buffers_[0]),
+                     .stderr = std::move(buffers_[1]),
+                     .stdout_truncated = truncated_[0],
+                     .stderr_truncated = truncated_[1],
+                     .notes = notes_};
+  if (!is_utf8(output.stdout)) output.stdout_base64 = to_base64(output.stdout);
+  if (!is_utf8(output.stderr)) output.stderr_base64 = to_base64(output.stderr);
+  Json body = join_fields(ending, std::exchange(output, {}));
+  if (!request_.exec.context.empty()) body.update(Json(std::exchange(cell_, {})));
   (void)call_.answer(200, body);
 }
 

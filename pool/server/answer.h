@@ -3,6 +3,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "lib/api/answers.h"
 #include "pool/server/requests.h"
 #include "pool/server/routes.h"
 #include "sandbox/session/cell_outputs.h"
@@ -16,10 +17,9 @@ inline Duration::rep time_left_ms(Deadline deadline) {
 // Queues one line of a streamed answer, which it starts if need be.
 void add_event(Connection& client, const Json& event);
 
-Json output_event(Stream stream, std::string_view bytes);
+api::Ending describe_outcome(const Result<Outcome>& outcome);
 
-// `exit_code` and `reason`, and `error` and `hint` after a failure.
-Json describe_outcome(const Result<Outcome>& outcome);
+api::OutputEvent output_event(Stream stream, std::string_view bytes);
 
 class Answer {
  public:
@@ -30,8 +30,7 @@ class Answer {
   Result<> take(Stream stream, std::string_view bytes, const WaitLimit& limit);
   void note(const std::vector<std::string>& lines);
 
-  // `body` has the outcome's fields, and any others.
-  void finish(Json body);
+  void finish(api::Ending ending);
 
  private:
   Result<> take_cell_output(agent::CellOutput& output);
@@ -45,7 +44,7 @@ class Answer {
   std::array<bool, 2> truncated_{};
   std::vector<std::string> notes_;
   CellOutputReader cell_outputs_;
-  Json cell_ = {{"results", Json::array()}, {"results_truncated", false}, {"exception", nullptr}};
+  api::CellResults cell_;
   std::size_t results_size_ = 0;
 };
 

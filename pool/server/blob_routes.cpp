@@ -15,7 +15,7 @@ std::size_t mount_of(const Call& call) { return parse_number<std::size_t>(call.i
 Result<> find_missing_pieces(const Call& call) {
   auto pieces = TRY(parse_pieces_request(TRY(call.client.read_body())));
   std::erase_if(pieces, std::bind_front(&BlobStore::has_piece, call.blobs()));
-  return call.answer(200, {{"missing", pieces}});
+  return call.answer(200, api::MissingPieces{pieces});
 }
 
 Result<> put_pieces(const Call& call) {
@@ -30,12 +30,10 @@ Result<> get_piece(const Call& call) {
 }
 
 Result<> list_changes(const Call& call) {
-  Json all = Json::array();
-  for (const ChangesHeader& header : call.blobs().changes().list()) {
-    all.push_back(header.describe());
-    all.back().erase("history");
-  }
-  return call.answer(200, {{"changes", all}});
+  api::ChangesList all;
+  for (const ChangesHeader& header : call.blobs().changes().list())
+    all.changes.emplace_back(header.describe()).history.reset();
+  return call.answer(200, all);
 }
 
 Result<> inspect_changes(const Call& call) {
@@ -65,7 +63,7 @@ Result<> update_sent_disk(const Call& call) {
                                                     [&] { return call.client.read_piece(no_deadline); }));
     return {};
   }));
-  return call.answer(200, {{"in_the_way", receipt.in_the_way}, {"history", encode_history(receipt.history)}});
+  return call.answer(200, api::DiskUpdated{receipt.in_the_way, encode_history(receipt.history)});
 }
 
 }  // namespace mayfly::pool

@@ -64,10 +64,11 @@ Result<> build_image(const Call& call) {
     add_event(client, output_event(Stream::errors, bytes));
     return client.flush(limit);
   });
-  Json end = describe_outcome(status.map([](int code) { return Outcome{Reason::exit, code}; }));
-  end["event"] = "exit";
-  if (status == 0) end["image"] = request.name;
-  add_event(client, end);
+  api::BuiltImage built;
+  if (status == 0) built.image = request.name;
+  add_event(client, join_fields(api::LastEvent(), built, describe_outcome(status.map([](int code) {
+                                  return Outcome{Reason::exit, code};
+                                }))));
   client.end_stream(after(std::chrono::minutes(1)));
   return {};
 }

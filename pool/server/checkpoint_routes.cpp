@@ -29,16 +29,17 @@ Result<> create_checkpoint(const Call& call) {
   const checkpoint::SaveRequest request = TRY(read_save_request(call, Kind::checkpoint));
   const auto session = TRY(call.pool.find(call.id));
   const checkpoint::Saved saved = TRY(call.pool.checkpoints().save(*session, request));
-  Json body = checkpoint::describe(saved.checkpoint->record);
-  body.update({{"stood_still_ms", saved.stood_still.count()}, {"notes", session->notes().take()}});
+  api::CheckpointInfo body = checkpoint::describe(saved.checkpoint->record);
+  body.stood_still_ms = saved.stood_still.count();
+  body.notes = session->notes().take();
   return call.answer(201, body);
 }
 
 Result<> list_checkpoints(const Call& call) {
-  Json all = Json::array();
+  api::CheckpointList all;
   for (const auto& listing : call.store().list(Kind::checkpoint))
-    all.push_back(checkpoint::describe(listing));
-  return call.answer(200, {{"checkpoints", all}});
+    all.checkpoints.push_back(checkpoint::describe(listing));
+  return call.answer(200, all);
 }
 
 Result<> inspect_checkpoint(const Call& call) {
@@ -58,16 +59,15 @@ Result<> fork_sandbox(const Call& call) {
       TRY(fork_session(call.pool, *parent, request, [&] { return call.client.has_hung_up(); }));
   // If the client has left, no one will learn the copies' ids, so they end now.
   const bool is_deserted = call.client.has_hung_up();
-  Json all = Json::array();
-  std::vector<std::string> notes = parent->notes().take();
+  api::Copies all{.notes = parent->notes().take()};
   for (const auto& copy : copies) {
     if (is_deserted) copy->ask_to_end(Outcome{Reason::cancelled, 128 + SIGKILL});
-    all.push_back(describe_sandbox(call, *copy));
+    all.sandboxes.push_back(describe_sandbox(call, *copy));
     for (auto& note : copy->notes().take()) {
-      if (std::ranges::count(notes, note) == 0) notes.push_back(std::move(note));
+      if (std::ranges::count(all.notes, note) == 0) all.notes.push_back(std::move(note));
     }
   }
-  return call.answer(201, {{"sandboxes", all}, {"notes", notes}});
+  return call.answer(201, all);
 }
 
 Result<> pause_sandbox(const Call& call) {
@@ -89,9 +89,7 @@ Result<> resume_sandbox(const Call& call) {
   if (call.pool.find(call.id)) return fail(ErrorKind::conflict, "the sandbox {} is not paused", call.id);
   const auto session =
       TRY(resume_session(call.pool, call.id, given, [&] { return call.client.has_hung_up(); }));
-  Json body = describe_sandbox(call, *session);
-  body["notes"] = session->notes().take();
-  return call.answer(200, body);
+  return answer_with_notes(call, 200, *session);
 }
 
 }  // namespace mayfly::pool

@@ -27,10 +27,11 @@ Result<Outcome> execute(const Call& call, Session& session, Sandbox& sandbox, co
   return outcome;
 }
 
-Json describe(const Timings& timings) {
-  Json phases = Json::array();
+std::vector<api::Phase> describe(const Timings& timings) {
+  std::vector<api::Phase> phases;
+  phases.reserve(timings.phases.size());
   for (const auto& [name, took] : timings.phases)
-    phases.push_back({{"phase", name}, {"ms", std::chrono::duration<double, std::milli>(took).count()}});
+    phases.push_back({name, std::chrono::duration<double, std::milli>(took).count()});
   return phases;
 }
 
@@ -57,8 +58,8 @@ Result<> run_detached(const Call& call, const CommandRequest& request) {
   const auto session = TRY(call.pool.find(call.id));
   const auto command = session->detach(request.exec, request.input);
   if (!command) return api::lead_with_field(command.error());
-  Json body = describe_command(**command);
-  body["notes"] = session->notes().take();
+  api::CommandInfo body = describe_command(**command);
+  body.notes = session->notes().take();
   return call.answer(201, body);
 }
 
@@ -91,12 +92,12 @@ Result<> run_once(const Call& call) {
   const FinalReport report = session.wait_for_end();
   wanted.timings.mark("finish");
   answer.note(report.notes);
-  Json body = describe_outcome(report.outcome);
-  if (report.error) body["error"] = report.error->message;
-  if (report.error && !report.error->hint.empty()) body["hint"] = report.error->hint;
-  body["end"] = parse_json(report.record).value_or(Json::object());
-  body["timings"] = describe(wanted.timings);
-  answer.finish(std::move(body));
+  api::Ending ending = describe_outcome(report.outcome);
+  if (report.error) ending.error = report.error->message;
+  if (report.error && !report.error->hint.empty()) ending.hint = report.error->hint;
+  ending.end = parse_json(report.record).value_or(Json::object());
+  ending.timings = describe(wanted.timings);
+  answer.finish(std::move(ending));
   return {};
 }
 
@@ -111,7 +112,7 @@ Result<> run_code(const Call& call) {
 
 Result<> list_contexts(const Call& call) {
   const auto session = TRY(call.pool.find(call.id));
-  return call.answer(200, {{"contexts", TRY(session->contexts(*TRY(session->use())))}});
+  return call.answer(200, api::ContextList{TRY(session->contexts(*TRY(session->use())))});
 }
 
 Result<> drop_context(const Call& call) {

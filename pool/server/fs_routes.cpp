@@ -10,20 +10,19 @@ namespace {
 
 using agent::FileAction;
 
-Json describe(const agent::FileEntry& entry) {
+api::FileInfo describe(const agent::FileEntry& entry) {
   const std::uint32_t mode = entry.mode;
-  Json fields{{"path", entry.path},
-              {"type", S_ISREG(mode)   ? "file"
-                       : S_ISDIR(mode) ? "folder"
-                       : S_ISLNK(mode) ? "symlink"
-                                       : "other"},
-              {"mode", fmt::format("{:o}", mode & 07777)},
-              {"size", entry.size},
-              {"modified_ms", entry.modified_ms},
-              {"owner", entry.owner},
-              {"group", entry.group}};
-  if (S_ISLNK(mode)) fields["target"] = entry.target;
-  return fields;
+  return {.path = entry.path,
+          .type = S_ISREG(mode)   ? "file"
+                  : S_ISDIR(mode) ? "folder"
+                  : S_ISLNK(mode) ? "symlink"
+                                  : "other",
+          .mode = fmt::format("{:o}", mode & 07777),
+          .size = entry.size,
+          .modified_ms = entry.modified_ms,
+          .owner = entry.owner,
+          .group = entry.group,
+          .target = S_ISLNK(mode) ? std::optional(entry.target) : std::nullopt};
 }
 
 Result<FileListing> ask_guest(const Call& call, agent::FileRequest request) {
@@ -69,9 +68,9 @@ Result<> remove_path(const Call& call) {
 
 Result<> list_folder(const Call& call) {
   const FileListing listing = TRY(ask_guest(call, TRY(from_query(call, FileAction::list))));
-  Json entries = Json::array();
-  for (const agent::FileEntry& entry : listing.entries) entries.push_back(describe(entry));
-  return call.answer(200, {{"entries", std::move(entries)}, {"truncated", listing.truncated}});
+  api::FileList list{.truncated = listing.truncated};
+  for (const agent::FileEntry& entry : listing.entries) list.entries.push_back(describe(entry));
+  return call.answer(200, list);
 }
 
 Result<> watch_folder(const Call& call) {
@@ -92,21 +91,18 @@ Result<> watch_folder(const Call& call) {
     const std::stop_callback on_stop(session->stop_token(), end);
     const std::stop_callback on_expiry(sandbox->expiry(), end);
     const HangUpWatch watch(client, TRY(make_event()), end);
-    const auto send = [&](const Json& event) {
+    const auto send = [&](const api::WatchEvent& event) {
       add_event(client, event);
       return client.flush({no_deadline, ending.get()});
     };
     const auto read = read_watch(
-        *sandbox, request, *channel,
-        [&] {
-          return send({{"event", "start"}});
-        },
+        *sandbox, request, *channel, [&] { return send({"start"}); },
         [&](const agent::FileEvent& event) {
-          return send({{"event", names.at(static_cast<std::size_t>(event.change))}, {"path", event.path}});
+          return send({names.at(static_cast<std::size_t>(event.change)), event.path});
         });
     if (!read) return judge_file_failure(read.error(), *sandbox);
   }
-  add_event(client, {{"event", "end"}});
+  add_event(client, api::WatchEvent{"end"});
   client.end_stream(Clock::now());
   return {};
 }

@@ -8,11 +8,8 @@
 namespace mayfly::pool {
 namespace {
 
-Json describe(const PortSpec& port) {
-  return {{"address", port.address},
-          {"host_port", port.host_port},
-          {"guest_port", port.guest_port},
-          {"at", port.host_side()}};
+api::PortInfo describe(const PortSpec& port) {
+  return {port.address, port.host_port, port.guest_port, port.host_side()};
 }
 
 }  // namespace
@@ -20,9 +17,9 @@ Json describe(const PortSpec& port) {
 Result<> list_ports(const Call& call) {
   const auto session = TRY(call.pool.find(call.id));
   const auto sandbox = TRY(session->use());
-  Json all = Json::array();
-  for (const PortSpec& port : sandbox->ports().list()) all.push_back(describe(port));
-  return call.answer(200, {{"ports", all}});
+  api::PortList all;
+  for (const PortSpec& port : sandbox->ports().list()) all.ports.push_back(describe(port));
+  return call.answer(200, all);
 }
 
 Result<> publish_port(const Call& call) {

@@ -51,18 +51,16 @@ Result<std::uint64_t> send_output(const Call& call, Session& session, TrackedCom
   if (const auto execution = command.execution()) (*execution)->await_pid(session.deadline());
   const auto channel = TRY(sandbox->ask_agent(agent::Kind::attach, agent::encode(request)));
   const HangUpWatch watch(client, TRY(make_event()), [&] { channel->close(); });
-  add_event(client, {{"event", "start"},
-                     {"sandbox", session.info().id},
-                     {"command_id", command.facts().id},
-                     {"timeout_ms", time_left_ms(session.deadline())}});
+  add_event(client, api::StartEvent{.sandbox = session.info().id,
+                                    .command_id = command.facts().id,
+                                    .timeout_ms = time_left_ms(session.deadline())});
   TRY(flush());
   std::uint64_t sent = request.from;
   const auto read = read_attached(*sandbox, command, *channel, request.from, [&](const OutputPiece& piece) {
-    if (piece.dropped > 0)
-      add_event(client, {{"event", "dropped"}, {"bytes", piece.dropped}, {"offset", sent}});
+    if (piece.dropped > 0) add_event(client, api::DroppedEvent{.offset = sent, .bytes = piece.dropped});
     if (!piece.bytes.empty()) {
-      Json event = output_event(piece.stream, piece.bytes);
-      event["offset"] = piece.offset;
+      api::OutputEvent event = output_event(piece.stream, piece.bytes);
+      event.offset = piece.offset;
       add_event(client, event);
     }
     sent = piece.offset + piece.bytes.size();
@@ -74,32 +72,35 @@ Result<std::uint64_t> send_output(const Call& call, Session& session, TrackedCom
 
 }  // namespace
 
-Json describe_command(const TrackedCommand& command) {
+api::CommandInfo describe_command(const TrackedCommand& command) {
   const CommandFacts& facts = command.facts();
   const TrackedCommand::Status status = command.status();
-  Json fields{{"command_id", facts.id},
-              {"command", facts.command},
-              {"user", facts.user},
-              {"workdir", facts.workdir},
-              {"terminal", facts.terminal},
-              {"detached", facts.detached},
-              {"pid", status.pid == 0 ? Json() : Json(status.pid)},
-              {"state", status.outcome ? "ended" : "running"},
-              {"age_ms", since(facts.started).count()},
-              {"duration_ms", status.duration.count()}};
-  if (!facts.context.empty()) fields["context"] = facts.context;
-  if (!status.outcome) return fields;
+  api::CommandInfo info{.command_id = facts.id,
+                        .command = facts.command,
+                        .user = facts.user,
+                        .workdir = facts.workdir,
+                        .terminal = facts.terminal,
+                        .detached = facts.detached,
+                        .state = status.outcome ? "ended" : "running",
+                        .age_ms = since(facts.started).count(),
+                        .duration_ms = status.duration.count()};
+  if (status.pid != 0) info.pid = status.pid;
+  if (!facts.context.empty()) info.context = facts.context;
+  if (!status.outcome) return info;
   const Result<Outcome>& outcome = *status.outcome;
-  fields.update(describe_outcome(outcome));
-  if (outcome && !outcome->complaint.empty()) fields["error"] = outcome->complaint;
-  return fields;
+  const api::Ending ending = describe_outcome(outcome);
+  info.exit_code = ending.exit_code;
+  info.reason = ending.reason;
+  info.error = outcome && !outcome->complaint.empty() ? outcome->complaint : ending.error;
+  info.hint = ending.hint;
+  return info;
 }
 
 Result<> list_commands(const Call& call) {
-  Json all = Json::array();
+  api::CommandList all;
   const auto session = TRY(call.pool.find(call.id));
-  for (const auto& command : session->commands().list()) all.push_back(describe_command(*command));
-  return call.answer(200, {{"commands", all}});
+  for (const auto& command : session->commands().list()) all.commands.push_back(describe_command(*command));
+  return call.answer(200, all);
 }
 
 Result<> inspect_command(const Call& call) {
@@ -115,20 +116,21 @@ Result<> attach_command(const Call& call) {
   const auto sent = send_output(call, *session, *command, request);
   if (!sent && !call.client.is_streaming()) return Failure(sent.error());
 
-  Json last{{"event", "running"}};
-  if (reads_to_end || !sent) {
+  api::LastEvent last{.event = reads_to_end || !sent ? "exit" : "running"};
+  if (sent) last.next = *sent;
+  Json event = last;
+  if (last.event == "exit") {
     const auto outcome = sent ? command->await_end(after(end_timeout)) : Failure(sent.error());
-    last = describe_outcome(outcome);
-    last.update({{"event", "exit"}, {"sandbox", session->info().id}});
+    api::Ending ending = describe_outcome(outcome);
+    ending.sandbox = session->info().id;
+    event = join_fields(last, ending);
     if (outcome && !outcome->complaint.empty())
-      add_event(call.client, {{"event", "note"}, {"text", outcome->complaint}});
+      add_event(call.client, api::NoteEvent{.text = outcome->complaint});
   }
-  if (sent) last["next"] = *sent;
   if (!call.client.has_hung_up()) {
-    for (const auto& line : session->notes().take())
-      add_event(call.client, {{"event", "note"}, {"text", line}});
+    for (const auto& line : session->notes().take()) add_event(call.client, api::NoteEvent{.text = line});
   }
-  add_event(call.client, last);
+  add_event(call.client, event);
   call.client.end_stream(session->deadline());
   return {};
 }

@@ -9,6 +9,7 @@
 #include "lib/base/base64.h"
 #include "lib/base/text.h"
 #include "lib/policy/files.h"
+#include "pool/server/body.h"
 #include "pool/server/tenants.h"
 #include "sandbox/mounts/path_marks.h"
 
@@ -23,14 +24,14 @@ Failure invalid(std::string_view field, std::string_view reason) {
   return api::refuse(ErrorKind::invalid, field, reason);
 }
 
+// A fault stays in `object`.
 template <typename T>
-std::optional<T> read_amount(JsonObject& object, const std::string& key,
-                             Result<T> (*parse)(std::string_view)) {
-  const Json* field = object.find(key);
-  if (field == nullptr) return std::nullopt;
-  const auto amount = parse(field->is_number() ? dump_json(*field) : object.text(key).value_or(""));
-  if (amount) return *amount;
-  object.refuse(key, amount.error().message);
+std::optional<T> parse_amount(JsonObject& object, const char* key, const std::optional<api::Amount>& amount,
+                              Result<T> (*parse)(std::string_view)) {
+  if (!amount) return std::nullopt;
+  const auto parsed = parse(amount->text);
+  if (parsed) return *parsed;
+  object.refuse(key, parsed.error().message);
   return std::nullopt;
 }
 
@@ -63,67 +64,53 @@ auto read_body(std::string_view body, Read read) -> decltype(read(std::declval<J
   return blame("", std::move(request));
 }
 
-Result<agent::WindowSize> read_window(JsonObject& object) {
-  agent::WindowSize window;
-  window.rows = static_cast<std::uint16_t>(object.integer("rows", 1, UINT16_MAX).value_or(window.rows));
-  window.columns =
-      static_cast<std::uint16_t>(object.integer("columns", 1, UINT16_MAX).value_or(window.columns));
-  TRY(object.finish());
-  return window;
+// A body that has the fields of one struct, and no others.
+template <HasFields T>
+Result<T> read_whole(std::string_view body, std::initializer_list<const char*> required = {}) {
+  return read_body(body, [&](JsonObject& object) -> Result<T> {
+    object.require(required);
+    T request = read_part<T>(object);
+    TRY(object.finish());
+    return request;
+  });
 }
 
-std::optional<std::string> read_input(JsonObject& object) {
-  const Json* text = object.find("stdin");
-  if (text != nullptr && !text->is_string()) object.refuse("stdin", "expected a string");
-  const auto encoded = object.text("stdin_base64");
-  if (!encoded)
-    return text != nullptr && text->is_string() ? std::optional(text->get<std::string>()) : std::nullopt;
-  if (text != nullptr) object.refuse("stdin_base64", "this and stdin exclude each other");
-  auto bytes = from_base64(*encoded);
+agent::WindowSize size_of(const api::Window& window) {
+  return {static_cast<std::uint16_t>(window.rows.value), static_cast<std::uint16_t>(window.columns.value)};
+}
+
+std::optional<std::string> read_input(JsonObject& object, api::Command& asked) {
+  if (!asked.stdin_base64) return asked.stdin ? std::optional(std::move(asked.stdin->bytes)) : std::nullopt;
+  if (asked.stdin) object.refuse("stdin_base64", "this and stdin exclude each other");
+  auto bytes = from_base64(*asked.stdin_base64);
   if (!bytes) object.refuse("stdin_base64", "this is not base64");
   return bytes;
 }
 
-void read_answer_form(JsonObject& object, CommandRequest& request) {
-  request.stream = object.boolean("stream").value_or(false);
-  request.max_buffer = read_size(object, "max_buffer").value_or(request.max_buffer);
+void set_max_buffer(JsonObject& object, const std::optional<api::Amount>& asked, CommandRequest& request) {
+  request.max_buffer = parse_amount(object, "max_buffer", asked, parse_size).value_or(request.max_buffer);
   if (request.max_buffer > largest_buffer)
     object.refuse("max_buffer",
                   fmt::format("the most is {}; stream more than that", format_size(largest_buffer)));
 }
 
 CommandRequest read_command(JsonObject& object, bool detached = false) {
-  CommandRequest request{.exec = {.argv = object.texts("command"), .detached = detached},
-                         .input = read_input(object)};
-  read_answer_form(object, request);
+  auto asked = read_part<api::Command>(object);
+  CommandRequest request{.exec = {.argv = asked.command, .detached = detached},
+                         .input = read_input(object, asked),
+                         .stream = asked.stream};
+  set_max_buffer(object, asked.max_buffer, request);
   if (detached && request.stream)
     object.refuse("stream", "a detached command's output is read by attaching to it");
-  const bool stays_open = object.boolean("stdin_open").value_or(false);
-  if (stays_open && (request.input || !(request.stream || detached)))
+  if (asked.stdin_open && (request.input || !(request.stream || detached)))
     object.refuse("stdin_open", "this needs stream or detach, and excludes stdin");
-  request.exec.input = stays_open || request.input;
-  if (const Json* terminal = object.find("terminal")) {
-    JsonObject size(*terminal);
-    const auto window = read_window(size);
-    if (!window) object.refuse("terminal", window.error().message);
-    request.exec.terminal = window.value_or(agent::WindowSize{});
-  }
+  request.exec.input = asked.stdin_open || request.input;
+  if (asked.terminal) request.exec.terminal = size_of(*asked.terminal);
   std::size_t size = 0;
   for (const auto& word : request.exec.argv) size += word.size() + sizeof size;
   if (size > agent::max_request_size)
     object.refuse("command", "it is over " + format_size(agent::max_request_size));
   return request;
-}
-
-Values read_values(JsonObject& object, const std::string& key) {
-  Values values;
-  const Json* field = object.find(key);
-  if (field == nullptr) return values;
-  JsonObject entries(*field);
-  for (auto entry = field->begin(); field->is_object() && entry != field->end(); ++entry)
-    values[entry.key()] = entries.text(entry.key()).value_or("");
-  if (const auto read = entries.status(); !read) object.refuse(key, read.error().message);
-  return values;
 }
 
 Result<> fill_secrets(Spec& spec, const Values& values) {
@@ -153,7 +140,8 @@ Result<Spec> make_own_spec(const std::vector<Assignment>& assignments) {
 
 // Call it after reading any other fields.
 Result<GivenPolicy> read_given(JsonObject& object, const Tenant* tenant) {
-  GivenPolicy given{read_policy(object, ""), read_values(object, "secret_values")};
+  GivenPolicy given{read_policy(object, "")};
+  if (object.find("secret_values") != nullptr) take_field(object, "secret_values", given.secret_values);
   const auto marks = object.texts("path_marks");
   TRY(object.finish());
   if (tenant != nullptr) {
@@ -181,11 +169,9 @@ Result<Spec> complete_spec(std::vector<Assignment> assignments, std::vector<Assi
   return spec;
 }
 
-std::vector<std::string> read_hashes(JsonObject& object, const std::string& key) {
-  auto hashes = object.texts(key);
+void check_pieces(JsonObject& object, const std::vector<std::string>& hashes) {
   if (!std::ranges::all_of(hashes, is_sha256))
-    object.refuse(key, "expected SHA-256 hashes, in lower-case hex");
-  return hashes;
+    object.refuse("pieces", "expected SHA-256 hashes, in lower-case hex");
 }
 
 Result<std::vector<SentDisk>> read_sent_disks(JsonObject& object) {
@@ -195,9 +181,9 @@ Result<std::vector<SentDisk>> read_sent_disks(JsonObject& object) {
       return invalid("disks", fmt::format("there are more than {}", max_mounts));
     JsonObject disk(*entry);
     disk.require({"guest", "pieces"});
-    disks.push_back({disk.text("guest").value_or(""), disk.boolean("writable").value_or(false),
-                     disk.boolean("single_file").value_or(false), read_hashes(disk, "pieces")});
-    const std::string& guest = disks.back().guest;
+    const auto [guest, writable, single_file, pieces] = read_part<api::SentDisk>(disk);
+    check_pieces(disk, pieces);
+    disks.push_back({guest, writable, single_file, pieces});
     if (!guest.starts_with('/') || guest.size() >= PATH_MAX)
       disk.refuse("guest", "expected an absolute path");
     if (const auto read = disk.finish(); !read) return invalid("disks", read.error().message);
@@ -226,7 +212,9 @@ Result<Spec> read_spec(JsonObject& object, const Principal& principal) {
 
 // What a command in a kept sandbox may set for itself. Call it after reading any other fields.
 Result<> read_exec_settings(JsonObject& object, ExecRequest& exec) {
-  exec.timeout = read_duration(object, "timeout");
+  std::optional<api::Amount> timeout;
+  if (object.find("timeout") != nullptr) take_field(object, "timeout", timeout);
+  exec.timeout = parse_amount(object, "timeout", timeout, parse_duration);
   if (exec.timeout == Duration(0)) object.refuse("timeout", "it cannot be 0");
   const auto assignments = read_settings(object, {"env", "workdir", "user"});
   TRY(object.finish());
@@ -239,14 +227,6 @@ Result<> read_exec_settings(JsonObject& object, ExecRequest& exec) {
 }
 
 }  // namespace
-
-std::optional<std::uint64_t> read_size(JsonObject& object, const std::string& key) {
-  return read_amount(object, key, parse_size);
-}
-
-std::optional<Duration> read_duration(JsonObject& object, const std::string& key) {
-  return read_amount(object, key, parse_duration);
-}
 
 Result<Spec> parse_sandbox_request(std::string_view body, const Principal& principal) {
   return read_body(body, [&](JsonObject& object) { return read_spec(object, principal); });
@@ -264,12 +244,9 @@ Result<RunRequest> parse_run_request(std::string_view body, const Principal& pri
 Result<BuildRequest> parse_build_request(std::string_view body, const Principal& principal) {
   return read_body(body, [&](JsonObject& object) -> Result<BuildRequest> {
     object.require({"name", "dockerfile"});
-    BuildRequest request{object.text("name").value_or(""),
-                         object.text("dockerfile").value_or(""),
-                         read_values(object, "images"),
-                         read_values(object, "contexts"),
-                         object.boolean("no_cache").value_or(false),
-                         principal.defaults};
+    const auto asked = read_part<api::Build>(object);
+    BuildRequest request{asked.name,     asked.dockerfile, asked.images,
+                         asked.contexts, asked.no_cache,   principal.defaults};
     if (const auto named = check_name(request.name); !named) object.refuse("name", named.error().message);
     if (request.dockerfile.size() > MiB) object.refuse("dockerfile", "it is over 1 MiB");
     const auto add = std::back_inserter(request.settings);
@@ -288,8 +265,9 @@ Result<BuildRequest> parse_build_request(std::string_view body, const Principal&
 
 Result<CommandRequest> parse_exec_request(std::string_view body) {
   return read_body(body, [](JsonObject& object) -> Result<CommandRequest> {
-    CommandRequest request = read_command(object, object.boolean("detach").value_or(false));
-    request.exec.awaits_reader = object.boolean("await_reader").value_or(false);
+    const auto asked = read_part<api::Detach>(object);
+    CommandRequest request = read_command(object, asked.detach);
+    request.exec.awaits_reader = asked.await_reader;
     if (request.exec.awaits_reader && !request.exec.detached)
       object.refuse("await_reader", "this needs detach");
     if (request.exec.argv.empty()) object.refuse("command", "expected an array of at least one string");
@@ -302,12 +280,15 @@ Result<CommandRequest> parse_code_request(std::string_view body) {
   return read_body(body, [](JsonObject& object) -> Result<CommandRequest> {
     constexpr std::size_t max_variables_size = 64 * KiB;
     object.require({"code"});
-    CommandRequest request{
-        .exec = {.argv = {"python3"}, .input = true}, .input = object.text("code"), .max_buffer = 16 * MiB};
-    request.exec.context = object.text("context").value_or("default");
+    const auto cell = read_part<api::Cell>(object);
+    CommandRequest request{.exec = {.argv = {"python3"}, .input = true},
+                           .input = cell.code,
+                           .stream = cell.stream,
+                           .max_buffer = 16 * MiB};
+    request.exec.context = cell.context;
     if (const auto named = check_name(request.exec.context); !named)
       object.refuse("context", named.error().message);
-    read_answer_form(object, request);
+    set_max_buffer(object, cell.max_buffer, request);
     TRY(read_exec_settings(object, request.exec));
     if (agent::encode(request.exec.env).size() > max_variables_size)
       return invalid("env", "a cell's variables are over 64 KiB");
@@ -330,14 +311,16 @@ Result<PolicyChange> parse_update_request(std::string_view body) {
 Result<checkpoint::SaveRequest> parse_save_request(std::string_view body, checkpoint::Kind kind,
                                                    Duration default_ttl) {
   return read_body(body, [&](JsonObject& object) -> Result<checkpoint::SaveRequest> {
-    const Json* ttl = object.find("ttl");
+    const auto asked = read_part<api::Save>(object);
     checkpoint::SaveRequest request{
         .kind = kind,
-        .ttl = ttl != nullptr && *ttl == "longest" ? Duration::max()
-                                                   : read_duration(object, "ttl").value_or(default_ttl),
-        .allows_plain_secrets = object.boolean("allow_plain_secrets").value_or(false)};
+        .ttl = asked.ttl && asked.ttl->text == "longest"
+                   ? Duration::max()
+                   : parse_amount(object, "ttl", asked.ttl, parse_duration).value_or(default_ttl),
+        .allows_plain_secrets = asked.allow_plain_secrets};
     if (request.ttl == Duration(0)) object.refuse("ttl", "it cannot be 0");
-    if (const auto name = kind == checkpoint::Kind::checkpoint ? object.text("name") : std::nullopt) {
+    if (const auto name = kind == checkpoint::Kind::checkpoint ? read_part<api::CheckpointName>(object).name
+                                                               : std::nullopt) {
       if (const auto named = check_name(*name); !named) object.refuse("name", named.error().message);
       if (name->size() == 16 && from_hex(*name)) object.refuse("name", "it could be an id");
       request.name = *name;
@@ -349,8 +332,8 @@ Result<checkpoint::SaveRequest> parse_save_request(std::string_view body, checkp
 
 Result<ForkRequest> parse_fork_request(std::string_view body, const Tenant* tenant) {
   return read_body(body, [&](JsonObject& object) -> Result<ForkRequest> {
-    ForkRequest request{object.integer("count", 1, 4096).value_or(1),
-                        object.boolean("allow_plain_secrets").value_or(false)};
+    const auto asked = read_part<api::Fork>(object);
+    ForkRequest request{asked.count.value, asked.allow_plain_secrets};
     if (request.count > 1 && object.find("name") != nullptr)
       object.refuse("name", "only one copy can have it");
     request.given = TRY(read_changes(object, tenant));
@@ -376,48 +359,40 @@ Result<Spec> make_copy_spec(std::vector<Assignment> defaults, const checkpoint::
 }
 
 Result<PortSpec> parse_port_request(std::string_view body) {
-  return read_body(body, [](JsonObject& object) -> Result<PortSpec> {
-    object.require({"guest_port"});
-    const auto guest_port = object.integer("guest_port", 1, UINT16_MAX);
-    const auto host_port = object.integer("host_port", 0, UINT16_MAX).value_or(0);
-    const std::string address = object.text("address").value_or("");
-    TRY(object.finish());
-    return api::blame_by_name("address",
-                              PortSpec::parse(fmt::format("{}:{}:{}", address, host_port, *guest_port)));
-  });
+  const auto asked = TRY(read_whole<api::Publish>(body, {"guest_port"}));
+  return api::blame_by_name(
+      "address",
+      PortSpec::parse(fmt::format("{}:{}:{}", asked.address, asked.host_port.value, asked.guest_port.value)));
 }
 
 Result<agent::FileRequest> parse_fs_request(agent::FileAction action, std::string_view body) {
-  return read_body(body, [&](JsonObject& object) -> Result<agent::FileRequest> {
-    const bool moves = action == agent::FileAction::move;
-    agent::FileRequest request{.action = action, .path = object.text("path").value_or("")};
-    if (moves) request.target = object.text("target").value_or("");
-    if (action == agent::FileAction::remove) {
-      request.recursive = object.boolean("recursive").value_or(false);
-    } else {
-      request.user = object.text("user").value_or("");
-    }
-    TRY(object.finish());
-    TRY(check_guest_path("path", request.path));
-    if (moves) TRY(check_guest_path("target", request.target));
-    return request;
-  });
+  agent::FileRequest request{.action = action};
+  if (action == agent::FileAction::move) {
+    const auto asked = TRY(read_whole<api::MovePath>(body));
+    std::tie(request.path, request.target, request.user) = std::tie(asked.path, asked.target, asked.user);
+  } else if (action == agent::FileAction::remove) {
+    const auto asked = TRY(read_whole<api::RemovePath>(body));
+    std::tie(request.path, request.recursive) = std::tie(asked.path, asked.recursive);
+  } else {
+    const auto asked = TRY(read_whole<api::MakeFolder>(body));
+    std::tie(request.path, request.user) = std::tie(asked.path, asked.user);
+  }
+  TRY(check_guest_path("path", request.path));
+  if (action == agent::FileAction::move) TRY(check_guest_path("target", request.target));
+  return request;
 }
 
 Result<std::vector<std::string>> parse_pieces_request(std::string_view body) {
   return read_body(body, [](JsonObject& object) -> Result<std::vector<std::string>> {
-    auto hashes = read_hashes(object, "pieces");
+    auto hashes = read_part<api::Pieces>(object).pieces;
+    check_pieces(object, hashes);
     TRY(object.finish());
     return hashes;
   });
 }
 
 Result<RefreshRequest> parse_refresh_request(std::string_view body) {
-  return read_body(body, [](JsonObject& object) -> Result<RefreshRequest> {
-    const RefreshRequest request{.resets_git = object.boolean("reset_git").value_or(false)};
-    TRY(object.finish());
-    return request;
-  });
+  return RefreshRequest{.resets_git = TRY(read_whole<api::Refresh>(body)).reset_git};
 }
 
 Result<SyncBody> parse_sync_request(std::string_view body) {
@@ -425,9 +400,8 @@ Result<SyncBody> parse_sync_request(std::string_view body) {
   const Json value = parse_json(body).value_or(Json());
   if (!value.is_object()) return SyncBody();
   JsonObject object(value);
-  SyncBody request{{object.texts("known"), object.integer("settled").value_or(0),
-                    object.boolean("read_only").value_or(true)},
-                   object.boolean("stop").value_or(false)};
+  const auto asked = read_part<api::Sync>(object);
+  SyncBody request{{asked.known, asked.settled.value, asked.read_only}, asked.stop};
   for (std::string& list : request.streams.known) {
     auto bytes = from_base64(list);
     if (!bytes) object.refuse("known", "a string is not base64");
@@ -438,13 +412,11 @@ Result<SyncBody> parse_sync_request(std::string_view body) {
 }
 
 Result<int> parse_signal_request(std::string_view body) {
-  return read_body(body, [](JsonObject& object) -> Result<int> {
-    const auto number = object.integer("signal", 1, 64).value_or(SIGTERM);
-    TRY(object.finish());
-    return static_cast<int>(number);
-  });
+  return static_cast<int>(TRY(read_whole<api::Signal>(body)).signal.value);
 }
 
-Result<agent::WindowSize> parse_resize_request(std::string_view body) { return read_body(body, read_window); }
+Result<agent::WindowSize> parse_resize_request(std::string_view body) {
+  return read_whole<api::Window>(body).map(size_of);
+}
 
 }  // namespace mayfly::pool

@@ -112,8 +112,4 @@ Result<std::vector<std::string>> parse_label_query(std::string_view query);
 
 Result<> check_guest_path(std::string_view field, const std::string& path);
 
-// A number, or a text with a unit. A fault stays in `object`.
-std::optional<std::uint64_t> read_size(JsonObject& object, const std::string& key);
-std::optional<Duration> read_duration(JsonObject& object, const std::string& key);
-
 }  // namespace mayfly::pool

@@ -1,6 +1,7 @@
 // The handlers of the routes in lib/api/routes.h. Each answers its call, or returns the error to answer with.
 #pragma once
 
+#include "lib/api/answers.h"
 #include "lib/api/routes.h"
 #include "pool/pool.h"
 #include "pool/server/connection.h"
@@ -41,16 +42,19 @@ void serve_request(Pool& pool, Connection& client);
 MAYFLY_ROUTES(MAYFLY_HANDLER)
 #undef MAYFLY_HANDLER
 
-Json describe_sandbox(const Call& call, Session& session);
+api::SandboxInfo describe_sandbox(const Call& call, Session& session);
 
 // With the secrets whose values a resume must bring, because this process does not have them.
-Json describe_paused(const Call& call, const checkpoint::Listing& paused);
+api::SandboxInfo describe_paused(const Call& call, const checkpoint::Listing& paused);
+
+// The sandbox, with the notes that it has for its user.
+Result<> answer_with_notes(const Call& call, int status, Session& session);
 
 // Answers a claim that failed after the sandbox's log had begun, with that log's end.
 void answer_failed_claim(const Call& call, const Session::Started& started);
 
 // In process_routes.cpp.
-Json describe_command(const TrackedCommand& command);
+api::CommandInfo describe_command(const TrackedCommand& command);
 
 // In review_routes.cpp.
 Result<> send_spool(Connection& client, std::string_view type, const std::string& lead, const Spool& spool);

@@ -15,11 +15,11 @@ namespace {
 
 using checkpoint::Kind;
 
-bool has_labels(const Json& sandbox, const std::vector<std::string>& wanted) {
-  const Json labels = sandbox.value("labels", Json::object());
+bool has_labels(const api::SandboxInfo& sandbox, const std::vector<std::string>& wanted) {
   return std::ranges::all_of(wanted, [&](const std::string& label) {
-    const std::string key = variable_name(label);
-    return labels.contains(key) && (label == key || labels[key] == label.substr(key.size() + 1));
+    const auto found = sandbox.labels.find(variable_name(label));
+    return found != sandbox.labels.end() &&
+           (label == found->first || label == found->first + "=" + found->second);
   });
 }
 
@@ -64,12 +64,6 @@ Result<> destroy_paused(const Call& call, bool abandons) {
   return call.answer(200, body);
 }
 
-Result<> answer_with_notes(const Call& call, int status, Session& session) {
-  Json body = describe_sandbox(call, session);
-  body["notes"] = session.notes().take();
-  return call.answer(status, body);
-}
-
 Result<> answer_end(const Call& call, const FinalReport& report) {
   Json body = TRY(parse_json(report.record));
   body["notes"] = report.notes;
@@ -80,37 +74,42 @@ Outcome deserted() { return {Reason::cancelled, 128 + SIGKILL}; }
 
 }  // namespace
 
-Json describe_sandbox(const Call& call, Session& session) {
+api::SandboxInfo describe_sandbox(const Call& call, Session& session) {
   const SessionInfo& info = session.info();
   Limits limits = info.limits;
   limits.timeout = session.lifetime();
   const Duration longest = call.ceilings().limits.timeout;
-  return {{"id", info.id},
-          {"name", info.name.empty() ? Json() : Json(info.name)},
-          {"tenant", info.tenant.empty() ? Json() : Json(info.tenant)},
-          {"labels", info.labels},
-          {"state", name_of(session.state())},
-          {"image", info.image},
-          {"started_from", info.started_from},
-          {"parent", info.copy_origin.parent.empty() ? Json() : Json(info.copy_origin.parent)},
-          {"state_age_ms", checkpoint::age_ms(info.copy_origin.state_since_ns)},
-          {"limits", describe_limits(limits)},
-          {"started_ms", info.started_ns / 1'000'000},
-          {"age_ms", since(info.started).count()},
-          {"remaining_ms", time_left_ms(session.deadline())},
-          {"max_lifetime_ms", longest == Duration::max() ? Json() : Json(longest.count())},
-          {"log", call.tenant ? "" : info.log}};
+  return {.id = info.id,
+          .name = or_null(info.name),
+          .tenant = or_null(info.tenant),
+          .labels = info.labels,
+          .state = name_of(session.state()),
+          .image = info.image,
+          .started_from = info.started_from,
+          .parent = or_null(info.copy_origin.parent),
+          .state_age_ms = checkpoint::age_ms(info.copy_origin.state_since_ns),
+          .limits = describe_limits(limits),
+          .started_ms = info.started_ns / 1'000'000,
+          .age_ms = since(info.started).count(),
+          .remaining_ms = time_left_ms(session.deadline()),
+          .max_lifetime_ms = longest == Duration::max() ? Nullable<std::int64_t>() : longest.count(),
+          .log = call.tenant ? "" : info.log};
 }
 
-Json describe_paused(const Call& call, const checkpoint::Listing& paused) {
-  Json fields = checkpoint::describe_paused(paused);
-  if (!paused.record) return fields;
-  if (call.tenant) fields["log"] = "";
+api::SandboxInfo describe_paused(const Call& call, const checkpoint::Listing& paused) {
+  api::SandboxInfo info = checkpoint::describe_paused(paused);
+  if (!paused.record) return info;
+  if (call.tenant) info.log.clear();
   const checkpoint::Keys keys = call.pool.checkpoints().keys_of(paused.record->id);
-  auto names = checkpoint::secrets_of(*paused.record);
-  std::erase_if(names, [&](const std::string& name) { return keys.secrets.contains(name); });
-  fields["missing_secrets"] = names;
-  return fields;
+  std::erase_if(info.missing_secrets.emplace(checkpoint::secrets_of(*paused.record)),
+                [&](const std::string& name) { return keys.secrets.contains(name); });
+  return info;
+}
+
+Result<> answer_with_notes(const Call& call, int status, Session& session) {
+  api::SandboxInfo info = describe_sandbox(call, session);
+  info.notes = session.notes().take();
+  return call.answer(status, info);
 }
 
 void answer_failed_claim(const Call& call, const Session::Started& started) {
@@ -137,15 +136,16 @@ Result<> create_sandbox(const Call& call) {
 }
 
 Result<> list_sandboxes(const Call& call) {
-  Json all = Json::array();
+  api::SandboxList all;
   const auto wanted = TRY(parse_label_query(call.client.query()));
   std::set<std::string> listed;
-  const auto add = [&](const Json& sandbox) {
-    if (listed.insert(sandbox["id"]).second && has_labels(sandbox, wanted)) all.push_back(sandbox);
+  const auto add = [&](api::SandboxInfo sandbox) {
+    if (listed.insert(sandbox.id).second && has_labels(sandbox, wanted))
+      all.sandboxes.push_back(std::move(sandbox));
   };
   for (const auto& session : call.sessions()) add(describe_sandbox(call, *session));
   for (const auto& paused : call.store().list(Kind::paused)) add(describe_paused(call, paused));
-  return call.answer(200, {{"sandboxes", all}});
+  return call.answer(200, all);
 }
 
 Result<> inspect_sandbox(const Call& call) {

@@ -3,6 +3,7 @@
 #include <sys/stat.h>
 
 #include <algorithm>
+#include <nlohmann/json.hpp>
 #include <set>
 
 #include "lib/base/files.h"
@@ -41,13 +42,13 @@ std::vector<Row> read_rows(const Home& home, const Install& install) {
 }
 
 std::string as_json(const std::vector<Row>& rows) {
-  std::vector<std::string> objects;
-  objects.reserve(rows.size());
-  for (const Row& row : rows) {
-    objects.push_back(fmt::format(R"({{"name":{},"id":"{}","size":{},"config":{}}})", quote_json(row.name),
-                                  row.id, row.size, encode_config(row.config)));
-  }
-  return "[" + join(objects, ",") + "]\n";
+  Json all = Json::array();
+  for (const Row& row : rows)
+    all.push_back({{"name", row.name},
+                   {"id", row.id},
+                   {"size", row.size},
+                   {"config", Json::parse(encode_config(row.config))}});
+  return dump_json(all) + "\n";
 }
 
 std::string as_table(const std::vector<Row>& rows) {

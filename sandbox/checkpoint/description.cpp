@@ -8,16 +8,6 @@
 #include "sandbox/records.h"
 
 namespace mayfly::checkpoint {
-namespace {
-
-Json or_null(const std::string& text) { return text.empty() ? Json() : Json(text); }
-
-Json describe_unreadable(const Listing& listing) {
-  return {{"id", listing.id}, {"name", or_null(listing.name)}, {"error", listing.record.error().message}};
-}
-
-}  // namespace
-
 std::string format_time(std::int64_t unix_ns) {
   const time_t seconds = unix_ns / 1'000'000'000;
   tm utc{};
@@ -30,41 +20,51 @@ std::int64_t age_ms(std::int64_t unix_ns) {
   return std::max<std::int64_t>((unix_time_ns() - unix_ns) / 1'000'000, 0);
 }
 
-Json describe(const Record& record) {
+api::CheckpointInfo describe(const Record& record) {
   const Spec spec = spec_of(record).value_or(Spec());
-  return {{"id", record.id},
-          {"name", or_null(record.name)},
-          {"sandbox", record.sandbox},
-          {"tenant", or_null(record.tenant)},
-          {"image", spec.image},
-          {"labels", spec.labels},
-          {"limits", describe_limits(spec.limits)},
-          {"secrets", secrets_of(record)},
-          {"created", format_time(record.created_ns)},
-          {"expires", format_time(record.expires_ns)},
-          {"age_ms", age_ms(record.created_ns)},
-          {"expires_in_ms", std::max<std::int64_t>((record.expires_ns - unix_time_ns()) / 1'000'000, 0)},
-          {"state_age_ms", age_ms(record.state_since_ns)},
-          {"own_bytes", record.own_bytes}};
+  return {.id = record.id,
+          .name = or_null(record.name),
+          .sandbox = record.sandbox,
+          .tenant = or_null(record.tenant),
+          .image = spec.image,
+          .labels = spec.labels,
+          .limits = describe_limits(spec.limits),
+          .secrets = secrets_of(record),
+          .created = format_time(record.created_ns),
+          .expires = format_time(record.expires_ns),
+          .age_ms = age_ms(record.created_ns),
+          .expires_in_ms = std::max<std::int64_t>((record.expires_ns - unix_time_ns()) / 1'000'000, 0),
+          .state_age_ms = age_ms(record.state_since_ns),
+          .own_bytes = record.own_bytes};
 }
 
-Json describe(const Listing& listing) {
-  return listing.record ? describe(*listing.record) : describe_unreadable(listing);
+api::CheckpointInfo describe(const Listing& listing) {
+  if (listing.record) return describe(*listing.record);
+  return {.id = listing.id, .name = or_null(listing.name), .error = listing.record.error().message};
 }
 
-Json describe_paused(const Listing& listing) {
-  Json fields = describe(listing);
-  fields.update({{"id", listing.id}, {"state", "paused"}});
-  if (!listing.record) return fields;
+api::SandboxInfo describe_paused(const Listing& listing) {
+  const api::CheckpointInfo saved = describe(listing);
+  if (!listing.record) return {.id = listing.id, .name = saved.name, .state = "paused", .error = saved.error};
   const Record& record = *listing.record;
-  for (const char* key : {"sandbox", "created"}) fields.erase(key);
-  fields.update({{"started_ms", record.started_ns / 1'000'000},
-                 {"age_ms", age_ms(record.started_ns)},
-                 {"remaining_ms", fields["limits"]["timeout_ms"]},
-                 {"started_from", "checkpoint"},
-                 {"parent", or_null(record.parent)},
-                 {"log", record.log}});
-  return fields;
+  return {.id = listing.id,
+          .name = saved.name,
+          .tenant = saved.tenant,
+          .labels = saved.labels,
+          .state = "paused",
+          .image = saved.image,
+          .started_from = "checkpoint",
+          .parent = or_null(record.parent),
+          .state_age_ms = saved.state_age_ms,
+          .limits = saved.limits,
+          .started_ms = record.started_ns / 1'000'000,
+          .age_ms = age_ms(record.started_ns),
+          .remaining_ms = saved.limits.value("timeout_ms", std::int64_t{0}),
+          .log = record.log,
+          .expires = saved.expires,
+          .expires_in_ms = saved.expires_in_ms,
+          .own_bytes = saved.own_bytes,
+          .secrets = saved.secrets};
 }
 
 }  // namespace mayfly::checkpoint

@@ -1,17 +1,18 @@
-// Checkpoints as JSON, for the pool's answers, the log and `mayfly checkpoint ls`.
+// Checkpoints as the API describes them, for the pool's answers, the log and `mayfly checkpoint ls`.
 #pragma once
 
+#include "lib/api/answers.h"
 #include "lib/base/json.h"
 #include "sandbox/checkpoint/store.h"
 
 namespace mayfly::checkpoint {
 
 // One whose record cannot be read has only `id`, `name` and `error`.
-Json describe(const Listing& listing);
-Json describe(const Record& record);
+api::CheckpointInfo describe(const Listing& listing);
+api::CheckpointInfo describe(const Record& record);
 
 // A paused sandbox, with the fields of one that runs.
-Json describe_paused(const Listing& listing);
+api::SandboxInfo describe_paused(const Listing& listing);
 
 // RFC 3339, in UTC.
 std::string format_time(std::int64_t unix_ns);

@@ -18,8 +18,8 @@ namespace {
 using namespace std::chrono_literals;
 
 // The bucket holds a tenth of a second's worth, which is all that a task can save up. One of size 0 is none.
-std::string rate_limiter(std::optional<std::uint64_t> bytes_a_second) {
-  return fmt::format(R"({{"bandwidth":{{"size":{},"refill_time":100}}}})", bytes_a_second.value_or(0) / 10);
+Json rate_limiter(std::optional<std::uint64_t> bytes_a_second) {
+  return {{"bandwidth", {{"size", bytes_a_second.value_or(0) / 10}, {"refill_time", 100}}}};
 }
 
 template <typename Entry>
@@ -89,16 +89,12 @@ Result<std::string> Machine::ask(const HttpCall& call, Duration timeout) {
 }
 
 Result<> Machine::set_size(unsigned vcpus, std::uint64_t memory) {
-  return call({"PUT", "/machine-config",
-               fmt::format(R"({{"vcpu_count":{},"mem_size_mib":{}}})", vcpus, memory / MiB)});
+  return call({"PUT", "/machine-config", dump_json({{"vcpu_count", vcpus}, {"mem_size_mib", memory / MiB}})});
 }
 
 Result<> Machine::set_kernel(int kernel, int initramfs, std::string_view arguments) {
-  return call({"PUT",
-               "/boot-source",
-               fmt::format(R"({{"kernel_image_path":"fd:0","initrd_path":"fd:1","boot_args":{}}})",
-                           quote_json(arguments)),
-               {kernel, initramfs}});
+  const Json body{{"kernel_image_path", "fd:0"}, {"initrd_path", "fd:1"}, {"boot_args", arguments}};
+  return call({"PUT", "/boot-source", dump_json(body), {kernel, initramfs}});
 }
 
 Result<> Machine::add_image_drive(const rootfs::Disk& disk) {
@@ -110,11 +106,12 @@ Result<> Machine::add_image_drive(const rootfs::Disk& disk) {
 }
 
 Result<> Machine::add_drive(const std::string& id, Access access) {
-  return call(
-      {"PUT", "/drives/" + id,
-       fmt::format(R"({{"drive_id":"{}","path_on_host":"none:","is_root_device":false,"is_read_only":{},)"
-                   R"("discard":{}}})",
-                   id, access == Access::read_only, access == Access::read_write)});
+  const Json body{{"drive_id", id},
+                  {"path_on_host", "none:"},
+                  {"is_root_device", false},
+                  {"is_read_only", access == Access::read_only},
+                  {"discard", access == Access::read_write}};
+  return call({"PUT", "/drives/" + id, dump_json(body)});
 }
 
 Result<> Machine::add_vsock() {
@@ -124,7 +121,7 @@ Result<> Machine::add_vsock() {
 
 Result<> Machine::add_network_card(std::string_view mac) {
   return call({"PUT", "/network-interfaces/eth0",
-               fmt::format(R"({{"iface_id":"eth0","host_dev_name":"none:","guest_mac":"{}"}})", mac)});
+               dump_json({{"iface_id", "eth0"}, {"host_dev_name", "none:"}, {"guest_mac", mac}})});
 }
 
 Result<> Machine::add_entropy() { return call({"PUT", "/entropy", "{}"}); }
@@ -136,8 +133,7 @@ Result<> Machine::add_balloon() {
 Result<> Machine::boot() { return call({"PUT", "/actions", R"({"action_type":"InstanceStart"})"}); }
 
 Result<> Machine::fill_drive(const std::string& id, int file) {
-  return call(
-      {"PATCH", "/drives/" + id, fmt::format(R"({{"drive_id":"{}","path_on_host":"fd:0"}})", id), {file}});
+  return call({"PATCH", "/drives/" + id, dump_json({{"drive_id", id}, {"path_on_host", "fd:0"}}), {file}});
 }
 
 Result<> Machine::fill_drive(const std::string& id, int file, const LayerFiles& layers) {
@@ -154,14 +150,16 @@ Result<> Machine::attach_tap(int tap) {
 }
 
 Result<> Machine::limit_disk_rate(std::optional<std::uint64_t> rate) {
-  return call({"PUT", "/drive-limits",
-               fmt::format(R"({{"read_rate_limiter":{0},"write_rate_limiter":{0}}})", rate_limiter(rate))});
+  return call(
+      {"PUT", "/drive-limits",
+       dump_json({{"read_rate_limiter", rate_limiter(rate)}, {"write_rate_limiter", rate_limiter(rate)}})});
 }
 
 Result<> Machine::limit_net_rate(std::optional<std::uint64_t> rate) {
   return call({"PATCH", "/network-interfaces/eth0",
-               fmt::format(R"({{"iface_id":"eth0","rx_rate_limiter":{0},"tx_rate_limiter":{0}}})",
-                           rate_limiter(rate))});
+               dump_json({{"iface_id", "eth0"},
+                          {"rx_rate_limiter", rate_limiter(rate)},
+                          {"tx_rate_limiter", rate_limiter(rate)}})});
 }
 
 Result<> Machine::pause() { return call({"PATCH", "/vm", R"({"state":"Paused"})"}); }

@@ -6,6 +6,7 @@
 #include <nlohmann/json.hpp>
 
 #include "agent/mounts/change_stream.h"
+#include "lib/api/answers.h"
 #include "lib/base/base64.h"
 #include "lib/base/bytes.h"
 #include "lib/base/error_kind.h"
@@ -64,9 +65,8 @@ std::string encode_history(const workspace::GuestHistory& history) {
   return to_base64(wire::encode(history));
 }
 
-Result<workspace::GuestHistory> decode_history(const Json& answer, const std::string& sandbox) {
-  auto history = wire::decode<workspace::GuestHistory>(
-      from_base64(JsonObject(answer).text("history").value_or("")).value_or(""));
+Result<workspace::GuestHistory> decode_history(const std::string& encoded, const std::string& sandbox) {
+  auto history = wire::decode<workspace::GuestHistory>(from_base64(encoded).value_or(""));
   // A server's words become parts of paths on its client.
   if (history && !history->lineage.empty() && history->lineage.back().sandbox == sandbox &&
       std::ranges::all_of(history->lineage, is_sandbox_id, &workspace::Generation::sandbox))
@@ -74,30 +74,31 @@ Result<workspace::GuestHistory> decode_history(const Json& answer, const std::st
   return fail("the server's account of the changes is malformed");
 }
 
-Json ChangesHeader::describe() const {
-  const auto or_null = [](const std::string& text) { return text.empty() ? Json() : Json(text); };
-  return {{"sandbox", sandbox},         {"name", or_null(name)},
-          {"key", or_null(client_key)}, {"discards", discards},
-          {"taken", has_streams},       {"last", is_last},
-          {"serial", history.serial},   {"age_ms", checkpoint::age_ms(taken_ns)},
-          {"doubt", or_null(doubt)},    {"history", encode_history(history)}};
+api::ChangesInfo ChangesHeader::describe() const {
+  return {.sandbox = sandbox,
+          .name = or_null(name),
+          .key = or_null(client_key),
+          .discards = discards,
+          .taken = has_streams,
+          .last = is_last,
+          .serial = history.serial,
+          .age_ms = checkpoint::age_ms(taken_ns),
+          .doubt = or_null(doubt),
+          .history = encode_history(history)};
 }
 
 Result<ChangesHeader> ChangesHeader::parse(const Json& described) {
-  JsonObject object(described);
-  const auto age_ms =
-      static_cast<std::int64_t>(object.integer("age_ms", 0, INT64_MAX / 2'000'000).value_or(0));
-  ChangesHeader header{.sandbox = object.text("sandbox").value_or(""),
-                       .name = object.text("name").value_or(""),
-                       .client_key = object.text("key").value_or(""),
-                       .discards = object.boolean("discards").value_or(false),
-                       .has_streams = object.boolean("taken").value_or(false),
+  const auto info = TRY(api::read<api::ChangesInfo>(described));
+  const auto age_ms = std::clamp<std::int64_t>(info.age_ms, 0, INT64_MAX / 2'000'000);
+  return ChangesHeader{.sandbox = info.sandbox,
+                       .name = info.name.value_or(""),
+                       .client_key = info.key.value_or(""),
+                       .discards = info.discards,
+                       .has_streams = info.taken,
                        .taken_ns = unix_time_ns() - age_ms * 1'000'000,
-                       .doubt = object.text("doubt").value_or(""),
-                       .is_last = object.boolean("last").value_or(false)};
-  TRY(object.status());
-  header.history = TRY(decode_history(described, header.sandbox));
-  return header;
+                       .doubt = info.doubt.value_or(""),
+                       .history = TRY(decode_history(info.history.value_or(""), info.sandbox)),
+                       .is_last = info.last};
 }
 
 Result<WaitingChanges::Draft::Stream> WaitingChanges::Draft::add(std::size_t mount, int stream,

@@ -13,17 +13,21 @@
 
 namespace mayfly {
 
+namespace api {
+struct ChangesInfo;
+}
+
 // The label by which a client finds its own state for a sandbox's mounts. Copies inherit it.
 inline constexpr const char* sent_mounts_label = "mayfly.mounts";
 
 // As the API has it, which only Mayfly's client reads.
 std::string encode_history(const workspace::GuestHistory& history);
-Result<workspace::GuestHistory> decode_history(const Json& answer, const std::string& sandbox);
+Result<workspace::GuestHistory> decode_history(const std::string& encoded, const std::string& sandbox);
 
 // This is a stored format: see `version` in waiting_changes.cpp.
 struct ChangesHeader {
   // As the API has it.
-  Json describe() const;
+  api::ChangesInfo describe() const;
   static Result<ChangesHeader> parse(const Json& described);
 
   std::string sandbox;

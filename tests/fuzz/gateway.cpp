@@ -5,6 +5,7 @@
 #include "gateway/forward.h"
 #include "gateway/settings.h"
 #include "lib/base/unix_socket.h"
+#include "pool/config.h"
 #include "tests/fuzz/target.h"
 
 namespace mayfly::fuzz {
@@ -64,7 +65,9 @@ void run(Input input) {
   const bool is_config = input.byte() % 4 == 3;
   const std::string_view first = input.part();
   if (!is_config) return exchange(first, input.rest());
-  const auto settings = Settings::parse({.config = std::string(first)});
+  const auto config = pool::Config::parse(first, 0);
+  if (!config) return;
+  const auto settings = Settings::make({.gateway = config->service.gateway});
   EXPECT(!settings || (*settings)->tenant_with_key(input.rest()) == nullptr);
 }
 
@@ -72,7 +75,8 @@ std::vector<std::string> seeds() {
   std::vector<std::string> all{
       byte(3) +
       part(R"({"gateway":{"idle_timeout":"2s","max_connections":9},"tenants":[{"name":"a","keys":["sha256:)" +
-           std::string(64, 'a') + R"("],"max_requests":1}]})") +
+           std::string(64, 'a') + R"("],"max_requests":1,"max_sandboxes":1,)" +
+           R"("ceilings":{"cpus":1,"memory":"1G","disk":"1G","timeout":9}}]})") +
       "key"};
   for (const char* request : {
            "GET /v1/a?b HTTP/1.1\r\nHost: h\r\nConnection: x\r\nX: y\r\n\r\nHEAD http://h/b HTTP/1.0\r\n\r\n",

@@ -8,7 +8,7 @@ foreach name, code : {
   'devices': fake_driver,
   'dockerfile': image_import,
   'e2b': gateway,
-  'gateway': gateway,
+  'gateway': [gateway, pool_config],
   'image_archive': image_import,
   'log_reader': cli,
   'mcp': cli,

@@ -3,6 +3,7 @@
 import hashlib
 import os
 import re
+import shutil
 import subprocess
 
 import pytest
@@ -90,3 +91,18 @@ def test_the_actions_example_installs_in_a_pull_request_from_a_fork(tmp_path, fi
     installed = f"apt-get install --yes {tmp_path}/mayfly.deb" in done.stdout
     assert installed == (done.returncode == 0) == (filled_in == "right")
     assert ("fill it in" in done.stderr) == (filled_in == "not")
+
+
+@pytest.mark.parametrize(
+    "words, missing",
+    [
+        (["serve", "--listen=127.0.0.1:0"], "mayfly-gateway"),
+        (["ls", "--pool=https://127.0.0.1:1"], "mayfly-dial"),
+    ],
+)
+def test_a_command_that_needs_more_than_the_runtime_says_how_to_get_it(tmp_path, words, missing):
+    (tmp_path / "bin").mkdir()
+    mayfly = shutil.copy(BIN / "mayfly", tmp_path / "bin")
+    done = run(mayfly, *words, env={"MAYFLY_HOME": tmp_path / "home", "MAYFLY_KEY": "key"})
+    assert done.returncode == 125
+    assert f"{missing} is not installed" in done.stderr and f"scripts/setup {tmp_path}" in done.stderr

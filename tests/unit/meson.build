@@ -27,6 +27,8 @@ subdir('pool')
 
 subdir('gateway')
 
+subdir('cli')
+
 # The tests with threads, and no more code than they need, for scripts/sanitize to build with TSan.
 executable('threaded',
   '../../pool/admission.cpp',

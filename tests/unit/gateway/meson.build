@@ -1,4 +1,5 @@
-# A sanitizer needs files and memory that confinement takes away.
-if get_option('b_sanitize') == 'none'
-  unit_tests += executable('gateway_tests', 'confinement_test.cpp', dependencies: [doctest, gateway], override_options: unit_options)
-endif
+unit_tests += executable('gateway_tests',
+  'decisions_test.cpp',
+  # A sanitizer needs files and memory that confinement takes away.
+  get_option('b_sanitize') == 'none' ? ['confinement_test.cpp'] : [],
+  dependencies: [doctest, gateway], override_options: unit_options)

@@ -1,6 +1,8 @@
 unit_tests += executable('pool_tests',
   'admission_test.cpp',
   'ceilings_test.cpp',
+  'config_test.cpp',
+  'messages_test.cpp',
   'openapi_test.cpp',
   'requests_test.cpp',
   'settings_test.cpp',
