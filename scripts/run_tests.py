@@ -100,7 +100,7 @@ def host_suite(name: str, paths: list[str], options: list[str]) -> Suite:
 
 
 def is_chosen(expression: str, name: str) -> bool:
-    """Judges a name by pytest's -k. An underscore also stands for a space, which the names of C++ tests have."""
+    """Judges a name by pytest's -k. An underscore also matches a space, as in the names of C++ tests."""
 
     def truth(word: re.Match[str]) -> str:
         found = word[0].lower().replace("_", " ") in name.lower().replace("_", " ")
