@@ -114,7 +114,7 @@ def test_probes_need_no_key_and_the_pools_metrics_are_not_served():
             assert read_answer(gateway.send(line, name=None)).status == status
         assert read_all(gateway.send("HEAD /healthz HTTP/1.0")).endswith(b"Connection: close\r\n\r\n")
         assert read_answer(gateway.send("GET /metrics")).status == 404
-        gateway.order([], draining=True)
+        gateway.order([], is_draining=True)
         assert [read_answer(gateway.send(f"GET /{p}z")).status for p in ("health", "ready")] == [200, 503]
 
 
@@ -125,7 +125,7 @@ def test_new_keys_and_certificates_hold_at_once_and_bad_ones_change_nothing(tls,
         renewed = make_certificate(tmp_path)
         mixed = renewed | {"private_key": tls["private_key"]}
         assert "not the certificate's key" in gateway.order([], mixed)["error"]
-        assert gateway.order([], tls, trial=True) == {} and is_served(gateway, connection=kept)
+        assert gateway.order([], tls, is_trial=True) == {} and is_served(gateway, connection=kept)
 
         assert gateway.order([tenant("cy")], renewed) == {}
         assert read_answer(gateway.send(connection=kept)).status == 401
@@ -272,7 +272,7 @@ def go_deaf(connection):
 
 @pytest.mark.parametrize("is_talking", [False, True], ids=["idle", "with bytes under way"])
 def test_a_client_that_vanishes_is_noticed(is_talking):
-    with Gateway(peer_timeout="2s") as gateway:
+    with Gateway(peer_timeout=2000) as gateway:
         client = gateway.send()
         pool, _ = gateway.accept()
         go_deaf(client)
@@ -283,7 +283,7 @@ def test_a_client_that_vanishes_is_noticed(is_talking):
 
 
 def test_a_client_that_only_stops_reading_has_not_vanished():
-    with Gateway(peer_timeout="1s", idle_timeout="1s") as gateway:
+    with Gateway(peer_timeout=1000, idle_timeout=1000) as gateway:
         client = gateway.send()
         pool, _ = gateway.accept()
         answer = STREAM + chunk(b"a" * (32 << 20)) + chunk(b"")
@@ -293,21 +293,21 @@ def test_a_client_that_only_stops_reading_has_not_vanished():
 
 
 def test_clients_that_never_finish_a_handshake_are_dropped(tls):
-    with Gateway(tls=tls, request_timeout="1s", idle_timeout="1h") as gateway:
+    with Gateway(tls=tls, request_timeout=1000, idle_timeout=3_600_000) as gateway:
         silent, shaking = connect(gateway.port), connect(gateway.port)
         shaking.sendall(b"\x16\x03\x01")
         assert read_all(silent) == read_all(shaking) == b""
 
 
 def test_an_idle_client_is_dropped(tls):
-    with Gateway(tls=tls, request_timeout="1h", idle_timeout="1s") as gateway:
+    with Gateway(tls=tls, request_timeout=3_600_000, idle_timeout=1000) as gateway:
         idle = gateway.connect()
         assert is_served(gateway, connection=idle)
         assert read_all(idle) == b""
 
 
 def test_each_line_of_a_slow_request_wins_it_no_more_time():
-    with Gateway(request_timeout="2s", idle_timeout="1h") as gateway:
+    with Gateway(request_timeout=2000, idle_timeout=3_600_000) as gateway:
         slow = gateway.connect()
         slow.sendall(b"GET /v1/a HTTP/1.1\r\n")
         for _ in range(80):
@@ -320,7 +320,7 @@ def test_each_line_of_a_slow_request_wins_it_no_more_time():
 
 
 def test_strangers_who_hold_connections_keep_nobody_out():
-    with Gateway(max_connections=8, request_timeout="1h") as gateway:
+    with Gateway(max_connections=8, request_timeout=3_600_000) as gateway:
         working = gateway.send()
         pool, _ = gateway.accept()
         strangers = [gateway.connect() for _ in range(100)]

@@ -87,7 +87,11 @@ class Gateway:
         assert self.order(tenants or [tenant("ann"), tenant("bob")], tls, limits) == {}
 
     def order(self, tenants, tls=None, limits=None, **fields):
-        fields["config"] = json.dumps({"tenants": tenants, "gateway": limits or {}})
+        """`limits` and `fields` are those of lib/program/config_update.h, with times in milliseconds."""
+        known = [
+            one | {"key_hashes": [key.removeprefix("sha256:") for key in one["keys"]]} for one in tenants
+        ]
+        fields["gateway"] = {"tenants": known} | (limits or {})
         for part, path in (tls or {}).items():
             with open(path) as file:
                 fields[part] = file.read()
