@@ -137,6 +137,7 @@ Result<> Guest::claim(int socket, Claim claim) {
     TRY(bring_up_ethernet(claim.network));
   }
   if (!claim.network.ca_certificate.empty() && !image_has_roots()) TRY(add_host_roots(socket, claim.network));
+  certificates_ = claim.network.ca_certificate;
   if (!has_scratch_) TRY(mount_scratch());
   root_ = TRY(enter_root(claim, user_));
   TRY(limit_tasks(tasks_.get(), claim.max_pids));
@@ -220,7 +221,8 @@ Result<> Guest::serve_claimed(int socket, const Frame& request) {
       return receive_update(socket, target, target.mount ? TRY(overlay_of(*target.mount))->merged.get() : -1,
                             user_);
     }
-    case Kind::root: return stream_root(root_.image.merged.get(), root_.image.upper.get(), socket);
+    case Kind::root:
+      return stream_root(root_.image.merged.get(), root_.image.upper.get(), socket, certificates_);
     case Kind::stop_tasks: TRY(empty_cgroup(tasks_.get())); return send_frame(socket, Kind::done);
     case Kind::freeze:
     case Kind::thaw:

@@ -42,6 +42,7 @@ class Guest {
   Reclaimer reclaimer_;
   User user_;
   Root root_;
+  std::string certificates_;  // that the claim added to the bundles
   CommandTable commands_;
   PythonContexts contexts_;
 };

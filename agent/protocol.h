@@ -224,6 +224,8 @@ struct Lookup {
 };
 
 struct Exit {
+  static constexpr std::uint8_t cannot_run = 126;
+
   std::uint8_t status = 0;  // as a shell gives it
   bool signalled = false;
   std::string complaint;  // why the command could not be run, with status 126 or 127

@@ -25,6 +25,7 @@ using rootfs::RootRecord;
 using Status = struct statx;
 
 constexpr std::size_t batch_size = std::size_t{256} << 10;
+constexpr std::size_t max_bundle_size = std::size_t{4} << 20;
 
 // Every sandbox gets its own, so, as with Docker, changes to them are not saved.
 constexpr std::array<std::string_view, 4> per_sandbox_files{"/etc/hostname", "/etc/hosts", "/etc/machine-id",
@@ -98,7 +99,8 @@ struct Folder {
 
 class Sender {
  public:
-  explicit Sender(int socket) : socket_(socket), batch_(rootfs::root_stream_magic) {}
+  Sender(int socket, std::string certificates)
+      : socket_(socket), certificates_(std::move(certificates)), batch_(rootfs::root_stream_magic) {}
 
   Result<> send_folder(const Folder& folder, std::string_view name) {
     if (folder.depth > rootfs::max_depth)
@@ -164,6 +166,9 @@ class Sender {
     }
     if (!S_ISREG(record.mode)) return send(record, name);
     const Fd file = TRY(open_at(folder, name, O_RDONLY | O_NOFOLLOW));
+    if (!certificates_.empty() && record.data_size >= certificates_.size() &&
+        record.data_size <= max_bundle_size)
+      return send_without_certificates(file, name, record);
     TRY(send(record, name, "", TRY(xattrs_of(file))));
     for (std::uint64_t left = record.data_size; left > 0;) {
       const std::size_t count = std::min(left, batch_size);
@@ -172,6 +177,22 @@ class Sender {
       left -= count;
       if (batch_.size() >= batch_size) TRY(flush());
     }
+    return {};
+  }
+
+  // A step that appends to a bundle, or copies one, would otherwise save what only this sandbox should trust.
+  Result<> send_without_certificates(const Fd& file, const std::string& name, RootRecord record) {
+    std::string content = TRY(read_to_end(file.get(), max_bundle_size));
+    // trust() puts a line break in front of them.
+    const std::string added = "\n" + certificates_;
+    if (content.find('\0') == std::string::npos) {
+      for (std::size_t at = 0; (at = content.find(added, at)) != std::string::npos;)
+        content.erase(at, added.size());
+      if (content.starts_with(certificates_)) content.erase(0, certificates_.size());
+    }
+    record.data_size = content.size();
+    TRY(send(record, name, "", TRY(xattrs_of(file))));
+    batch_ += content;
     return {};
   }
 
@@ -185,6 +206,7 @@ class Sender {
   }
 
   int socket_;
+  std::string certificates_;
   std::string batch_;
   std::map<std::pair<dev_t, std::uint64_t>, std::string> linked_;  // the first path of each file with several
   std::string failed_path_;
@@ -192,10 +214,10 @@ class Sender {
 
 }  // namespace
 
-Result<> stream_root(int root_dir, int upper_dir, int socket) {
+Result<> stream_root(int root_dir, int upper_dir, int socket, const std::string& certificates) {
   const Folder root{.merged = TRY(open_at(root_dir, ".", O_RDONLY | O_DIRECTORY)),
                     .upper = TRY(open_at(upper_dir, ".", O_RDONLY | O_DIRECTORY))};
-  Sender sender(socket);
+  Sender sender(socket, certificates);
   if (auto sent = sender.send_folder(root, ""); !sent) {
     const std::string& path = sender.failed_path();
     return in_context("cannot save " + (path.empty() ? "/" : path.substr(0, 200)), sent.error());

@@ -122,7 +122,7 @@ Result<Exit> explain(const ChildFailure& failure, const Launch& launch) {
   const std::string name = exec.argv[0].substr(0, 1000);
   if (failure.code != ENOENT) {
     const char* hint = failure.code == ENOEXEC ? " (it has no #! line, or is built for another machine)" : "";
-    return Exit{.status = 126,
+    return Exit{.status = Exit::cannot_run,
                 .complaint = fmt::format("cannot execute {}: {}{}", name, errno_text(failure.code), hint)};
   }
   const bool present = std::any_of(launch.candidates.begin(), launch.candidates.end(), [&](const auto& path) {

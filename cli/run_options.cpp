@@ -4,10 +4,13 @@
 
 #include "cli/streams.h"
 #include "lib/base/files.h"
+#include "lib/base/process.h"
+#include "lib/base/text.h"
 #include "lib/policy/files.h"
 #include "sandbox/build_policy.h"
 #include "sandbox/checkpoint/saved_settings.h"
 #include "sandbox/egress/egress.h"
+#include "workspace/paths.h"
 #include "workspace/protected_paths.h"
 
 namespace mayfly::cli {
@@ -37,6 +40,38 @@ Result<> protect_settings_files(Words files, std::vector<Assignment>& assignment
   return {};
 }
 
+// People name what to leave out as their shell completes it. A path that leads into a mount from the current
+// folder is added as the absolute path that mounts match. One that can only be a mistake is refused.
+Result<> add_host_excludes(std::vector<Assignment>& assignments, const std::string& context) {
+  const Spec spec = TRY(apply_assignments(assignments));
+  auto mounts = spec.workspace.mounts;
+  if (!context.empty()) mounts.push_back({.host = context, .guest = context});
+  if (mounts.empty() || !spec.from.empty()) return {};
+  const std::string here = TRY(real_path("."));
+  for (const std::string& glob : spec.workspace.exclude) {
+    if (glob.find('/') >= glob.find_last_not_of('/')) continue;
+    // The last name stays as it is: to exclude a symlink is not to exclude what it leads to.
+    const std::string typed = workspace::resolve_text(here, glob);
+    const std::string path =
+        workspace::join_path(workspace::resolve_on_host("/", parent_path(typed)), file_name(typed));
+    bool may_match = false;
+    for (const MountSpec& mount : mounts) {
+      const std::string root = workspace::resolve_on_host(here, mount.host);
+      const auto inside = workspace::path_under(path, root);
+      const bool is_inside = inside && !inside->empty();
+      may_match |= is_inside || workspace::path_under(glob, mount.guest) || exists(root + "/" + glob);
+      if (is_inside && path != glob && (root != here || glob.starts_with('/') || glob.starts_with("../")))
+        assignments.push_back({&setting_for("exclude"), path, "--exclude"});
+    }
+    if (!may_match && exists(typed)) {
+      return with_hint(fail("--exclude {}: that is not inside {}, so nothing would be left out",
+                            shell_quote(glob), context.empty() ? "any mount" : "the context"),
+                       "give a path inside it, or a name with no slash");
+    }
+  }
+  return {};
+}
+
 }  // namespace
 
 void SettingOptions::declare(Arguments& arguments, const Words& left_out) {
@@ -54,7 +89,7 @@ void SettingOptions::declare(Arguments& arguments, const Words& left_out) {
   arguments.option("--policy", "FILE", policy_, "Read these settings from JSON; flags win");
 }
 
-Result<std::vector<Assignment>> SettingOptions::assignments() const {
+Result<std::vector<Assignment>> SettingOptions::assignments(const std::string& context) const {
   std::vector<Assignment> all;
   if (!policy_.empty()) all = TRY(read_policy_file(policy_));
   std::vector<Assignment> given;
@@ -76,8 +111,10 @@ Result<std::vector<Assignment>> SettingOptions::assignments() const {
       std::erase_if(all, [&](const Assignment& other) { return mount_place(other) == place; });
   }
   all.insert(all.end(), given.begin(), given.end());
+  TRY(add_host_excludes(all, context));
   Words files = env_files_;
   files.push_back(policy_);
+  for (const char* name : trust_variables) files.push_back(environment_variable(name).value_or(""));
   TRY(protect_settings_files(std::move(files), all));
   return all;
 }
@@ -108,7 +145,8 @@ Result<Spec> RunPlan::whole_spec() const {
   if (spec.from.empty()) return spec;
   Spec whole =
       TRY(make_spec(TRY(checkpoint::inherit_from(checkpoint::Store(TRY(Home::open())), assignments))));
-  TRY(take_from_environment(whole));
+  take_variables(whole);
+  TRY(fill_secrets(whole, secret_values(spec)));
   TRY(validate(whole.egress));
   return whole;
 }

@@ -15,8 +15,9 @@ class SettingOptions {
   // `left_out` are the keys of settings that have no flag in this command.
   void declare(Arguments& arguments, const Words& left_out = {});
 
-  // After parsing: the policy's, then the env files', then the flags', so that the last wins.
-  Result<std::vector<Assignment>> assignments() const;
+  // After parsing: the policy's, then the env files', then the flags', so that the last wins. A build gives
+  // its context, for which --exclude holds as it does for a mount.
+  Result<std::vector<Assignment>> assignments(const std::string& context = "") const;
 
  private:
   std::map<const Setting*, Words> values_;

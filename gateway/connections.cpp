@@ -14,6 +14,9 @@ namespace {
 // Connections that were cut off, and whose threads have yet to end.
 constexpr std::size_t max_lingering = 32;
 
+// For a tenant at its limit to list, fetch and remove what it has.
+constexpr std::uint64_t spare_requests = 4;
+
 // Keep-alive probes are sent only while nothing else is unacknowledged. TCP_USER_TIMEOUT would cover the
 // rest, but it also ends a client that is alive and merely not reading. Such a client answers the probes of
 // its window, which sets their count back to zero.
@@ -71,12 +74,19 @@ void Connections::remove(Place place) {
   entries_.erase(place);
 }
 
-Result<> Connections::begin_request(Place place, const Tenant& tenant) {
+Result<> Connections::begin_request(Place place, const Tenant& tenant, const Shares& shares, bool frees) {
   const std::lock_guard lock(mutex_);
   release(*place);
-  std::size_t& count = requests_[tenant.name];
-  if (count >= tenant.max_requests)
-    return fail(ErrorKind::full, "{} has {} requests under way (max_requests)", tenant.name, count);
+  std::uint64_t& count = requests_[tenant.name];
+  const auto refuse = [&](std::string_view what) {
+    return with_hint(fail(ErrorKind::full, "{} has {}", tenant.name, what),
+                     "try again when some of its requests have ended");
+  };
+  if (count >= tenant.max_requests + (frees ? spare_requests : 0))
+    return refuse(fmt::format("{} requests under way (max_requests)", count));
+  const std::uint64_t kept_back = frees ? 0 : std::min(spare_requests, shares.guarantee() / 2);
+  if (count > 0 && count + kept_back >= shares.limit_for(tenant.name, requests_))
+    return refuse("all of its share of the gateway's connections (max_connections)");
   ++count;
   place->tenant = tenant.name;
   return {};

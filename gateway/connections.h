@@ -7,6 +7,7 @@
 #include <mutex>
 
 #include "gateway/settings.h"
+#include "lib/store/shares.h"
 
 namespace mayfly::gateway {
 
@@ -27,8 +28,9 @@ class Connections {
   // Call it before the socket is closed.
   void remove(Place place);
 
-  // Fails as `full` if the tenant has max_requests under way.
-  Result<> begin_request(Place place, const Tenant& tenant);
+  // Fails as `full` if the tenant has max_requests under way, or all of its share of the connections. A few
+  // more are let in if the request `frees` something or gets the tenant's work out.
+  Result<> begin_request(Place place, const Tenant& tenant, const Shares& shares, bool frees);
   void end_request(Place place);
 
   // Cuts off clients whose machines have not acknowledged what was sent to them for this long.
@@ -45,7 +47,7 @@ class Connections {
   std::condition_variable changed_;
   std::list<Entry> entries_;  // by the end of their last request
   std::size_t cut_ = 0;
-  std::map<std::string, std::size_t> requests_;  // by tenant
+  Uses requests_;
 };
 
 // Has the kernel end an idle connection whose other end has been silent for this long.

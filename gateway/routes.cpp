@@ -96,6 +96,13 @@ Result<> serve_probe(const Call& call) {
   }
   if (call.client.path() == "/readyz" && call.settings.is_draining)
     return fail(ErrorKind::unavailable, "the pool takes no new sandboxes now");
+  if (call.client.path() == "/readyz") {
+    const auto ready =
+        call.search_as({.name = api::metrics_reader}).spanning(nullptr, false).call(api::get_readiness());
+    // Strangers may ask, so the pool's reason stays here. A pool that is merely busy is ready.
+    if (!ready && ready.error().kind != ErrorKind::full)
+      return fail(ErrorKind::unavailable, "the pool cannot start a sandbox now");
+  }
   return call.client.answer({200, "ok\n", "text/plain"});
 }
 

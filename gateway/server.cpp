@@ -9,6 +9,7 @@
 
 #include "gateway/routes.h"
 #include "lib/api/refusal.h"
+#include "lib/api/routes.h"
 
 namespace mayfly::gateway {
 namespace {
@@ -17,6 +18,12 @@ constexpr int accepts_per_turn = 64;
 
 // The first byte of a TLS handshake (RFC 8446, section 5.1).
 constexpr char handshake_record = 22;
+
+// In E2B's API, too, DELETE removes something.
+bool frees_something(const HttpHead& head) {
+  const auto target = api::Target::parse(head.method, head.target);
+  return target ? target->route->access == api::Access::always : head.method == "DELETE";
+}
 
 }  // namespace
 
@@ -28,7 +35,9 @@ std::shared_ptr<const Settings> Server::settings() {
 Result<> Server::apply(const ConfigUpdate& update) {
   auto settings = TRY(Settings::make(update));
   const std::lock_guard lock(mutex_);
-  if (!update.is_trial) settings_.swap(settings);
+  if (update.is_trial) return {};
+  memory_.set_tenants(settings->tenants.size());
+  settings_.swap(settings);
   return {};
 }
 
@@ -104,7 +113,11 @@ void Server::serve(ServerConnection& client, proxy::Stream& stream, Connections:
     return peer_tenant.value_or("").empty() ? pool.spanning(now->peers, now->is_draining) : pool;
   };
   const auto act_for = [&](const Tenant& tenant) -> Result<TenantClient> {
-    TRY(connections_.begin_request(place, tenant));
+    const auto now = settings();
+    TRY(connections_.begin_request(place, tenant,
+                                   {std::min(max_connections_, now->max_connections), now->tenants.size()},
+ frees_something(client.head())));
+    client.set_meter(std::bind_front(&SharedResource::Holding::grow, memory_.open(tenant.name)));
     return search_as(tenant);
   };
   const auto refuse = [&](const Error& error) {
@@ -124,6 +137,7 @@ void Server::serve(ServerConnection& client, proxy::Stream& stream, Connections:
             serve_call({client, *settings(), act_for, search_as, watchers_, builds_, peer_tenant});
         !served)
       refuse(served.error());
+    client.set_meter({});
     connections_.end_request(place);
     if (!client.is_reusable() || client.connection().has_output()) break;
   }

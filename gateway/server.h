@@ -4,6 +4,7 @@
 #include "gateway/connections.h"
 #include "gateway/e2b/builds.h"
 #include "gateway/e2b/watchers.h"
+#include "lib/base/units.h"
 #include "lib/http/server_connection.h"
 #include "proxy/stream.h"
 
@@ -35,6 +36,7 @@ class Server {
   const int pool_channel_;
   const std::size_t max_connections_;
   Connections connections_;
+  SharedResource memory_{"the gateway's memory for requests", 256 * MiB};
   e2b::Watchers watchers_;
   e2b::Builds builds_;
   std::mutex mutex_;

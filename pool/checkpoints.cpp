@@ -9,14 +9,17 @@ namespace mayfly::pool {
 
 using checkpoint::Kind;
 
-Checkpoints::Checkpoints(const Home& home, std::uint64_t quota)
+Checkpoints::Checkpoints(const Home& home, std::uint64_t quota, Ledger& ledger)
     : home_(home),
       store_(home, quota),
+      ledger_(ledger),
       timer_(::timerfd_create(CLOCK_REALTIME, TFD_CLOEXEC | TFD_NONBLOCK)) {}
 
 Result<checkpoint::Saved> Checkpoints::save(Session& session, const checkpoint::SaveRequest& request) {
+  const std::string& tenant = session.info().tenant;
   checkpoint::Saved saved =
-      TRY(session.save(store_.seen_by(session.info().tenant, request.most_stored), request));
+      TRY(session.save(store_.seen_by(tenant, ledger_.checkpoint_limits(tenant)), request));
+  if (!tenant.empty()) ledger_.account(tenant).storage.count_checkpoints();
   if (request.kind == Kind::fork) return saved;
   {
     const std::lock_guard lock(mutex_);

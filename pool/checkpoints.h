@@ -2,7 +2,7 @@
 // and clears away what expires.
 #pragma once
 
-#include "pool/config.h"
+#include "pool/ledger.h"
 #include "sandbox/session/session.h"
 
 namespace mayfly::pool {
@@ -10,7 +10,7 @@ namespace mayfly::pool {
 // Any thread may call these.
 class Checkpoints {
  public:
-  Checkpoints(const Home& home, std::uint64_t quota);
+  Checkpoints(const Home& home, std::uint64_t quota, Ledger& ledger);
 
   checkpoint::Store store(const std::string& tenant = "") const { return store_.seen_by(tenant); }
 
@@ -33,6 +33,7 @@ class Checkpoints {
  private:
   const Home home_;
   const checkpoint::Store store_;
+  Ledger& ledger_;
   const Fd timer_;
   mutable std::mutex mutex_;
   std::map<std::string, checkpoint::Keys> keys_;  // by the record's id

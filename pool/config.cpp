@@ -189,7 +189,9 @@ Result<> add_tenant(const Json& value, Config& config) {
       .max_sandboxes = object.integer("max_sandboxes", 1, 4096).value_or(0),
       .max_checkpoints = object.integer("max_checkpoints", 0, 4096).value_or(Tenant().max_checkpoints),
       .max_sent = read_size(object, "max_sent").value_or(Tenant().max_sent),
-      .max_memory = read_size(object, "max_memory").value_or(UINT64_MAX)};
+      .max_memory = read_size(object, "max_memory").value_or(UINT64_MAX),
+      .max_disk = read_size(object, "max_disk"),
+      .max_stored = read_size(object, "max_stored")};
   if (!is_tenant_name(tenant.name)) object.refuse("name", "expected 1 to 63 of a-z, 0-9, - and _");
   if (std::ranges::count(config.tenants, tenant.name, &Tenant::name) > 0)
     object.refuse("name", "it is given twice");
@@ -215,6 +217,10 @@ Result<> read_gateway(const Json& section, ServiceConfig& service) {
   if (service.certificate || service.private_key) object.require({"certificate", "private_key"});
   if (const auto hash = object.text("metrics_key"))
     gateway.metrics_key_hash = read_hash(object, "metrics_key", *hash);
+  gateway.domain = object.text("domain").value_or("");
+  const auto domain = rules::Authority::split(gateway.domain);
+  if (!gateway.domain.empty() && !(domain && rules::canonical_host(domain->host)))
+    object.refuse("domain", "expected NAME or NAME:PORT");
   gateway.max_connections = object.integer("max_connections", 1, most_connections).value_or(most_connections);
   const auto read_timeout = [&](const char* key, Duration& timeout) {
     timeout = read_duration(object, key).value_or(timeout);

@@ -62,13 +62,12 @@ Result<int> Images::run(std::vector<std::string> words, int input, const WaitLim
   return process.wait();
 }
 
-Result<> Images::pull(const std::string& name) const {
+Result<> Images::pull(const std::string& name, std::uint64_t room) const {
   std::string said;
   std::vector<std::string> words{"pull", "-q", fmt::format("--max-bytes={}", config_.image_quota), name};
   // An image that VMs are kept warm for is never dropped.
   const auto is_warm = [&](const WarmSpec& warm) { return rootfs::canonical_name(warm.image) == name; };
-  if (std::ranges::none_of(config_.warm, is_warm))
-    words.push_back(fmt::format("--cache-size={}", config_.image_quota));
+  if (std::ranges::none_of(config_.warm, is_warm)) words.push_back(fmt::format("--cache-size={}", room));
   const int status = TRY(run(words, -1, {after(pull_timeout), -1}, [&](std::string_view bytes) -> Result<> {
     said += bytes.substr(0, max_complaint - said.size());
     return {};
@@ -79,7 +78,7 @@ Result<> Images::pull(const std::string& name) const {
   return with_field(fail(ErrorKind::too_large, "{} does not fit in the pool's image_quota", name), "image");
 }
 
-Result<> Images::fetch(const std::string& image) {
+Result<> Images::fetch(const std::string& image, std::size_t tenants) {
   const std::string name = rootfs::canonical_name(image).value_or("");
   if (!name.starts_with(rootfs::built_prefix) && (name.empty() || !may_pull(name))) return {};
   const auto is_missing = [&] {
@@ -98,7 +97,7 @@ Result<> Images::fetch(const std::string& image) {
     ++pulling_;
     lock.unlock();
     // Another pull of it may have ended since it was looked for.
-    promise.set_value(is_missing() ? pull(name) : Result<>());
+    promise.set_value(is_missing() ? pull(name, limit_for("", tenants)) : Result<>());
     lock.lock();
     --pulling_;
     pulls_.erase(name);
@@ -108,11 +107,17 @@ Result<> Images::fetch(const std::string& image) {
   return outcome.get();
 }
 
-Result<int> Images::build(rootfs::dockerfile::Request request, const WaitLimit& limit,
-                          const TakeOutput& take) const {
-  request.max_bytes = config_.image_quota;
-  return run({"dockerfile", fmt::format("--cache-size={}", config_.image_quota)},
-             TRY(file_of_request(request)).get(), limit, take);
+std::uint64_t Images::limit_for(const std::string& tenant, std::size_t tenants) const {
+  return Shares{config_.image_quota, tenants}.limit_for(tenant,
+                                                        rootfs::ImageStore(host_.home).cached_sizes());
+}
+
+Result<int> Images::build(const rootfs::dockerfile::Request& request, std::uint64_t room,
+                          const WaitLimit& limit, const TakeOutput& take) const {
+  const int status = TRY(run({"dockerfile", fmt::format("--cache-size={}", room)},
+                             TRY(file_of_request(request)).get(), limit, take));
+  if (status != 0 || rootfs::ImageStore(host_.home).id_of(request.name)) return status;
+  return fail(ErrorKind::too_large, "the image does not fit in {}", request.limit_name);
 }
 
 }  // namespace mayfly::pool

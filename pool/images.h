@@ -18,15 +18,19 @@ class Images {
   Images(const Host& host, const Config& config);
 
   // Pulls the image if it is missing and may be pulled. All who ask meanwhile wait for the same pull.
-  Result<> fetch(const std::string& image);
+  Result<> fetch(const std::string& image, std::size_t tenants);
+
+  // The most that a tenant's built images may take. With no tenant it is for the rest, which include all that
+  // were pulled.
+  std::uint64_t limit_for(const std::string& tenant, std::size_t tenants) const;
 
   // Fails as `forbidden` for an image that was built for another tenant, or that is a step of a build.
   static Result<> check_owner(const std::string& name, const std::string& tenant);
 
   // Passes on what the builder says, and returns its status. It ends early if `take` fails or the limit is
-  // reached.
+  // reached. Older images of the same owner are dropped, until all of its images fit in `room`.
   using TakeOutput = std::function<Result<>(std::string_view)>;
-  Result<int> build(rootfs::dockerfile::Request request, const WaitLimit& limit,
+  Result<int> build(const rootfs::dockerfile::Request& request, std::uint64_t room, const WaitLimit& limit,
                     const TakeOutput& take) const;
 
   // Ends every pull and build, and lets no other begin.
@@ -34,7 +38,7 @@ class Images {
 
  private:
   bool may_pull(const std::string& name) const;
-  Result<> pull(const std::string& name) const;
+  Result<> pull(const std::string& name, std::uint64_t room) const;
   Result<int> run(std::vector<std::string> words, int input, const WaitLimit& limit,
                   const TakeOutput& take) const;
 

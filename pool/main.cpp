@@ -90,7 +90,7 @@ Result<Config> load_config(const Options& options) {
 Result<> check_warm_images(const Config& config, const Host& host) {
   for (const WarmSpec& warm : config.warm) {
     if (warm.count == 0) continue;
-    TRY(Images(host, config).fetch(warm.image));
+    TRY(Images(host, config).fetch(warm.image, 0));
     TRY(rootfs::open_image(host.home, host.install, warm.image));
   }
   return {};
@@ -146,7 +146,7 @@ void tell_systemd(std::string_view state) {
 Result<> apply(Pool& pool, std::size_t warm, const ConfigUpdate& update) {
   const Config config = TRY(Config::parse(update.config, warm));
   if (update.is_trial) return {};
-  pool.tenants().replace(config.tenants);
+  pool.ledger().replace(config.tenants);
   resume_after_stop(pool);
   return {};
 }

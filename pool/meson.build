@@ -7,7 +7,9 @@ pool = declare_dependency(
   link_with: static_library('pool',
     'checkpoints.cpp',
     'copies.cpp',
+    'governor.cpp',
     'images.cpp',
+    'ledger.cpp',
     'metrics.cpp',
     'pool.cpp',
     'rehearsal.cpp',
@@ -28,6 +30,7 @@ pool = declare_dependency(
     'server/sandbox_routes.cpp',
     'server/server.cpp',
     'server/tenants.cpp',
+    'storage.cpp',
     'warm_pool.cpp',
     dependencies: pool_config),
   dependencies: pool_config)

@@ -12,7 +12,7 @@
 namespace mayfly::pool {
 namespace {
 
-constexpr std::size_t max_ended_sessions = 256;
+constexpr std::ptrdiff_t max_ended_sessions = 256;  // of each tenant
 
 // The longest that a refill gives way to a start, and then to its task.
 constexpr auto start_pause = std::chrono::seconds(10);
@@ -49,7 +49,7 @@ Pool::Pool(Host host, Config config)
 
 Result<> Pool::allow(Spec& spec) const {
   if (!spec.tenant.empty()) {
-    const auto tenant = TRY(tenants_.find(spec.tenant));
+    const auto tenant = TRY(ledger_.find(spec.tenant));
     spec.blob_quota = tenant->max_sent;
     TRY(Images::check_owner(rootfs::canonical_name(spec.image).value_or(spec.image), spec.tenant));
     TRY(tenant->ceilings.enforce(spec, host_.home));
@@ -57,16 +57,27 @@ Result<> Pool::allow(Spec& spec) const {
   return config_.ceilings.enforce(spec, host_.home);
 }
 
-Result<rootfs::Image> Pool::open_image(const std::string& name) {
-  TRY(images_.fetch(name));
-  return rootfs::open_image(host_.home, host_.install, name);
+// A tenant gets one answer for an image that is missing and for one that is another's, with no other image's
+// name.
+Result<rootfs::Image> Pool::open_image(const std::string& name, const std::string& tenant) {
+  TRY(images_.fetch(name, ledger_.tenant_count()));
+  auto image = rootfs::open_image(host_.home, host_.install, name);
+  const bool is_missing =
+      image ? !Images::check_owner(image->name, tenant) : image.error().kind == ErrorKind::not_found;
+  if (is_missing && !tenant.empty())
+    return with_field(fail(ErrorKind::invalid, "there is no image named '{}'", name), "image");
+  return blame("image", std::move(image));
 }
 
 Result<Pool::Room> Pool::take_room(const Spec& spec) {
   Room room;
   if (!spec.tenant.empty())
-    room.of_tenant = TRY(tenants_.take_room(*TRY(tenants_.find(spec.tenant)), spec.limits.memory));
-  room.slot = TRY(admission_.enter(spec.limits.memory));
+    room.of_tenant = TRY(ledger_.take_room(*TRY(ledger_.find(spec.tenant)), spec.limits.memory));
+  auto slot = admission_.enter(spec.limits.memory);
+  // The reason has the server's totals.
+  if (!slot && !spec.tenant.empty() && slot.error().kind == ErrorKind::full)
+    slot.error().message = "the pool is full";
+  room.slot = TRY(std::move(slot));
   return room;
 }
 
@@ -74,8 +85,8 @@ Result<Session::Started> Pool::start(Request& request) {
   const auto asked_at = Clock::now();
   TRY(allow(request.spec));
   if (request.spec.from.empty() && !request.origin) {
-    if (const auto fetched = images_.fetch(request.spec.image); !fetched)
-      return api::lead_with_field(fetched.error());
+    if (const auto found = open_image(request.spec.image, request.spec.tenant); !found)
+      return api::lead_with_field(found.error());
   }
   if (!request.spec.from.empty())
     request.spec.egress.proxy_state.authority = checkpoints_.keys_of(request.spec.from).authority;
@@ -83,23 +94,29 @@ Result<Session::Started> Pool::start(Request& request) {
   auto plan =
       SandboxPlan::make(std::move(request.spec), request.command, host_.home, host_.install, request.origin);
   if (!plan) return api::lead_with_field(plan.error());
-  // An id may have led to any image.
+  // An image that was named by its id may be another tenant's.
   TRY(Images::check_owner(plan->image.name, plan->spec.tenant));
   if (request.command) request.command = plan->command;
   const auto name = TRY(reserve_name(plan->spec, resumes ? request.origin->record.sandbox : ""));
   request.timings.mark("check request");
 
   Room room = TRY(take_room(plan->spec));
+  const std::string tenant = plan->spec.tenant;
+  if (!tenant.empty()) {
+    const BlobStore blobs(host_.home, tenant, plan->spec.blob_quota);
+    TRY(ledger_.account(tenant).storage.charge(blobs.room_needed(plan->spec.sent_disks)));
+  }
   if (request.client_has_left()) return fail(ErrorKind::timed_out, "the client left while it waited");
   request.timings.mark("queue");
   const auto pause = warm_.pause_refill(start_pause);
   ++starting_;
   const std::shared_ptr<void> counted(this, [this](void*) { --starting_; });
 
-  auto started = Session::start(
-      host_, std::move(*plan),
-      {.timings = request.timings, .warm = &warm_, .observer = std::bind_front(&Pool::count_event, this)},
-      background_);
+  auto started = Session::start(host_, std::move(*plan),
+                                {.timings = request.timings,
+                                 .warm = &warm_,
+                                 .observer = std::bind_front(&Pool::count_event, this),
+                                 .background = [this, tenant] { return ledger_.take_background(tenant); }});
   wipe_stack();
   if (!started) return api::lead_with_field(started.error());
   if (!started->claimed) started->claimed = api::lead_with_field(started->claimed.error());
@@ -131,7 +148,7 @@ Result<std::shared_ptr<void>> Pool::reserve_name(const Spec& spec, const std::st
 Result<> Pool::update(Session& session, const PolicyChange& change) const {
   const Duration age = session.lifetime() - std::chrono::ceil<Duration>(session.deadline() - Clock::now());
   if (const std::string& tenant = session.info().tenant; !tenant.empty())
-    TRY(TRY(tenants_.find(tenant))->ceilings.check_change(change, age));
+    TRY(TRY(ledger_.find(tenant))->ceilings.check_change(change, age));
   TRY(config_.ceilings.check_change(change, age));
   const auto updated = session.update(change);
   return updated ? updated : api::lead_with_field(updated.error());
@@ -154,6 +171,7 @@ void Pool::adopt(const std::shared_ptr<Session>& session, Admission::Slot slot, 
                     "`mayfly rm --abandon {}`",
                     id, id));
   };
+  if (!info.tenant.empty()) ledger_.account(info.tenant).governor.adopt(session);
   const std::lock_guard lock(mutex_);
   std::thread([this, session, slot = std::move(slot), room = std::move(room),
                pause = std::move(pause)]() mutable {
@@ -165,6 +183,7 @@ void Pool::adopt(const std::shared_ptr<Session>& session, Admission::Slot slot, 
     // A jailer that was killed could not clear up after itself.
     if (session->wait_for_end().error) sweep_leftovers(host_.home, host_.cgroup_parent);
     pause.reset();
+    trim_own_logs();
     slot.reset();
   }).detach();
   sessions_.emplace(session->info().id, session);
@@ -199,8 +218,17 @@ void Pool::pause_for_stop(Session& session) {
   session.ask_to_end(drained());
 }
 
+void Pool::trim_own_logs() {
+  std::unique_lock lock(mutex_);
+  if (Clock::now() < next_log_trim_) return;
+  next_log_trim_ = after(std::chrono::hours(1));
+  lock.unlock();
+  trim_ended_logs(host_.home, "", max_log_bytes);
+}
+
 void Pool::retire(const SessionInfo& info, const FinalReport& report) {
   LiveMark::clear(host_.home, info.id);
+  if (!info.tenant.empty()) ledger_.account(info.tenant).governor.retire(info.id);
   const Delivery& delivery = report.delivery;
   metrics_.count_end(name_of(report.outcome.reason), name_of(delivery.outcome), Clock::now() - info.started);
   // After an expiry or a drain no client is there to hear where the work went.
@@ -214,7 +242,8 @@ void Pool::retire(const SessionInfo& info, const FinalReport& report) {
 
 // With the mutex held.
 void Pool::remember_end(EndedSession ended) {
-  if (ended_.size() == max_ended_sessions) ended_.pop_front();
+  if (std::ranges::count(ended_, ended.tenant, &EndedSession::tenant) == max_ended_sessions)
+    ended_.erase(std::ranges::find(ended_, ended.tenant, &EndedSession::tenant));
   ended_.push_back(std::move(ended));
 }
 

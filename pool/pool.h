@@ -32,7 +32,7 @@ class Pool {
   const Install& install() const { return host_.install; }
   const Config& config() const { return config_; }
   Metrics& metrics() { return metrics_; }
-  Tenants& tenants() { return tenants_; }
+  Ledger& ledger() { return ledger_; }
   Checkpoints& checkpoints() { return checkpoints_; }
   Images& images() { return images_; }
 
@@ -42,7 +42,7 @@ class Pool {
   // pulls the image if need be. The room, which is the tenant's and the pool's, lasts until its last copy is
   // destroyed.
   Result<> allow(Spec& spec) const;
-  Result<rootfs::Image> open_image(const std::string& name);
+  Result<rootfs::Image> open_image(const std::string& name, const std::string& tenant);
   struct Room {
     std::shared_ptr<void> of_tenant;
     Admission::Slot slot;
@@ -51,9 +51,6 @@ class Pool {
 
   // Fails as `past_ceiling` if the change would take the sandbox past one.
   Result<> update(Session& session, const PolicyChange& change) const;
-
-  // Detached commands and inbound connections. They take descriptors as clients do, so they count as clients.
-  Quota& background() { return background_; }
 
   // By id or name. Fails with ErrorKind::not_found, and says how the sandbox ended if that was lately.
   // A tenant finds only its own. The pool's own user, with no `tenant`, finds any by its id. A paused
@@ -98,21 +95,22 @@ class Pool {
   void adopt(const std::shared_ptr<Session>& session, Admission::Slot slot, std::shared_ptr<void> room);
   void stop(const std::shared_ptr<Session>& session);
   void pause_for_stop(Session& session);
+  void trim_own_logs();
   void retire(const SessionInfo& info, const FinalReport& report);
 
   const Host host_;
   const Config config_;
   Metrics metrics_;
-  Tenants tenants_;
-  Checkpoints checkpoints_{host_.home, config_.checkpoint_quota};
+  Ledger ledger_{host_.home, config_.capacity};
+  Checkpoints checkpoints_{host_.home, config_.checkpoint_quota, ledger_};
   Images images_{host_, config_};
   Admission admission_;
-  Quota background_{config_.capacity.clients / 2, "detached commands and inbound connections in the pool"};
   WarmPool warm_;
   mutable std::mutex mutex_;
   std::map<std::string, std::shared_ptr<Session>> sessions_;
   std::set<std::pair<std::string, std::string>> starting_names_;  // each behind its tenant
   std::deque<EndedSession> ended_;
+  Deadline next_log_trim_ = after(std::chrono::hours(1));
   std::atomic<std::size_t> starting_ = 0;
   std::optional<Deadline> drain_deadline_;
   std::map<std::string, std::jthread> pausers_;  // by the sandbox's id

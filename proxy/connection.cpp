@@ -20,9 +20,6 @@ constexpr Duration idle_timeout = 1h;
 constexpr Duration half_closed_timeout = 5min;
 constexpr Duration last_words_timeout = 5s;
 
-// How long the end of a reply waits for more, in case it begins a secret.
-constexpr Duration holding_time = 100ms;
-
 constexpr const char* only_http = "it has URL rules, so it takes only HTTP/1.1";
 
 Task<Result<>> finish_handshake(Stream& stream, Deadline deadline) {
@@ -49,7 +46,9 @@ class Connection {
 
  private:
   bool is_named() const { return !Address::parse(destination_.host); }
-  bool has_secret() const;
+  bool has_secret() const { return !secrets_at(services_.settings.secrets, destination_).empty(); }
+  bool refuses_credentials() const;
+  Failure deny_unreadable() const;
   bool has_url_rules() const { return !url_rules_.empty(); }
   // There the guest speaks first, and nothing that it sends is passed on before it has been recognised.
   bool is_web() const { return is_web_port(destination_.port) || has_url_rules(); }
@@ -75,9 +74,13 @@ class Connection {
   bool ended_cleanly_ = false;
 };
 
-bool Connection::has_secret() const {
-  return std::ranges::any_of(services_.settings.secrets,
-                             [&](const Secret& secret) { return secret.applies_to(destination_); });
+bool Connection::refuses_credentials() const {
+  return has_secret() && !services_.settings.allows_credentials(destination_);
+}
+
+// In any other protocol the proxy could see neither the task's credentials nor an echo of the secret.
+Failure Connection::deny_unreadable() const {
+  return deny("it has a secret, so it takes only HTTP/1.1", "--allow-credentials " + destination_.host);
 }
 
 Progress Connection::read_opening() {
@@ -163,6 +166,7 @@ Task<Result<>> Connection::serve_tls() {
   const bool names_agree = name.empty() ? !is_named() : canonical_host(name) == destination_.host;
   if (has_url_rules() && !names_agree) co_return deny("it has URL rules, and its TLS hello does not name it");
   if (has_url_rules() && !(*hello)->may_speak_http) co_return deny(only_http);
+  if (refuses_credentials() && !(names_agree && (*hello)->may_speak_http)) co_return deny_unreadable();
   CO_TRY(co_await dial(true));
   // TLS is terminated only where requests are checked or get a secret. The rest passes untouched.
   const bool terminated = has_url_rules() || (has_secret() && names_agree && (*hello)->may_speak_http);
@@ -188,6 +192,12 @@ Task<Result<>> Connection::serve_http(bool verified) {
     services_.journal.secret_use(secret.name, destination_.host, decision);
     return {};
   };
+  options.on_edit = [this](const Secret& secret, SecretEdit edit) -> Result<> {
+    TRY(services_.journal.has_room());
+    services_.journal.secret_edit(secret.name, destination_.host, edit);
+    return {};
+  };
+  options.cookies = refuses_credentials() ? &services_.cookies : nullptr;
   RequestLog requests(services_.journal, destination_);
   options.url_rules = url_rules_;
   options.on_request = std::bind_front(&RequestLog::add, &requests);
@@ -253,9 +263,6 @@ Task<Result<>> Connection::relay(HttpExchange* exchange, std::string checked) {
     if (!state) co_return Failure(state.error());
     if (*state == Relay::State::busy) {
       co_await yield();
-    } else if (*state == Relay::State::waiting && relay.holds_reply()) {
-      const auto waits = relay.waits();
-      if (!co_await ready(waits, after(holding_time))) relay.release_reply();
     } else if (*state == Relay::State::waiting) {
       const Duration timeout = relay.half_closed() ? half_closed_timeout : idle_timeout;
       const auto waits = relay.waits();
@@ -273,13 +280,14 @@ Task<Result<>> Connection::run() {
     CO_TRY(co_await dial(true));
   }
   const bool forwarded = services_.settings.upstream_proxy && destination_.port == 80;
+  const bool is_checked = is_named() || has_secret() || has_url_rules() || forwarded;
   Protocol protocol = Protocol::other;
-  if (is_named() || has_secret() || has_url_rules() || forwarded) protocol = co_await await_protocol();
+  if (is_checked) protocol = co_await await_protocol();
   if (protocol == Protocol::undecided) co_return Result<>();
   if (protocol == Protocol::tls) co_return co_await serve_tls();
-  if (protocol == Protocol::http && (is_named() || has_url_rules() || forwarded))
-    co_return co_await serve_http(false);
+  if (protocol == Protocol::http) co_return co_await serve_http(false);
   if (has_url_rules()) co_return deny(only_http);
+  if (refuses_credentials()) co_return deny_unreadable();
   CO_TRY(co_await dial(true));
   co_return co_await relay(nullptr);
 }

@@ -1,6 +1,7 @@
 // One TCP connection from the guest to an allowed destination, from its first bytes to its end.
 #pragma once
 
+#include "proxy/credentials.h"
 #include "proxy/dialer.h"
 #include "proxy/journal.h"
 #include "proxy/tls.h"
@@ -14,6 +15,7 @@ struct Services {
   Tls& tls;
   Journal& journal;
   Turns& handshakes;
+  CookieJar& cookies;
 };
 
 // Keeps the record up to date as it goes. The caller writes it.

@@ -28,6 +28,9 @@ struct Record {
   std::uint64_t id = 0;  // of a connection that the journal has announced
 };
 
+// What the proxy did to a message at a secret's host.
+enum class SecretEdit { scrubbed, cookie_removed };
+
 inline constexpr std::size_t max_logged_path = 2048;
 
 // One request to a host that has URL rules.

@@ -14,14 +14,9 @@ using Event = HttpReader::Event;
 
 constexpr std::size_t max_unanswered = 1024;
 constexpr int switching_protocols = 101;
-
-std::vector<const Secret*> usable_secrets(const HttpExchange::Options& options) {
-  std::vector<const Secret*> usable;
-  for (const Secret& secret : options.secrets) {
-    if (options.verified && secret.applies_to(options.destination)) usable.push_back(&secret);
-  }
-  return usable;
-}
+constexpr int no_content = 204;
+constexpr int partial_content = 206;
+constexpr int not_modified = 304;
 
 void append_body(std::string& out, const HttpHead& head, std::string_view bytes) {
   if (bytes.empty()) return;
@@ -89,6 +84,31 @@ Result<> check_trailers(const HttpHead& head) {
   return {};
 }
 
+// The scrubber finds a value only in a reply that is whole and not compressed. A server may have stored what
+// an earlier request gave it, so this is for every request.
+void ask_for_plain_reply(HttpHead& head) {
+  std::erase_if(head.fields, [](const HttpField& field) {
+    return field.is("accept-encoding") || field.is("te") || field.is("range") || field.is("if-range") ||
+           field.is("sec-websocket-extensions") ||
+           (field.is("upgrade") && to_lower(field.value) != "websocket");
+  });
+  head.fields.push_back({"Accept-Encoding", "identity"});
+}
+
+// For a reply that has a body.
+Result<> check_plain_reply(const HttpHead& head) {
+  const auto differs = [&](const char* name, std::string_view plain) {
+    return std::ranges::any_of(head.values(name), [&](std::string_view value) {
+      return !value.empty() && to_lower(value) != plain;
+    });
+  };
+  if (differs("content-encoding", "identity") || differs("transfer-encoding", "chunked"))
+    return fail("the server compressed its reply unasked, which could hide a secret");
+  if (head.status == partial_content)
+    return fail("the server sent part of a reply unasked, which could split a secret");
+  return {};
+}
+
 // Drops offers to upgrade to HTTP/2 or TLS, in which the guest could send requests that the proxy cannot
 // check. Returns whether any other offer, such as WebSocket, remains.
 bool keep_upgrade(HttpHead& head) {
@@ -114,12 +134,22 @@ std::vector<HttpField> proxy_authorization(const UpstreamProxy& proxy) {
 }
 
 HttpExchange::HttpExchange(Options options)
-    : options_(std::move(options)), scrubber_(usable_secrets(options_)) {}
+    : options_(std::move(options)),
+      host_secrets_(secrets_at(options_.secrets, options_.destination)),
+      scrubber_(host_secrets_) {}
 
 // The server will refuse such a request with no clue to the cause, so the user is told.
 void HttpExchange::note_stray_placeholder(const Secret& secret, std::string_view place) const {
   (void)options_.on_secret(
       secret, deny(fmt::format("it is in the request's {}, and only headers get the value", place)));
+}
+
+Result<> HttpExchange::check_no_own_credential(const HttpHead& head) const {
+  const std::string place = options_.cookies == nullptr ? "" : find_own_credential(head, host_secrets_);
+  if (place.empty()) return {};
+  return deny(
+      fmt::format("it has a secret, and the request has another credential in its {}", printable(place)),
+      "--allow-credentials " + options_.destination.host);
 }
 
 Result<> HttpExchange::apply_secrets(HttpHead& head) {
@@ -158,9 +188,14 @@ Result<std::string> HttpExchange::check_request_head(HttpHead& head) {
   if (unanswered_.size() == max_unanswered) return deny("too many requests await their answers");
   TRY(check_framing(head));
   TRY(check_host(head, options_.destination));
+  if (!host_secrets_.empty()) ask_for_plain_reply(head);
   upgrade_asked_ = keep_upgrade(head);
   std::string rule;
   if (has_rules) rule = TRY(check_request(head, options_.url_rules, options_.destination, options_.verified));
+  TRY(check_no_own_credential(head));
+  if (options_.cookies != nullptr &&
+      options_.cookies->remove_unknown(head, options_.destination.host, host_secrets_))
+    TRY(options_.on_edit(*host_secrets_[0], SecretEdit::cookie_removed));
   // Last, so that a secret goes only with an allowed request.
   TRY(apply_secrets(head));
   return rule;
@@ -202,6 +237,7 @@ Result<std::string> HttpExchange::from_guest(std::string_view bytes) {
         break;
       case Event::end:
         TRY(check_trailers(head));
+        TRY(check_no_own_credential({.fields = head.trailers}));
         // A trailer comes after the request was judged, and could override its method or its path.
         if (!options_.url_rules.empty()) head.trailers.clear();
         out += last_chunk(head);
@@ -216,7 +252,14 @@ Result<> HttpExchange::due_denial() const {
 }
 
 Result<> HttpExchange::pass_response_head(HttpHead& head) {
+  TRY(report_echoes());
+  reported_.clear();
   in_response_ = true;
+  const bool is_for_head = !unanswered_.empty() && unanswered_.front();
+  const bool has_body = head.status >= 200 && head.status != no_content && head.status != not_modified &&
+                        !is_for_head && head.content_length != 0;
+  if (has_body && !host_secrets_.empty()) TRY(check_plain_reply(head));
+  if (options_.cookies != nullptr) options_.cookies->take_from(head, options_.destination.host);
   if (head.status == switching_protocols) {
     // Checking stops after an upgrade, so a 101 counts only as the answer to the request that asked for it.
     if (!upgrade_sent_ || unanswered_.size() != 1) return fail("the server switched protocols unasked");
@@ -237,10 +280,22 @@ std::string HttpExchange::end_response(HttpHead& head) {
   return held_body() + trailers;
 }
 
-// Nothing is held back, since the guest may be waiting for the end of a message.
-std::string HttpExchange::pass_upgraded(std::string_view bytes) {
-  std::string out = scrubber_.pass(bytes);
-  return out += scrubber_.flush();
+// Asterisks in place of a word that belongs in a download would spoil it, so such a transfer fails instead.
+Result<> HttpExchange::report_echoes() {
+  for (const Secret* secret : scrubber_.take_found()) {
+    if (could_be_ordinary_text(secret->value))
+      return fail("the reply holds the value of {}, which is too simple to tell from ordinary text",
+                  secret->name);
+    if (reported_.insert(secret).second) TRY(options_.on_edit(*secret, SecretEdit::scrubbed));
+  }
+  return {};
+}
+
+Result<std::string> HttpExchange::pass_upgraded(std::string_view bytes) {
+  if (scrubber_.is_idle()) return std::string(bytes);
+  std::string out = TRY(websocket_.pass(bytes));
+  TRY(report_echoes());
+  return out;
 }
 
 Result<std::string> HttpExchange::from_server(std::string_view bytes) {
@@ -252,7 +307,7 @@ Result<std::string> HttpExchange::from_server(std::string_view bytes) {
     if (!event) return in_context("not a valid HTTP reply", event.error());
     HttpHead& head = responses_.head();
     switch (*event) {
-      case Event::need_more: return out;
+      case Event::need_more: TRY(report_echoes()); return out;
       case Event::head: {
         TRY(pass_response_head(head));
         std::string text = head.text();
@@ -266,7 +321,7 @@ Result<std::string> HttpExchange::from_server(std::string_view bytes) {
       case Event::end: out += end_response(head); break;
     }
   }
-  return out + pass_upgraded(responses_.unread());
+  return out + TRY(pass_upgraded(responses_.unread()));
 }
 
 std::string HttpExchange::held_body() {

@@ -8,7 +8,10 @@
 #include <string>
 
 #include "lib/http/reader.h"
+#include "proxy/credentials.h"
+#include "proxy/decision.h"
 #include "proxy/secrets.h"
+#include "proxy/websocket.h"
 
 namespace mayfly::proxy {
 
@@ -23,6 +26,10 @@ class HttpExchange {
     const UpstreamProxy* forward_proxy = nullptr;
     // Told of each request that holds a placeholder. The request goes no further if this fails.
     std::function<Result<>(const Secret&, const Result<>& decision)> on_secret;
+    // Told when a message is changed to protect a secret. The message goes no further if this fails.
+    std::function<Result<>(const Secret&, SecretEdit)> on_edit;
+    // Set if the task may use no credential of its own at the destination.
+    CookieJar* cookies = nullptr;
 
     // If there are any, every request must match one of these, and the two functions below must be set.
     std::span<const Rule* const> url_rules;
@@ -37,11 +44,7 @@ class HttpExchange {
   // Each returns the bytes for the other side. A bad request is a denial.
   Result<std::string> from_guest(std::string_view bytes);
   Result<std::string> from_server(std::string_view bytes);
-  std::string server_ended() { return held_body(); }
-
-  // The end of a reply's body so far is held back, in case it begins a secret.
-  bool holds_body() const { return scrubber_.holds_bytes(); }
-  std::string held_body();
+  std::string server_ended() { return upgraded_ ? "" : held_body(); }
 
   // Under URL rules from_guest() does not fail for a denied request, but drops it and all that follows. This
   // fails with that denial once the requests before it have their answers.
@@ -54,14 +57,20 @@ class HttpExchange {
  private:
   Result<std::string> check_request_head(HttpHead& head);
   Result<> pass_request_head(HttpHead& head);
+  Result<> check_no_own_credential(const HttpHead& head) const;
   Result<> apply_secrets(HttpHead& head);
   void note_stray_placeholder(const Secret& secret, std::string_view place) const;
   Result<> pass_response_head(HttpHead& head);
   std::string end_response(HttpHead& head);
-  std::string pass_upgraded(std::string_view bytes);
+  std::string held_body();
+  Result<std::string> pass_upgraded(std::string_view bytes);
+  Result<> report_echoes();
 
   Options options_;
+  const std::vector<const Secret*> host_secrets_;
   Scrubber scrubber_;
+  WebSocketFilter websocket_{scrubber_};
+  std::set<const Secret*> reported_;  // those whose echo in the present reply has been reported
   HttpReader requests_{HttpReader::Kind::requests};
   HttpReader responses_{HttpReader::Kind::responses};
   std::deque<bool> unanswered_;  // for each request, whether it is a HEAD

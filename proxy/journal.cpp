@@ -96,6 +96,12 @@ void Journal::secret_use(const std::string& name, const std::string& host, const
   write("secret_use", {{"name", name}, {"host", host}}, decision);
 }
 
+void Journal::secret_edit(const std::string& name, const std::string& host, SecretEdit edit) {
+  ++allowed_;
+  const char* decision = edit == SecretEdit::scrubbed ? "scrubbed" : "cookie_removed";
+  tell_owner("secret_use", {{"name", name}, {"host", host}, {"decision", decision}});
+}
+
 void Journal::updated(const std::string& ca_certificate) const {
   tell_owner("updated", {{"ca_certificate", ca_certificate}});
 }

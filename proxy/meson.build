@@ -11,6 +11,7 @@ proxy_core = declare_dependency(
   link_with: static_library('proxy_core',
     'certificates.cpp',
     'confinement.cpp',
+    'credentials.cpp',
     'dns.cpp',
     'http_exchange.cpp',
     'journal.cpp',
@@ -22,9 +23,11 @@ proxy_core = declare_dependency(
     'request_check.cpp',
     'request_log.cpp',
     'routes.cpp',
+    'scrubber.cpp',
     'secrets.cpp',
     'stream.cpp',
     'tls.cpp',
+    'websocket.cpp',
     dependencies: proxy_libraries),
   dependencies: proxy_libraries)
 

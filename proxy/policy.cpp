@@ -27,7 +27,7 @@ void Policy::take_rules() {
 
 Result<> Policy::check_not_shut(const Authority& destination) const {
   for (const Rule& denial : settings_.denials) {
-    if (denial.shuts(destination)) return deny("it is shut by --deny-host " + denial.text);
+    if (denial.names(destination)) return deny("it is shut by --deny-host " + denial.text);
   }
   return {};
 }

@@ -28,10 +28,6 @@ class Relay {
   // Takes bytes for the server that the exchange has already passed.
   void start_with_checked(std::string bytes) { out_.pending = std::move(bytes); }
 
-  // Whether the end of a reply is held back, and only the server's silence keeps it from the guest.
-  bool holds_reply() const { return exchange_ != nullptr && exchange_->holds_body() && in_.from_wait != 0; }
-  void release_reply() { in_.pending += exchange_->held_body(); }
-
   // Does a fair share of work. Fails if the exchange refuses a message; `broken` is a peer's reset.
   Result<State> advance();
 

@@ -73,6 +73,7 @@ class Server {
   Journal journal_;
   Dialer dialer_;
   Turns handshakes_{max_handshakes};
+  CookieJar cookies_;
   std::list<OpenConnection> open_;
   // Connections point into the rules that they began under, so those move here when they are replaced, and
   // live as long as any of the connections does.
@@ -193,7 +194,7 @@ bool Server::accept_connection(int socket) {
 
 Task<> Server::carry(Fd socket, std::list<OpenConnection>::iterator open) {
   const auto rules = replaced_rules_;
-  const Services services{parts_.settings, dialer_, parts_.tls, journal_, handshakes_};
+  const Services services{parts_.settings, dialer_, parts_.tls, journal_, handshakes_, cookies_};
   if (!open->was_cut) co_await serve_connection(services, std::move(socket), open->record);
   if (open->was_cut) open->record.outcome = fail("it was cut when the rules changed");
   journal_.connection(open->record);
@@ -208,7 +209,7 @@ Standing Server::standing_of(const Record& record) const {
       parts_.policy.check_destination(destination).has_value(),
       !address || parts_.policy.check_address(*address, destination.port, true, destination.host)};
   const auto shuts_address = [&](const Rule& denial) {
-    return denial.shuts({record.address, destination.port});
+    return denial.names({record.address, destination.port});
   };
   if (std::ranges::any_of(parts_.settings.denials, shuts_address)) standing.is_allowed = false;
   for (const Rule* rule : url_rules_at(parts_.settings.rules, destination))

@@ -18,6 +18,7 @@ namespace mayfly::rootfs {
 namespace {
 
 constexpr std::size_t max_name_length = 255;
+constexpr std::size_t max_record_size = 16 * MiB;
 
 // Keeps the order of its fields.
 using OrderedJson = nlohmann::ordered_json;
@@ -67,7 +68,7 @@ Result<ImageRecord> decode_record(std::string_view text) {
 
 Result<ImageRecord> read_record(const std::string& folder) {
   const std::string path = folder + "/" + record_file;
-  auto record = decode_record(TRY(read_file(path, 16 * MiB)));
+  auto record = decode_record(TRY(read_file(path, max_record_size)));
   if (!record) return in_context(path, record.error());
   return record;
 }
@@ -90,6 +91,12 @@ Result<std::string> canonical_name(std::string_view name) {
                      "most 255 characters");
   }
   return std::string(rest);
+}
+
+std::string tenant_of(std::string_view name) {
+  if (!name.starts_with(built_prefix)) return "";
+  name.remove_prefix(built_prefix.size());
+  return name.starts_with("./") ? "" : std::string(name.substr(0, name.find('/')));
 }
 
 std::string full_reference(const std::string& canonical) {
@@ -150,10 +157,15 @@ std::vector<std::string> ImageStore::names_in(const char* folder) const {
 
 Result<> ImageStore::publish(const ImageRecord& record, const std::vector<std::string>& names,
                              bool is_cached) const {
+  // One record that could not be read would stop every later removal.
+  const std::string text = record.encode();
+  if (text.size() > max_record_size)
+    return fail("the image's settings are over {}", format_size(max_record_size));
+  if (const auto read = decode_record(text); !read) return in_context("the image's settings", read.error());
   const Fd lock = TRY(make_locked_directory(root_));
   for (const auto& folder : {root_ + "/names", root_ + "/cached", folder_of(record.id)})
     TRY(make_directories(folder));
-  TRY(replace_file(folder_of(record.id) + "/" + record_file, record.encode(), 0444));
+  TRY(replace_file(folder_of(record.id) + "/" + record_file, text, 0444));
   TRY(flush_folder(folder_of(record.id)));
   for (const auto& name : names) {
     TRY(is_cached ? write_file(file_for("cached", name), "") : remove_tree(file_for("cached", name)));
@@ -183,22 +195,44 @@ Result<std::set<std::string>> ImageStore::disks_of(const std::string& id) const 
   return disks;
 }
 
-Result<> ImageStore::trim_cached(std::uint64_t max_bytes) const {
-  const Fd lock = TRY(make_locked_directory(root_));
-  const auto files_of = [&](const std::string& name) {
-    return disks_.files_of(disks_of(id_of(name).value_or("")).value_or(std::set<std::string>()));
-  };
-  std::set<std::string> counted;
+std::set<std::string> ImageStore::files_of(const std::string& name) const {
+  return disks_.files_of(disks_of(id_of(name).value_or("")).value_or(std::set<std::string>()));
+}
+
+std::vector<std::string> ImageStore::cached_names(std::set<std::string>& needed) const {
   std::multimap<std::pair<time_t, long>, std::string, std::greater<>> newest_first;
   for (const auto& name : names()) {
     if (struct stat mark{}; ::stat(file_for("cached", name).c_str(), &mark) == 0) {
       newest_first.emplace(std::pair(mark.st_mtim.tv_sec, mark.st_mtim.tv_nsec), name);
     } else {
-      counted.merge(files_of(name));
+      needed.merge(files_of(name));
     }
   }
+  std::vector<std::string> cached;
+  cached.reserve(newest_first.size());
+  for (auto& [time, name] : newest_first) cached.push_back(std::move(name));
+  return cached;
+}
+
+Uses ImageStore::cached_sizes() const {
+  std::set<std::string> needed;
+  std::set<std::pair<std::string, std::string>> counted;
+  Uses sizes;
+  for (const auto& name : cached_names(needed)) {
+    const std::string tenant = tenant_of(name);
+    for (const auto& path : files_of(name)) {
+      if (!needed.contains(path) && counted.emplace(tenant, path).second) sizes[tenant] += space_used(path);
+    }
+  }
+  return sizes;
+}
+
+Result<> ImageStore::trim_cached(const std::string& tenant, std::uint64_t max_bytes) const {
+  const Fd lock = TRY(make_locked_directory(root_));
+  std::set<std::string> counted;
   std::uint64_t used = 0;
-  for (const auto& [time, name] : newest_first) {
+  for (const auto& name : cached_names(counted)) {
+    if (tenant_of(name) != tenant) continue;
     std::set<std::string> own = files_of(name);
     std::erase_if(own, [&](const std::string& path) { return counted.contains(path); });
     std::uint64_t size = 0;

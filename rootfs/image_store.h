@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "lib/base/json.h"
+#include "lib/store/shares.h"
 #include "rootfs/disk_store.h"
 #include "rootfs/image.h"
 
@@ -32,6 +33,9 @@ inline constexpr const char* record_file = "image.json";
 
 // Checks a name, and gives its shortest form: without Docker Hub's prefix or ":latest".
 Result<std::string> canonical_name(std::string_view name);
+
+// The tenant for whom an image of this name was built; empty for any other image.
+std::string tenant_of(std::string_view name);
 
 // With its registry in front, as in docker.io/library/python:3.
 std::string full_reference(const std::string& canonical);
@@ -83,9 +87,11 @@ class ImageStore {
   // Counts as a use of a cached name, and does nothing to any other.
   void touch(const std::string& name) const;
 
-  // Removes the cached names that were used longest ago, until the rest take at most this much beyond what
-  // the other images need.
-  Result<> trim_cached(std::uint64_t max_bytes) const;
+  // What the cached names of each tenant take, beyond what the images that are not cached need.
+  Uses cached_sizes() const;
+
+  // Removes the tenant's cached names that were used longest ago, until the rest take at most this much.
+  Result<> trim_cached(const std::string& tenant, std::uint64_t max_bytes) const;
 
   // Keeps these disks until the name is next stored or removed, so that a second try of its build is quick.
   Result<> keep_unfinished(const std::string& name, const std::vector<std::string>& disks) const;
@@ -98,6 +104,10 @@ class ImageStore {
   std::string file_for(const char* folder, std::string name) const;
   std::vector<std::string> names_in(const char* folder) const;
   Result<std::set<std::string>> disks_of(const std::string& id) const;
+
+  std::set<std::string> files_of(const std::string& name) const;
+  // The cached names, newest first. `needed` gets the files of all other names.
+  std::vector<std::string> cached_names(std::set<std::string>& needed) const;
 
   std::string root_;
   DiskStore disks_;

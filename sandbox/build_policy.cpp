@@ -25,6 +25,7 @@ void run_steps_under(rootfs::dockerfile::Request& request, std::span<const Assig
                      const Spec& spec, const Install& install) {
   request.runner = as_flags(assignments);
   request.runner.insert(request.runner.begin(), {install.program("mayfly"), "image", "step"});
+  if (!spec.tenant.empty()) request.runner.push_back("--tenant=" + spec.tenant);
   wire::Encoder policy;
   policy(spec.tenant, spec.env, spec.egress.allow_hosts, spec.egress.allow_urls, spec.egress.deny_hosts);
   for (const SecretSpec& secret : spec.egress.secrets) policy(secret.name, secret.hosts);

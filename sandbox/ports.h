@@ -34,7 +34,8 @@ class Ports {
 
   // The log must outlive this.
   void open(BoundaryLog& log, Dial dial);
-  void count_against(Quota& wider) { connections_.count_against(wider); }
+  // Before open().
+  void count_against(Quota::Take wider) { connections_.count_against(std::move(wider)); }
 
   // Carries one connection to its end, and logs it. `on_connected` is called before any byte is carried.
   Result<> carry(int socket, std::uint16_t guest_port, const std::string& peer,

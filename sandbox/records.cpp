@@ -48,7 +48,28 @@ std::vector<std::string> confinement(const StartFacts& facts) {
   return layers;
 }
 
+// The exec_start record has all of it.
+void add_short_command(Json& fields, const std::vector<std::string>& command) {
+  const auto start = shorten_command(command);
+  fields["command"] = start;
+  if (start != command) fields["command_cut"] = true;
+}
+
 }  // namespace
+
+std::vector<std::string> shorten_command(std::vector<std::string> words) {
+  constexpr std::size_t most = 16384;
+  std::size_t size = 0;
+  for (std::size_t index = 0; index < words.size(); ++index) {
+    if (size + words[index].size() > most) {
+      words[index] = words[index].substr(0, most - std::min(size, most)) + "...";
+      words.resize(index + 1);
+    }
+    size += words[index].size() + sizeof(std::string);
+  }
+  words.shrink_to_fit();
+  return words;
+}
 
 void record_start(BoundaryLog& log, const StartFacts& facts) {
   const Spec& spec = facts.spec;
@@ -62,7 +83,6 @@ void record_start(BoundaryLog& log, const StartFacts& facts) {
   auto secrets = plain;
   for (const SecretSpec& secret : spec.egress.secrets) secrets.push_back(secret.name);
   Json fields{{"version", log_format_version},
-              {"command", facts.command},
               {"image", facts.image.name},
               {"image_id", facts.image.id},
               {"limits", describe_limits(spec.limits)},
@@ -76,7 +96,9 @@ void record_start(BoundaryLog& log, const StartFacts& facts) {
               {"env", names_of(spec.env)},
               {"confinement", confinement(facts)},
               {"started_from", facts.started_from}};
+  add_short_command(fields, facts.command);
   if (!spec.egress.deny_hosts.empty()) fields["deny_hosts"] = spec.egress.deny_hosts;
+  if (!spec.egress.allow_credentials.empty()) fields["allow_credentials"] = spec.egress.allow_credentials;
   if (!spec.name.empty()) fields["name"] = spec.name;
   if (!spec.tenant.empty()) fields["tenant"] = spec.tenant;
   if (!spec.labels.empty()) fields["labels"] = spec.labels;
@@ -105,12 +127,12 @@ Json describe_bytes(const ByteTally& tally) { return {{"size", tally.size}, {"sh
 
 void record_exec(BoundaryLog& log, const ExecFacts& facts) {
   Json fields{{"command_id", facts.id},
-              {"command", facts.command},
               {"exit_code", facts.exit_code},
               {"duration_ms", facts.duration.count()},
               {"stdin", describe_bytes(facts.input)},
               {"stdout", describe_bytes(facts.output)},
               {"stderr", describe_bytes(facts.errors)}};
+  add_short_command(fields, facts.command);
   if (facts.results.size > 0) fields["results"] = describe_bytes(facts.results);
   log.record(LogEvent::exec, fields);
 }
@@ -146,26 +168,6 @@ std::string last_event(const std::string& log, const std::string& sandbox) {
     if (JsonObject(record).text("sandbox") == sandbox) event = JsonObject(record).text("event").value_or("");
   }
   return event;
-}
-
-std::string logs_folder(const Home& home) { return home.data + "/logs"; }
-
-std::string find_default_log(const Home& home, const std::string& id) {
-  std::string found;
-  for (const auto& name : list_directory(logs_folder(home)).value_or(std::vector<std::string>())) {
-    if (name.ends_with(fmt::format("-{}.jsonl", id))) found = fmt::format("{}/{}", logs_folder(home), name);
-  }
-  return found;
-}
-
-Result<std::string> default_log_path(const Home& home, const std::string& id) {
-  TRY(make_directories(logs_folder(home)));
-  timespec now{};
-  ::clock_gettime(CLOCK_REALTIME, &now);
-  tm utc{};
-  std::array<char, 32> stamp{};
-  std::strftime(stamp.data(), stamp.size(), "%Y%m%dT%H%M%S", ::gmtime_r(&now.tv_sec, &utc));
-  return fmt::format("{}/{}.{:03}Z-{}.jsonl", logs_folder(home), stamp.data(), now.tv_nsec / 1'000'000, id);
 }
 
 }  // namespace mayfly

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "lib/log/boundary_log.h"
+#include "lib/log/stored_logs.h"
 #include "lib/policy/spec.h"
 #include "rootfs/image.h"
 #include "sandbox/checkpoint/request.h"
@@ -70,13 +71,11 @@ void record_limit(BoundaryLog& log, std::string_view limit, std::string_view rep
 // Returns the line.
 std::string record_end(BoundaryLog& log, const EndFacts& facts);
 
+// A command may be 4 MiB long. Its exec_start record has all of it, and this is enough to know it by
+// elsewhere.
+std::vector<std::string> shorten_command(std::vector<std::string> words);
+
 // The event of the sandbox's last record in this log, or nothing if there is none near its end.
 std::string last_event(const std::string& log, const std::string& sandbox);
-
-// Where a log goes unless the caller names a file. The names sort by time.
-std::string logs_folder(const Home& home);
-Result<std::string> default_log_path(const Home& home, const std::string& id);
-// The latest log there of this sandbox, or nothing.
-std::string find_default_log(const Home& home, const std::string& id);
 
 }  // namespace mayfly

@@ -10,6 +10,7 @@
 #include "lib/base/error_kind.h"
 #include "lib/base/files.h"
 #include "lib/base/random.h"
+#include "lib/base/text.h"
 #include "sandbox/checkpoint/restore.h"
 #include "sandbox/machine/scratch.h"
 #include "sandbox/machine/vm_start.h"
@@ -33,8 +34,10 @@ Result<std::unique_ptr<BoundaryLog>> open_log(const Home& home, const Sandbox::P
   const std::string& id = parts.vm.machine->id();
   if (!parts.spec.log.empty()) return BoundaryLog::open(parts.spec.log, id);
   const std::string path = TRY(default_log_path(home, id));
-  return BoundaryLog::open(
-      parts.origin && parts.origin->record.sandbox == id ? parts.origin->record.log : path, id);
+  auto log = TRY(BoundaryLog::open(
+      parts.origin && parts.origin->record.sandbox == id ? parts.origin->record.log : path, id));
+  if (!parts.spec.tenant.empty()) TRY(mark_log(home, parts.spec.tenant, log->path()));
+  return log;
 }
 
 checkpoint::CopyOrigin copy_origin_of(const checkpoint::Checkpoint* origin) {
@@ -44,12 +47,13 @@ checkpoint::CopyOrigin copy_origin_of(const checkpoint::Checkpoint* origin) {
           record.state_since_ns};
 }
 
-Json describe(const PolicyChange& change) {
+Json describe(const PolicyChange& change, const std::vector<std::string>& lifted) {
   Json fields = Json::object();
   if (change.timeout) fields["timeout_ms"] = change.timeout->count();
   for (const auto& [key, texts] : {std::pair("allow_hosts", &change.rules.allow_hosts),
                                    {"allow_urls", &change.rules.allow_urls},
-                                   {"deny_hosts", &change.rules.deny_hosts}}) {
+                                   {"deny_hosts", &change.rules.deny_hosts},
+                                   {"lifted", &lifted}}) {
     if (!texts->empty()) fields[key] = *texts;
   }
   return fields;
@@ -147,7 +151,8 @@ Result<> Sandbox::claim(const Host& host) {
                      .host_name = id_,
                      .user = defaults_.user,
                      .max_pids = limits.pids};
-  if (const auto warning = TRY(disks_.promise_room())) notify_(*warning);
+  // The warning has the server's totals, which are no tenant's business.
+  if (const auto warning = TRY(disks_.promise_room()); warning && spec_.tenant.empty()) notify_(*warning);
   TRY(disks_.attach_scratch(
       origin ? TRY(checkpoint::attach_scratch_disk(*origin, *machine_, host.home, limits.disk)) : Fd()));
   for (const MountDisk& disk : mounts_->disks()) {
@@ -191,6 +196,17 @@ Result<> Sandbox::claim(const Host& host) {
   }
   ports_->open(*log_, [this](std::uint16_t port) { return ask_agent(Kind::connect, agent::encode(port)); });
   return {};
+}
+
+void Sandbox::hold_to(const HostShare& share) {
+  // A change that failed, as while the VMM is saving the guest, is tried again at the next call.
+  if (share.cpu_weight != share_.cpu_weight && machine_->set_cpu_weight(share.cpu_weight))
+    share_.cpu_weight = share.cpu_weight;
+  if (share.write_rate != share_.write_rate && disks_.cap_writes(share.write_rate))
+    share_.write_rate = share.write_rate;
+  if (share.stalls_network != share_.stalls_network &&
+      machine_->limit_net_rate(share.stalls_network ? HostShare::stalled_rate : spec_.limits.net_rate))
+    share_.stalls_network = share.stalls_network;
 }
 
 Result<std::unique_ptr<AgentChannel>> Sandbox::ask_agent(Kind kind, std::string_view payload) {
@@ -282,7 +298,8 @@ Result<> Sandbox::update(const PolicyChange& change) {
   const std::lock_guard lock(update_mutex_);
   const EgressSpec before = network_.rules();
   const EgressSpec rules = TRY(change.rules.applied_to(before));
-  TRY(log_->record_ahead(LogEvent::policy, dump_json(describe(change))));
+  const auto lifted = rules::lifted_denials(before, rules);
+  TRY(log_->record_ahead(LogEvent::policy, dump_json(describe(change, lifted))));
   if (change.timeout) {
     const Deadline deadline = after(*change.timeout);
     TRY(watchdog_->set_deadline(deadline));
@@ -290,6 +307,8 @@ Result<> Sandbox::update(const PolicyChange& change) {
     timeout_ = *change.timeout;
   }
   if (change.rules.empty()) return {};
+  for (const auto& denial : lifted)
+    notify_(fmt::format("this update lifts --deny-host {}", shell_quote(denial)));
   const auto known = warnings_about(before);
   for (const auto& warning : warnings_about(rules)) {
     if (std::ranges::count(known, warning) == 0) notify_(warning);

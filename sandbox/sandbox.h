@@ -30,6 +30,16 @@ struct PolicyChange {
   rules::RuleChange rules;
 };
 
+// What a pool allows a tenant's sandbox for now, beside its own limits.
+struct HostShare {
+  static constexpr std::uint64_t stalled_rate = 10;  // bytes a second
+  static constexpr unsigned full_weight = 100;       // a cgroup's default
+
+  unsigned cpu_weight = full_weight;
+  std::optional<std::uint64_t> write_rate;
+  bool stalls_network = false;
+};
+
 // Refuses what this host cannot enforce. Returns warnings about what it enforces less tightly.
 Result<std::vector<std::string>> check_enforceable(const Host& host, const Spec& spec);
 
@@ -77,6 +87,10 @@ class Sandbox {
 
   // Applies all of it, or nothing if it is refused. The caller has checked it against any ceilings.
   Result<> update(const PolicyChange& change);
+
+  // For one thread at a time.
+  void hold_to(const HostShare& share);
+  std::uint64_t disk_used() const { return disks_.used_bytes(); }
 
   // Sends a request on a connection of its own. Fails while nothing may cross, since the log cannot be
   // written.
@@ -143,6 +157,7 @@ class Sandbox {
   const Clock::time_point started_ = Clock::now();
   Clock::time_point claimed_at_;
   bool claimed_ = false;
+  HostShare share_;
   std::atomic<Deadline> deadline_;
   std::mutex update_mutex_;  // one update or save at a time
   Duration timeout_;         // as it was last set, which a copy inherits

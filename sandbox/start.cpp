@@ -67,6 +67,7 @@ Result<StartedSandbox> start_sandbox(const Host& host, SandboxPlan plan, const S
   if (options.before_logging) TRY(options.before_logging());
   StartedSandbox started{TRY(Sandbox::create(host, plan.image, std::move(parts)))};
   started.sandbox->log().observe(options.observer);
+  started.sandbox->ports().count_against(options.background);
   started.claimed = started.sandbox->claim(host);
   options.timings.mark("claim");
   return started;

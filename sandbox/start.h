@@ -45,6 +45,7 @@ struct StartOptions {
   // The caller's last step before the log begins. If it fails, the start fails and leaves no log.
   std::function<Result<>()> before_logging;
   BoundaryLog::Observer observer;
+  Quota::Take background;  // what detached commands and inbound connections count against too
 };
 
 // Its log has begun, so the caller must call finish() on the sandbox even if the claim failed.

@@ -27,6 +27,7 @@ struct MountDisk {
   bool writable = false;
   bool single_file = false;  // the root holds one entry, named "file"
   std::string sha256;        // only if a remote client has sent it
+  Fd entry;                  // likewise: keeps it in the blob store
 };
 
 namespace workspace {

@@ -37,6 +37,7 @@ class Interpreter {
     auto [ours, theirs] = TRY(make_socket_pair());
     control_ = std::move(ours);
     env_ = exec.env;
+    user_ = user;
     exec.argv.insert(exec.argv.end(), {"-c", kernel_source});
     const Stdio stdio{std::move(theirs), TRY(duplicate(cell[1].get())), TRY(duplicate(cell[2].get()))};
     std::promise<Result<>> started;
@@ -53,6 +54,7 @@ class Interpreter {
   // Readable once a cell has ended, or the interpreter has.
   int event() const { return control_.get(); }
   pid_t pid() const { return process_.pid; }
+  bool runs_as(const User& user) const { return user.uid == user_.uid && user.gid == user_.gid; }
   void kill() const { (void)empty_cgroup(cgroup_.get()); }
 
   // If the interpreter has died, finish_cell() will say so.
@@ -86,6 +88,7 @@ class Interpreter {
 
   CommandCgroup cgroup_;
   std::vector<std::string> env_;
+  User user_;
   Fd control_;
   Task process_;
   int wait_status_ = 0;
@@ -124,6 +127,10 @@ Result<Exit> PythonContexts::Context::run(const RelayRequest& request, const Use
   if (python && wait_for(python->event(), POLLIN, Clock::now())) {
     untold = python->finish_cell().complaint;
     replace(nullptr);
+  }
+  if (python && !python->runs_as(user)) {
+    return Exit{Exit::cannot_run, false,
+                "this context runs as another user; name that user, pick another --context, or --reset it"};
   }
   {
     const Stdio stdio = TRY(open_streams(request.exec, user, task));

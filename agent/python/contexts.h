@@ -15,7 +15,7 @@ namespace mayfly::agent {
 // Any thread may call these.
 class PythonContexts {
  public:
-  // Waits for the context's earlier cell. `user` counts only if the context has to be started.
+  // Waits for the context's earlier cell. A context that runs as another user refuses the cell.
   Result<> run_cell(const RelayRequest& request, const User& user);
 
   Result<> list(int socket);

@@ -173,15 +173,13 @@ Result<int> resume_command(const Words& words) {
   Arguments arguments(
       "mayfly resume [OPTIONS] ID",
       "Take up a paused sandbox under its id. It has the time that it had left, and its settings but\n"
-      "for those given here. If the pool no longer has its secrets, they come from your variables.",
+      "for those given here. If the pool no longer has its secrets, give --secret again.",
       "  mayfly resume --timeout 1h \"$id\"\n");
   RunOptions options;
   options.settings.declare(arguments, {"from"});
   ReportOptions common(arguments);
   const std::string id = TRY(parse_sandbox(arguments, words));
   Json body = TRY(settings_body(TRY(plan_changes(options))));
-  const auto paused = TRY(api::read<api::SandboxInfo>(common.pool.call(api::inspect_sandbox(id))));
-  TRY(add_secrets(body, paused.missing_secrets.value_or(Words())));
   TRY(common.show(TRY(common.pool.call(api::resume_sandbox(id), encode_body(std::move(body))))));
   return 0;
 }

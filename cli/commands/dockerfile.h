@@ -4,6 +4,7 @@
 
 #include "lib/base/locations.h"
 #include "lib/program/arguments.h"
+#include "sandbox/sandbox.h"
 
 namespace mayfly::cli {
 
@@ -11,5 +12,8 @@ Result<int> build_from_dockerfile(const Words& words, const Install& install);
 
 // Runs one command, and writes the guest's root stream to a file.
 Result<int> run_build_step(const Words& words);
+
+// Writes what the task made of the root to the file. Fails if that holds the value of a --secret-plain.
+Result<ByteTally> copy_root(Sandbox& sandbox, int file);
 
 }  // namespace mayfly::cli

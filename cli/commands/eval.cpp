@@ -15,8 +15,6 @@
 namespace mayfly::cli {
 namespace {
 
-constexpr std::size_t max_code_size = 8 * MiB;
-
 // A cell could otherwise fill the caller's disk.
 constexpr std::size_t max_images = 100;
 
@@ -102,7 +100,7 @@ Result<int> eval_command(const Words& words) {
   if (reset) TRY(reset_context(common.pool, operands[0], context));
   if (reset && operands.size() == 1) return 0;
 
-  const auto code = operands.size() == 2 ? operands[1] : read_to_end(STDIN_FILENO, max_code_size);
+  const auto code = operands.size() == 2 ? operands[1] : read_to_end(STDIN_FILENO, api::max_code_size);
   if (!code) return in_context("the code on standard input", code.error());
   Json body = join_fields(
       own, api::Cell{.code = decode_text_file(*code), .context = context, .stream = !common.json});

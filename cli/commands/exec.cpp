@@ -89,7 +89,7 @@ Result<api::ExecSettings> ExecOptions::body() const {
 Result<int> run_in_pool(const PoolClient& pool, const RunPlan& plan) {
   const auto started = Clock::now();
   const RunOptions& options = plan.options;
-  Json body = TRY(sandbox_body(plan, pool));
+  Json body = TRY(settings_body(plan));
   const bool is_log_here = is_stream(plan.spec.log) || (pool.is_remote() && !plan.spec.log.empty());
   const Fd log = is_log_here ? TRY(open_file(plan.spec.log, O_WRONLY | O_APPEND | O_CREAT)) : Fd();
   if (log) body.erase("log");

@@ -21,8 +21,6 @@
 namespace mayfly::cli {
 namespace {
 
-constexpr std::uint64_t max_log_bytes = GiB;
-
 // An emulated host does not see our locks, so the manifests that it may be about to refer to get this long.
 constexpr Duration manifest_grace = std::chrono::minutes(10);
 
@@ -50,34 +48,41 @@ std::set<std::string> trim_waiting_changes(const Home& home, Duration max_age) {
   return ids;
 }
 
-// Keeps the newest logs that are young enough and fit, and those of live or `unfinished` sandboxes, with the
-// manifests that they need. Returns how many went.
-std::size_t trim_logs(const Home& home, Duration max_age, const std::set<std::string>& unfinished,
-                      std::uint64_t& freed) {
+// Keeps the logs that are young enough and fit, and those of live or `unfinished` sandboxes, with the
+// manifests that they need. A tenant's logs go here only by age: its pool keeps them within its own room.
+// Returns how many went.
+std::size_t clear_up_logs(const Home& home, Duration max_age, const std::set<std::string>& unfinished,
+                          std::uint64_t& freed) {
   const LogManifests manifests(home);
   const auto lock = manifests.lock_out_writers();
   const auto now = std::chrono::system_clock::now();
-  const Words paths = stored_logs(home);
-  std::set<std::string> needed;
-  bool knows_needs = lock.has_value();
-  std::uint64_t kept = 0;
   std::size_t removed = 0;
-  for (auto path = paths.rbegin(); path != paths.rend(); ++path) {
-    struct stat status {};
-    const bool is_there = ::stat(path->c_str(), &status) == 0;
-    kept += status.st_size;
-    const bool wanted =
-        kept <= max_log_bytes && std::chrono::system_clock::from_time_t(status.st_mtime) > now - max_age;
-    if (!is_there || wanted || unfinished.contains(id_of_log(*path)) || is_alive(home, id_of_log(*path)) ||
-        ::unlink(path->c_str()) != 0) {
-      const auto size = manifests.add_needed(*path, needed);
-      kept += size.value_or(0);
-      knows_needs = knows_needs && (size || size.error().errnum == ENOENT);
-      continue;
-    }
-    freed += status.st_size;
+  const auto remove = [&](const StoredLog& log) {
+    const std::string id = id_of_log(log.path);
+    const std::uint64_t size = space_used(log.path);
+    if (unfinished.contains(id) || is_alive(home, id) || ::unlink(log.path.c_str()) != 0) return false;
+    freed += size;
     ++removed;
+    return true;
+  };
+  for (const auto& path : stored_logs(home)) {
+    struct stat status {};
+    if (::stat(path.c_str(), &status) == 0 &&
+        std::chrono::system_clock::from_time_t(status.st_mtime) <= now - max_age)
+      remove({path});
   }
+  // A manifest counts toward the newest log that needs it.
+  std::vector<StoredLog> own = logs_of(home, "");
+  std::set<std::string> needed;
+  for (auto log = own.rbegin(); log != own.rend(); ++log)
+    log->size += manifests.add_needed(log->path, needed).value_or(0);
+  trim_logs(std::move(own), max_log_bytes, remove);
+
+  needed.clear();
+  const bool knows_needs = lock && std::ranges::all_of(stored_logs(home), [&](const std::string& path) {
+                             const auto size = manifests.add_needed(path, needed);
+                             return size || size.error().errnum == ENOENT;
+                           });
   if (knows_needs) freed += manifests.sweep(needed, now - std::min(max_age, manifest_grace));
   return removed;
 }
@@ -118,7 +123,7 @@ Result<int> gc_command(const Words& words) {
   std::set<std::string> unfinished = trim_waiting_changes(home, *max_age);
   for (const auto& [id, key] : SentFolder::sandboxes(home)) unfinished.insert(id);
   for (const auto& paused : checkpoints.list(checkpoint::Kind::paused)) unfinished.insert(paused.id);
-  const std::size_t logs = trim_logs(home, *max_age, unfinished, freed);
+  const std::size_t logs = clear_up_logs(home, *max_age, unfinished, freed);
   const Json report{{"freed_bytes", freed},
                     {"logs_removed", logs},
                     {"sandboxes_swept", swept},

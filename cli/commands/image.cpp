@@ -10,6 +10,7 @@
 #include "cli/commands/dockerfile.h"
 #include "cli/commands/run.h"
 #include "cli/streams.h"
+#include "lib/base/files.h"
 #include "lib/base/text.h"
 #include "lib/base/unix_socket.h"
 #include "lib/confine/child.h"
@@ -22,8 +23,17 @@ using namespace std::chrono_literals;
 
 constexpr auto commit_timeout = 30min;
 
+// A root that may hold a secret is searched whole before any of it is stored.
+Result<Fd> open_root(Sandbox& sandbox) {
+  if (sandbox.spec().plain_secrets.empty()) return sandbox.open_root_stream();
+  Fd file = TRY(open_file(TRY(Home::open()).cache, O_TMPFILE | O_RDWR, 0600));
+  TRY(copy_root(sandbox, file.get()));
+  TRY(check(::lseek(file.get(), 0, SEEK_SET), "cannot read the root again"));
+  return file;
+}
+
 Result<> commit(Sandbox& sandbox, const Install& install, const std::string& name) {
-  const Fd stream = TRY(sandbox.open_root_stream());
+  const Fd stream = TRY(open_root(sandbox));
   auto [ours, theirs] = TRY(make_socket_pair());
   Process process = TRY(Process::spawn({
       .argv = {install.file("mayfly-image"), "commit", "--from=" + sandbox.spec().image, "--name=" + name,
@@ -65,7 +75,8 @@ Result<int> build(const Words& words, const Install& install) {
 
   // As with a Dockerfile's RUN, the image's entrypoint has no say.
   auto assignments = TRY(options.settings.assignments());
-  std::erase_if(assignments, [](const Assignment& one) { return one.setting == &setting_for("name"); });
+  if (std::ranges::count(assignments, &setting_for("name"), &Assignment::setting) > 0)
+    return with_hint(fail("a build's sandbox has no name"), "leave `name` out of the policy for a build");
   assignments.insert(assignments.begin(), {&setting_for("entrypoint"), "", "--entrypoint"});
   if (!from.empty()) assignments.push_back({&setting_for("image"), from, "--from"});
   RunPlan plan = TRY(RunPlan::make({"image", "build", "--name=" + name}, options, std::move(assignments),

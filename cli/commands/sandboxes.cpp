@@ -74,7 +74,7 @@ Result<int> create_command(const Words& words) {
   ReportOptions common(arguments);
   TRY(arguments.parse(words, 0));
   const RunPlan plan = TRY(RunPlan::make({}, options, TRY(options.settings.assignments()), {}));
-  Json body = TRY(sandbox_body(plan, common.pool));
+  Json body = TRY(settings_body(plan));
   PortForwards ports = TRY(PortForwards::take_from(body, common.pool, plan.spec));
   auto mounts = TRY(NewMounts::prepare(common.pool, plan.spec, body));
   const Json sandbox = TRY(common.pool.call(api::create_sandbox(), encode_body(std::move(body))));

@@ -30,8 +30,8 @@ Words describe_start(const Json& record) {
     lines.push_back(fmt::format("mount: {} at {} ({})", field_text(mount, "host"), field_text(mount, "guest"),
                                 field_text(mount, "mode")));
   }
-  for (const char* key : {"allow_hosts", "allow_urls", "deny_hosts", "allow_private", "secrets",
-                          "secrets_plain", "env", "confinement"}) {
+  for (const char* key : {"allow_hosts", "allow_urls", "deny_hosts", "allow_private", "allow_credentials",
+                          "secrets", "secrets_plain", "env", "confinement"}) {
     if (!member(record, key).empty())
       lines.push_back(fmt::format("{}: {}", key, words_of(member(record, key))));
   }
@@ -79,7 +79,7 @@ std::string describe_error(const Json& record) {
 std::string describe_policy(const Json& record) {
   Words parts;
   if (record.contains("timeout_ms")) parts.push_back("ends in " + duration_of(record, "timeout_ms"));
-  for (const char* key : {"allow_hosts", "allow_urls", "deny_hosts"}) {
+  for (const char* key : {"allow_hosts", "allow_urls", "deny_hosts", "lifted"}) {
     if (record.contains(key)) parts.push_back(fmt::format("{}: {}", key, words_of(member(record, key))));
   }
   return parts.empty() ? "the change failed" + describe_error(record) : join(parts, "; ");

@@ -12,22 +12,8 @@ namespace mayfly::cli {
 namespace {
 
 constexpr std::size_t max_line_size = 32 * MiB;
-constexpr std::string_view log_suffix = ".jsonl";
 
 }  // namespace
-
-std::vector<std::string> stored_logs(const Home& home) {
-  std::vector<std::string> paths;
-  for (const auto& name : list_directory(logs_folder(home)).value_or(std::vector<std::string>())) {
-    if (name.ends_with(log_suffix)) paths.push_back(logs_folder(home) + "/" + name);
-  }
-  return paths;
-}
-
-std::string id_of_log(const std::string& path) {
-  const std::string name = path.substr(0, path.size() - log_suffix.size());
-  return name.substr(name.rfind('-') + 1);
-}
 
 RecordReader::RecordReader(std::string name, bool skip_files, TakeRecord take)
     : name_(std::move(name)), skip_files_(skip_files), take_(std::move(take)), lines_(max_line_size) {}

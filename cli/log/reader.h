@@ -8,14 +8,9 @@
 #include "lib/base/json.h"
 #include "lib/base/lines.h"
 #include "lib/base/locations.h"
+#include "lib/log/stored_logs.h"
 
 namespace mayfly::cli {
-
-// The logs in the state folder, oldest first.
-std::vector<std::string> stored_logs(const Home& home);
-
-// The sandbox's id, from a stored log's name.
-std::string id_of_log(const std::string& path);
 
 using TakeRecord = std::function<Result<>(const Json& record)>;
 

@@ -50,10 +50,18 @@ void Suggestion::add_flag(std::string_view flag) {
 void Suggestion::add(const Json& record) {
   const std::string event = field_text(record, "event");
   if (event == "start" || event == "policy") {
-    for (const char* key : {"allow_hosts", "allow_urls", "allow_private"}) {
+    for (const char* key :
+         {"allow_hosts", "allow_urls", "allow_private", "allow_credentials", "deny_hosts"}) {
       for (const Json& value : member(record, key)) {
-        if (value.is_string()) add_rule(key, value.get<std::string>());
+        // A policy cannot say that the network is shut from some moment on.
+        if (value.is_string() && (value != "*" || event == "start")) add_rule(key, value.get<std::string>());
       }
+    }
+    for (const Json& value : member(record, "lifted")) {
+      const std::pair<std::string, std::string> rule("deny_hosts",
+                                                     value.is_string() ? value.get<std::string>() : "");
+      known_.erase(rule);
+      std::erase(rules_, rule);
     }
   } else if (is_traffic(event) && event != "secret_use" && field_text(record, "decision") == "deny") {
     add_flag(field_text(record, "allow_with"));

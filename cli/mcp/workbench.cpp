@@ -38,7 +38,7 @@ Result<std::string> Workbench::sandbox(Words& notes, const WaitLimit& limit) {
 }
 
 Result<> Workbench::create(Words& notes, const WaitLimit& limit) {
-  Json body = TRY(sandbox_body(plan_, pool_));
+  Json body = TRY(settings_body(plan_));
   Spec spec = plan_.spec;
   // A --changes-to folder holds one sandbox's changes, so later sandboxes get FOLDER-2, FOLDER-3 and so on.
   if (std::string folder = field_text(body, "changes_to"); made_ > 0 && !folder.empty()) {

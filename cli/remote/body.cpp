@@ -63,28 +63,12 @@ Result<Json> settings_body(const RunPlan& plan) {
   }
   if (const Words marks = TRY(marks_of_paths(plan.spec)); !marks.empty()) body["path_marks"] = marks;
   body["env"] = variables_for_pool(plan.spec);
-  for (const SecretSpec& secret : plan.spec.egress.secrets) body["secret_values"][secret.name] = secret.value;
-  for (const auto& entry : plan.spec.plain_secrets)
-    body["secret_values"][variable_name(entry)] = entry.substr(entry.find('=') + 1);
-  return Result<Json>(tl::in_place, std::move(body));
-}
-
-Result<Json> sandbox_body(const RunPlan& plan, const PoolClient& pool) {
-  Json body = TRY(settings_body(plan));
-  if (!plan.spec.from.empty())
-    TRY(add_secrets(
-        body,
-        TRY(api::read<api::CheckpointInfo>(pool.call(api::inspect_checkpoint(plan.spec.from)))).secrets));
+  for (const auto& [name, value] : secret_values(plan.spec)) body["secret_values"][name] = value;
   return Result<Json>(tl::in_place, std::move(body));
 }
 
 Result<RunPlan> plan_changes(const RunOptions& options) {
   return RunPlan::make({}, options, TRY(options.settings.assignments()), {}, true);
-}
-
-Result<> add_secrets(Json& body, const Words& names) {
-  for (const auto& name : names) body["secret_values"][name] = TRY(secret_value(name));
-  return {};
 }
 
 std::string encode_body(Json body) {

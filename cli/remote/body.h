@@ -8,14 +8,11 @@
 namespace mayfly::cli {
 
 // Only what was asked for, so that the pool's defaults hold. Host paths become absolute, and the values
-// of variables and secrets come from this process.
-Result<Json> sandbox_body(const RunPlan& plan, const PoolClient& pool);
+// of variables and secrets come from this process: only those that the plan names.
+Result<Json> settings_body(const RunPlan& plan);
 
 // For a fork or a resume, of which only the changes are given.
 Result<RunPlan> plan_changes(const RunOptions& options);
-Result<Json> settings_body(const RunPlan& plan);
-// Adds this process's values of these secrets.
-Result<> add_secrets(Json& body, const Words& names);
 
 // With every string in base64, since arguments and paths need not be UTF-8.
 std::string encode_body(Json body);

@@ -50,7 +50,7 @@ Result<std::optional<unsigned>> search(const TenantClient& pool, const api::Targ
 // What placing a sandbox needs to know of its policy. The pool that gets it checks it.
 struct PlacementHint {
   static PlacementHint in(std::string_view body) {
-    const Json policy = parse_json(body).value_or(Json());
+    const Json policy = parse_json(body, max_request_values).value_or(Json());
     JsonObject fields(policy);
     const bool is_encoded = fields.find("encoding") != nullptr;
     const auto plain = [&](const std::string& text) {

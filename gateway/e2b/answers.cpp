@@ -26,7 +26,7 @@ Result<Query> parse_query(std::string_view text, std::initializer_list<std::stri
 
 Result<Json> read_json(ServerConnection& client) {
   const std::string body = TRY(client.read_body(16 * MiB));
-  auto value = parse_json(body.empty() ? "{}" : body);
+  auto value = parse_json(body.empty() ? "{}" : body, max_request_values);
   if (!value) value.error().kind = ErrorKind::invalid;
   return value;
 }

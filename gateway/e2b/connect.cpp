@@ -50,7 +50,7 @@ Result<Json> read_message(const NextBytes& next, std::string& pending) {
       return pending.empty() ? as_result({}) : fail(ErrorKind::invalid, "a message is cut short");
     pending += piece;
   }
-  auto message = parse_json(std::string_view(pending).substr(frame_head_size, size));
+  auto message = parse_json(std::string_view(pending).substr(frame_head_size, size), max_request_values);
   pending.erase(0, frame_head_size + size);
   if (!message || !message->is_object()) return fail(ErrorKind::invalid, "a message is not a JSON object");
   return message;
@@ -77,7 +77,11 @@ Result<> Rpc::read_fields(bool streams) {
 }
 
 Result<Json> Rpc::next_message() {
-  return read_message([this] { return guest.client.read_piece(); }, pending_);
+  const auto next = [this]() -> Result<std::string> {
+    TRY(guest.client.hold_json(pending_.size()));
+    return guest.client.read_piece();
+  };
+  return read_message(next, pending_);
 }
 
 Result<> Rpc::send_frame(char flags, const Json& message) {

@@ -6,6 +6,7 @@
 
 #include "gateway/e2b/routes.h"
 #include "gateway/e2b/sandbox_info.h"
+#include "gateway/e2b/tokens.h"
 #include "lib/base/text.h"
 #include "lib/base/units.h"
 
@@ -22,7 +23,7 @@ Result<api::SandboxInfo> find_sandbox(const Guest& guest) {
 }
 
 Result<> answer_sandbox(const Control& control, int status, const api::SandboxInfo& sandbox) {
-  return answer(control.guest.client, status, describe_whole(sandbox, control.settings, control.tenant.name));
+  return answer(control.guest.client, status, control.describe(sandbox));
 }
 
 // The token is the last item's key, so nothing is missed or repeated if items come and go between pages.
@@ -166,8 +167,7 @@ Result<> fork_sandbox(Control& control) {
   const auto forked = TRY(
       guest.ask_for<api::Copies>(api::fork_sandbox(guest.id), join_fields(policy, api::Fork{{asked.count}})));
   Json copies = Json::array();
-  for (const auto& copy : forked.sandboxes)
-    copies.push_back({{"sandbox", describe_whole(copy, control.settings, control.tenant.name)}});
+  for (const auto& copy : forked.sandboxes) copies.push_back({{"sandbox", control.describe(copy)}});
   return answer(guest.client, 201, copies);
 }
 
@@ -254,6 +254,15 @@ Result<> dispatch(const Call& call) {
 }
 
 }  // namespace
+
+// An SDK that is given no domain sends some requests, with their code and tokens, to E2B's own.
+Json Control::describe(const api::SandboxInfo& sandbox) const {
+  Json described = describe_listed(sandbox);
+  described["envdAccessToken"] = token_for(settings, tenant.name, sandbox.id);
+  described["trafficAccessToken"] = traffic_token_for(settings, tenant.name, sandbox.id);
+  described["domain"] = settings.domain.empty() ? domain_at(guest.client.field("host")) : settings.domain;
+  return described;
+}
 
 bool is_for_control(std::string_view path) {
   constexpr auto roots = std::to_array<std::string_view>(

@@ -9,6 +9,9 @@ namespace mayfly::gateway::e2b {
 inline constexpr std::uint64_t default_timeout_seconds = 300;
 
 struct Control {
+  // With its tokens, and the domain under which its ports are.
+  Json describe(const api::SandboxInfo& sandbox) const;
+
   Guest guest;  // with the id from the path, if that has one
   const Settings& settings;
   const Tenant& tenant;

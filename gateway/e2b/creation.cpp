@@ -3,6 +3,7 @@
 #include "gateway/e2b/control.h"
 #include "gateway/e2b/sandbox_info.h"
 #include "lib/base/sha256.h"
+#include "lib/rules/rule_change.h"
 
 namespace mayfly::gateway::e2b {
 namespace {
@@ -12,9 +13,13 @@ using Words = std::vector<std::string>;
 constexpr std::string_view all_traffic = "0.0.0.0/0";
 
 struct Network {
-  // As a change to a running sandbox, in place of all its rules.
+  // As a change to a running sandbox, in place of all its rules. As at the start, a denial wins over a
+  // narrower rule. The pool names a rule that is not valid.
   api::Update as_change() const {
-    api::Update change{.allow_hosts = allowed, .deny_hosts = denied};
+    const EgressSpec asked{.allow_hosts = allowed};
+    api::Update change{
+        .allow_hosts = rules::RuleChange{.deny_hosts = denied}.applied_to(asked).value_or(asked).allow_hosts,
+        .deny_hosts = denied};
     change.deny_hosts.emplace_back("*");
     return change;
   }
@@ -61,8 +66,9 @@ Result<Json> read_creation(Control& control, Marks& marks, Network& network) {
   fields.require({"templateID"});
   marks.template_id = fields.text("templateID").value_or("");
   auto labels = read_strings(fields, "metadata");
-  if (labels.contains(Marks::label))
-    fields.refuse("metadata", fmt::format("the key {} is the gateway's own", Marks::label));
+  for (const char* key : {Marks::label, user_label, workdir_label}) {
+    if (labels.contains(key)) fields.refuse("metadata", fmt::format("the key {} is the gateway's own", key));
+  }
   for (const auto& [key, value] : labels) marks.metadata.push_back(key);
   Json policy{{"timeout", fields.integer("timeout", 1, INT32_MAX).value_or(default_timeout_seconds)},
               {"env", read_strings(fields, "envVars")},
@@ -137,7 +143,7 @@ Result<> create_sandbox(Control& control) {
     }
     return in_own_words(ready.error());
   }
-  return answer(guest.client, 201, describe_whole(*sandbox, control.settings, control.tenant.name));
+  return answer(guest.client, 201, control.describe(*sandbox));
 }
 
 Result<> update_network(Control& control) {

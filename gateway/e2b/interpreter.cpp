@@ -80,7 +80,7 @@ Result<Context> find_context(const Guest& guest, const std::string& id) {
   if (!file) return file.error().field == "path" ? unknown : Failure(file.error());
   std::string text;
   for (std::string piece; text.size() < 8 * KiB && !(piece = TRY(file->read_piece())).empty();) text += piece;
-  const Json saved = parse_json(text).value_or(Json());
+  const Json saved = parse_json(text, max_request_values).value_or(Json());
   JsonObject fields(saved);
   context.language = fields.text("language").value_or("python");
   context.folder = fields.text("cwd").value_or(default_home);
@@ -141,7 +141,8 @@ Json describe_result(const api::CellResult& shown) {
         std::ranges::find(result_forms, type, &std::pair<std::string_view, const char*>::first);
     (form != result_forms.end() ? result[form->second] : result["extra"][type]) = data;
   }
-  if (result.contains("json")) result["json"] = parse_json(result.value("json", "")).value_or(Json());
+  if (result.contains("json"))
+    result["json"] = parse_json(result.value("json", ""), max_request_values).value_or(Json());
   // E2B shows a string without the quotes of its repr().
   const std::string text = result.value("text", "");
   if (text.size() > 1 && text.front() == text.back() && (text[0] == '\'' || text[0] == '"'))

@@ -2,7 +2,6 @@
 
 #include <cmath>
 
-#include "gateway/e2b/tokens.h"
 #include "lib/base/units.h"
 
 namespace mayfly::gateway::e2b {
@@ -52,14 +51,6 @@ Json describe_listed(const api::SandboxInfo& sandbox) {
           {"memoryMB", limits.at("memory").get<std::uint64_t>() / MiB},
           {"diskSizeMB", limits.at("disk").get<std::uint64_t>() / MiB},
           {"metadata", metadata}};
-}
-
-// The SDKs send some of the interpreter's requests with only the second token, so that could do all that the
-// first can.
-Json describe_whole(const api::SandboxInfo& sandbox, const Settings& settings, std::string_view tenant) {
-  Json described = describe_listed(sandbox);
-  described["envdAccessToken"] = described["trafficAccessToken"] = token_for(settings, tenant, sandbox.id);
-  return described;
 }
 
 }  // namespace mayfly::gateway::e2b

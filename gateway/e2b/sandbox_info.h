@@ -2,7 +2,6 @@
 #pragma once
 
 #include "gateway/e2b/answers.h"
-#include "gateway/settings.h"
 #include "lib/api/answers.h"
 
 namespace mayfly::gateway::e2b {
@@ -24,8 +23,5 @@ struct Marks {
 std::string state_of(const api::SandboxInfo& sandbox);
 
 Json describe_listed(const api::SandboxInfo& sandbox);
-
-// With its token.
-Json describe_whole(const api::SandboxInfo& sandbox, const Settings& settings, std::string_view tenant);
 
 }  // namespace mayfly::gateway::e2b

@@ -30,9 +30,17 @@ std::string token_for(const Settings& settings, std::string_view tenant, std::st
   return fmt::format("{}.{}", tenant, to_hex({reinterpret_cast<const char*>(mac.data()), mac.size()}));
 }
 
-const Tenant* tenant_with_token(const Settings& settings, std::string_view token, std::string_view sandbox) {
+// It is made from the other, so a client cannot get that by naming the sandbox cleverly.
+std::string traffic_token_for(const Settings& settings, std::string_view tenant, std::string_view sandbox) {
+  return fmt::format("{}.{}", tenant, sha256("traffic " + token_for(settings, tenant, sandbox)));
+}
+
+const Tenant* tenant_with_token(const Settings& settings, std::string_view token, std::string_view sandbox,
+                                bool takes_traffic_token) {
   const std::string_view tenant = token.substr(0, token.find('.'));
-  return is_same(token, token_for(settings, tenant, sandbox)) ? settings.tenant_named(tenant) : nullptr;
+  const bool is_right = is_same(token, token_for(settings, tenant, sandbox)) ||
+                        (takes_traffic_token && is_same(token, traffic_token_for(settings, tenant, sandbox)));
+  return is_right ? settings.tenant_named(tenant) : nullptr;
 }
 
 bool is_signed(const Query& query, bool writes, std::string_view token) {

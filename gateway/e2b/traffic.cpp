@@ -38,6 +38,13 @@ std::optional<Address> address_of(const ServerConnection& client) {
   return client.path() == "/files" ? std::optional(Address()) : std::nullopt;
 }
 
+// The SDKs manage the interpreter's contexts with the traffic token alone. That runs none of the client's
+// code.
+bool takes_traffic_token(std::uint16_t port, std::string_view path) {
+  return port != envd_port &&
+         (port != interpreter_port || path == "/health" || path.starts_with("/contexts"));
+}
+
 // For a request with no token. Strangers can cause a search, so only one runs at a time.
 Result<const Tenant*> search(const Call& call, Address& address, const Query& query) {
   const bool is_own_port = address.port == envd_port || address.port == interpreter_port;
@@ -116,14 +123,17 @@ Result<> admit_and_serve(const Call& call) {
     query = TRY(parse_query(client.query(), {"path", "username", "signature", "signature_expiration"}));
   const Tenant* tenant = nullptr;
   for (const char* name : token_fields) {
-    if (tenant == nullptr) tenant = tenant_with_token(call.settings, client.field(name), address.id);
+    if (tenant == nullptr)
+      tenant = tenant_with_token(call.settings, client.field(name), address.id,
+                                 takes_traffic_token(address.port, client.path()));
   }
   if (tenant == nullptr) tenant = TRY(search(call, address, query));
   if (tenant == nullptr) {
-    return answer_error(client,
-                        {"the request has neither the sandbox's token, in X-Access-Token or "
-                         "E2B-Traffic-Access-Token, nor a valid signature"},
-                        401);
+    return answer_error(
+        client,
+        {"the request has neither the sandbox's token nor a valid signature: commands, files and code need "
+         "X-Access-Token, and ports E2B-Traffic-Access-Token"},
+        401);
   }
   Guest guest{client, TRY(call.act_for(*tenant)), address.id};
   // Its polled watches are there, and its ports' tunnels.

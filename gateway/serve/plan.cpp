@@ -166,9 +166,6 @@ std::string make_key() { return "e2b_" + random_hex(20); }
 std::string hash_of_key(const std::string& key) { return "sha256:" + sha256(key); }
 
 std::string client_variables(const std::string& url, const std::string& key) {
-  // The SDK puts a sandbox's name in front of the domain. Names under localhost lead to the loopback.
-  std::string domain = url.substr(url.find("//") + 2);
-  if (domain.starts_with("127.0.0.1:")) domain.replace(0, domain.find(':'), "localhost");
   std::string lines;
   const auto add = [&](const char* name, const std::string& value) {
     if (!value.empty()) lines += fmt::format("{}={}\n", name, shell_quote(value));
@@ -177,7 +174,7 @@ std::string client_variables(const std::string& url, const std::string& key) {
   add("MAYFLY_KEY", key);
   for (const char* name : {"E2B_API_URL", "E2B_SANDBOX_URL", "E2B_VOLUME_API_URL"}) add(name, url);
   add("E2B_API_KEY", key);
-  add("E2B_DOMAIN", domain);
+  add("E2B_DOMAIN", domain_at(url.substr(url.find("//") + 2)));
   return lines.append(last_client_variable);
 }
 

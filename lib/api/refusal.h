@@ -7,7 +7,7 @@
 
 namespace mayfly::api {
 
-// In place of a tenant's name, for the gateway to read the metrics and nothing else.
+// In place of a tenant's name, for the gateway to read the metrics and the readiness, and nothing else.
 inline constexpr const char* metrics_reader = "@metrics";
 
 // Puts the name of the field at fault, if there is one, in front of the message.

@@ -69,6 +69,8 @@ struct Detach {
 MAYFLY_FIELDS(Detach, detach, await_reader)
 
 // Beside ExecSettings.
+inline constexpr std::size_t max_code_size = std::size_t{8} << 20;
+
 struct Cell {
   std::string code;
   std::string context = "default";

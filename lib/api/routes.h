@@ -16,21 +16,21 @@ namespace mayfly::api {
 #define MAYFLY_ROUTES(ROUTE) \
   ROUTE(run_once,            "POST",   "/v1/run", no_query, tenants, any_replica) \
   ROUTE(create_sandbox,      "POST",   "/v1/sandboxes", no_query, tenants, any_replica) \
-  ROUTE(list_sandboxes,      "GET",    "/v1/sandboxes", query, tenants, every_replica) \
-  ROUTE(inspect_sandbox,     "GET",    "/v1/sandboxes/{id}", no_query, tenants, with_sandbox) \
+  ROUTE(list_sandboxes,      "GET",    "/v1/sandboxes", query, always, every_replica) \
+  ROUTE(inspect_sandbox,     "GET",    "/v1/sandboxes/{id}", no_query, always, with_sandbox) \
   ROUTE(update_sandbox,      "PATCH",  "/v1/sandboxes/{id}", no_query, tenants, with_sandbox) \
-  ROUTE(destroy_sandbox,     "DELETE", "/v1/sandboxes/{id}", query, tenants, with_sandbox) \
+  ROUTE(destroy_sandbox,     "DELETE", "/v1/sandboxes/{id}", query, always, with_sandbox) \
   ROUTE(exec_command,        "POST",   "/v1/sandboxes/{id}/exec", no_query, tenants, with_sandbox) \
   ROUTE(run_code,            "POST",   "/v1/sandboxes/{id}/code", no_query, tenants, with_sandbox) \
   ROUTE(list_contexts,       "GET",    "/v1/sandboxes/{id}/contexts", no_query, tenants, with_sandbox) \
-  ROUTE(drop_context,        "DELETE", "/v1/sandboxes/{id}/contexts/{item}", no_query, tenants, with_sandbox) \
-  ROUTE(list_commands,       "GET",    "/v1/sandboxes/{id}/commands", no_query, tenants, with_sandbox) \
-  ROUTE(inspect_command,     "GET",    "/v1/sandboxes/{id}/commands/{item}", no_query, tenants, with_sandbox) \
+  ROUTE(drop_context,        "DELETE", "/v1/sandboxes/{id}/contexts/{item}", no_query, always, with_sandbox) \
+  ROUTE(list_commands,       "GET",    "/v1/sandboxes/{id}/commands", no_query, always, with_sandbox) \
+  ROUTE(inspect_command,     "GET",    "/v1/sandboxes/{id}/commands/{item}", no_query, always, with_sandbox) \
   ROUTE(attach_command,      "GET",    "/v1/sandboxes/{id}/commands/{item}/output", query, tenants, with_sandbox) \
-  ROUTE(signal_command,      "POST",   "/v1/sandboxes/{id}/commands/{item}/signal", no_query, tenants, with_sandbox) \
+  ROUTE(signal_command,      "POST",   "/v1/sandboxes/{id}/commands/{item}/signal", no_query, always, with_sandbox) \
   ROUTE(list_ports,          "GET",    "/v1/sandboxes/{id}/ports", no_query, tenants, with_sandbox) \
   ROUTE(publish_port,        "POST",   "/v1/sandboxes/{id}/ports", no_query, owner, with_sandbox) \
-  ROUTE(unpublish_port,      "DELETE", "/v1/sandboxes/{id}/ports/{item}", no_query, tenants, with_sandbox) \
+  ROUTE(unpublish_port,      "DELETE", "/v1/sandboxes/{id}/ports/{item}", no_query, always, with_sandbox) \
   ROUTE(open_tunnel,         "POST",   "/v1/sandboxes/{id}/tunnel", query, tenants, with_sandbox) \
   ROUTE(stat_path,           "GET",    "/v1/sandboxes/{id}/fs/stat", query, tenants, with_sandbox) \
   ROUTE(list_folder,         "GET",    "/v1/sandboxes/{id}/fs/list", query, tenants, with_sandbox) \
@@ -38,36 +38,37 @@ namespace mayfly::api {
   ROUTE(move_path,           "POST",   "/v1/sandboxes/{id}/fs/move", no_query, tenants, with_sandbox) \
   ROUTE(remove_path,         "POST",   "/v1/sandboxes/{id}/fs/remove", no_query, tenants, with_sandbox) \
   ROUTE(watch_folder,        "GET",    "/v1/sandboxes/{id}/fs/watch", query, tenants, with_sandbox) \
-  ROUTE(get_file,            "GET",    "/v1/sandboxes/{id}/files", query, tenants, with_sandbox) \
+  ROUTE(get_file,            "GET",    "/v1/sandboxes/{id}/files", query, always, with_sandbox) \
   ROUTE(put_file,            "PUT",    "/v1/sandboxes/{id}/files", query, tenants, with_sandbox) \
-  ROUTE(get_archive,         "GET",    "/v1/sandboxes/{id}/archive", query, tenants, with_sandbox) \
+  ROUTE(get_archive,         "GET",    "/v1/sandboxes/{id}/archive", query, always, with_sandbox) \
   ROUTE(put_archive,         "PUT",    "/v1/sandboxes/{id}/archive", query, tenants, with_sandbox) \
   ROUTE(get_diff,            "GET",    "/v1/sandboxes/{id}/diff", query, tenants, with_sandbox) \
   ROUTE(refresh_sandbox,     "POST",   "/v1/sandboxes/{id}/refresh", no_query, tenants, with_sandbox) \
-  ROUTE(sync_sandbox,        "POST",   "/v1/sandboxes/{id}/sync", no_query, tenants, with_sandbox) \
+  ROUTE(sync_sandbox,        "POST",   "/v1/sandboxes/{id}/sync", no_query, always, with_sandbox) \
   ROUTE(hold_sandbox,        "POST",   "/v1/sandboxes/{id}/hold", no_query, tenants, with_sandbox) \
-  ROUTE(get_log,             "GET",    "/v1/sandboxes/{id}/log", query, tenants, with_sandbox) \
+  ROUTE(get_log,             "GET",    "/v1/sandboxes/{id}/log", query, always, with_sandbox) \
   ROUTE(create_checkpoint,   "POST",   "/v1/sandboxes/{id}/checkpoints", no_query, tenants, with_sandbox) \
   ROUTE(fork_sandbox,        "POST",   "/v1/sandboxes/{id}/fork", no_query, tenants, with_sandbox) \
   ROUTE(pause_sandbox,       "POST",   "/v1/sandboxes/{id}/pause", no_query, tenants, with_sandbox) \
   ROUTE(resume_sandbox,      "POST",   "/v1/sandboxes/{id}/resume", no_query, tenants, with_sandbox) \
-  ROUTE(list_checkpoints,    "GET",    "/v1/checkpoints", no_query, tenants, every_replica) \
-  ROUTE(inspect_checkpoint,  "GET",    "/v1/checkpoints/{item}", no_query, tenants, with_checkpoint) \
-  ROUTE(remove_checkpoint,   "DELETE", "/v1/checkpoints/{item}", no_query, tenants, with_checkpoint) \
+  ROUTE(list_checkpoints,    "GET",    "/v1/checkpoints", no_query, always, every_replica) \
+  ROUTE(inspect_checkpoint,  "GET",    "/v1/checkpoints/{item}", no_query, always, with_checkpoint) \
+  ROUTE(remove_checkpoint,   "DELETE", "/v1/checkpoints/{item}", no_query, always, with_checkpoint) \
   ROUTE(find_missing_pieces, "POST",   "/v1/pieces", no_query, tenants, every_replica) \
   ROUTE(put_pieces,          "PUT",    "/v1/pieces", no_query, tenants, here) \
   ROUTE(get_piece,           "GET",    "/v1/pieces/{item}", no_query, tenants, here) \
   ROUTE(find_context,        "GET",    "/v1/contexts/{item}", no_query, tenants, here) \
   ROUTE(put_context,         "PUT",    "/v1/contexts/{item}", no_query, tenants, here) \
   ROUTE(build_image,         "POST",   "/v1/builds", no_query, tenants, here) \
-  ROUTE(list_changes,        "GET",    "/v1/changes", no_query, tenants, every_replica) \
-  ROUTE(inspect_changes,     "GET",    "/v1/changes/{id}", no_query, tenants, with_changes) \
-  ROUTE(get_changes,         "GET",    "/v1/changes/{id}/{item}", query, tenants, with_changes) \
-  ROUTE(drop_changes,        "DELETE", "/v1/changes/{id}", no_query, tenants, with_changes) \
+  ROUTE(list_changes,        "GET",    "/v1/changes", no_query, always, every_replica) \
+  ROUTE(inspect_changes,     "GET",    "/v1/changes/{id}", no_query, always, with_changes) \
+  ROUTE(get_changes,         "GET",    "/v1/changes/{id}/{item}", query, always, with_changes) \
+  ROUTE(drop_changes,        "DELETE", "/v1/changes/{id}", no_query, always, with_changes) \
   ROUTE(update_sent_disk,    "PUT",    "/v1/sandboxes/{id}/disks/{item}", query, tenants, with_sandbox) \
-  ROUTE(feed_command,        "POST",   "/v1/commands/{id}/stdin", query, tenants, with_command) \
-  ROUTE(cancel_command,      "POST",   "/v1/commands/{id}/cancel", no_query, tenants, with_command) \
+  ROUTE(feed_command,        "POST",   "/v1/commands/{id}/stdin", query, always, with_command) \
+  ROUTE(cancel_command,      "POST",   "/v1/commands/{id}/cancel", no_query, always, with_command) \
   ROUTE(resize_command,      "POST",   "/v1/commands/{id}/resize", no_query, tenants, with_command) \
+  ROUTE(get_readiness,       "GET",    "/v1/ready", no_query, owner, here) \
   ROUTE(get_metrics,         "GET",    "/metrics", no_query, owner, here)
 // clang-format on
 
@@ -75,7 +76,11 @@ enum class Query { no_query, query };
 
 // Who may call a route, beside the pool's own user. Under /v1/sandboxes/{id} the pool checks that the sandbox
 // is the tenant's own. Any other handler for tenants must itself keep to what is the caller's.
-enum class Access { owner, tenants };
+enum class Access {
+  owner,
+  tenants,
+  always,  // also a tenant at a limit, which needs the route to free something or to get its work out
+};
 
 // Which replica of a cluster answers.
 enum class Placement {

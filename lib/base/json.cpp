@@ -8,23 +8,26 @@
 namespace mayfly {
 namespace {
 
-// Copying, comparing and printing a value all recurse, so deep nesting could overflow the stack. This checks
-// the text before any value is built.
-bool nests_too_deep(std::string_view text) {
+// Checks the text before any value is built. Copying, comparing and printing a value all recurse, so deep
+// nesting could overflow the stack.
+Result<> check_shape(std::string_view text, std::size_t max_values) {
   int depth = 0;
+  std::size_t values = 0;
   bool in_string = false;
   for (std::size_t at = 0; at < text.size(); ++at) {
     const char c = text[at];
     if (c == '"') in_string = !in_string;
     if (in_string) {
       if (c == '\\') ++at;
-    } else if (c == '[' || c == '{') {
-      if (++depth > max_json_depth) return true;
     } else if (c == ']' || c == '}') {
-      if (--depth < 0) return false;  // the parser stops here too
+      if (--depth < 0) return {};  // the parser stops here too
+    } else if (c == '[' || c == '{' || c == ',') {
+      if (c != ',' && ++depth > max_json_depth)
+        return fail("the JSON nests deeper than {} levels", max_json_depth);
+      if (++values > max_values) return fail("the JSON has more than {} values", max_values);
     }
   }
-  return false;
+  return {};
 }
 
 // Builds the value, and keeps a syntax error where the library would throw it.
@@ -42,8 +45,8 @@ struct Builder : nlohmann::detail::json_sax_dom_parser<Json> {
 
 }  // namespace
 
-Result<Json> parse_json(std::string_view text) {
-  if (nests_too_deep(text)) return fail("the JSON nests deeper than {} levels", max_json_depth);
+Result<Json> parse_json(std::string_view text, std::size_t max_values) {
+  TRY(check_shape(text, max_values));
   Json value;
   Builder builder(value);
   if (!Json::sax_parse(text, &builder)) return fail("bad JSON: {}", builder.fault);

@@ -16,8 +16,11 @@ using Json = nlohmann::json;
 
 inline constexpr int max_json_depth = 32;
 
+// For what a client sends. A value of two bytes takes about a hundred once it is built.
+inline constexpr std::size_t max_request_values = 250'000;
+
 // Accepts a byte order mark. Refuses nesting past max_json_depth; the caller bounds the size.
-Result<Json> parse_json(std::string_view text);
+Result<Json> parse_json(std::string_view text, std::size_t max_values = SIZE_MAX);
 
 // One line, or indented. Bytes that are not UTF-8 become U+FFFD.
 std::string dump_json(const Json& value, int indent = -1);

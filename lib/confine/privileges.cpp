@@ -76,4 +76,12 @@ Result<> limit_address_space(std::uint64_t bytes) { return limit_memory(RLIMIT_A
 
 Result<> limit_allocations(std::uint64_t bytes) { return limit_memory(RLIMIT_DATA, bytes); }
 
+Result<> limit_allocations_softly(std::uint64_t bytes) {
+  rlimit limit{};
+  ::getrlimit(RLIMIT_DATA, &limit);
+  limit.rlim_cur = std::min<rlim_t>(bytes, limit.rlim_max);
+  if (can_limit_memory()) TRY(check(::setrlimit(RLIMIT_DATA, &limit), "cannot limit memory"));
+  return {};
+}
+
 }  // namespace mayfly::confine

@@ -29,4 +29,7 @@ Result<> limit_address_space(std::uint64_t bytes);
 // Bounds the memory that the process allocates, but not the files that it maps for reading.
 Result<> limit_allocations(std::uint64_t bytes);
 
+// The same, but this process or one that it starts may raise the limit again.
+Result<> limit_allocations_softly(std::uint64_t bytes);
+
 }  // namespace mayfly::confine

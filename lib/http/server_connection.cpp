@@ -142,8 +142,24 @@ Result<std::string> ServerConnection::read_body(std::size_t limit) {
     const std::string piece = TRY(read_piece(deadline));
     if (piece.empty()) return body;
     if (piece.size() > limit - body.size()) return too_large();
+    TRY(hold_json(body.size() + piece.size()));
     body += piece;
   }
+}
+
+void ServerConnection::set_meter(MemoryMeter meter) {
+  meter_ = std::move(meter);
+  held_for_json_ = 0;
+}
+
+// Strings are copied several times on their way, and short values swell until their number reaches its limit.
+// A small request is free, so that a tenant at its limit can still stop a command.
+Result<> ServerConnection::hold_json(std::size_t size) {
+  const std::uint64_t cost = size <= 4 * KiB ? 0 : 6 * size + std::min(32 * size, 32 * MiB);
+  if (cost <= held_for_json_) return {};
+  TRY(hold_memory(cost - held_for_json_));
+  held_for_json_ = cost;
+  return {};
 }
 
 void ServerConnection::queue_head(int status, std::vector<HttpField> fields,

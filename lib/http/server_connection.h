@@ -2,6 +2,8 @@
 // client. The VMM drives its steps from an event loop (lib/http/server.h).
 #pragma once
 
+#include <functional>
+
 #include "lib/http/connection.h"
 
 namespace mayfly {
@@ -47,6 +49,13 @@ class ServerConnection {
   // All of the body, which must be prompt. Fails as `too_large` past the limit.
   Result<std::string> read_body(std::size_t limit);
 
+  // The meter is asked for the memory that the request takes, and lasts until it is replaced.
+  using MemoryMeter = std::function<Result<>(std::uint64_t bytes)>;
+  void set_meter(MemoryMeter meter);
+  Result<> hold_memory(std::uint64_t bytes) { return meter_ ? meter_(bytes) : Result<>(); }
+  // For one JSON text at a time, of which this much has come. read_body() calls it.
+  Result<> hold_json(std::size_t size);
+
   Result<> answer(const HttpResponse& response);
 
   // An answer in pieces. Without a length it is chunked, as far as the client's HTTP allows. If it is not
@@ -86,6 +95,8 @@ class ServerConnection {
   HttpConnection connection_;
   Duration timeout_;
   HttpHead head_;
+  MemoryMeter meter_;
+  std::uint64_t held_for_json_ = 0;
   bool keep_alive_ = false;
   bool expects_invitation_ = false;
   bool has_whole_body_ = false;

@@ -232,6 +232,10 @@ constexpr auto all_settings = std::to_array<Setting>({
    .help = "Use your variable NAME at HOST; the guest sees a placeholder",
    .field = field<&EgressSpec::secrets>(add_secret),
    .host_file = HostFile::none, .for_tenants = ForTenants::allowed, .in_copy = InCopy::inherited, .in_build = InBuild::local},
+  {.key = "allow_credentials", .flag = "--allow-credentials", .value_name = "HOST[:PORT]", .example = "ghcr.io",
+   .help = "Let the task use credentials of its own at this host, which has a secret",
+   .field = field<&EgressSpec::allow_credentials>(),
+   .host_file = HostFile::none, .for_tenants = ForTenants::allowed, .in_copy = InCopy::inherited, .in_build = InBuild::local},
   {.key = "secrets_plain", .flag = "--secret-plain", .value_name = "NAME", .example = "TOKEN",
    .help = "Give the task the real value of your variable NAME",
    .field = field<&Spec::plain_secrets>(add_plain_secret, save_plain_secrets),
@@ -331,7 +335,7 @@ Result<Spec> apply_assignments(std::span<const Assignment> assignments) {
   for (const auto& path : spec.egress.ca_files) {
     if (!path.empty()) spec.workspace.protect.push_back(path);
   }
-  for (const char* name : {"SSL_CERT_FILE", "SSL_CERT_DIR"}) {
+  for (const char* name : trust_variables) {
     if (const auto path = environment_variable(name)) spec.workspace.protect.push_back(*path);
   }
   return spec;

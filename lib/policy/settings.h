@@ -2,6 +2,7 @@
 // reads that table: flags, policy files, the API's schema, ceilings, tenants, copies and builds.
 #pragma once
 
+#include <array>
 #include <span>
 #include <variant>
 
@@ -102,6 +103,9 @@ struct Assignment {
   std::string value;
   std::string origin;  // names it in errors: the flag, or the file and key
 };
+
+// These name the roots by which Mayfly trusts servers, so no task may change their files.
+inline constexpr std::array trust_variables{"MAYFLY_CA_FILE", "SSL_CERT_FILE", "SSL_CERT_DIR"};
 
 // Applies the assignments in order. An error starts with the origin of the one at fault.
 Result<Spec> apply_assignments(std::span<const Assignment> assignments);

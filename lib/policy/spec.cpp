@@ -4,6 +4,7 @@
 #include <array>
 #include <cstdlib>
 
+#include "lib/base/error_kind.h"
 #include "lib/base/process.h"
 #include "lib/base/text.h"
 #include "lib/rules/rule.h"
@@ -27,6 +28,12 @@ Result<> check_secrets_apart(const Spec& spec) {
     }
   }
   return {};
+}
+
+Result<std::string> secret_value(const std::string& name) {
+  if (auto value = environment_variable(name)) return *value;
+  return with_hint(fail("the secret {} has no value", name),
+                   fmt::format("export {} before running mayfly", name));
 }
 
 }  // namespace
@@ -84,19 +91,41 @@ Result<> check_consistent(const Spec& spec) {
   return check_secrets_apart(spec);
 }
 
-Result<std::string> secret_value(const std::string& name) {
-  if (auto value = environment_variable(name)) return *value;
-  return with_hint(fail("the secret {} has no value", name),
-                   fmt::format("export {} before running mayfly", name));
+Result<> fill_secrets(Spec& spec, const std::map<std::string, std::string>& values) {
+  const auto value_of = [&](const std::string& name, const std::string& flag) -> Result<std::string> {
+    const auto found = values.find(name);
+    if (found != values.end() && !found->second.empty()) return found->second;
+    return with_hint(fail(ErrorKind::invalid, "the secret {} has no value", name),
+                     fmt::format("only variables that you name are passed on: add {}", flag));
+  };
+  for (SecretSpec& secret : spec.egress.secrets) {
+    const std::string flag = "--secret " + shell_quote(secret.name + "@" + join(secret.hosts, ","));
+    secret.value = TRY(value_of(secret.name, flag));
+  }
+  for (std::string& entry : spec.plain_secrets)
+    entry += "=" + TRY(value_of(entry, "--secret-plain " + shell_quote(entry)));
+  return {};
 }
 
-Result<> take_from_environment(Spec& spec) {
+std::map<std::string, std::string> secret_values(const Spec& spec) {
+  std::map<std::string, std::string> values;
+  for (const SecretSpec& secret : spec.egress.secrets) values[secret.name] = secret.value;
+  for (const auto& entry : spec.plain_secrets)
+    values[variable_name(entry)] = entry.substr(entry.find('=') + 1);
+  return values;
+}
+
+void take_variables(Spec& spec) {
   for (std::string& entry : std::exchange(spec.env, {})) {
     const bool only_named = entry.find('=') == std::string::npos;
     const char* value = only_named ? std::getenv(entry.c_str()) : nullptr;
     if (value != nullptr) entry.append("=").append(value);
     if (!only_named || value != nullptr) spec.env.push_back(std::move(entry));
   }
+}
+
+Result<> take_from_environment(Spec& spec) {
+  take_variables(spec);
   for (SecretSpec& secret : spec.egress.secrets) secret.value = TRY(secret_value(secret.name));
   for (std::string& entry : spec.plain_secrets) entry += "=" + TRY(secret_value(entry));
   return {};

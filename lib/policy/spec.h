@@ -90,8 +90,13 @@ Result<> check_consistent(const Spec& spec);
 // Fills in the values of secrets, and of variables that were only named, from this process's environment.
 Result<> take_from_environment(Spec& spec);
 
-// From this process's environment.
-Result<std::string> secret_value(const std::string& name);
+// The same for the variables alone.
+void take_variables(Spec& spec);
+
+// The values of a spec's secrets, by name.
+std::map<std::string, std::string> secret_values(const Spec& spec);
+// Gives each secret of a spec that has no values its own. A copy inherits its secrets, but not their values.
+Result<> fill_secrets(Spec& spec, const std::map<std::string, std::string>& values);
 
 // The NAME of NAME=VALUE.
 std::string variable_name(std::string_view entry);

@@ -7,8 +7,8 @@
 namespace mayfly {
 
 MAYFLY_FIELDS(GatewayTenant, name, key_hashes, allow_hosts, max_requests)
-MAYFLY_FIELDS(GatewayConfig, tenants, metrics_key_hash, max_connections, request_timeout, idle_timeout,
-              peer_timeout)
+MAYFLY_FIELDS(GatewayConfig, tenants, metrics_key_hash, domain, max_connections, request_timeout,
+              idle_timeout, peer_timeout)
 MAYFLY_FIELDS(ConfigUpdate, config, gateway, certificate, private_key, token_secret, is_trial, is_draining,
               is_starting, replica)
 

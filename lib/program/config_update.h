@@ -30,11 +30,20 @@ struct GatewayTenant {
 struct GatewayConfig {
   std::vector<GatewayTenant> tenants;
   std::string metrics_key_hash;  // empty if nobody may read the metrics
+  std::string domain;            // of sandboxes' ports; empty for the host that each request names
   std::size_t max_connections = most_connections;
   Duration request_timeout = std::chrono::seconds(10);  // for the handshake and a request's head
   Duration idle_timeout = std::chrono::seconds(75);     // between requests, and between parts of a body
   Duration peer_timeout = std::chrono::seconds(30);     // for a client's machine to give no sign of life
 };
+
+// E2B's SDKs put a sandbox's name in front of a domain. Names under localhost lead to the loopback.
+inline std::string domain_at(std::string_view authority) {
+  constexpr std::string_view loopback = "127.0.0.1";
+  const bool is_loopback = authority.empty() || authority.substr(0, authority.find(':')) == loopback;
+  if (!is_loopback) return std::string(authority);
+  return std::string("localhost").append(authority.substr(std::min(loopback.size(), authority.size())));
+}
 
 struct ConfigUpdate {
   std::string config;  // for the pool: the file's JSON, with all of the tenants

@@ -133,7 +133,8 @@ Result<std::vector<Rule>> parse_allow_host(std::string_view text) {
 
 Result<std::vector<Rule>> parse_deny_host(std::string_view text) {
   if (text != "*") return parse_allow_host(text);
-  return std::vector{Rule{.text = "*", .subdomains = true}, Rule{.text = "*", .range = Range{{}, 0}}};
+  return std::vector{Rule{.text = "*", .subdomains = true}, Rule{.text = "*", .range = Range{{}, 0}},
+                     Rule{.text = "*", .range = TRY(Range::parse("0.0.0.0/0"))}};
 }
 
 }  // namespace mayfly::rules

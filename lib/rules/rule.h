@@ -44,8 +44,8 @@ struct Rule {
   // Whether this allows everything that `other` does.
   bool covers(const Rule& other) const;
 
-  // As a rule that denies, it takes in every port unless it names one.
-  bool shuts(const Authority& destination) const {
+  // For a denial or a secret's host, which takes in every port unless it has one.
+  bool names(const Authority& destination) const {
     return matches_host(destination.host) && (port == 0 || port == destination.port);
   }
 

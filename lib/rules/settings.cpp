@@ -154,12 +154,35 @@ Result<std::vector<Secret>> parse_secrets(const std::vector<SecretSpec>& specs,
   return secrets;
 }
 
+Result<std::vector<Rule>> parse_credential_hosts(const std::vector<std::string>& values) {
+  if (values.size() > max_rules) return fail("--allow-credentials: at most {} hosts", max_rules);
+  std::vector<Rule> hosts;
+  hosts.reserve(values.size());
+  for (const auto& value : values)
+    hosts.push_back(TRY(for_flag("--allow-credentials", value, Rule::parse(value))));
+  return hosts;
+}
+
+bool is_among(const Authority& destination, const std::vector<Rule>& hosts) {
+  return std::ranges::any_of(hosts, [&](const Rule& host) { return host.names(destination); });
+}
+
 }  // namespace
 
-bool Secret::applies_to(const Authority& destination) const {
-  return std::ranges::any_of(hosts, [&](const Rule& rule) {
-    return rule.matches_host(destination.host) && (rule.port == 0 || rule.port == destination.port);
-  });
+bool Secret::applies_to(const Authority& destination) const { return is_among(destination, hosts); }
+
+std::vector<const Secret*> secrets_at(std::span<const Secret> secrets, const Authority& destination) {
+  std::vector<const Secret*> found;
+  for (const Secret& secret : secrets) {
+    if (secret.applies_to(destination) ||
+        (destination.port == 80 && secret.applies_to({destination.host, 443})))
+      found.push_back(&secret);
+  }
+  return found;
+}
+
+bool Settings::allows_credentials(const Authority& destination) const {
+  return is_among(destination, credential_hosts);
 }
 
 Result<Secret> parse_secret_scope(const SecretSpec& spec) {
@@ -201,6 +224,7 @@ Result<Settings> Settings::parse(const EgressSpec& spec) {
   settings.synthetic_range =
       TRY(blame("synthetic_range", for_flag("--synthetic-range", range, parse_synthetic_range(range))));
   settings.secrets = TRY(blame("secrets", parse_secrets(spec.secrets, settings.rules)));
+  settings.credential_hosts = TRY(blame("allow_credentials", parse_credential_hosts(spec.allow_credentials)));
   settings.outer_addresses = TRY(parse_ranges("the outer host's addresses", spec.outer_host.addresses));
   if (!spec.outer_host.loopback.empty())
     settings.outer_loopback = TRY(Range::parse(spec.outer_host.loopback)).first;

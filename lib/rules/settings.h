@@ -2,6 +2,7 @@
 #pragma once
 
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -20,6 +21,9 @@ struct Secret {
   std::string placeholder;  // what the guest gets instead; the proxy picks it at random
 };
 
+// The secrets that a server may have learnt. A site serves the same accounts on both of the web's ports.
+std::vector<const Secret*> secrets_at(std::span<const Secret> secrets, const Authority& destination);
+
 struct UpstreamProxy {
   Authority server;
   std::string credentials;  // USER:PASSWORD, or empty
@@ -32,12 +36,16 @@ struct Settings {
   // Whether the proxy may have to read inside TLS, and so needs a CA.
   bool ends_tls() const;
 
+  // Whether --allow-credentials names it.
+  bool allows_credentials(const Authority& destination) const;
+
   std::vector<Rule> rules;
   std::vector<Rule> denials;
   std::vector<Range> private_ranges;
   std::optional<UpstreamProxy> upstream_proxy;
   Range synthetic_range;
   std::vector<Secret> secrets;
+  std::vector<Rule> credential_hosts;
   std::vector<Range> outer_addresses;
   std::optional<Address> outer_loopback;
 };

@@ -39,7 +39,8 @@ struct EgressSpec {
   std::vector<SecretSpec> secrets;
   std::vector<std::string> allow_urls;
   std::vector<std::string> deny_hosts;  // these win over every rule that allows
-  OuterHost outer_host;                 // a fact about the host, which no caller sets
+  std::vector<std::string> allow_credentials;
+  OuterHost outer_host;  // a fact about the host, which no caller sets
   ProxyState proxy_state;
 };
 

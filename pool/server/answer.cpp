@@ -43,6 +43,18 @@ void Answer::start(const std::string& command_id, Deadline deadline) {
   (void)call_.client.flush({Clock::now(), -1});
 }
 
+// The answer's JSON takes several times the output's size. Short output is always kept.
+bool Answer::may_buffer(std::size_t held, std::size_t more) {
+  if (more == 0 || held + more <= 64 * KiB) return true;
+  if (is_short_of_memory_) return false;
+  const auto granted = call_.client.hold_memory(8 * more);
+  if (granted) return true;
+  note({fmt::format("the output is cut short, since {}; stream it to get all of it",
+                    granted.error().message)});
+  is_short_of_memory_ = true;
+  return false;
+}
+
 Result<> Answer::take(Stream stream, std::string_view bytes, const WaitLimit& limit) {
   if (request_.stream) send_notes();
   if (stream == Stream::results) {
@@ -53,7 +65,8 @@ Result<> Answer::take(Stream stream, std::string_view bytes, const WaitLimit& li
     add_event(call_.client, output_event(stream, bytes));
   } else {
     const auto index = static_cast<std::size_t>(stream);
-    const std::size_t room = request_.max_buffer - buffers_[index].size();
+    std::size_t room = truncated_[index] ? 0 : request_.max_buffer - buffers_[index].size();
+    if (!may_buffer(buffers_[index].size(), std::min(room, bytes.size()))) room = 0;
     buffers_[index] += bytes.substr(0, room);
     truncated_[index] = truncated_[index] || bytes.size() > room;
   }
@@ -76,7 +89,7 @@ Result<> Answer::take_cell_output(agent::CellOutput& output) {
   api::CellResult result{std::move(data), output.type == Type::value};
   if (request_.stream) {
     add_event(call_.client, join_fields(result, Json{{"event", "result"}}));
-  } else if (results_size_ + size > request_.max_buffer) {
+  } else if (results_size_ + size > request_.max_buffer || !may_buffer(results_size_, size)) {
     cell_.results_truncated = true;
   } else {
     results_size_ += size;

@@ -34,6 +34,7 @@ class Answer {
 
  private:
   Result<> take_cell_output(agent::CellOutput& output);
+  bool may_buffer(std::size_t held, std::size_t more);
   void send_notes();
 
   const Call& call_;
@@ -46,6 +47,7 @@ class Answer {
   CellOutputReader cell_outputs_;
   api::CellResults cell_;
   std::size_t results_size_ = 0;
+  bool is_short_of_memory_ = false;
 };
 
 }  // namespace mayfly::pool

@@ -19,7 +19,9 @@ Result<> find_missing_pieces(const Call& call) {
 }
 
 Result<> put_pieces(const Call& call) {
-  TRY(call.blobs().add_pieces([&] { return call.client.read_piece(after(std::chrono::minutes(1))); }));
+  TRY(call.client.hold_memory(2 * max_piece_size));
+  TRY(call.blobs().add_pieces([&] { return call.client.read_piece(after(std::chrono::minutes(1))); },
+                              call.upload_meter()));
   call.client.answer({});
   return {};
 }

@@ -17,10 +17,25 @@ Result<> fetch_images(const Call& call, const BuildRequest& asked) {
     Spec base = asked.spec;
     base.image = TRY(api::blame_by_name("images", rootfs::canonical_name(image)));
     TRY(call.pool.allow(base));
-    const auto found = TRY(api::blame_by_name("images", call.pool.open_image(base.image)));
-    TRY(Images::check_owner(found.name, base.tenant));
+    TRY(api::blame_by_name("images", call.pool.open_image(base.image, base.tenant)));
   }
   return {};
+}
+
+// A build writes without asking, so what it may write is counted against its tenant while it runs. It gets
+// only a part of what is left, so that the tenant's sandboxes and other builds can go on.
+Result<std::vector<Ledger::Room>> bound_for_tenant(const Call& call, BuildRequest& asked,
+                                                   rootfs::dockerfile::Request& request) {
+  Account& account = call.pool.ledger().account(call.tenant->name);
+  const std::uint64_t disk =
+      std::clamp(TRY(account.governor.disk_room()) / 2 / MiB * MiB, 8 * MiB, asked.spec.limits.disk);
+  asked.settings.push_back({&setting_for("disk"), std::to_string(disk), "disk"});
+  asked.settings.push_back({&setting_for("labels"), "tenant=" + call.tenant->name, "labels"});
+  request.tenant = call.tenant->name;
+  request.limit_name = "the tenant's share of image_quota and max_stored";
+  request.max_bytes = std::min(request.max_bytes, account.storage.room() / 3);
+  request.max_memory = call.ceilings().limits.memory;
+  return std::vector{account.governor.reserve_disk(disk), account.storage.reserve(request.max_bytes)};
 }
 
 }  // namespace
@@ -32,8 +47,9 @@ Result<> find_context(const Call& call) {
 }
 
 Result<> put_context(const Call& call) {
-  TRY(call.blobs().add_context(call.item,
-                               [&] { return call.client.read_piece(after(std::chrono::minutes(1))); }));
+  TRY(call.blobs().add_context(
+      call.item, [&] { return call.client.read_piece(after(std::chrono::minutes(1))); },
+      call.upload_meter()));
   call.client.answer({});
   return {};
 }
@@ -53,14 +69,21 @@ Result<> build_image(const Call& call) {
   spec.image = request.name;
   TRY(call.pool.allow(spec));
   TRY(fetch_images(call, asked));
-  if (call.tenant) asked.settings.push_back({&setting_for("labels"), "tenant=" + spec.tenant, "labels"});
-  run_steps_under(request, asked.settings, spec, call.pool.install());
   const auto room = TRY(call.pool.take_room(spec));
+  std::uint64_t room_for_images =
+      call.pool.images().limit_for(spec.tenant, call.pool.ledger().tenant_count());
+  // A tenant cannot remove an image, so its images must not be able to fill its storage.
+  if (call.tenant)
+    room_for_images = std::min(room_for_images, call.pool.ledger().account(spec.tenant).storage.limit() / 2);
+  request.max_bytes = room_for_images;
+  const auto reserved =
+      call.tenant ? TRY(bound_for_tenant(call, asked, request)) : std::vector<Ledger::Room>();
+  run_steps_under(request, asked.settings, spec, call.pool.install());
 
   const Fd left = TRY(make_event());
   const HangUpWatch watch(client, TRY(make_event()), [&] { signal_event(left.get()); });
   const WaitLimit limit{after(std::min(longest_build, call.ceilings().limits.timeout)), left.get()};
-  const auto status = call.pool.images().build(request, limit, [&](std::string_view bytes) {
+  const auto status = call.pool.images().build(request, room_for_images, limit, [&](std::string_view bytes) {
     add_event(client, output_event(Stream::errors, bytes));
     return client.flush(limit);
   });

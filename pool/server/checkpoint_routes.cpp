@@ -18,7 +18,6 @@ Result<checkpoint::SaveRequest> read_save_request(const Call& call, Kind kind) {
   if (request.ttl == Duration::max())
     request.ttl = std::min(ceilings.checkpoint_ttl, call.pool.config().ceilings.checkpoint_ttl);
   TRY(ceilings.check_ttl(request.ttl));
-  if (call.tenant) request.most_stored = call.tenant->max_checkpoints;
   TRY(call.pool.config().ceilings.check_ttl(request.ttl));
   return request;
 }

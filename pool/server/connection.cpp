@@ -50,7 +50,11 @@ Result<std::string> Connection::read_piece(Deadline deadline) {
   return http_.read_piece(deadline).map_error(blame_client);
 }
 
-Result<std::string> Connection::read_body() { return http_.read_body(max_json_size).map_error(blame_client); }
+Result<std::string> Connection::read_body() {
+  std::string body = TRY(http_.read_body(max_json_size).map_error(blame_client));
+  if (storage_meter_) TRY(storage_meter_(body.size()));
+  return body;
+}
 
 // A body that its route has no use for need not cost the client its connection.
 void Connection::skip_arrived_body() {

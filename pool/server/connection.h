@@ -32,6 +32,11 @@ class Connection {
   // A whole JSON body, which must be small and prompt.
   Result<std::string> read_body();
 
+  void set_meter(ServerConnection::MemoryMeter meter) { http_.set_meter(std::move(meter)); }
+  // It is told the size of this request's JSON body, which a log may repeat, and can refuse it.
+  void set_storage_meter(std::function<Result<>(std::uint64_t)> meter) { storage_meter_ = std::move(meter); }
+  Result<> hold_memory(std::uint64_t bytes) { return http_.hold_memory(bytes); }
+
   void answer(const HttpResponse& response);
 
   // From here on the socket is the caller's.
@@ -59,6 +64,7 @@ class Connection {
   const int socket_;
   ServerConnection http_;
   const std::string tenant_;
+  std::function<Result<>(std::uint64_t)> storage_meter_;
   std::atomic<bool> streaming_ = false;
   std::atomic<bool> is_interrupted_ = false;
   bool reusable_ = true;

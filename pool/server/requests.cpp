@@ -45,7 +45,7 @@ bool decode_strings(Json& value) {
 
 // JSON holds only Unicode. So that arguments and paths can be any bytes, all strings may come encoded.
 Result<Json> parse_body(std::string_view body) {
-  Json value = TRY(parse_json(trim(body).empty() ? "{}" : body));
+  Json value = TRY(parse_json(trim(body).empty() ? "{}" : body, max_request_values));
   if (!value.contains("encoding")) return value;
   if (value["encoding"] != "base64") return invalid("encoding", R"(expected "base64")");
   value.erase("encoding");
@@ -113,19 +113,14 @@ CommandRequest read_command(JsonObject& object, bool detached = false) {
   return request;
 }
 
-Result<> fill_secrets(Spec& spec, const Values& values) {
-  Values unused = values;
-  const auto take = [&](const std::string& name) -> Result<std::string> {
-    const auto found = values.find(name);
-    if (found == values.end() || found->second.empty())
-      return invalid("secret_values", fmt::format("the secret {} has no value", name));
-    unused.erase(name);
-    return found->second;
-  };
-  for (SecretSpec& secret : spec.egress.secrets) secret.value = TRY(take(secret.name));
-  for (std::string& entry : spec.plain_secrets) entry += "=" + TRY(take(entry));
-  if (unused.empty()) return {};
-  return invalid("secret_values", unused.begin()->first + " is in neither secrets nor secrets_plain");
+Result<> take_secrets(Spec& spec, const Values& values) {
+  TRY(api::blame_by_name("secret_values", fill_secrets(spec, values)));
+  const Values used = secret_values(spec);
+  for (const auto& [name, value] : values) {
+    if (!used.contains(name))
+      return invalid("secret_values", name + " is in neither secrets nor secrets_plain");
+  }
+  return {};
 }
 
 Result<Spec> make_own_spec(const std::vector<Assignment>& assignments) {
@@ -164,7 +159,7 @@ Result<Spec> complete_spec(std::vector<Assignment> assignments, std::vector<Assi
                            const Values& secrets) {
   std::ranges::move(more, std::back_inserter(assignments));
   Spec spec = TRY(make_own_spec(assignments));
-  TRY(fill_secrets(spec, secrets));
+  TRY(take_secrets(spec, secrets));
   TRY(api::blame_by_name("", validate(spec.egress)));
   return spec;
 }
@@ -285,6 +280,8 @@ Result<CommandRequest> parse_code_request(std::string_view body) {
                            .input = cell.code,
                            .stream = cell.stream,
                            .max_buffer = 16 * MiB};
+    if (cell.code.size() > api::max_code_size)
+      return invalid("code", "it is over " + format_size(api::max_code_size));
     request.exec.context = cell.context;
     if (const auto named = check_name(request.exec.context); !named)
       object.refuse("context", named.error().message);
@@ -397,7 +394,7 @@ Result<RefreshRequest> parse_refresh_request(std::string_view body) {
 
 Result<SyncBody> parse_sync_request(std::string_view body) {
   // Clients may send any body with this request, so all else in it is passed over.
-  const Json value = parse_json(body).value_or(Json());
+  const Json value = parse_json(body, max_request_values).value_or(Json());
   if (!value.is_object()) return SyncBody();
   JsonObject object(value);
   const auto asked = read_part<api::Sync>(object);

@@ -20,11 +20,20 @@ constexpr std::array handlers{MAYFLY_ROUTES(MAYFLY_HANDLER)};  // in the order o
 // of a sandbox that is the tenant's own, so that no handler has to check that.
 Result<> admit_tenant(Call& call, const api::Target& target) {
   const std::string& name = call.client.tenant();
-  if (name.empty() || (name == api::metrics_reader && target.is(api::get_metrics))) return {};
-  call.tenant = TRY(call.pool.tenants().find(name));
+  if (name.empty() ||
+      (name == api::metrics_reader && (target.is(api::get_metrics) || target.is(api::get_readiness))))
+    return {};
+  call.tenant = TRY(call.pool.ledger().find(name));
+  call.client.set_meter(call.pool.ledger().memory_meter(name));
+  call.client.set_storage_meter({});
   if (target.route->path.starts_with(api::inspect_sandbox.path))
     call.id = TRY(call.pool.log_of(call.id, name)).sandbox;
-  if (target.route->access == api::Access::tenants) return {};
+  if (target.route->access == api::Access::always) return {};
+  if (target.route->access == api::Access::tenants) {
+    call.client.set_storage_meter(
+        std::bind_front(&Storage::charge, &call.pool.ledger().account(name).storage));
+    return call.pool.ledger().admit_request(name);
+  }
   if (target.is(api::publish_port)) {
     return with_hint(fail(ErrorKind::forbidden, "a tenant can publish no port on the server"),
                      "connect through the route /tunnel, as `mayfly port` does");
@@ -57,6 +66,17 @@ Result<> get_metrics(const Call& call) {
   return {};
 }
 
+Result<> get_readiness(const Call& call) {
+  TRY(call.pool.ledger().check_reserve());
+  call.client.answer({});
+  return {};
+}
+
+BlobStore::Meter Call::upload_meter() const {
+  if (tenant) return pool.ledger().account(tenant->name).storage.upload_meter(tenant->max_sent);
+  return [](std::uint64_t) { return Result<>(); };
+}
+
 Result<> Call::answer(int status, const Json& body) const {
   (void)failpoint(owner_step);
   client.answer({status, dump_json(body) + "\n"});
@@ -71,6 +91,7 @@ std::vector<std::shared_ptr<Session>> Call::sessions() const {
 
 void serve_request(Pool& pool, Connection& client) {
   const auto served = dispatch(pool, client);
+  client.set_meter({});
   if (served) return;
   if (client.is_streaming()) return client.break_off();
   HttpResponse response = api::error_response(served.error());

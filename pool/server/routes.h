@@ -31,6 +31,8 @@ struct Call {
     return {pool.home(), client.tenant(), tenant ? tenant->max_sent : default_max_sent};
   }
 
+  BlobStore::Meter upload_meter() const;
+
   // Sends a whole answer.
   Result<> answer(int status, const Json& body) const;
 };

@@ -79,12 +79,16 @@ bool Server::accept_tenants(int channel) {
 
 void Server::admit(Fd socket, const std::string& tenant) {
   const std::lock_guard lock(mutex_);
-  if (clients_.size() + pool_.background().used() >= pool_.config().capacity.clients)
+  const bool is_tenant = !tenant.empty() && tenant != api::metrics_reader;
+  const auto room = pool_.ledger().take_connection(is_tenant ? tenant : "");
+  if (!room && tenant.empty())
     return turn_away(socket.get(), ErrorKind::unavailable, "the pool has too many connections");
+  if (!room) return turn_away(socket.get(), room.error().kind, room.error().message);
   const auto client = clients_.emplace(clients_.end(), std::move(socket), tenant);
   try {
-    std::thread([this, client] {
+    std::thread([this, client, room = *room]() mutable {
       serve(*client);
+      room.reset();
       const std::lock_guard leaving(mutex_);
       clients_.erase(client);
       changed_.notify_all();

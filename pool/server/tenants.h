@@ -1,9 +1,7 @@
 // Those who use the pool through a gateway, and how much of it each may take.
 #pragma once
 
-#include <map>
-#include <memory>
-#include <mutex>
+#include <optional>
 
 #include "lib/policy/settings.h"
 #include "pool/ceilings.h"
@@ -25,30 +23,9 @@ struct Tenant {
   std::size_t max_checkpoints = 16;  // paused sandboxes among them
   std::uint64_t max_sent = default_max_sent;
   std::uint64_t max_memory = UINT64_MAX;  // the sum of their sizes
-};
-
-// Any thread may call these.
-class Tenants {
- public:
-  // Sandboxes that exist go on, and still count against a tenant of their name.
-  void replace(const std::vector<Tenant>& tenants);
-
-  // Fails as `forbidden`.
-  Result<std::shared_ptr<const Tenant>> find(const std::string& name) const;
-
-  // Room for one sandbox, until its last copy is destroyed. Fails as `full` at once: a tenant that waited for
-  // its own quota would hold up the others in the pool's queue.
-  Result<std::shared_ptr<void>> take_room(const Tenant& tenant, std::uint64_t memory);
-
- private:
-  struct Use {
-    std::size_t sandboxes = 0;
-    std::uint64_t memory = 0;
-  };
-
-  mutable std::mutex mutex_;
-  std::map<std::string, std::shared_ptr<const Tenant>> tenants_;
-  std::map<std::string, Use> uses_;
+  // Without these, it gets an equal part of the disks' free space.
+  std::optional<std::uint64_t> max_disk;
+  std::optional<std::uint64_t> max_stored;
 };
 
 }  // namespace mayfly::pool

@@ -5,6 +5,7 @@
 #include "lib/base/error_kind.h"
 #include "lib/base/text.h"
 #include "lib/base/users.h"
+#include "lib/confine/privileges.h"
 #include "rootfs/dockerfile/steps.h"
 #include "rootfs/dockerfile/syntax.h"
 #include "rootfs/import/registry.h"
@@ -15,28 +16,40 @@ namespace {
 
 constexpr const char* default_path = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
+// Each layer costs time in proportion to the tree, so past this many, copies that follow each other share
+// one.
+constexpr std::size_t max_single_copies = 32;
+
 // Runs a script that has a #! line. /dev/shm is not saved.
 constexpr const char* script_runner =
     R"(printf %s "$1" >/dev/shm/script && chmod +x /dev/shm/script && exec /dev/shm/script)";
 
 // A stage as far as it has been built.
 struct State {
-  Result<State> duplicate() const { return State{config, TRY(disk.duplicate()), arguments}; }
-
-  // ENV wins over ARG.
-  Variables variables() const {
-    Variables all = arguments;
-    for (const auto& entry : config.env) {
+  static State of(ImageConfig config, Disk disk) {
+    const Words env = std::exchange(config.env, {});
+    State state{std::move(config), std::move(disk)};
+    for (const auto& entry : env) {
       const std::size_t mark = std::min(entry.find('='), entry.size());
-      all[entry.substr(0, mark)] = entry.substr(std::min(mark + 1, entry.size()));
+      state.set_variable(entry.substr(0, mark), entry.substr(std::min(mark + 1, entry.size())));
     }
-    return all;
+    return state;
+  }
+
+  Result<State> duplicate() const {
+    return State{config, TRY(disk.duplicate()), variables, env_places, layers};
   }
 
   void set_variable(const std::string& name, const std::string& value) {
-    const auto old =
-        std::ranges::find_if(config.env, [&](const auto& entry) { return entry.starts_with(name + "="); });
-    (old == config.env.end() ? config.env.emplace_back() : *old) = name + "=" + value;
+    const auto [place, is_new] = env_places.try_emplace(name, config.env.size());
+    if (is_new) config.env.emplace_back();
+    config.env[place->second] = name + "=" + value;
+    variables[name] = value;
+  }
+
+  // ENV wins over ARG.
+  void set_argument(const std::string& name, const std::string& value) {
+    if (!env_places.contains(name)) variables[name] = value;
   }
 
   std::string absolute(const std::string& path) const {
@@ -71,8 +84,11 @@ struct State {
 
   ImageConfig config;
   Disk disk;
-  Variables arguments;
+  Variables variables;                            // of both ARG and ENV
+  std::map<std::string, std::size_t> env_places;  // in config.env
+  std::size_t layers = 0;                         // that COPY and ADD have made
   bool has_own_cmd = false;
+  std::vector<CopyStep> waiting;  // copies that `disk` does not have yet
 };
 
 Variables platform_arguments() {
@@ -97,14 +113,18 @@ class Builder {
     for (auto& [name, value] : globals_) {
       if (request_.arguments.contains(name)) value = request_.arguments.at(name);
     }
-    for (const Instruction& step : file_.arguments) TRY(at_line(step, declare(step, globals_, {})));
+    for (const Instruction& step : file_.arguments) {
+      TRY(at_line(step, declare(step, globals_,
+                                [&](const auto& name, const auto& value) { globals_[name] = value; })));
+    }
     TRY(plan(TRY(find_target())));
     for (const auto& [index, stage] : stages_) TRY(build_stage(index));
     for (const auto& [name, value] : request_.arguments) {
       if (!declared_.contains(name)) steps_.say(fmt::format("warning: no ARG took --build-arg {}", name));
     }
     State& last = stages_.rbegin()->second;
-    if (last.disk.id.empty()) last.disk = TRY(steps_.copy(last.disk, {.destination = "/"}));
+    if (last.disk.id.empty())
+      last.disk = TRY(steps_.copy(last.disk, std::array{CopyStep{{.destination = "/"}}}));
     ImageRecord record = ImageRecord::of(last.config, last.disk);
     record.cache = steps_.made();
     return store_.publish(record, {request_.name}, request_.only_images.has_value());
@@ -124,7 +144,7 @@ class Builder {
 
   // What a FROM or a COPY --from names. Only the ARGs before the first FROM count there.
   Result<std::string> origin_of(const Instruction& step) const {
-    const Expander expander{&globals_, file_.escape};
+    const Expander expander{&globals_, file_.escape, &text_budget_};
     if (step.flags.contains("platform")) {
       const std::string platform = TRY(expander.word(step.flags.at("platform")));
       if (platform != "linux/amd64" && platform != "amd64")
@@ -188,12 +208,12 @@ class Builder {
       image = open_image(home_, install_, ref);
     }
     if (!image) return Failure(image.error());
-    return State{image->config, TRY(store_.disks().adopt(draft_, image->disk))};
+    return State::of(image->config, TRY(store_.disks().adopt(draft_, image->disk)));
   }
 
-  Result<State> state_at(const Instruction& step, std::size_t before) const {
+  Result<const State*> state_at(const Instruction& step, std::size_t before) const {
     const auto stage = TRY(find_stage(step, before));
-    return (stage ? stages_.at(*stage) : images_.at(TRY(origin_of(step)))).duplicate();
+    return &(stage ? stages_.at(*stage) : images_.at(TRY(origin_of(step))));
   }
 
   void announce(const Instruction& step) {
@@ -203,46 +223,57 @@ class Builder {
   Result<> build_stage(std::size_t index) {
     const Stage& stage = file_.stages[index];
     announce(stage.from);
-    State state = TRY(state_at(stage.from, index));
-    if (!state.variables().contains("PATH")) state.set_variable("PATH", default_path);
+    State state = TRY(TRY(state_at(stage.from, index))->duplicate());
+    std::size_t size = encode_config(state.config).size();
+    for (const auto& [name, value] : state.variables) size += name.size() + value.size();
+    TRY(at_line(stage.from, text_budget_.spend(size)));
+    if (!state.variables.contains("PATH")) state.set_variable("PATH", default_path);
     for (const Instruction& step : stage.steps) {
+      const bool reads_disk =
+          step.verb == Verb::run || step.verb == Verb::workdir || step.flags.contains("chown");
+      if (reads_disk) TRY(add_waiting(state));
       announce(step);
       TRY(at_line(step, follow(step, state, index)));
     }
+    TRY(add_waiting(state));
     stages_[index] = std::move(state);
     return {};
   }
 
-  Result<> declare(const Instruction& step, Variables& arguments, const Variables& seen) {
+  // `set` must change `variables`, since one ARG's value may use the one before it.
+  Result<> declare(const Instruction& step, const Variables& variables, const auto& set) {
     for (const auto& [name, value] : step.pairs) {
-      Variables variables = seen;
-      variables.insert(arguments.begin(), arguments.end());
       declared_.insert(name);
-      if (request_.arguments.contains(name)) {
-        arguments[name] = request_.arguments.at(name);
-      } else if (value) {
-        arguments[name] = TRY(Expander{&variables, file_.escape}.word(*value));
-      } else if (globals_.contains(name)) {
-        arguments[name] = globals_.at(name);
+      const Variables& given = request_.arguments.contains(name) ? request_.arguments : globals_;
+      if (value && !request_.arguments.contains(name)) {
+        set(name, TRY((Expander{&variables, file_.escape, &text_budget_}.word(*value))));
+      } else if (given.contains(name)) {
+        TRY(text_budget_.spend(given.at(name).size()));
+        set(name, given.at(name));
       }
     }
     return {};
   }
 
   Result<> follow(const Instruction& step, State& state, std::size_t stage) {
-    const Variables variables = state.variables();
-    const Expander expander{&variables, file_.escape};
+    const Variables& variables = state.variables;
+    const Expander expander{&variables, file_.escape, &text_budget_};
     ImageConfig& config = state.config;
     switch (step.verb) {
-      case Verb::arg: return declare(step, state.arguments, variables);
+      case Verb::arg: return declare(step, variables, std::bind_front(&State::set_argument, &state));
       case Verb::env:
-      case Verb::label:
-        for (const auto& [key, text] : step.pairs) {
-          const std::string name = TRY(expander.word(key)), value = TRY(expander.word(text.value_or("")));
+      case Verb::label: {
+        // Every value of one instruction sees the variables as they were before it.
+        std::vector<std::pair<std::string, std::string>> pairs;
+        pairs.reserve(step.pairs.size());
+        for (const auto& [key, text] : step.pairs)
+          pairs.emplace_back(TRY(expander.word(key)), TRY(expander.word(text.value_or(""))));
+        for (const auto& [name, value] : pairs) {
           if (step.verb == Verb::env) state.set_variable(name, value);
           if (step.verb == Verb::label) config.labels[name] = value;
         }
         break;
+      }
       case Verb::run: {
         Run run{state.command_of(step), {}, config.user, state.absolute(".")};
         for (const auto& [name, value] : variables) run.env.push_back(fmt::format("{}={}", name, value));
@@ -272,8 +303,9 @@ class Builder {
     const std::string& path = state.config.working_dir = state.absolute(folder);
     const auto there = TRY(disk_source(TRY(state.disk.duplicate()))->resolve(path));
     if (there && there->type == S_IFDIR) return {};
-    state.disk = TRY(steps_.copy(
-        state.disk, {.destination = path + "/", .owner = TRY(state.find_owner(state.config.user))}));
+    const auto owner = TRY(state.find_owner(state.config.user));
+    state.disk =
+        TRY(steps_.copy(state.disk, std::array{CopyStep{{.destination = path + "/", .owner = owner}}}));
     return {};
   }
 
@@ -287,7 +319,8 @@ class Builder {
       copy.owner = TRY(state.find_owner(parse_number<uid_t>(owner) ? owner + ":" + owner : owner));
     }
     std::vector<std::unique_ptr<Source>> disks;
-    if (step.flags.contains("from")) disks.push_back(disk_source(TRY(state_at(step, stage)).disk));
+    if (step.flags.contains("from"))
+      disks.push_back(disk_source(TRY(TRY(state_at(step, stage))->disk.duplicate())));
     Source* source = !disks.empty() ? disks[0].get() : context_ ? &*context_ : nullptr;
     auto document = step.documents.begin();
     for (const auto& word : std::span(step.words).first(step.words.size() - 1)) {
@@ -303,7 +336,14 @@ class Builder {
       TRY(copy.add_items(*source, pattern));
     }
     if (step.verb == Verb::add) TRY(unpack_tars(copy, disks));
-    state.disk = TRY(steps_.copy(state.disk, copy));
+    // One that reads other disks does not wait, since it holds their descriptors.
+    const bool waits = ++state.layers > max_single_copies && disks.empty();
+    state.waiting.push_back({std::move(copy), waits ? &step : nullptr, std::move(disks)});
+    return waits ? Result<>() : add_waiting(state);
+  }
+
+  Result<> add_waiting(State& state) {
+    if (!state.waiting.empty()) state.disk = TRY(steps_.copy(state.disk, std::exchange(state.waiting, {})));
     return {};
   }
 
@@ -326,6 +366,7 @@ class Builder {
   Steps steps_{store_, draft_, request_};
   std::optional<FolderSource> context_;
   Variables globals_ = platform_arguments();
+  mutable TextBudget text_budget_;
   std::set<std::string> declared_;
   std::map<std::size_t, State> stages_;  // those that are needed, by their place in the file
   std::map<std::string, State> images_;
@@ -336,9 +377,14 @@ class Builder {
 }  // namespace
 
 Result<Names> build_image(const Home& home, const Install& install, const Request& request) {
-  const Dockerfile file = TRY(Dockerfile::parse(request.dockerfile));
-  const Draft draft = TRY(ImageStore(home).disks().make_draft());
-  TRY(Builder(home, install, request, file, draft).run());
+  if (request.max_memory != 0) TRY(confine::limit_allocations_softly(request.max_memory));
+  try {
+    const Dockerfile file = TRY(Dockerfile::parse(request.dockerfile));
+    const Draft draft = TRY(ImageStore(home).disks().make_draft());
+    TRY(Builder(home, install, request, file, draft).run());
+  } catch (const std::bad_alloc&) {
+    return fail("the builder needs more memory than its ceiling allows");
+  }
   return Names{request.name};
 }
 

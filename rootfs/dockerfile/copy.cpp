@@ -24,8 +24,8 @@ Result<> walk(Source& source, const SourceFile& folder, const std::string& start
 
 class Placer {
  public:
-  Placer(const Copy& copy, ErofsWriter& writer, std::uint64_t max_bytes)
-      : copy_(copy), writer_(writer), budget_(max_bytes) {}
+  Placer(const Copy& copy, ErofsWriter& writer, Budget& budget)
+      : copy_(copy), writer_(writer), budget_(budget) {}
 
   Result<> run() {
     const std::string& destination = copy_.destination;
@@ -102,7 +102,7 @@ class Placer {
 
   const Copy& copy_;
   ErofsWriter& writer_;
-  Budget budget_;
+  Budget& budget_;
   std::map<std::pair<Source*, std::string>, const FileTree::Node*> linked_;
 };
 
@@ -152,8 +152,8 @@ Result<std::string> Copy::digest() const {
   return hash.finish();
 }
 
-Result<> Copy::apply(ErofsWriter& writer, std::uint64_t max_bytes) const {
-  return Placer(*this, writer, max_bytes).run();
+Result<> Copy::apply(ErofsWriter& writer, Budget& budget) const {
+  return Placer(*this, writer, budget).run();
 }
 
 }  // namespace mayfly::rootfs::dockerfile

@@ -20,8 +20,8 @@ struct Copy {
   // All that decides the outcome, but for the files' times.
   Result<std::string> digest() const;
 
-  // `max_bytes` bounds the files' data.
-  Result<> apply(ErofsWriter& writer, std::uint64_t max_bytes) const;
+  // `budget` bounds the files' data.
+  Result<> apply(ErofsWriter& writer, Budget& budget) const;
 
   std::vector<Item> items;
   std::string destination;  // absolute; a slash at its end makes it a folder

@@ -18,7 +18,10 @@ struct Request {
   std::map<std::string, std::string> tars;  // more contexts, for COPY --from: their names and paths
   std::map<std::string, std::string> arguments;
   std::string target;
-  std::uint64_t max_bytes = 64 * GiB;  // for all its layers together
+  std::uint64_t max_bytes = 64 * GiB;                 // for all its layers together
+  std::string limit_name = "the pool's image_quota";  // of max_bytes, for errors
+  std::uint64_t max_memory = 0;                       // of the builder itself; 0 for no limit
+  std::string tenant;                                 // which shares no cached step with another
   bool no_cache = false;
   bool quiet = false;
 
@@ -33,8 +36,8 @@ struct Request {
   std::optional<std::map<std::string, std::string>> only_images;
 
   void fields(auto& visit) {
-    visit(name, dockerfile, folder, ignore, tars, arguments, target, max_bytes, no_cache, quiet, runner,
-          policy, only_images);
+    visit(name, dockerfile, folder, ignore, tars, arguments, target, max_bytes, limit_name, max_memory,
+          tenant, no_cache, quiet, runner, policy, only_images);
   }
 };
 

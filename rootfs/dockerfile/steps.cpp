@@ -53,11 +53,20 @@ Result<Disk> Steps::run(const Disk& base, const Run& run) {
   return take(base, "run " + wire::encode(run) + request_.policy, [&] { return run_in_sandbox(base, run); });
 }
 
-Result<Disk> Steps::copy(const Disk& base, const Copy& copy) {
-  const Filler fill = [&](ErofsWriter& writer) {
-    return copy.apply(writer, options_.max_bytes).map([] { return std::string(); });
+Result<Disk> Steps::copy(const Disk& base, std::span<const CopyStep> copies) {
+  const Filler fill = [&](ErofsWriter& writer) -> Result<std::string> {
+    Budget budget(options_.max_bytes);
+    for (const CopyStep& one : copies) {
+      if (const auto done = one.copy.apply(writer, budget); !done)
+        return one.instruction != nullptr ? one.instruction->blame(done.error()) : Failure(done.error());
+    }
+    return "";
   };
-  return take(base, "copy " + TRY(copy.digest()), [&]() -> Result<Disk> {
+  std::string step = "copy";
+  for (const CopyStep& one : copies) step += " " + TRY(one.copy.digest());
+  // That a step was cached would tell one tenant what another has copied.
+  if (!request_.tenant.empty()) step += " for " + request_.tenant;
+  return take(base, step, [&]() -> Result<Disk> {
     return TRY(add_layer(store_.disks(), draft_, base, fill, false)).disk;
   });
 }

@@ -3,6 +3,7 @@
 
 #include "rootfs/dockerfile/copy.h"
 #include "rootfs/dockerfile/request.h"
+#include "rootfs/dockerfile/syntax.h"
 #include "rootfs/import/new_image.h"
 
 namespace mayfly::rootfs::dockerfile {
@@ -15,13 +16,20 @@ struct Run {
   void fields(auto& visit) { visit(argv, env, user, workdir); }
 };
 
+struct CopyStep {
+  Copy copy;
+  const Instruction* instruction = nullptr;    // to blame for a failure, if not the caller's present one
+  std::vector<std::unique_ptr<Source>> disks;  // that it reads from
+};
+
 class Steps {
  public:
   Steps(const ImageStore& store, const Draft& draft, const Request& request)
       : store_(store), draft_(draft), request_(request) {}
 
   Result<Disk> run(const Disk& base, const Run& run);
-  Result<Disk> copy(const Disk& base, const Copy& copy);
+  // All of them make one layer.
+  Result<Disk> copy(const Disk& base, std::span<const CopyStep> copies);
 
   // The tree in a tar; empty if the file is none.
   Result<std::optional<Disk>> unpack(const Blob& blob);
@@ -40,7 +48,7 @@ class Steps {
   const Draft& draft_;
   const Request& request_;
   const ImageOptions options_{.max_bytes = request_.max_bytes, .quiet = true};
-  Budget budget_{request_.max_bytes, "the pool's image_quota"};
+  Budget budget_{request_.max_bytes, request_.limit_name.c_str()};
   Words made_;
 };
 

@@ -81,6 +81,7 @@ class Reader {
     const Variables* variables = expander_.variables;
     const bool is_set = variables != nullptr && variables->contains(name);
     const std::string value = is_set ? variables->at(name) : "";
+    if (expander_.budget != nullptr) TRY(expander_.budget->spend(value.size()));
     if (!has_braces || take("}")) return value;
 
     for (const std::string_view mark : {"##", "#", "%%", "%"}) {
@@ -105,6 +106,14 @@ class Reader {
 };
 
 }  // namespace
+
+Result<> TextBudget::spend(std::size_t bytes) {
+  constexpr std::size_t most = 16 * MiB;
+  spent_ += bytes;
+  if (spent_ > most)
+    return fail("the Dockerfile's variables expand to more than {} in all", format_size(most));
+  return {};
+}
 
 Words split_words(std::string_view text, char escape) {
   Words words(1);

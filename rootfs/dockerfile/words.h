@@ -15,6 +15,15 @@ using Variables = std::map<std::string, std::string>;
 // Splits at blanks outside quotes and braces. The words keep their quotes and escapes.
 Words split_words(std::string_view text, char escape);
 
+// Bounds the sum of what a Dockerfile expands to, against a short one that repeats long values.
+class TextBudget {
+ public:
+  Result<> spend(std::size_t bytes);
+
+ private:
+  std::size_t spent_ = 0;
+};
+
 struct Expander {
   // Takes quotes and escapes off, and puts variables in.
   Result<std::string> word(std::string_view text) const;
@@ -25,6 +34,7 @@ struct Expander {
   // With null, no variable is set and none is missed. That checks the syntax alone.
   const Variables* variables = nullptr;
   char escape = '\\';
+  TextBudget* budget = nullptr;  // pays for the variables' values
 };
 
 }  // namespace mayfly::rootfs::dockerfile

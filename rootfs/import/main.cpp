@@ -161,7 +161,8 @@ Result<> run(const Arguments& arguments) {
   if (arguments.cache_size) ::prctl(PR_SET_PDEATHSIG, SIGTERM);
   store.collect_garbage();  // makes room, if an import was interrupted
   auto names = change_store(home, install, arguments);
-  if (names && arguments.cache_size) TRY(store.trim_cached(*arguments.cache_size));
+  if (names && !names->empty() && arguments.cache_size)
+    TRY(store.trim_cached(tenant_of(names->front()), *arguments.cache_size));
   store.collect_garbage();
   TRY(names);
   return write_all(STDOUT_FILENO, names->empty() ? "" : join(*names, "\n") + "\n");

@@ -13,7 +13,6 @@ struct SaveRequest {
   Duration ttl = default_ttl;
   bool allows_plain_secrets = false;
   std::string resumed_by;
-  std::size_t most_stored = SIZE_MAX;  // for a tenant
 };
 
 struct Saved {

@@ -3,10 +3,12 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <map>
 
 #include "lib/base/error_kind.h"
 #include "lib/base/files.h"
 #include "lib/base/text.h"
+#include "lib/rules/rule_change.h"
 
 namespace mayfly::checkpoint {
 namespace {
@@ -50,6 +52,30 @@ bool is_replaced(const Setting& setting, const std::string& value, const std::ve
   });
 }
 
+// The saved settings, without a denial that would leave one of the copy's own rules with no effect.
+Result<Policy> make_way_for(const std::vector<Assignment>& given, Policy saved) {
+  EgressSpec egress{.allow_hosts = values_in(saved, "allow_hosts"),
+                   .allow_urls = values_in(saved, "allow_urls"),
+                   .deny_hosts = values_in(saved, "deny_hosts")};
+  const std::map<std::string_view, std::vector<std::string>*> lists{
+      {"allow_hosts", &egress.allow_hosts}, {"allow_urls", &egress.allow_urls}, {"deny_hosts", &egress.deny_hosts}};
+  std::vector<std::string> opened;
+  for (const Assignment& one : given) {
+    // A denial that is given again holds as it did at the start.
+    if (one.setting == &setting_for("deny_hosts")) {
+      std::erase(egress.deny_hosts, one.value);
+    } else if (lists.contains(one.setting->key)) {
+      lists.at(one.setting->key)->push_back(one.value);
+      opened.push_back(one.value);
+    }
+  }
+  TRY(rules::lift_denials_around(egress, opened));
+  std::erase_if(saved, [&](const auto& entry) {
+    return lists.contains(entry.first) && std::ranges::count(*lists.at(entry.first), entry.second) == 0;
+  });
+  return saved;
+}
+
 }  // namespace
 
 Policy policy_of(const Spec& spec, Kind kind) {
@@ -69,7 +95,7 @@ Result<std::vector<Assignment>> inherit(const Record& record, std::vector<Assign
     return one.setting->in_copy == InCopy::fixed || one.setting->in_copy == InCopy::unused;
   });
   std::vector<Assignment> all;
-  for (const auto& [key, value] : record.policy) {
+  for (const auto& [key, value] : TRY(make_way_for(given, record.policy))) {
     const Setting* setting = find_setting(key);
     // To leave it out could lift a limit.
     if (setting == nullptr)

@@ -102,6 +102,10 @@ Listing parse_entry(const std::string& entry) {
           entry.substr(std::min(plus + 1, entry.size()))};
 }
 
+std::string held_entry(const std::string& tenant) {
+  return fmt::format("{}{}{}{}", held_prefix, random_hex(8), tenant.empty() ? "" : "@", tenant);
+}
+
 std::string entry_for(const Record& record) {
   return (record.kind == Kind::paused ? std::string(paused_prefix) + record.sandbox : record.id) +
          (record.tenant.empty() ? "" : "@" + record.tenant) + (record.name.empty() ? "" : "+" + record.name);
@@ -140,10 +144,10 @@ Result<> Checkpoint::link_from(const Checkpoint& other, const std::string& name)
   return {};
 }
 
-Store Store::seen_by(std::string tenant, std::size_t most_stored) const {
+Store Store::seen_by(std::string tenant, const TenantLimits& limits) const {
   Store view = *this;
   view.tenant_ = std::move(tenant);
-  view.most_stored_ = most_stored;
+  view.limits_ = limits;
   return view;
 }
 
@@ -201,7 +205,7 @@ Result<std::shared_ptr<const Checkpoint>> Store::open(Kind kind, const std::stri
 }
 
 Result<> Store::hide(const std::string& entry) const {
-  const std::string hidden = fmt::format("{}/{}{}", root_, held_prefix, random_hex(8));
+  const std::string hidden = root_ + "/" + held_entry(parse_entry(entry).tenant);
   TRY(check(::rename((root_ + "/" + entry).c_str(), hidden.c_str()), "cannot remove {}/{}", root_, entry));
   return {};
 }
@@ -215,10 +219,10 @@ Result<> Store::remove(Kind kind, const std::string& ref) const {
 
 Result<> Store::check_place_is_free(const Record& record) const {
   if (record.kind == Kind::fork) return {};
-  if (!tenant_.empty() && list(Kind::checkpoint).size() + list(Kind::paused).size() >= most_stored_) {
+  if (!tenant_.empty() && list(Kind::checkpoint).size() + list(Kind::paused).size() >= limits_.count) {
     return with_hint(
         fail(ErrorKind::full, "{} is at its quota of {} checkpoints and paused sandboxes (max_checkpoints)",
-             tenant_, most_stored_),
+             tenant_, limits_.count),
         "remove one");
   }
   if (!find(record.kind, record.name)) return {};
@@ -230,7 +234,7 @@ Result<std::shared_ptr<Checkpoint>> Store::make_draft(Record record) const {
   sweep();
   TRY(check_place_is_free(record));
   Fd lock = TRY(make_locked_directory(root_));
-  const std::string entry = std::string(held_prefix) + random_hex(8);
+  const std::string entry = held_entry(record.tenant);
   TRY(make_directories(root_ + "/" + entry));
   auto draft = std::make_shared<Checkpoint>(root_, entry, TRY(hold(root_ + "/" + entry)));
   draft->record = std::move(record);
@@ -264,7 +268,7 @@ Result<> Store::publish(Checkpoint& draft) const {
     for (const char* name : {record_file, "."}) TRY(flush(draft.folder(), name));
   }
   const Fd lock = TRY(make_locked_directory(root_));
-  if (bytes_used() > quota_) return over_quota();
+  if (bytes_used() > limit()) return over_quota();
   if (record.kind == Kind::fork) return {};
   TRY(check_place_is_free(record));
   const std::string entry = entry_for(record);
@@ -277,25 +281,45 @@ Result<> Store::publish(Checkpoint& draft) const {
   return {};
 }
 
-std::uint64_t Store::bytes_used() const {
-  std::set<ino_t> seen;
-  std::uint64_t total = 0;
+// A file that two tenants share counts for each, so that neither's figure depends on the other.
+Uses Store::uses(bool by_tenant) const {
+  std::set<std::pair<std::string, ino_t>> seen;
+  Uses uses;
   for (const auto& entry : entries()) {
+    const std::string tenant = by_tenant ? parse_entry(entry).tenant : "";
     for (const auto& name : names_in(root_ + "/" + entry)) {
       struct stat status {};
       if (name.starts_with(staging_prefix) ||
           ::stat(fmt::format("{}/{}/{}", root_, entry, name).c_str(), &status) != 0)
         continue;
-      if (seen.insert(status.st_ino).second) total += status.st_blocks * 512;
+      if (seen.emplace(tenant, status.st_ino).second) uses[tenant] += status.st_blocks * 512;
     }
   }
-  return total;
+  return uses;
+}
+
+std::uint64_t Store::bytes_used() const { return uses(!tenant_.empty())[tenant_]; }
+
+std::uint64_t Store::limit() const {
+  if (tenant_.empty()) return quota_;
+  return std::min(limits_.bytes, Shares{quota_, limits_.tenants}.limit_for(tenant_, uses(true)));
+}
+
+std::uint64_t Store::room() const {
+  const std::uint64_t most = limit();
+  return most - std::min(most, bytes_used());
 }
 
 Failure Store::over_quota() const {
+  if (!tenant_.empty()) {
+    return with_hint(fail(ErrorKind::full, "it would take {} past its {}", tenant_,
+                          limit() == limits_.bytes ? "max_stored" : "share of the pool's checkpoint_quota"),
+                     "a checkpoint counts with its memory, its disks and its image; remove what you no longer "
+                     "need, or ask the server's operator for more room");
+  }
   return with_hint(
-      fail(ErrorKind::full, "it would take the checkpoints{} past their quota of {}",
-           tenant_.empty() ? " in " + root_ : "", format_size(quota_)),
+      fail(ErrorKind::full, "it would take the checkpoints in {} past their quota of {}", root_,
+           format_size(quota_)),
       "remove some with `mayfly checkpoint rm`, or raise checkpoint_quota in the pool's configuration");
 }
 

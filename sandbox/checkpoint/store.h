@@ -2,7 +2,7 @@
 //
 //   ID[@TENANT][+NAME]/               a checkpoint
 //   paused-SANDBOX[@TENANT][+NAME]/   a paused sandbox
-//   .held-RANDOM/                     one being written, a fork's, or one removed while a sandbox used it
+//   .held-RANDOM[@TENANT]/            one being written, a fork's, or one removed while a sandbox used it
 //
 // A folder has a hard link to every file that it needs, so any folder can go without harm to another. Whoever
 // uses a folder holds its shared lock, and a .held folder goes as soon as nobody does. Whoever opens, renames
@@ -14,6 +14,7 @@
 
 #include "lib/base/locations.h"
 #include "lib/base/units.h"
+#include "lib/store/shares.h"
 #include "sandbox/checkpoint/record.h"
 
 namespace mayfly::checkpoint {
@@ -58,15 +59,22 @@ struct Listing {
   Result<Record> record;
 };
 
+// What one tenant may have in the store.
+struct TenantLimits {
+  std::size_t count = SIZE_MAX;      // max_checkpoints
+  std::uint64_t bytes = UINT64_MAX;  // what its max_stored leaves
+  std::size_t tenants = 0;           // how many share the quota
+};
+
 // A `ref` is an id or a name. One that names nothing, or something that has expired, is `not_found`.
 class Store {
  public:
   explicit Store(const Home& home, std::uint64_t quota = default_quota)
       : root_(home.data + "/checkpoints"), quota_(quota) {}
 
-  // A tenant sees only its own, and may have `most_stored` of them. With no tenant, all are seen, but a name
+  // A tenant sees only its own, within its limits. With no tenant, all are seen, but a name
   // stands only for one that is no tenant's.
-  Store seen_by(std::string tenant, std::size_t most_stored = SIZE_MAX) const;
+  Store seen_by(std::string tenant, const TenantLimits& limits = {}) const;
 
   // Oldest first.
   std::vector<Listing> list(Kind kind) const;
@@ -88,8 +96,9 @@ class Store {
   // The checkpoint appears whole and flushed, or not at all. Past the quota, this fails as `full`.
   Result<> publish(Checkpoint& draft) const;
 
+  // Of a tenant, these are about its own.
   std::uint64_t bytes_used() const;
-  std::uint64_t room() const { return quota_ - std::min(quota_, bytes_used()); }
+  std::uint64_t room() const;
   Failure over_quota() const;
 
   // Removes what has expired and what crashes left. A folder whose record cannot be read has no known
@@ -98,6 +107,8 @@ class Store {
 
  private:
   std::vector<std::string> entries() const;
+  Uses uses(bool by_tenant) const;
+  std::uint64_t limit() const;
   Listing describe(const std::string& entry) const;
   bool can_see(const Listing& listing) const { return tenant_.empty() || listing.tenant == tenant_; }
   Result<> check_place_is_free(const Record& record) const;
@@ -106,7 +117,7 @@ class Store {
   std::string root_;
   std::uint64_t quota_;
   std::string tenant_;
-  std::size_t most_stored_ = SIZE_MAX;
+  TenantLimits limits_;
 };
 
 // As errors name it.

@@ -15,11 +15,12 @@ std::string destination(JsonObject& record) {
                      protocol == "tcp" ? "" : " (" + protocol + ")");
 }
 
-// One host of a registry is seldom enough, so its preset is offered too.
+// One host of a registry is seldom enough, so its preset is offered too: first, in the form that cannot
+// publish.
 std::string with_preset(const std::string& flag) {
   constexpr std::string_view lead = "--allow-host ";
   const std::string preset = flag.starts_with(lead) ? rules::preset_of(flag.substr(lead.size())) : "";
-  return preset.empty() ? flag : fmt::format("{} or --allow-host {}", flag, preset);
+  return preset.empty() ? flag : fmt::format("--allow-host {}:read or {}", preset, flag);
 }
 
 }  // namespace
@@ -29,7 +30,16 @@ void EgressTally::add(std::string_view event, const Json& record) {
   const std::string host = fields.text("host").value_or("");
   const std::string reason = fields.text("reason").value_or("");
   std::string what;
-  if (fields.text("decision") != "deny") {
+  const auto decision = fields.text("decision");
+  if (decision == "scrubbed") {
+    what = fmt::format("{} sent back the value of {}, and the task got asterisks in its place", host,
+                       fields.text("name").value_or(""));
+  } else if (decision == "cookie_removed") {
+    what = fmt::format(
+        "{0} has a secret, so it was not sent cookies that it had not set; allow them with "
+        "--allow-credentials {0}",
+        host);
+  } else if (decision != "deny") {
     const auto error = fields.text("error");
     if (!error) return;
     what = fmt::format("the connection to {} failed: {}", destination(fields), *error);

@@ -19,16 +19,36 @@ Result<> Disks::attach_scratch(Fd saved) {
   return machine_.fill_drive("scratch", scratch_.get());
 }
 
+// With the mutex held. The cap is eased and never lifted, or a guest that outlasts its tasks could fill the
+// disk.
+Result<> Disks::send_rates() {
+  constexpr std::uint64_t least_eased_cap = 16 * MiB;
+  const auto read = is_slowed_ ? limits_.disk_rate : std::nullopt;
+  auto write = read;
+  if (write_cap_)
+    write = std::min(read.value_or(UINT64_MAX), std::max(*write_cap_, is_lifted_ ? least_eased_cap : 0));
+  return machine_.limit_disk_rate(read, write);
+}
+
 Result<> Disks::apply_rate() {
-  if (!limits_.disk_rate) return {};
-  is_slowed_ = true;
-  return machine_.limit_disk_rate(limits_.disk_rate);
+  const std::lock_guard lock(rate_mutex_);
+  is_lifted_ = false;
+  is_slowed_ = limits_.disk_rate.has_value();
+  return is_slowed_ || write_cap_ ? send_rates() : Result<>();
+}
+
+Result<> Disks::cap_writes(std::optional<std::uint64_t> rate) {
+  const std::lock_guard lock(rate_mutex_);
+  write_cap_ = rate;
+  return send_rates();
 }
 
 bool Disks::lift_rate() {
+  const std::lock_guard lock(rate_mutex_);
   const bool was_slowed = is_slowed_.exchange(false);
-  if (was_slowed) (void)machine_.limit_disk_rate(std::nullopt);
-  return was_slowed;
+  if (std::exchange(is_lifted_, true)) return false;
+  if (was_slowed || write_cap_) (void)send_rates();
+  return true;
 }
 
 std::shared_ptr<void> Disks::lift_rate_for_now() {

@@ -3,13 +3,14 @@
 #pragma once
 
 #include <atomic>
+#include <mutex>
 
 #include "sandbox/machine/disk_promise.h"
 #include "sandbox/machine/templates.h"
 
 namespace mayfly {
 
-// Any thread may call check() and is_slowed().
+// Any thread may call check(), cap_writes() and is_slowed().
 class Disks {
  public:
   // `scratch` is empty unless the VM already has one. `image` is a name for messages.
@@ -29,6 +30,8 @@ class Disks {
   int scratch() const { return scratch_.get(); }
 
   Result<> apply_rate();
+  // A further bound on writes, from the pool. Empty takes it away.
+  Result<> cap_writes(std::optional<std::uint64_t> rate);
   bool is_slowed() const { return is_slowed_; }
   // With the tasks stopped, a slow disk must not use up the time that the changes have to come out. The rate
   // is lifted while the token lives, or for good.
@@ -43,6 +46,8 @@ class Disks {
   void release();
 
  private:
+  Result<> send_rates();
+
   Machine& machine_;
   const Home home_;
   const Limits limits_;
@@ -50,7 +55,10 @@ class Disks {
   Fd scratch_;
   std::optional<DiskPromise> promise_;
   std::atomic<int> scratch_errnum_ = 0;
-  std::atomic<bool> is_slowed_ = false;
+  std::mutex rate_mutex_;
+  std::atomic<bool> is_slowed_ = false;  // by the sandbox's own limit
+  bool is_lifted_ = false;
+  std::optional<std::uint64_t> write_cap_;
 };
 
 }  // namespace mayfly

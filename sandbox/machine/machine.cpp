@@ -139,6 +139,11 @@ Result<> Machine::set_limits(const HostLimits& limits) {
   return allow_extra_memory(0);
 }
 
+Result<> Machine::set_cpu_weight(unsigned weight) {
+  if (!limits_cpu_) return {};
+  return write_file(cgroup_ + "/cpu.weight", std::to_string(weight));
+}
+
 Result<> Machine::allow_extra_memory(std::uint64_t bytes) {
   if (!has_cgroup()) return {};
   return write_file(cgroup_ + "/memory.max", std::to_string(memory_limit_ + bytes));

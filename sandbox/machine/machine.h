@@ -127,6 +127,7 @@ class Machine {
   Result<Fd> connect_to_agent(Deadline deadline);
 
   Result<> set_limits(const HostLimits& limits);
+  Result<> set_cpu_weight(unsigned weight);
   HostUsage usage() const;
 
   // Until the next call, the cgroup allows this much beyond its limit. Files that the VMM writes count
@@ -134,7 +135,7 @@ class Machine {
   Result<> allow_extra_memory(std::uint64_t bytes);
 
   // Bytes a second in each direction, for all drives together and for the network card. Empty lifts a limit.
-  Result<> limit_disk_rate(std::optional<std::uint64_t> rate);
+  Result<> limit_disk_rate(std::optional<std::uint64_t> read, std::optional<std::uint64_t> write);
   Result<> limit_net_rate(std::optional<std::uint64_t> rate);
 
   // The jailer stops the VM at this time, whatever this process is doing. A later call lets it go on.

@@ -149,10 +149,10 @@ Result<> Machine::attach_tap(int tap) {
   return call({"PATCH", "/network-interfaces/eth0", R"({"iface_id":"eth0","host_dev_name":"fd:0"})", {tap}});
 }
 
-Result<> Machine::limit_disk_rate(std::optional<std::uint64_t> rate) {
+Result<> Machine::limit_disk_rate(std::optional<std::uint64_t> read, std::optional<std::uint64_t> write) {
   return call(
       {"PUT", "/drive-limits",
-       dump_json({{"read_rate_limiter", rate_limiter(rate)}, {"write_rate_limiter", rate_limiter(rate)}})});
+       dump_json({{"read_rate_limiter", rate_limiter(read)}, {"write_rate_limiter", rate_limiter(write)}})});
 }
 
 Result<> Machine::limit_net_rate(std::optional<std::uint64_t> rate) {

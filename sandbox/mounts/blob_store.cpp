@@ -44,6 +44,8 @@ Result<> write_beside(const std::string& path, const std::function<Result<>(int 
   return written;
 }
 
+std::string key_of(const SentDisk& disk) { return sha256(join(disk.pieces, "")); }
+
 }  // namespace
 
 bool is_sha256(std::string_view text) {
@@ -54,7 +56,7 @@ bool BlobStore::has_piece(const std::string& sha256) const {
   return ::utimensat(AT_FDCWD, fmt::format("{}/pieces/{}", folder_, sha256).c_str(), nullptr, 0) == 0;
 }
 
-Result<> BlobStore::add_pieces(const NextBytes& next) const {
+Result<> BlobStore::add_pieces(const NextBytes& next, const Meter& meter) const {
   const std::string folder = folder_ + "/pieces";
   const std::shared_ptr<void> trim_at_end(nullptr, [&](void*) { trim_files(folder, quota_); });
   std::string pending;
@@ -70,6 +72,7 @@ Result<> BlobStore::add_pieces(const NextBytes& next) const {
       total += std::max(size, 4 * KiB);
       if (total > quota_)
         return fail(ErrorKind::too_large, "the upload is over {} (max_sent)", format_size(quota_));
+      TRY(meter(std::max(size, 4 * KiB)));
       const std::string_view piece = std::string_view(pending).substr(sizeof size, size);
       TRY(write_beside(fmt::format("{}/{}", folder, sha256(piece)),
                        [&](int file) { return write_all(file, piece); }));
@@ -91,7 +94,7 @@ Result<std::string> BlobStore::context_path(const std::string& name) const {
   return with_hint(fail(ErrorKind::not_found, "the server has no context '{:.100}'", name), "send it again");
 }
 
-Result<> BlobStore::add_context(const std::string& name, const NextBytes& next) const {
+Result<> BlobStore::add_context(const std::string& name, const NextBytes& next, const Meter& meter) const {
   if (!is_sha256(name)) return fail(ErrorKind::invalid, "a context's name is 64 digits of lower-case hex");
   TRY(write_beside(fmt::format("{}/contexts/{}", folder_, name), [&](int file) -> Result<> {
     std::uint64_t total = 0;
@@ -99,6 +102,7 @@ Result<> BlobStore::add_context(const std::string& name, const NextBytes& next) 
       total += bytes.size();
       if (total > quota_)
         return fail(ErrorKind::too_large, "the upload is over {} (max_sent)", format_size(quota_));
+      TRY(meter(bytes.size()));
       TRY(write_all(file, bytes));
     }
     return {};
@@ -134,14 +138,36 @@ Result<std::vector<MountDisk>> BlobStore::assemble(const std::vector<SentDisk>& 
   const Store store(folder_ + "/disks", quota_);
   std::vector<MountDisk> assembled;
   for (const SentDisk& disk : disks) {
-    const auto entry = store.find_or_build(sha256(join(disk.pieces, "")),
-                                           std::bind_front(&BlobStore::write_disk, this, std::cref(disk)));
+    auto entry =
+        store.find_or_build(key_of(disk), std::bind_front(&BlobStore::write_disk, this, std::cref(disk)));
     if (!entry) return with_field(Failure(entry.error()), "disks");
     assembled.push_back({TRY(open_at(entry->get(), "disk", O_RDONLY)), disk.guest, disk.writable,
                          disk.single_file,
                          TRY(read_to_end(TRY(open_at(entry->get(), "sha256", O_RDONLY)).get(), KiB))});
+    // A disk that was evicted while in use would take room and not be counted.
+    assembled.back().entry = std::move(*entry);
   }
   return assembled;
+}
+
+std::uint64_t BlobStore::room_needed(const std::vector<SentDisk>& disks) const {
+  std::uint64_t total = 0;
+  for (const SentDisk& disk : disks) {
+    if (exists(fmt::format("{}/disks/{}", folder_, key_of(disk)))) continue;
+    std::uint64_t size = 0;
+    for (const auto& name : disk.pieces) size += space_used(fmt::format("{}/pieces/{}", folder_, name));
+    total += std::min(size, quota_);
+  }
+  return total;
+}
+
+std::uint64_t BlobStore::bytes_used() const { return space_used(folder_); }
+
+std::uint64_t BlobStore::trim(Duration max_age, std::uint64_t room_for_files,
+                              std::uint64_t room_for_disks) const {
+  return trim_files(folder_ + "/pieces", room_for_files, max_age) +
+         Store(folder_ + "/disks", room_for_disks).trim() +
+         trim_files(folder_ + "/contexts", room_for_files, max_age);
 }
 
 std::vector<std::string> BlobStore::tenants(const Home& home) {
@@ -153,11 +179,7 @@ std::vector<std::string> BlobStore::tenants(const Home& home) {
 std::uint64_t BlobStore::trim_all(const Home& home, Duration max_age, bool empties_caches) {
   const std::uint64_t room = empties_caches ? 0 : UINT64_MAX;
   std::uint64_t freed = 0;
-  for (const auto& tenant : tenants(home)) {
-    const std::string folder = BlobStore(home, tenant).folder_;
-    freed += trim_files(folder + "/pieces", room, max_age) + Store(folder + "/disks", room).trim() +
-             trim_files(folder + "/contexts", room, max_age);
-  }
+  for (const auto& tenant : tenants(home)) freed += BlobStore(home, tenant).trim(max_age, room, room);
   return freed;
 }
 

@@ -29,17 +29,27 @@ class BlobStore {
   // It counts as a use of the piece.
   bool has_piece(const std::string& sha256) const;
 
+  // Asked before an upload takes more room on the disk.
+  using Meter = std::function<Result<>(std::uint64_t bytes)>;
+
   // Each piece comes behind its size in 8 bytes.
-  Result<> add_pieces(const NextBytes& next) const;
+  Result<> add_pieces(const NextBytes& next, const Meter& meter) const;
 
   // These fail as `not_found`. A context is a tar for a build, under the name that its sender chose.
   Result<Fd> open_piece(const std::string& sha256) const;
   Result<std::string> context_path(const std::string& name) const;
 
-  Result<> add_context(const std::string& name, const NextBytes& next) const;
+  Result<> add_context(const std::string& name, const NextBytes& next, const Meter& meter) const;
 
   // A piece that is missing is a `conflict`.
   Result<std::vector<MountDisk>> assemble(const std::vector<SentDisk>& disks) const;
+
+  // The room that assemble() would take.
+  std::uint64_t room_needed(const std::vector<SentDisk>& disks) const;
+
+  std::uint64_t bytes_used() const;
+  // Of all but the changes, and the disks that are in use. Returns the bytes freed.
+  std::uint64_t trim(Duration max_age, std::uint64_t room_for_files, std::uint64_t room_for_disks) const;
 
   WaitingChanges changes() const { return {folder_ + "/changes", quota_}; }
 

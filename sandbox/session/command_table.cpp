@@ -2,6 +2,7 @@
 
 #include "agent/session_protocol.h"
 #include "lib/base/error_kind.h"
+#include "sandbox/records.h"
 
 namespace mayfly {
 
@@ -10,25 +11,6 @@ constexpr std::size_t id_size = 24;
 std::string command_id_in(const std::string& sandbox, const std::string& other) {
   return sandbox + other.substr(std::min(other.size(), id_size / 2));
 }
-namespace {
-
-// A command may be 4 MiB long. The log has all of it; the table keeps enough to know it by.
-std::vector<std::string> shortened(std::vector<std::string> words) {
-  constexpr std::size_t most = 16384;
-  std::size_t size = 0;
-  for (std::size_t index = 0; index < words.size(); ++index) {
-    if (size + words[index].size() > most) {
-      words[index] = words[index].substr(0, most - std::min(size, most)) + "...";
-      words.resize(index + 1);
-    }
-    size += words[index].size() + sizeof(std::string);
-  }
-  words.shrink_to_fit();
-  return words;
-}
-
-}  // namespace
-
 TrackedCommand::Status TrackedCommand::status() const {
   const std::lock_guard lock(mutex_);
   if (!execution_) return final_;
@@ -54,7 +36,7 @@ std::uint64_t TrackedCommand::pass_offset(std::uint64_t offset) {
 }
 
 std::shared_ptr<TrackedCommand> CommandTable::add(CommandFacts facts, std::shared_ptr<Execution> execution) {
-  facts.command = shortened(std::move(facts.command));
+  facts.command = shorten_command(std::move(facts.command));
   const std::lock_guard lock(mutex_);
   return commands_.emplace_back(std::make_shared<TrackedCommand>(std::move(facts), std::move(execution)));
 }

@@ -55,8 +55,7 @@ std::vector<std::string> Notes::take() {
   return std::exchange(lines_, {});
 }
 
-Result<Session::Started> Session::start(const Host& host, SandboxPlan plan, StartOptions options,
-                                        Quota& background) {
+Result<Session::Started> Session::start(const Host& host, SandboxPlan plan, StartOptions options) {
   Events events = TRY(Events::create());
   const auto notes = std::make_shared<Notes>();
   options.notify = [notes](const std::string& line) { notes->add(line); };
@@ -68,22 +67,20 @@ Result<Session::Started> Session::start(const Host& host, SandboxPlan plan, Star
   SessionInfo info = describe(*sandbox, std::move(image));
   info.runs_one_command = runs_one_command;
   info.may_have_work = sandbox->mounts().may_have_work();
-  auto session =
-      std::make_shared<Session>(std::move(sandbox), std::move(info), notes, std::move(events), background);
+  auto session = std::make_shared<Session>(std::move(sandbox), std::move(info), notes, std::move(events),
+                                           options.background);
   if (claimed && origin) claimed = session->take_up_commands(origin->contents.commands);
   if (!claimed) session->ask_to_end(Failure(claimed.error()));
   return Started{std::move(session), std::move(claimed)};
 }
 
 Session::Session(std::unique_ptr<Sandbox> sandbox, SessionInfo info, std::shared_ptr<Notes> notes,
-                 Events events, Quota& background)
+                 Events events, Quota::Take background)
     : Lifetime(std::move(events), info.first_deadline, sandbox->machine().exit_event()),
       sandbox_(std::move(sandbox)),
       info_(std::move(info)),
       notes_(std::move(notes)),
-      detached_(max_detached, "detached commands", &background) {
-  sandbox_->ports().count_against(background);
-}
+      detached_(max_detached, "detached commands", std::move(background)) {}
 
 Result<std::shared_ptr<Sandbox>> Session::use(Purpose purpose) {
   const std::shared_ptr<void> token = hold(purpose);
@@ -136,8 +133,11 @@ Result<> Session::update(const PolicyChange& change) {
   return updated;
 }
 
-Result<std::shared_ptr<TrackedCommand>> Session::launch(Sandbox& sandbox, const ExecRequest& request) {
-  if (!request.context.empty()) TRY(make_room_for_context(sandbox, request.context));
+Result<std::shared_ptr<TrackedCommand>> Session::launch(Sandbox& sandbox, ExecRequest request) {
+  if (!request.context.empty()) {
+    const std::string owner = TRY(make_room_for_context(sandbox, request.context));
+    if (request.user.empty()) request.user = owner;
+  }
   const auto execution = TRY(sandbox.start(request));
   const std::string& user = request.user.empty() ? sandbox.user() : request.user;
   const std::string& workdir = request.workdir.empty() ? sandbox.workdir() : request.workdir;
@@ -162,6 +162,7 @@ Result<Outcome> Session::follow(Sandbox& sandbox, TrackedCommand& command, const
   });
   // Only the guest can tell that it has no such user.
   if (!outcome && outcome.error().kind == ErrorKind::no_such_user) outcome.error().field = "user";
+  if (outcome && outcome->exit_code != agent::Exit::cannot_run) note_context_user(sandbox, command.facts());
   commands_.end(command, outcome);
   return outcome;
 }
@@ -210,19 +211,25 @@ Result<std::vector<std::string>> Session::contexts(Sandbox& sandbox) {
 }
 
 // A sandbox that was restored has contexts that this process never saw, so the guest is asked for its list.
-Result<> Session::make_room_for_context(Sandbox& sandbox, const std::string& name) {
+Result<std::string> Session::make_room_for_context(Sandbox& sandbox, const std::string& name) {
   const std::lock_guard lock(contexts_mutex_);
-  if (contexts_.contains(name)) return {};
-  const auto names = TRY(contexts(sandbox));
-  contexts_.insert(names.begin(), names.end());
+  if (contexts_.contains(name)) return contexts_[name];
+  for (const auto& other : TRY(contexts(sandbox))) contexts_.try_emplace(other);
   if (!contexts_.contains(name) && contexts_.size() >= agent::max_contexts) {
     return with_hint(
         with_field(fail(ErrorKind::full, "the sandbox has {} Python contexts already", agent::max_contexts),
                    "context"),
         "drop one with `mayfly eval --reset --context NAME`");
   }
-  contexts_.insert(name);
-  return {};
+  return contexts_[name];
+}
+
+// A later cell that names no user runs as this one did, and must be logged so.
+void Session::note_context_user(const Sandbox& sandbox, const CommandFacts& cell) {
+  const std::lock_guard lock(contexts_mutex_);
+  const auto context = contexts_.find(cell.context);
+  const bool is_default = cell.user == (sandbox.user().empty() ? "root" : sandbox.user());
+  if (context != contexts_.end()) context->second = is_default ? "" : cell.user;
 }
 
 Result<> Session::drop_context(Sandbox& sandbox, const std::string& name) {
@@ -233,7 +240,29 @@ Result<> Session::drop_context(Sandbox& sandbox, const std::string& name) {
   return dropped;
 }
 
+std::uint64_t Session::disk_used() {
+  const std::lock_guard lock(share_mutex_);
+  if (!is_finishing_) disk_used_ = sandbox_->disk_used();
+  return disk_used_;
+}
+
+void Session::hold_to(const HostShare& share) {
+  const std::lock_guard lock(share_mutex_);
+  if (!is_finishing_) sandbox_->hold_to(share);
+}
+
+void Session::note_limit(const char* limit, const std::string& line) {
+  const std::lock_guard lock(share_mutex_);
+  if (is_finishing_ || !noted_limits_.insert(limit).second) return;
+  record_limit(sandbox_->log(), limit, "host");
+  notes_->add(line);
+}
+
 FinalReport Session::finish(const Result<Outcome>& outcome) {
+  {
+    const std::lock_guard lock(share_mutex_);
+    is_finishing_ = true;
+  }
   const auto waits_for_room = [this](Duration waited) {
     if (!lacks_room_.exchange(true) && on_lack_of_room) on_lack_of_room();
     return waited <

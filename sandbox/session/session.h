@@ -57,11 +57,11 @@ class Session final : public Lifetime, public std::enable_shared_from_this<Sessi
   };
 
   // The caller must then have a thread call run_to_end(). Lines for the user go to notes(), so
-  // `options.notify` is not used. Detached commands and inbound connections count against `background` too.
-  static Result<Started> start(const Host& host, SandboxPlan plan, StartOptions options, Quota& background);
+  // `options.notify` is not used.
+  static Result<Started> start(const Host& host, SandboxPlan plan, StartOptions options);
 
   Session(std::unique_ptr<Sandbox> sandbox, SessionInfo info, std::shared_ptr<Notes> notes, Events events,
-          Quota& background);
+          Quota::Take background);
 
   const SessionInfo& info() const { return info_; }
   Notes& notes() { return *notes_; }
@@ -92,10 +92,17 @@ class Session final : public Lifetime, public std::enable_shared_from_this<Sessi
   // After a pause that succeeded, the session is ending.
   Result<checkpoint::Saved> save(const checkpoint::Store& store, const checkpoint::SaveRequest& request);
 
+  // For the pool's own thread. They neither wait for a write-back nor count as a use. Once the sandbox is
+  // ending, they change nothing and give the last figure.
+  std::uint64_t disk_used();
+  void hold_to(const HostShare& share);
+  // Tells the user, and the log, that the tenant's limit of this name is slowing the sandbox.
+  void note_limit(const char* limit, const std::string& line);
+
   CommandTable& commands() { return commands_; }
 
   // These two are Sandbox::start() and Sandbox::wait(), for a command that others can find in commands().
-  Result<std::shared_ptr<TrackedCommand>> launch(Sandbox& sandbox, const ExecRequest& request);
+  Result<std::shared_ptr<TrackedCommand>> launch(Sandbox& sandbox, ExecRequest request);
   Result<Outcome> follow(Sandbox& sandbox, TrackedCommand& command, const OutputSink& sink);
 
   // Starts a command that a thread of its own follows. Returns once it runs, or has failed to.
@@ -116,7 +123,9 @@ class Session final : public Lifetime, public std::enable_shared_from_this<Sessi
   Result<> take_up_commands(const std::vector<checkpoint::SavedCommand>& commands);
   void follow_in_background(std::shared_ptr<Sandbox> sandbox, Quota::Room room,
                             const std::shared_ptr<TrackedCommand>& command, std::optional<std::string> input);
-  Result<> make_room_for_context(Sandbox& sandbox, const std::string& name);
+  void note_context_user(const Sandbox& sandbox, const CommandFacts& cell);
+  // Returns its user, as contexts_ has it.
+  Result<std::string> make_room_for_context(Sandbox& sandbox, const std::string& name);
   void release() override { sandbox_.reset(); }
 
   std::unique_ptr<Sandbox> sandbox_;
@@ -127,8 +136,13 @@ class Session final : public Lifetime, public std::enable_shared_from_this<Sessi
   Quota detached_;
   Quota readers_{max_readers, "readers of output and watches of files"};
   std::mutex update_mutex_;
+  std::mutex share_mutex_;  // for the next three
+  bool is_finishing_ = false;
+  std::uint64_t disk_used_ = 0;
+  std::set<std::string> noted_limits_;
   std::mutex contexts_mutex_;
-  std::set<std::string> contexts_;  // those that are known to have room
+  // Those that are known to have room, each with its user if that is not the sandbox's.
+  std::map<std::string, std::string> contexts_;
 };
 
 }  // namespace mayfly

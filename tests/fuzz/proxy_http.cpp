@@ -12,7 +12,7 @@ namespace {
 using namespace proxy;
 using namespace std::literals;
 
-enum Flag : std::uint8_t { verified = 1, forward_proxy = 2 };
+enum Flag : std::uint8_t { verified = 1, forward_proxy = 2, own_credentials = 4 };
 
 constexpr const char* host_name = "example.com";
 
@@ -67,11 +67,14 @@ void run(Input input) {
   const std::uint8_t flags = input.byte();
   const Authority destination{host_name, 443};
   const UpstreamProxy upstream{{"proxy.example", 3128}, "user:password"};
+  CookieJar cookies;
   HttpExchange exchange({.destination = destination,
                          .secrets = secrets(),
                          .verified = (flags & verified) != 0,
                          .forward_proxy = (flags & forward_proxy) != 0 ? &upstream : nullptr,
-                         .on_secret = [](const Secret&, const Result<>&) { return Result<>(); }});
+                         .on_secret = [](const Secret&, const Result<>&) { return Result<>(); },
+                         .on_edit = [](const Secret&, SecretEdit) { return Result<>(); },
+                         .cookies = (flags & own_credentials) != 0 ? nullptr : &cookies});
   std::string from_guest;
   std::string to_server;
   while (!input.empty()) {
@@ -110,7 +113,8 @@ std::vector<std::string> seeds() {
       part("\r\nHEAD /" + host + "\r\nPUT /" + host + "Content-Length: 2\r\nFolded: a\r\n b\r\n\r\nhi") +
           "HTTP/1.1 200 OK\r\nContent-Length: 5\r\n\r\nHTTP/1.0 404 No\r\n\r\nuntil the end",
       part("GET /" + host + "Connection: upgrade\r\nUpgrade: websocket\r\n\r\n") +
-          part("HTTP/1.1 101 Switching\r\nUpgrade: websocket\r\n\r\nframe") + part("frame") + "frame",
+          part("HTTP/1.1 101 Switching\r\nUpgrade: websocket\r\n\r\n\x01\x02hi") + part("frame") +
+          "\x89\x01!\x80\x02ho",
       "OPTIONS *" + host + "Upgrade: h2c\r\nProxy-Authorization: x\r\n\r\nTRACE / HTTP/1.0\r\n\r\n",
   };
   std::vector<std::string> all{byte(0) + "SSH-2.0-client\r\n", byte(0x80) + client_hello()};

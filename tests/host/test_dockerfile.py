@@ -227,10 +227,57 @@ def test_a_failure_names_its_line_and_keeps_the_old_image(project):
     growing = "ENV A=$A$A\n" * 40
     for text, words in {
         "COPY --chown=nobody . /": "no user 'nobody'",
-        growing: "grows past",
+        growing: "expand to more than",
         "ENV B=${C:?set C}": "C: set C",
     }.items():
         done = project.images.run(*project.words("FROM base\nWORKDIR /new\n" + text))
         assert done.returncode == 125 and words in done.stderr.decode().split("mayfly image: line ")[1]
     assert project.images.listed() == before
     assert "cached" in project.build("FROM base\nWORKDIR /new")
+
+
+def test_exclude_holds_for_the_context_as_it_does_for_a_mount(project):
+    project.write(
+        **dict.fromkeys([".env", "d/.env", "d/keys/a", "d/b", "keep"], ""), **{".dockerignore": "!.env\n"}
+    )
+    flags = [
+        "--exclude=.env",
+        f"--exclude={project.folder}/d/keys",
+        "--exclude=d/b",
+        "--exclude=.dockerignore",
+    ]
+    project.build("FROM scratch\nCOPY . /", *flags)
+    assert project.files().keys() == {"keep"}
+    beside = project.words("FROM scratch\nCOPY . /", f"--exclude={project.images.scratch}/base")
+    assert "is not inside the context" in project.images.refused(*beside)
+
+
+def test_a_setting_that_no_step_takes_is_refused_in_a_policy_too(project):
+    project.write(policy='{"version": 1, "user": "nobody"}')
+    said = project.images.refused(*project.words("FROM scratch", f"--policy={project.folder}/policy"))
+    assert "user: a Dockerfile's steps do not take this setting" in said
+
+
+def test_a_short_dockerfile_cannot_expand_to_much(project):
+    doubled = "FROM scratch AS s0\nENV A=" + "a" * 1024 + "\n" + "ENV A=$A$A\n" * 11
+    for line in "LABEL l{0}=$A\n", "FROM s{0} AS s{1}\n":
+        text = doubled + "".join(line.format(n, n + 1) for n in range(40))
+        assert "expand to more than 16 MiB in all" in project.images.refused(*project.words(text))
+
+
+def test_a_record_that_could_not_be_read_is_not_stored(project):
+    escaped = "FROM scratch\nENV A=" + "\1" * 1024 + "\n" + "ENV A=$A$A\n" * 11 + "LABEL a=$A\n"
+    failed = project.images.run(*project.words(escaped))
+    assert failed.returncode == 125 and b"the image's settings are over 16 MiB" in failed.stderr
+    assert "app" not in project.images.listed()
+    project.images.ok("rm", "base")
+
+
+def test_many_copies_share_layers_and_keep_their_order_and_their_lines(project):
+    project.write(**{f"f{n}": str(n) for n in range(200)})
+    text = "FROM scratch\n" + "".join(f"COPY f{n} /d{n % 150}/f\n" for n in range(200))
+    project.build(text + "WORKDIR /d149\nCOPY f0 g\n")
+    assert project.files() == {f"d{n % 150}/f": b"%d" % n for n in range(200)} | {"d149/g": b"0"}
+    assert len(list(project.images.home.glob("images/disks/*"))) < 40
+    failed = project.images.run(*project.words(text + "COPY f0 /d0/f/x\nCOPY f0 /y\n"))
+    assert failed.returncode == 125 and b"mayfly image: line 202: " in failed.stderr

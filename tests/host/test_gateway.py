@@ -110,8 +110,13 @@ def test_without_a_known_key_nothing_reaches_the_pool(fields):
 
 def test_probes_need_no_key_and_the_pools_metrics_are_not_served():
     with Gateway() as gateway:
-        for line, status in ("GET /healthz", 200), ("GET /readyz", 200), ("POST /readyz", 405):
+        for line, status in ("GET /healthz", 200), ("POST /readyz", 405):
             assert read_answer(gateway.send(line, name=None)).status == status
+        for said, status in (OK, 200), (b"HTTP/1.1 503 No\r\nContent-Length: 0\r\n\r\n", 503):
+            probe = gateway.send("GET /readyz", name=None)
+            pool, head = gateway.accept("@metrics")
+            pool.sendall(said)
+            assert head.startswith("GET /v1/ready ") and read_answer(probe).status == status
         assert read_all(gateway.send("HEAD /healthz HTTP/1.0")).endswith(b"Connection: close\r\n\r\n")
         assert read_answer(gateway.send("GET /metrics")).status == 404
         gateway.order([], is_draining=True)
@@ -334,11 +339,22 @@ def test_strangers_who_hold_connections_keep_nobody_out():
 def test_one_tenant_cannot_take_every_connection():
     with Gateway([tenant("ann", max_requests=2), tenant("bob")]) as gateway:
         busy = [(gateway.send(), gateway.accept()[0]) for _ in range(2)]
+        assert code_of(read_answer(gateway.send("POST /v1/run"))) == (429, "full")
+        busy += [(gateway.send("DELETE /v1/sandboxes/a"), gateway.accept()[0]) for _ in range(4)]
         assert code_of(read_answer(gateway.send())) == (429, "full")
         assert is_served(gateway, "bob")
         client, pool = busy[0]
         pool.sendall(OK)
         assert read_answer(client).status == 200 and is_served(gateway, connection=client)
+
+
+def test_a_tenant_within_its_max_requests_leaves_connections_for_the_others():
+    with Gateway(max_connections=12) as gateway:
+        busy = [(gateway.send("POST /v1/run"), gateway.accept()[0]) for _ in range(7)]
+        assert code_of(read_answer(gateway.send("POST /v1/run"))) == (429, "full")
+        busy.append((gateway.send("DELETE /v1/sandboxes/a"), gateway.accept()[0]))
+        assert code_of(read_answer(gateway.send())) == (429, "full")
+        assert is_served(gateway, "bob") and len(busy) == 8
 
 
 def test_the_gateway_is_confined():

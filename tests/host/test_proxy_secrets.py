@@ -10,6 +10,7 @@ import urllib.parse
 
 import pytest
 from support.egress import TOKEN, basic, sandbox, world
+from support.egress_packages import make_wheel
 
 HANDSHAKE_FAILED = 35  # curl's status
 
@@ -42,14 +43,13 @@ def test_the_value_replaces_the_placeholder_on_every_request(world, guest):
 def test_other_hosts_and_plain_http_get_only_the_placeholder(world, guest):
     field = f"Bearer {guest.env['TOKEN']}"
     urls = ["http://api.test/", "https://other.test/", "https://a.wild.test/"]
-    assert guest.curl("-H", f"Authorization: {field}", *urls).stdout == "ok\n" * 3
+    assert guest.curl("-H", f"Authorization: {field}", *urls).stdout.startswith(
+        "ok\nok\nmayfly: denied a.wild"
+    )
     guest.proxy.finish()
 
-    assert authorizations(world) == [field] * 3
-    assert [record["host"] for record in guest.proxy.find("secret_use", decision="deny")] == [
-        "api.test",
-        "a.wild.test",
-    ]
+    assert authorizations(world) == [field] * 2
+    assert [record["host"] for record in guest.proxy.find("secret_use", decision="deny")] == ["api.test"]
     assert not guest.proxy.find("secret_use", decision="allow")
 
 
@@ -155,15 +155,83 @@ def test_echoes_are_scrubbed(guest):
     assert "Echo: Basic" in reply.stdout and basic("agent", TOKEN)[16:-4] not in reply.stdout
 
 
-def test_a_reply_with_no_line_break_streams(world, guest):
+def test_a_reply_with_no_line_break_streams_and_a_pause_in_the_value_gives_none_of_it_away(world, guest):
     script = f"""
-import urllib.request
+import time, urllib.request
 request = urllib.request.Request("https://api.test/stream", None, {{"Authorization": os.environ["TOKEN"]}})
 reply = urllib.request.urlopen(request)
-start = reply.read(7)
+start = reply.read(8)
+time.sleep(0.5)
 open("{world.folder}/go-on", "w")
 print((start + reply.read()).decode())"""
-    assert guest.python(script) == f"key={TOKEN[:3]}{'*' * (len(TOKEN) - 3)}.\n"
+    assert guest.python(script) == '{"key":"' + "*" * len(TOKEN) + '"}\n'
+
+
+def test_a_compressed_echo_is_scrubbed_or_refused_and_is_logged(guest):
+    options = ["--compressed", "-H", f"Authorization: {guest.env['TOKEN']}"]
+    assert guest.curl(*options, "https://api.test/packed").stdout == "*" * len(TOKEN)
+    forced = guest.curl(*options, "https://api.test/packed-anyway")
+    assert forced.returncode != 0 and forced.stdout == ""
+    guest.proxy.finish()
+    assert len(guest.proxy.find("secret_use", name="TOKEN", host="api.test", decision="scrubbed")) == 1
+    assert "compressed its reply unasked" in guest.proxy.find("connect")[-1]["error"]
+
+
+def test_a_value_that_the_server_has_stored_cannot_be_fetched_in_parts_or_in_the_clear(world, sandbox):
+    (world.www / "stored").write_text(TOKEN)
+    guest = sandbox("files.test", secrets=[("TOKEN", ["files.test:443"], TOKEN)], ca_files=[world.ca_file])
+    for words in ["-r", "0-9", "https://files.test/stored"], ["http://files.test/stored"]:
+        assert guest.curl(*words).stdout == "*" * len(TOKEN)
+
+
+def test_a_download_that_holds_a_secret_which_is_a_word_fails(world, sandbox):
+    (world.www / "manual").write_text("Type your password here.\n")
+    guest = sandbox("files.test", secrets=[("WORD", ["files.test"], "password")], ca_files=[world.ca_file])
+    fetched = guest.curl("https://files.test/manual")
+    assert fetched.returncode != 0 and "*" not in fetched.stdout
+    guest.proxy.finish()
+    assert "the value of WORD" in guest.proxy.find("connect")[0]["error"]
+
+
+OWN_CREDENTIALS = [
+    ["-H", "X-Api-Key: planted", "https://api.test/"],
+    ["-u", "eve:planted", "http://api.test/"],
+    ["https://api.test:8443/?access_token=planted"],
+]
+UNREADABLE = """
+context = ssl._create_unverified_context()
+context.set_alpn_protocols(["h2"])
+try:
+    context.wrap_socket(socket.create_connection(("api.test", 443)), server_hostname="api.test")
+    print("through")
+except OSError:
+    print("cut")"""
+
+
+def test_a_credential_of_the_tasks_own_does_not_reach_a_secrets_host(world, guest):
+    for words in OWN_CREDENTIALS:
+        assert "allow it with --allow-credentials api.test" in guest.curl(*words).stdout
+    assert guest.python(UNREADABLE) == "cut\n"
+    assert guest.exchange("api.test", 443, b"SSH-2.0-client\r\n") == b""
+    assert world.seen("http") == []
+    assert guest.curl("-u", "eve:planted", "https://other.test/").stdout == "ok\n"
+    guest.curl("https://api.test/cookie")
+    guest.curl("-b", "session=planted; route=a1", "https://api.test/")
+    assert world.seen("http")[-1]["headers"]["Cookie"] == "route=a1"
+    guest.proxy.finish()
+    assert len(guest.proxy.find("connect", allow_with="--allow-credentials api.test")) == 5
+    assert len(guest.proxy.find("secret_use", decision="cookie_removed")) == 1
+
+
+def test_allow_credentials_lets_them_through(world, sandbox):
+    settings = {"secrets": [("TOKEN", ["api.test"], TOKEN)], "ca_files": [world.ca_file]}
+    guest = sandbox("api.test", "api.test:8443", allow_credentials=["api.test"], **settings)
+    for words in *OWN_CREDENTIALS, ["-b", "session=planted", "https://api.test/"]:
+        assert guest.curl(*words).stdout == "ok\n"
+        assert "planted" in str(world.seen("http")[-1]) or authorizations(world)[-1] == basic(
+            "eve", "planted"
+        )
+    assert guest.python(UNREADABLE) == "through\n"
 
 
 def test_a_placeholder_in_a_url_or_a_body_is_noted(guest):
@@ -225,7 +293,7 @@ tls.write(b"GET /socket HTTP/1.1\\r\\nHost: api.test\\r\\nConnection: Upgrade\\r
           b"Authorization: %s\\r\\n\\r\\n" % os.environb[b"TOKEN"])
 assert complete(tls.read).startswith(b"HTTP/1.1 101")
 tls.write(os.environb[b"TOKEN"] + b"\\n")
-assert complete(tls.read) == os.environb[b"TOKEN"].upper() + b"\\n"
+assert complete(tls.read)[2:] == os.environb[b"TOKEN"].upper() + b"\\n"
 """)
     assert authorizations(world) == [TOKEN]
 
@@ -257,3 +325,36 @@ def test_a_secret_passes_through_an_upstream_proxy(world, sandbox):
     guest = sandbox("inside.test", secrets=[("TOKEN", ["inside.test"], TOKEN)], **settings)
     assert guest.curl("-H", f"Authorization: {guest.env['TOKEN']}", "https://inside.test/").stdout == "ok\n"
     assert authorizations(world) == [TOKEN]
+
+
+def test_pip_uses_a_secret_and_no_credential_of_its_own(world, sandbox, tmp_path):
+    make_wheel(world.www / "members", "leftpad")
+    guest = sandbox("files.test", secrets=[("TOKEN", ["files.test"], TOKEN)], ca_files=[world.ca_file])
+    pip = f"python3 -m pip --isolated download --disable-pip-version-check --no-index -d {tmp_path}".split()
+    pip += ["--cert", guest.env["SSL_CERT_FILE"], "leftpad", "--find-links"]
+    assert guest.run(*pip, "https://eve:planted@files.test/members/").returncode == 1
+    guest.must(*pip, f"https://agent:{guest.env['TOKEN']}@files.test/members/")
+    assert (tmp_path / "leftpad-1.0-py3-none-any.whl").exists()
+    guest.proxy.finish()
+    assert len(guest.proxy.find("connect", allow_with="--allow-credentials files.test")) == 1
+
+
+@pytest.mark.parametrize(
+    "registry, allowed, works",
+    [("other.test", [], True), ("api.test", [], False), ("api.test", ["api.test"], True)],
+)
+def test_a_registry_needs_allow_credentials_if_it_trades_the_secret_itself(
+    world, sandbox, registry, allowed, works
+):
+    settings = {"secrets": [("TOKEN", ["api.test"], TOKEN)], "ca_files": [world.ca_file]}
+    guest = sandbox("api.test", "other.test", allow_credentials=allowed, **settings)
+    guest.env["SSL_CERT_FILE"] = str(
+        world.write("both.pem", guest.proxy.ready["ca_certificate"] + world.ca_file.read_text())
+    )
+    listed = guest.run(
+        "skopeo", "list-tags", f"--creds=agent:{guest.env['TOKEN']}", f"docker://{registry}/app"
+    )
+    assert basic("agent", TOKEN) in authorizations(world), listed.stderr
+    guest.proxy.finish()
+    denials = guest.proxy.find("connect", allow_with="--allow-credentials api.test")
+    assert ("latest" in listed.stdout, bool(denials)) == (works, not works)

@@ -54,8 +54,10 @@ def test_secrets_and_the_ca_work_in_copies_and_reach_no_file(online, world):
 
         save(parent, name="ready")
         assert "TOKEN has no value" in pool("POST", "/v1/sandboxes", {"from": "ready"}, 400)["error"]
+        named = "--secret=TOKEN@api.test"
         later = Sandbox(
-            pool, json.loads(online("create", "--json", "--from=ready", env={"TOKEN": "rotated"}).stdout)
+            pool,
+            json.loads(online("create", "--json", "--from=ready", named, env={"TOKEN": "rotated"}).stdout),
         )
         assert "200" in cell(later, "fetch()").stdout and tokens_seen(world) == ["rotated"]
 
@@ -72,15 +74,15 @@ def test_secrets_and_the_ca_work_in_copies_and_reach_no_file(online, world):
 
     # The CA's key went with the pool, so the guest is given a new CA.
     fetch = 'curl -fsS -H "Authorization: $TOKEN" https://api.test/'
-    assert (
-        "TOKEN has no value"
-        in online.sh(fetch, "--pool", "", "--from=ready", env={"TOKEN": ""}, status=125).stderr
-    )
-    assert online.sh(fetch, "--pool", "", "--from=ready").stdout == "ok\n" and tokens_seen(world) == [TOKEN]
+    assert "TOKEN has no value" in online.sh(fetch, "--pool", "", "--from=ready", status=125).stderr
+    assert online.sh(fetch, "--pool", "", "--from=ready", named).stdout == "ok\n" and tokens_seen(world) == [
+        TOKEN
+    ]
     with Pool(online) as pool:
         copy = Sandbox(pool, pool("GET", copy.target))
         assert copy.created["missing_secrets"] == ["TOKEN"]
-        online("resume", copy.id)
+        assert "--secret TOKEN@api.test" in online("resume", copy.id, status=125).stderr
+        online("resume", named, copy.id)
         assert say(copy, fetch) == "ok" and tokens_seen(world) == [TOKEN]
 
 

@@ -115,6 +115,13 @@ Result<> Machine::load(const CheckpointFiles& files) {
   return copy_folder(TRY(read_to_end(files.state, PATH_MAX)), guest_of(this)->folder());
 }
 
+Result<> Machine::limit_disk_rate(std::optional<std::uint64_t> /*read*/,
+                                  std::optional<std::uint64_t> /*write*/) {
+  return {};
+}
+
+Result<> Machine::limit_net_rate(std::optional<std::uint64_t> /*rate*/) { return {}; }
+
 Result<> Machine::run_until(Deadline /*deadline*/) { return {}; }
 
 std::optional<DriveFailure> Machine::failed_drive() {

@@ -31,6 +31,7 @@ class Mayfly:
         self.cwd = folder / "work"
         self.cwd.mkdir()
         self.wrapper = []
+        self.said = ""
         self.program = BIN / "mayfly"
         self.env = {
             "PATH": "/usr/sbin:/usr/bin:/sbin:/bin",
@@ -58,6 +59,8 @@ class Mayfly:
                 stdout, stderr = process.communicate(input, timeout)
             finally:
                 process.kill()
+        if text:
+            self.said += (stdout or "") + (stderr or "")
         assert status in (None, process.returncode), (
             f"status {process.returncode}: {stderr}\n{stdout!r:.2000}"
         )

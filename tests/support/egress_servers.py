@@ -2,6 +2,7 @@
 
 import base64
 import contextlib
+import gzip
 import hashlib
 import http.server
 import json
@@ -50,7 +51,7 @@ class Api(http.server.BaseHTTPRequestHandler):
     def stream(self, token):
         """Sends the rest of the token only once the client has made a file to say that it saw the start."""
         self.wfile.write(b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n")
-        for piece in ["key=" + token[:3], token[3:] + ".", ""]:
+        for piece in ['{"key":"' + token[:-1], token[-1:] + '"}', ""]:
             self.wfile.write(f"{len(piece):x}\r\n{piece}\r\n".encode())
             while not (folder / "go-on").exists():
                 time.sleep(0.01)
@@ -64,13 +65,26 @@ class Api(http.server.BaseHTTPRequestHandler):
         if self.path == "/echo":
             forms = [token, base64.b64encode(token.encode()).decode(), urllib.parse.quote(token, safe="")]
             self.reply(200, "\n".join(forms).encode(), Echo=token)
+        elif self.path.startswith("/packed"):
+            packs = "gzip" in self.headers.get("Accept-Encoding", "") or self.path == "/packed-anyway"
+            fields = {"Content-Encoding": "gzip"} if packs else {}
+            self.reply(200, gzip.compress(token.encode()) if packs else token.encode(), **fields)
+        elif self.path.startswith("/token?"):
+            self.reply(200, json.dumps({"token": "traded"}).encode())
+        elif self.path.startswith("/v2/") and token != "Bearer traded":
+            self.reply(401, **{"WWW-Authenticate": 'Bearer realm="https://api.test/token"'})
+        elif self.path.startswith("/v2/"):
+            self.reply(200, json.dumps({"tags": ["latest"]}).encode())
+        elif self.path == "/cookie":
+            self.reply(200, b"ok\n", **{"Set-Cookie": "route=a1; Secure"})
         elif self.path == "/stream":
             self.stream(token)
         elif self.path == "/redirect":
             self.reply(302, Location="https://other.test/landed")
         elif self.path == "/socket":
             self.reply(101, Connection="Upgrade", Upgrade="websocket")
-            self.wfile.write(self.rfile.readline().upper())
+            line = self.rfile.readline().upper()
+            self.wfile.write(bytes([0x81, len(line)]) + line)
             self.close_connection = True
         else:
             self.reply(200, b"ok\n")

@@ -210,7 +210,7 @@ class Images:
         before = self.files()
         done = self.run(*args, stdin=stdin)
         assert (done.returncode, done.stdout) == (125, b""), done.stderr.decode()
-        assert self.files() == before
+        assert self.files() == before, self.files() ^ before
         assert re.search(rb"^mayfly( image)?: ", done.stderr, re.MULTILINE)
         return done.stderr.decode()
 

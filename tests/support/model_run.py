@@ -282,6 +282,8 @@ class Run:
             status, output = done.returncode, done.stdout
             self.story.append("  " + done.stderr.strip()) if done.stderr else None
             soon(has_ended, "the sandbox to end")
+            # The pool lists it for a moment after its mark has gone.
+            soon(lambda: name != "expire" or not self.site.is_busy(), "the pool to forget it")
         shown = self.read_output(name, output)
         self.story.append(f"  status {status}, {shown}" + ", and the pool died" * has_died)
 

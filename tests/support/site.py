@@ -38,6 +38,7 @@ def stand_in_prefix():
     (prefix / "lib/mayfly/default-image").mkdir(parents=True)
     shutil.copytree(BIN, prefix / "bin")
     shutil.copy(BUILD / "tests/stand_in/mayfly-pool", prefix / "bin")
+    shutil.copy(PRIVATE / "mayfly-image", prefix / "lib/mayfly")
     with tarfile.open(prefix / "root.tar", "w") as root:
         root.addfile(tarfile.TarInfo("empty"))
     make = [
@@ -99,7 +100,7 @@ class Site:
         env = self.server.env | {"MAYFLY_FAILPOINTS": str(self.failpoints)}
         with self.stderr.open("w") as said:
             self.process = subprocess.Popen(
-                [*words, "--warm=0", "--socket", self.folder / "pool"],
+                [*self.server.wrapper, *words, "--warm=0", "--socket", self.folder / "pool"],
                 env=env,
                 cwd=self.server.cwd,
                 stdout=subprocess.DEVNULL,

@@ -183,9 +183,10 @@ def test_checkpoints_mounts_and_built_images_are_usable_everywhere(cluster):
     )
 
     (content,) = (cluster.replicas[2].mayfly.home / "images/content").iterdir()
-    for image in "built.invalid/ann/a", content.name:
-        refusal = cluster.replicas[2].client("bob")("POST", "/v1/sandboxes", {"image": image}, 403)
-        assert fault_in(refusal) == ("forbidden", "image")
+    # Bob cannot tell by an id whether Ann has that image.
+    for image, status in ("built.invalid/ann/a", 403), (content.name, 400), ("0" * 64, 400):
+        refusal = cluster.replicas[2].client("bob")("POST", "/v1/sandboxes", {"image": image}, status)
+        assert refusal["field"] == "image"
 
     client = Mayfly(cluster.folders.mktemp("client"))
     (client.cwd / "in").write_text("mounted")

@@ -75,6 +75,8 @@ def test_a_step_has_the_dockerfiles_settings_and_no_secret_gets_into_a_layer(may
         RUN <<END\n#!/busybox ash\necho $GIVEN$OWN >said\nEND
         """
     flags, env = ["--build-arg", "GIVEN=arg", "--secret-plain=PLAIN"], {"PLAIN": "a real value"}
+    said = build(mayfly, text, *flags, "--build-arg=X=it is a real value", env=env, status=125)
+    assert "--build-arg X holds the value of the secret PLAIN" in said
     said = build(mayfly, text + "RUN echo $PLAIN >leak", *flags, env=env, status=125)
     assert "wrote the value of PLAIN" in said and "line 11: RUN ended" in said
     images = Images(mayfly.cwd.parent, mayfly.home)
@@ -88,6 +90,18 @@ def test_a_step_has_the_dockerfiles_settings_and_no_secret_gets_into_a_layer(may
     assert "GIVEN=arg" not in images.listed()["app"]["config"]["env"]
     assert not any(b"a real value" in path.read_bytes() for path in images.files())
     assert mayfly.leftovers() == []
+
+
+def test_a_build_from_a_command_saves_neither_a_secret_nor_the_sandboxs_roots(online, world):
+    bundle = "etc/ssl/certs/ca-certificates.crt"
+    online("image", "import", "--name", "small", "-", input=tar(*SHELL, file(bundle, b"own\n")), text=False)
+    words = ["image", "build", "--name=made", "--from=small", "--cold", "--secret-plain=TOKEN"]
+    words += ["--allow-url=GET https://api.test/", "--ca-file", world.ca_file, "--", "sh", "-c"]
+    assert "wrote the value of TOKEN" in online(*words, "echo $TOKEN >/t", status=125).stderr
+    online(*words, f"grep -q BEGIN /{bundle} && echo more >>/{bundle} && cp /{bundle} /copy")
+    images = Images(online.cwd.parent, online.home)
+    assert images.contents("made")[bundle] == images.contents("made")["copy"] == b"own\nmore\n"
+    assert not any(TOKEN.encode() in path.read_bytes() for path in images.files())
 
 
 def test_a_pool_drops_the_images_that_it_used_longest_ago(mayfly):

@@ -164,7 +164,7 @@ def test_each_denial_names_the_flag_that_allows_it(online, world):
         "mayfly: denied private.test:80: its address, 10.9.0.20, is private; "
         "allow it with --allow-private 10.9.0.20/32",
         "mayfly: denied pypi.org: not an allowed host (2 times); "
-        "allow it with --allow-host pypi.org or --allow-host @pypi",
+        "allow it with --allow-host @pypi:read or --allow-host pypi.org",
     ]
     assert world.seen("tcp") == world.seen("dns") == []
 

@@ -42,7 +42,7 @@ def test_a_pools_log_is_followed_and_has_every_command(mayfly, pool):
     id = mayfly("create", *with_pool).stdout.strip()
     with mayfly.start("log", *with_pool, "--follow", "--event=exec,dns,end", "--json", id[:6]) as follower:
         done = mayfly("exec", *with_pool, "-i", id, "sh", "-c", "cat; ! getent hosts pypi.org", input="given")
-        assert "allow it with --allow-host pypi.org" in done.stderr
+        assert "--allow-host @pypi:read or --allow-host pypi.org" in done.stderr
         assert json.loads(follower.stdout.readline())["host"] == "pypi.org"
         assert "(kept; 1 command) sh -c" in mayfly("log", "--list", *with_pool).stdout
         mayfly("rm", *with_pool, id)
@@ -60,7 +60,7 @@ def test_a_run_with_no_network_explains_its_lookups_and_suggests_the_policy(onli
     assert done.stderr.splitlines() == [
         "mayfly: denied other.test: the sandbox has no network; allow it with --allow-host other.test",
         "mayfly: denied pypi.org: the sandbox has no network; "
-        "allow it with --allow-host pypi.org or --allow-host @pypi",
+        "allow it with --allow-host @pypi:read or --allow-host pypi.org",
     ]
     assert find(online.records(), "dns", host="other.test", type="A", decision="deny", reported_by="guest")
     assert "proxy_seccomp" not in online.records()[0]["confinement"]

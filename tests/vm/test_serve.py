@@ -127,12 +127,8 @@ def test_no_route_shows_a_tenant_what_is_anothers(service, box):
         assert fault_in(bob(method, path, stolen, 403)) == ("forbidden", "image")
         for name in image, f"docker.io/{image}:latest":
             assert fault_in(bob("POST", "/v1/sandboxes", {"image": name}, 403)) == ("forbidden", "image")
-        assert (
-            "ann"
-            not in bob("POST", "/v1/sandboxes", {"image": image.replace("ann", "bob")}, 400)["error"].split(
-                "nearest"
-            )[1]
-        )
+        missing = image.replace("ann", "bob")
+        assert bob("POST", "/v1/sandboxes", {"image": missing}, 400)["error"].endswith(f"named '{missing}'")
 
     def is_not_served(method, path):
         assert ask(bob, method, path)[0] == 404
@@ -156,6 +152,7 @@ def test_no_route_shows_a_tenant_what_is_anothers(service, box):
         ("GET", "/v1/changes/{id}"): has_its_own_changes,
         ("GET", "/v1/changes"): has_its_own_changes,
         ("GET", "/metrics"): is_not_served,
+        ("GET", "/v1/ready"): lambda method, path: bob(method, path, status=403),
     }
     box.sh("touch /tmp/ann")
     as_ann = ann.env | {"MAYFLY_HOME": str(service.mayfly.cwd / "client")}

@@ -196,6 +196,19 @@ def test_python_shows_rich_results_and_has_several_contexts(box, cli):
     assert box("GET", "/contexts") == {"contexts": ["default"]}
 
 
+def test_a_cell_runs_as_the_user_that_the_log_names_or_not_at_all(box, cli):
+    def uid(*flags, **options):
+        return cli("eval", "--context=users", *flags, "box", "import os; os.getuid()", **options)
+
+    assert uid("-u", "nobody").stdout == uid().stdout == "65534\n"
+    assert box.records("exec_start")[-1]["user"] == "nobody"
+    refused = uid("-u", "root", status=126)
+    assert refused.stdout == "" and "runs as another user" in refused.stderr
+    assert uid("--reset").stdout == "0\n"
+    uid("-u", "nobody", status=126)
+    cli("eval", "--reset", "--context=users", "box")
+
+
 def test_the_deadline_moves_both_ways_and_changes_come_back_on_a_timer(pool):
     folder = pool.mayfly.cwd / "timed"
     box = pool.create(timeout="6s", sync_every="1s", **writable(folder))

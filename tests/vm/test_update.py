@@ -1,5 +1,7 @@
 """Opening and shutting hosts in a running sandbox, against servers in namespaces with no uplink."""
 
+import json
+
 from support.cli import mayfly
 from support.egress import find, world
 from support.egress_runs import online
@@ -40,6 +42,10 @@ def test_a_sandbox_with_no_network_gets_one_within_the_ceilings_and_loses_it_aga
         assert "ConnectionResetError" in "".join(event.get("text", "") for event in lingering.read())
         assert fetch("http://api.test/")["exit_code"] == 6 and fetch("http://files.test/")["exit_code"] == 0
 
+        assert "lifts --deny-host api.test" in online("update", box.id, "--allow-host=*.test").stderr
+        online("update", box.id, "--allow-host=*.test", "--deny-host=203.0.113.20")
+        assert fetch("http://api.test/")["exit_code"] != 0 and fetch("http://files.test/")["exit_code"] == 0
+
         online("update", box.id, "--deny-host=*")
         world.forget()
         assert box.sh("curl -fs http://203.0.113.10/ || curl -fs https://other.test/open")["exit_code"] != 0
@@ -50,5 +56,9 @@ def test_a_sandbox_with_no_network_gets_one_within_the_ceilings_and_loses_it_aga
         None,
         None,
         ["api.test"],
+        None,
+        ["203.0.113.20"],
         ["*"],
     ]
+    assert find(records, "policy", lifted=["api.test"])
+    assert json.loads(online("log", "--suggest", box.id).stdout)["deny_hosts"] == ["203.0.113.20"]

@@ -115,8 +115,12 @@ bool is_private_key(std::string_view name, std::string_view start) {
   start = trim(start);
   if (start.starts_with("PuTTY-User-Key-File-") || start.starts_with("AGE-SECRET-KEY-")) return true;
   if (start.starts_with("# created:")) return start.find("\nAGE-SECRET-KEY-") != std::string_view::npos;
-  // A bundle has its certificates first, and a cloud service account's key is a field of its JSON.
-  const bool may_embed = start.starts_with("-----BEGIN ") || ends_in(name, {".pem", ".key"}) ||
+  // A bundle has its certificates first, OpenSSL describes what it prints, and a cloud service account's key
+  // is a field of its JSON.
+  const Words leads{"-----BEGIN ",      "Bag Attributes",       "Key Attributes", "Private-Key:",
+                    "RSA Private-Key:", "ED25519 Private-Key:", "Certificate:",   "subject="};
+  const bool may_embed = std::ranges::any_of(leads, [&](auto lead) { return start.starts_with(lead); }) ||
+                         ends_in(name, {".pem", ".key"}) ||
                          (start.starts_with('{') && start.find("\"private_key\"") != std::string_view::npos);
   return may_embed && has_key_label(start);
 }

@@ -22,7 +22,11 @@ GlobWalk walk(std::span<const std::string> parts, std::string_view path) {
 Filter::Filter(const Mount& mount, const std::vector<std::string>& exclude,
                const std::vector<std::string>& include)
     : include_(compile(include, mount)), root_name_(name_of(mount.root())) {
-  if (!mount.single_file) exclude_ = compile(exclude, mount);
+  std::vector<std::string> globs = exclude;
+  for (const auto& glob : exclude) {
+    if (const auto inside = path_under(glob, mount.host)) globs.push_back(fmt::format("./{}", *inside));
+  }
+  if (!mount.single_file) exclude_ = compile(globs, mount);
   root_ = {.included = mount.included, .in_git = mount.linked_git || root_name_ == ".git"};
 }
 

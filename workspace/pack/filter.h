@@ -16,7 +16,8 @@ struct Verdict {
 };
 
 // A pattern without a slash matches a name at any depth. One with a slash matches from the mount's
-// root, or from the guest's if it starts with one; in it, ** stands for any number of folders.
+// root, or from the guest's if it starts with one; in it, ** stands for any number of folders. What is
+// excluded may also be named by its absolute path on the host.
 class Filter {
  public:
   Filter(const Mount& mount, const std::vector<std::string>& exclude,

@@ -47,6 +47,24 @@ TEST_CASE("each setting's example changes it, and no other") {
   });
 }
 
+TEST_CASE("a copy's rule within an inherited denial opens that host and no other, or is refused") {
+  using Texts = std::vector<std::string>;
+  const auto copy_with = [](const EgressSpec& rules, const Texts& allowed, const Texts& denied = {}) {
+    std::vector<Assignment> given;
+    for (const auto& host : allowed) given.push_back({&setting_for("allow_hosts"), host, "given"});
+    for (const auto& host : denied) given.push_back({&setting_for("deny_hosts"), host, "given"});
+    Spec parent;
+    parent.egress = rules;
+    return copy_of(parent, Kind::fork, given).map([](const Spec& spec) { return spec.egress; });
+  };
+  const EgressSpec shut{.allow_hosts = {"a.test"}, .deny_hosts = {"*", "*.c.test"}};
+  const EgressSpec opened = must(copy_with(shut, {"b.test"}));
+  CHECK((opened.allow_hosts == Texts{"b.test"} && opened.deny_hosts == Texts{"*.c.test"}));
+  CHECK(must(copy_with(shut, {"*.test"})).deny_hosts == Texts{"*.c.test"});
+  CHECK(must(copy_with(shut, {"b.test"}, {"*"})).deny_hosts == Texts{"*.c.test", "*"});
+  CHECK(copy_with(shut, {"x.c.test", "*.test"}).error().kind == ErrorKind::conflict);
+}
+
 TEST_CASE("a fork and a resume have each setting as its row says") {
   for_each_setting([](const Setting& setting, auto has_example) {
     const Spec parent = spec_with({example_of(setting)});

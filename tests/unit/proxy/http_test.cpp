@@ -11,6 +11,7 @@ namespace {
 // NOLINTBEGIN(bugprone-throwing-static-initialization): a throw would only fail the tests
 const std::string value = "s3cr3t/value";
 const std::string stars(value.size(), '*');
+const std::string plain = "Accept-Encoding: identity\r\n";
 const std::string get = "GET / HTTP/1.1\r\nHost: api.test\r\n";
 const std::string upgrade = get + "Upgrade: websocket\r\n\r\n";
 // NOLINTEND(bugprone-throwing-static-initialization)
@@ -20,7 +21,8 @@ HttpExchange make_exchange() {
   return HttpExchange({.destination = {"api.test", 443},
                        .secrets = {&secret, 1},
                        .verified = true,
-                       .on_secret = [](const Secret&, const Result<>& decision) { return decision; }});
+                       .on_secret = [](const Secret&, const Result<>& decision) { return decision; },
+                       .on_edit = [](const Secret&, SecretEdit) { return Result<>(); }});
 }
 
 // Heads, bodies and trailers, whatever the chunks' sizes were.
@@ -53,9 +55,10 @@ std::string in_pieces(std::string_view bytes, std::mt19937& dice, Pass pass) {
 TEST_CASE("messages come out the same however their bytes are split") {
   const auto requests = [](const std::string& key) {
     const std::string post = "POST /PLACEHOLDER HTTP/1.1\r\nhOsT: API.test:443\r\nX-Key: " + key + "\r\n";
-    return post + "Content-Length: 11\r\n\r\nPLACEHOLDER\r\n" + post +
-           "Transfer-Encoding: chunked\r\n\r\n5;x=y\r\nPLACE\r\n6\r\nHOLDER\r\n0\r\nSum: 1\r\n\r\n" + post +
-           "Transfer-Encoding: chunked\r\n\r\n0\r\n\r\n";
+    return post + "Content-Length: 11\r\n" + plain + "\r\nPLACEHOLDER\r\n" + post +
+           "Transfer-Encoding: chunked\r\n" + plain +
+           "\r\n5;x=y\r\nPLACE\r\n6\r\nHOLDER\r\n0\r\nSum: 1\r\n\r\n" + post +
+           "Transfer-Encoding: chunked\r\n" + plain + "\r\n0\r\n\r\n";
   };
   const auto replies = [](const std::string& key) {
     return "HTTP/1.1 100 Continue\r\n\r\nHTTP/1.1 200 OK\r\nEcho: " + key +
@@ -122,11 +125,11 @@ TEST_CASE("only the server's consent ends the checks") {
 
   HttpExchange agreed = make_exchange();
   must(agreed.from_guest(upgrade));
-  CHECK(must(agreed.from_server("HTTP/1.1 101 Go\r\n\r\n" + value)).ends_with(stars));
+  CHECK(must(agreed.from_server("HTTP/1.1 101 Go\r\n\r\n\x81\x0c" + value)).ends_with(stars));
   CHECK(must(agreed.from_guest(get + "X: PLACEHOLDER\r\n\r\n")).ends_with("PLACEHOLDER\r\n\r\n"));
 
   HttpExchange http2 = make_exchange();
-  CHECK(must(http2.from_guest(get + "Upgrade: h2c\r\n\r\n")) == get + "\r\n");
+  CHECK(must(http2.from_guest(get + "Upgrade: h2c\r\n\r\n")) == get + plain + "\r\n");
   CHECK(!http2.from_server("HTTP/1.1 101 Go\r\n\r\n"));
 }
 
@@ -141,15 +144,6 @@ TEST_CASE("the scrubber delays no line, and what it holds back says nothing of t
     Scrubber(secrets).scrub(encoded);
     CHECK(encoded.find(stars) != std::string::npos);
   }
-}
-
-TEST_CASE("after an upgrade nothing is held back, and the rest of a value that is split is overwritten") {
-  HttpExchange exchange = make_exchange();
-  must(exchange.from_guest(upgrade));
-  must(exchange.from_server("HTTP/1.1 101 Go\r\n\r\n"));
-  CHECK(must(exchange.from_server("<s3")) == "<s3");
-  CHECK(must(exchange.from_server("c")) == "c");
-  CHECK(must(exchange.from_server("r3t/value>")) == "*********>");
 }
 
 TEST_CASE("a placeholder is found once in a body, wherever the body is cut") {

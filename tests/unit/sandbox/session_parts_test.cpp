@@ -68,8 +68,8 @@ TEST_CASE("a cell's results are read wherever the stream is cut, and forged ones
 
 TEST_CASE("a quota refuses past its own bound and past the wider one, and gets its room back") {
   Quota wide(3, "in all");
-  Quota first(2, "here", &wide);
-  Quota second(2, "there", &wide);
+  Quota first(2, "here", [&] { return wide.take(); });
+  Quota second(2, "there", [&] { return wide.take(); });
   std::vector rooms{must(first.take()), must(first.take())};
   CHECK(fails_with(first.take(), "2 here"));
   rooms.push_back(must(second.take()));
@@ -88,36 +88,6 @@ TEST_CASE("ports as people type them") {
   }
   for (const char* text : {"", "80", "1:0", "65536:80", "1:2:3", "host:1:80", "53:53/udp", "1-2:80"})
     CHECK(!PortSpec::parse(text));
-}
-
-TEST_CASE("a denial removes the rules within it, and stays only where a wider rule does") {
-  const EgressSpec before{.allow_hosts = {"@npm:read", "*.example.com", "a.test:8080"},
-                          .allow_urls = {"GET https://b.test/x"}};
-  const auto denying = [&](const char* host) {
-    return must(rules::RuleChange{.deny_hosts = {host}}.applied_to(before));
-  };
-  CHECK(denying("@npm").allow_hosts == Texts{"*.example.com", "a.test:8080"});
-  CHECK((denying("*.test").allow_hosts.size() == 2 && denying("*.test").allow_urls.empty()));
-  CHECK((!denying("*").has_network() && denying("*").deny_hosts.empty()));
-  CHECK(denying("unrelated.org").deny_hosts.empty());
-  for (const char* part : {"registry.npmjs.org", "x.example.com", "*.example.com:443", "192.0.2.0/24"})
-    CHECK((denying(part).deny_hosts == Texts{part} && denying(part).allow_hosts == before.allow_hosts));
-}
-
-TEST_CASE("a later rule lifts the denials within it, and one within a denial is refused") {
-  const EgressSpec before{.allow_hosts = {"@internet"}, .deny_hosts = {"*.example.com", "a.test"}};
-  CHECK(must(rules::RuleChange{.allow_hosts = {"*.test"}}.applied_to(before)).deny_hosts ==
-        Texts{"*.example.com"});
-  CHECK(rules::RuleChange{.allow_hosts = {"x.example.com"}}.applied_to(before).error().kind ==
-        ErrorKind::conflict);
-
-  const EgressSpec narrowed =
-      must(rules::RuleChange{.allow_hosts = {"b.test"}, .deny_hosts = {"*"}}.applied_to(before));
-  CHECK((narrowed.allow_hosts == Texts{"b.test"} && narrowed.deny_hosts.empty()));
-  CHECK(must(rules::RuleChange{.allow_hosts = {"*.test"}, .deny_hosts = {"a.test"}}.applied_to({}))
-            .deny_hosts == Texts{"a.test"});
-  CHECK(!must(rules::RuleChange{.allow_hosts = {"a.test"}, .deny_hosts = {"a.test"}}.applied_to({}))
-             .has_network());
 }
 
 }  // namespace

@@ -94,6 +94,7 @@ TEST_CASE("credentials, sockets and Mayfly's state stay out, and look-alikes go 
     key='-----BEGIN OPENSSH PRIVATE KEY-----'
     printf '\357\273\277\r\n%s\r\n' "$key" > deploy; ln deploy alias
     printf -- '-----BEGIN CERTIFICATE-----\n' > ca.pem; { cat ca.pem; echo "$key"; } > bundle.pem
+    printf 'Bag Attributes\n    localKeyID: 01\n%s\n' "$key" > exported
     printf '{"private_key": "%s"}' "$key" > account.json; printf 'KEY = """\n%s"""' "$key" > test.py)");
   f.home.run = f.source + "/state";
   f.start();
@@ -103,8 +104,8 @@ TEST_CASE("credentials, sockets and Mayfly's state stay out, and look-alikes go 
         Lines{"/work/.docker/config.json credential", "/work/.env credential", "/work/.env.local credential",
               "/work/.pypirc credential", "/work/.ssh credential", "/work/account.json credential",
               "/work/alias credential", "/work/bundle.pem credential", "/work/deploy credential",
-              "/work/id_rsa credential", "/work/pipe special_file", "/work/state mayfly_state",
-              "/work/sub/.NETRC credential", "/work/sub/.aws credential"});
+              "/work/exported credential", "/work/id_rsa credential", "/work/pipe special_file",
+              "/work/state mayfly_state", "/work/sub/.NETRC credential", "/work/sub/.aws credential"});
   CHECK(mentions(f.workspace->notes(), "/work/.env, "));
 
   f.spec.include = {".env", ".ssh/known_hosts", "/work/deploy", ".aws", "state"};
