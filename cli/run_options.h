@@ -55,7 +55,8 @@ struct RunPlan {
   std::vector<Assignment> assignments;
   Spec spec;
   Words command;
-  bool is_server = false;  // it has no command, and reads standard input itself
+  bool is_server = false;              // it has no command, and reads standard input itself
+  std::optional<unsigned> cpu_weight;  // for a step of a tenant's build
 };
 
 }  // namespace mayfly::cli

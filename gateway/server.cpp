@@ -116,7 +116,7 @@ void Server::serve(ServerConnection& client, proxy::Stream& stream, Connections:
     const auto now = settings();
     TRY(connections_.begin_request(place, tenant,
                                    {std::min(max_connections_, now->max_connections), now->tenants.size()},
- frees_something(client.head())));
+                                   frees_something(client.head())));
     client.set_meter(std::bind_front(&SharedResource::Holding::grow, memory_.open(tenant.name)));
     return search_as(tenant);
   };

@@ -15,6 +15,9 @@ namespace mayfly::pool {
 // process's cgroup.
 std::uint64_t available_host_memory();
 
+// The rest is for the VMMs, the proxies, the warm VMs and the cache of the guests' disks.
+inline std::uint64_t memory_for_guests() { return available_host_memory() / 100 * 85; }
+
 class Admission {
  public:
   // Room for one sandbox, until its last copy is destroyed.

@@ -263,9 +263,8 @@ Result<Config> Config::parse(std::string_view text, std::size_t warm_count) {
   Capacity& capacity = config.capacity;
   capacity.sandboxes = object.integer("max_sandboxes", 1, 4096).value_or(capacity.sandboxes);
   const Json* memory = object.find("max_memory");
-  // The rest is for the VMMs, the proxies, the warm VMs and the cache of the guests' disks.
   capacity.memory = memory != nullptr && *memory == "auto"
-                        ? available_host_memory() / 100 * 85
+                        ? memory_for_guests()
                         : read_size(object, "max_memory").value_or(capacity.memory);
   capacity.queue_timeout = read_duration(object, "queue_timeout").value_or(capacity.queue_timeout);
   config.drain_timeout = read_duration(object, "drain_timeout").value_or(config.drain_timeout);

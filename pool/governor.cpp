@@ -74,13 +74,24 @@ Result<std::uint64_t> Governor::disk_room() {
   return max_disk_ - used;
 }
 
-std::shared_ptr<void> Governor::reserve_disk(std::uint64_t bytes) {
-  reserved_ += bytes;
+unsigned Governor::weight_for_each_of(std::size_t count) const {
+  const unsigned left = HostShare::full_weight - std::min(HostShare::full_weight, builds_weight_.load());
+  return std::max(1U, left / static_cast<unsigned>(count));
+}
+
+Governor::Build Governor::add_build(std::uint64_t disk) {
+  std::unique_lock lock(mutex_);
+  // One part stays free for whatever the tenant starts next.
+  const unsigned weight = weight_for_each_of(watched_.size() + 2);
+  builds_weight_ += weight;
+  reserved_ += disk;
+  lock.unlock();
   wake();
-  return {this, [this, bytes](void*) {
-            reserved_ -= bytes;
-            wake();
-          }};
+  return {weight, {this, [this, disk, weight](void*) {
+                     builds_weight_ -= weight;
+                     reserved_ -= disk;
+                     wake();
+                   }}};
 }
 
 Duration Governor::govern(const All& all) {
@@ -92,7 +103,7 @@ Duration Governor::govern(const All& all) {
   }
   const std::uint64_t used = disk_used(all);
   HostShare share{
-      .cpu_weight = std::max(1U, HostShare::full_weight / static_cast<unsigned>(all.size())),
+      .cpu_weight = weight_for_each_of(all.size()),
       .write_rate = write_rate_for(max_disk_, used, promised - std::min(promised, used), all.size())};
   // A guest's traffic is what makes its log grow.
   const Result<> stored = storage_.charge(0);

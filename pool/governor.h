@@ -32,8 +32,13 @@ class Governor {
   // What the scratch disks may still take. Fails as `full` if that is too little for another.
   Result<std::uint64_t> disk_room();
 
-  // Counts a build's scratch disk, which no session has, as full while the token lives.
-  std::shared_ptr<void> reserve_disk(std::uint64_t bytes);
+  // A build's VMs are in no session, and cannot be slowed later. So until the token is destroyed, its scratch
+  // disk counts as full, and it has a fixed part of the tenant's CPU weight.
+  struct Build {
+    unsigned cpu_weight = 0;
+    std::shared_ptr<void> token;
+  };
+  Build add_build(std::uint64_t disk);
 
  private:
   struct Watched {
@@ -45,6 +50,7 @@ class Governor {
   All watched();
   std::uint64_t disk_used(const All& all) const;
   Failure disk_is_full() const;
+  unsigned weight_for_each_of(std::size_t count) const;
   void wake();
   void run(const std::stop_token& stop);
   // Returns how long the next round can wait.
@@ -53,7 +59,8 @@ class Governor {
   const std::string tenant_;
   Storage& storage_;
   std::atomic<std::uint64_t> max_disk_ = UINT64_MAX;
-  std::atomic<std::uint64_t> reserved_ = 0;
+  std::atomic<std::uint64_t> reserved_ = 0;  // by builds
+  std::atomic<unsigned> builds_weight_ = 0;
   std::mutex mutex_;
   std::condition_variable_any changed_;
   bool has_changed_ = false;

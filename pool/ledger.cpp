@@ -29,6 +29,8 @@ struct Filesystem {
 
 Ledger::Ledger(Home home, const Capacity& capacity)
     : home_(std::move(home)),
+      max_sandboxes_(capacity.sandboxes),
+      max_guest_memory_(capacity.memory == Capacity().memory ? memory_for_guests() : capacity.memory),
       connections_("the pool's connections and detached commands", capacity.clients),
       memory_("the pool's memory for requests", std::min(available_host_memory() / 4, 4 * GiB)),
       own_background_(capacity.clients / 2, "detached commands and inbound connections in the pool",
@@ -82,6 +84,29 @@ Account& Ledger::account(const std::string& name) {
   return entry->second;
 }
 
+// Half of the pool is set aside in equal parts, but no more for a tenant than its own limits let it use.
+// A tenant's first sandbox is exempt, so that it can have the largest that its ceilings allow.
+Result<> Ledger::check_others_keep_room(const std::string& name, std::uint64_t memory) {
+  const Account& own = accounts_.at(name);
+  if (tenants_.size() < 2 || own.sandboxes == 0) return {};
+  const std::size_t parts = 2 * tenants_.size();
+  std::size_t sandboxes = own.sandboxes + 1;
+  memory += own.memory;
+  for (const auto& [other, limits] : tenants_) {
+    if (other == name) continue;
+    const auto use = accounts_.find(other);
+    const bool is_idle = use == accounts_.end();
+    sandboxes += std::max(is_idle ? 0 : use->second.sandboxes,
+                          std::min(limits->max_sandboxes, (max_sandboxes_ + parts - 1) / parts));
+    memory +=
+        std::max(is_idle ? 0 : use->second.memory, std::min(limits->max_memory, max_guest_memory_ / parts));
+  }
+  if (sandboxes <= max_sandboxes_ && memory <= max_guest_memory_) return {};
+  return with_hint(fail(ErrorKind::full, "{} has all of its share of the pool's {}", name,
+                        sandboxes > max_sandboxes_ ? "max_sandboxes" : "max_memory"),
+                   "remove a sandbox");
+}
+
 Result<Ledger::Room> Ledger::take_room(const Tenant& tenant, std::uint64_t memory) {
   if (memory > tenant.max_memory) {
     return api::refuse(ErrorKind::past_ceiling, "memory",
@@ -100,6 +125,7 @@ Result<Ledger::Room> Ledger::take_room(const Tenant& tenant, std::uint64_t memor
     return full(fmt::format("its sandboxes have {} of {} (max_memory)", format_size(use.memory),
                             format_size(tenant.max_memory)));
   }
+  TRY(check_others_keep_room(tenant.name, memory));
   ++use.sandboxes;
   use.memory += memory;
   return Room(this, [this, &use, memory](void*) {

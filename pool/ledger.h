@@ -57,7 +57,12 @@ class Ledger {
   };
   DiskRoom find_disk_room(const std::vector<Tenant>& tenants);
 
+  // With the mutex held.
+  Result<> check_others_keep_room(const std::string& name, std::uint64_t memory);
+
   const Home home_;
+  const std::size_t max_sandboxes_;
+  const std::uint64_t max_guest_memory_;
   SharedResource connections_;
   SharedResource memory_;
   Quota own_background_;

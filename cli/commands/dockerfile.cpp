@@ -169,8 +169,10 @@ Result<int> run_build_step(const Words& words) {
                       "One RUN of `mayfly image build`.");
   std::string path;
   std::string tenant;
+  std::string weight;
   Words image_env;
   arguments.option("--tenant", "NAME", tenant, "Whose log it is");
+  arguments.option("--cpu-weight", "N", weight, "Its part of the tenant's weight");
   arguments.option("--save-root", "FILE", path, "Where its changes go");
   arguments.options("--image-env", "NAME=VALUE", image_env, "A variable that --env may overrule");
   RunOptions options;
@@ -180,9 +182,10 @@ Result<int> run_build_step(const Words& words) {
   auto assignments = TRY(options.settings.assignments("/"));
   for (const auto& entry : image_env)
     assignments.insert(assignments.begin(), {&setting_for("env"), entry, "ENV"});
-  RunPlan plan = TRY(RunPlan::make({"image", "step", "--save-root=" + path, "--tenant", tenant}, options,
-                                   std::move(assignments), std::move(command)));
+  const Words lead{"image", "step", "--save-root=" + path, "--tenant", tenant, "--cpu-weight", weight};
+  RunPlan plan = TRY(RunPlan::make(lead, options, std::move(assignments), std::move(command)));
   plan.spec.tenant = tenant;
+  plan.cpu_weight = parse_number<unsigned>(weight);
   // The builder's limit on its own memory is not for the VM.
   TRY(confine::limit_allocations_softly(UINT64_MAX));
   ::prctl(PR_SET_PDEATHSIG, SIGTERM);

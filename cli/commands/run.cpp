@@ -65,6 +65,7 @@ Result<int> run_here(RunPlan plan, const AfterTask& after_task) {
   std::optional<SignalListener> listener;
   const auto outcome = [&]() -> Result<Outcome> {
     TRY(started.claimed);
+    if (plan.cpu_weight) sandbox->hold_to({.cpu_weight = *plan.cpu_weight});
     const auto terminal = options.terminal ? std::optional(guest_window()) : std::nullopt;
     const auto execution =
         TRY(sandbox->start({.argv = argv, .input = options.interactive, .terminal = terminal}));

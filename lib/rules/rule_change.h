@@ -22,8 +22,8 @@ struct RuleChange {
   std::vector<std::string> deny_hosts;
 };
 
-// Takes out each denial that one of the new rules lies within, and the rules that it was overriding. Fails as `conflict`
-// if a wider rule would then allow more.
+// Takes out each denial that one of the new rules lies within, and the rules that it was overriding. Fails as
+// `conflict` if a wider rule would then allow more.
 Result<> lift_denials_around(EgressSpec& spec, const std::vector<std::string>& new_rules);
 
 // The denials of `before` that no longer hold, of which the caller must be told.

@@ -22,10 +22,15 @@ Result<> fetch_images(const Call& call, const BuildRequest& asked) {
   return {};
 }
 
+struct Reserved {
+  Governor::Build build;
+  Ledger::Room storage;
+};
+
 // A build writes without asking, so what it may write is counted against its tenant while it runs. It gets
 // only a part of what is left, so that the tenant's sandboxes and other builds can go on.
-Result<std::vector<Ledger::Room>> bound_for_tenant(const Call& call, BuildRequest& asked,
-                                                   rootfs::dockerfile::Request& request) {
+Result<Reserved> bound_for_tenant(const Call& call, BuildRequest& asked,
+                                  rootfs::dockerfile::Request& request) {
   Account& account = call.pool.ledger().account(call.tenant->name);
   const std::uint64_t disk =
       std::clamp(TRY(account.governor.disk_room()) / 2 / MiB * MiB, 8 * MiB, asked.spec.limits.disk);
@@ -35,7 +40,7 @@ Result<std::vector<Ledger::Room>> bound_for_tenant(const Call& call, BuildReques
   request.limit_name = "the tenant's share of image_quota and max_stored";
   request.max_bytes = std::min(request.max_bytes, account.storage.room() / 3);
   request.max_memory = call.ceilings().limits.memory;
-  return std::vector{account.governor.reserve_disk(disk), account.storage.reserve(request.max_bytes)};
+  return Reserved{account.governor.add_build(disk), account.storage.reserve(request.max_bytes)};
 }
 
 }  // namespace
@@ -76,9 +81,9 @@ Result<> build_image(const Call& call) {
   if (call.tenant)
     room_for_images = std::min(room_for_images, call.pool.ledger().account(spec.tenant).storage.limit() / 2);
   request.max_bytes = room_for_images;
-  const auto reserved =
-      call.tenant ? TRY(bound_for_tenant(call, asked, request)) : std::vector<Ledger::Room>();
+  const auto reserved = call.tenant ? TRY(bound_for_tenant(call, asked, request)) : Reserved();
   run_steps_under(request, asked.settings, spec, call.pool.install());
+  if (call.tenant) request.runner.push_back(fmt::format("--cpu-weight={}", reserved.build.cpu_weight));
 
   const Fd left = TRY(make_event());
   const HangUpWatch watch(client, TRY(make_event()), [&] { signal_event(left.get()); });

@@ -55,10 +55,11 @@ bool is_replaced(const Setting& setting, const std::string& value, const std::ve
 // The saved settings, without a denial that would leave one of the copy's own rules with no effect.
 Result<Policy> make_way_for(const std::vector<Assignment>& given, Policy saved) {
   EgressSpec egress{.allow_hosts = values_in(saved, "allow_hosts"),
-                   .allow_urls = values_in(saved, "allow_urls"),
-                   .deny_hosts = values_in(saved, "deny_hosts")};
-  const std::map<std::string_view, std::vector<std::string>*> lists{
-      {"allow_hosts", &egress.allow_hosts}, {"allow_urls", &egress.allow_urls}, {"deny_hosts", &egress.deny_hosts}};
+                    .allow_urls = values_in(saved, "allow_urls"),
+                    .deny_hosts = values_in(saved, "deny_hosts")};
+  const std::map<std::string_view, std::vector<std::string>*> lists{{"allow_hosts", &egress.allow_hosts},
+                                                                    {"allow_urls", &egress.allow_urls},
+                                                                    {"deny_hosts", &egress.deny_hosts}};
   std::vector<std::string> opened;
   for (const Assignment& one : given) {
     // A denial that is given again holds as it did at the start.

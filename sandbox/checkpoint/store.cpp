@@ -312,10 +312,11 @@ std::uint64_t Store::room() const {
 
 Failure Store::over_quota() const {
   if (!tenant_.empty()) {
-    return with_hint(fail(ErrorKind::full, "it would take {} past its {}", tenant_,
-                          limit() == limits_.bytes ? "max_stored" : "share of the pool's checkpoint_quota"),
-                     "a checkpoint counts with its memory, its disks and its image; remove what you no longer "
-                     "need, or ask the server's operator for more room");
+    return with_hint(
+        fail(ErrorKind::full, "it would take {} past its {}", tenant_,
+             limit() == limits_.bytes ? "max_stored" : "share of the pool's checkpoint_quota"),
+        "a checkpoint counts with its memory, its disks and its image; remove what you no longer "
+        "need, or ask the server's operator for more room");
   }
   return with_hint(
       fail(ErrorKind::full, "it would take the checkpoints in {} past their quota of {}", root_,

@@ -2,14 +2,25 @@
 
 import contextlib
 import json
+import os
 
+import pytest
 from support import wait_until
 from support.cli import peak_memory
-from support.gateway import Remote, key_of, tenant
+from support.gateway import CEILINGS, Remote, key_of, tenant
 from support.images import Images
 from support.pool import fault_in, output_of
 from support.site import Site, soon
-from support.tenants import MIB, build, finish, take_checkpoints, take_log, take_streams, unfinished
+from support.tenants import (
+    MIB,
+    build,
+    finish,
+    take_checkpoints,
+    take_log,
+    take_streams,
+    unfinished,
+    until_refused,
+)
 
 
 @contextlib.contextmanager
@@ -30,6 +41,21 @@ def check_bob_works(site):
     copy = site.cli("fork", "--discard", box, **as_bob).stdout.strip()
     site.cli("rm", copy, box, **as_bob)
     assert site.files() == {"out": box}
+
+
+@pytest.mark.parametrize("key, value", [("max_sandboxes", 4), ("max_memory", "2G")])
+def test_sandboxes_take_only_a_share_of_the_pool(key, value):
+    with serving({key: value}, max_sandboxes=100) as site:
+        refusal = until_refused(lambda _: site.ann.open("POST", "/v1/sandboxes", {}))
+        assert refusal == f"ann has all of its share of the pool's {key}"
+        assert len(site.states()) == 3 and site.bob.run("true")["exit_code"] == 0
+
+
+def test_tenants_are_not_promised_more_memory_than_the_host_has():
+    with serving({"max_sandboxes": 4096}, max_sandboxes=4096, ceilings=CEILINGS | {"memory": "64G"}) as site:
+        size = min(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 8 // MIB, 65536)
+        refusal = until_refused(lambda _: site.ann.open("POST", "/v1/sandboxes", {"memory": f"{size}M"}))
+        assert refusal == "ann has all of its share of the pool's max_memory"
 
 
 def test_json_of_many_values_is_refused_before_it_swells():

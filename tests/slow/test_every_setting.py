@@ -4,12 +4,14 @@ import contextlib
 import json
 import re
 import subprocess
+from datetime import UTC, datetime
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from support import CHECKOUT
 from support.egress import TOKEN, world
-from support.gateway import CEILINGS
+from support.gateway import CEILINGS, key_of
 from support.images import file, symlink, tar
 from support.mcp import Server, texts
 from support.site import Site
@@ -252,3 +254,43 @@ def test_update_takes_the_rules_and_the_timeout_and_refuses_the_others(world):
             seen = Seen(site, is_kept=True)
             assert all(ROWS[key][1][1](seen, key) for key in taken[:3]), seen.text
             assert [one["timeout_ms"] for one in seen.records if one["event"] == "policy"] == [420_000]
+
+
+@pytest.mark.parametrize("way", ["create", "snapshot", "update", "fork", "resume"])
+def test_e2bs_fields_are_obeyed(world, way):
+    network = {"allowOut": [ROWS["allow_hosts"][0]], "denyOut": [ROWS["deny_hosts"][0]]}
+    fields = {"timeout": 420, "envVars": {"GIVEN": "1"}, "metadata": {"batch": "7"}, "network": network}
+    before = {"timeout": 900, "network": {"allowOut": ["a.wild.test"], "denyOut": ["other.test"]}}
+    with prepared(world, True, []) as site:
+
+        def ask(method, path, body):
+            words = ["curl", "-sS", "--fail-with-body", "-X", method, "-H", f"X-API-Key: {key_of('ann')}"]
+            words += ["--json", json.dumps(body), site.cli.env["MAYFLY_POOL"] + path]
+            done = subprocess.run([*world.host.enter, *words], capture_output=True, text=True)
+            assert done.returncode == 0, done
+            return json.loads(done.stdout or "{}")
+
+        def create_with(given):
+            return ask("POST", "/sandboxes", {"templateID": "base"} | given)["sandboxID"]
+
+        box = create_with({"snapshot": before, "update": fields | before}.get(way, fields))
+        if way == "snapshot":
+            saved = ask("POST", f"/sandboxes/{box}/snapshots", {})["snapshotID"]
+            site.cli("rm", box)
+            box = create_with(fields | {"templateID": saved})
+        elif way == "update":
+            ask("PUT", f"/sandboxes/{box}/network", network)
+            ask("POST", f"/sandboxes/{box}/timeout", {"timeout": 420})
+        elif way == "fork":
+            box = ask("POST", f"/sandboxes/{box}/fork", {"timeout": 420})[0]["sandbox"]["sandboxID"]
+        elif way == "resume":
+            ask("POST", f"/sandboxes/{box}/pause", {})
+            ask("POST", f"/sandboxes/{box}/connect", {"timeout": 420})
+
+        info = ask("GET", f"/sandboxes/{box}", {})
+        left = datetime.fromisoformat(info["endAt"]) - datetime.now(UTC)
+        assert 300 < left.total_seconds() <= 420 and info["metadata"] == fields["metadata"]
+        for key in "env", "allow_hosts", "deny_hosts":
+            script, check = ROWS[key][1]
+            said = site.cli("exec", box, "sh", "-c", f'echo "{key}=$({script})"').stdout
+            assert check(SimpleNamespace(text=said), key), said

@@ -108,3 +108,21 @@ def test_whatever_ann_takes_bob_creates_runs_forks_and_writes_back(service, tmp_
     assert readiness(service) == 503 and bob("POST", "/v1/sandboxes", SMALL, 503)["code"] == "unavailable"
     client("rm", live)
     assert (client.cwd / "p/out").read_text() == "last\n"
+
+
+def test_a_tenants_sandboxes_and_builds_divide_one_cpu_weight(service):
+    ann = service.client("ann")
+    ann.create(**SMALL, timeout="20m")
+    asked = {
+        "name": "slow",
+        "dockerfile": "FROM small\nRUN sleep 1000",
+        "images": {"small": "small"},
+        "memory": "64M",
+    }
+
+    def weights():
+        return {int(path.read_text()) for path in service.pod.glob("mayfly-*/cpu.weight")}
+
+    with contextlib.closing(ann.open("POST", "/v1/builds", asked)) as answer:
+        assert answer.status == 200, answer.read()
+        wait_until(lambda: {33, 67} <= weights(), "the weights to add up to 100")

@@ -36,7 +36,8 @@ TEST_CASE("a later rule lifts the denials within it, and one within a denial tha
   CHECK(rules::lifted_denials(before, shut).empty());
   CHECK(must(RuleChange{.allow_hosts = {"b.test"}}.applied_to(shut)).deny_hosts == before.deny_hosts);
 
-  const EgressSpec replaced = must(RuleChange{.allow_hosts = {"b.test"}, .deny_hosts = {"*"}}.applied_to(before));
+  const EgressSpec replaced =
+      must(RuleChange{.allow_hosts = {"b.test"}, .deny_hosts = {"*"}}.applied_to(before));
   CHECK(rules::lifted_denials(before, replaced) == before.deny_hosts);
 }
 
