@@ -27,9 +27,10 @@ def service(tmp_path):
     server = Mayfly(tmp_path / "server")
     server.home.mkdir()
     subprocess.run(["mkfs.ext4", "-q", "-m0", tmp_path / "disk", f"{DISK // MIB}M"], check=True)
+    subprocess.run(["/sbin/modprobe", "-qa", "loop", "ext4"])  # an emulated host loads nothing by itself
     subprocess.run(["mount", "-o", "loop", tmp_path / "disk", server.home], check=True)
     server("image", "import", "--name", "small", "-", input=tar(*SHELL), text=False)
-    pod = CGROUPS / "small-pod"
+    pod = CGROUPS / f"pod-{tmp_path.name}"
     pod.mkdir()
     (CGROUPS / "cgroup.subtree_control").write_text("+memory +pids +cpu")
     (pod / "memory.max").write_text("1G")
@@ -121,8 +122,11 @@ def test_a_tenants_sandboxes_and_builds_divide_one_cpu_weight(service):
     }
 
     def weights():
-        return {int(path.read_text()) for path in service.pod.glob("mayfly-*/cpu.weight")}
+        with contextlib.suppress(OSError):  # a cgroup may go while it is read
+            return {int(path.read_text()) for path in service.pod.glob("mayfly-*/cpu.weight")}
+        return set()
 
     with contextlib.closing(ann.open("POST", "/v1/builds", asked)) as answer:
         assert answer.status == 200, answer.read()
         wait_until(lambda: {33, 67} <= weights(), "the weights to add up to 100")
+    wait_until(lambda: weights() == {100}, "the build to end and give its weight back")
