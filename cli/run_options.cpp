@@ -59,7 +59,8 @@ Result<> add_host_excludes(std::vector<Assignment>& assignments, const std::stri
       const std::string root = workspace::resolve_on_host(here, mount.host);
       const auto inside = workspace::path_under(path, root);
       const bool is_inside = inside && !inside->empty();
-      may_match |= is_inside || workspace::path_under(glob, mount.guest) || exists(root + "/" + glob);
+      may_match |=
+          is_inside || workspace::path_under(glob, mount.guest) || exists(workspace::join_path(root, glob));
       if (is_inside && path != glob && (root != here || glob.starts_with('/') || glob.starts_with("../")))
         assignments.push_back({&setting_for("exclude"), path, "--exclude"});
     }

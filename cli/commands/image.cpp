@@ -70,7 +70,8 @@ Result<int> build(const Words& words, const Install& install) {
   RunOptions options;
   options.declare(arguments, {"from", "name"});
   Words command = TRY(arguments.parse_command(words));
-  if (name.empty()) return fail("--name is required");
+  if (name.empty())
+    return fail("--name is required with --from or a command, which are not for a Dockerfile");
   if (command.empty()) return with_hint(fail("no command was given"), "put one after --");
 
   // As with a Dockerfile's RUN, the image's entrypoint has no say.

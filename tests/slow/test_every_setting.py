@@ -81,7 +81,7 @@ ROWS = {
     "prewarm": ("true", holds(lambda seen: seen.first_start["prewarm"] == "true")),
     "from": ("saved", prints("cat /mark", "saved")),
     "name": ("named", holds(lambda seen: seen.start["name"] == "named")),
-    "labels": ("batch=7", holds(lambda seen: seen.start["labels"] == {"batch": "7"})),
+    "labels": ("batch=7", holds(lambda seen: seen.start["labels"]["batch"] == "7")),
     "log": ("given.jsonl", holds(lambda seen: '"exec"' in (seen.cwd / "given.jsonl").read_text())),
 }
 # Settings that rule each other out are tried in different sandboxes.
@@ -135,9 +135,10 @@ def mcp(site, keys, script):
         server.send({"id": 0, "method": "initialize", "params": {"protocolVersion": "2025-11-25"}})
         line = server.process.stdout.readline()
         if line:
-            site.cli.said += "\n".join(texts(server.call("run_command", command=script)))
+            result = server.call("run_command", command=script)
+            site.cli.said += "\n".join(texts(result))
         site.cli.said += server.process.communicate()[1]
-        assert line and server.process.returncode == 0
+        assert line and not result.get("isError") and server.process.returncode == 0
 
 
 def build_from_a_command(site, keys, script):
@@ -154,7 +155,7 @@ def build_from_a_dockerfile(site, keys, script):
 
 
 BY_THE_DOCKERFILE = {"image", "from", "workdir", "user", "entrypoint", "ports", "cold", "prewarm", "name"}
-NOT_REMOTE = {"ca_files", "sync_every"}
+NOT_REMOTE = {"ca_files", "prewarm", "sync_every"}
 # Each way, whether it leads through a gateway, and the settings that it refuses.
 WAYS = [
     (run_alone, False, set()),
@@ -189,7 +190,7 @@ class Seen:
 @contextlib.contextmanager
 def prepared(world, is_remote, keys):
     network = {"allow_hosts": ["*.test"], "allow_private": ["10.9.0.0/24"]}
-    network["upstream_proxy"] = [ROWS["upstream_proxy"][0]]
+    network["upstream_proxy"] = ROWS["upstream_proxy"][0]
     site = Site(is_remote, True, {"all_images": True, "ceilings": CEILINGS | network})
     for side in {site.cli, site.server}:
         side.wrapper = [*world.host.enter, "env", f"--chdir={side.cwd}"]

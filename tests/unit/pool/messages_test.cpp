@@ -19,6 +19,7 @@ const Json& document() {
 }
 
 const Json& resolve(const Json& schema) {
+  // Every schema is a part of the document. NOLINTNEXTLINE(bugprone-return-const-ref-from-parameter)
   if (!schema.contains("$ref")) return schema;
   return resolve(document().at(Json::json_pointer(schema["$ref"].get<std::string>().substr(1))));
 }
