@@ -168,8 +168,13 @@ class Site:
 
     def files(self, folder=None):
         folder = Path(folder or self.source)
-        found = (path for path in folder.rglob("*") if path.is_file())
-        return {str(path.relative_to(folder)): path.read_text(errors="replace").strip() for path in found}
+        while True:
+            # A write-back that is under way may remove its own folder while this looks.
+            with contextlib.suppress(FileNotFoundError):
+                found = (path for path in folder.rglob("*") if path.is_file())
+                return {
+                    str(one.relative_to(folder)): one.read_text(errors="replace").strip() for one in found
+                }
 
     def __enter__(self):
         self.start()
