@@ -148,7 +148,7 @@ Result<Spec> RunPlan::whole_spec() const {
       TRY(make_spec(TRY(checkpoint::inherit_from(checkpoint::Store(TRY(Home::open())), assignments))));
   take_variables(whole);
   TRY(fill_secrets(whole, secret_values(spec)));
-  TRY(validate(whole.egress));
+  TRY(validate(whole.egress, true));
   return whole;
 }
 

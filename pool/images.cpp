@@ -25,7 +25,7 @@ Result<> Images::check_owner(const std::string& name, const std::string& tenant)
   const bool is_private = name.starts_with('@') || name.starts_with(rootfs::built_prefix);
   if (tenant.empty() || !is_private || name.starts_with(fmt::format("{}{}/", rootfs::built_prefix, tenant)))
     return {};
-  return with_field(fail(ErrorKind::forbidden, "image: it is not one of {}'s", tenant), "image");
+  return with_field(fail(ErrorKind::forbidden, "image: that image is not one of {}'s", tenant), "image");
 }
 
 bool Images::may_pull(const std::string& name) const {

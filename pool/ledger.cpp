@@ -29,8 +29,10 @@ struct Filesystem {
 
 Ledger::Ledger(Home home, const Capacity& capacity)
     : home_(std::move(home)),
-      max_sandboxes_(capacity.sandboxes),
-      max_guest_memory_(capacity.memory == Capacity().memory ? memory_for_guests() : capacity.memory),
+      sandboxes_{"max_sandboxes", capacity.sandboxes, &Tenant::max_sandboxes, &Account::sandboxes},
+      guest_memory_{"max_memory",
+                    capacity.memory == Capacity().memory ? memory_for_guests() : capacity.memory,
+                    &Tenant::max_memory, &Account::memory},
       connections_("the pool's connections and detached commands", capacity.clients),
       memory_("the pool's memory for requests", std::min(available_host_memory() / 4, 4 * GiB)),
       own_background_(capacity.clients / 2, "detached commands and inbound connections in the pool",
@@ -84,27 +86,32 @@ Account& Ledger::account(const std::string& name) {
   return entry->second;
 }
 
-// Half of the pool is set aside in equal parts, but no more for a tenant than its own limits let it use.
-// A tenant's first sandbox is exempt, so that it can have the largest that its ceilings allow.
-Result<> Ledger::check_others_keep_room(const std::string& name, std::uint64_t memory) {
-  const Account& own = accounts_.at(name);
-  if (tenants_.size() < 2 || own.sandboxes == 0) return {};
-  const std::size_t parts = 2 * tenants_.size();
-  std::size_t sandboxes = own.sandboxes + 1;
-  memory += own.memory;
+// Half of the pool is set aside in equal parts, but no more for a tenant than its own limit lets it use.
+std::uint64_t Ledger::share_of(const Allotment& what, const std::string& name) const {
+  if (tenants_.size() < 2) return UINT64_MAX;
+  const std::uint64_t part = (what.total + 2 * tenants_.size() - 1) / (2 * tenants_.size());
+  std::uint64_t taken = 0, set_aside = 0;
   for (const auto& [other, limits] : tenants_) {
     if (other == name) continue;
-    const auto use = accounts_.find(other);
-    const bool is_idle = use == accounts_.end();
-    sandboxes += std::max(is_idle ? 0 : use->second.sandboxes,
-                          std::min(limits->max_sandboxes, (max_sandboxes_ + parts - 1) / parts));
-    memory +=
-        std::max(is_idle ? 0 : use->second.memory, std::min(limits->max_memory, max_guest_memory_ / parts));
+    const std::uint64_t used = accounts_.contains(other) ? accounts_.at(other).*what.used : 0;
+    const std::uint64_t promised = std::min(part, (*limits).*what.limit);
+    taken += used;
+    set_aside += promised - std::min(promised, used);
   }
-  if (sandboxes <= max_sandboxes_ && memory <= max_guest_memory_) return {};
-  return with_hint(fail(ErrorKind::full, "{} has all of its share of the pool's {}", name,
-                        sandboxes > max_sandboxes_ ? "max_sandboxes" : "max_memory"),
-                   "remove a sandbox");
+  // Parts are rounded up, so many tenants' could add up to the whole pool.
+  taken += std::min(set_aside, what.total / 2);
+  return std::max(part, what.total - std::min(what.total, taken));
+}
+
+std::uint64_t Ledger::fullest_share_percent() const {
+  const std::lock_guard lock(mutex_);
+  std::uint64_t most = 0;
+  for (const auto& [name, account] : accounts_) {
+    for (const Allotment& what : {sandboxes_, guest_memory_}) {
+      if (account.*what.used > 0) most = std::max(most, account.*what.used * 100 / share_of(what, name));
+    }
+  }
+  return std::min<std::uint64_t>(most, 100);
 }
 
 Result<Ledger::Room> Ledger::take_room(const Tenant& tenant, std::uint64_t memory) {
@@ -117,7 +124,8 @@ Result<Ledger::Room> Ledger::take_room(const Tenant& tenant, std::uint64_t memor
   TRY(check_reserve());
   const std::lock_guard lock(mutex_);
   const auto full = [&](const std::string& why) {
-    return with_hint(fail(ErrorKind::full, "{} is at its quota: {}", tenant.name, why), "remove a sandbox");
+    return with_hint(fail(ErrorKind::full, "{} is at its quota: {}", tenant.name, why),
+                     "ask for less, remove a sandbox, or wait for a build to end");
   };
   if (use.sandboxes >= tenant.max_sandboxes)
     return full(fmt::format("it has {} sandboxes (max_sandboxes)", use.sandboxes));
@@ -125,7 +133,10 @@ Result<Ledger::Room> Ledger::take_room(const Tenant& tenant, std::uint64_t memor
     return full(fmt::format("its sandboxes have {} of {} (max_memory)", format_size(use.memory),
                             format_size(tenant.max_memory)));
   }
-  TRY(check_others_keep_room(tenant.name, memory));
+  for (const auto& [what, more] : {std::pair(sandboxes_, std::uint64_t{1}), {guest_memory_, memory}}) {
+    if (use.*what.used + more > share_of(what, tenant.name))
+      return full(fmt::format("this would take it past its share of the pool's {}", what.key));
+  }
   ++use.sandboxes;
   use.memory += memory;
   return Room(this, [this, &use, memory](void*) {

@@ -13,7 +13,7 @@ struct Account {
 
   Storage storage;
   Governor governor;
-  std::size_t sandboxes = 0;  // these two are under the ledger's mutex
+  std::uint64_t sandboxes = 0;  // these two are under the ledger's mutex
   std::uint64_t memory = 0;
 };
 
@@ -36,6 +36,9 @@ class Ledger {
   // its own quota would hold up the others in the pool's queue.
   Result<Room> take_room(const Tenant& tenant, std::uint64_t memory);
 
+  // A cluster must grow when one tenant has no more room, though the others' parts are free.
+  std::uint64_t fullest_share_percent() const;
+
   // A connection has a thread and descriptors. So do a detached command and an inbound connection, which are
   // taken as `background`, and leave some room for connections.
   Result<Room> take_connection(const std::string& name);
@@ -57,12 +60,19 @@ class Ledger {
   };
   DiskRoom find_disk_room(const std::vector<Tenant>& tenants);
 
-  // With the mutex held.
-  Result<> check_others_keep_room(const std::string& name, std::uint64_t memory);
+  // Something of which each sandbox takes an amount.
+  struct Allotment {
+    const char* key;
+    std::uint64_t total;
+    std::uint64_t Tenant::*limit;
+    std::uint64_t Account::*used;
+  };
+  // The most that the tenant may have of it now. With the mutex held.
+  std::uint64_t share_of(const Allotment& what, const std::string& name) const;
 
   const Home home_;
-  const std::size_t max_sandboxes_;
-  const std::uint64_t max_guest_memory_;
+  const Allotment sandboxes_;
+  const Allotment guest_memory_;
   SharedResource connections_;
   SharedResource memory_;
   Quota own_background_;

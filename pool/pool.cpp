@@ -76,7 +76,7 @@ Result<Pool::Room> Pool::take_room(const Spec& spec) {
   auto slot = admission_.enter(spec.limits.memory);
   // The reason has the server's totals.
   if (!slot && !spec.tenant.empty() && slot.error().kind == ErrorKind::full)
-    slot.error().message = "the pool is full";
+    return with_hint(fail(ErrorKind::full, "the pool is full"), "try again later");
   room.slot = TRY(std::move(slot));
   return room;
 }
@@ -318,8 +318,9 @@ Gauges Pool::gauges() {
                     {"ending", leaving}},
       .secrets = checkpoints_.secrets_held(),
       .memory = load.memory,
-      .percent_used = std::max(load.sandboxes * 100 / config_.capacity.sandboxes,
-                               load.memory / std::max<std::uint64_t>(config_.capacity.memory / 100, 1)),
+      .percent_used = std::max({load.sandboxes * 100 / config_.capacity.sandboxes,
+                                load.memory / std::max<std::uint64_t>(config_.capacity.memory / 100, 1),
+                                ledger_.fullest_share_percent()}),
       .checkpoints = checkpoints_.store().list(checkpoint::Kind::checkpoint).size(),
       .checkpoint_bytes = checkpoints_.store().bytes_used()};
   now.sandboxes["paused"] = checkpoints_.store().list(checkpoint::Kind::paused).size();

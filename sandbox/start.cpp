@@ -35,7 +35,9 @@ Result<Sandbox::Parts> gather_saved_parts(const Host& host, SandboxPlan& plan, c
   Spec& spec = plan.spec;
   spec.egress.proxy_state.placeholders = origin.contents.placeholders;
   spec.egress.proxy_state.addresses = origin.contents.addresses;
-  auto egress = TRY(Egress::launch(spec.egress, host.install));
+  // A guest that has lost all of its hosts still sends its lookups to the proxy, which also keeps its
+  // secrets.
+  auto egress = TRY(Egress::launch(spec.egress, host.install, origin.contents.has_network));
   LiveId id = TRY(checkpoint::take_id(origin, host.home));
   auto mounts = TRY(Mounts::reopen(spec, host.home, id.id, origin));
   const StartRequest request{host, plan.image, Shape::of(spec), options.notify, options.timings};

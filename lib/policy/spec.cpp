@@ -30,6 +30,22 @@ Result<> check_secrets_apart(const Spec& spec) {
   return {};
 }
 
+// So would a variable that holds its value. A short value may be in one by chance.
+Result<> check_values_apart(const Spec& spec) {
+  constexpr std::size_t shortest_key = 12;
+  for (const SecretSpec& secret : spec.egress.secrets) {
+    for (const auto& entry : spec.env) {
+      if (secret.value.size() < shortest_key ||
+          entry.find(secret.value, entry.find('=')) == std::string::npos)
+        continue;
+      return with_hint(fail(ErrorKind::invalid, "the variable {} holds the value of the secret {}",
+                            variable_name(entry), secret.name),
+                       "make it a --secret too, or leave it out");
+    }
+  }
+  return {};
+}
+
 Result<std::string> secret_value(const std::string& name) {
   if (auto value = environment_variable(name)) return *value;
   return with_hint(fail("the secret {} has no value", name),
@@ -104,7 +120,7 @@ Result<> fill_secrets(Spec& spec, const std::map<std::string, std::string>& valu
   }
   for (std::string& entry : spec.plain_secrets)
     entry += "=" + TRY(value_of(entry, "--secret-plain " + shell_quote(entry)));
-  return {};
+  return check_values_apart(spec);
 }
 
 std::map<std::string, std::string> secret_values(const Spec& spec) {
@@ -128,7 +144,7 @@ Result<> take_from_environment(Spec& spec) {
   take_variables(spec);
   for (SecretSpec& secret : spec.egress.secrets) secret.value = TRY(secret_value(secret.name));
   for (std::string& entry : spec.plain_secrets) entry += "=" + TRY(secret_value(entry));
-  return {};
+  return check_values_apart(spec);
 }
 
 std::string variable_name(std::string_view entry) { return std::string(entry.substr(0, entry.find('='))); }

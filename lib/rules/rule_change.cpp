@@ -83,7 +83,7 @@ Result<> lift_denials_around(EgressSpec& spec, const Texts& new_rules) {
     for (const auto& denial : spec.deny_hosts) {
       if (hosts.empty() || !lies_within(hosts, rules_of(denial)) || std::ranges::count(around, denial) > 0)
         continue;
-      if (is_in_use(denial, spec)) {
+      if (!is_within(denial, rule) && is_in_use(denial, spec)) {
         return with_hint(
             with_field(fail(ErrorKind::conflict, "{} lies within {}, which is denied", rule, denial),
                        is_url(rule) ? "allow_urls" : "allow_hosts"),

@@ -137,14 +137,12 @@ Result<> check_reachable(const Rule& host, const std::vector<Rule>& rules) {
                    "add --allow-host " + shell_quote(host.text));
 }
 
-Result<std::vector<Secret>> parse_secrets(const std::vector<SecretSpec>& specs,
-                                          const std::vector<Rule>& rules) {
+Result<std::vector<Secret>> parse_secrets(const std::vector<SecretSpec>& specs) {
   if (specs.size() > max_secrets) return fail("--secret: at most {} secrets", max_secrets);
   std::vector<Secret> secrets;
   for (const auto& spec : specs) {
     Secret secret = TRY(parse_secret_scope(spec));
     TRY(for_flag("--secret", spec.name, check_value(spec.value)));
-    for (const Rule& host : secret.hosts) TRY(for_flag("--secret", spec.name, check_reachable(host, rules)));
     if (std::ranges::count(specs, spec.name, &SecretSpec::name) > 1) {
       return fail("--secret '{0}': given twice; list its hosts once, as {0}@HOST,HOST", spec.name);
     }
@@ -200,6 +198,17 @@ Result<Secret> parse_secret_scope(const SecretSpec& spec) {
   return secret;
 }
 
+Result<> check_secrets_reachable(const EgressSpec& spec) {
+  const auto rules =
+      TRY(Settings::parse({.allow_hosts = spec.allow_hosts, .allow_urls = spec.allow_urls})).rules;
+  for (const SecretSpec& given : spec.secrets) {
+    const Secret secret = TRY(blame("secrets", parse_secret_scope(given)));
+    for (const Rule& host : secret.hosts)
+      TRY(blame("secrets", for_flag("--secret", secret.name, check_reachable(host, rules))));
+  }
+  return {};
+}
+
 Range link_range() { return {Address::from_v4(Address::parse(gateway_address)->v4() - 1), 96 + link_prefix}; }
 
 bool Settings::ends_tls() const {
@@ -223,7 +232,7 @@ Result<Settings> Settings::parse(const EgressSpec& spec) {
       spec.synthetic_range.empty() ? default_synthetic_range : spec.synthetic_range;
   settings.synthetic_range =
       TRY(blame("synthetic_range", for_flag("--synthetic-range", range, parse_synthetic_range(range))));
-  settings.secrets = TRY(blame("secrets", parse_secrets(spec.secrets, settings.rules)));
+  settings.secrets = TRY(blame("secrets", parse_secrets(spec.secrets)));
   settings.credential_hosts = TRY(blame("allow_credentials", parse_credential_hosts(spec.allow_credentials)));
   settings.outer_addresses = TRY(parse_ranges("the outer host's addresses", spec.outer_host.addresses));
   if (!spec.outer_host.loopback.empty())

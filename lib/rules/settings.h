@@ -53,6 +53,9 @@ struct Settings {
 // Checks the name and the hosts alone.
 Result<Secret> parse_secret_scope(const SecretSpec& spec);
 
+// A new secret for a host that no rule allows can only be a mistake. Its host may be denied later.
+Result<> check_secrets_reachable(const EgressSpec& spec);
+
 // The tap's subnet.
 Range link_range();
 

@@ -156,11 +156,11 @@ Result<GivenPolicy> read_changes(JsonObject& object, const Tenant* tenant) {
 }
 
 Result<Spec> complete_spec(std::vector<Assignment> assignments, std::vector<Assignment> more,
-                           const Values& secrets) {
+                           const Values& secrets, bool inherits = false) {
   std::ranges::move(more, std::back_inserter(assignments));
   Spec spec = TRY(make_own_spec(assignments));
   TRY(take_secrets(spec, secrets));
-  TRY(api::blame_by_name("", validate(spec.egress)));
+  TRY(api::blame_by_name("", validate(spec.egress, inherits || !spec.from.empty())));
   return spec;
 }
 
@@ -349,7 +349,7 @@ Result<Spec> make_copy_spec(std::vector<Assignment> defaults, const checkpoint::
   Values secrets = given.secret_values;
   secrets.insert(keys.secrets.begin(), keys.secrets.end());
   auto settings = TRY(blame("", checkpoint::inherit(record, given.settings, keys)));
-  Spec spec = TRY(blame("", complete_spec(std::move(defaults), std::move(settings), secrets)));
+  Spec spec = TRY(blame("", complete_spec(std::move(defaults), std::move(settings), secrets, true)));
   spec.egress.proxy_state.authority = keys.authority;
   spec.tenant = record.tenant;
   return spec;

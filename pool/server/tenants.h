@@ -19,7 +19,7 @@ struct Tenant {
   std::string name;
   Ceilings ceilings;                     // with no folders; the pool's own hold as well
   std::vector<std::string> allow_hosts;  // for a sandbox whose request has no network rules
-  std::size_t max_sandboxes = 0;
+  std::uint64_t max_sandboxes = 0;
   std::size_t max_checkpoints = 16;  // paused sandboxes among them
   std::uint64_t max_sent = default_max_sent;
   std::uint64_t max_memory = UINT64_MAX;  // the sum of their sizes

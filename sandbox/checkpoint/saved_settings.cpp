@@ -9,6 +9,7 @@
 #include "lib/base/files.h"
 #include "lib/base/text.h"
 #include "lib/rules/rule_change.h"
+#include "lib/rules/settings.h"
 
 namespace mayfly::checkpoint {
 namespace {
@@ -77,6 +78,18 @@ Result<Policy> make_way_for(const std::vector<Assignment>& given, Policy saved) 
   return saved;
 }
 
+Result<> check_new_secrets(const Record& record, const std::vector<Assignment>& all) {
+  EgressSpec egress;
+  const auto saved = values_in(record.policy, "secrets");
+  for (const auto& [setting, value, origin] : all) {
+    if (setting == &setting_for("allow_hosts")) egress.allow_hosts.push_back(value);
+    if (setting == &setting_for("allow_urls")) egress.allow_urls.push_back(value);
+    if (setting == &setting_for("secrets") && std::ranges::count(saved, value) == 0)
+      egress.secrets.push_back(TRY(blame("secrets", parse_secret(value))));
+  }
+  return egress.secrets.empty() ? Result<>() : rules::check_secrets_reachable(egress);
+}
+
 }  // namespace
 
 Policy policy_of(const Spec& spec, Kind kind) {
@@ -113,6 +126,7 @@ Result<std::vector<Assignment>> inherit(const Record& record, std::vector<Assign
     all.push_back({setting, lacks_password ? keys.upstream_proxy : value, "the saved " + key});
   }
   std::ranges::move(given, std::back_inserter(all));
+  TRY(check_new_secrets(record, all));
   return all;
 }
 

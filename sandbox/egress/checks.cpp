@@ -25,9 +25,9 @@ bool is_overruled(const rules::Rule& plain, const std::vector<rules::Rule>& all)
 
 }  // namespace
 
-Result<> validate(const EgressSpec& spec) {
+Result<> validate(const EgressSpec& spec, bool is_copy) {
   TRY(rules::Settings::parse(spec));
-  return {};
+  return is_copy || spec.secrets.empty() ? Result<>() : rules::check_secrets_reachable(spec);
 }
 
 std::vector<std::string> warnings_about(const EgressSpec& spec) {

@@ -50,8 +50,9 @@ std::thread start_without_signals(Work work) {
 
 }  // namespace
 
-Result<std::unique_ptr<Egress>> Egress::launch(const EgressSpec& spec, const Install& install) {
-  if (!spec.has_network()) return nullptr;
+Result<std::unique_ptr<Egress>> Egress::launch(const EgressSpec& spec, const Install& install,
+                                               bool had_network) {
+  if (!spec.has_network() && !had_network) return nullptr;
   EgressSpec whole = spec;
   whole.outer_host = TRY(read_outer_host());
   auto egress = std::make_unique<Egress>();

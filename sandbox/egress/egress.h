@@ -19,8 +19,9 @@
 
 namespace mayfly {
 
-// Pure; errors name the flag and value. Each secret needs its value, and its hosts must be allowed.
-Result<> validate(const EgressSpec& spec);
+// Pure; errors name the flag and value. Each secret needs its value. Its hosts must be allowed, unless this
+// is a copy, whose parent may have lost them.
+Result<> validate(const EgressSpec& spec, bool is_copy = false);
 
 // Lines for stderr about valid rules that allow more, or less, than they seem to.
 std::vector<std::string> warnings_about(const EgressSpec& spec);
@@ -48,8 +49,9 @@ class Egress {
   };
 
   // Returns at once, so the proxy makes its keys and its namespace while the caller starts the VM.
-  // Null if no host is allowed.
-  static Result<std::unique_ptr<Egress>> launch(const EgressSpec& spec, const Install& install);
+  // Null if no host is allowed, unless the guest is a saved one that had a network.
+  static Result<std::unique_ptr<Egress>> launch(const EgressSpec& spec, const Install& install,
+                                                bool had_network = false);
 
   // The accessors below need this first.
   Result<> await_ready();

@@ -46,6 +46,17 @@ def test_a_copy_gets_no_variable_that_its_command_does_not_name(site):
     )
 
 
+def test_no_other_variable_carries_a_secrets_value_in(site):
+    value = "a-long-value-123"
+    said = site.cli.sh(
+        "true", "--secret=KEY@a.test", f"-eURL=x/{value}", env={"KEY": value}, status=125
+    ).stderr
+    assert "URL holds the value of the secret KEY" in said and value not in said
+    body = {"secrets": ["KEY@a.test"], "secret_values": {"KEY": value}, "env": {"URL": value}}
+    status, answer = site.call("POST", "/v1/sandboxes", body)
+    assert status == 400 and "URL holds the value of the secret KEY" in answer["error"]
+
+
 def test_a_long_command_is_logged_once(site):
     words = ["true", *["a" * 100_000] * 5]
     status, answer = site.call("POST", "/v1/run", {"command": words})

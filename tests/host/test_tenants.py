@@ -47,15 +47,31 @@ def check_bob_works(site):
 def test_sandboxes_take_only_a_share_of_the_pool(key, value):
     with serving({key: value}, max_sandboxes=100) as site:
         refusal = until_refused(lambda _: site.ann.open("POST", "/v1/sandboxes", {}))
-        assert refusal == f"ann has all of its share of the pool's {key}"
+        assert refusal.endswith(f"its share of the pool's {key}")
         assert len(site.states()) == 3 and site.bob.run("true")["exit_code"] == 0
+
+
+def test_a_first_sandbox_cannot_take_the_others_memory_or_keep_them_waiting():
+    with serving({"max_memory": "512M", "queue_timeout": "10m"}) as site:
+        site.bob.create(memory="64M")
+        for size in "512M", "448M":
+            assert "its share" in site.ann("POST", "/v1/sandboxes", {"memory": size}, 429)["error"]
+        site.ann.create(memory="384M")
+        site.bob.create(memory="64M")
+
+
+def test_more_tenants_than_sandboxes_still_get_some():
+    tenants = [tenant(name) for name in ("ann", "bob", *"abcdefgh")]
+    with serving({"max_sandboxes": 4, "tenants": tenants}) as site:
+        until_refused(lambda _: site.ann.open("POST", "/v1/sandboxes", {}))
+        assert len(site.states()) == 2 and site.bob.run("true")["exit_code"] == 0
 
 
 def test_tenants_are_not_promised_more_memory_than_the_host_has():
     with serving({"max_sandboxes": 4096}, max_sandboxes=4096, ceilings=CEILINGS | {"memory": "64G"}) as site:
         size = min(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 8 // MIB, 65536)
         refusal = until_refused(lambda _: site.ann.open("POST", "/v1/sandboxes", {"memory": f"{size}M"}))
-        assert refusal == "ann has all of its share of the pool's max_memory"
+        assert refusal.endswith("its share of the pool's max_memory")
 
 
 def test_json_of_many_values_is_refused_before_it_swells():

@@ -49,7 +49,8 @@ class Cluster:
         ann = tenant("ann", ceilings=CEILINGS | {"memory": "128M"})
         (mayfly.cwd / "tenants.json").write_text(json.dumps([ann, tenant("bob", all_images=True)]))
         cluster = {"listen": self.peers[number], "peers": self.peers, "secret_file": "secret"}
-        config = {"cluster": cluster, "tenants_file": "tenants.json", "max_sandboxes": 2, "queue_timeout": 0}
+        # One of the three is set aside for Bob.
+        config = {"cluster": cluster, "tenants_file": "tenants.json", "max_sandboxes": 3, "queue_timeout": 0}
         config |= {
             "wait_on_stop": True,
             "drain_timeout": "10m",

@@ -19,6 +19,25 @@ while server.recv(1000):
 """
 
 
+def test_a_sandbox_whose_secrets_host_was_denied_can_be_copied_and_resumed(online):
+    secret = {"env": {"KEY": "a-long-value-123", "NEW": "another-value-45"}}
+    with Pool(online):
+        box = online("create", "--allow-host=a.test", "--secret=KEY@a.test", **secret).stdout.strip()
+        online("update", box, "--deny-host=*")
+        said = online("fork", box, "--secret=NEW@b.test", status=125, **secret).stderr
+        assert "b.test is not an allowed host" in said
+        online("rm", online("fork", box).stdout.strip())
+        online("checkpoint", "--name=saved", box)
+        online.sh("! getent hosts a.test", "--from=saved", "--secret=KEY@a.test", **secret)
+        online("pause", box)
+        online("resume", box)
+        online("exec", box, "sh", "-c", "! getent hosts a.test")
+        online("update", box, "--allow-host=a.test")
+        assert (
+            "mayfly-placeholder" in online("exec", box, "sh", "-c", "getent hosts a.test && echo $KEY").stdout
+        )
+
+
 def test_a_sandbox_with_no_network_gets_one_within_the_ceilings_and_loses_it_again(online, world):
     ceilings = {"timeout": "20m", "allow_hosts": ["*.test", "203.0.113.10"]}
     with Pool(online, config={"ceilings": ceilings}) as pool:

@@ -63,6 +63,8 @@ TEST_CASE("a copy's rule within an inherited denial opens that host and no other
   CHECK(must(copy_with(shut, {"*.test"})).deny_hosts == Texts{"*.c.test"});
   CHECK(must(copy_with(shut, {"b.test"}, {"*"})).deny_hosts == Texts{"*.c.test", "*"});
   CHECK(copy_with(shut, {"x.c.test", "*.test"}).error().kind == ErrorKind::conflict);
+  CHECK(
+      must(copy_with({.allow_hosts = {"*.test"}, .deny_hosts = {"b.test"}}, {"b.test"})).deny_hosts.empty());
 }
 
 TEST_CASE("a fork and a resume have each setting as its row says") {
@@ -73,7 +75,9 @@ TEST_CASE("a fork and a resume have each setting as its row says") {
     CHECK(has_example(must(copy_of(parent, Kind::fork))) == (is_saved && setting.in_copy != InCopy::own));
     CHECK(has_example(must(copy_of(parent, Kind::fork, {example_of(setting)}))) == is_saved);
 
-    const auto changed = copy_of({}, Kind::fork, {example_of(setting)});
+    Spec online;
+    if (&setting == &setting_for("secrets")) online.egress.allow_hosts = {"example.com"};
+    const auto changed = copy_of(online, Kind::fork, {example_of(setting)});
     if (setting.in_copy == InCopy::fixed) {
       CHECK((!changed && changed.error().field == setting.key));
     } else {
