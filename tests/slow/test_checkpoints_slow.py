@@ -317,6 +317,7 @@ def test_the_example_brings_back_only_the_patch_that_passes(mayfly):
         mayfly.program = mayfly.cwd / "try-patches.sh"
         said = mayfly("project", *sorted(mayfly.cwd.glob("patches/*")), timeout=5 * TIMEOUT).stdout
         assert pool("GET", "/v1/sandboxes")["sandboxes"] == []
+        assert ["was abandoned" in line for line in pool.stop().splitlines()] == [True] * 6
     assert [line.split()[0] for line in said.splitlines()] == [
         "failed",
         "failed",

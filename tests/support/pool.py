@@ -95,7 +95,8 @@ class Pool:
         with self.process:
             try:
                 if not failure and self.process.returncode is None:
-                    assert self.stop() == ""
+                    said = self.stop()
+                    assert said == "", said
             finally:
                 self.process.kill()
                 print("" if self.process.stderr.closed else self.process.stderr.read())
