@@ -77,7 +77,8 @@ def test_changes_that_the_reserve_cannot_take_wait_in_the_vm_for_room():
 
 @pytest.mark.slow
 def test_work_from_before_a_servers_run_folder_filled_is_kept_as_doubted():
-    site = Site(is_remote=True, has_vms=True)
+    # With the default max_disk, the writes would stall before the folder filled.
+    site = Site(is_remote=True, has_vms=True, tenant_settings={"max_disk": "10G"})
     with small_disk(site.server.home / "run", "24m"), site:
         box = site.create()
         site.sh(box, "echo early >f")
