@@ -82,7 +82,7 @@ def test_work_from_before_a_servers_run_folder_filled_is_kept_as_doubted():
     with small_disk(site.server.home / "run", "24m"), site:
         box = site.create()
         site.sh(box, "echo early >f")
-        site.cli("exec", box, "sh", "-c", "head -c 40M /dev/urandom >/large; sync /large", status=125)
+        site.cli("exec", box, "sh", "-c", "head -c 40M /dev/urandom >/large; sync", status=125)
         done = site.cli("rm", "--json", box, status=125)
         end = json.loads(done.stdout)
         assert (end["writeback"], end["changes"]) == ("lost", "kept") and "may be damaged" in done.stderr
