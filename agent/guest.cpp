@@ -84,7 +84,7 @@ Result<> reseed(const std::string& seed) {
 }
 
 Result<> take_identity(const Claim& claim) {
-  const timespec now{claim.clock_ns / 1'000'000'000, claim.clock_ns % 1'000'000'000};
+  const timespec now = timespec_of(claim.clock_ns);
   TRY(check(::clock_settime(CLOCK_REALTIME, &now), "cannot set the clock"));
   TRY(reseed(claim.seed));
   TRY(check(::sethostname(claim.host_name.data(), claim.host_name.size()), "cannot set the host name"));

@@ -530,7 +530,7 @@ components:
       type: object
       additionalProperties: false
       required: [extents_path, file_paths]
-      description: Pieces of files that show in place of the memory file or the drive, until the guest writes there
+      description: Parts of files that show in place of the memory file or the drive, until the guest writes there
       properties:
         extents_path: {type: string}
         file_paths: {type: array, items: {type: string}}

@@ -76,7 +76,7 @@ void Checkpoints::sweep() {
   }
   std::erase_if(keys_, [&](const auto& entry) { return !stored.contains(entry.first); });
   // Setting it makes it unreadable again, and a time of zero turns it off.
-  const itimerspec time{.it_value = {next / 1'000'000'000, next % 1'000'000'000}};
+  const itimerspec time{.it_value = timespec_of(next)};
   ::timerfd_settime(timer_.get(), TFD_TIMER_ABSTIME, &time, nullptr);
   store_.sweep();
 }

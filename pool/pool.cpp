@@ -6,6 +6,7 @@
 #include "pool/wiping.h"
 #include "rootfs/image_store.h"
 #include "sandbox/checkpoint/description.h"
+#include "sandbox/migrations.h"
 #include "sandbox/mounts/live_marks.h"
 #include "workspace/record_store.h"
 
@@ -41,7 +42,9 @@ Pool::Pool(Host host, Config config)
   }
   workspace::RecordStore::sweep_local(host_.home);
   for (const auto& tenant : BlobStore::tenants(host_.home)) {
-    BlobStore(host_.home, tenant).changes().tidy([&](const std::string& id) {
+    const WaitingChanges waiting = BlobStore(host_.home, tenant).changes();
+    waiting.sweep_drafts();
+    migrate_bare_streams(waiting, [&](const std::string& id) {
       return last_event(find_default_log(host_.home, id), id) == "end";
     });
   }

@@ -16,7 +16,7 @@ struct DiskMap {
   std::uint64_t size = 0;
   std::vector<std::string> pieces;  // files' names
   Extents extents;                  // what lies between them is zeros
-  void fields(auto& visit) { visit(size, pieces, extents); }
+  MAYFLY_STORED("disk map", size, pieces, extents)
 };
 
 // It stays usable if its pieces are removed. One that is made by default is empty, and has no id.

@@ -1,7 +1,5 @@
 #include "sandbox/build_policy.h"
 
-#include <sys/mman.h>
-
 #include "lib/base/random.h"
 #include "lib/base/wire.h"
 
@@ -36,9 +34,7 @@ void run_steps_under(rootfs::dockerfile::Request& request, std::span<const Assig
 }
 
 Result<Fd> file_of_request(const rootfs::dockerfile::Request& request) {
-  Fd file = TRY(own(::memfd_create("request", MFD_CLOEXEC), "cannot create a memory file"));
-  TRY(write_all_at(file.get(), wire::encode(request), 0));
-  return file;
+  return make_memory_file("request", wire::encode(request));
 }
 
 }  // namespace mayfly

@@ -34,6 +34,7 @@ sandbox = declare_dependency(
     'machine/touched_pages.cpp',
     'machine/vm_start.cpp',
     'machine/watchdog.cpp',
+    'migrations.cpp',
     'mounts/blob_store.cpp',
     'mounts/live_marks.cpp',
     'mounts/mounts.cpp',

@@ -10,7 +10,6 @@
 #include "lib/base/text.h"
 #include "lib/confine/privileges.h"
 #include "lib/policy/all_limits.h"
-#include "sandbox/checkpoint/description.h"
 
 namespace mayfly {
 namespace {
@@ -104,7 +103,7 @@ void record_start(BoundaryLog& log, const StartFacts& facts) {
   if (!spec.labels.empty()) fields["labels"] = spec.labels;
   if (const checkpoint::CopyOrigin& copy_origin = facts.copy_origin; !copy_origin.checkpoint.empty()) {
     fields["checkpoint_id"] = copy_origin.checkpoint;
-    fields["state_age_ms"] = checkpoint::age_ms(copy_origin.state_since_ns);
+    fields["state_age_ms"] = age_of(copy_origin.state_since_ns).count();
     if (!copy_origin.parent.empty()) fields["parent"] = copy_origin.parent;
   }
   log.record(LogEvent::start, fields);

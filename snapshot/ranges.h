@@ -4,6 +4,8 @@
 
 #include <cstdint>
 
+#include "lib/base/wire.h"
+
 namespace mayfly::snapshot {
 
 // Every number below is a count of bytes, and a multiple of this.
@@ -29,7 +31,7 @@ struct Extent {
   std::uint64_t size = 0;
   std::uint64_t file = 0;
   std::uint64_t offset = 0;
-  void fields(auto& visit) { visit(start, size, file, offset); }
+  MAYFLY_STORED("extent", start, size, file, offset)
 };
 
 // A range that was written since the last snapshot.

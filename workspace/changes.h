@@ -28,14 +28,8 @@ struct Change {
   std::optional<Status> on_host;       // when it was checked for conflict
   bool applied = false;                // by a write-back that was interrupted
 
-  void fields(auto& visit) {
-    bool is_on_host = on_host.has_value();
-    visit(incidental, before, after, content, held, held_with_folder, made_plain, git_dir, applied,
-          is_on_host);
-    if (!is_on_host) return;
-    Status& status = on_host ? *on_host : on_host.emplace();
-    visit(status.st_ino, status.st_mode, status.st_uid, status.st_gid, status.st_size, status.st_mtim);
-  }
+  MAYFLY_STORED("change", incidental, before, after, content, held, held_with_folder, made_plain, git_dir,
+                applied, on_host)
 };
 
 // By relative path, so a folder comes before what is in it.
@@ -53,7 +47,7 @@ struct Progress {
   Versions nodes;
   std::set<std::string, std::less<>> created;  // by a write-back
   Versions brought;                            // by a refresh
-  void fields(auto& visit) { visit(nodes, created, brought); }
+  MAYFLY_STORED("progress", nodes, created, brought)
 };
 
 // Files that were uploaded into a mount: each a path and the hash of its content.

@@ -10,7 +10,7 @@
 #include "lib/base/files.h"
 #include "lib/base/process.h"
 #include "lib/base/random.h"
-#include "lib/base/wire.h"
+#include "lib/store/formats.h"
 #include "lib/store/store.h"
 #include "workspace/paths.h"
 
@@ -20,8 +20,6 @@ namespace {
 using namespace std::chrono_literals;
 using Stage = IntentRecord::Stage;
 
-constexpr std::string_view version = "mayfly ticket 2\n";
-constexpr std::string_view version_1 = "mayfly ticket 1\n";
 constexpr const char* lease_variable = "MAYFLY_LEASE";
 constexpr std::string_view lease_prefix = "lease-";
 
@@ -58,13 +56,7 @@ bool may_be_alive(const std::string& path) {
 
 // Fails with ENOENT if the intent record is at another stage, and with EPROTO if it is a later release's.
 Result<IntentFacts> read_facts(const std::string& intent, Stage stage) {
-  const std::string bytes = TRY(read_file(stage_file(intent, stage)));
-  if (bytes.starts_with(version)) return wire::decode<IntentFacts>(bytes.substr(version.size()));
-  // Version 1 lacks the last two fields.
-  if (bytes.starts_with(version_1))
-    return wire::decode<IntentFacts>(bytes.substr(version_1.size()) +
-                                     wire::encode(std::pair(std::string(), 0)));
-  return Failure(Error{.message = "unknown format", .errnum = bytes.size() > version.size() ? EPROTO : 0});
+  return stored::read<IntentFacts>(stored::intent_record, stage_file(intent, stage));
 }
 
 std::vector<std::string> list_intents(const std::string& folder) {
@@ -102,7 +94,7 @@ Result<std::unique_ptr<IntentRecord>> IntentRecord::create(const Home& home, Int
   intent->lock_ = TRY(make_locked_directory(intent->path_));
   TRY(make_directories(intent->staging_path()));
   TRY(write_file(stage_file(intent->path_, Stage::receiving),
-                 std::string(version) + wire::encode(intent->facts_)));
+                 stored::encode(stored::intent_record, intent->facts_)));
   return intent;
 }
 

@@ -17,8 +17,6 @@ namespace mayfly::workspace {
 std::string this_host();
 
 struct IntentFacts {
-  void fields(auto& visit) { visit(sandbox, log, host, guest, single_file, review, journal, record, serial); }
-
   std::string sandbox;
   std::string log;
   std::string host;  // these three are the mount's
@@ -28,6 +26,8 @@ struct IntentFacts {
   std::string journal;
   std::string record;        // the path of the mount's record, if the write-back advances one
   std::uint64_t serial = 0;  // for MountRecord::advance()
+
+  MAYFLY_STORED("intent", sandbox, log, host, guest, single_file, review, journal, record, serial)
 };
 
 class IntentRecord {

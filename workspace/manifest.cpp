@@ -3,7 +3,6 @@
 #include <sys/stat.h>
 
 #include "lib/base/sha256.h"
-#include "lib/base/wire.h"
 
 namespace mayfly::workspace {
 namespace {
@@ -35,7 +34,7 @@ Node symlink_node(std::string target, timespec mtime) {
 }
 
 std::string encode_manifest(const Manifest& manifest) {
-  wire::Encoder encoder{std::string(magic)};
+  wire::Encoder<> encoder{std::string(magic)};
   encoder.bytes.reserve(manifest.nodes.size() * roomy_node_bytes);
   encoder(manifest);
   return std::move(encoder.bytes);

@@ -7,11 +7,12 @@
 #include <string>
 #include <vector>
 
-#include "lib/base/result.h"
+#include "lib/base/wire.h"
 #include "workspace/reason.h"
 
 namespace mayfly::workspace {
 
+// Records on disk hold these numbers: add only at the end.
 enum class Kind : std::uint8_t { directory, file, symlink, special };
 
 Kind kind_of(mode_t mode);
@@ -38,7 +39,7 @@ struct Node {
   std::string target;
   std::string staged_digest;  // a git index's: copies are compared by this
   std::string git_config;     // a git config's: the guest's text, against which its next edit is measured
-  void fields(auto& visit) { visit(kind, mode, mtime, size, sha256, target, staged_digest, git_config); }
+  MAYFLY_STORED("node", kind, mode, mtime, size, sha256, target, staged_digest, git_config)
 };
 
 Node symlink_node(std::string target, timespec mtime);
@@ -51,7 +52,7 @@ struct Withheld {
 
   Reason reason = Reason::none;
   bool in_part = false;  // it entered, but without its credentials or with only the included files
-  void fields(auto& visit) { visit(reason, in_part); }
+  MAYFLY_STORED("withheld", reason, in_part)
 };
 
 // Files that the host acts on, and that a task therefore may not change. An absolute path is one on the
@@ -63,7 +64,7 @@ struct Manifest {
   std::map<std::string, Withheld, std::less<>> withheld;
   std::map<std::string, std::string> checkouts;  // a work tree in the mount → its git folder on the host
   ProtectedPaths protected_paths;                // worked out for each run, so never taken from the cache
-  void fields(auto& visit) { visit(nodes, withheld, checkouts, protected_paths); }
+  MAYFLY_STORED("manifest", nodes, withheld, checkouts, protected_paths)
 };
 
 std::string encode_manifest(const Manifest& manifest);

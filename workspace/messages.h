@@ -123,7 +123,7 @@ struct GuardedInCommit {
   std::string path;    // in the guest
   std::string commit;  // its id, or "index" if the change is only staged
   Reason reason = Reason::none;
-  void fields(auto& visit) { visit(path, commit, reason); }
+  MAYFLY_STORED("guarded in commit", path, commit, reason)
 };
 
 // An Error, as far as it may come from a process that a guest could have taken over.

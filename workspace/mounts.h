@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "lib/base/wire.h"
 #include "workspace/workspace.h"
 
 namespace mayfly::workspace {
@@ -18,7 +19,7 @@ inline constexpr std::string_view journal_prefix = ".mayfly-writeback-";
 struct MountPoint {
   std::string path;
   bool is_file = false;
-  void fields(auto& visit) { visit(path, is_file); }
+  MAYFLY_STORED("mount point", path, is_file)
 };
 
 struct Mount {
@@ -34,7 +35,7 @@ struct Mount {
   bool linked_git = false;         // the repository of another mount's linked worktree or submodule
   std::vector<MountPoint> nested;  // where other mounts go inside it
   std::vector<std::string> state;  // Mayfly's own folders inside it
-  void fields(auto& visit) { visit(host, guest, writable, single_file, included, linked_git, nested, state); }
+  MAYFLY_STORED("mount", host, guest, writable, single_file, included, linked_git, nested, state)
 };
 
 // In the order to mount them. Creates missing writable folders, once everything else is in order.

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "lib/base/json.h"
+#include "lib/base/wire.h"
 
 namespace mayfly {
 
@@ -28,7 +29,7 @@ struct Delivery {
   ChangesPlace place = ChangesPlace::none;
   std::string folder;  // for `in_folder` and `kept`
 
-  void fields(auto& visit) { visit(outcome, place, folder); }
+  MAYFLY_STORED("delivery", outcome, place, folder)
 };
 
 const char* name_of(Writeback outcome);

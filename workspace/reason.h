@@ -6,7 +6,7 @@
 
 namespace mayfly::workspace {
 
-// Cached manifests store these numbers: add only at the end.
+// Records on disk hold these numbers: add only at the end.
 enum class Reason : std::uint8_t {
   none,
   excluded,

@@ -31,10 +31,9 @@ struct RefreshedGuards {
   ProtectedPaths protected_paths;
   bool has_git = false;
 
-  void fields(auto& visit) { visit(withheld, protected_paths, has_git); }
+  MAYFLY_STORED("refreshed guards", withheld, protected_paths, has_git)
 };
 
-// This is a stored format: see `version` in record_store.cpp.
 struct MountRecord {
   // What changes that go there are measured against.
   Progress progress_for(Destination destination) const;
@@ -65,10 +64,8 @@ struct MountRecord {
   Changes pending;
   std::optional<RefreshedGuards> guards;
 
-  void fields(auto& visit) {
-    visit(in_source, review, in_review, has_delivered, provisional, settled_at, refreshed_at, pending_id,
-          pending, guards);
-  }
+  MAYFLY_STORED("mount record", in_source, review, in_review, has_delivered, provisional, settled_at,
+                refreshed_at, pending_id, pending, guards)
 };
 
 }  // namespace mayfly::workspace

@@ -6,37 +6,24 @@
 #include "lib/base/files.h"
 #include "lib/base/random.h"
 #include "lib/base/text.h"
-#include "lib/base/wire.h"
+#include "lib/store/formats.h"
 #include "lib/store/store.h"
 #include "workspace/intent_record.h"
 
 namespace mayfly::workspace {
-namespace {
-
-// Raise it with any change to the fields of a MountRecord, or of what one holds.
-constexpr std::string_view version = "mayfly mount record 1\n";
-
-std::string encode(const MountRecord& record) { return std::string(version) + wire::encode(record); }
-
-Result<std::string> read_bytes(const std::string& path) {
-  auto bytes = read_file(path, 4 * GiB);
-  return bytes || bytes.error().errnum != ENOENT ? std::move(bytes) : encode({});
-}
-
-}  // namespace
 
 Result<MountRecord> read_record(const std::string& path) {
-  const std::string bytes = TRY(read_bytes(path));
-  if (bytes.starts_with(version)) {
-    if (auto record = wire::decode<MountRecord>(std::string_view(bytes).substr(version.size())))
-      return record;
-  }
-  return fail("{} is damaged, or is from a later release of Mayfly", path);
+  auto record = stored::read<MountRecord>(stored::mount_record, path);
+  if (!record && record.error().errnum == ENOENT) return MountRecord();
+  return record;
 }
 
 Result<> write_record(const std::string& path, const MountRecord& record) {
-  const std::string bytes = encode(record);
-  if (read_bytes(path) == bytes) return {};
+  const std::string bytes = stored::encode(stored::mount_record, record);
+  const auto old = read_file(path, bytes.size());
+  // No file stands for an empty record.
+  const bool is_missing = !old && old.error().errnum == ENOENT;
+  if (is_missing ? bytes == stored::encode(stored::mount_record, MountRecord()) : old == bytes) return {};
   TRY(failpoint(owner_step));
   return replace_file(path, bytes);
 }
@@ -77,14 +64,14 @@ std::string RecordStore::path_for(const Generation& generation, std::size_t disk
 Result<MountRecord> RecordStore::load(const std::vector<Generation>& lineage, std::size_t disk) const {
   if (lock_ && !*lock_) return MountRecord();
   const auto names = TRY(list_directory(folder_));
-  std::map<std::string_view, std::set<std::uint64_t>> stored;  // by sandbox
+  std::map<std::string_view, std::set<std::uint64_t>> found;  // by sandbox
   for (const auto& name : names) {
     const auto parts = split(name, '.');
     if (parts.size() != 3 || parse_number<std::size_t>(parts[2]) != disk) continue;
-    if (const auto saves = parse_number<std::uint64_t>(parts[1])) stored[parts[0]].insert(*saves);
+    if (const auto saves = parse_number<std::uint64_t>(parts[1])) found[parts[0]].insert(*saves);
   }
   for (auto one = lineage.rbegin(); one != lineage.rend(); ++one) {
-    const auto& saves = stored[one->sandbox];
+    const auto& saves = found[one->sandbox];
     const auto later = saves.upper_bound(one->saves);
     if (later == saves.begin()) continue;
     MountRecord record = TRY(read_record(path_for({one->sandbox, *std::prev(later)}, disk)));

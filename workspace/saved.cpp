@@ -1,7 +1,6 @@
 #include "workspace/saved.h"
 
 #include "lib/base/files.h"
-#include "lib/base/wire.h"
 #include "workspace/protected_paths.h"
 #include "workspace/state.h"
 
@@ -11,47 +10,6 @@ using namespace workspace;
 
 namespace {
 
-// Version 1 has no such line.
-constexpr std::string_view version = "mayfly workspace 2\n";
-
-struct SavedMount1 {
-  Mount mount;
-  Manifest manifest;
-  bool has_git = false;
-  Progress progress;  // of the review folder, if there is one
-  Uploads uploads;
-
-  void fields(auto& visit) { visit(mount, manifest, has_git, progress, uploads); }
-};
-
-struct SavedWorkspace1 {
-  std::vector<SavedMount1> mounts;
-  ProtectedPaths protected_paths;
-  std::string review;
-  std::vector<SavedSentDisk> sent;
-
-  void fields(auto& visit) { visit(mounts, protected_paths, review, sent); }
-};
-
-SavedWorkspace migrate(SavedWorkspace1 old) {
-  SavedWorkspace saved{
-      {}, std::move(old.protected_paths), old.review, !old.review.empty(), std::move(old.sent)};
-  for (auto& [mount, manifest, has_git, progress, uploads] : old.mounts) {
-    MountRecord record{.has_delivered = progress.nodes.size() > progress.brought.size()};
-    if (old.review.empty()) {
-      record.in_source = std::move(progress);
-    } else {
-      record.in_source = {.nodes = progress.brought, .brought = progress.brought};
-      record.review = old.review;
-      record.in_review = std::move(progress);
-    }
-    for (const auto& [path, sha256] : uploads)
-      saved.history.uploads.push_back({mount.guest_path(path), sha256});
-    saved.mounts.push_back({std::move(mount), std::move(manifest), has_git, std::move(record)});
-  }
-  return saved;
-}
-
 // The guest has its own copy of the files, so a source that is gone only makes write-back fail. A symlink
 // that has appeared on the way would lead to a folder that nobody checked, so that counts as gone.
 Fd open_source(const Mount& mount) {
@@ -60,14 +18,6 @@ Fd open_source(const Mount& mount) {
 }
 
 }  // namespace
-
-std::string SavedWorkspace::encode() const { return std::string(version) + wire::encode(*this); }
-
-Result<SavedWorkspace> SavedWorkspace::decode(std::string_view bytes) {
-  auto saved = bytes.starts_with(version) ? wire::decode<SavedWorkspace>(bytes.substr(version.size()))
-                                          : wire::decode<SavedWorkspace1>(bytes).map(migrate);
-  return saved ? std::move(saved) : fail("the saved mounts are damaged");
-}
 
 Result<> Workspace::save(SavedWorkspace& saved) {
   State& state = *state_;
@@ -101,7 +51,6 @@ Result<std::unique_ptr<Workspace>> Workspace::reopen(const WorkspaceSpec& spec, 
     protect(state.protected_paths, TRY(absolute_path(path)), Reason::run_settings);
   if (!origin.records_folder.empty()) {
     state.records = RecordStore(origin.records_folder);
-
     state.lineage = origin.lineage;
   }
   for (std::size_t disk = 0; disk < saved.mounts.size(); ++disk) {

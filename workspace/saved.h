@@ -1,7 +1,5 @@
 // A sandbox's mounts as a checkpoint holds them, and as a remote client keeps those that it has sent.
-//
-// This is stored data. A change to the fields() of anything below, or of what it holds, is a new version of
-// the format, with a reader for the old one. The samples in tests/fixtures show when one was missed.
+// These are stored records: see lib/store/formats.h.
 #pragma once
 
 #include "workspace/record.h"
@@ -14,7 +12,7 @@ struct SavedMount {
   bool has_git = false;
   MountRecord record;
 
-  void fields(auto& visit) { visit(mount, manifest, has_git, record); }
+  MAYFLY_STORED("saved mount", mount, manifest, has_git, record)
 };
 
 // A mount that a remote client has sent, as the server knows it.
@@ -24,13 +22,10 @@ struct SavedSentDisk {
   bool single_file = false;
   std::string sha256;
 
-  void fields(auto& visit) { visit(guest_path, writable, single_file, sha256); }
+  MAYFLY_STORED("sent disk", guest_path, writable, single_file, sha256)
 };
 
 struct SavedWorkspace {
-  std::string encode() const;
-  static Result<SavedWorkspace> decode(std::string_view bytes);
-
   std::vector<SavedMount> mounts;
   ProtectedPaths protected_paths;
   std::string review;
@@ -38,7 +33,29 @@ struct SavedWorkspace {
   std::vector<SavedSentDisk> sent;   // in place of mounts
   GuestHistory history;
 
-  void fields(auto& visit) { visit(mounts, protected_paths, review, is_kept_from_source, sent, history); }
+  MAYFLY_STORED("workspace", mounts, protected_paths, review, is_kept_from_source, sent, history)
+};
+
+// The rest of what a remote client keeps: see cli/remote/sent_folder.h.
+struct SentSettings {
+  bool is_copy = false;
+  bool discard = false;
+  std::string changes_to;
+  std::vector<std::string> protect;
+  std::string log;                       // empty until the default one has a name
+  std::optional<std::uint64_t> fetched;  // the serial of the changes of its last pause, once they are here
+
+  MAYFLY_STORED("sent settings", is_copy, discard, changes_to, protect, log, fetched)
+};
+
+struct SentBase {
+  std::string server;  // a hash of its address and our key; empty if that is unknown
+  std::vector<std::string> exclude, include;
+  std::uint64_t max_bytes = 0;
+  SentSettings first;
+  SavedWorkspace workspace;
+
+  MAYFLY_STORED("sent base", server, exclude, include, max_bytes, first, workspace)
 };
 
 }  // namespace mayfly::workspace

@@ -4,6 +4,7 @@
 
 #include <map>
 
+#include "lib/base/wire.h"
 #include "workspace/requests.h"
 
 namespace mayfly::workspace {
@@ -13,7 +14,7 @@ struct Generation {
   std::string sandbox;
   std::uint64_t saves = 0;  // the checkpoints that it had before
 
-  void fields(auto& visit) { visit(sandbox, saves); }
+  MAYFLY_STORED("generation", sandbox, saves)
 };
 
 // A file that was put into a writable mount from outside, as by `mayfly cp`.
@@ -22,10 +23,10 @@ struct UploadedFile {
   std::string sha256;
   std::uint64_t serial = 0;
 
-  void fields(auto& visit) { visit(path, sha256, serial); }
+  MAYFLY_STORED("upload", path, sha256, serial)
 };
 
-// What the VM's owner knows of the mounts' past. It is saved with each checkpoint, so it is a stored format.
+// What the VM's owner knows of the mounts' past. It is saved with each checkpoint.
 struct GuestHistory {
   // For each ancestor, the generation that was copied; and last the sandbox's own.
   std::vector<Generation> lineage;
@@ -33,7 +34,7 @@ struct GuestHistory {
   std::vector<UploadedFile> uploads;
   std::map<std::uint64_t, std::string> updates;  // by disk: the id of the last one that the guest applied
 
-  void fields(auto& visit) { visit(lineage, serial, uploads, updates); }
+  MAYFLY_STORED("history", lineage, serial, uploads, updates)
 };
 
 // Each mount's stream of changes, from one moment.

@@ -21,7 +21,7 @@ struct GuardFindings {
   std::vector<std::string> notes;          // for stderr
   std::vector<GuardedInCommit> committed;  // for the log
   Changes originals;                       // to be kept: the guest's versions of what is `made_plain`
-  void fields(auto& visit) { visit(notes, committed, originals); }
+  MAYFLY_STORED("findings", notes, committed, originals)
 };
 
 // Marks the changes that are withheld. The changes to a repository that the host fails to check are

@@ -3,7 +3,7 @@
 #include <unistd.h>
 
 #include "lib/base/failpoint.h"
-#include "lib/base/files.h"
+#include "lib/store/formats.h"
 
 namespace mayfly::writeback {
 namespace {
@@ -55,14 +55,17 @@ void Journal::remove() const {
 Result<> save_plan(const Staging& staging, const Plan& plan) {
   TRY(failpoint("plan"));
   const Fd file = TRY(open_at(staging.folder(), draft_file, O_WRONLY | O_CREAT | O_TRUNC));
-  TRY(write_all(file.get(), encode_plan(plan)));
+  TRY(write_all(file.get(), stored::encode(stored::plan, plan)));
   TRY(check(::fdatasync(file.get()), "cannot write"));
   TRY(check(::renameat(staging.folder(), draft_file, staging.folder(), plan_file), "cannot write"));
   return {};
 }
 
 Result<Plan> load_plan(const Staging& staging) {
-  return decode_plan(TRY(read_beneath(staging.folder(), plan_file, 2 * GiB)));
+  auto plan =
+      stored::decode<Plan>(stored::plan, TRY(read_beneath(staging.folder(), plan_file, 2 * GiB)), "its plan");
+  if (plan && !is_sound(plan->changes)) return fail("its plan is damaged");
+  return plan;
 }
 
 }  // namespace mayfly::writeback

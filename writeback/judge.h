@@ -1,7 +1,7 @@
 // Decides what a write-back changes. A diff makes the same decisions, and stops there.
 #pragma once
 
-#include "writeback/plan.h"
+#include "writeback/journal.h"
 
 namespace mayfly::writeback {
 

@@ -22,7 +22,6 @@ writeback_core = declare_dependency(
     'link_guard.cpp',
     'patch.cpp',
     'placer.cpp',
-    'plan.cpp',
     'read_only_jobs.cpp',
     'receiver.cpp',
     'refresh.cpp',

@@ -14,9 +14,8 @@ namespace {
 
 // One policy file may serve a parent and its copies, so a copy may repeat what it cannot change.
 Result<> check_repeats(const WorkspaceSpec& asked, const SentBase& base) {
-  const auto saved = TRY(workspace::SavedWorkspace::decode(base.workspace));
   const auto is_saved = [&](const MountSpec& mount) {
-    return std::ranges::any_of(saved.mounts, [&](const workspace::SavedMount& one) {
+    return std::ranges::any_of(base.workspace.mounts, [&](const workspace::SavedMount& one) {
       return real_path(mount.host) == one.mount.host &&
              workspace::resolve_text("/", mount.guest) == one.mount.guest &&
              mount.writable == one.mount.writable;
@@ -66,7 +65,7 @@ Result<> NewMounts::send(const Home& home, const WorkspaceSpec& asked, Json& bod
   TRY(workspace->save(saved));
   settings_.changes_to = saved.review;
   folder_ = TRY(SentFolder::create(
-      home, pool_, {"", asked.exclude, asked.include, asked.max_bytes, settings_, saved.encode()},
+      home, pool_, {"", asked.exclude, asked.include, asked.max_bytes, settings_, std::move(saved)},
       workspace->disks()));
   body["labels"].push_back(fmt::format("{}={}", sent_mounts_label, folder_->key()));
   return {};

@@ -1,6 +1,5 @@
 #include "cli/remote/sent_folder.h"
 
-#include <sys/file.h>
 #include <unistd.h>
 
 #include <nlohmann/json.hpp>
@@ -11,51 +10,14 @@
 #include "lib/base/random.h"
 #include "lib/base/sha256.h"
 #include "lib/base/text.h"
+#include "lib/store/formats.h"
 #include "lib/store/store.h"
-#include "sandbox/checkpoint/description.h"
+#include "sandbox/migrations.h"
 #include "sandbox/records.h"
 #include "workspace/record_store.h"
 
 namespace mayfly::cli {
 namespace {
-
-using workspace::SavedWorkspace;
-
-constexpr std::string_view version = "mayfly-sent-mounts 2\n";
-constexpr std::string_view version_1 = "mayfly-sent-mounts 1\n";
-
-// Version 1 has one of these for each sandbox, and one named `first`.
-struct State1 {
-  SentSettings settings() const { return {is_copy, discard, changes_to, {}, log}; }
-
-  std::vector<std::string> exclude, include;
-  bool discard = false;
-  std::string changes_to;
-  std::uint64_t max_bytes = 0;
-  std::string log;
-  bool is_copy = false;
-  std::uint64_t disks = 0;
-  std::string workspace;
-
-  void fields(auto& visit) {
-    visit(exclude, include, discard, changes_to, max_bytes, log, is_copy, disks, workspace);
-  }
-};
-
-template <typename Stored>
-Result<Stored> read_stored(const std::string& path, std::string_view line = version) {
-  const std::string bytes = TRY(read_file(path, 4 * GiB));
-  if (bytes.starts_with(line)) {
-    if (auto stored = wire::decode<Stored>(std::string_view(bytes).substr(line.size()))) return stored;
-  }
-  return fail("{} is damaged, or from a later release", path);
-}
-
-Result<> write_stored(const std::string& path, const auto& stored) {
-  return replace_file(path, std::string(version) + wire::encode(stored));
-}
-
-Words names_in(const std::string& folder) { return list_directory(folder).value_or(Words()); }
 
 std::string all_folders(const Home& home) { return home.data + "/sent"; }
 
@@ -86,12 +48,6 @@ std::string sent_key_in(const Json& described) {
 SentFolder::SentFolder(Home home, std::string key)
     : home_(std::move(home)), key_(std::move(key)), path_(all_folders(home_) + "/" + key_) {}
 
-Result<> SentFolder::hold() {
-  folder_ = TRY(open_file(path_, O_RDONLY | O_DIRECTORY));
-  TRY(check(TEMP_FAILURE_RETRY(::flock(folder_.get(), LOCK_SH)), "cannot lock {}", path_));
-  return {};
-}
-
 Result<SentFolder> SentFolder::create(const Home& home, const PoolClient& pool, SentBase base,
                                       const std::vector<MountDisk>& disks) {
   SentFolder self(home, random_hex(16));
@@ -99,10 +55,10 @@ Result<SentFolder> SentFolder::create(const Home& home, const PoolClient& pool, 
   self.base_.server = identify(pool);
   const auto fill = [&]() -> Result<> {
     TRY(make_directories(self.path_));
-    TRY(self.hold());
+    self.folder_ = TRY(hold_directory(self.path_));
     for (std::size_t disk = 0; disk < disks.size(); ++disk)
       TRY(checkpoint::link_or_copy(disks[disk].file.get(), self.folder_.get(), fmt::format("disk{}", disk)));
-    return write_stored(self.path_ + "/base", self.base_);
+    return stored::replace(stored::sent_mounts, self.path_ + "/base", self.base_);
   };
   const auto filled = fill();
   if (filled) return self;
@@ -115,32 +71,13 @@ Result<SentFolder> SentFolder::open(const Home& home, const std::string& key) {
   // The key is the server's word, and becomes part of a path.
   if (key.size() != 32 || !from_hex(key) || !exists(self.path_))
     return fail(ErrorKind::not_found, "no such mounts");
-  TRY(self.hold());
-  if (exists(self.path_ + "/first")) TRY(self.migrate());
-  self.base_ = TRY(read_stored<SentBase>(self.path_ + "/base"));
-  return self;
-}
-
-// Each step can be repeated, and `first` goes last.
-Result<> SentFolder::migrate() const {
-  const Fd turn = TRY(take_turn("0"));
-  if (!exists(path_ + "/first")) return {};
-  for (const auto& name : names_in(path_)) {
-    const auto old = is_sandbox_id(name) ? read_stored<State1>(path_ + "/" + name, version_1) : fail("");
-    if (!old) continue;
-    const SavedWorkspace saved = TRY(SavedWorkspace::decode(old->workspace));
-    for (std::size_t disk = 0; disk < saved.mounts.size(); ++disk) {
-      auto [mount, manifest, has_git, record] = saved.mounts[disk];
-      record.guards = {std::move(manifest.withheld), saved.protected_paths, has_git};
-      TRY(workspace::RecordStore(path_).store({name}, disk, record));
-    }
-    TRY(write_stored(path_ + "/" + name, old->settings()));
+  self.folder_ = TRY(hold_directory(self.path_));
+  if (exists(self.path_ + "/" + sent_mounts_1_file)) {
+    const Fd turn = TRY(self.take_turn("0"));
+    TRY(migrate_sent_mounts(self.path_));
   }
-  const State1 first = TRY(read_stored<State1>(path_ + "/first", version_1));
-  TRY(write_stored(path_ + "/base",
-                   SentBase{"", first.exclude, first.include, first.max_bytes, first.settings(),
-                            TRY(SavedWorkspace::decode(first.workspace)).encode()}));
-  return remove_tree(path_ + "/first");
+  self.base_ = TRY(stored::read<SentBase>(stored::sent_mounts, self.path_ + "/base"));
+  return self;
 }
 
 std::map<std::string, std::string> SentFolder::sandboxes(const Home& home) {
@@ -163,17 +100,17 @@ Result<Fd> SentFolder::take_turn(const std::string& sandbox) const {
 
 Result<std::optional<SentSettings>> SentFolder::settings(const std::string& sandbox) const {
   if (!exists(path_ + "/" + sandbox)) return std::nullopt;
-  return TRY(read_stored<SentSettings>(path_ + "/" + sandbox));
+  return TRY(stored::read<SentSettings>(stored::sent_mounts, path_ + "/" + sandbox));
 }
 
 Result<> SentFolder::store(const std::string& sandbox, SentSettings& settings) const {
   if (settings.log.empty()) settings.log = TRY(default_log_path(home_, sandbox));
-  return write_stored(path_ + "/" + sandbox, settings);
+  return stored::replace(stored::sent_mounts, path_ + "/" + sandbox, settings);
 }
 
 Result<std::unique_ptr<Workspace>> SentFolder::open_workspace(
     const SentSettings& settings, std::vector<workspace::Generation> lineage) const {
-  SavedWorkspace saved = TRY(SavedWorkspace::decode(base_.workspace));
+  workspace::SavedWorkspace saved = base_.workspace;
   // Its review folder was made when it started.
   saved.review = settings.changes_to;
   const std::string sandbox = lineage.back().sandbox;
@@ -213,13 +150,12 @@ Words SentFolder::trim(const Home& home, const PoolClient& pool, Duration max_ag
   for (const auto& key : names_in(all_folders(home))) {
     const std::string path = all_folders(home) + "/" + key;
     struct stat status {};
-    if (::stat(path.c_str(), &status) != 0 ||
-        Duration(checkpoint::age_ms(static_cast<std::int64_t>(workspace::nanoseconds_of(status.st_mtim)))) <
-            max_age)
-      continue;
+    if (::stat(path.c_str(), &status) != 0 || age_of(unix_ns_of(status.st_mtim)) < max_age) continue;
     // One with neither file was cut short before any sandbox could come of it.
-    const bool is_whole = exists(path + "/base") || exists(path + "/first");
-    const bool is_ours = read_stored<SentBase>(path + "/base").value_or(SentBase()).server == identify(pool);
+    const bool is_whole = exists(path + "/base") || exists(path + "/" + sent_mounts_1_file);
+    const bool is_ours =
+        stored::read<SentBase>(stored::sent_mounts, path + "/base").value_or(SentBase()).server ==
+        identify(pool);
     if (is_whole && (!is_ours || may_be_used(pool, key))) {
       notes.push_back(
           is_ours

@@ -17,27 +17,8 @@
 
 namespace mayfly::cli {
 
-// These two are stored formats: see `version` in sent_folder.cpp.
-struct SentSettings {
-  bool is_copy = false;
-  bool discard = false;
-  std::string changes_to;
-  std::vector<std::string> protect;
-  std::string log;                       // empty until the default one has a name
-  std::optional<std::uint64_t> fetched;  // the serial of the changes of its last pause, once they are here
-
-  void fields(auto& visit) { visit(is_copy, discard, changes_to, protect, log, fetched); }
-};
-
-struct SentBase {
-  std::string server;  // a hash of its address and our key; empty if that is unknown
-  std::vector<std::string> exclude, include;
-  std::uint64_t max_bytes = 0;
-  SentSettings first;
-  std::string workspace;  // an encoded SavedWorkspace
-
-  void fields(auto& visit) { visit(server, exclude, include, max_bytes, first, workspace); }
-};
+using workspace::SentBase;
+using workspace::SentSettings;
 
 // The folder is not removed while an object for it lives.
 class SentFolder {
@@ -71,8 +52,6 @@ class SentFolder {
 
  private:
   SentFolder(Home home, std::string key);
-  Result<> hold();
-  Result<> migrate() const;
 
   Home home_;
   std::string key_;

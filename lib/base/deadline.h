@@ -5,6 +5,7 @@
 #include <chrono>
 #include <climits>
 #include <cstdint>
+#include <ctime>
 
 namespace mayfly {
 
@@ -28,6 +29,20 @@ inline Duration since(Clock::time_point start) {
 
 inline std::int64_t unix_time_ns() {
   return std::chrono::nanoseconds(std::chrono::system_clock::now().time_since_epoch()).count();
+}
+
+inline std::int64_t unix_time_ms() { return unix_time_ns() / 1'000'000; }
+
+inline std::int64_t unix_ns_of(timespec time) {
+  constexpr std::int64_t second = 1'000'000'000;
+  return std::clamp<std::int64_t>(time.tv_sec, 0, INT64_MAX / second - 1) * second + time.tv_nsec;
+}
+
+inline timespec timespec_of(std::int64_t ns) { return {ns / 1'000'000'000, ns % 1'000'000'000}; }
+
+// A time in the future has an age of 0.
+inline Duration age_of(std::int64_t unix_ns) {
+  return Duration(std::max<std::int64_t>((unix_time_ns() - unix_ns) / 1'000'000, 0));
 }
 
 // The time left, as poll() and epoll_wait() take it.

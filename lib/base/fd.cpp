@@ -2,6 +2,7 @@
 
 #include <poll.h>
 #include <sys/eventfd.h>
+#include <sys/mman.h>
 #include <sys/uio.h>
 #include <unistd.h>
 
@@ -28,6 +29,18 @@ Result<Fd> open_file(const std::string& path, int flags, mode_t mode) {
 }
 
 Result<Fd> duplicate(int fd) { return own(::fcntl(fd, F_DUPFD_CLOEXEC, 3), "cannot copy a descriptor"); }
+
+Result<Fd> make_memory_file(const char* name, std::string_view content) {
+  Fd file = TRY(own(::memfd_create(name, MFD_CLOEXEC), "cannot create a memory file"));
+  TRY(write_all_at(file.get(), content, 0));
+  return file;
+}
+
+Result<struct stat> status_of(int fd, std::string_view name) {
+  struct stat status {};
+  TRY(check(::fstat(fd, &status), "cannot examine {}", name));
+  return status;
+}
 
 Result<Pipe> make_pipe() {
   std::array<int, 2> ends{};
@@ -106,9 +119,9 @@ Result<> write_all(int fd, std::string_view bytes, Deadline deadline) {
 Result<> write_all_at(int fd, std::string_view bytes, std::uint64_t offset) {
   while (!bytes.empty()) {
     // The VMM's filter allows only this form of the call.
-    const iovec piece{const_cast<char*>(bytes.data()), bytes.size()};
+    const iovec chunk{const_cast<char*>(bytes.data()), bytes.size()};
     const ssize_t count =
-        TRY(check(TEMP_FAILURE_RETRY(::pwritev(fd, &piece, 1, static_cast<off_t>(offset))), "cannot write"));
+        TRY(check(TEMP_FAILURE_RETRY(::pwritev(fd, &chunk, 1, static_cast<off_t>(offset))), "cannot write"));
     bytes.remove_prefix(count);
     offset += count;
   }

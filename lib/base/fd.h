@@ -2,6 +2,7 @@
 #pragma once
 
 #include <fcntl.h>
+#include <sys/stat.h>
 
 #include <cerrno>
 #include <cstdint>
@@ -15,7 +16,7 @@
 
 namespace mayfly {
 
-// Is given a stream of bytes, a piece at a time.
+// Is given a stream of bytes, a chunk at a time.
 using TakeBytes = std::function<Result<>(std::string_view)>;
 
 class Fd {
@@ -49,6 +50,12 @@ template <typename... Args>
 Result<Fd> open_at(int directory, const std::string& path, int flags, mode_t mode = 0600);
 Result<Fd> open_file(const std::string& path, int flags, mode_t mode = 0600);
 Result<Fd> duplicate(int fd);
+
+// A file that lives in memory, with this content. Its position is at its start.
+Result<Fd> make_memory_file(const char* name, std::string_view content = {});
+
+// `name` is for the error.
+Result<struct stat> status_of(int fd, std::string_view name = "a file");
 
 struct Pipe {
   Fd read_end;

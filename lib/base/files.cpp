@@ -30,13 +30,34 @@ Result<> write_file(const std::string& path, std::string_view content, mode_t mo
   return {};
 }
 
+Result<std::string> read_file_at(int folder, const std::string& name, std::size_t limit) {
+  return read_to_end(TRY(open_at(folder, name, O_RDONLY)).get(), limit);
+}
+
+Result<> write_file_at(int folder, const std::string& name, std::string_view content) {
+  return write_all(TRY(open_at(folder, name, O_WRONLY | O_CREAT | O_TRUNC)).get(), content);
+}
+
+Result<> flush_path(const std::string& path, int directory) {
+  const Fd file = TRY(open_at(directory, path, O_RDONLY));
+  // Some filesystems cannot flush a folder, and say so with EINVAL.
+  if (::fsync(file.get()) != 0 && errno != EINVAL) return fail_errno("cannot flush {}", path);
+  return {};
+}
+
 Result<> replace_file(const std::string& path, std::string_view content, mode_t mode) {
+  return replace_file(
+      path, [&](int file) { return write_all(file, content); }, Flush::yes, mode);
+}
+
+Result<> replace_file(const std::string& path, const std::function<Result<>(int file)>& fill, Flush flush,
+                      mode_t mode) {
   const std::string draft = fmt::format("{}/.draft-{}", parent_path(path), random_hex(8));
   const auto attempt = [&]() -> Result<> {
     const Fd file =
         TRY(own(::open(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode), "cannot create"));
-    TRY(write_all(file.get(), content));
-    TRY(check(::fdatasync(file.get()), "cannot flush"));
+    TRY(fill(file.get()));
+    if (flush == Flush::yes) TRY(check(::fdatasync(file.get()), "cannot flush"));
     TRY(check(::rename(draft.c_str(), path.c_str()), "cannot replace"));
     return {};
   };
@@ -91,6 +112,10 @@ Result<std::vector<std::string>> list_directory(const std::string& path, int dir
   if (errno != 0) return fail_errno("cannot list {}", path);
   std::sort(names.begin(), names.end());
   return names;
+}
+
+std::vector<std::string> names_in(const std::string& folder) {
+  return list_directory(folder).value_or(std::vector<std::string>());
 }
 
 Result<std::string> real_path(const std::string& path) {

@@ -14,8 +14,20 @@ Result<std::string> read_file(const std::string& path, std::size_t limit = std::
 // Creates or truncates. Right for /proc and cgroup files, which take one write.
 Result<> write_file(const std::string& path, std::string_view content, mode_t mode = 0600);
 
+// The same two for a file in an open folder.
+Result<std::string> read_file_at(int folder, const std::string& name, std::size_t limit);
+Result<> write_file_at(int folder, const std::string& name, std::string_view content);
+
+// Makes a file's content, or a folder's names, survive a crash.
+Result<> flush_path(const std::string& path, int directory = AT_FDCWD);
+
 // Readers, and a crash, see the old content or the new and never a part.
 Result<> replace_file(const std::string& path, std::string_view content, mode_t mode = 0600);
+
+// The same for content that `fill` writes. Without a flush, that holds only for readers.
+enum class Flush { no, yes };
+Result<> replace_file(const std::string& path, const std::function<Result<>(int file)>& fill, Flush flush,
+                      mode_t mode = 0600);
 
 bool exists(const std::string& path);
 Result<> make_directories(const std::string& path, mode_t mode = 0700);
@@ -25,6 +37,8 @@ Result<> remove_tree(const std::string& path, int directory = AT_FDCWD);
 
 // The names in a folder, sorted, without "." and "..".
 Result<std::vector<std::string>> list_directory(const std::string& path, int directory = AT_FDCWD);
+// The same, but a folder that cannot be read has none.
+std::vector<std::string> names_in(const std::string& folder);
 
 // Absolute, with every symlink resolved. The path must exist.
 Result<std::string> real_path(const std::string& path);

@@ -1,4 +1,4 @@
-// Whole lines from a stream that arrives in pieces.
+// Whole lines from a stream that arrives in chunks.
 #pragma once
 
 #include <string>
@@ -18,16 +18,16 @@ class LineSplitter {
   Result<> feed(std::string_view bytes, Take take) {
     Result<> status;
     while (!bytes.empty()) {
-      const std::string_view piece = bytes.substr(0, bytes.find('\n'));
-      if (!dropping_ && piece.size() > max_line_ - line_.size()) {
+      const std::string_view chunk = bytes.substr(0, bytes.find('\n'));
+      if (!dropping_ && chunk.size() > max_line_ - line_.size()) {
         status =
             Failure(Error{.message = fmt::format("a line is over {} bytes", max_line_), .errnum = EFBIG});
         dropping_ = true;
         line_.clear();
       }
-      if (!dropping_) line_ += piece;
-      if (piece.size() == bytes.size()) break;
-      bytes.remove_prefix(piece.size() + 1);
+      if (!dropping_) line_ += chunk;
+      if (chunk.size() == bytes.size()) break;
+      bytes.remove_prefix(chunk.size() + 1);
       if (!std::exchange(dropping_, false)) TRY(take(std::exchange(line_, {})));
     }
     return status;

@@ -16,9 +16,9 @@ struct Quantity {
 // Takes one number, and the letters after it, off the front of the text.
 Quantity take_quantity(std::string_view& text) {
   const auto take = [&](std::string_view allowed) {
-    const auto piece = text.substr(0, text.find_first_not_of(allowed));
-    text = trim(text.substr(piece.size()));
-    return piece;
+    const auto part = text.substr(0, text.find_first_not_of(allowed));
+    text = trim(text.substr(part.size()));
+    return part;
   };
   const auto number = parse_number<double>(take("0123456789."));
   return {number, std::string(take("abcdefghijklmnopqrstuvwxyz"))};
@@ -98,6 +98,18 @@ std::string format_duration(Duration duration) {
   if (seconds / 60 % 60 != 0) text += fmt::format("{}m", seconds / 60 % 60);
   if (seconds % 60 != 0) text += fmt::format("{}s", seconds % 60);
   return text;
+}
+
+// The C library would read the host's time zone, which a confined process cannot open.
+std::string format_time(std::int64_t unix_ms) {
+  using namespace std::chrono;
+  const sys_time<milliseconds> time{milliseconds(unix_ms)};
+  const year_month_day date(floor<days>(time));
+  const hh_mm_ss clock(time - floor<days>(time));
+  return fmt::format("{:04}-{:02}-{:02}T{:02}:{:02}:{:02}.{:03}Z", static_cast<int>(date.year()),
+                     static_cast<unsigned>(date.month()), static_cast<unsigned>(date.day()),
+                     clock.hours().count(), clock.minutes().count(), clock.seconds().count(),
+                     clock.subseconds().count());
 }
 
 }  // namespace mayfly

@@ -37,4 +37,7 @@ Result<Duration> parse_duration(std::string_view text);
 std::string format_size(std::uint64_t bytes);
 std::string format_duration(Duration duration);
 
+// RFC 3339, in UTC and with milliseconds.
+std::string format_time(std::int64_t unix_ms);
+
 }  // namespace mayfly

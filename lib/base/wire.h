@@ -2,8 +2,11 @@
 // because arguments, variables and paths are bytes, and not always UTF-8.
 //
 // A number takes 8 bytes, and a string or a container comes behind its length. A structure lists its
-// members once, in fields(), for both directions. The encoding has no version of its own.
+// members once, in fields(), for both directions. The encoding has no version of its own, so what must
+// outlast a release is written with lib/store/formats.h.
 #pragma once
+
+#include <sys/stat.h>
 
 #include <cstdint>
 #include <cstring>
@@ -16,7 +19,28 @@
 
 #include "lib/base/result.h"
 
+// Takes the place of fields() in a structure that is stored. The label and the members' names are written to
+// disk, so they must never change. Members may be added, and put in any order.
+#define MAYFLY_STORED(label, ...)                                             \
+  static constexpr ::mayfly::wire::FieldList field_list{label, #__VA_ARGS__}; \
+  void fields(auto& visit) { visit(__VA_ARGS__); }
+
 namespace mayfly::wire {
+
+struct FieldList {
+  std::string_view label;
+  std::string_view names;  // with commas between them
+};
+
+// Both ends are of one build, so a structure is its members in the order of its fields().
+struct InOrder {
+  void visit(auto& coder, auto& structure) { structure.fields(coder); }
+};
+
+// The parts of a file's status that tell whether it has changed.
+void status_fields(auto& visit, auto& status) {
+  visit(status.st_ino, status.st_mode, status.st_uid, status.st_gid, status.st_size, status.st_mtim);
+}
 
 template <typename T>
 concept Number = std::is_integral_v<T> || std::is_enum_v<T>;
@@ -27,6 +51,7 @@ concept Container = requires(T items) {
   items.clear();
 };
 
+template <typename Layout = InOrder>
 class Encoder {
  public:
   template <typename... T>
@@ -35,6 +60,7 @@ class Encoder {
   }
 
   std::string bytes;
+  Layout layout;
 
  private:
   template <typename T>
@@ -46,7 +72,7 @@ class Encoder {
       put(value.size());
       for (const auto& item : value) put(item);
     } else {
-      const_cast<T&>(value).fields(*this);
+      layout.visit(*this, const_cast<T&>(value));
     }
   }
   void put(const std::string& text) {
@@ -54,6 +80,7 @@ class Encoder {
     bytes += text;
   }
   void put(const timespec& time) { (*this)(time.tv_sec, time.tv_nsec); }
+  void put(const struct stat& status) { status_fields(*this, status); }
   template <typename First, typename Second>
   void put(const std::pair<First, Second>& pair) {
     (*this)(pair.first, pair.second);
@@ -66,6 +93,7 @@ class Encoder {
 };
 
 // The bytes may be hostile. An enum comes out as whatever number was sent, so its reader must check it.
+template <typename Layout = InOrder>
 class Decoder {
  public:
   explicit Decoder(std::string_view bytes) : rest_(bytes) {}
@@ -76,6 +104,9 @@ class Decoder {
   }
 
   bool read_exactly() const { return intact_ && rest_.empty(); }
+  void refuse() { intact_ = false; }
+
+  Layout layout;
 
  private:
   std::string_view take(std::uint64_t size) {
@@ -97,7 +128,7 @@ class Decoder {
       // A false count cannot exhaust our memory, because each item that is added consumes input.
       for (std::uint64_t left = number(); left > 0 && intact_; --left) add_item(value);
     } else {
-      value.fields(*this);
+      layout.visit(*this, value);
     }
   }
   template <typename T>
@@ -114,6 +145,7 @@ class Decoder {
   }
   void get(std::string& text) { text = take(number()); }
   void get(timespec& time) { (*this)(time.tv_sec, time.tv_nsec); }
+  void get(struct stat& status) { status_fields(*this, status); }
   template <typename First, typename Second>
   void get(std::pair<First, Second>& pair) {
     (*this)(pair.first, pair.second);

@@ -2,9 +2,9 @@
 
 #include <unistd.h>
 
-#include <array>
-#include <ctime>
+#include <nlohmann/json.hpp>
 
+#include "lib/base/text.h"
 #include "lib/base/units.h"
 
 namespace mayfly {
@@ -12,28 +12,24 @@ namespace {
 
 constexpr std::size_t max_waiting_bytes = 16 * MiB;
 
-std::string rfc3339_now() {
-  timespec now{};
-  ::clock_gettime(CLOCK_REALTIME, &now);
-  tm utc{};
-  ::gmtime_r(&now.tv_sec, &utc);
-  std::array<char, 32> text{};
-  std::strftime(text.data(), text.size(), "%FT%T", &utc);
-  return fmt::format("{}.{:03}Z", text.data(), now.tv_nsec / 1'000'000);
-}
-
-// Moves lines from the front of `lines` to the result, each behind `start`, until it has `enough` bytes.
-std::string take_lines(std::string_view start, std::string_view& lines, std::size_t enough) {
-  std::string batch;
-  while (!lines.empty() && batch.size() < enough) {
-    const auto line = lines.substr(0, lines.find('\n'));
-    lines.remove_prefix(std::min(line.size() + 1, lines.size()));
-    if (!line.empty()) batch.append(start).append(",").append(line.substr(1)).append("\n");
-  }
-  return batch;
-}
-
 }  // namespace
+
+std::string first_fields(std::string_view time, std::string_view sandbox, std::string_view event) {
+  using InOrder = nlohmann::ordered_json;
+  return InOrder{{"time", time}, {"sandbox", sandbox}, {"event", event}}.dump(
+      -1, ' ', false, InOrder::error_handler_t::replace);
+}
+
+// The objects are joined as text, since a mount may have a million records.
+std::string complete_records(std::string_view start, std::string_view lines) {
+  start.remove_suffix(1);
+  std::string records;
+  for (const auto object : split_lines(lines)) {
+    if (!object.empty())
+      records.append(start).append(object == "{}" ? "" : ",").append(object.substr(1)) += '\n';
+  }
+  return records;
+}
 
 Result<std::unique_ptr<BoundaryLog>> BoundaryLog::open(const std::string& path, std::string sandbox) {
   auto log = std::make_unique<BoundaryLog>();
@@ -44,12 +40,11 @@ Result<std::unique_ptr<BoundaryLog>> BoundaryLog::open(const std::string& path, 
 }
 
 std::string BoundaryLog::line_start(LogEvent event) const {
-  return fmt::format(R"({{"time":"{}","sandbox":"{}","event":"{}")", rfc3339_now(), sandbox_, name_of(event));
+  return first_fields(format_time(unix_time_ms()), sandbox_, name_of(event));
 }
 
 std::string BoundaryLog::record(LogEvent event, const Json& fields) {
-  const std::string object = dump_json(fields);
-  std::string line = line_start(event) + (object == "{}" ? "" : ",") + object.substr(1) + "\n";
+  std::string line = complete_records(line_start(event), dump_json(fields));
   append(line);
   if (observer_) observer_(event, fields);
   return line;
@@ -57,11 +52,16 @@ std::string BoundaryLog::record(LogEvent event, const Json& fields) {
 
 void BoundaryLog::record_lines(LogEvent event, std::string_view lines) {
   const std::string start = line_start(event);
-  while (!lines.empty()) append(take_lines(start, lines, 64 * KiB));
+  while (!lines.empty()) {
+    const std::string_view batch =
+        lines.substr(0, std::min(lines.find('\n', 64 * KiB), lines.size() - 1) + 1);
+    append(complete_records(start, batch));
+    lines.remove_prefix(batch.size());
+  }
 }
 
 Result<> BoundaryLog::record_ahead(LogEvent event, std::string_view lines) {
-  const std::string batch = take_lines(line_start(event), lines, SIZE_MAX);
+  const std::string batch = complete_records(line_start(event), lines);
   const std::lock_guard lock(mutex_);
   TRY(catch_up());
   TRY(write_whole(batch));

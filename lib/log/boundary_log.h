@@ -14,6 +14,12 @@ namespace mayfly {
 
 inline constexpr int log_format_version = 1;
 
+// The fields with which every record starts, in this order, as a JSON object.
+std::string first_fields(std::string_view time, std::string_view sandbox, std::string_view event);
+
+// Each line of `lines` is a JSON object. Returns them with the fields of `start` in front of their own.
+std::string complete_records(std::string_view start, std::string_view lines);
+
 // Any thread may write. Every write is of whole lines, so a killed run leaves a valid log. Records that
 // cannot be written wait in memory, in their order, until the disk takes them.
 class BoundaryLog {
@@ -24,7 +30,7 @@ class BoundaryLog {
   // Writes `fields`, a JSON object, behind `time`, `sandbox` and `event`. Returns the line.
   std::string record(LogEvent event, const Json& fields);
 
-  // Many records of one event, cheaply: each line of `lines` is a JSON object with at least one field.
+  // Many records of one event, cheaply: each line of `lines` is a JSON object.
   void record_lines(LogEvent event, std::string_view lines);
 
   // The same for what is yet to happen: the records are all in the file when this returns, or never will be.

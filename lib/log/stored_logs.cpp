@@ -3,21 +3,16 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <array>
-#include <ctime>
 #include <set>
 
 #include "lib/base/files.h"
+#include "lib/base/units.h"
 #include "lib/store/store.h"
 
 namespace mayfly {
 namespace {
 
 constexpr std::string_view log_suffix = ".jsonl";
-
-std::vector<std::string> names_in(const std::string& folder) {
-  return list_directory(folder).value_or(std::vector<std::string>());
-}
 
 // It has a folder for each tenant, and in that a symlink to each of the tenant's logs.
 std::string marks_folder(const Home& home) { return home.data + "/tenant-logs"; }
@@ -36,12 +31,9 @@ std::string find_default_log(const Home& home, const std::string& id) {
 
 Result<std::string> default_log_path(const Home& home, const std::string& id) {
   TRY(make_directories(logs_folder(home)));
-  timespec now{};
-  ::clock_gettime(CLOCK_REALTIME, &now);
-  tm utc{};
-  std::array<char, 32> stamp{};
-  std::strftime(stamp.data(), stamp.size(), "%Y%m%dT%H%M%S", ::gmtime_r(&now.tv_sec, &utc));
-  return fmt::format("{}/{}.{:03}Z-{}.jsonl", logs_folder(home), stamp.data(), now.tv_nsec / 1'000'000, id);
+  std::string stamp = format_time(unix_time_ms());
+  std::erase_if(stamp, [](char c) { return c == '-' || c == ':'; });
+  return fmt::format("{}/{}-{}.jsonl", logs_folder(home), stamp, id);
 }
 
 std::vector<std::string> stored_logs(const Home& home) {

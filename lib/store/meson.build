@@ -1,1 +1,3 @@
-store = declare_dependency(link_with: static_library('store', 'store.cpp', dependencies: base), dependencies: base)
+store = declare_dependency(
+  link_with: static_library('store', 'blob_folder.cpp', 'formats.cpp', 'store.cpp', dependencies: sha256),
+  dependencies: sha256)

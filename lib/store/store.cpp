@@ -7,7 +7,6 @@
 #include <algorithm>
 #include <vector>
 
-#include "lib/base/files.h"
 #include "lib/base/random.h"
 
 namespace mayfly {
@@ -54,6 +53,12 @@ Result<Fd> make_locked_directory(const std::string& path) {
   }
 }
 
+Result<Fd> hold_directory(const std::string& path) {
+  Fd folder = TRY(open_file(path, O_RDONLY | O_DIRECTORY));
+  TRY(check(TEMP_FAILURE_RETRY(::flock(folder.get(), LOCK_SH)), "cannot lock {}", path));
+  return folder;
+}
+
 bool remove_if_unlocked(const std::string& path) {
   const Fd folder = lock_directory(path, LOCK_EX | LOCK_NB);
   return folder && remove_tree(path).has_value();
@@ -68,6 +73,17 @@ std::uint64_t space_used(const std::string& path) {
     total += space_used(fmt::format("{}/{}", path, name));
   }
   return total;
+}
+
+std::vector<StoredEntry> newest_first(const std::string& folder) {
+  std::vector<StoredEntry> entries;
+  for (const auto& name : names_in(folder)) {
+    const std::string path = fmt::format("{}/{}", folder, name);
+    if (struct stat status{}; ::stat(path.c_str(), &status) == 0)
+      entries.push_back({name, space_used(path), unix_ns_of(status.st_mtim)});
+  }
+  std::ranges::sort(entries, std::greater(), &StoredEntry::used_ns);
+  return entries;
 }
 
 Fd Store::find(const std::string& key) const {
@@ -109,33 +125,23 @@ void Store::drop(const std::string& key) const {
 }
 
 std::uint64_t Store::trim(std::uint64_t max_bytes) const {
-  struct Entry {
-    std::pair<time_t, long> used;
-    std::string key;
-    std::uint64_t size;
-  };
-  std::vector<Entry> entries;
+  const std::vector<StoredEntry> entries = newest_first(folder_);
   std::uint64_t total = 0;
   std::uint64_t freed = 0;
-  for (const auto& name : list_directory(folder_).value_or(std::vector<std::string>())) {
-    const std::string path = folder_ + "/" + name;
-    const std::uint64_t size = space_used(path);
-    struct stat status {};
-    if (name.starts_with('.')) {
-      if (remove_if_unlocked(path)) freed += size;
-    } else if (::stat(path.c_str(), &status) == 0) {
-      entries.push_back({{status.st_mtim.tv_sec, status.st_mtim.tv_nsec}, name, size});
-      total += size;
+  for (const StoredEntry& entry : entries) {
+    if (!entry.name.starts_with('.')) {
+      total += entry.size;
+    } else if (remove_if_unlocked(folder_ + "/" + entry.name)) {
+      freed += entry.size;
     }
   }
-  std::sort(entries.begin(), entries.end(), [](const Entry& a, const Entry& b) { return a.used < b.used; });
-  for (const Entry& entry : entries) {
-    if (total <= max_bytes) break;
-    const Fd unheld = lock_directory(folder_ + "/" + entry.key, LOCK_EX | LOCK_NB);
+  for (auto entry = entries.rbegin(); entry != entries.rend() && total > max_bytes; ++entry) {
+    if (entry->name.starts_with('.')) continue;
+    const Fd unheld = lock_directory(folder_ + "/" + entry->name, LOCK_EX | LOCK_NB);
     if (!unheld) continue;
-    drop(entry.key);
-    total -= entry.size;
-    freed += entry.size;
+    drop(entry->name);
+    total -= entry->size;
+    freed += entry->size;
   }
   return freed;
 }

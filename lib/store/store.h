@@ -6,7 +6,7 @@
 #include <functional>
 #include <string>
 
-#include "lib/base/fd.h"
+#include "lib/base/files.h"
 
 namespace mayfly {
 
@@ -40,10 +40,22 @@ class Store {
 // the descriptor is open, so an unlocked folder marks an owner that died.
 Result<Fd> make_locked_directory(const std::string& path);
 
+// Opens a folder and takes its shared lock, which keeps remove_if_unlocked() away.
+Result<Fd> hold_directory(const std::string& path);
+
 // Removes the folder unless its lock is held. Returns whether it did.
 bool remove_if_unlocked(const std::string& path);
 
 // Disk space that a file, or all the files beneath a folder, take up.
 std::uint64_t space_used(const std::string& path);
+
+struct StoredEntry {
+  std::string name;
+  std::uint64_t size = 0;    // its space_used()
+  std::int64_t used_ns = 0;  // the time of its file or folder
+};
+
+// What a folder holds, in the order in which a cache would keep it.
+std::vector<StoredEntry> newest_first(const std::string& folder);
 
 }  // namespace mayfly

@@ -1,6 +1,5 @@
 #include "sandbox/checkpoint/description.h"
 
-#include <array>
 #include <nlohmann/json.hpp>
 
 #include "lib/policy/all_limits.h"
@@ -8,16 +7,10 @@
 #include "sandbox/records.h"
 
 namespace mayfly::checkpoint {
-std::string format_time(std::int64_t unix_ns) {
-  const time_t seconds = unix_ns / 1'000'000'000;
-  tm utc{};
-  std::array<char, 32> text{};
-  std::strftime(text.data(), text.size(), "%FT%TZ", ::gmtime_r(&seconds, &utc));
-  return text.data();
-}
 
-std::int64_t age_ms(std::int64_t unix_ns) {
-  return std::max<std::int64_t>((unix_time_ns() - unix_ns) / 1'000'000, 0);
+std::string format_to_the_second(std::int64_t unix_ns) {
+  const std::string time = format_time(unix_ns / 1'000'000);
+  return time.substr(0, time.find('.')) + "Z";
 }
 
 api::CheckpointInfo describe(const Record& record) {
@@ -30,11 +23,11 @@ api::CheckpointInfo describe(const Record& record) {
           .labels = spec.labels,
           .limits = describe_limits(spec.limits),
           .secrets = secrets_of(record),
-          .created = format_time(record.created_ns),
-          .expires = format_time(record.expires_ns),
-          .age_ms = age_ms(record.created_ns),
+          .created = format_to_the_second(record.created_ns),
+          .expires = format_to_the_second(record.expires_ns),
+          .age_ms = age_of(record.created_ns).count(),
           .expires_in_ms = std::max<std::int64_t>((record.expires_ns - unix_time_ns()) / 1'000'000, 0),
-          .state_age_ms = age_ms(record.state_since_ns),
+          .state_age_ms = age_of(record.state_since_ns).count(),
           .own_bytes = record.own_bytes};
 }
 
@@ -58,7 +51,7 @@ api::SandboxInfo describe_paused(const Listing& listing) {
           .state_age_ms = saved.state_age_ms,
           .limits = saved.limits,
           .started_ms = record.started_ns / 1'000'000,
-          .age_ms = age_ms(record.started_ns),
+          .age_ms = age_of(record.started_ns).count(),
           .remaining_ms = saved.limits.value("timeout_ms", std::int64_t{0}),
           .log = record.log,
           .expires = saved.expires,

@@ -15,8 +15,6 @@ api::CheckpointInfo describe(const Record& record);
 api::SandboxInfo describe_paused(const Listing& listing);
 
 // RFC 3339, in UTC.
-std::string format_time(std::int64_t unix_ns);
-
-std::int64_t age_ms(std::int64_t unix_ns);
+std::string format_to_the_second(std::int64_t unix_ns);
 
 }  // namespace mayfly::checkpoint

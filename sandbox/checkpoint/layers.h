@@ -1,4 +1,4 @@
-// A guest's memory or disk as a checkpoint keeps it: pieces of a few files, with zeros between them.
+// A guest's memory or disk as a checkpoint keeps it: parts of a few files, with zeros between them.
 #pragma once
 
 #include "sandbox/checkpoint/stored_file.h"
@@ -8,7 +8,7 @@ namespace mayfly::checkpoint {
 struct Layers {
   std::vector<std::string> files;  // in the checkpoint's folder
   Extents extents;
-  void fields(auto& visit) { visit(files, extents); }
+  MAYFLY_STORED("layers", files, extents)
 };
 
 // Bytes that differ from those of the layers, each at its own offset in a file.

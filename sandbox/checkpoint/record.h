@@ -1,6 +1,5 @@
-// What a checkpoint says about itself, beside the guest's bytes. This is stored data: a change to any
-// fields() here is a new version of the format, with a reader for the old one and a new sample in
-// tests/fixtures.
+// What a checkpoint says about itself, beside the guest's bytes. These are stored records: see
+// lib/store/formats.h.
 #pragma once
 
 #include <map>
@@ -11,8 +10,6 @@
 #include "workspace/outcome.h"
 
 namespace mayfly::checkpoint {
-
-inline constexpr std::uint64_t format_version = 2;
 
 enum class Kind : std::uint8_t {
   checkpoint,
@@ -42,21 +39,21 @@ struct Record {
   std::string log;
   std::string parent;                // if the sandbox is itself a copy
   std::string resumed_by;            // the socket of the pool that takes it up at its next start, if one does
-  std::optional<Delivery> delivery;  // of its changes at the pause; version 1 lacks it
+  std::optional<Delivery> delivery;  // of its changes at the pause
 
-  void fields(auto& visit) {
-    visit(kind, id, name, sandbox, tenant, created_ns, expires_ns, state_since_ns, policy, files, own_bytes,
-          started_ns, log, parent, resumed_by, delivery);
-  }
+  bool is_version_1 = false;  // as it was read
+
+  MAYFLY_STORED("checkpoint", kind, id, name, sandbox, tenant, created_ns, expires_ns, state_since_ns, policy,
+                files, own_bytes, started_ns, log, parent, resumed_by, delivery)
 };
 
 struct SavedImage {
-  rootfs::DiskMap disk;  // its pieces are among the checkpoint's files
+  rootfs::DiskMap disk;  // its layer files are among the checkpoint's files
   std::string name;
   std::string id;
   std::vector<std::string> env, entrypoint, cmd;
   std::string working_dir, user;
-  void fields(auto& visit) { visit(disk, name, id, env, entrypoint, cmd, working_dir, user); }
+  MAYFLY_STORED("image", disk, name, id, env, entrypoint, cmd, working_dir, user)
 };
 
 // An entry of the session's table of commands.
@@ -73,10 +70,8 @@ struct SavedCommand {
   std::optional<std::int64_t> time_left_ms;  // of its own timeout
   std::string reason;                        // how it ended; empty if it goes on in a copy
   int exit_code = 0;
-  void fields(auto& visit) {
-    visit(id, command, user, workdir, context, terminal, detached, takes_input, pid, age_ms, duration_ms,
-          time_left_ms, reason, exit_code);
-  }
+  MAYFLY_STORED("command", id, command, user, workdir, context, terminal, detached, takes_input, pid, age_ms,
+                duration_ms, time_left_ms, reason, exit_code)
 };
 
 // The rest of what a copy needs.
@@ -96,10 +91,8 @@ struct Contents {
   std::map<std::string, std::string> placeholders;  // by the secret's name
   std::map<std::string, std::string> addresses;     // by the host's name
 
-  void fields(auto& visit) {
-    visit(agent_protocol, memory, disk, prefetch, image, mount_files, workspace, commands, has_network,
-          trusted_roots, placeholders, addresses);
-  }
+  MAYFLY_STORED("contents", agent_protocol, memory, disk, prefetch, image, mount_files, workspace, commands,
+                has_network, trusted_roots, placeholders, addresses)
 };
 
 inline constexpr const char* record_file = "record";
@@ -109,6 +102,7 @@ inline constexpr const char* state_file = "state";  // the VMM's
 // The record has the version and a checksum of its own, and lists the checksums of the other files.
 std::string encode_record(const Record& record);
 Result<Record> decode_record(std::string_view bytes);
+Result<Contents> decode_contents(const Record& record, std::string_view bytes);
 
 // The values of one setting.
 std::vector<std::string> values_in(const Policy& policy, std::string_view key);

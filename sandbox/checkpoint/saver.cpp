@@ -137,7 +137,8 @@ Result<checkpoint::Saved> Saver::save(const checkpoint::Store& store, checkpoint
                 : record.kind == Kind::fork ? "fork"
                                             : "checkpoint"},
        {"name", is_pause || record.name.empty() ? Json() : Json(record.name)},
-       {"expires", record.kind == Kind::fork ? Json() : Json(checkpoint::format_time(record.expires_ns))},
+       {"expires",
+        record.kind == Kind::fork ? Json() : Json(checkpoint::format_to_the_second(record.expires_ns))},
        {"own_bytes", record.own_bytes},
        {"stood_still_ms", saved->stood_still.count()}});
   return saved;

@@ -1,6 +1,5 @@
 #include "sandbox/checkpoint/store.h"
 
-#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -10,7 +9,7 @@
 #include "lib/base/error_kind.h"
 #include "lib/base/files.h"
 #include "lib/base/random.h"
-#include "lib/base/wire.h"
+#include "lib/store/formats.h"
 #include "lib/store/store.h"
 
 namespace mayfly::checkpoint {
@@ -22,16 +21,8 @@ constexpr std::string_view paused_prefix = "paused-";
 // Holds the id of the boot in which all of the folder's files last matched their checksums.
 constexpr const char* checked_file = "checked";
 
-std::vector<std::string> names_in(const std::string& folder) {
-  return list_directory(folder).value_or(std::vector<std::string>());
-}
-
 Result<std::string> read_whole(int folder, const std::string& name) {
-  return read_to_end(TRY(open_at(folder, name, O_RDONLY)).get(), 4 * GiB);
-}
-
-Result<> write_whole(int folder, const std::string& name, std::string_view bytes) {
-  return write_all(TRY(open_at(folder, name, O_WRONLY | O_CREAT | O_TRUNC)).get(), bytes);
+  return read_file_at(folder, name, 4 * GiB);
 }
 
 Failure damaged(const Error& cause) { return in_context("it is damaged", cause); }
@@ -63,28 +54,15 @@ Result<> load(Checkpoint& checkpoint) {
   const int folder = checkpoint.folder();
   checkpoint.record = TRY(read_record(folder));
   TRY(check_files(folder, checkpoint.record.files));
-  if (read_whole(folder, checked_file) != this_boot()) (void)write_whole(folder, checked_file, this_boot());
-  auto contents = wire::decode<Contents>(TRY(read_whole(folder, contents_file)));
-  if (!contents) return damaged(contents.error());
-  checkpoint.contents = std::move(*contents);
+  if (read_whole(folder, checked_file) != this_boot()) (void)write_file_at(folder, checked_file, this_boot());
+  checkpoint.contents = TRY(decode_contents(checkpoint.record, TRY(read_whole(folder, contents_file))));
   return {};
-}
-
-Result<Fd> hold(const std::string& path) {
-  Fd folder = TRY(open_file(path, O_RDONLY | O_DIRECTORY));
-  TRY(check(TEMP_FAILURE_RETRY(::flock(folder.get(), LOCK_SH)), "cannot lock {}", path));
-  return folder;
 }
 
 void remove_unheld(const std::string& root) {
   for (const auto& entry : names_in(root)) {
     if (entry.starts_with(held_prefix)) remove_if_unlocked(fmt::format("{}/{}", root, entry));
   }
-}
-
-Result<> flush(int folder, const std::string& name) {
-  TRY(check(::fsync(TRY(open_at(folder, name, O_RDONLY)).get()), "cannot flush {}", name));
-  return {};
 }
 
 bool has_expired(const Listing& listing) {
@@ -128,7 +106,7 @@ Result<> Checkpoint::seal(const std::string& name) {
 }
 
 Result<> Checkpoint::add(const std::string& name, std::string_view bytes) {
-  TRY(write_whole(folder(), name, bytes));
+  TRY(write_file_at(folder(), name, bytes));
   return seal(name);
 }
 
@@ -195,7 +173,7 @@ Result<Record> Store::read(Kind kind, const std::string& ref) const {
 Result<std::shared_ptr<const Checkpoint>> Store::open(Kind kind, const std::string& ref) const {
   Fd lock = TRY(make_locked_directory(root_));
   const Listing found = TRY(find(kind, ref));
-  Fd folder = TRY(hold(root_ + "/" + found.entry));
+  Fd folder = TRY(hold_directory(root_ + "/" + found.entry));
   lock.reset();
   auto checkpoint = std::make_shared<Checkpoint>(root_, found.entry, std::move(folder));
   if (const auto loaded = blame("", load(*checkpoint)); !loaded)
@@ -236,7 +214,7 @@ Result<std::shared_ptr<Checkpoint>> Store::make_draft(Record record) const {
   Fd lock = TRY(make_locked_directory(root_));
   const std::string entry = held_entry(record.tenant);
   TRY(make_directories(root_ + "/" + entry));
-  auto draft = std::make_shared<Checkpoint>(root_, entry, TRY(hold(root_ + "/" + entry)));
+  auto draft = std::make_shared<Checkpoint>(root_, entry, TRY(hold_directory(root_ + "/" + entry)));
   draft->record = std::move(record);
   return draft;
 }
@@ -245,7 +223,7 @@ Result<> Store::import_file(Checkpoint& draft, const std::string& name, int file
   if (std::ranges::count(draft.record.files, name, &StoredFile::name) > 0) return {};
   for (const auto& entry : entries()) {
     if (!exists(fmt::format("{}/{}/{}", root_, entry, name))) continue;
-    Checkpoint other(root_, entry, hold(root_ + "/" + entry).value_or(Fd()));
+    Checkpoint other(root_, entry, hold_directory(root_ + "/" + entry).value_or(Fd()));
     other.record = read_record(other.folder()).value_or(Record());
     if (draft.link_from(other, name)) return {};
   }
@@ -259,13 +237,13 @@ Result<> Store::import_file(Checkpoint& draft, const std::string& name, int file
 
 Result<> Store::publish(Checkpoint& draft) const {
   const Record& record = draft.record;
-  TRY(draft.add(contents_file, wire::encode(draft.contents)));
-  TRY(write_whole(draft.folder(), record_file, encode_record(record)));
-  TRY(write_whole(draft.folder(), checked_file, this_boot()));
+  TRY(draft.add(contents_file, stored::encode_body(draft.contents)));
+  TRY(write_file_at(draft.folder(), record_file, encode_record(record)));
+  TRY(write_file_at(draft.folder(), checked_file, this_boot()));
   // A fork's files are of no use after a crash.
   if (record.kind != Kind::fork) {
-    for (const StoredFile& file : record.files) TRY(flush(draft.folder(), file.name));
-    for (const char* name : {record_file, "."}) TRY(flush(draft.folder(), name));
+    for (const StoredFile& file : record.files) TRY(flush_path(file.name, draft.folder()));
+    for (const char* name : {record_file, "."}) TRY(flush_path(name, draft.folder()));
   }
   const Fd lock = TRY(make_locked_directory(root_));
   if (bytes_used() > limit()) return over_quota();
@@ -274,7 +252,7 @@ Result<> Store::publish(Checkpoint& draft) const {
   const std::string entry = entry_for(record);
   TRY(check(::renameat(lock.get(), draft.entry_.c_str(), lock.get(), entry.c_str()), "cannot create {}/{}",
             root_, entry));
-  if (auto flushed = flush(lock.get(), "."); !flushed) {
+  if (auto flushed = flush_path(".", lock.get()); !flushed) {
     (void)hide(entry);
     return flushed;
   }
@@ -334,7 +312,7 @@ std::size_t Store::sweep(Duration max_age) const {
     struct stat status {};
     const bool is_abandoned = !listing.record && !is_shortage(listing.record.error()) &&
                               ::fstatat(lock->get(), entry.c_str(), &status, 0) == 0 &&
-                              Duration(unix_time_ns() / 1'000'000 - status.st_mtime * 1000) >= max_age;
+                              age_of(unix_ns_of(status.st_mtim)) >= max_age;
     if ((has_expired(listing) || is_abandoned) && hide(entry)) ++removed;
   }
   remove_unheld(root_);

@@ -10,16 +10,6 @@
 namespace mayfly::checkpoint {
 namespace {
 
-Result<struct stat> inspect(int file) {
-  struct stat status {};
-  TRY(check(::fstat(file, &status), "cannot inspect a file"));
-  return status;
-}
-
-std::int64_t modified_ns(const struct stat& status) {
-  return status.st_mtim.tv_sec * 1'000'000'000 + status.st_mtim.tv_nsec;
-}
-
 // Leaving out zeros makes it the same wherever a filesystem, or a backup of it, puts its holes.
 Result<std::uint32_t> checksum_of(int file) {
   uLong crc = 0;
@@ -43,15 +33,15 @@ Result<std::uint32_t> checksum_of(int file) {
 
 Result<StoredFile> seal_file(int folder, const std::string& name) {
   const Fd file = TRY(open_at(folder, name, O_RDONLY));
-  const struct stat status = TRY(inspect(file.get()));
-  return StoredFile{name, static_cast<std::uint64_t>(status.st_size), modified_ns(status),
+  const struct stat status = TRY(status_of(file.get()));
+  return StoredFile{name, static_cast<std::uint64_t>(status.st_size), unix_ns_of(status.st_mtim),
                     TRY(checksum_of(file.get()))};
 }
 
 bool looks_untouched(int folder, const StoredFile& file) {
   struct stat status {};
   return ::fstatat(folder, file.name.c_str(), &status, 0) == 0 && std::cmp_equal(status.st_size, file.size) &&
-         modified_ns(status) == file.modified_ns;
+         unix_ns_of(status.st_mtim) == file.modified_ns;
 }
 
 Result<> verify_file(int folder, const StoredFile& file) {
@@ -63,9 +53,9 @@ Result<> verify_file(int folder, const StoredFile& file) {
 }
 
 Result<std::string> name_for(std::string_view kind, int file) {
-  const struct stat status = TRY(inspect(file));
+  const struct stat status = TRY(status_of(file));
   const std::string identity =
-      fmt::format("{} {} {} {}", status.st_dev, status.st_ino, status.st_size, modified_ns(status));
+      fmt::format("{} {} {} {}", status.st_dev, status.st_ino, status.st_size, unix_ns_of(status.st_mtim));
   return fmt::format("{}-{}", kind, sha256(identity).substr(0, 32));
 }
 

@@ -16,7 +16,7 @@ struct StoredFile {
   std::uint64_t size = 0;
   std::int64_t modified_ns = 0;
   std::uint32_t checksum = 0;  // the CRC-32 of each page that is not all zeros, behind its offset
-  void fields(auto& visit) { visit(name, size, modified_ns, checksum); }
+  MAYFLY_STORED("file", name, size, modified_ns, checksum)
 };
 
 Result<StoredFile> seal_file(int folder, const std::string& name);

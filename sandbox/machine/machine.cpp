@@ -152,7 +152,7 @@ Result<> Machine::allow_extra_memory(std::uint64_t bytes) {
 // Setting a timer that has expired makes it unreadable again.
 Result<> Machine::run_until(Deadline deadline) {
   const std::int64_t ns = std::chrono::nanoseconds(deadline.time_since_epoch()).count();
-  const itimerspec time{.it_value = {ns / 1'000'000'000, ns % 1'000'000'000}};
+  const itimerspec time{.it_value = timespec_of(ns)};
   TRY(check(::timerfd_settime(stop_timer_.get(), TFD_TIMER_ABSTIME, &time, nullptr), "cannot set a timer"));
   return {};
 }

@@ -8,6 +8,7 @@
 #include <optional>
 #include <string>
 
+#include "lib/base/json.h"
 #include "lib/base/process.h"
 #include "lib/policy/settings.h"
 #include "rootfs/disk.h"
@@ -55,7 +56,7 @@ struct SnapshotFiles {
   const rootfs::Disk& image;  // takes the place of the drive named "image"
 };
 
-// Pieces of files that stand for the guest's memory, or lie over a drive.
+// Parts of files that stand for the guest's memory, or lie over a drive.
 struct LayerFiles {
   std::span<const snapshot::Extent> extents;
   std::span<const Fd> files;
@@ -150,7 +151,8 @@ class Machine {
 
  private:
   Result<std::string> ask(const HttpCall& call, Duration timeout = std::chrono::seconds(60));
-  Result<> call(const HttpCall& call, Duration timeout = std::chrono::seconds(60));
+  Result<> call(std::string_view method, std::string_view target, const Json& body, std::vector<int> fds = {},
+                Duration timeout = std::chrono::seconds(60));
 
   void read_complaints();
 

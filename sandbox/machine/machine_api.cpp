@@ -24,9 +24,7 @@ Json rate_limiter(std::optional<std::uint64_t> bytes_a_second) {
 
 template <typename Entry>
 Result<Fd> file_of(std::span<const Entry> list) {
-  Fd file = TRY(own(::memfd_create("list", MFD_CLOEXEC), "cannot create a memory file"));
-  TRY(write_all(file.get(), {reinterpret_cast<const char*>(list.data()), list.size_bytes()}));
-  return file;
+  return make_memory_file("list", {reinterpret_cast<const char*>(list.data()), list.size_bytes()});
 }
 
 // Adds the descriptor to those of a request, and returns its name there.
@@ -48,7 +46,7 @@ Result<Json> pass_disk(const std::string& id, const rootfs::Disk& disk, std::vec
   if (disk.is_one_file()) {
     drive["path_on_host"] = pass(disk.files[0].get(), fds);
   } else {
-    // The pieces lie over zeros, which are sealed so that a VMM that is taken over cannot fill them.
+    // The layer files lie over zeros, which are sealed so that a VMM that is taken over cannot fill them.
     const int zeros = made.emplace_back(::memfd_create("zeros", MFD_CLOEXEC | MFD_ALLOW_SEALING)).get();
     if (zeros < 0 || ::ftruncate(zeros, static_cast<off_t>(disk.map.size)) != 0 ||
         ::fcntl(zeros, F_ADD_SEALS, F_SEAL_WRITE | F_SEAL_GROW) != 0)
@@ -62,8 +60,9 @@ Result<Json> pass_disk(const std::string& id, const rootfs::Disk& disk, std::vec
 
 }  // namespace
 
-Result<> Machine::call(const HttpCall& call, Duration timeout) {
-  TRY(ask(call, timeout));
+Result<> Machine::call(std::string_view method, std::string_view target, const Json& body,
+                       std::vector<int> fds, Duration timeout) {
+  TRY(ask({method, target, dump_json(body), std::move(fds)}, timeout));
   return {};
 }
 
@@ -89,12 +88,12 @@ Result<std::string> Machine::ask(const HttpCall& call, Duration timeout) {
 }
 
 Result<> Machine::set_size(unsigned vcpus, std::uint64_t memory) {
-  return call({"PUT", "/machine-config", dump_json({{"vcpu_count", vcpus}, {"mem_size_mib", memory / MiB}})});
+  return call("PUT", "/machine-config", {{"vcpu_count", vcpus}, {"mem_size_mib", memory / MiB}});
 }
 
 Result<> Machine::set_kernel(int kernel, int initramfs, std::string_view arguments) {
   const Json body{{"kernel_image_path", "fd:0"}, {"initrd_path", "fd:1"}, {"boot_args", arguments}};
-  return call({"PUT", "/boot-source", dump_json(body), {kernel, initramfs}});
+  return call("PUT", "/boot-source", body, {kernel, initramfs});
 }
 
 Result<> Machine::add_image_drive(const rootfs::Disk& disk) {
@@ -102,7 +101,7 @@ Result<> Machine::add_image_drive(const rootfs::Disk& disk) {
   std::vector<Fd> made;
   Json drive = TRY(pass_disk("image", disk, fds, made));
   drive.update({{"is_root_device", false}, {"is_read_only", true}});
-  return call({"PUT", "/drives/image", dump_json(drive), fds});
+  return call("PUT", "/drives/image", drive, fds);
 }
 
 Result<> Machine::add_drive(const std::string& id, Access access) {
@@ -111,29 +110,30 @@ Result<> Machine::add_drive(const std::string& id, Access access) {
                   {"is_root_device", false},
                   {"is_read_only", access == Access::read_only},
                   {"discard", access == Access::read_write}};
-  return call({"PUT", "/drives/" + id, dump_json(body)});
+  return call("PUT", "/drives/" + id, body);
 }
 
 Result<> Machine::add_vsock() {
   const Fd listener = std::move(vsock_.listener);
-  return call({"PUT", "/vsock", R"({"guest_cid":3,"uds_path":"fd:0"})", {listener.get()}});
+  return call("PUT", "/vsock", {{"guest_cid", 3}, {"uds_path", "fd:0"}}, {listener.get()});
 }
 
 Result<> Machine::add_network_card(std::string_view mac) {
-  return call({"PUT", "/network-interfaces/eth0",
-               dump_json({{"iface_id", "eth0"}, {"host_dev_name", "none:"}, {"guest_mac", mac}})});
+  return call("PUT", "/network-interfaces/eth0",
+              {{"iface_id", "eth0"}, {"host_dev_name", "none:"}, {"guest_mac", mac}});
 }
 
-Result<> Machine::add_entropy() { return call({"PUT", "/entropy", "{}"}); }
+Result<> Machine::add_entropy() { return call("PUT", "/entropy", Json::object()); }
 
 Result<> Machine::add_balloon() {
-  return call({"PUT", "/balloon", R"({"amount_mib":0,"deflate_on_oom":false,"free_page_reporting":true})"});
+  return call("PUT", "/balloon",
+              {{"amount_mib", 0}, {"deflate_on_oom", false}, {"free_page_reporting", true}});
 }
 
-Result<> Machine::boot() { return call({"PUT", "/actions", R"({"action_type":"InstanceStart"})"}); }
+Result<> Machine::boot() { return call("PUT", "/actions", {{"action_type", "InstanceStart"}}); }
 
 Result<> Machine::fill_drive(const std::string& id, int file) {
-  return call({"PATCH", "/drives/" + id, dump_json({{"drive_id", id}, {"path_on_host", "fd:0"}}), {file}});
+  return call("PATCH", "/drives/" + id, {{"drive_id", id}, {"path_on_host", "fd:0"}}, {file});
 }
 
 Result<> Machine::fill_drive(const std::string& id, int file, const LayerFiles& layers) {
@@ -142,42 +142,41 @@ Result<> Machine::fill_drive(const std::string& id, int file, const LayerFiles& 
   const Json body{{"drive_id", id},
                   {"path_on_host", pass(file, fds)},
                   {"layers", pass_layers(extents.get(), layers.files, fds)}};
-  return call({"PATCH", "/drives/" + id, dump_json(body), fds});
+  return call("PATCH", "/drives/" + id, body, fds);
 }
 
 Result<> Machine::attach_tap(int tap) {
-  return call({"PATCH", "/network-interfaces/eth0", R"({"iface_id":"eth0","host_dev_name":"fd:0"})", {tap}});
+  return call("PATCH", "/network-interfaces/eth0", {{"iface_id", "eth0"}, {"host_dev_name", "fd:0"}}, {tap});
 }
 
 Result<> Machine::limit_disk_rate(std::optional<std::uint64_t> read, std::optional<std::uint64_t> write) {
-  return call(
-      {"PUT", "/drive-limits",
-       dump_json({{"read_rate_limiter", rate_limiter(read)}, {"write_rate_limiter", rate_limiter(write)}})});
+  return call("PUT", "/drive-limits",
+              {{"read_rate_limiter", rate_limiter(read)}, {"write_rate_limiter", rate_limiter(write)}});
 }
 
 Result<> Machine::limit_net_rate(std::optional<std::uint64_t> rate) {
-  return call({"PATCH", "/network-interfaces/eth0",
-               dump_json({{"iface_id", "eth0"},
-                          {"rx_rate_limiter", rate_limiter(rate)},
-                          {"tx_rate_limiter", rate_limiter(rate)}})});
+  return call("PATCH", "/network-interfaces/eth0",
+              {{"iface_id", "eth0"},
+               {"rx_rate_limiter", rate_limiter(rate)},
+               {"tx_rate_limiter", rate_limiter(rate)}});
 }
 
-Result<> Machine::pause() { return call({"PATCH", "/vm", R"({"state":"Paused"})"}); }
+Result<> Machine::pause() { return call("PATCH", "/vm", {{"state", "Paused"}}); }
 
-Result<> Machine::resume() { return call({"PATCH", "/vm", R"({"state":"Resumed"})"}); }
+Result<> Machine::resume() { return call("PATCH", "/vm", {{"state", "Resumed"}}); }
 
 Result<> Machine::track_dirty_pages(std::span<const snapshot::Range> also) {
   const Fd ranges = TRY(file_of(also));
-  return call({"PUT", "/dirty-pages", R"({"ranges_path":"fd:0"})", {ranges.get()}});
+  return call("PUT", "/dirty-pages", {{"ranges_path", "fd:0"}}, {ranges.get()});
 }
 
 Result<> Machine::save_diff(int state, int memory, int changes) {
-  return call(
-      {"PUT",
-       "/snapshot/create",
-       R"({"snapshot_type":"Diff","snapshot_path":"fd:0","mem_file_path":"fd:1","changes_path":"fd:2"})",
-       {state, memory, changes}},
-      10min);
+  return call("PUT", "/snapshot/create",
+              {{"snapshot_type", "Diff"},
+               {"snapshot_path", "fd:0"},
+               {"mem_file_path", "fd:1"},
+               {"changes_path", "fd:2"}},
+              {state, memory, changes}, 10min);
 }
 
 Result<std::uint64_t> Machine::memory_address() {
@@ -187,9 +186,8 @@ Result<std::uint64_t> Machine::memory_address() {
 }
 
 Result<> Machine::save(int state, int memory) {
-  return call(
-      {"PUT", "/snapshot/create", R"({"snapshot_path":"fd:0","mem_file_path":"fd:1"})", {state, memory}},
-      10min);
+  return call("PUT", "/snapshot/create", {{"snapshot_path", "fd:0"}, {"mem_file_path", "fd:1"}},
+              {state, memory}, 10min);
 }
 
 Result<> Machine::restore(const SnapshotFiles& files, bool huge_pages) {
@@ -204,7 +202,7 @@ Result<> Machine::restore(const SnapshotFiles& files, bool huge_pages) {
                   {"prefetch_path", pass(files.prefetch, fds)},
                   {"resume_vm", true},
                   {"huge_pages", huge_pages ? "Transparent" : "None"}};
-  return call({"PUT", "/snapshot/load", dump_json(body), fds});
+  return call("PUT", "/snapshot/load", body, fds);
 }
 
 Result<> Machine::load(const CheckpointFiles& files) {
@@ -226,7 +224,7 @@ Result<> Machine::load(const CheckpointFiles& files) {
                   {"drive_overrides", drives},
                   {"network_overrides", Json::array({{{"iface_id", "eth0"}, {"host_dev_name", "none:"}}})},
                   {"vsock_override", {{"uds_path", pass(listener.get(), fds)}}}};
-  return call({"PUT", "/snapshot/load", dump_json(body), fds});
+  return call("PUT", "/snapshot/load", body, fds);
 }
 
 }  // namespace mayfly

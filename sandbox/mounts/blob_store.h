@@ -1,4 +1,4 @@
-// What a remote client's mounts need on the server: the pieces of disks that it has sent, the disks that are
+// What a remote client's mounts need on the server: the chunks of disks that it has sent, the disks that are
 // made of them, and the changes that wait for it. The tars for its builds are here too.
 //
 // Each tenant has its own, so none can learn what another has sent. The host never reads a disk or a stream
@@ -6,42 +6,41 @@
 #pragma once
 
 #include "lib/policy/spec.h"
+#include "lib/store/blob_folder.h"
 #include "sandbox/byte_tally.h"
 #include "sandbox/mounts/waiting_changes.h"
 #include "workspace/workspace.h"
 
 namespace mayfly {
 
-inline constexpr std::size_t max_piece_size = 4 * MiB;
-
-bool is_sha256(std::string_view text);
+inline constexpr std::size_t max_chunk_size = 4 * MiB;
 
 // The most that a guest with such a disk can need to tell of its changes to one mount.
 inline std::uint64_t max_change_stream(std::uint64_t disk) { return disk + 256 * MiB; }
 
 class BlobStore {
  public:
-  // The quota holds for the pieces, for the disks and for the tars, of which the oldest go, and for the
+  // The quota holds for the chunks, for the disks and for the tars, of which the oldest go, and for the
   // changes.
   BlobStore(const Home& home, const std::string& tenant, std::uint64_t quota = default_max_sent)
       : folder_(home.data + "/depots/@" + tenant), quota_(quota) {}
 
-  // It counts as a use of the piece.
-  bool has_piece(const std::string& sha256) const;
+  // It counts as a use of the chunk.
+  bool has_chunk(const std::string& sha256) const { return chunks().use(sha256); }
 
   // Asked before an upload takes more room on the disk.
   using Meter = std::function<Result<>(std::uint64_t bytes)>;
 
-  // Each piece comes behind its size in 8 bytes.
-  Result<> add_pieces(const NextBytes& next, const Meter& meter) const;
+  // Each chunk comes behind its size in 8 bytes.
+  Result<> add_chunks(const NextBytes& next, const Meter& meter) const;
 
   // These fail as `not_found`. A context is a tar for a build, under the name that its sender chose.
-  Result<Fd> open_piece(const std::string& sha256) const;
+  Result<Fd> open_chunk(const std::string& sha256) const;
   Result<std::string> context_path(const std::string& name) const;
 
   Result<> add_context(const std::string& name, const NextBytes& next, const Meter& meter) const;
 
-  // A piece that is missing is a `conflict`.
+  // A chunk that is missing is a `conflict`.
   Result<std::vector<MountDisk>> assemble(const std::vector<SentDisk>& disks) const;
 
   // The room that assemble() would take.
@@ -59,6 +58,10 @@ class BlobStore {
   static std::uint64_t trim_all(const Home& home, Duration max_age, bool empties_caches);
 
  private:
+  BlobFolder chunks() const { return {folder_ + "/pieces", Flush::no}; }
+  // A context's name is its sender's word, which nothing checks.
+  BlobFolder contexts() const { return {folder_ + "/contexts", Flush::no}; }
+  Result<> check_upload_size(std::uint64_t size) const;
   Result<> write_disk(const SentDisk& disk, const std::string& folder) const;
 
   std::string folder_;

@@ -4,13 +4,11 @@
 #include <unistd.h>
 
 #include "lib/base/files.h"
-#include "lib/base/wire.h"
+#include "lib/store/formats.h"
 #include "sandbox/records.h"
 
 namespace mayfly {
 namespace {
-
-constexpr std::string_view version = "mayfly live mark 1\n";
 
 std::string marks_folder(const Home& home) { return home.run + "/live"; }
 
@@ -31,8 +29,8 @@ Result<> end_log(const Home& home, const LiveMark& mark) {
 }  // namespace
 
 void LiveMark::set(const Home& home) const {
-  const std::string path = fmt::format("{}/{}", marks_folder(home), id),
-                    bytes = std::string(version) + wire::encode(*this);
+  const std::string path = fmt::format("{}/{}", marks_folder(home), id);
+  const std::string bytes = stored::encode(stored::live_mark, *this);
   if (!write_file(path, bytes) && make_directories(marks_folder(home))) (void)write_file(path, bytes);
 }
 
@@ -59,9 +57,7 @@ std::vector<LiveMark> close_dead_sandboxes(const Home& home) {
     // While its id is ours, it does not live, and nobody else does this.
     const auto taken = LiveId::take(home, id);
     if (!taken) continue;
-    const std::string bytes = read_file(fmt::format("{}/{}", marks_folder(home), id)).value_or("");
-    const auto mark =
-        bytes.starts_with(version) ? wire::decode<LiveMark>(bytes.substr(version.size())) : fail("");
+    const auto mark = stored::read<LiveMark>(stored::live_mark, fmt::format("{}/{}", marks_folder(home), id));
     const bool is_paused = checkpoint::Store(home).find(checkpoint::Kind::paused, id).has_value();
     const bool has_died = mark && !is_paused && last_event(mark->log, id) != "end";
     if (has_died) dead.push_back(*mark);

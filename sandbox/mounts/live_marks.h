@@ -7,7 +7,6 @@
 
 namespace mayfly {
 
-// This is a stored format: see `version` in live_marks.cpp.
 struct LiveMark {
   std::string id;
   std::string name;
@@ -24,7 +23,7 @@ struct LiveMark {
   // A line for stderr about its death.
   std::string describe() const;
 
-  void fields(auto& visit) { visit(id, name, tenant, log, started_ns, may_have_work); }
+  MAYFLY_STORED("live mark", id, name, tenant, log, started_ns, may_have_work)
 };
 
 // Ends the logs of the sandboxes that died with their pools, and returns their marks.

@@ -4,8 +4,9 @@
 
 #include "lib/base/error_kind.h"
 #include "lib/base/failpoint.h"
+#include "lib/store/formats.h"
+#include "sandbox/migrations.h"
 #include "sandbox/mounts/reserve.h"
-#include "workspace/saved.h"
 
 namespace mayfly {
 
@@ -36,7 +37,7 @@ Result<std::unique_ptr<Mounts>> Mounts::prepare(const Spec& spec, const Home& ho
 Result<std::unique_ptr<Mounts>> Mounts::reopen(const Spec& spec, const Home& home, const std::string& id,
                                                const checkpoint::Checkpoint& origin) {
   auto self = std::make_unique<Mounts>(spec, home, id);
-  SavedWorkspace saved = TRY(SavedWorkspace::decode(origin.contents.workspace));
+  SavedWorkspace saved = TRY(decode_saved_workspace(origin.contents.workspace));
   const bool is_resumed = origin.record.kind == checkpoint::Kind::paused;
   Workspace::Origin from{.is_resumed = is_resumed,
                          .is_copy = !is_resumed || !origin.record.parent.empty(),
@@ -223,7 +224,7 @@ Result<std::string> Mounts::save() {
     saved.sent.push_back({disk.guest_path, disk.writable, disk.single_file, disk.sha256});
   saved.history = history_;
   if (is_sent()) ++history_.lineage.back().saves;
-  return saved.encode();
+  return stored::encode(stored::saved_workspace, saved);
 }
 
 }  // namespace mayfly

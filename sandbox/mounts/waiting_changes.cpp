@@ -15,21 +15,14 @@
 #include "lib/base/random.h"
 #include "lib/base/text.h"
 #include "lib/base/units.h"
-#include "lib/base/wire.h"
+#include "lib/store/formats.h"
 #include "lib/store/store.h"
-#include "sandbox/checkpoint/description.h"
 #include "sandbox/machine/leftovers.h"
 
 namespace mayfly {
 namespace {
 
-// Raise it with any change to the fields of a ChangesHeader, or of what one holds.
-constexpr std::string_view version = "mayfly waiting changes 1\n";
 constexpr std::string_view draft_prefix = ".draft-";
-
-std::vector<std::string> names_in(const std::string& folder) {
-  return list_directory(folder).value_or(std::vector<std::string>());
-}
 
 std::string header_path(const std::string& entry, bool is_last) {
   return entry + (is_last ? "/last" : "/header");
@@ -38,21 +31,11 @@ std::string header_path(const std::string& entry, bool is_last) {
 Result<ChangesHeader> read_header(const std::string& entry) {
   // It may be renamed between one attempt and the next.
   for (const bool is_last : {true, false, true}) {
-    const auto bytes = read_file(header_path(entry, is_last), GiB);
-    if (!bytes && bytes.error().errnum == ENOENT) continue;
-    if (!bytes) return Failure(bytes.error());
-    auto header =
-        bytes->starts_with(version) ? wire::decode<ChangesHeader>(bytes->substr(version.size())) : fail("");
-    if (!header) break;
-    header->is_last = is_last;
-    return header;
+    auto header = stored::read<ChangesHeader>(stored::waiting_changes, header_path(entry, is_last));
+    if (header) header->is_last = is_last;
+    if (header || header.error().errnum != ENOENT) return header;
   }
-  return fail("{} is damaged, or is from a later release of Mayfly", entry);
-}
-
-Result<> flush(const std::string& path) {
-  TRY(check(::fsync(TRY(open_file(path, O_RDONLY)).get()), "cannot flush {}", path));
-  return {};
+  return fail("{} is damaged", entry);
 }
 
 Failure none_for(const std::string& sandbox) {
@@ -82,7 +65,7 @@ api::ChangesInfo ChangesHeader::describe() const {
           .taken = has_streams,
           .last = is_last,
           .serial = history.serial,
-          .age_ms = checkpoint::age_ms(taken_ns),
+          .age_ms = age_of(taken_ns).count(),
           .doubt = or_null(doubt),
           .history = encode_history(history)};
 }
@@ -137,15 +120,15 @@ Result<WaitingChanges::Draft> WaitingChanges::make_draft() const {
 
 Result<> WaitingChanges::publish(const Draft& draft, const ChangesHeader& header) const {
   TRY(failpoint(owner_step));
-  TRY(write_file(header_path(draft.path_, header.is_last), std::string(version) + wire::encode(header)));
+  TRY(write_file(header_path(draft.path_, header.is_last), stored::encode(stored::waiting_changes, header)));
   if (header.has_streams) {
-    for (const auto& name : names_in(draft.path_)) TRY(flush(draft.path_ + "/" + name));
-    TRY(flush(draft.path_));
+    for (const auto& name : names_in(draft.path_)) TRY(flush_path(draft.path_ + "/" + name));
+    TRY(flush_path(draft.path_));
   }
   const auto earlier = entries(header.sandbox);
   const std::string path = fmt::format("{}/{}.{}", folder_, header.sandbox, header.history.serial);
   TRY(check(::rename(draft.path_.c_str(), path.c_str()), "cannot create {}", path));
-  if (header.has_streams) TRY(flush(folder_));
+  if (header.has_streams) TRY(flush_path(folder_));
   (void)failpoint(owner_step);
   for (const auto& [key, entry] : earlier) (void)remove_tree(entry);
   return {};
@@ -156,7 +139,7 @@ Result<> WaitingChanges::set_last(const std::string& sandbox, bool is_last) cons
   if (exists(header_path(entry, is_last))) return {};
   TRY(check(::rename(header_path(entry, !is_last).c_str(), header_path(entry, is_last).c_str()),
             "cannot update {}", entry));
-  return flush(entry);
+  return flush_path(entry);
 }
 
 std::map<std::pair<std::string, std::uint64_t>, std::string> WaitingChanges::entries(
@@ -234,35 +217,10 @@ Result<> WaitingChanges::check_room() const {
       "fetch them with `mayfly sync ID` where the mounts were sent from; GET /v1/changes lists them");
 }
 
-void WaitingChanges::tidy(const std::function<bool(const std::string& sandbox)>& has_ended) const {
-  std::map<std::string, std::vector<std::string>> bare;  // by sandbox: its mounts, from files named ID-MOUNT
+void WaitingChanges::sweep_drafts() const {
   for (const auto& name : names_in(folder_)) {
-    const auto parts = split(name, '-');
     if (name.starts_with(draft_prefix)) remove_if_unlocked(folder_ + "/" + name);
-    if (parts.size() == 2 && is_sandbox_id(parts[0]) && parts[1].size() == 1)
-      bare[std::string(parts[0])].emplace_back(parts[1]);
   }
-  const auto migrate = [&](const std::string& id, const std::vector<std::string>& mounts) -> Result<> {
-    const auto old_path = [&](const std::string& mount) {
-      return fmt::format("{}/{}-{}", folder_, id, mount);
-    };
-    const Draft draft = TRY(make_draft());
-    struct stat status {};
-    for (const auto& mount : mounts) {
-      ::stat(old_path(mount).c_str(), &status);
-      TRY(check(::link(old_path(mount).c_str(), (draft.path_ + "/" + mount).c_str()),
-                "cannot link a stream"));
-    }
-    if (!latest(id))
-      TRY(publish(draft, {.sandbox = id,
-                          .has_streams = true,
-                          .taken_ns = status.st_mtime * 1'000'000'000,
-                          .history = {{{id}}},
-                          .is_last = has_ended(id)}));
-    for (const auto& mount : mounts) ::unlink(old_path(mount).c_str());
-    return {};
-  };
-  for (const auto& [id, mounts] : bare) (void)migrate(id, mounts);
 }
 
 }  // namespace mayfly

@@ -24,7 +24,6 @@ inline constexpr const char* sent_mounts_label = "mayfly.mounts";
 std::string encode_history(const workspace::GuestHistory& history);
 Result<workspace::GuestHistory> decode_history(const std::string& encoded, const std::string& sandbox);
 
-// This is a stored format: see `version` in waiting_changes.cpp.
 struct ChangesHeader {
   // As the API has it.
   api::ChangesInfo describe() const;
@@ -40,9 +39,7 @@ struct ChangesHeader {
   workspace::GuestHistory history;
   bool is_last = false;
 
-  void fields(auto& visit) {
-    visit(sandbox, name, client_key, discards, has_streams, taken_ns, doubt, history);
-  }
+  MAYFLY_STORED("waiting changes", sandbox, name, client_key, discards, has_streams, taken_ns, doubt, history)
 };
 
 // One tenant's. What it does not have is `not_found`.
@@ -58,6 +55,7 @@ class WaitingChanges {
       bool is_whole = false;
     };
     Result<Stream> add(std::size_t mount, int stream, std::uint64_t most, Deadline deadline) const;
+    const std::string& path() const { return path_; }
 
    private:
     friend class WaitingChanges;
@@ -69,6 +67,8 @@ class WaitingChanges {
   Result<> publish(const Draft& draft, const ChangesHeader& header) const;
   Result<> set_last(const std::string& sandbox, bool is_last) const;
 
+  // The path of the sandbox's latest entry.
+  Result<std::string> latest(const std::string& sandbox) const;
   // By id, or else the latest with this name.
   Result<ChangesHeader> find(const std::string& sandbox) const;
   std::vector<ChangesHeader> list() const;
@@ -79,13 +79,12 @@ class WaitingChanges {
   // Fails as `full` while what waits is past the quota. New work is then refused, and nothing is evicted.
   Result<> check_room() const;
   const std::string& folder() const { return folder_; }
-  // Removes drafts that crashes left, and gives entries to the bare streams of an earlier release.
-  void tidy(const std::function<bool(const std::string& sandbox)>& has_ended) const;
+  // Removes those that crashes left.
+  void sweep_drafts() const;
 
  private:
   // The paths of a sandbox's entries, or of all, by sandbox and then by age.
   std::map<std::pair<std::string, std::uint64_t>, std::string> entries(const std::string& sandbox = "") const;
-  Result<std::string> latest(const std::string& sandbox) const;
 
   std::string folder_;
   std::uint64_t quota_;

@@ -64,17 +64,18 @@ def test_a_folder_with_no_record_is_applied_by_its_log(cli):
     assert applied == ["/w/new", "/w/a", "/w/gone"]
 
 
-def test_a_record_of_format_1_is_followed(cli):
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_stored_record_is_followed(cli, version):
     def counted(text):
         return struct.pack("<Q", len(text.encode())) + text.encode()
 
-    sample = (CHECKOUT / "tests/fixtures/provenance-v1.bin").read_bytes()
+    sample = (CHECKOUT / f"tests/fixtures/provenance-v{version}.bin").read_bytes()
     for name in ("source", "review"):
         assert counted(f"/tmp/sample/{name}") in sample
         sample = sample.replace(counted(f"/tmp/sample/{name}"), counted(f"{cli.cwd}/{name}"))
     record = cli.home / "provenance" / sha256(f"{cli.cwd}/review")[:32] / sha256("/w")[:32]
     record.parent.mkdir(parents=True)
-    record.write_bytes(sample.replace(b"provenance 1", b"provenance 9"))
+    record.write_bytes(sample.replace(b"provenance %d" % version, b"provenance 9"))
     assert "later release" in cli("apply", "review", status=125).stderr
     record.write_bytes(sample)
     check_review(cli)

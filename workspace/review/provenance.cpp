@@ -4,14 +4,11 @@
 
 #include "lib/base/files.h"
 #include "lib/base/sha256.h"
-#include "lib/base/wire.h"
+#include "lib/store/formats.h"
 #include "lib/store/store.h"
 
 namespace mayfly::workspace {
 namespace {
-
-// Raise it with any change to the fields of a Provenance, or of what one holds.
-constexpr std::string_view version = "mayfly provenance 1\n";
 
 constexpr std::size_t name_length = 32;
 
@@ -25,20 +22,13 @@ std::string record_path(const Home& home, const Provenance& provenance) {
   return join_path(records_of(home, provenance.folder), sha256(provenance.guest).substr(0, name_length));
 }
 
-Result<Provenance> read_record(const std::string& path) {
-  const std::string bytes = TRY(read_file(path, 2 * GiB));
-  if (!bytes.starts_with(version)) return fail("{} is damaged, or is from a later release of Mayfly", path);
-  auto record = wire::decode<Provenance>(std::string_view(bytes).substr(version.size()));
-  if (!record) return fail("{} is damaged", path);
-  return record;
-}
-
 Result<std::vector<Provenance>> read_records(const std::string& records) {
   std::vector<Provenance> found;
   if (!exists(records)) return found;
   const auto names = TRY(list_directory(records));
   for (const auto& name : names) {
-    if (name.size() == name_length) found.push_back(TRY(read_record(join_path(records, name))));
+    if (name.size() == name_length)
+      found.push_back(TRY(stored::read<Provenance>(stored::provenance, join_path(records, name))));
   }
   return found;
 }
@@ -93,7 +83,7 @@ Result<std::vector<Provenance>> read_provenance(const Home& home, const std::str
 Result<> write_provenance(const Home& home, const Provenance& provenance) {
   const std::string path = record_path(home, provenance);
   TRY(make_directories(parent_path(path)));
-  return replace_file(path, std::string(version) + wire::encode(provenance));
+  return stored::replace(stored::provenance, path, provenance);
 }
 
 Result<> forget_provenance(const Home& home, const std::string& folder) {
@@ -129,7 +119,7 @@ Result<> add_provenance(const Home& home, const std::string& folder, Provenance 
   if (bases.certain.empty() && bases.unless_known.empty()) return {};
   facts.folder = folder;
   const std::string path = record_path(home, facts);
-  Provenance record = exists(path) ? TRY(read_record(path)) : facts;
+  Provenance record = exists(path) ? TRY(stored::read<Provenance>(stored::provenance, path)) : facts;
   record.protected_paths.merge(facts.protected_paths);
   // A write-back that is not doubted has replaced whatever was.
   record.is_doubted = facts.is_doubted;

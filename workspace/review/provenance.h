@@ -8,7 +8,7 @@
 
 namespace mayfly::workspace {
 
-// Of one mount's changes. This is a stored format: see `version` in provenance.cpp.
+// Of one mount's changes.
 struct Provenance {
   void describe(const Mount& mount);
   Mount mount() const;
@@ -31,10 +31,8 @@ struct Provenance {
   Uploads accepted;         // other versions that a change may replace, such as those that were applied
   bool is_doubted = false;  // a disk failed under the guest, so the files may be damaged
 
-  void fields(auto& visit) {
-    visit(folder, sandbox, log, host, guest, single_file, included, linked_git, exclude, include,
-          protected_paths, bases, accepted, is_doubted);
-  }
+  MAYFLY_STORED("provenance", folder, sandbox, log, host, guest, single_file, included, linked_git, exclude,
+                include, protected_paths, bases, accepted, is_doubted)
 };
 
 // One for each mount that has changes in the folder.

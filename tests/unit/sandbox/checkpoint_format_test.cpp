@@ -3,8 +3,8 @@
 #include "agent/session_protocol.h"
 #include "lib/base/process.h"
 #include "sandbox/checkpoint/saved_settings.h"
+#include "sandbox/migrations.h"
 #include "tests/unit/checks.h"
-#include "workspace/saved.h"
 
 namespace mayfly::checkpoint {
 namespace {
@@ -22,12 +22,12 @@ TEST_CASE("checkpoint format 1: its record, its contents and its mounts are read
   CHECK(spec.labels.at("job") == "7");
   CHECK(spec.egress.allow_hosts.at(0) == "a.test");
 
-  const auto contents = must(wire::decode<Contents>(sample(1, contents_file)));
+  const auto contents = must(decode_contents(record, sample(1, contents_file)));
   CHECK(contents.agent_protocol == 1);
   CHECK(contents.commands.at(0).command.at(0) == "sleep");
   for (const auto& name : contents.memory.files)
     CHECK(std::ranges::count(record.files, name, &StoredFile::name) == 1);
-  CHECK(must(workspace::SavedWorkspace::decode(contents.workspace)).mounts.at(0).mount.guest == "/w");
+  CHECK(must(decode_saved_workspace(contents.workspace)).mounts.at(0).mount.guest == "/w");
 }
 
 TEST_CASE("checkpoint format 2: a paused copy has its outcome, its line and its mount's record") {
@@ -38,8 +38,8 @@ TEST_CASE("checkpoint format 2: a paused copy has its outcome, its line and its 
   CHECK(delivery.place == ChangesPlace::kept);
   CHECK(delivery.folder == "/tmp/sample/home/kept/" + record.sandbox);
 
-  const auto contents = must(wire::decode<Contents>(sample(2, contents_file)));
-  const auto saved = must(workspace::SavedWorkspace::decode(contents.workspace));
+  const auto contents = must(decode_contents(record, sample(2, contents_file)));
+  const auto saved = must(decode_saved_workspace(contents.workspace));
   CHECK(saved.history.lineage.back().sandbox == record.sandbox);
   CHECK(saved.mounts.at(0).mount.host == "/tmp/sample/source");
   CHECK(saved.mounts.at(0).record.provisional == std::set<std::string>{"b"});

@@ -54,7 +54,7 @@ std::string manifest_of(Workspace& workspace) {
   for (auto& [path, node] : saved.mounts.front().manifest.nodes) {
     if (!node.staged_digest.empty()) node = {.staged_digest = node.staged_digest};
   }
-  return saved.encode();
+  return wire::encode(saved);
 }
 
 void check_against_a_new_disk(Fixture& f) {
