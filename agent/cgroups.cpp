@@ -11,7 +11,6 @@
 
 #include "agent/mounting.h"
 #include "lib/base/files.h"
-#include "lib/base/text.h"
 #include "lib/base/units.h"
 
 namespace mayfly::agent {

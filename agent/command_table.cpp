@@ -20,7 +20,8 @@ void TableEntry::add_output(Kind stream, std::string_view bytes) {
   wake_readers();
 }
 
-// The other half leaves room for what is in the pipes when the command ends.
+// Only half of the kept output may be unread. The other half is room for what is in the pipes when the
+// command ends.
 bool TableEntry::is_ahead_of_reader() {
   const std::lock_guard lock(mutex_);
   return read_up_to_ && output_.end() > *read_up_to_ + kept_output_size / 2;
@@ -57,13 +58,13 @@ Result<> TableEntry::send_output(int socket, const Attach& request, int wake) {
     move_reader(offset);
     // Children that an ended command left behind may write for ever.
     if (!stop && (last_frame_ || !request.follow)) stop = output_.end();
-    const OutputTail::Piece piece = output_.read(offset, max_chunk_size);
+    const OutputTail::Chunk chunk = output_.read(offset, max_chunk_size);
     lock.unlock();
 
-    if (piece.offset != offset) TRY(send_frame(socket, Kind::position, encode(piece.offset)));
-    offset = piece.offset + piece.bytes.size();
-    if (!piece.bytes.empty()) {
-      TRY(send_frame(socket, piece.is_error ? Kind::errors : Kind::output, piece.bytes));
+    if (chunk.offset != offset) TRY(send_frame(socket, Kind::position, encode(chunk.offset)));
+    offset = chunk.offset + chunk.bytes.size();
+    if (!chunk.bytes.empty()) {
+      TRY(send_frame(socket, chunk.is_error ? Kind::errors : Kind::output, chunk.bytes));
     } else if (!stop && wait_for(socket, POLLIN, {no_deadline, wake})) {
       return {};  // the host has hung up
     }

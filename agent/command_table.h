@@ -22,7 +22,8 @@ class TableEntry {
   void await_reader() { read_up_to_ = 0; }
   bool is_ahead_of_reader();
 
-  // `last_frame` says how, to a host that adopts the command later. Only the first call counts.
+  // A host that adopts the command later gets `last_frame`, which says how it ended. Only the first call
+  // counts.
   void end(std::string last_frame);
 
   // Readable when a new connection waits to take the place of the command's own, or an awaited reader has

@@ -6,28 +6,25 @@
 #include <sys/mount.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <sys/sysinfo.h>
 #include <unistd.h>
 
+#include <cmath>
 #include <thread>
 
 #include "agent/cgroups.h"
 #include "agent/clock.h"
-#include "agent/connections.h"
-#include "agent/deadline.h"
 #include "agent/file_requests.h"
-#include "agent/file_watch.h"
-#include "agent/inbound.h"
 #include "agent/local_layer.h"
-#include "agent/lookups.h"
 #include "agent/mounting.h"
 #include "agent/mounts/changes.h"
 #include "agent/network.h"
 #include "agent/relay.h"
 #include "agent/root_stream.h"
-#include "agent/settings.h"
 #include "agent/transfer.h"
 #include "agent/trust.h"
 #include "lib/base/files.h"
+#include "lib/base/units.h"
 
 namespace mayfly::agent {
 namespace {
@@ -48,6 +45,56 @@ Result<> mount_kernel_filesystems() {
   return {};
 }
 
+constexpr std::pair<const char*, const char*> sysctls[] = {
+    // Under Docker the machine is larger than the limit, so an allocation succeeds and the process is killed
+    // when it touches too much. Here the machine is the limit, and the kernel would refuse in silence.
+    {"vm/overcommit_memory", "1"},
+
+    // The kernel scales these to its memory, or keeps an old default. The sandbox's own limits bound them.
+    {"vm/max_map_count", "1048576"},
+    {"fs/file-max", "9223372036854775807"},
+    {"fs/inotify/max_user_watches", "1048576"},
+    {"fs/inotify/max_user_instances", "8192"},
+    {"kernel/pid_max", "4194304"},
+    {"kernel/threads-max", "4194304"},
+
+    // Docker lets any user ping, and listen on any port.
+    {"net/ipv4/ping_group_range", "0 2147483647"},
+    {"net/ipv4/ip_unprivileged_port_start", "0"},
+};
+
+Result<> set_limit(int resource, rlimit limit, std::string_view what) {
+  TRY(check(::setrlimit(resource, &limit), "cannot raise the limit on {}", what));
+  return {};
+}
+
+// For huge pages' sake the kernel holds back up to a twentieth of its memory, which the task could then not
+// use. This is the reserve that it keeps without them: see calculate_min_free_kbytes() in mm/page_alloc.c.
+Result<> shrink_reserve() {
+  struct sysinfo machine {};
+  TRY(check(::sysinfo(&machine), "cannot read the size of memory"));
+  const std::uint64_t total_kib = machine.totalram * machine.mem_unit / KiB;
+  return write_file("/proc/sys/vm/min_free_kbytes",
+                    std::to_string(std::lround(std::sqrt(16 * static_cast<double>(total_kib)))));
+}
+
+// Makes the settings that a distribution's init and Docker would have made before a program starts: the
+// sysctls, the resource limits that tasks inherit, and the devices' modes. Needs /proc and /dev.
+Result<> apply_settings() {
+  for (const auto& [name, value] : sysctls) TRY(write_file(fmt::format("/proc/sys/{}", name), value));
+  TRY(shrink_reserve());
+  TRY(set_limit(RLIMIT_NOFILE, {65536, 1048576}, "open files"));
+  TRY(set_limit(RLIMIT_NPROC, {RLIM_INFINITY, RLIM_INFINITY}, "processes"));
+  TRY(set_limit(RLIMIT_SIGPENDING, {65536, 65536}, "pending signals"));
+  for (const char* device : {"/dev/fuse", "/dev/net/tun"}) {
+    TRY(check(::chmod(device, 0666), "cannot open {} to every user", device));
+  }
+  // Programs take this device as a sign that they can use vsock, which only the agent can, and which needs no
+  // device. CPython's test_socket waits for ever if it finds one.
+  TRY(check(::unlink("/dev/vsock"), "cannot remove /dev/vsock"));
+  return {};
+}
+
 // A task that hogs memory or forks without end must not keep the agent from reporting it.
 Result<> outrank_tasks() {
   TRY(check(::setpriority(PRIO_PROCESS, 0, -20), "cannot raise the agent's priority"));
@@ -57,7 +104,7 @@ Result<> outrank_tasks() {
 // Stops the kernel's periodic work, which would wake an idle sandbox. Write-back is not needed, since the
 // disk is thrown away. The entropy device, which the kernel would read every minute, is needed only for the
 // boot, since the claim brings a new seed.
-Result<> stop_chores() {
+Result<> stop_periodic_work() {
   TRY(write_file("/proc/sys/vm/dirty_writeback_centisecs", "0"));
   TRY(write_file("/proc/sys/vm/compaction_proactiveness", "0"));
   const std::string driver = "/sys/bus/virtio/drivers/virtio_rng";
@@ -84,8 +131,7 @@ Result<> reseed(const std::string& seed) {
 }
 
 Result<> take_identity(const Claim& claim) {
-  const timespec now{claim.clock_ns / 1'000'000'000, claim.clock_ns % 1'000'000'000};
-  TRY(check(::clock_settime(CLOCK_REALTIME, &now), "cannot set the clock"));
+  TRY(set_clock(claim.clock_ns));
   TRY(reseed(claim.seed));
   TRY(check(::sethostname(claim.host_name.data(), claim.host_name.size()), "cannot set the host name"));
   return {};
@@ -117,7 +163,7 @@ Result<> Guest::become_ready() {
   TRY(mount_kernel_filesystems());
   TRY(outrank_tasks());
   TRY(apply_settings());
-  TRY(stop_chores());
+  TRY(stop_periodic_work());
   reclaimer_ = TRY(Reclaimer::create());
   TRY(mount_drive(image_drive, "erofs", image_folder, MS_RDONLY));
   TRY(bring_up_loopback());

@@ -23,7 +23,7 @@ void OutputTail::forget() {
   std::vector<bool>().swap(is_error_);
 }
 
-OutputTail::Piece OutputTail::read(std::uint64_t offset, std::size_t most) const {
+OutputTail::Chunk OutputTail::read(std::uint64_t offset, std::size_t most) const {
   offset = std::max(offset, end_ - ring_.size());
   if (offset >= end_) return {offset};
   const std::size_t place = place_of(offset);

@@ -7,7 +7,7 @@ namespace mayfly::agent {
 
 class OutputTail {
  public:
-  struct Piece {
+  struct Chunk {
     std::uint64_t offset = 0;
     bool is_error = false;
     std::string bytes;
@@ -22,7 +22,7 @@ class OutputTail {
 
   // Bytes of one stream from `offset` on, or from the oldest that are kept if that is later. Empty at the
   // end.
-  Piece read(std::uint64_t offset, std::size_t most) const;
+  Chunk read(std::uint64_t offset, std::size_t most) const;
 
   std::uint64_t end() const { return end_; }
   std::size_t size() const { return ring_.size(); }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "lib/base/bytes.h"
 #include "lib/base/error_kind.h"
 #include "lib/base/unix_socket.h"
 
@@ -19,7 +20,7 @@ static_assert(sizeof(Header) == 8);
 
 std::string make_frame(Kind kind, std::string_view payload) {
   const Header header{kind, static_cast<std::uint32_t>(payload.size())};
-  return std::string(reinterpret_cast<const char*>(&header), sizeof header).append(payload);
+  return std::string(bytes_of(header)).append(payload);
 }
 
 Result<> send_frame(int socket, Kind kind, std::string_view payload, Deadline deadline) {

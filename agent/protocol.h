@@ -83,7 +83,7 @@ enum class Kind : std::uint32_t {
   need_roots =
       25,         // once in a claim, if the image has no root certificates; the host sends its own as `input`
   started = 26,   // the process's id, first of all, for a command of the table
-  results = 27,   // a piece of what a cell of Python shows; see agent/session_protocol.h
+  results = 27,   // a chunk of what a cell of Python shows; see agent/session_protocol.h
   position = 28,  // during an attach: the offset of the output that follows
   entry = 29,     // one item of a list
 

@@ -15,7 +15,7 @@
 namespace mayfly::agent {
 namespace {
 
-// The first trim visits every block group, which a guest that has written little is spared.
+// The first trim visits every block group, so a guest that has written less than this is not trimmed.
 constexpr std::uint64_t least_written = 8 * MiB;
 
 // ext4 holds a free extent, of up to 128 MiB, while the host discards it. A task must find room meanwhile.

@@ -6,8 +6,8 @@
 #include <termios.h>
 #include <unistd.h>
 
-#include "agent/deadline.h"
-#include "agent/lookups.h"
+#include "agent/clock.h"
+#include "agent/network.h"
 #include "lib/base/process.h"
 
 namespace mayfly::agent {
@@ -62,7 +62,7 @@ Result<> Relay::run() {
 
 // Takes one frame if the socket has `events` for that, and sends as much as it will take.
 Result<> Relay::exchange(short events) {
-  if ((events & ~POLLOUT) != 0) TRY(obey(TRY(reader_.read(socket_))));
+  if ((events & ~POLLOUT) != 0) TRY(apply(TRY(reader_.read(socket_))));
   if (outbox_.empty()) return {};
   const ssize_t count = ::write(socket_, outbox_.data(), outbox_.size());
   if (count < 0 && errno != EAGAIN) return fail_errno("cannot send the task's output");
@@ -111,7 +111,7 @@ void Relay::outlast_children() {
   }
 }
 
-Result<> Relay::obey(const Frame& frame) {
+Result<> Relay::apply(const Frame& frame) {
   // A cell is only ever interrupted, so that its interpreter keeps its variables.
   if (exec_.cell && (frame.kind == Kind::signal || frame.kind == Kind::kill)) {
     ::kill(-task_.pid, SIGINT);

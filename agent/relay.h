@@ -38,7 +38,7 @@ class Relay {
 
  private:
   Result<> exchange(short events);
-  Result<> obey(const Frame& frame);
+  Result<> apply(const Frame& frame);
   void switch_to(Fd socket);
   void end_input();
   void feed_input(bool hung_up);

@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
+#include <sys/xattr.h>
 #include <unistd.h>
 
 #include <array>
@@ -12,11 +13,11 @@
 
 #include "agent/local_layer.h"
 #include "agent/mounting.h"
-#include "agent/mounts/git_owner.h"
 #include "agent/trust.h"
 #include "lib/base/files.h"
 #include "lib/base/random.h"
 #include "lib/base/text.h"
+#include "lib/git/index.h"
 
 namespace mayfly::agent {
 namespace {
@@ -48,7 +49,37 @@ Result<> map_owner(const std::string& path, int mapping) {
   return attach_mount(mount.get(), path);
 }
 
-// `layers` are the lower folders, topmost first, and `base` the one whose root the overlay's resembles.
+// A mount's git indexes are packed to describe files that belong to root. For a task that runs as someone
+// else, git would take every file for changed and read it. So this puts that user's ids in.
+// The index keeps its size. It keeps its time too, by which git tells which entries it can trust.
+Result<> give_index_to(const User& user, int mount, const std::string& path) {
+  const Fd file = TRY(open_at(mount, path, O_RDWR | O_NOFOLLOW));
+  struct stat status {};
+  TRY(check(::fstat(file.get(), &status), "cannot examine {}", path));
+  auto index = parse_git_index(TRY(read_to_end(file.get(), max_git_index_bytes)));
+  if (!index) return {};
+  for (IndexEntry& entry : index->entries)
+    std::tie(entry.seen.user, entry.seen.group) = std::tie(user.uid, user.gid);
+  TRY(write_all_at(file.get(), format_git_index(*index), 0));
+  ::futimens(file.get(), std::array{status.st_atim, status.st_mtim}.data());
+  return {};
+}
+
+// The indexes of the packed mount at this folder; nothing if it has no git files at all.
+std::optional<std::vector<std::string>> list_git_indexes(const std::string& disk) {
+  std::string list(4096, '\0');
+  const ssize_t size = ::getxattr(disk.c_str(), git_indexes_attribute, list.data(), list.size());
+  if (size < 0) return std::nullopt;
+  list.resize(size);
+  std::vector<std::string> paths;
+  for (const auto path : split(list, '\0')) {
+    if (!path.empty()) paths.emplace_back(path);
+  }
+  return paths;
+}
+
+// `layers` are the lower folders, topmost first, and the overlay's root gets the mode, owner and times of
+// `base`.
 Result<Overlay> mount_overlay(const std::string& name, const std::string& layers, const std::string& base,
                               const std::string& target, bool metacopy) {
   const std::string upper = fmt::format("{}/{}", scratch_folder, name);
@@ -89,7 +120,10 @@ Result<Fd> prepare_mount(const Mount& mount, const User& user, const Fd& mapping
   if (is_overlay) {
     root.mounts.back() = TRY(mount_overlay(file_name(folder), folder, folder, folder + ".merged", true));
     folder += ".merged";
-    if (mapping && indexes) give_git_indexes_to(user, root.mounts.back().merged.get(), *indexes);
+    if (mapping && indexes) {
+      // An index that cannot be changed only makes git slower, so a failure is passed over.
+      for (const auto& path : *indexes) (void)give_index_to(user, root.mounts.back().merged.get(), path);
+    }
   }
   Fd detached = TRY(clone_mount(mount.single_file ? folder + "/file" : folder));
   if (mount.writable || !is_overlay) return detached;
@@ -117,8 +151,8 @@ Result<> switch_root() {
   return {};
 }
 
-// A file that a task has edited no longer shows the local layer's. If it cannot be changed, the task made it
-// so.
+// Once a task has edited a file, its own copy hides the local layer's. A failure to write that copy is passed
+// over, since only the task can have caused it.
 void replace_in_tasks_copy(const std::string& path, const std::string& old, const std::string& fresh) {
   std::string text = read_in_root(path);
   if (old.empty() || old == fresh || text.find(old) == std::string::npos) return;

@@ -12,6 +12,7 @@
 #include <algorithm>
 #include <array>
 
+#include "lib/base/bytes.h"
 #include "lib/base/files.h"
 #include "lib/base/process.h"
 #include "lib/base/text.h"
@@ -175,7 +176,7 @@ Result<> start_process(const Exec& exec, const User& user, int cgroup, const Std
   task.exit_event.reset(pidfd);
   verdict.write_end.reset();
   ChildFailure failure{};
-  if (!read_exact(verdict.read_end.get(), {reinterpret_cast<char*>(&failure), sizeof failure})) return {};
+  if (!read_exact(verdict.read_end.get(), writable_bytes_of(failure))) return {};
   ::waitpid(task.pid, nullptr, 0);
   task.not_run = TRY(explain(failure, launch));
   return {};

@@ -7,7 +7,6 @@
 #include "agent/mounts/update.h"
 #include "lib/base/files.h"
 #include "lib/base/random.h"
-#include "lib/base/units.h"
 
 namespace mayfly::agent {
 namespace {

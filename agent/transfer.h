@@ -7,7 +7,7 @@
 
 namespace mayfly::agent {
 
-// Those that it makes belong to the user.
+// Makes the folder and those above it. The ones that it makes belong to the user.
 Result<> make_folders_for(const User& user, const std::string& path);
 
 Result<> send_file(int socket, const std::string& path);

@@ -12,7 +12,8 @@ using WriteFile = Result<> (*)(const std::string& path, std::string_view content
 // Adds PEM certificates to the system's bundles, and writes the sandbox's own bundles.
 Result<> trust(const std::string& certificates, ReadFile read, WriteFile write);
 
-// For a guest that is in its tasks' root. They follow symlinks, and never wait on a pipe.
+// These are for use once the agent has entered the tasks' root. They follow symlinks, and never wait on a
+// pipe.
 std::string read_in_root(const std::string& path);
 Result<> write_in_root(const std::string& path, std::string_view content);
 bool root_has_roots();

@@ -11,6 +11,7 @@
 #include "agent/mounts/change_stream.h"
 #include "agent/mounts/known_files.h"
 #include "agent/mounts/origins.h"
+#include "lib/base/bytes.h"
 #include "lib/base/files.h"
 #include "lib/base/sparse.h"
 #include "lib/base/units.h"
@@ -30,9 +31,9 @@ class ChangeWriter {
 
   Result<> record(ChangeKind kind, std::string_view path, const Status& status = {},
                   std::string_view text = {}) {
-    put(ChangeHeader{kind, static_cast<std::uint16_t>(status.st_mode & 07777),
-                     static_cast<std::uint16_t>(path.size()), static_cast<std::uint16_t>(text.size()),
-                     status.st_mtim.tv_sec, status.st_mtim.tv_nsec});
+    pending_ += bytes_of(ChangeHeader{
+        kind, static_cast<std::uint16_t>(status.st_mode & 07777), static_cast<std::uint16_t>(path.size()),
+        static_cast<std::uint16_t>(text.size()), status.st_mtim.tv_sec, status.st_mtim.tv_nsec});
     pending_.append(path).append(text);
     return flush_if_full();
   }
@@ -42,21 +43,21 @@ class ChangeWriter {
     for (std::uint64_t at = 0; at < size;) {
       const auto [start, stop] = next_data(file, at, size);
       if (start > at) {
-        put(hole_chunk);
-        put(start - at);
+        pending_ += bytes_of(hole_chunk);
+        pending_ += bytes_of(start - at);
       }
       for (at = start; at < stop;) {
         chunk_.resize(std::min<std::size_t>(stop - at, chunk_bytes));
         const ssize_t count =
             TEMP_FAILURE_RETRY(::pread(file, chunk_.data(), chunk_.size(), static_cast<off_t>(at)));
-        put(count < 0 ? unreadable_chunk : static_cast<std::uint32_t>(count));
+        pending_ += bytes_of(count < 0 ? unreadable_chunk : static_cast<std::uint32_t>(count));
         if (count <= 0) return {};
         pending_.append(chunk_, 0, count);
         at += count;
         TRY(flush_if_full());
       }
     }
-    put(std::uint32_t{0});
+    pending_ += bytes_of(std::uint32_t{0});
     return {};
   }
 
@@ -67,11 +68,6 @@ class ChangeWriter {
   }
 
  private:
-  template <typename T>
-  void put(const T& value) {
-    pending_.append(reinterpret_cast<const char*>(&value), sizeof value);
-  }
-
   Result<> flush_if_full() { return pending_.size() < chunk_bytes ? Result<>() : flush(); }
 
   int socket_;
@@ -84,8 +80,8 @@ struct Layers {
   int merged;
   int lower;
   int upper;
-  bool in_place;                      // all that the upper folder lacks is as in the lower one
-  std::optional<std::string> origin;  // the lower folder that it is filled from: "", or a path and a slash
+  bool in_place;  // all that the upper folder lacks is as in the lower one
+  Origin origin;  // the lower folder that it is filled from: "", or a path and a slash
 };
 
 Result<std::optional<Status>> look(int folder, const std::string& name) {
@@ -175,7 +171,7 @@ class Scanner {
   }
 
   Result<> send_leaf(int folder, const std::string& name, const std::string& path, const Status& status,
-                     const std::optional<std::string>& origin) {
+                     const Origin& origin) {
     if (S_ISLNK(status.st_mode)) {
       std::string target(max_change_path_bytes, '\0');
       target.resize(TRY(
@@ -268,7 +264,7 @@ Result<> end_stream(ChangeWriter& out, Result<> scanned) {
 Result<> stream_changes(int merged_dir, int lower_dir, int upper_dir, int socket, std::string_view known) {
   ChangeWriter out(socket);
   const bool is_overlay = upper_dir >= 0;
-  const auto origin = is_overlay ? std::optional<std::string>("") : std::nullopt;
+  const auto origin = is_overlay ? Origin("") : std::nullopt;
   return end_stream(
       out, Scanner(out, lower_dir, known).scan({merged_dir, lower_dir, upper_dir, is_overlay, origin}));
 }

@@ -19,7 +19,7 @@ constexpr const char* kernel_source =
 #include "agent/kernel_source.inc"
     ;
 
-// A cell that its host has given up on is interrupted once a second, this often, and then killed.
+// A cell that its host has given up on is interrupted once a second, this many times, and then killed.
 constexpr int max_interrupts = 10;
 
 // One Python process, and all that it starts.
@@ -32,7 +32,8 @@ class Interpreter {
     if (reaper_.joinable()) reaper_.join();
   }
 
-  // It shares the first cell's output, so that a failure to start is seen. Returns why it was not run, if so.
+  // It shares the first cell's output, so that a failure to start is seen. If Python cannot be run, returns
+  // why.
   Result<std::optional<Exit>> start(Exec exec, const User& user, const Stdio& cell) {
     auto [ours, theirs] = TRY(make_socket_pair());
     control_ = std::move(ours);
