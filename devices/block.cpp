@@ -32,7 +32,7 @@ std::uint8_t status_of(bool succeeded) { return succeeded ? VIRTIO_BLK_S_OK : VI
 // The status is the chain's last writable byte.
 char* split_off_status(Buffers& writable) {
   if (writable.size() == 0) return nullptr;
-  const iovec last = writable.pieces().back();
+  const iovec last = writable.slices().back();
   writable.truncate(writable.size() - 1);
   return static_cast<char*>(last.iov_base) + last.iov_len - 1;
 }
@@ -205,9 +205,9 @@ bool Block::move_bytes(Direction direction, std::uint64_t offset, Buffers& data)
         reading ? place_to_read(offset, data.size()) : Place{disk_.file.get(), offset, data.size()};
     std::optional<Buffers> part;
     if (place.size < data.size()) part.emplace(data).truncate(place.size);
-    const auto pieces = (part ? *part : data).pieces();
+    const auto slices = (part ? *part : data).slices();
     const ssize_t count = TEMP_FAILURE_RETRY((reading ? ::preadv : ::pwritev)(
-        place.file, pieces.data(), static_cast<int>(pieces.size()), static_cast<off_t>(place.offset)));
+        place.file, slices.data(), static_cast<int>(slices.size()), static_cast<off_t>(place.offset)));
     if (count < 0 && (errno == ENOSPC || errno == EDQUOT) && !has_failed_ &&
         waited < options_.space_timeout) {
       sleep_for(space_interval);

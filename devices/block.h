@@ -3,7 +3,7 @@
 #pragma once
 
 #include "devices/virtio_device.h"
-#include "snapshot/layers.h"
+#include "snapshot/ranges.h"
 
 namespace mayfly::devices {
 

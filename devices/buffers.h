@@ -1,4 +1,4 @@
-// Checked pieces of guest memory, used as one run of bytes however the driver split it.
+// Checked slices of guest memory, used as one run of bytes however the driver split it.
 #pragma once
 
 #include <sys/uio.h>
@@ -15,11 +15,11 @@ namespace mayfly::devices {
 class Buffers {
  public:
   void clear();
-  void append(std::span<char> piece);
+  void append(std::span<char> slice);
 
   // What has not been consumed yet.
   std::size_t size() const { return size_; }
-  std::span<iovec> pieces() { return std::span(pieces_).subspan(first_); }
+  std::span<iovec> slices() { return std::span(slices_).subspan(first_); }
 
   // These consume from the front, as much as there is, and return how much that was.
   std::size_t read(std::span<char> into);
@@ -39,9 +39,9 @@ class Buffers {
   }
 
  private:
-  std::span<char> consume_piece(std::size_t most);
+  std::span<char> consume_slice(std::size_t most);
 
-  std::vector<iovec> pieces_;  // none is empty from first_ on
+  std::vector<iovec> slices_;  // none is empty from first_ on
   std::size_t first_ = 0;
   std::size_t size_ = 0;
 };

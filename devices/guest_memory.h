@@ -37,8 +37,8 @@ class GuestMemory {
 
   // KVM sees only what the guest writes. Whoever else writes to a slice says so here, or a Diff snapshot
   // would lack the change.
-  void note_write(std::span<const std::byte> piece) const {
-    if (written_ != nullptr) written_->add(piece.data() - std::as_bytes(ram_).data(), piece.size());
+  void note_write(std::span<const std::byte> bytes) const {
+    if (written_ != nullptr) written_->add(bytes.data() - std::as_bytes(ram_).data(), bytes.size());
   }
 
  private:

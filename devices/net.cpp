@@ -91,11 +91,11 @@ bool Net::transmit(Virtqueue& queue) {
       queue.undo_pops(1);
       return false;
     }
-    const auto pieces = chain->readable.pieces();
+    const auto slices = chain->readable.slices();
     // Runt and oversized frames never reach the host's kernel. Forged checksum or segmentation offsets in the
     // header are left to the tap, which checks them against the frame.
     if (tap_ && size > sizeof(NetHeader) && size <= max_frame_size &&
-        ::writev(tap_.get(), pieces.data(), static_cast<int>(pieces.size())) > 0) {
+        ::writev(tap_.get(), slices.data(), static_cast<int>(slices.size())) > 0) {
       counters_.sent_bytes += size - sizeof(NetHeader);
     } else {
       ++counters_.failures;

@@ -115,13 +115,13 @@ bool Virtqueue::gather(std::uint16_t head) {
 }
 
 bool Virtqueue::append(const Descriptor& descriptor, bool& seen_writable) {
-  const auto piece = memory_.slice(descriptor.address, descriptor.size);
+  const auto slice = memory_.slice(descriptor.address, descriptor.size);
   const bool writable = (descriptor.flags & Descriptor::is_writable) != 0;
   // Refuses a buffer outside guest RAM, and a readable one after a writable one (section 2.7.4.2).
-  if (!piece || (seen_writable && !writable)) return false;
+  if (!slice || (seen_writable && !writable)) return false;
   seen_writable = writable;
-  if (writable && writes_buffers_) memory_.note_write(std::as_bytes(*piece));
-  (writable ? chain_.writable : chain_.readable).append(*piece);
+  if (writable && writes_buffers_) memory_.note_write(std::as_bytes(*slice));
+  (writable ? chain_.writable : chain_.readable).append(*slice);
   // Overlapping buffers could add up to more than the used ring's 32-bit length can hold.
   return chain_.readable.size() + chain_.writable.size() <= UINT32_MAX;
 }

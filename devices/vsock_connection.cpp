@@ -18,8 +18,8 @@ constexpr std::size_t max_greeting_size = 32;
 constexpr std::size_t max_packet_size = 64 * KiB;
 constexpr std::uint32_t usual_events = EPOLLIN | EPOLLET;
 
-ssize_t receive_into(int socket, std::span<iovec> pieces, int flags = 0) {
-  msghdr message{.msg_iov = pieces.data(), .msg_iovlen = pieces.size()};
+ssize_t receive_into(int socket, std::span<iovec> slices, int flags = 0) {
+  msghdr message{.msg_iov = slices.data(), .msg_iovlen = slices.size()};
   return TEMP_FAILURE_RETRY(::recvmsg(socket, &message, flags | MSG_DONTWAIT));
 }
 
@@ -61,8 +61,8 @@ bool VsockConnection::is_addressed_by(const VsockHeader& packet) const {
 void VsockConnection::serve_host() {
   while (phase_ == Phase::greeting && host_is_readable_) read_greeting();
   while (!backlog_.empty() && host_is_writable_) {
-    iovec piece{backlog_.data(), backlog_.size()};
-    backlog_.erase(0, send_to_host({&piece, 1}));
+    iovec slice{backlog_.data(), backlog_.size()};
+    backlog_.erase(0, send_to_host({&slice, 1}));
     if (backlog_.empty()) backlog_.shrink_to_fit();
   }
   if (phase_ == Phase::open) pass_on_shutdown();
@@ -73,15 +73,15 @@ void VsockConnection::serve_host() {
 // Reads the host's "CONNECT <port>\n". It peeks first, because any bytes after the newline are stream data.
 void VsockConnection::read_greeting() {
   std::array<char, max_greeting_size> bytes;
-  iovec piece{bytes.data(), max_greeting_size - greeting_.size()};
-  ssize_t count = receive_into(socket_.get(), {&piece, 1}, MSG_PEEK);
+  iovec slice{bytes.data(), max_greeting_size - greeting_.size()};
+  ssize_t count = receive_into(socket_.get(), {&slice, 1}, MSG_PEEK);
   if (count < 0 && errno == EAGAIN) {
     host_is_readable_ = false;
     return;
   }
   if (count > 0) {
-    piece.iov_len = std::min<std::size_t>(std::string_view(bytes.data(), count).find('\n'), count - 1) + 1;
-    count = receive_into(socket_.get(), {&piece, 1});
+    slice.iov_len = std::min<std::size_t>(std::string_view(bytes.data(), count).find('\n'), count - 1) + 1;
+    count = receive_into(socket_.get(), {&slice, 1});
   }
   if (count > 0) greeting_.append(bytes.data(), count);
   if (greeting_.ends_with('\n')) {
@@ -112,8 +112,8 @@ bool VsockConnection::receive(const VsockHeader& packet, Buffers& payload) {
   } else if (phase_ == Phase::requested && packet.op == VIRTIO_VSOCK_OP_RESPONSE) {
     // Nothing has been written to the socket yet, so this short line cannot block or be cut.
     std::string answer = fmt::format("OK {}\n", host_port_);
-    iovec piece{answer.data(), answer.size()};
-    send_to_host({&piece, 1});
+    iovec slice{answer.data(), answer.size()};
+    send_to_host({&slice, 1});
     forwarded_ = 0;
     credit_update_is_due_ = false;
     phase_ = Phase::open;
@@ -138,7 +138,7 @@ bool VsockConnection::receive_while_open(const VsockHeader& packet, Buffers& pay
 bool VsockConnection::forward(Buffers& payload) {
   // Stops a guest that ignores its credit from growing the backlog until the host runs out of memory.
   if (payload.size() > vsock_window - backlog_.size()) return false;
-  if (backlog_.empty() && payload.size() > 0) payload.skip(send_to_host(payload.pieces()));
+  if (backlog_.empty() && payload.size() > 0) payload.skip(send_to_host(payload.slices()));
   const std::size_t held = backlog_.size();
   if (payload.size() > 0) backlog_.reserve(vsock_window);
   backlog_.resize(held + payload.size());
@@ -147,8 +147,8 @@ bool VsockConnection::forward(Buffers& payload) {
 }
 
 // Returns how many bytes the caller may drop: those sent, or all of them if the host no longer reads.
-std::size_t VsockConnection::send_to_host(std::span<iovec> pieces) {
-  const msghdr message{.msg_iov = pieces.data(), .msg_iovlen = pieces.size()};
+std::size_t VsockConnection::send_to_host(std::span<iovec> slices) {
+  const msghdr message{.msg_iov = slices.data(), .msg_iovlen = slices.size()};
   ssize_t count = TEMP_FAILURE_RETRY(::sendmsg(socket_.get(), &message, MSG_NOSIGNAL | MSG_DONTWAIT));
   if (count < 0 && errno == EAGAIN) {
     host_is_writable_ = false;
@@ -157,7 +157,7 @@ std::size_t VsockConnection::send_to_host(std::span<iovec> pieces) {
   if (count < 0) {
     host_is_deaf_ = true;
     count = 0;
-    for (const iovec& piece : pieces) count += static_cast<ssize_t>(piece.iov_len);
+    for (const iovec& slice : slices) count += static_cast<ssize_t>(slice.iov_len);
   }
   forwarded_ += static_cast<std::uint32_t>(count);
   // Credit is reported after every send, not only when our window runs low. A guest may limit itself to a far
@@ -210,7 +210,7 @@ std::optional<VsockHeader> VsockConnection::next_packet(Buffers& payload) {
 
 std::size_t VsockConnection::read_from_host(Buffers& payload) {
   payload.truncate(std::min<std::size_t>(credit(), max_packet_size));
-  const ssize_t count = receive_into(socket_.get(), payload.pieces());
+  const ssize_t count = receive_into(socket_.get(), payload.slices());
   if (count > 0) return count;
   host_is_readable_ = false;
   host_ended_ = count == 0 || errno != EAGAIN;

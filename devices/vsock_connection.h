@@ -62,7 +62,7 @@ class VsockConnection {
   void read_greeting();
   bool receive_while_open(const VsockHeader& packet, Buffers& payload);
   bool forward(Buffers& payload);
-  std::size_t send_to_host(std::span<iovec> pieces);
+  std::size_t send_to_host(std::span<iovec> slices);
   void pass_on_shutdown();
   std::size_t read_from_host(Buffers& payload);
   std::uint32_t credit() const;

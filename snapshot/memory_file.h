@@ -4,7 +4,7 @@
 #include <span>
 #include <utility>
 
-#include "snapshot/layers.h"
+#include "snapshot/ranges.h"
 
 namespace mayfly::snapshot {
 

@@ -1,8 +1,11 @@
-// Parts of a guest's memory or of a drive. Files that the VMM's API takes and gives are arrays of these, so
-// their layout never changes.
+// Parts of a guest's memory or of a drive. Files that the VMM's API takes and gives are arrays of Range,
+// Extent or Change, so the layout of those never changes.
 #pragma once
 
 #include <cstdint>
+#include <vector>
+
+#include "lib/base/fd.h"
 
 namespace mayfly::snapshot {
 
@@ -36,6 +39,12 @@ struct Extent {
 struct Change {
   std::uint64_t source = 0;  // 0 for the memory, and 1 for the first drive
   Range range;
+};
+
+// Memory or a drive that is put together from parts of files which never change.
+struct Layers {
+  std::vector<Fd> files;
+  std::vector<Extent> extents;  // in rising order, and each within its file
 };
 
 }  // namespace mayfly::snapshot

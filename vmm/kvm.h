@@ -35,7 +35,7 @@ class Kvm {
  public:
   static Result<Kvm> create(const devices::GuestMemory& memory);
 
-  // Makes KVM log the pages that the guest writes from now on. It then maps them in 4 KiB pieces.
+  // Makes KVM log the pages that the guest writes from now on. It then maps them 4 KiB at a time.
   Result<> log_writes(const devices::GuestMemory& memory) const;
 
   // Empties that log into the memory's own record of written pages.

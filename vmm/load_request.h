@@ -3,7 +3,7 @@
 
 #include <map>
 
-#include "vmm/layer_request.h"
+#include "vmm/backings.h"
 
 namespace mayfly::vmm {
 

@@ -15,7 +15,6 @@ vmm = declare_dependency(
     'guest_cpuid.cpp',
     'instance.cpp',
     'kvm.cpp',
-    'layer_request.cpp',
     'load_request.cpp',
     'log.cpp',
     'metrics.cpp',
