@@ -26,10 +26,10 @@ std::vector<std::string> small_environment() {
 Result<> ConfinedProcess::start(const Job& job, const Files& files) {
   auto [ours, theirs] = TRY(make_socket_pair());
   socket_ = std::move(ours);
-  last_words_ = TRY(own(::memfd_create("stderr", MFD_CLOEXEC), "cannot create a memory file"));
+  errors_ = TRY(own(::memfd_create("stderr", MFD_CLOEXEC), "cannot create a memory file"));
   process_ = TRY(Process::spawn({
       .argv = {TRY(Install::find()).program("mayfly-writeback")},
-      .fds = {theirs.get(), -1, last_words_.get(), files.stream, files.source, files.disk, files.lock,
+      .fds = {theirs.get(), -1, errors_.get(), files.stream, files.source, files.disk, files.lock,
               files.output},
       .env = small_environment(),
       .new_session = true,
@@ -44,7 +44,7 @@ Error ConfinedProcess::cause_of_death(const Error& symptom) {
   process_ = {};
   if (!status) return symptom;
   std::string said(2048, '\0');
-  said.resize(std::max<ssize_t>(::pread(last_words_.get(), said.data(), said.size(), 0), 0));
+  said.resize(std::max<ssize_t>(::pread(errors_.get(), said.data(), said.size(), 0), 0));
   if (!trim(said).empty()) return {std::string(trim(said))};
   if (*status > 128) return {fmt::format("mayfly-writeback was killed by signal {}", *status - 128)};
   return {fmt::format("mayfly-writeback ended with status {}", *status)};

@@ -8,7 +8,7 @@ namespace mayfly::workspace {
 
 class ConfinedProcess {
  public:
-  // Each may be -1, but for `lock`, which is an intent record's.
+  // `lock` is an intent record's. Each of the others may be -1.
   struct Files {
     int stream = -1;
     int source = -1;
@@ -31,7 +31,8 @@ class ConfinedProcess {
 
   bool ends_well() { return process_.wait(after(step_timeout)) == 0; }
 
-  // Ends the process, and says what became of it if `symptom` is only that it hung up.
+  // Ends the process, and returns `symptom`. If that is only a hang-up, returns why the process ended
+  // instead.
   Error cause_of_death(const Error& symptom);
 
  private:
@@ -40,7 +41,7 @@ class ConfinedProcess {
   static constexpr Duration step_timeout = std::chrono::hours(1);
 
   Fd socket_;
-  Fd last_words_;
+  Fd errors_;  // its stderr
   Process process_;
 };
 

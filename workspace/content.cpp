@@ -53,12 +53,15 @@ Result<> copy_attributes(int from, int to) {
   return {};
 }
 
-Result<std::string> hash_file(int root, std::string_view path) {
-  const Fd file = TRY(open_beneath(root, path, O_RDONLY | O_NONBLOCK));
+Result<std::string> hash_file(int file) {
   Sha256 hash;
   std::array<char, 64 * KiB> chunk;
-  while (const std::size_t count = TRY(read_some(file.get(), chunk))) hash.update({chunk.data(), count});
+  while (const std::size_t count = TRY(read_some(file, chunk))) hash.update({chunk.data(), count});
   return hash.finish();
+}
+
+Result<std::string> hash_file(int root, std::string_view path) {
+  return hash_file(TRY(open_beneath(root, path, O_RDONLY | O_NONBLOCK)).get());
 }
 
 }  // namespace mayfly::workspace

@@ -19,6 +19,8 @@ inline constexpr const char* acl_attribute = "system.posix_acl_access";
 // afterwards.
 Result<> copy_attributes(int from, int to);
 
+// The SHA-256 of what is left to read.
+Result<std::string> hash_file(int file);
 // Follows no symlink.
 Result<std::string> hash_file(int root, std::string_view path);
 

@@ -88,4 +88,8 @@ template Result<Report> receive_message(int, Deadline);
 
 bool is_kept_as_withheld(Reason reason) { return !describe(reason).phrase.empty(); }
 
+bool delivers_any(const Changes& changes) {
+  return std::ranges::any_of(changes, is_delivered, &Changes::value_type::second);
+}
+
 }  // namespace mayfly::workspace

@@ -11,6 +11,7 @@
 //
 // A read-only job changes nothing outside its staging folder. It takes a Job, and answers with a JobReport.
 #pragma once
+
 #include "workspace/allowance.h"
 #include "workspace/changes.h"
 
@@ -175,5 +176,9 @@ Result<Message> receive_message(int socket, Deadline deadline = no_deadline);
 
 // Whether what is withheld for this reason is worth keeping.
 bool is_kept_as_withheld(Reason reason);
+
+// Whether the change goes ahead, and is more than incidental.
+inline bool is_delivered(const Change& change) { return change.goes_ahead() && !change.incidental; }
+bool delivers_any(const Changes& changes);
 
 }  // namespace mayfly::workspace

@@ -12,9 +12,7 @@
 #include "workspace/pack/filter.h"
 #include "workspace/paths.h"
 
-namespace mayfly {
-
-namespace workspace {
+namespace mayfly::workspace {
 namespace {
 
 constexpr std::string_view linked_git_folder = "/.mayfly-git";
@@ -193,5 +191,4 @@ std::optional<std::string> guest_path_of(const std::vector<Mount>& mounts, std::
   return nearest->guest_path(*path_under(host_path, nearest->host));
 }
 
-}  // namespace workspace
-}  // namespace mayfly
+}  // namespace mayfly::workspace

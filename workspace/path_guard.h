@@ -41,8 +41,8 @@ class PathGuard {
   Names root_;
   std::vector<Pattern> anywhere_;
   std::map<Names, Reason> absolute_;
-  std::pair<Names, Match> last_folder_{
-      Names(), Match{Reason::none, 0}};  // paths come in order, so most are in the folder of the one before
+  // Paths come in order, so most are in the folder of the one before.
+  std::pair<Names, Match> last_folder_{Names(), Match{Reason::none, 0}};
 };
 
 }  // namespace mayfly::workspace

@@ -83,6 +83,11 @@ Result<std::string> read_beneath(int root, std::string_view path, std::size_t li
   return content;
 }
 
+Result<std::vector<std::string>> list_beneath(int root, std::string_view path) {
+  const Fd folder = TRY(open_beneath(root, path, O_PATH | O_DIRECTORY));
+  return list_directory(".", folder.get());
+}
+
 bool is_remote(int fd) {
   static constexpr std::array<std::uint32_t, 7> remote = {
       V9FS_MAGIC,       NFS_SUPER_MAGIC,  FUSE_SUPER_MAGIC, CIFS_SUPER_MAGIC,

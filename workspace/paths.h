@@ -40,6 +40,7 @@ Result<Fd> open_parent(int root, std::string_view path);
 Result<Status> status_beneath(int root, std::string_view path);
 Result<std::string> link_beneath(int root, std::string_view path);
 Result<std::string> read_beneath(int root, std::string_view path, std::size_t limit);
+Result<std::vector<std::string>> list_beneath(int root, std::string_view path);
 
 // Whether another machine keeps the files, so that its clock stamps them and locks may not reach it.
 bool is_remote(int fd);

@@ -29,7 +29,7 @@ bool is_command(const GitSetting& setting) {
          (setting.key == "path" && among(setting.section, "difftool mergetool browser man lfs"));
 }
 
-// Every piece of a shell command that might be a path: its bare words, and whatever stands in quotes.
+// Every part of a shell command that might be a path: its bare words, and whatever stands in quotes.
 // A variable or a substitution ends a word, so `$(git rev-parse --show-toplevel)/x` gives `/x`.
 std::vector<std::string> words_of(std::string_view command) {
   std::vector<std::string> words{""};

@@ -20,7 +20,7 @@ using namespace workspace;
 // A task that writes a file while its update is under way makes that attempt fail.
 constexpr int max_attempts = 3;
 
-// The path could have been given to another folder for just as long as it took to open it.
+// Another folder could have been at the source's path just while the new packing opened it.
 bool is_same_source(const PackedMount& old, const PackedMount& fresh) {
   const auto was = status_beneath(old.root.get(), "");
   const auto now = status_beneath(fresh.root.get(), "");
@@ -70,8 +70,7 @@ std::vector<std::string> adopt_guards(const PackedMount& packed, const PackedMou
 }
 
 void add_to_report(RefreshReport& report, const Mount& mount, const Changes& changes) {
-  for (const auto& [path, change] : changes)
-    report.changed += change.goes_ahead() && !change.incidental ? 1 : 0;
+  for (const auto& [path, change] : changes) report.changed += is_delivered(change) ? 1 : 0;
   const auto conflicts = paths_in_conflict(mount, changes);
   if (conflicts.empty()) return;
   report.has_conflicts = true;
@@ -121,12 +120,9 @@ Result<RefreshReport> Workspace::refresh(const RefreshRequest& request, Transpor
     const Changes changes =
         TRY(jobs.run(std::move(job), TRY(streams.open(disk)).get(), -1, fresh[disk].disk.get())).changes;
     TRY(streams.check_disks());
-    const auto is_sent = [](const auto& entry) {
-      return entry.second.goes_ahead() && !entry.second.incidental;
-    };
     record.pending.clear();
     record.pending_id.clear();
-    if (std::ranges::any_of(changes, is_sent)) {
+    if (delivers_any(changes)) {
       record.pending = changes;
       record.pending_id = random_hex(8);
       TRY(state.store_record(disk, record));

@@ -1,10 +1,11 @@
-// The part of Workspace that writes the guest's changes back.
+// The part of Workspace that writes the guest's changes back, or shows what a write-back would change.
 #include <list>
 
 #include "agent/mounts/known_files.h"
+#include "lib/base/error_kind.h"
 #include "lib/base/files.h"
-#include "lib/base/random.h"
-#include "lib/base/text.h"
+#include "workspace/review/patch_paths.h"
+#include "workspace/review/read_only_jobs.h"
 #include "workspace/state.h"
 
 namespace mayfly {
@@ -78,16 +79,11 @@ Result<WritebackReport> Workspace::write_back(Transport& transport, BoundaryLog&
     Job job = state.job_for(Job::Task::write_back, disk, records[disk], destination, streams);
     job.allowance = allowance;
     job.has_siblings = std::ranges::count_if(state.disks, &MountDisk::writable) > 1;
-    auto intent = TRY(IntentRecord::create(
-        state.home, {.sandbox = state.sandbox_id,
-                     .log = real_path(log.path()).value_or(""),
-                     .host = packed.mount.host,
-                     .guest = packed.mount.guest,
-                     .single_file = packed.mount.single_file,
-                     .review = destination == Destination::kept ? kept.kept : state.review,
-                     .journal = std::string(journal_prefix) + random_hex(6),
-                     .record = TRY(state.store_record(disk, records[disk])),
-                     .serial = job.uploads.empty() ? 0 : streams.history.serial}));
+    IntentFacts facts = new_intent_facts(packed.mount, state.sandbox_id, real_path(log.path()).value_or(""));
+    facts.review = destination == Destination::kept ? kept.kept : state.review;
+    facts.record = TRY(state.store_record(disk, records[disk]));
+    facts.serial = job.uploads.empty() ? 0 : streams.history.serial;
+    auto intent = TRY(IntentRecord::create(state.home, std::move(facts)));
     const Fd stream = TRY(streams.open(disk));
     writers.emplace_back(
         disk, Writer(std::move(intent), kept, {log, state.recorders[disk], records[disk], &packed.manifest}));
@@ -123,6 +119,50 @@ Result<WritebackReport> Workspace::write_back(Transport& transport, BoundaryLog&
   if (destination == Destination::kept && report.place == ChangesPlace::kept)
     report.notes.push_back("a copy does not change the source unasked, so " + how_to_apply(kept.kept));
   return report;
+}
+
+Result<Spool> Workspace::diff(const DiffRequest& request, Transport& transport, BoundaryLog& log) {
+  State& state = *state_;
+  const std::vector<Mount> mounts = state.planned_mounts();
+  const PatchPaths paths(mounts);
+  for (const auto& path : request.paths) {
+    const auto has_it = [&](const Mount& mount) {
+      return mount.writable && !paths.choose(mount, {path}).empty();
+    };
+    if (std::ranges::none_of(mounts, has_it))
+      return with_field(fail(ErrorKind::invalid, "{} is not in a :rw mount", path), "path");
+  }
+  std::vector<std::string> notes = let_sources_settle(state.home, mounts);
+  append(notes, paths.notes());
+  if (state.spec.discard) notes.emplace_back("with --discard, none of this will be written back");
+
+  TRY(state.finish_earlier_write_backs(notes));
+
+  const ChangeStreams streams = TRY(transport.take_changes({}));
+  const std::vector<MountRecord> records = TRY(state.load_records(streams.history));
+  ReadOnlyJobs jobs = TRY(ReadOnlyJobs::create(state.home, state.sandbox_id));
+  std::map<std::size_t, Changes> shown;
+  for (std::size_t disk = 0; disk < mounts.size(); ++disk) {
+    const Mount& mount = mounts[disk];
+    auto chosen = paths.choose(mount, request.paths);
+    if (!mount.writable || chosen.empty()) continue;
+    if (!is_where_it_was(state.mounts[disk]))
+      return fail(ErrorKind::conflict, "cannot compare with {}: it was renamed or removed", mount.host);
+    Job job = state.job_for(Job::Task::diff, disk, records[disk], Destination::source, streams);
+    job.only = std::move(chosen);
+    job.patch_prefix = paths.prefix_for(mount);
+    job.escapes = request.escapes;
+    const Fd stream = TRY(streams.open(disk));
+    auto report =
+        jobs.run(std::move(job), stream.get(), state.mounts[disk].root.get(), state.disks[disk].file.get());
+    if (!report) return in_context("cannot show the changes to " + mount.guest, report.error());
+    append(notes, report->notes);
+    shown[disk] = std::move(report->changes);
+  }
+  TRY(streams.check_disks());
+  for (const auto& [disk, changes] : shown)
+    TRY(log_changes(log, LogEvent::file_shown, mounts[disk], changes));
+  return std::move(jobs).finish(std::move(notes));
 }
 
 }  // namespace mayfly

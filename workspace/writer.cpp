@@ -7,6 +7,7 @@
 
 #include "lib/base/failpoint.h"
 #include "lib/base/files.h"
+#include "lib/base/random.h"
 #include "lib/store/store.h"
 
 namespace mayfly::workspace {
@@ -28,8 +29,8 @@ KeptFolders::KeptFolders(const Home& state, const std::string& sandbox)
 }
 
 KeptFolders::~KeptFolders() {
-  // An earlier write-back of this sandbox may be finished while a later one runs, which cannot make them
-  // anew.
+  // An earlier write-back of this sandbox may be finished while a later one runs. The later one cannot
+  // make the folders again, so they stay while it holds the lock.
   if (::flock(in_use_.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) return;
   ::rmdir(kept.c_str());
   ::rmdir(withheld.c_str());
@@ -50,6 +51,15 @@ std::uint64_t trim_withheld(const Home& home, Duration max_age) {
     if (remove_tree(path)) freed += size;
   }
   return freed;
+}
+
+IntentFacts new_intent_facts(const Mount& mount, const std::string& sandbox, const std::string& log) {
+  return {.sandbox = sandbox,
+          .log = log,
+          .host = mount.host,
+          .guest = mount.guest,
+          .single_file = mount.single_file,
+          .journal = std::string(journal_prefix) + random_hex(6)};
 }
 
 Writer::Writer(std::unique_ptr<IntentRecord> intent, const KeptFolders& kept, Recording recording)
@@ -144,15 +154,12 @@ Result<> Writer::advance_record(const Report& report) {
 }
 
 void Writer::say_where(const Report& report, WritebackReport& result) const {
-  const auto is_delivered = [](const auto& entry) {
-    return entry.second.goes_ahead() && !entry.second.incidental;
-  };
   if (recording_.record.has_delivered) {
     const bool is_reviewed = destination() == Destination::review;
     result.Delivery::add({.place = is_reviewed ? ChangesPlace::in_folder : ChangesPlace::applied,
                           .folder = is_reviewed ? folders_.review : ""});
   }
-  if (destination() == Destination::kept && std::ranges::any_of(report.changes, is_delivered))
+  if (destination() == Destination::kept && delivers_any(report.changes))
     result.Delivery::add({Writeback::waiting, ChangesPlace::kept, folders_.kept});
   if (report.kept) result.Delivery::add({.place = ChangesPlace::kept, .folder = folders_.kept});
 }

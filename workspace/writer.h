@@ -35,6 +35,9 @@ class KeptFolders {
 // Removes what was withheld longer ago than this. What could not be applied stays. Returns the bytes freed.
 std::uint64_t trim_withheld(const Home& home, Duration max_age);
 
+// For the intent record of a new write-back to this mount. It names a new journal.
+IntentFacts new_intent_facts(const Mount& mount, const std::string& sandbox, const std::string& log);
+
 class Writer {
  public:
   struct Recording {
@@ -46,7 +49,7 @@ class Writer {
 
   Writer(std::unique_ptr<IntentRecord> intent, const KeptFolders& kept, Recording recording);
 
-  // Returns once the stream has been read. The descriptors are those of JobFiles.
+  // Returns once the stream has been read. The descriptors are those of ConfinedProcess::Files.
   Result<Receipt> receive(Job job, int stream, int source, int disk);
 
   // With an objection, nothing is applied and all is kept. If mayfly-writeback dies, another takes over.

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "lib/base/files.h"
 #include "lib/base/process.h"
 #include "lib/base/text.h"
 #include "workspace/git/config_in.h"

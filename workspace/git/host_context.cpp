@@ -93,8 +93,8 @@ class Finder {
 
   // An editor runs what `.vscode/tasks.json` leads to, also if `.vscode` is the symlink.
   void add_self_running_link(const std::string& path) {
-    const auto names = names_on_host(on_host(path));
-    if (names.size() > 1) protect(found_.protected_paths, on_host(path), Reason::runs_unasked);
+    if (names_on_host(on_host(path)).size() > 1)
+      protect(found_.protected_paths, on_host(path), Reason::runs_unasked);
   }
 
   Result<> add_guest_files(std::string_view git_dir, const std::string& work_tree) {

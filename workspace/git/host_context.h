@@ -14,11 +14,11 @@ struct HostGitContext {
   void fields(auto& visit) { visit(git_files, protected_paths); }
 };
 
-// Takes them from the environment, if a process outside the emulated host put them there.
+// Takes the context from the environment, if a process outside the emulated host put it there.
 Result<HostGitContext> find_git_context(const Mount& mount, const Scan& scan,
                                         const std::vector<Mount>& mounts);
 
-// The NAME=VALUE entries that do so.
+// The NAME=VALUE entries that pass the context to an emulated host.
 std::vector<std::string> git_context_variables(const Mount& mount, const HostGitContext& git_context);
 
 }  // namespace mayfly::workspace

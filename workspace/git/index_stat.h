@@ -1,7 +1,7 @@
 // Git takes a tracked file for unchanged, without reading it, if its times, size and inode are those in the
-// index. The host's index has the host's. This puts in what the guest will see, but only for the files that
-// are known to have the content that the index names. So git in the guest misses no edit from before or
-// after.
+// index. The host's index has the values of the host's files. This replaces them with those that the guest
+// will see, but only for files that are known to have the content that the index names. So git in the guest
+// misses no edit, whether it was made before the packing or after.
 #pragma once
 
 #include <functional>

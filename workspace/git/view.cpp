@@ -1,6 +1,5 @@
 #include "workspace/git/view.h"
 
-#include "lib/base/files.h"
 #include "lib/base/text.h"
 #include "lib/git/index.h"
 #include "rootfs/erofs_reader.h"
@@ -51,7 +50,7 @@ std::string GitView::rewrite_pointer(const ScanEntry& entry, std::string_view pr
 std::string GitView::rewrite_config(const ScanEntry& entry, const std::string& content) {
   const GitConfig own = parse_git_config(content);
   if (has_credentials(own)) manifest_.withheld[entry.path] = {Reason::git_credentials, true};
-  const auto& prepared = context_.git_context.git_files;
+  const auto& prepared = context_.host.git_files;
   const auto whole = prepared.find(entry.path);
   GitConfig guest = whole != prepared.end() ? parse_git_config(whole->second) : without_credentials(own);
   if (mount_.writable && name_of(entry.path) == "config.worktree") make_filters_strict(guest);

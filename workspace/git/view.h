@@ -23,7 +23,7 @@ struct LinkedWorkTree {
 // All that shapes a mount's git files beside the mount's own content.
 struct GitContext {
   const std::vector<Mount>& mounts;
-  HostGitContext git_context;
+  HostGitContext host;
   // From the mounts that were packed before this one, by the git folder on the host.
   MissingFiles missing;
   std::map<std::string, LinkedWorkTree> linked;

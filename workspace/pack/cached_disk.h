@@ -1,8 +1,8 @@
 // One entry of the cache of packed mounts, and how the next version of a mount takes over its disk.
 //
-// A version is not a piece over the last one, as an image's layer is. The VMM would be handed the older piece
-// too, with the bytes of every file that has since been deleted. So a mount's disk is always one file, with
-// nothing in it but what the task may see.
+// A version is not a layer file over the last one, as an image's layer is. The VMM would be handed the older
+// file too, with the bytes of everything that has since been deleted. So a mount's disk is always one file,
+// with nothing in it but what the task may see.
 #pragma once
 
 #include "workspace/pack/pack.h"

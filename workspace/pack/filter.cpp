@@ -75,7 +75,7 @@ Verdict Filter::judge(Verdict folder, std::string_view path, bool is_folder) con
   verdict.in_git = folder.in_git || name == ".git";
   if (includes(path)) return {.included = true, .in_git = verdict.in_git};
   if (folder.reason != Reason::none) return verdict;
-  // A pattern like "logs", or a branch named like a key, must not cut pieces out of a repository.
+  // A pattern like "logs", or a branch named like a key, must not cut parts out of a repository.
   const auto excludes = [&](const Pattern& p) { return (!folder.in_git || p.names_git) && matches(p, path); };
   const std::string_view above = name_of(folder_of(path).empty() ? root_name_ : folder_of(path));
   if (std::any_of(exclude_.begin(), exclude_.end(), excludes)) {

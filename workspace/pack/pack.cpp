@@ -1,9 +1,12 @@
 #include "workspace/pack/pack.h"
 
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <csignal>
+#include <unordered_map>
+#include <unordered_set>
 
 #include "lib/base/sha256.h"
 #include "lib/git/index.h"
@@ -11,7 +14,6 @@
 #include "workspace/git/config.h"
 #include "workspace/git/names.h"
 #include "workspace/pack/credentials.h"
-#include "workspace/pack/reuse.h"
 #include "workspace/paths.h"
 
 namespace mayfly::workspace {
@@ -51,6 +53,52 @@ rootfs::Attributes attributes_of(mode_t mode, timespec mtime) {
   return {.mode = mode & 07777, .mtime = mtime};
 }
 
+// Which entries of a mount's earlier disk may stay as they are.
+struct Reuse {
+  static constexpr std::size_t none = SIZE_MAX;
+
+  std::vector<std::size_t> nodes;  // for each entry of the scan, the earlier node that stays, or `none`
+  std::vector<std::string> stale;  // paths to take off the disk
+};
+
+// What the guest gets of these depends on other files, such as the caller's own git config.
+bool is_always_rewritten(GitRole role) {
+  return role == GitRole::config || role == GitRole::pointer || role == GitRole::back_pointer;
+}
+
+// Without an earlier packing, nothing stays.
+Reuse plan_reuse(const Scan& scan, const Packing& earlier) {
+  const auto& nodes = earlier.manifest.nodes;
+  std::unordered_map<std::string_view, std::size_t> places(nodes.size());
+  for (std::size_t at = 0; at < nodes.size(); ++at) places.emplace(nodes[at].first, at);
+
+  Reuse reuse;
+  reuse.nodes.reserve(scan.entries.size());
+  std::vector<bool> stays(nodes.size());
+  std::unordered_set<std::uint64_t> relinked;
+  for (const ScanEntry& entry : scan.entries) {
+    const auto place = places.find(entry.path);
+    const std::size_t at = place == places.end() ? Reuse::none : place->second;
+    // A file that entered in part is read again, which also names it as withheld again.
+    const bool is_same = at != Reuse::none && earlier.stamps[at] == entry.stamp &&
+                         !is_always_rewritten(entry.role) && !earlier.manifest.withheld.contains(entry.path);
+    reuse.nodes.push_back(is_same ? at : Reuse::none);
+    if (!is_same && entry.has_other_names) relinked.insert(entry.stamp.inode);
+    if (at != Reuse::none) stays[at] = is_same || (S_ISDIR(entry.mode) && nodes[at].second.is_directory());
+  }
+  // A folder's rename gives a file a new path and no new stamp. All its names are packed again, to stay
+  // linked.
+  for (std::size_t index = 0; index < reuse.nodes.size(); ++index) {
+    const ScanEntry& entry = scan.entries[index];
+    if (reuse.nodes[index] != Reuse::none && entry.has_other_names && relinked.contains(entry.stamp.inode))
+      stays[std::exchange(reuse.nodes[index], Reuse::none)] = false;
+  }
+  for (std::size_t at = 0; at < nodes.size(); ++at) {
+    if (!stays[at]) reuse.stale.push_back(nodes[at].first);
+  }
+  return reuse;
+}
+
 class Packer {
  public:
   Packer(const Mount& mount, int root, const Scan& scan, const GitContext& git, int disk)
@@ -63,25 +111,24 @@ class Packer {
              is_for_guest() ? GitView::OwnFiles([this] { return own_files(); }) : nullptr) {}
 
   Result<Packing> run(std::optional<Packing> earlier) {
-    const Scan& scan = scan_;
     if (earlier) {
       TRY(writer_.amend());
       earlier_ = *std::move(earlier);
     }
-    const Reuse reuse = plan_reuse(scan, earlier_);
+    const Reuse reuse = plan_reuse(scan_, earlier_);
     for (const auto& path : reuse.stale) TRY(writer_.remove(path));
-    manifest_.withheld = scan.withheld;
-    manifest_.nodes.reserve(scan.entries.size());
-    for (std::size_t at = 0; at < scan.entries.size(); ++at) {
-      if (scan.entries[at].role != GitRole::index) TRY(take(scan.entries[at], reuse.nodes[at]));
+    manifest_.withheld = scan_.withheld;
+    manifest_.nodes.reserve(scan_.entries.size());
+    for (std::size_t at = 0; at < scan_.entries.size(); ++at) {
+      if (scan_.entries[at].role != GitRole::index) TRY(take(scan_.entries[at], reuse.nodes[at]));
     }
     for (const MountPoint& point : mount_.nested) TRY(add_mount_point(point));
     // An index marks the files that are withheld from its work tree, and has their inode numbers. Those of a
     // file that stays on this disk stay too, and one that has changed gets a number that was never used.
     const bool keeps_indexes = manifest_.withheld == earlier_.manifest.withheld &&
                                manifest_.checkouts == earlier_.manifest.checkouts && context_.linked.empty();
-    for (std::size_t at = 0; at < scan.entries.size(); ++at) {
-      const ScanEntry& entry = scan.entries[at];
+    for (std::size_t at = 0; at < scan_.entries.size(); ++at) {
+      const ScanEntry& entry = scan_.entries[at];
       if (entry.role != GitRole::index) continue;
       if (!keeps_indexes) TRY(writer_.remove(entry.path));
       TRY(take(entry, keeps_indexes ? reuse.nodes[at] : Reuse::none));
@@ -98,7 +145,7 @@ class Packer {
     return {root_, scan_, [this](std::string_view path) { return writer_.inode_number(path).value_or(0); }};
   }
 
-  // As many as fit.
+  // Lists as many as fit in the attribute.
   std::string list_indexes() const {
     std::string list;
     for (const ScanEntry& entry : scan_.entries) {
@@ -108,7 +155,8 @@ class Packer {
     return list;
   }
 
-  // An entry makes no node, or its own and then perhaps others, which get no stamp.
+  // An entry adds no node if it is withheld, and several if it is a git config with files of rules beside it.
+  // Only the first node gets a stamp.
   Result<> take(const ScanEntry& entry, std::size_t earlier_node) {
     if (entry.role == GitRole::folder) git_.note_git_folder(entry);
     stamps_.resize(manifest_.nodes.size());
@@ -204,7 +252,7 @@ class Packer {
     TRY(add_text(entry.path, status, content, std::move(node)));
     if (name_of(entry.path) != "config" || entry.role != GitRole::config) return {};
     for (const auto name : {guest_attributes_file, guest_excludes_file}) {
-      const auto& files = context_.git_context.git_files;
+      const auto& files = context_.host.git_files;
       const auto rules = files.find(join_path(folder_of(entry.path), name));
       if (rules != files.end()) TRY(add_text(rules->first, status, rules->second));
     }

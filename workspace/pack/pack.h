@@ -11,9 +11,9 @@ struct Packing {
   std::vector<Stamp> stamps;  // one for each of its nodes
 };
 
-// Fails with EAGAIN if a file shrank or changed its type meanwhile: scan again, then.
-// With `earlier`, the disk holds that packing of the same mount. It is amended, and only what differs is
-// read.
+// Fails with EAGAIN if a file shrank or changed its type meanwhile; the caller should then scan again.
+// If `earlier` is given, the disk holds that packing of the same mount. The disk is then amended, and only
+// the files that differ are read.
 Result<Packing> pack_mount(const Mount& mount, int root, const Scan& scan, const GitContext& git, int disk,
                            std::optional<Packing> earlier = {});
 

@@ -59,7 +59,7 @@ std::string mount_key(const Mount& mount, const WorkspaceSpec& spec, const Scan&
 std::string version_key(const Scan& scan, const GitContext& git) {
   KeyHash key;
   key << scan.digest;
-  for (const auto& [path, content] : git.git_context.git_files) key << path << content;
+  for (const auto& [path, content] : git.host.git_files) key << path << content;
   // An index has the inode numbers of its work tree's disk.
   for (const auto& [git_dir, work_tree] : git.linked) {
     Status disk{};
@@ -89,7 +89,7 @@ class PackCache {
     const Mount& mount = packed.mount;
     Scan scan = TRY(scan_mount(mount, packed.root.get(), packed.filter, ScanFor::guests_disk));
     packed.has_git = scan.has_git;
-    git.git_context = TRY(find_git_context(mount, scan, git.mounts));
+    git.host = TRY(find_git_context(mount, scan, git.mounts));
     // An emulated host sees the cache as remote. Its disks are kept apart, since we cannot tell when it uses
     // one.
     const std::string family = mount_key(mount, spec_, scan, git) + (is_remote_ ? "-far-" : "-near-");
@@ -182,7 +182,7 @@ Result<std::vector<PackedMount>> pack_mounts(const std::vector<Mount>& mounts, c
     if (filled) filled = check_single_file(*packed);
     if (!filled) return in_context("cannot mount " + packed->mount.host, filled.error());
     add_missing_files(packed->manifest, git.missing);
-    packed->manifest.protected_paths = std::move(git.git_context.protected_paths);
+    packed->manifest.protected_paths = std::move(git.host.protected_paths);
     for (const auto& path : spec.protect)
       protect(packed->manifest.protected_paths, TRY(absolute_path(path)), Reason::run_settings);
   }
@@ -204,8 +204,8 @@ Result<std::vector<std::string>> variables_for_packing(const std::vector<Mount>&
   return variables;
 }
 
-std::uint64_t trim_packed_mounts(const Home& home, std::uint64_t max_bytes) {
-  return Store(cache_folder(home), max_bytes).trim();
-}
-
 }  // namespace mayfly::workspace
+
+std::uint64_t mayfly::trim_workspace_cache(const Home& home, std::uint64_t max_bytes) {
+  return Store(workspace::cache_folder(home), max_bytes).trim();
+}

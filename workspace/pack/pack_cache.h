@@ -25,6 +25,4 @@ Result<std::vector<PackedMount>> pack_mounts(const std::vector<Mount>& mounts, c
 Result<std::vector<std::string>> variables_for_packing(const std::vector<Mount>& mounts,
                                                        const WorkspaceSpec& spec);
 
-std::uint64_t trim_packed_mounts(const Home& home, std::uint64_t max_bytes);
-
 }  // namespace mayfly::workspace

@@ -30,8 +30,8 @@ struct Folder {
   bool remote = false;
   bool in_memory = false;
   bool is_git = false;
-  std::optional<std::string>
-      in_git_dir;  // its path from the nearest git folder, if that is a `.git` or in one
+  // Its path from the nearest git folder, if that is a `.git` or lies in one.
+  std::optional<std::string> in_git_dir;
   std::size_t depth = 0;
 };
 
@@ -151,7 +151,7 @@ class Scanner {
                      hint);
   }
 
-  // What no --include overrules.
+  // The reasons to withhold an entry that no --include overrules.
   Reason fixed_reason(const std::string& path, const Status& status) const {
     for (const MountPoint& point : mount_.nested) {
       if (point.path == path) return Reason::mount_point;

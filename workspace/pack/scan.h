@@ -1,5 +1,5 @@
-// One walk over a mount, which reads no file unless that is in memory: what to pack, and whether a cached
-// disk still holds it.
+// One walk over a mount, to find what to pack and whether a cached disk still holds it. It reads the content
+// only of files on a filesystem in memory, such as tmpfs.
 #pragma once
 
 #include <deque>

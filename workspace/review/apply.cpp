@@ -7,9 +7,6 @@
 
 #include "agent/mounts/changes.h"
 #include "lib/base/error_kind.h"
-#include "lib/base/files.h"
-#include "lib/base/random.h"
-#include "lib/base/text.h"
 #include "lib/base/unix_socket.h"
 #include "workspace/review/folder_plan.h"
 #include "workspace/review/read_only_jobs.h"
@@ -48,7 +45,7 @@ class ShareStream {
   Fd socket_;  // closed first, which ends a sender whose reader has gone
 };
 
-// Where the source has a version that is accepted, the change counts as made from that.
+// The version that each change was made from. If the source now has an accepted version, that one counts.
 Versions bases_in(const Share& share) {
   Versions bases = share.provenance.bases;
   for (const auto& [path, node] : share.packed.manifest.nodes) {
@@ -58,7 +55,7 @@ Versions bases_in(const Share& share) {
 }
 
 Job job_for(Job::Task task, const Share& share, const FromFolder& from) {
-  Job job{.task = task,
+  return {.task = task,
           .mount = share.packed.mount,
           .exclude = share.provenance.exclude,
           .include = share.include,
@@ -70,21 +67,14 @@ Job job_for(Job::Task task, const Share& share, const FromFolder& from) {
           .from_folder = from,
           .only = share.chosen,
           .keeps = false};
-  return job;
 }
 
 Result<WritebackReport> write_share(const Home& home, const Share& share, const FromFolder& from,
                                     BoundaryLog& log, MountRecord& applied) {
-  const Mount& mount = share.packed.mount;
   const KeptFolders kept(home, share.provenance.sandbox);
   OutputRecorder recorder;
-  Writer writer(TRY(IntentRecord::create(home, {.sandbox = share.provenance.sandbox,
-                                                .log = log.path(),
-                                                .host = mount.host,
-                                                .guest = mount.guest,
-                                                .single_file = mount.single_file,
-                                                .journal = std::string(journal_prefix) + random_hex(6)})),
-                kept, {log, recorder, applied});
+  const IntentFacts facts = new_intent_facts(share.packed.mount, share.provenance.sandbox, log.path());
+  Writer writer(TRY(IntentRecord::create(home, facts)), kept, {log, recorder, applied});
   // A failure is in the report.
   (void)writer.receive(job_for(Job::Task::write_back, share, from), TRY(ShareStream::open(share)).socket(),
                        share.packed.root.get(), share.packed.disk.get());

@@ -7,7 +7,7 @@
 
 namespace mayfly {
 
-// What is on the host already needs no limit but that of the host's disk.
+// The limit for changes that are on the host already, which only the host's disk bounds.
 inline constexpr std::uint64_t unbounded_bytes = UINT64_MAX / 2;
 
 // What a sandbox's log tells about a folder of which the state folder has no record.

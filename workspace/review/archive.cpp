@@ -6,7 +6,6 @@
 
 #include "lib/base/error_kind.h"
 #include "lib/base/files.h"
-#include "lib/base/random.h"
 #include "lib/base/text.h"
 #include "workspace/review/apply.h"
 #include "workspace/review/read_only_jobs.h"
@@ -30,7 +29,7 @@ Job job_for_archive(Job::Task task, Mount mount, const WorkspaceSpec& spec, cons
 
 }  // namespace
 
-// The guest's folder is written back to an empty one, so it meets the very guards of a mount.
+// The guest's folder is written back to an empty one, so it meets the same guards as a mount.
 Result<Spool> Workspace::make_archive(const ArchiveRequest& request, int stream, Deadline deadline,
                                       BoundaryLog& log) const {
   const State& state = *state_;
@@ -48,13 +47,8 @@ Result<Spool> Workspace::make_archive(const ArchiveRequest& request, int stream,
   const KeptFolders kept(state.home, state.sandbox_id);
   OutputRecorder recorder;
   MountRecord record;
-  Writer writer(
-      TRY(IntentRecord::create(state.home, {.sandbox = state.sandbox_id,
-                                            .log = real_path(log.path()).value_or(""),
-                                            .host = mount.host,
-                                            .guest = mount.guest,
-                                            .journal = std::string(journal_prefix) + random_hex(6)})),
-      kept, {log, recorder, record});
+  const IntentFacts facts = new_intent_facts(mount, state.sandbox_id, real_path(log.path()).value_or(""));
+  Writer writer(TRY(IntentRecord::create(state.home, facts)), kept, {log, recorder, record});
   (void)writer.receive(std::move(job), stream, source.get(), -1);
   WritebackReport report = writer.finish({});
   if (report.outcome != Writeback::complete) {

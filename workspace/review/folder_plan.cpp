@@ -24,7 +24,7 @@ Result<std::vector<Mount>> check_mounts(std::vector<MountSpec> asked, const std:
   return plan_mounts({.mounts = std::move(asked), .include = include}, home);
 }
 
-// A log has hashes but no modes, so each version is known only by being accepted.
+// A log has hashes but no modes, so it cannot give a whole base. Each hash is listed as an accepted version.
 Provenance provenance_from(const RecalledRun& run, const Mount& mount) {
   Provenance found{.sandbox = run.sandbox.empty() ? "apply" : run.sandbox, .log = run.log};
   for (const auto& [in_guest, hash] : run.hashes) {

@@ -11,20 +11,17 @@ class PatchPaths {
  public:
   explicit PatchPaths(const std::vector<Mount>& mounts);
 
-  // The host folder in which the patch applies: the deepest that holds every writable source.
-  const std::string& root() const { return root_; }
-
   std::string prefix_for(const Mount& mount) const;
 
-  // The paths in this mount that the caller's stand for; "" is all of it. A relative one is as the patch has
-  // it, and an absolute one is the guest's or the host's. If the caller names none, that means all.
+  // Turns the caller's paths into paths in this mount, where "" is all of it. The caller may give a path as
+  // the patch has it, or as an absolute path of the guest or the host. An empty list asks for everything.
   std::set<std::string> choose(const Mount& mount, const std::vector<std::string>& asked) const;
 
-  // A line for stderr, if root() is not simply the one source.
+  // A line for stderr that says where the patch applies, if there are several sources.
   std::vector<std::string> notes() const;
 
  private:
-  std::string root_;
+  std::string root_;  // where the patch applies: the deepest host folder that holds every writable source
   std::size_t sources_ = 0;
 };
 

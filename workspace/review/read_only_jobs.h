@@ -12,7 +12,7 @@ class ReadOnlyJobs {
  public:
   static Result<ReadOnlyJobs> create(const Home& home, const std::string& sandbox);
 
-  // The descriptors are those of JobFiles, and may be -1.
+  // The descriptors are those of ConfinedProcess::Files, and may be -1.
   Result<JobReport> run(Job job, int stream, int source = -1, int disk = -1);
 
   // The same, with these bytes as the stream.
