@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "lib/base/files.h"
 #include "lib/git/index.h"
 #include "workspace/content.h"
 
@@ -37,8 +36,7 @@ class ConflictFinder {
     hold_git_folders();
     // Only now is it known what stays in a folder that is to give way to a file.
     for (auto& [path, change] : changes_) {
-      const bool replaces_folder = change.on_host && S_ISDIR(change.on_host->st_mode) &&
-                                   change.changes_kind() && !change.after->is_directory();
+      const bool replaces_folder = host_has_folder(change) && change.changes_kind() && brings_leaf(change);
       if (change.goes_ahead() && replaces_folder && !will_be_empty(path)) change.held = Reason::conflict;
     }
     hold_git_folders();
@@ -75,8 +73,7 @@ class ConflictFinder {
     if (folder != changes_.end() && change.after) {
       const Change& above = folder->second;
       if (above.held == Reason::conflict) return true;
-      if (above.goes_ahead() && !(above.on_host && S_ISDIR(above.on_host->st_mode)))
-        return change.before.has_value();
+      if (above.goes_ahead() && !host_has_folder(above)) return change.before.has_value();
     }
     const auto status = status_beneath(root_, path);
     if (!status) {
@@ -127,9 +124,7 @@ class ConflictFinder {
   }
 
   bool will_be_empty(const std::string& folder) const {
-    const auto names = open_beneath(root_, folder, O_PATH | O_DIRECTORY).and_then([](const Fd& opened) {
-      return list_directory(".", opened.get());
-    });
+    const auto names = list_beneath(root_, folder);
     return names && std::all_of(names->begin(), names->end(), [&](const std::string& name) {
              const auto inner = changes_.find(join_path(folder, name));
              if (inner == changes_.end() || !inner->second.goes_ahead() || !inner->second.on_host)
@@ -195,9 +190,7 @@ void hold_against_review(const Job& job, int review, Changes& changes) {
                                        : hash_file(review, place) == node->sha256;
   };
   const auto will_be_emptied = [&](const std::string& place, const std::string& path) {
-    const auto names = open_beneath(review, place, O_PATH | O_DIRECTORY).and_then([](const Fd& folder) {
-      return list_directory(".", folder.get());
-    });
+    const auto names = list_beneath(review, place);
     return names && std::ranges::all_of(*names, [&](const std::string& name) {
              const auto inner = changes.find(join_path(path, name));
              return inner != changes.end() && inner->second.held != Reason::conflict;
@@ -215,7 +208,7 @@ void hold_against_review(const Job& job, int review, Changes& changes) {
     const auto status = status_beneath(review, place);
     if (!status) continue;
     const bool is_ours = S_ISDIR(status->st_mode)
-                             ? (change.after && change.after->is_directory()) || will_be_emptied(place, path)
+                             ? brings_folder(change) || will_be_emptied(place, path)
                              : has(place, *status, change.before) || has(place, *status, change.after);
     if (!is_ours) change.held = Reason::conflict;
   }
@@ -230,8 +223,7 @@ void hold_against_review(const Job& job, int review, Changes& changes) {
 void hold_whole_git_folders(Changes& changes) {
   std::map<std::string, Reason> held;
   for (const auto& [path, change] : changes) {
-    if (change.git_dir && (change.held == Reason::conflict || change.held == Reason::lost))
-      held.emplace(*change.git_dir, change.held);
+    if (change.git_dir && is_unapplied(change.held)) held.emplace(*change.git_dir, change.held);
   }
   for (auto& [path, change] : changes) {
     const auto found = change.git_dir && change.goes_ahead() ? held.find(*change.git_dir) : held.end();

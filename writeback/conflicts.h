@@ -1,8 +1,6 @@
 // Finds the changes that would overwrite what the host did meanwhile.
 #pragma once
 
-#include "workspace/changes.h"
-#include "workspace/messages.h"
 #include "writeback/staging.h"
 
 namespace mayfly::writeback {

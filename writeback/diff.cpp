@@ -4,6 +4,7 @@
 #include "lib/base/error_kind.h"
 #include "workspace/content.h"
 #include "workspace/file_log.h"
+#include "workspace/git/names.h"
 #include "writeback/judge.h"
 #include "writeback/patch.h"
 #include "writeback/read_only_jobs.h"
@@ -13,14 +14,12 @@ namespace mayfly::writeback {
 namespace {
 
 bool host_has_leaf(const Change& change) { return change.on_host && !S_ISDIR(change.on_host->st_mode); }
-bool brings_leaf(const Change& change) { return change.after && !change.after->is_directory(); }
 
 // A patch knows no folders, and of a file's mode only whether its owner may run it.
 bool is_beyond_a_patch(const Changes& changes, const std::string& path, const Change& change) {
   if (change.incidental) return false;
-  const bool was_folder = change.on_host && S_ISDIR(change.on_host->st_mode);
-  const bool is_folder = change.after && change.after->is_directory();
-  if (was_folder != is_folder) {
+  const bool is_folder = brings_folder(change);
+  if (host_has_folder(change) != is_folder) {
     const auto next = changes.lower_bound(path + "/");
     return next == changes.end() || !next->first.starts_with(path + "/");
   }
@@ -34,8 +33,8 @@ bool is_beyond_a_patch(const Changes& changes, const std::string& path, const Ch
 // Whether a reviewer would want to hear of this file in a git folder.
 bool is_worth_naming(std::string_view inside, const Change& change) {
   const std::string_view first = inside.substr(0, inside.find('/'));
-  return (brings_leaf(change) || host_has_leaf(change)) && first != "objects" && first != "logs" &&
-         first != "lfs" && first != "COMMIT_EDITMSG" && first != "ORIG_HEAD";
+  return (brings_leaf(change) || host_has_leaf(change)) &&
+         !among(first, "objects logs lfs COMMIT_EDITMSG ORIG_HEAD");
 }
 
 class Differ {

@@ -1,13 +1,15 @@
 #include "writeback/guards.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 
+#include "lib/base/sha256.h"
 #include "lib/git/index.h"
+#include "writeback/git/files_out.h"
 #include "writeback/git/guard.h"
 #include "writeback/git/repository.h"
-#include "writeback/git/texts.h"
 #include "writeback/link_guard.h"
-#include "writeback/restager.h"
 
 namespace mayfly::writeback {
 namespace {
@@ -112,9 +114,7 @@ class Guard {
   WithheldArrivals withheld_arrivals() const {
     WithheldArrivals found;
     for (const auto& [path, change] : changes_) {
-      if (!change.after || change.after->is_directory() || change.git_dir ||
-          !is_kept_as_withheld(change.held))
-        continue;
+      if (!brings_leaf(change) || change.git_dir || !is_kept_as_withheld(change.held)) continue;
       found.by_name.emplace(name_of(path), change.held);
       if (change.after->size > 0 || is_link(change.after))
         found.by_hash.emplace(change.after->sha256, change.held);
@@ -185,8 +185,7 @@ class Guard {
       if (const Reason reason = links_.judge(path, change.after->target); reason != Reason::none)
         return reason;
     }
-    const bool leads_to_included =
-        change.after && change.after->is_directory() && !change.before && filter.includes_beneath(path);
+    const bool leads_to_included = brings_folder(change) && !change.before && filter.includes_beneath(path);
     const Ruling by_git = git_.judge(path, change, changes_);
     // A repository whose removal was asked for goes with its hooks and its config.
     if (by_git.reason == Reason::git_removal && !change.after && filter.includes_from(by_git.guarded, path))
@@ -224,7 +223,7 @@ class Guard {
 
   Ruling judge_path(std::string_view path, const Change& change, const std::optional<GitPlace>& place) {
     // An empty folder does no harm, and lets each file in it be judged and logged by its own name.
-    if (change.after && change.after->is_directory() && (!change.before || change.is_only_time())) return {};
+    if (brings_folder(change) && (!change.before || change.is_only_time())) return {};
     Ruling ruling =
         paths_.judge(place ? place->outermost : path, is_link(change.before) || is_link(change.after));
     if (!ruling && place && place->inside != "config") ruling = paths_.judge(path, false, true);
@@ -294,6 +293,47 @@ void guard_changes(const GuardInputs& inputs, Staging& staging, Changes& changes
 WithheldArrivals find_withheld_arrivals(const GuardInputs& inputs, Staging& staging, Changes changes) {
   GuardFindings unused;
   return Guard(inputs, staging, changes, unused).foresee();
+}
+
+Result<std::optional<std::string>> Restager::read(const Change& change, std::size_t limit) const {
+  if (change.after->size > limit) return std::nullopt;
+  // Each name of a hard-linked file counts in full against the disk limit. Links cost nothing to send, so a
+  // guest could otherwise have one large file read and rewritten without bound.
+  if (in_.received.linked.contains(change.content)) TRY(staging_.allowance().count_bytes(change.after->size));
+  return TRY(read_beneath(staging_.folder(), change.content, limit));
+}
+
+std::optional<std::string> Restager::read_host(std::string_view path, std::size_t limit) const {
+  auto content = read_beneath(in_.packed.root.get(), path, limit);
+  return content ? std::optional(*std::move(content)) : std::nullopt;
+}
+
+Result<> Restager::replace(Change& change, std::string_view content) const {
+  std::string hash = sha256(content);
+  if (hash == change.after->sha256) return {};
+  if (content.size() > change.after->size)
+    TRY(staging_.allowance().count_bytes(content.size() - change.after->size));
+  auto [name, file] = TRY(staging_.add());
+  TRY(write_all(file.get(), content));
+  TRY(check(::close(file.release()), "{}: cannot write", staging_.path()));
+  change.content = name;
+  change.after->size = content.size();
+  change.after->sha256 = std::move(hash);
+  return {};
+}
+
+void Restager::keep_original(const std::string& path, Change& change) const {
+  Change& original = findings_.originals[path] = change;
+  original.held = Reason::git_config;
+  change.made_plain = true;
+}
+
+void Restager::base_on_host(const std::string& path, Change& change, std::string_view content) const {
+  const auto status = status_beneath(in_.packed.root.get(), path);
+  if (!status) return;
+  change.before = Node{Kind::file, safe_mode(Kind::file, status->st_mode), status->st_mtim, content.size(),
+                       sha256(content)};
+  if (change.after) change.after->mode = change.before->mode;
 }
 
 }  // namespace mayfly::writeback

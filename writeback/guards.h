@@ -1,8 +1,6 @@
-// Decides which of a guest's changes may leave it at all.
+// Decides which of a guest's changes may leave it at all, and in what form.
 #pragma once
 
-#include "workspace/changes.h"
-#include "workspace/messages.h"
 #include "workspace/pack/pack_cache.h"
 #include "writeback/staging.h"
 
@@ -32,7 +30,34 @@ struct GuardFindings {
 // repositories under the staging folder.
 void guard_changes(const GuardInputs& inputs, Staging& staging, Changes& changes, GuardFindings& findings);
 
-// Those of the changes outside git folders that it would withhold. Reads no staged file.
+// The changes outside git folders that guard_changes() would withhold. Reads no staged file.
 WithheldArrivals find_withheld_arrivals(const GuardInputs& inputs, Staging& staging, Changes changes);
+
+// Reads what a guest sent, and stages the host's form of it in its place.
+class Restager {
+ public:
+  Restager(const GuardInputs& inputs, Staging& staging, GuardFindings& findings)
+      : in_(inputs), staging_(staging), findings_(findings) {}
+
+  // Empty if it is over the limit.
+  Result<std::optional<std::string>> read(const Change& change, std::size_t limit) const;
+
+  // Empty unless the source has a regular file there, within the limit.
+  std::optional<std::string> read_host(std::string_view path, std::size_t limit) const;
+
+  Result<> replace(Change& change, std::string_view content) const;
+
+  // Notes that only a part of the guest's file comes back. Call it before replace().
+  void keep_original(const std::string& path, Change& change) const;
+
+  // Makes `content`, which the host has now, the change's starting point, so that the two are not in
+  // conflict.
+  void base_on_host(const std::string& path, Change& change, std::string_view content) const;
+
+ private:
+  const GuardInputs& in_;
+  Staging& staging_;
+  GuardFindings& findings_;
+};
 
 }  // namespace mayfly::writeback

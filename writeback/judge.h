@@ -9,11 +9,11 @@ namespace mayfly::writeback {
 Plan judge_changes(const Job& job, const PackedMount& packed, const Baseline& baseline, Staging& staging,
                    const Received& received, const WithheldArrivals& elsewhere = {});
 
-// What that will withhold. It can be told as soon as the stream has been read.
+// What judge_changes() will withhold. This is known as soon as the stream has been read.
 WithheldArrivals foresee_withheld(const Job& job, const PackedMount& packed, const Baseline& baseline,
                                   Staging& staging, const Received& received);
 
-// Marks those that cannot be made to the source as it is now.
+// Marks the changes that cannot be made to the source as it is now.
 void hold_against_source(const Job& job, const PackedMount& packed, const Baseline& baseline, Plan& plan);
 
 }  // namespace mayfly::writeback

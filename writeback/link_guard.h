@@ -1,7 +1,6 @@
 // Which of a guest's symlinks stay inside their mount on the host.
 #pragma once
 
-#include "workspace/changes.h"
 #include "workspace/pack/pack_cache.h"
 #include "writeback/staging.h"
 

@@ -10,6 +10,7 @@
 #include "lib/base/version.h"
 #include "writeback/confinement.h"
 #include "writeback/read_only_jobs.h"
+#include "writeback/write_back.h"
 
 namespace mayfly::writeback {
 namespace {
@@ -40,6 +41,19 @@ std::uint64_t memory_for(const Job& job) {
          job.progress.nodes.size() * 2 * KiB;
 }
 
+Result<JobReport> run_read_only_job(const Job& job, JobFiles files) {
+  const std::string& folder = job.folders.staging;
+  Staging staging({folder, TRY(open_file(folder, O_RDONLY | O_DIRECTORY))}, job.allowance);
+  PackedMount packed{job.mount, Filter(job.mount, job.exclude, job.include), std::move(files.source),
+                     std::move(files.disk)};
+  if (!job.manifest.empty()) packed.manifest = TRY(decode_manifest(job.manifest));
+  const JobInputs inputs{job, packed, staging, files.stream.get(), output_fd};
+  if (job.task == Job::Task::diff) return make_diff(inputs);
+  if (job.task == Job::Task::refresh) return make_refresh(inputs);
+  if (job.task == Job::Task::tar_whole || job.task == Job::Task::tar_filtered) return make_tar(inputs);
+  return unpack_tar(inputs);
+}
+
 Result<> serve() {
   Job job = TRY(receive_message<Job>(owner_socket));
   JobFiles files{Fd(stream_fd), has_type(source_fd, S_IFDIR) ? Fd(source_fd) : Fd(), Fd(disk_fd)};
@@ -47,7 +61,9 @@ Result<> serve() {
   if (job.is_read_only()) {
     const confine::Reach reach =
         TRY(confine_to(files.source.get(), confine::Access::read, {folders.staging}, memory_for(job)));
-    return send_message(owner_socket, run_read_only_job(job, std::move(files), output_fd));
+    auto report = run_read_only_job(job, std::move(files));
+    if (!report) report = JobReport{.failure = Refusal::of(report.error())};
+    return send_message(owner_socket, *report);
   }
   std::vector<std::string> writable{folders.staging, folders.kept, folders.withheld};
   if (!folders.review.empty()) writable.push_back(folders.review);

@@ -1,7 +1,6 @@
 // Makes a changed file or symlink appear, whole and with its mode and time, under a new name.
 #pragma once
 
-#include "workspace/changes.h"
 #include "writeback/staging.h"
 
 namespace mayfly::writeback {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "workspace/pack/pack_cache.h"
-#include "writeback/write_back.h"
+#include "writeback/staging.h"
 
 namespace mayfly::writeback {
 
@@ -18,8 +18,5 @@ Result<JobReport> make_diff(const JobInputs& inputs);
 Result<JobReport> make_refresh(const JobInputs& inputs);
 Result<JobReport> make_tar(const JobInputs& inputs);
 Result<JobReport> unpack_tar(const JobInputs& inputs);
-
-// A failure is in the report.
-JobReport run_read_only_job(const Job& job, JobFiles files, int output);
 
 }  // namespace mayfly::writeback

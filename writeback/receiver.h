@@ -2,7 +2,6 @@
 // within the limits and form a tree, and its content lies in the staging folder.
 #pragma once
 
-#include "workspace/changes.h"
 #include "workspace/pack/pack_cache.h"
 #include "writeback/staging.h"
 

@@ -125,7 +125,7 @@ class Refresher {
     UpdateWriter update(in_.packed.disk.get(), in_.output);
     std::vector<const Changes::value_type*> sent;
     for (const auto& entry : changes_) {
-      if (entry.second.goes_ahead() && !entry.second.incidental) sent.push_back(&entry);
+      if (is_delivered(entry.second)) sent.push_back(&entry);
     }
     const auto remove_all = [&](bool in_the_way) -> Result<> {
       for (auto it = sent.rbegin(); it != sent.rend(); ++it) {

@@ -12,7 +12,7 @@ namespace {
 enum class Role {
   plain,
   object,  // only ever added, since the task's commits may need what the host has pruned
-  diary,   // a log or a cache of git's, of which the host's version wins
+  log,     // a log or a cache of git's, of which the host's version wins
   state,   // a ref, the index or a stopped operation, which make sense only together
   lock,    // never brought, and a sign that git is at work
 };
@@ -40,7 +40,7 @@ Role role_in_git(std::string_view inside, bool is_folder) {
   if (name.reason == Reason::git_lock) return Role::lock;
   if (name.part == GitPart::log || name.reason == Reason::git_housekeeping ||
       among(inside, "COMMIT_EDITMSG ORIG_HEAD FETCH_HEAD AUTO_MERGE"))
-    return Role::diary;
+    return Role::log;
   return name.part == GitPart::refused || name.part == GitPart::config ? Role::plain : Role::state;
 }
 
@@ -71,7 +71,7 @@ class Planner {
     }
     for (const auto path : paths) compare(std::string(path));
     for (auto& [path, change] : changes_) {
-      if (is_sent(change) && !has_room(path, change)) hold(path, change);
+      if (is_delivered(change) && !has_room(path, change)) hold(path, change);
     }
     hold_repositories();
     restore_folders();
@@ -87,8 +87,6 @@ class Planner {
     bool all_refs_moved = false;
     bool collides = false;
   };
-
-  static bool is_sent(const Change& change) { return change.goes_ahead() && !change.incidental; }
 
   Place locate(std::string_view path) const {
     Place place;
@@ -140,7 +138,7 @@ class Planner {
     // Write-back goes by the guest's own time and bytes.
     if (is_same) change.after = copy_of(guest);
     if (is_same && host == nullptr) change.before = *agreed;
-    const bool hosts_wins = is_reset || place.role == Role::object || place.role == Role::diary;
+    const bool hosts_wins = is_reset || place.role == Role::object || place.role == Role::log;
     if (!is_same && ((by_guest && !hosts_wins) || is_unknown(path))) hold(path, change);
   }
 
@@ -163,7 +161,7 @@ class Planner {
       const auto planned = changes_.find(above);
       const Node* guest = find(in_.guest, above);
       if (guest != nullptr && !guest->is_directory() &&
-          (planned == changes_.end() || !is_sent(planned->second)))
+          (planned == changes_.end() || !is_delivered(planned->second)))
         return false;
     }
     if (change.after->is_directory()) return true;
@@ -171,7 +169,7 @@ class Planner {
     for (auto it = in_.guest.lower_bound(prefix); it != in_.guest.end() && it->first.starts_with(prefix);
          ++it) {
       const auto planned = changes_.find(it->first);
-      if (planned == changes_.end() || !is_sent(planned->second)) return false;
+      if (planned == changes_.end() || !is_delivered(planned->second)) return false;
     }
     return true;
   }
@@ -179,12 +177,13 @@ class Planner {
   // New objects and folders do no harm, so they come even then.
   void hold_repositories() {
     for (auto& [path, change] : changes_) {
-      if (!change.git_dir || !is_sent(change) || !repositories_[*change.git_dir].is_in_conflict()) continue;
+      if (!change.git_dir || !is_delivered(change) || !repositories_[*change.git_dir].is_in_conflict())
+        continue;
       const bool is_new_folder = !change.before && change.after->is_directory();
       if (!is_new_folder && locate(path).role != Role::object) change.held = Reason::conflict;
     }
     for (auto& [path, change] : changes_) {
-      if (is_sent(change) && !has_room(path, change)) change.held = Reason::conflict;
+      if (is_delivered(change) && !has_room(path, change)) change.held = Reason::conflict;
     }
   }
 
@@ -192,7 +191,7 @@ class Planner {
   void restore_folders() {
     Changes missing;
     for (const auto& [path, change] : changes_) {
-      if (!is_sent(change) || !change.after) continue;
+      if (!is_delivered(change) || !change.after) continue;
       for (auto above = folder_of(path); !above.empty() && !in_.guest.contains(above);
            above = folder_of(above))
         missing.try_emplace(std::string(above), Change{.after = copy_of(find(in_.host, above)),
@@ -211,10 +210,6 @@ class Planner {
 }  // namespace
 
 Changes plan_refresh(const RefreshTrees& trees) { return Planner(trees).run(); }
-
-bool is_git_object(std::string_view path, const Change& change) {
-  return change.git_dir && ("/" + std::string(path)).find("/objects/") != std::string::npos;
-}
 
 std::string merge_git_config(std::string_view given, std::string_view guest, std::string_view host) {
   const auto key_of = [](const GitSetting& one) { return std::tuple(one.section, one.subsection, one.key); };

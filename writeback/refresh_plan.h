@@ -1,7 +1,6 @@
 // Decides what a refresh changes in the guest, from three trees. It makes no system call.
 #pragma once
 
-#include "workspace/changes.h"
 #include "writeback/writeback.h"
 
 namespace mayfly::writeback {
@@ -18,9 +17,6 @@ struct RefreshTrees {
 // and held as a conflict if the guest's is the task's work. Git configs that both have are left to the
 // caller.
 Changes plan_refresh(const RefreshTrees& trees);
-
-// Whether the path is among the objects of its change's git folder.
-bool is_git_object(std::string_view path, const Change& change);
 
 // `host`, but with the settings that the guest has changed since it was `given`.
 std::string merge_git_config(std::string_view given, std::string_view guest, std::string_view host);

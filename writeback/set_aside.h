@@ -3,8 +3,6 @@
 
 #include <functional>
 
-#include "workspace/changes.h"
-#include "workspace/messages.h"
 #include "writeback/staging.h"
 
 namespace mayfly::writeback {

@@ -3,7 +3,6 @@
 #include <sys/statfs.h>
 #include <unistd.h>
 
-#include "lib/base/error_kind.h"
 #include "lib/base/failpoint.h"
 #include "workspace/content.h"
 

@@ -5,9 +5,6 @@
 #include <memory>
 #include <set>
 
-#include "workspace/allowance.h"
-#include "workspace/manifest.h"
-#include "workspace/mounts.h"
 #include "writeback/writeback.h"
 
 namespace mayfly::writeback {

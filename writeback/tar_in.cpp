@@ -10,7 +10,6 @@
 #include "lib/base/sparse.h"
 #include "lib/base/text.h"
 #include "rootfs/import/tar_reader.h"
-#include "workspace/content.h"
 #include "workspace/pack/pack.h"
 #include "writeback/placer.h"
 #include "writeback/read_only_jobs.h"

@@ -55,7 +55,7 @@ class FolderTar {
 };
 
 Result<> add_all(FolderTar& tar, int root, const std::string& folder) {
-  const auto names = TRY(list_directory(".", TRY(open_beneath(root, folder, O_PATH | O_DIRECTORY)).get()));
+  const auto names = TRY(list_beneath(root, folder));
   for (const auto& name : names) {
     const std::string path = join_path(folder, name);
     const mode_t mode = TRY(status_beneath(root, path)).st_mode;

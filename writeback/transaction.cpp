@@ -14,10 +14,7 @@
 namespace mayfly::writeback {
 namespace {
 
-bool host_has_folder(const Change& change) { return change.on_host && S_ISDIR(change.on_host->st_mode); }
 bool has_file(const Change& change) { return change.on_host && S_ISREG(change.on_host->st_mode); }
-bool brings_folder(const Change& change) { return change.after && change.after->is_directory(); }
-bool brings_leaf(const Change& change) { return change.after && !change.after->is_directory(); }
 
 // A file over a file needs no removal: the rename replaces it in one step.
 bool needs_removal(const Change& change) {
@@ -30,7 +27,7 @@ enum class Turn { objects, most, heads };
 Turn turn_of(const std::string& path, const Change& change) {
   if (!change.git_dir) return Turn::most;
   const std::string_view name = name_of(path);
-  if (name == "shallow" || ("/" + path).find("/objects/") != std::string::npos) return Turn::objects;
+  if (name == "shallow" || is_git_object(path, change)) return Turn::objects;
   return name == "HEAD" || name == "index" ? Turn::heads : Turn::most;
 }
 

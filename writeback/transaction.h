@@ -3,7 +3,6 @@
 
 #include <functional>
 
-#include "workspace/changes.h"
 #include "writeback/staging.h"
 
 namespace mayfly::writeback {
@@ -11,7 +10,7 @@ namespace mayfly::writeback {
 // The modes that folders are to have at the end.
 using FolderModes = std::map<std::string, mode_t>;
 
-// Those that the task set, and those of the read-only folders that must be opened for a while. They are
+// The modes that the task set, and those of the read-only folders that must be opened for a while. They are
 // worked out before the first step, since an interrupted write-back leaves other modes behind.
 FolderModes plan_folder_modes(int root, const Changes& changes);
 

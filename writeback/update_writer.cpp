@@ -2,7 +2,6 @@
 
 #include "lib/base/bytes.h"
 #include "lib/base/fd.h"
-#include "lib/base/text.h"
 #include "lib/base/wire.h"
 
 namespace mayfly::writeback {
@@ -25,17 +24,14 @@ Result<> UpdateWriter::remove(std::string_view path, const agent::Expectation& e
   return add_step({.action = Action::remove, .path = std::string(path), .expected = expected});
 }
 
-Result<> UpdateWriter::put(std::string_view path, const workspace::Node& node,
-                           const agent::Expectation& expected, const std::string* text) {
-  const bool is_file = node.kind == workspace::Kind::file;
+Result<> UpdateWriter::put(std::string_view path, const Node& node, const agent::Expectation& expected,
+                           const std::string* text) {
+  const bool is_file = node.kind == Kind::file;
   const Action action = is_file ? Action::file : node.is_directory() ? Action::folder : Action::symlink;
   TRY(add_step({action, std::string(path), node.mode, node.mtime, node.size, node.target, expected}));
   if (!is_file) return {};
   if (text != nullptr) return add(*text);
-  std::optional found = TRY(disk_.root());
-  for (const auto name : split(path, '/')) {
-    if (found) found = TRY(disk_.find(*found, name));
-  }
+  const std::optional found = TRY(disk_.look_up(path));
   if (!found || found->size != node.size) return fail("the packed disk lacks {}", path);
   const rootfs::Stream data = disk_.read(*found);
   std::string chunk(std::min(node.size, rootfs::stream_chunk), '\0');

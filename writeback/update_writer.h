@@ -3,7 +3,6 @@
 
 #include "agent/mounts/update_stream.h"
 #include "rootfs/erofs_reader.h"
-#include "workspace/manifest.h"
 #include "writeback/writeback.h"
 
 namespace mayfly::writeback {

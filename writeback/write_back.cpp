@@ -96,7 +96,7 @@ class WriteBack {
     return {};
   }
 
-  // A stream that is whole tells all that is still unapplied, so what was kept of earlier ones is out of
+  // A whole stream has every change that is still unapplied, so what was kept of earlier streams is out of
   // date.
   void remove_provisional() {
     if (!has_plan_ || !plan_.is_whole || plan_.is_doubted || !plan_.refused.empty()) return;

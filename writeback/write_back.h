@@ -2,7 +2,6 @@
 // This is what mayfly-writeback runs once it is confined.
 #pragma once
 
-#include "workspace/messages.h"
 #include "writeback/staging.h"
 
 namespace mayfly::writeback {

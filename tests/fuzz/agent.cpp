@@ -3,9 +3,7 @@
 #include "sandbox/execution.h"
 #include "tests/fuzz/target.h"
 #include "workspace/git/config_in.h"
-#include "writeback/git/config_out.h"
-#include "writeback/git/index_out.h"
-#include "writeback/git/texts.h"
+#include "writeback/git/files_out.h"
 
 namespace mayfly::fuzz {
 namespace {

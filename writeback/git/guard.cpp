@@ -39,7 +39,7 @@ GitGuard::GitGuard(const Mount& mount, int root, const Baseline& baseline, const
   }
 }
 
-// What an earlier write-back put aside for review is on the host too, though not in the source.
+// What an earlier write-back put aside for review counts as on the host, though it is not in the source.
 bool GitGuard::on_host(std::string_view folder, std::string_view name) const {
   const std::string path = join_path(folder, name);
   return baseline_.from_guest(path) || status_beneath(root_, path).has_value();

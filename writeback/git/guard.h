@@ -3,7 +3,6 @@
 
 #include <set>
 
-#include "workspace/changes.h"
 #include "workspace/git/names.h"
 #include "workspace/path_guard.h"
 #include "writeback/staging.h"

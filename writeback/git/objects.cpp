@@ -6,8 +6,8 @@
 #include <memory>
 
 #include "lib/base/files.h"
-#include "lib/base/text.h"
 #include "lib/git/hash.h"
+#include "workspace/content.h"
 
 namespace mayfly::writeback {
 namespace {
@@ -46,14 +46,6 @@ Result<std::string> id_of_loose_object(int file, std::size_t hash_bytes, Deadlin
   }
   const bool has_more = stream.avail_in > 0 || TRY(read_some(file, in)) > 0;
   return has_more || !has_true_header(start, stream.total_out) ? "" : hash.finish();
-}
-
-Result<std::string> hash_of(const std::string& path) {
-  const Fd file = TRY(open_file(path, O_RDONLY));
-  Sha256 hash;
-  std::array<char, 32 * KiB> chunk;
-  while (const std::size_t count = TRY(read_some(file.get(), chunk))) hash.update({chunk.data(), count});
-  return hash.finish();
 }
 
 bool is_object(GitPart part) {
@@ -146,7 +138,8 @@ class ObjectGuard {
     TRY(scratch_.link("new.pack", one.change.content));
     TRY(remove_tree(scratch_.path() + "/new.idx"));
     if (!TRY(scratch_.git({"index-pack", "new.pack"})).ok) return {};
-    if (TRY(hash_of(scratch_.path() + "/new.idx")) != index->second->change.after->sha256) return {};
+    const Fd hosts_index = TRY(open_file(scratch_.path() + "/new.idx", O_RDONLY));
+    if (TRY(hash_file(hosts_index.get())) != index->second->change.after->sha256) return {};
     one.change.held = Reason::none;
     TRY(scratch_.link(inside(one.path), one.change.content));
     return scratch_.link(inside(index->first), index->second->change.content);

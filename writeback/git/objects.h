@@ -12,7 +12,7 @@ struct GitChange {
   const std::string& path;
   Change& change;
   GitPart part;
-  bool needless = false;  // nothing is left of it
+  bool needless = false;  // it turned out to change nothing, and is dropped
 };
 
 // Holds those that do not match or would replace another, and puts the rest in `scratch`. `common` is

@@ -6,12 +6,9 @@
 #include "lib/base/sha256.h"
 #include "lib/base/text.h"
 #include "workspace/pack/credentials.h"
-#include "writeback/git/config_out.h"
+#include "writeback/git/files_out.h"
 #include "writeback/git/history.h"
-#include "writeback/git/index_out.h"
-#include "writeback/git/texts.h"
-#include "writeback/git/warnings.h"
-#include "writeback/restager.h"
+#include "writeback/guards.h"
 
 namespace mayfly::writeback {
 namespace {
