@@ -2,7 +2,6 @@
 #pragma once
 
 #include "agent/protocol.h"
-#include "lib/base/result.h"
 
 namespace mayfly::agent {
 

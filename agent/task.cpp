@@ -10,7 +10,6 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <array>
 
 #include "lib/base/bytes.h"
 #include "lib/base/files.h"

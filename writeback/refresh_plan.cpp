@@ -1,7 +1,5 @@
 #include "writeback/refresh_plan.h"
 
-#include <algorithm>
-
 #include "workspace/git/config.h"
 #include "workspace/git/names.h"
 

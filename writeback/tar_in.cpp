@@ -2,8 +2,6 @@
 
 #include <unistd.h>
 
-#include <climits>
-
 #include "agent/mounts/change_stream.h"
 #include "lib/base/error_kind.h"
 #include "lib/base/files.h"

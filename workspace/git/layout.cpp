@@ -7,6 +7,8 @@
 namespace mayfly::workspace {
 namespace {
 
+constexpr std::size_t max_git_pointer_bytes = 8192;
+
 // Where a file that holds one path leads; empty if there is no such file.
 std::string follow(const std::string& folder, const std::string& name) {
   const std::string text = read_host_file(join_path(folder, name), max_git_pointer_bytes);

@@ -9,8 +9,6 @@
 
 namespace mayfly::workspace {
 
-inline constexpr std::size_t max_git_pointer_bytes = 8192;
-
 // Empty unless it is a regular file within the limit.
 std::string read_host_file(const std::string& path, std::size_t limit = max_git_config_bytes);
 

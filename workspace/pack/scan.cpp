@@ -18,6 +18,8 @@ namespace {
 
 using namespace std::chrono_literals;
 
+constexpr std::size_t max_mount_entries = 1'000'000;
+
 // The kernel stamps files from a clock that ticks at least every 10 ms. Some filesystems keep only
 // whole seconds, or even ones, and a server's clock is not ours.
 constexpr auto fine_tick = 20ms;

@@ -4,15 +4,12 @@
 
 #include <deque>
 #include <string>
-#include <vector>
 
 #include "workspace/manifest.h"
 #include "workspace/mounts.h"
 #include "workspace/pack/filter.h"
 
 namespace mayfly::workspace {
-
-inline constexpr std::size_t max_mount_entries = 1'000'000;
 
 // The entries that need more than copying.
 enum class GitRole : std::uint8_t { none, folder, pointer, back_pointer, config, index, log };
