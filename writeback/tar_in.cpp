@@ -2,15 +2,12 @@
 
 #include <unistd.h>
 
-#include <climits>
-
 #include "agent/mounts/change_stream.h"
 #include "lib/base/error_kind.h"
 #include "lib/base/files.h"
 #include "lib/base/sparse.h"
 #include "lib/base/text.h"
 #include "rootfs/import/tar_reader.h"
-#include "workspace/content.h"
 #include "workspace/pack/pack.h"
 #include "writeback/placer.h"
 #include "writeback/read_only_jobs.h"

@@ -1,18 +1,15 @@
-// One walk over a mount, which reads no file unless that is in memory: what to pack, and whether a cached
-// disk still holds it.
+// One walk over a mount, to find what to pack and whether a cached disk still holds it. It reads the content
+// only of files on a filesystem in memory, such as tmpfs.
 #pragma once
 
 #include <deque>
 #include <string>
-#include <vector>
 
 #include "workspace/manifest.h"
 #include "workspace/mounts.h"
 #include "workspace/pack/filter.h"
 
 namespace mayfly::workspace {
-
-inline constexpr std::size_t max_mount_entries = 1'000'000;
 
 // The entries that need more than copying.
 enum class GitRole : std::uint8_t { none, folder, pointer, back_pointer, config, index, log };
