@@ -28,8 +28,8 @@ Result<Disk> Disk::open(std::string id, DiskMap map, int folder) {
   if (!is_well_formed(map)) return fail("the map of its disk is damaged");
   Disk disk{std::move(id), std::move(map)};
   std::vector<std::uint64_t> sizes;
-  for (const auto& piece : disk.map.pieces) {
-    disk.files.push_back(TRY(open_at(folder, piece, O_RDONLY)));
+  for (const auto& layer_file : disk.map.pieces) {
+    disk.files.push_back(TRY(open_at(folder, layer_file, O_RDONLY)));
     sizes.push_back(TRY(size_of(disk.files.back().get())));
   }
   for (const Extent& extent : disk.map.extents) {

@@ -1,4 +1,4 @@
-// A read-only disk that is put together from pieces: files that never change, and that other disks share.
+// A read-only disk that is put together from layer files. Those never change, and other disks share them.
 #pragma once
 
 #include <string>
@@ -8,8 +8,8 @@
 
 namespace mayfly::rootfs {
 
-// Each takes a descriptor in the VMM and in the sandbox's owner.
-inline constexpr std::size_t max_pieces = 32;
+// Each layer file takes a descriptor in the VMM and in the sandbox's owner.
+inline constexpr std::size_t max_layer_files = 32;
 
 // This is stored data, in the image store and in checkpoints.
 struct DiskMap {
@@ -19,11 +19,11 @@ struct DiskMap {
   void fields(auto& visit) { visit(size, pieces, extents); }
 };
 
-// It stays usable if its pieces are removed. One that is made by default is empty, and has no id.
+// It stays usable if its layer files are removed. A default-constructed Disk is empty, and has no id.
 struct Disk {
   static Result<Disk> of_file(std::string id, Fd file, std::string name);
 
-  // Refuses a map that names bytes which its pieces lack.
+  // Refuses a map that names bytes which its layer files lack.
   static Result<Disk> open(std::string id, DiskMap map, int folder);
 
   Result<Disk> duplicate() const;
@@ -32,12 +32,13 @@ struct Disk {
 
   Result<> read_at(std::uint64_t offset, std::span<char> into) const;
 
-  std::string id;  // stands for its bytes
+  std::string id;  // the same id always means the same bytes
   DiskMap map;
-  std::vector<Fd> files;  // the pieces, open for reading
+  std::vector<Fd> files;  // the layer files, open for reading
 };
 
-// Whether the extents are whole pages, in order and within the disk, and name only the pieces that it has.
+// Whether the extents are whole pages, in order and within the disk, and name only the layer files that it
+// has.
 bool is_well_formed(const DiskMap& map);
 
 }  // namespace mayfly::rootfs

@@ -26,12 +26,12 @@ Result<> DiskOutput::change_block(std::uint64_t offset, std::string_view bytes) 
   const std::uint64_t start = offset / page_size * page_size;
   std::array<char, page_size> block;
   const auto copy = copies_.find(start);
-  TRY(copy == copies_.end() ? base_->read_at(start, block) : read_at(piece_, copy->second, block));
+  TRY(copy == copies_.end() ? base_->read_at(start, block) : read_at(layer_file_, copy->second, block));
   char* place = &block[offset - start];
   if (bytes == std::string_view(place, bytes.size())) return {};
   bytes.copy(place, bytes.size());
-  return write_all_at(piece_, {block.data(), block.size()},
-                      copies_.try_emplace(start, piece_size()).first->second);
+  return write_all_at(layer_file_, {block.data(), block.size()},
+                      copies_.try_emplace(start, layer_file_size()).first->second);
 }
 
 Result<> DiskOutput::erase(std::uint64_t offset, std::uint64_t size) {

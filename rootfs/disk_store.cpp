@@ -104,7 +104,7 @@ Result<> DiskStore::remember(const Disk& base, std::string_view step, const Disk
   return replace_file(step_file(base, step), outcome.id);
 }
 
-// With the lock held. A sound piece that is there already stays, since sandboxes share its cached pages.
+// With the lock held. A sound layer file that is there already stays, since sandboxes share its cached pages.
 Result<> DiskStore::publish(const Draft& draft, const std::string& file, const std::string& id,
                             const DiskRecord& record) const {
   for (const char* part : {"/pieces", "/disks"}) TRY(make_directories(root_ + part));
@@ -144,7 +144,7 @@ Result<Disk> DiskStore::adopt(const Draft& draft, const Disk& disk) const {
   return pin(draft, disk.id);
 }
 
-void DiskStore::drop_damaged_pieces(const Disk& disk) const {
+void DiskStore::drop_damaged_layer_files(const Disk& disk) const {
   for (std::size_t at = 0; at < disk.files.size(); ++at) {
     const std::string& name = disk.map.pieces[at];
     if (is_id(name) && hash_file(disk.files[at].get()).value_or(name) != name)
@@ -157,7 +157,7 @@ std::set<std::string> DiskStore::files_of(const std::set<std::string>& ids) cons
   for (std::string id : ids) {
     while (!id.empty() && files.insert(root_ + "/disks/" + id).second) {
       const DiskRecord record = read(id).value_or(DiskRecord());
-      for (const auto& piece : record.map.pieces) files.insert(root_ + "/pieces/" + piece);
+      for (const auto& layer_file : record.map.pieces) files.insert(root_ + "/pieces/" + layer_file);
       id = record.parent;
     }
   }
@@ -178,7 +178,7 @@ std::uint64_t DiskStore::sweep(std::set<std::string> kept) const {
   for (const auto& draft : entries_of(root_ + "/drafts")) {
     for (auto& id : entries_of(fmt::format("{}/drafts/{}/pins", root_, draft))) kept.insert(std::move(id));
   }
-  // A record that cannot be read might name any piece, so in that case nothing is removed.
+  // A record that cannot be read might name any layer file, so in that case nothing is removed.
   for (const auto& id : kept) {
     if (const auto record = read(id); !record && record.error().errnum != ENOENT) return 0;
   }

@@ -40,7 +40,7 @@ struct DiskRecord {
 
 bool is_id(std::string_view text);
 
-// What a function here returns for a draft stays in the store for as long as that draft lasts.
+// A function that takes a draft pins the disk that it returns, so the disk stays while the draft lasts.
 class DiskStore {
  public:
   explicit DiskStore(std::string root) : root_(std::move(root)) {}
@@ -53,18 +53,18 @@ class DiskStore {
   // The disk and those that it was made of, first layer first.
   std::vector<std::string> lineage(std::string id) const;
 
-  // What `step` made of `base` before, if that is still here. The text must say all that decides the outcome.
+  // The cached result of applying `step` to `base`. `step` must spell out everything that decides the result.
   std::optional<Disk> find(const Draft& draft, const Disk& base, std::string_view step) const;
   Result<> remember(const Disk& base, std::string_view step, const Disk& outcome) const;
 
-  // Moves the draft's file of this name into the store, as the last piece of the map.
+  // Moves the draft's file of this name into the store, as the last layer file of the map.
   Result<Disk> add(const Draft& draft, const std::string& file, const DiskRecord& record) const;
 
-  // For the disk of an image, which may be of format 1 or the installed one.
+  // Pins an image's disk. One of format 1, such as the installed image's, is first added to the store.
   Result<Disk> adopt(const Draft& draft, const Disk& disk) const;
 
-  // Reads all of the disk's pieces, and removes those that are not what their names say.
-  void drop_damaged_pieces(const Disk& disk) const;
+  // Reads all of the disk's layer files, and removes those whose hash differs from their name.
+  void drop_damaged_layer_files(const Disk& disk) const;
 
   // The files that these disks and their lineages need, as paths.
   std::set<std::string> files_of(const std::set<std::string>& ids) const;

@@ -37,16 +37,17 @@ class ErofsWriter {
   explicit ErofsWriter(int output);
   ~ErofsWriter();
 
-  // Before anything is added: starts with the base's tree, as a lower layer. The output then becomes a piece
-  // with only the blocks that differ, and a file that stays keeps its inode number. `base` must outlive this.
+  // Before anything is added: starts with the base's tree, as a lower layer. The output then becomes a layer
+  // file with only the blocks that differ, and a file that stays keeps its inode number. `base` must outlive
+  // this.
   Result<> build_on(const Disk& base);
 
   // In place of build_on(): the output is not empty, but a disk from an earlier writer, which is changed in
   // place. Only the folders that are touched are read, so tree() knows no others.
   Result<> amend();
 
-  // For a disk that is amended: makes tree() know the folders on the way to this path; removes the entry
-  // there.
+  // These two are for a disk that is amended. look_up() loads the folders on the way to the path into tree().
+  // remove() does that too, and then removes the entry.
   Result<> look_up(std::string_view path);
   Result<> remove(std::string_view path);
 
@@ -71,7 +72,8 @@ class ErofsWriter {
   // Returns the disk's size, a multiple of 4096. Does not sync.
   Result<std::uint64_t> finish();
 
-  // After finish(): where the disk's bytes are. The output's number comes after those of the base's pieces.
+  // After finish(): where the disk's bytes are. The output's number comes after those of the base's layer
+  // files.
   Extents extents() const;
 
  private:

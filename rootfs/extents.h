@@ -1,5 +1,4 @@
-// The arithmetic of pieces: which bytes of a disk, or of a guest's memory, are in which file. It makes no
-// system call.
+// Works out which bytes of a disk, or of a guest's memory, are in which layer file. It makes no system call.
 #pragma once
 
 #include <span>
@@ -27,7 +26,7 @@ Extents in_place(std::span<const Range> ranges, std::uint64_t file);
 Extents without(std::span<const Extent> extents, std::span<const Range> ranges);
 Extents within(std::span<const Extent> extents, Range range);
 
-// `upper`, and as much of `lower` as it leaves to be seen.
+// `upper`, and the parts of `lower` that it does not cover.
 Extents overlay(std::span<const Extent> lower, std::span<const Extent> upper);
 
 }  // namespace mayfly::rootfs

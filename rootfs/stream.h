@@ -20,7 +20,7 @@ inline constexpr std::size_t stream_chunk = std::size_t{128} << 10;
 Stream read_pipe(int fd);
 Stream read_range(int fd, std::uint64_t offset, std::uint64_t size);
 
-// Shows the observer each piece that passes. If it fails, so does the stream.
+// Shows the observer each chunk that passes. If it fails, so does the stream.
 Stream observe(Stream stream, std::function<Result<>(std::string_view)> observer);
 Stream hashed(Stream stream, Sha256& hash);
 

@@ -164,8 +164,8 @@ class Builder {
     return number.value_or(named);
   }
 
-  // Finds the stages that the target needs, and gets their images, so that no step runs before such a fault
-  // shows.
+  // Finds the stages that the target needs, and opens their images. A missing stage or image is thus reported
+  // before any step runs.
   Result<> plan(std::size_t target) {
     stages_[target];
     for (std::size_t index = target + 1; index-- > 0;) {
@@ -336,7 +336,7 @@ class Builder {
       TRY(copy.add_items(*source, pattern));
     }
     if (step.verb == Verb::add) TRY(unpack_tars(copy, disks));
-    // One that reads other disks does not wait, since it holds their descriptors.
+    // A copy from other disks is made at once, because it holds their descriptors while it waits.
     const bool waits = ++state.layers > max_single_copies && disks.empty();
     state.waiting.push_back({std::move(copy), waits ? &step : nullptr, std::move(disks)});
     return waits ? Result<>() : add_waiting(state);

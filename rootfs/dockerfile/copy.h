@@ -7,7 +7,8 @@
 namespace mayfly::rootfs::dockerfile {
 
 struct Copy {
-  // A folder stands for what is in it. With no source, it is a here-document, whose text is its target.
+  // For a folder, its content is copied. An item with no source is a here-document, with its text in
+  // `file.target`.
   struct Item {
     Source* source;
     SourceFile file;
@@ -17,7 +18,7 @@ struct Copy {
   // Finds what a source of the instruction names. A pattern may fit nothing.
   Result<> add_items(Source& source, std::string_view pattern);
 
-  // All that decides the outcome, but for the files' times.
+  // A hash of everything that decides the outcome, except the files' times.
   Result<std::string> digest() const;
 
   // `budget` bounds the files' data.

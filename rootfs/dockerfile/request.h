@@ -21,7 +21,7 @@ struct Request {
   std::uint64_t max_bytes = 64 * GiB;                 // for all its layers together
   std::string limit_name = "the pool's image_quota";  // of max_bytes, for errors
   std::uint64_t max_memory = 0;                       // of the builder itself; 0 for no limit
-  std::string tenant;                                 // which shares no cached step with another
+  std::string tenant;                                 // tenants share no cached steps
   bool no_cache = false;
   bool quiet = false;
 
@@ -31,8 +31,8 @@ struct Request {
   // All of that policy that could change a RUN's outcome.
   std::string policy;
 
-  // For a pool: the only images that it may use, under the names that the Dockerfile has for them. It pulls
-  // none, the pool may drop its image, and a failure leaves no cache.
+  // Set for a pool's build: the only images that it may use, by the names that the Dockerfile has for them.
+  // Such a build pulls no image, caches no step if it fails, and makes an image that the pool may drop.
   std::optional<std::map<std::string, std::string>> only_images;
 
   void fields(auto& visit) {

@@ -26,13 +26,13 @@ class Source {
 
   virtual Result<Stream> read(const SourceFile& file) = 0;
 
-  // Stands for all of it. Empty for a folder, whose files must be read to know them.
+  // Identifies the whole tree's content. Empty for a folder, whose files have to be hashed instead.
   virtual std::string id() const = 0;
 
   // Takes any path. Symlinks are followed as if the tree were the root, so none leads out of it.
   Result<std::optional<SourceFile>> resolve(std::string_view path);
 
-  // The paths that fit one with wildcards.
+  // The paths that match the pattern.
   Result<Words> glob(std::string_view pattern);
 
   // A small file's content; empty if there is none.

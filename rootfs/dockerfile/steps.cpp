@@ -64,7 +64,7 @@ Result<Disk> Steps::copy(const Disk& base, std::span<const CopyStep> copies) {
   };
   std::string step = "copy";
   for (const CopyStep& one : copies) step += " " + TRY(one.copy.digest());
-  // That a step was cached would tell one tenant what another has copied.
+  // Tenants share no steps, because a cache hit would tell one what another has copied.
   if (!request_.tenant.empty()) step += " for " + request_.tenant;
   return take(base, step, [&]() -> Result<Disk> {
     return TRY(add_layer(store_.disks(), draft_, base, fill, false)).disk;

@@ -18,7 +18,7 @@ struct Run {
 
 struct CopyStep {
   Copy copy;
-  const Instruction* instruction = nullptr;    // to blame for a failure, if not the caller's present one
+  const Instruction* instruction = nullptr;    // named in an error; null for the current instruction
   std::vector<std::unique_ptr<Source>> disks;  // that it reads from
 };
 
@@ -31,7 +31,7 @@ class Steps {
   // All of them make one layer.
   Result<Disk> copy(const Disk& base, std::span<const CopyStep> copies);
 
-  // The tree in a tar; empty if the file is none.
+  // The tree in a tar; empty if the file is not a tar.
   Result<std::optional<Disk>> unpack(const Blob& blob);
 
   // The disks of all steps so far.

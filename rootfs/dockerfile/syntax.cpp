@@ -99,7 +99,7 @@ Result<> check_copy(const Instruction& instruction) {
   return {};
 }
 
-// All that can be known to be wrong before a variable has its value.
+// Makes the checks that do not depend on any variable's value.
 Result<> check(const Instruction& instruction, char escape) {
   const Words& words = instruction.words;
   const Verb verb = instruction.verb;

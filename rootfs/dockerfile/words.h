@@ -31,7 +31,7 @@ struct Expander {
   // For a here-document, in which quotes are plain text.
   Result<std::string> document(std::string_view text) const;
 
-  // With null, no variable is set and none is missed. That checks the syntax alone.
+  // If this is null, only the syntax is checked: every variable is empty, and ${NAME?} does not fail.
   const Variables* variables = nullptr;
   char escape = '\\';
   TextBudget* budget = nullptr;  // pays for the variables' values

@@ -33,8 +33,8 @@ std::vector<Row> read_rows(const Home& home, const Install& install) {
       continue;
     }
     std::uint64_t size = 0;
-    for (const Fd& piece : image->disk.files) {
-      if (struct stat status{}; ::fstat(piece.get(), &status) == 0) size += status.st_blocks * 512;
+    for (const Fd& layer_file : image->disk.files) {
+      if (struct stat status{}; ::fstat(layer_file.get(), &status) == 0) size += status.st_blocks * 512;
     }
     rows.push_back({name, image->id, size, image->config});
   }

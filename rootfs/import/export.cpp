@@ -14,7 +14,7 @@
 namespace mayfly::rootfs {
 namespace {
 
-// Docker runs no image with more than 125. The lowest layers of a taller one become one.
+// Docker runs no image with more than 125. If an image has more, its lowest layers are merged.
 constexpr std::size_t max_exported_layers = 120;
 
 std::string media_type(std::string_view kind) { return fmt::format("application/vnd.oci.image.{}", kind); }

@@ -79,11 +79,11 @@ class Import {
     const auto manifests = TRY(assign_names(std::move(found), options_.name, name_from_source(source_)));
     std::vector<ImageRecord> records;
     for (const Manifest& manifest : manifests) {
-      // To import an image again is how a user mends it, so then what is stored is not taken on trust.
+      // A user repairs an image by importing it again, so its stored layer files are checked first.
       const auto [stored, count] = unpacker_.find_stored(manifest.layers);
       if (count == manifest.layers.size() &&
           exists(store_.folder_of(ImageRecord::of(manifest.config, stored).id)))
-        store_.disks().drop_damaged_pieces(stored);
+        store_.disks().drop_damaged_layer_files(stored);
       records.push_back(ImageRecord::of(manifest.config, TRY(unpack(manifest))));
     }
     Names names;

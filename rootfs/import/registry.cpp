@@ -95,7 +95,8 @@ struct Skopeo {
   bool insecure;
 };
 
-// skopeo fetches no blob that the layout has a file for, and the import reads none whose layer is stored.
+// Makes an empty blob for each layer that is stored already. skopeo then does not fetch that blob, and the
+// import never reads it.
 Result<> stand_in_for_stored_layers(const Skopeo& skopeo, const ImageStore& store,
                                     const std::string& source) {
   std::vector<Layer> layers;
@@ -138,9 +139,9 @@ Result<Names> pull_image(const ImageStore& store, std::string ref, ImageOptions 
   const Skopeo skopeo{draft, options, insecure || is_loopback_registry(ref)};
   const std::string source = "docker://" + without_redundant_tag(ref);
   const auto pull = [&]() -> Result<Names> {
-    // To pull an image again is how a user mends it, so then no layer is taken on trust.
+    // A user repairs an image by pulling it again, so its stored layer files are checked first.
     if (const auto old = store.open_folder(store.folder_of(store.id_of(options.name).value_or("")), name))
-      store.disks().drop_damaged_pieces(old->disk);
+      store.disks().drop_damaged_layer_files(old->disk);
     TRY(stand_in_for_stored_layers(skopeo, store, source));
     TRY(skopeo.copy(source, std::string(layout_in_draft) + ":image", "src"));
     return import_layout(store, draft, TRY(open_at(draft.folder(), "layout", O_RDONLY)), options);

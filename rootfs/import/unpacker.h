@@ -25,7 +25,7 @@ class Unpacker {
   // The same for one that may be compressed. Empty if the file does not start as a tar does.
   Result<std::optional<Disk>> unpack_if_tar(const Blob& blob);
 
-  // What the store has of these layers' first few, and how many those are.
+  // The stored disk that has the most of these layers, counting from the first, and how many it has.
   std::pair<Disk, std::size_t> find_stored(const std::vector<Layer>& layers) const;
 
  private:
