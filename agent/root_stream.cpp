@@ -10,6 +10,7 @@
 #include <array>
 #include <map>
 
+#include "lib/base/bytes.h"
 #include "lib/base/files.h"
 #include "lib/base/text.h"
 #include "lib/base/unix_socket.h"
@@ -201,7 +202,7 @@ class Sender {
     record.name_size = static_cast<std::uint32_t>(name.size());
     record.text_size = static_cast<std::uint32_t>(text.size());
     record.xattrs_size = static_cast<std::uint32_t>(xattrs.size());
-    batch_.append(rootfs::erofs::bytes_of(record)).append(name).append(text).append(xattrs);
+    batch_.append(bytes_of(record)).append(name).append(text).append(xattrs);
     return batch_.size() >= batch_size ? flush() : Result<>();
   }
 

@@ -4,8 +4,8 @@
 
 #include <map>
 
+#include "lib/base/sparse.h"
 #include "rootfs/disk.h"
-#include "rootfs/sparse_output.h"
 
 namespace mayfly::rootfs {
 

@@ -2,6 +2,7 @@
 
 #include <sys/stat.h>
 
+#include "lib/base/bytes.h"
 #include "rootfs/erofs_writer.h"
 
 namespace mayfly::rootfs::erofs {

@@ -65,16 +65,6 @@ struct Inode {
 };
 static_assert(sizeof(Inode) == 64);
 
-template <typename T>
-std::string_view bytes_of(const T& value) {
-  return {reinterpret_cast<const char*>(&value), sizeof value};
-}
-
-template <typename T>
-std::span<char> buffer_of(T& value) {
-  return {reinterpret_cast<char*>(&value), sizeof value};
-}
-
 constexpr std::uint64_t round_up(std::uint64_t value, std::uint64_t unit) {
   return (value + unit - 1) / unit * unit;
 }

@@ -1,5 +1,6 @@
 #include "rootfs/erofs_reader.h"
 
+#include "lib/base/bytes.h"
 #include "lib/base/text.h"
 #include "rootfs/sparse_files.h"
 
@@ -43,7 +44,7 @@ Stream ErofsReader::read(const File& file) const {
 
 Result<ErofsReader::File> ErofsReader::root() const {
   erofs::SuperBlock super{};
-  TRY(read_at(erofs::super_block_offset, erofs::buffer_of(super)));
+  TRY(read_at(erofs::super_block_offset, writable_bytes_of(super)));
   if (super.magic != erofs::magic) return damaged();
   return open(super.root_nid);
 }
@@ -51,7 +52,7 @@ Result<ErofsReader::File> ErofsReader::root() const {
 Result<ErofsReader::File> ErofsReader::open(std::uint64_t nid) const {
   const std::uint64_t offset = nid * erofs::slot_size;
   erofs::Inode inode{};
-  TRY(read_at(offset, erofs::buffer_of(inode)));
+  TRY(read_at(offset, writable_bytes_of(inode)));
   if (inode.format != erofs::plain_format && inode.format != erofs::inline_format) return damaged();
   std::string xattrs(erofs::xattr_bytes(inode.xattr_count), '\0');
   TRY(read_at(offset + sizeof inode, xattrs));

@@ -10,6 +10,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "lib/base/bytes.h"
 #include "lib/base/text.h"
 #include "lib/base/units.h"
 #include "rootfs/disk_output.h"
@@ -20,7 +21,6 @@ namespace mayfly::rootfs {
 namespace {
 
 using erofs::block_size;
-using erofs::bytes_of;
 using erofs::round_up;
 using Node = FileTree::Node;
 
@@ -96,7 +96,7 @@ class ErofsWriter::Layout {
 
   Result<> amend() {
     erofs::SuperBlock super{};
-    TRY(read_at(file_, erofs::super_block_offset, erofs::buffer_of(super)));
+    TRY(read_at(file_, erofs::super_block_offset, writable_bytes_of(super)));
     end_ = TRY(size_of(file_));
     if (end_ != super.blocks * block_size) return fail("the disk is damaged");
     output_.continue_from(end_);

@@ -3,8 +3,6 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include <cstring>
-
 #include "lib/base/sparse.h"
 #include "lib/base/units.h"
 

@@ -1,4 +1,4 @@
-// Reading and copying large files that may have holes.
+// Reading and copying a large file by ranges. lib/base/sparse.h finds and makes the holes.
 #pragma once
 
 #include <functional>

@@ -6,6 +6,7 @@
 #include <span>
 #include <string>
 
+#include "lib/base/deadline.h"
 #include "lib/base/result.h"
 #include "lib/base/sha256.h"
 
@@ -41,6 +42,34 @@ class Budget {
   std::uint64_t limit_;
   const char* option_;
   std::uint64_t spent_ = 0;
+};
+
+// Fails once the bytes that pass exceed the budget, which stops a decompression bomb.
+Stream bounded(Stream stream, Budget& budget);
+
+// A copy of a Stream has a position of its own. This refers to the original, so two readers can take turns.
+Stream shared(const Stream& stream);
+
+// Shows one step's progress on stderr: a line that counts up on a terminal, and a plain line elsewhere.
+class Progress {
+ public:
+  // `total` is 0 if it is not known.
+  Progress(std::string step, std::uint64_t total, bool quiet);
+  Progress(const Progress&) = delete;
+  Progress& operator=(const Progress&) = delete;
+  ~Progress();
+
+  // Counts the bytes that pass. The stream must not outlive this.
+  Stream track(Stream stream);
+
+ private:
+  void draw();
+
+  std::string step_;
+  std::uint64_t total_;
+  std::uint64_t done_ = 0;
+  bool live_;
+  Deadline next_draw_;
 };
 
 }  // namespace mayfly::rootfs

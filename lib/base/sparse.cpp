@@ -9,6 +9,11 @@
 #include "lib/base/units.h"
 
 namespace mayfly {
+namespace {
+
+constexpr std::size_t block_size = 4096;
+
+}  // namespace
 
 DataRun next_data(int file, std::uint64_t offset, std::uint64_t size) {
   const off_t data = ::lseek(file, static_cast<off_t>(offset), SEEK_DATA);
@@ -24,12 +29,11 @@ bool is_zero(std::string_view bytes) {
 }
 
 Result<> write_with_holes(int file, std::string_view bytes, std::uint64_t offset) {
-  constexpr std::size_t block_bytes = 4096;
   std::size_t start = 0;
-  for (std::size_t at = 0; at < bytes.size(); at += block_bytes) {
-    if (!is_zero(bytes.substr(at, block_bytes))) continue;
+  for (std::size_t at = 0; at < bytes.size(); at += block_size) {
+    if (!is_zero(bytes.substr(at, block_size))) continue;
     TRY(write_all_at(file, bytes.substr(start, at - start), offset + start));
-    start = std::min(at + block_bytes, bytes.size());
+    start = std::min(at + block_size, bytes.size());
   }
   return write_all_at(file, bytes.substr(start), offset + start);
 }
@@ -44,6 +48,58 @@ Result<> copy_with_holes(int from, int to, std::uint64_t size) {
     at += count;
   }
   TRY(check(::ftruncate(to, static_cast<off_t>(size)), "cannot write"));
+  return {};
+}
+
+SparseOutput::SparseOutput(int file) : file_(file), window_(512 * KiB) {}
+
+Result<std::span<char>> SparseOutput::buffer_at(std::uint64_t offset, std::uint64_t size) {
+  if (offset >= start_ + window_.size()) {
+    TRY(flush());
+    start_ = offset - offset % block_size;
+  }
+  const std::size_t at = offset - start_;
+  const auto buffer = std::span(window_).subspan(at, std::min(size, window_.size() - at));
+  used_ = std::max(used_, at + buffer.size());
+  return buffer;
+}
+
+Result<> SparseOutput::write_at(std::uint64_t offset, std::string_view bytes) {
+  while (!bytes.empty()) {
+    std::size_t count = 0;
+    if (offset < start_) {
+      count = std::min(bytes.size(), start_ - offset);
+      TRY(write_all_at(file_, bytes.substr(0, count), offset));
+    } else {
+      const auto buffer = TRY(buffer_at(offset, bytes.size()));
+      count = bytes.copy(buffer.data(), buffer.size());
+    }
+    bytes.remove_prefix(count);
+    offset += count;
+  }
+  return {};
+}
+
+Result<> SparseOutput::finish(std::uint64_t size) {
+  TRY(flush());
+  TRY(check(::ftruncate(file_, static_cast<off_t>(size)), "cannot make a disk of {}", format_size(size)));
+  return {};
+}
+
+Result<> SparseOutput::erase(std::uint64_t offset, std::uint64_t size) const {
+  if (size >= block_size && ::fallocate(file_, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
+                                        static_cast<off_t>(offset), static_cast<off_t>(size)) == 0) {
+    return {};
+  }
+  const std::string zeros(std::min(size, block_size), '\0');
+  for (std::uint64_t done = 0; done < size; done += block_size)
+    TRY(write_all_at(file_, std::string_view(zeros).substr(0, size - done), offset + done));
+  return {};
+}
+
+Result<> SparseOutput::flush() {
+  TRY(write_with_holes(file_, {window_.data(), used_}, start_));
+  std::fill_n(window_.begin(), std::exchange(used_, 0), 0);
   return {};
 }
 

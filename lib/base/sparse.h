@@ -2,7 +2,9 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 #include <string_view>
+#include <vector>
 
 #include "lib/base/result.h"
 
@@ -25,5 +27,35 @@ Result<> write_with_holes(int file, std::string_view bytes, std::uint64_t offset
 // Copies the first `size` bytes to an empty file. Some filesystems, 9p among them, do not say where the holes
 // are, so blocks of zeros become holes too.
 Result<> copy_with_holes(int from, int to, std::uint64_t size);
+
+// Buffered writes to a new file that fills mostly from front to back. Blocks of zeros stay holes.
+class SparseOutput {
+ public:
+  explicit SparseOutput(int file);
+
+  // Before any write, for a file that has this many bytes already.
+  void continue_from(std::uint64_t size) { start_ = size; }
+
+  // Where to put the bytes for `offset` onwards: at most `size`, and at least one. It lasts until the next
+  // call. Nothing may have been written past `offset`.
+  Result<std::span<char>> buffer_at(std::uint64_t offset, std::uint64_t size);
+
+  // Anywhere. Going back further than the buffer costs a system call.
+  Result<> write_at(std::uint64_t offset, std::string_view bytes);
+
+  // Writes what is buffered, and sets the file's size.
+  Result<> finish(std::uint64_t size);
+
+  // After finish(): makes a range zero again.
+  Result<> erase(std::uint64_t offset, std::uint64_t size) const;
+
+ private:
+  Result<> flush();
+
+  int file_;
+  std::vector<char> window_;  // zero past used_
+  std::uint64_t start_ = 0;   // the window's offset in the file; nothing past it is written yet
+  std::size_t used_ = 0;
+};
 
 }  // namespace mayfly

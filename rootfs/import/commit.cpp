@@ -1,8 +1,8 @@
 #include "rootfs/import/commit.h"
 
+#include "lib/base/bytes.h"
 #include "lib/base/text.h"
 #include "rootfs/erofs_reader.h"
-#include "rootfs/import/progress.h"
 #include "rootfs/root_records.h"
 
 namespace mayfly::rootfs {
@@ -40,7 +40,7 @@ Result<std::string> read_text(const Stream& stream, std::size_t size, std::size_
 
 Result<Change> read_change(const Stream& stream) {
   RootRecord record;
-  TRY(fill_from(stream, erofs::buffer_of(record)));
+  TRY(fill_from(stream, writable_bytes_of(record)));
   Change change{.record = record};
   change.name = TRY(read_text(stream, record.name_size, max_name_bytes));
   change.text = TRY(read_text(stream, record.text_size, max_path_bytes));

@@ -8,7 +8,7 @@
 #include "lib/base/files.h"
 #include "lib/base/random.h"
 #include "lib/base/text.h"
-#include "rootfs/import/layer_diff.h"
+#include "rootfs/import/layer.h"
 #include "rootfs/sparse_files.h"
 
 namespace mayfly::rootfs {
@@ -79,7 +79,7 @@ class Layout {
     manifest["annotations"] = describe_name(image.name);
     TRY(write_file(folder_ + "/index.json",
                    dump_json({{"schemaVersion", 2}, {"manifests", Json::array({manifest})}})));
-    TRY(write_file(folder_ + "/oci-layout", R"({"imageLayoutVersion":"1.0.0"})"));
+    TRY(write_file(folder_ + "/oci-layout", dump_json({{"imageLayoutVersion", "1.0.0"}})));
     return Names(files_.begin(), files_.end());
   }
 

@@ -4,7 +4,6 @@
 #include "lib/confine/child.h"
 #include "rootfs/import/decompress.h"
 #include "rootfs/import/layer.h"
-#include "rootfs/import/progress.h"
 
 namespace mayfly::rootfs {
 namespace {
@@ -20,14 +19,6 @@ struct Note {
 std::string step_for(const std::string& diff_id) { return "layer " + diff_id; }
 
 }  // namespace
-
-Stream bounded(Stream stream, Budget& budget) {
-  return observe(std::move(stream), [&budget](std::string_view bytes) { return budget.spend(bytes.size()); });
-}
-
-Stream shared(const Stream& stream) {
-  return [&stream](std::span<char> buffer) { return stream(buffer); };
-}
 
 Result<Disk> Unpacker::add(const Disk& base, const Reader& read) {
   const Filler fill = [&](ErofsWriter& writer) -> Result<std::string> {

@@ -43,10 +43,4 @@ class Unpacker {
   Budget file_bytes_;
 };
 
-// Fails once the bytes that pass exceed the budget, which stops a decompression bomb.
-Stream bounded(Stream stream, Budget& budget);
-
-// A copy of a Stream has a position of its own. This refers to the original, so two readers can take turns.
-Stream shared(const Stream& stream);
-
 }  // namespace mayfly::rootfs

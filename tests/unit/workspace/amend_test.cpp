@@ -3,6 +3,7 @@
 
 #include <random>
 
+#include "lib/base/bytes.h"
 #include "lib/base/text.h"
 #include "lib/git/index.h"
 #include "rootfs/erofs_reader.h"
@@ -42,8 +43,7 @@ Lines describe(const Workspace& workspace) {
   Lines lines;
   describe(disk, must(disk.root()), "", names, lines);
   rootfs::erofs::SuperBlock super{};
-  must(rootfs::read_at(disk_of(workspace), rootfs::erofs::super_block_offset,
-                       rootfs::erofs::buffer_of(super)));
+  must(rootfs::read_at(disk_of(workspace), rootfs::erofs::super_block_offset, writable_bytes_of(super)));
   CHECK(super.inodes == names.size());
   return lines;
 }
