@@ -3,9 +3,10 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "emulator/layout.h"
+#include <algorithm>
+#include <tuple>
+
 #include "emulator/machine.h"
-#include "emulator/saved_state.h"
 #include "lib/base/files.h"
 #include "lib/base/random.h"
 #include "lib/base/signals.h"
@@ -15,6 +16,71 @@
 
 namespace mayfly::emulator {
 namespace {
+
+// Where /usr is merged, those after /opt are symlinks into it.
+constexpr std::array system_folders = {"/usr", "/etc", "/opt", "/bin", "/sbin", "/lib", "/lib64"};
+
+bool is_the_emulated_hosts_own(const std::string& path) {
+  return path == "/" || path == "/dev" || path == "/run" || is_within(path, "/proc") ||
+         is_within(path, "/sys");
+}
+
+// The path without symlinks. The name that the caller used must work inside too.
+Result<std::string> resolve(const std::string& path, LaunchRequest& request) {
+  std::string real = TRY(real_path(path));
+  if (path.starts_with('/') && path != real) request.aliases.push_back({path, real});
+  return real;
+}
+
+Result<> add_mount(const std::string& path, Mount::Kind kind, LaunchRequest& request) {
+  const std::string real = TRY(resolve(path, request));
+  if (is_the_emulated_hosts_own(real)) {
+    return with_hint(fail("cannot share {}: the emulated host has its own", real),
+                     "share, or start in, a folder that holds only what the command needs");
+  }
+  struct stat status {};
+  TRY(check(::stat(real.c_str(), &status), "cannot share {}", path));
+  if (!S_ISDIR(status.st_mode) && !S_ISREG(status.st_mode)) {
+    return fail("cannot share {}: it is neither a folder nor a regular file", path);
+  }
+  request.mounts.push_back({real, kind, S_ISREG(status.st_mode)});
+  return {};
+}
+
+// Sorts parents first. Of one path given twice the writable wins. A mount that its parent makes
+// needless is left out, as rename() and link() would fail across it.
+std::vector<Mount> simplify(std::vector<Mount> wanted) {
+  std::ranges::sort(wanted, [](const Mount& a, const Mount& b) {
+    return std::tie(a.path, b.kind) < std::tie(b.path, a.kind);
+  });
+  std::vector<Mount> mounts;
+  std::string previous;
+  for (const Mount& mount : wanted) {
+    if (std::exchange(previous, mount.path) == mount.path) continue;
+    const auto parent = std::find_if(mounts.rbegin(), mounts.rend(),
+                                     [&](const Mount& outer) { return is_within(mount.path, outer.path); });
+    if (parent == mounts.rend() || parent->kind != mount.kind) mounts.push_back(mount);
+  }
+  return mounts;
+}
+
+// Decides which of the real host's files the emulated one sees: the request's mounts, aliases and directory.
+Result<> lay_out(const Job& job, const Install& install, LaunchRequest& request) {
+  for (const std::string folder : system_folders) {
+    if (exists(folder)) TRY(add_mount(folder, Mount::Kind::system, request));
+  }
+  // Not the whole prefix, which may be ~/.local.
+  for (const std::string& folder : {install.prefix + "/bin", install.prefix + "/lib/mayfly"}) {
+    TRY(add_mount(folder, Mount::Kind::installed, request));
+  }
+  for (const Share& share : job.shares) {
+    TRY(add_mount(share.path, share.writable ? Mount::Kind::writable : Mount::Kind::read_only, request));
+  }
+  request.mounts = simplify(std::move(request.mounts));
+  const std::string directory = job.directory.empty() ? "/" : TRY(absolute_path(job.directory));
+  request.directory = resolve(directory, request).value_or(directory);
+  return {};
+}
 
 bool outputs_are_one_file() {
   struct stat out {};
@@ -57,17 +123,18 @@ Fd copy_of(int fd) { return Fd(::fcntl(fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1));
 class Session {
  public:
   Session(const Job& job, Ports ports, const Signals& signals)
-      : job_(job), signals_(signals), link_(std::move(ports)) {}
+      : job_(job), signals_(signals), connection_(std::move(ports)) {}
 
   bool started() const { return started_; }
 
   Result<int> run(LaunchRequest& request, bool is_ready) {
-    link_.deliver_to(STDOUT_FILENO, copy_of(STDOUT_FILENO));
-    link_.deliver_to(STDERR_FILENO, copy_of(STDERR_FILENO));
+    connection_.deliver_to(STDOUT_FILENO, copy_of(STDOUT_FILENO));
+    connection_.deliver_to(STDERR_FILENO, copy_of(STDERR_FILENO));
     if (is_ready) send_request(request);
     const Deadline boot_deadline = after(boot_timeout);
-    while (!status_ || !link_.all_delivered()) {
-      const auto messages = TRY(started_ ? step_with_heartbeat() : link_.step(signals_.fd(), boot_deadline));
+    while (!status_ || !connection_.all_delivered()) {
+      const auto messages =
+          TRY(started_ ? step_with_heartbeat() : connection_.step(signals_.fd(), boot_deadline));
       for (const Message& message : messages) {
         if (message.kind == Message::Kind::ready) send_request(request);
         if (message.kind == Message::Kind::started) attach_input();
@@ -86,10 +153,10 @@ class Session {
   // deliver the missed one.
   Result<std::vector<Message>> step_with_heartbeat() {
     if (!status_ && Clock::now() >= next_heartbeat_) {
-      link_.send({Message::Kind::heartbeat});
+      connection_.send({Message::Kind::heartbeat});
       next_heartbeat_ = after(std::chrono::milliseconds(500));
     }
-    auto messages = link_.step(signals_.fd(), status_ ? no_deadline : next_heartbeat_);
+    auto messages = connection_.step(signals_.fd(), status_ ? no_deadline : next_heartbeat_);
     if (!messages && messages.error().errnum == ETIMEDOUT) return std::vector<Message>();
     return messages;
   }
@@ -97,7 +164,7 @@ class Session {
   void send_request(LaunchRequest& request) {
     request.settings.clock_ns = unix_time_ns();
     const std::string encoded = wire::encode(request);
-    link_.send({.kind = Message::Kind::request, .value = encoded.size()}, encoded);
+    connection_.send({.kind = Message::Kind::request, .value = encoded.size()}, encoded);
   }
 
   // Called only once the command has started, so that Ctrl-C can stop a boot and a failed boot reads no
@@ -106,14 +173,17 @@ class Session {
     started_ = true;
     if (job_.terminal && job_.stdin_open) raw_terminal_.emplace(STDIN_FILENO);
     if (job_.terminal) send_window();
-    link_.send_from(STDIN_FILENO, job_.stdin_open ? copy_of(STDIN_FILENO) : Fd());
+    connection_.send_from(STDIN_FILENO, job_.stdin_open ? copy_of(STDIN_FILENO) : Fd());
   }
 
-  void send_window() { link_.send({.kind = Message::Kind::resize, .value = pack_window(window_size())}); }
+  void send_window() {
+    connection_.send({.kind = Message::Kind::resize, .value = pack_window(window_size())});
+  }
 
   // False if there is no command to take the signal, which then ends the run.
   bool pass_on(const signalfd_siginfo& signal) {
-    if (signal.ssi_signo == SIGPIPE) return true;  // the write has failed too, and the link tells the command
+    if (signal.ssi_signo == SIGPIPE)
+      return true;  // the write has failed too, and the connection tells the command
     if (signal.ssi_signo == SIGWINCH) {
       if (started_ && job_.terminal) send_window();
       return true;
@@ -121,13 +191,13 @@ class Session {
     if (!started_ || status_) return false;
     // One that the kernel sent came from a terminal, which addresses a whole process group.
     const auto kind = signal.ssi_code == SI_KERNEL ? Message::Kind::group_signal : Message::Kind::signal;
-    link_.send({.kind = kind, .value = signal.ssi_signo});
+    connection_.send({.kind = kind, .value = signal.ssi_signo});
     return true;
   }
 
   const Job& job_;
   const Signals& signals_;
-  Link link_;
+  Connection connection_;
   std::optional<RawTerminal> raw_terminal_;
   bool started_ = false;
   Deadline next_heartbeat_;

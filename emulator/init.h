@@ -1,4 +1,4 @@
-// The emulated host's PID 1.
+// The emulated host's PID 1. It assembles the root from the shares, and runs the job's command.
 #pragma once
 
 namespace mayfly::emulator {

@@ -1,13 +1,13 @@
-// The QEMU process that is the emulated host.
+// The QEMU process that is the emulated host: booting it, saving it and resuming it.
 #pragma once
 
 #include <cstdint>
 #include <string>
 #include <vector>
 
+#include "emulator/connection.h"
 #include "emulator/emulator.h"
 #include "emulator/launch_request.h"
-#include "emulator/link.h"
 #include "lib/base/locations.h"
 #include "lib/base/process.h"
 
@@ -46,5 +46,12 @@ class Machine {
   Ports ports_;
   Process qemu_;
 };
+
+// A saved state is a machine that has booted and has no job yet. Resuming one skips the boot. The descriptor
+// is invalid if none was saved for this setup.
+Fd open_saved_state(const Machine::Setup& setup);
+
+// Boots the default machine and saves it among the installed files, unless that is done already.
+Result<> save_default_machine(const Install& install);
 
 }  // namespace mayfly::emulator

@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 #include "emulator/init.h"
-#include "emulator/saved_state.h"
+#include "emulator/machine.h"
 #include "lib/base/version.h"
 
 namespace mayfly::emulator {

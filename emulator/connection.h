@@ -41,9 +41,6 @@ struct Message {
   Kind kind;
   std::uint32_t stream = 0;
   std::uint64_t value = 0;
-
-  std::string_view bytes() const { return {reinterpret_cast<const char*>(this), sizeof *this}; }
-  std::span<char> storage() { return {reinterpret_cast<char*>(this), sizeof *this}; }
 };
 
 inline std::uint32_t pack_window(const winsize& size) { return size.ws_row * 0x10000U + size.ws_col; }
@@ -51,10 +48,10 @@ inline winsize unpack_window(std::uint64_t packed) {
   return {.ws_row = static_cast<unsigned short>(packed >> 16), .ws_col = static_cast<unsigned short>(packed)};
 }
 
-class Link {
+class Connection {
  public:
   // The ports must not block. A local descriptor may: it can be shared with other processes.
-  explicit Link(Ports ports) : ports_(std::move(ports)) {}
+  explicit Connection(Ports ports) : ports_(std::move(ports)) {}
 
   // Each closes `local` when the stream ends. An invalid one stands for an empty stream.
   void send_from(int stream, Fd local);

@@ -1,10 +1,12 @@
-#include "emulator/link.h"
+#include "emulator/connection.h"
 
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <climits>
+
+#include "lib/base/bytes.h"
 
 namespace mayfly::emulator {
 namespace {
@@ -44,12 +46,12 @@ Result<bool> write_from(int fd, std::string& buffer, std::size_t most = chunk_si
 
 }  // namespace
 
-void Link::send_from(int stream, Fd local) {
+void Connection::send_from(int stream, Fd local) {
   streams_.at(stream) = {.local = std::move(local), .open = true};
   if (!streams_.at(stream).local) end_outgoing(stream);
 }
 
-void Link::deliver_to(int stream, Fd local, std::string at_end) {
+void Connection::deliver_to(int stream, Fd local, std::string at_end) {
   // POLLOUT promises room for PIPE_BUF bytes, and a longer write could block.
   const bool blocks = (::fcntl(local.get(), F_GETFL) & O_NONBLOCK) == 0;
   streams_.at(stream) = {.local = std::move(local),
@@ -59,17 +61,17 @@ void Link::deliver_to(int stream, Fd local, std::string at_end) {
                          .write_size = blocks ? PIPE_BUF : chunk_size};
 }
 
-void Link::send(const Message& message, std::string_view payload) {
-  outbox_ += message.bytes();
+void Connection::send(const Message& message, std::string_view payload) {
+  outbox_ += bytes_of(message);
   outbox_ += payload;
 }
 
-bool Link::all_delivered() const {
+bool Connection::all_delivered() const {
   return std::ranges::none_of(streams_, [](const Stream& stream) { return stream.incoming && stream.open; });
 }
 
 // A stream reads only when it has written all that it holds: that is the back-pressure.
-pollfd Link::interest(int index) const {
+pollfd Connection::interest(int index) const {
   const Stream& stream = streams_.at(index);
   const int port = ports_.at(index).get();
   if (!stream.pending.empty()) return {.fd = stream.incoming ? stream.local.get() : port, .events = POLLOUT};
@@ -77,7 +79,7 @@ pollfd Link::interest(int index) const {
   return {.fd = stream.incoming ? port : stream.local.get(), .events = POLLIN};
 }
 
-Result<> Link::read_stream(int index) {
+Result<> Connection::read_stream(int index) {
   Stream& stream = streams_.at(index);
   const bool more = TRY(read_into(interest(index).fd, stream.pending));
   stream.bytes_read += stream.pending.size();
@@ -87,7 +89,7 @@ Result<> Link::read_stream(int index) {
   return {};
 }
 
-Result<> Link::write_stream(int index) {
+Result<> Connection::write_stream(int index) {
   Stream& stream = streams_.at(index);
   if (TRY(write_from(interest(index).fd, stream.pending, stream.incoming ? stream.write_size : chunk_size))) {
     return {};
@@ -98,14 +100,14 @@ Result<> Link::write_stream(int index) {
   return {};
 }
 
-void Link::end_outgoing(int index) {
+void Connection::end_outgoing(int index) {
   Stream& stream = streams_.at(index);
   if (!std::exchange(stream.open, false)) return;
   stream.local.reset();
   send({Message::Kind::stream_ended, static_cast<std::uint32_t>(index), stream.bytes_read});
 }
 
-void Link::settle_incoming(Stream& stream) {
+void Connection::settle_incoming(Stream& stream) {
   const bool complete = stream.length == stream.bytes_read;
   if (complete) stream.pending += std::exchange(stream.at_end, "");
   if (!stream.local) stream.pending.clear();
@@ -114,10 +116,10 @@ void Link::settle_incoming(Stream& stream) {
   stream.open = false;
 }
 
-Result<> Link::receive(std::vector<Message>& messages) {
+Result<> Connection::receive(std::vector<Message>& messages) {
   if (!TRY(read_into(ports_[control_port].get(), inbox_))) return peer_gone();
   for (Message message{}; inbox_.size() >= sizeof message; inbox_.erase(0, sizeof message)) {
-    inbox_.copy(message.storage().data(), sizeof message);
+    inbox_.copy(writable_bytes_of(message).data(), sizeof message);
     if (message.stream >= stream_count) return fail("a message names stream {}", message.stream);
     if (message.kind == Message::Kind::stream_ended) streams_.at(message.stream).length = message.value;
     if (message.kind == Message::Kind::stream_refused) end_outgoing(static_cast<int>(message.stream));
@@ -126,7 +128,7 @@ Result<> Link::receive(std::vector<Message>& messages) {
   return {};
 }
 
-Result<std::vector<Message>> Link::step(int wake, Deadline deadline) {
+Result<std::vector<Message>> Connection::step(int wake, Deadline deadline) {
   const int control = ports_[control_port].get();
   const auto control_events = static_cast<short>(outbox_.empty() ? POLLIN : POLLIN | POLLOUT);
   std::array watched{interest(0), interest(1), interest(2), pollfd{.fd = control, .events = control_events},
