@@ -5,7 +5,6 @@
 #include <array>
 
 #include "cli/commands/commands.h"
-#include "cli/commands/doctor.h"
 #include "lib/base/text.h"
 #include "lib/base/version.h"
 #include "lib/program/program.h"
@@ -13,19 +12,6 @@
 
 namespace mayfly::cli {
 namespace {
-
-Result<int> doctor_command(const Words& words) {
-  Arguments arguments(
-      "mayfly doctor [--json] [--report]",
-      "Check that this machine can run sandboxes, by starting some, and say how to fix it if not.",
-      "  mayfly doctor --json | jq .can_run\n");
-  bool json = false;
-  bool report = false;
-  arguments.flag("--json", json, "Report as JSON");
-  arguments.flag("--report", report, "Describe the CPU, the kernel and the rest, for a bug report");
-  TRY(arguments.parse(words, 0));
-  return doctor(json, report);
-}
 
 struct Subcommand {
   const char* name;

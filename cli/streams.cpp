@@ -9,8 +9,6 @@
 #include <cstdio>
 
 #include "lib/base/terminal.h"
-#include "lib/base/text.h"
-#include "lib/policy/settings.h"
 
 namespace mayfly::cli {
 
@@ -42,7 +40,7 @@ agent::WindowSize guest_window() {
 }
 
 // Setting O_NONBLOCK on the inherited descriptors would affect every process that shares them. So a pipe is
-// reopened as non-blocking, and anything else that can stall is written in small pieces.
+// reopened as non-blocking, and anything else that can stall is written in small chunks.
 OutputWriter::OutputWriter() {
   int fd = STDOUT_FILENO;
   for (Target& target : targets_) {

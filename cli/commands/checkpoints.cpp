@@ -4,7 +4,6 @@
 
 #include "cli/commands/commands.h"
 #include "cli/commands/report.h"
-#include "cli/log/reader.h"
 #include "cli/remote/body.h"
 #include "cli/remote/new_mounts.h"
 #include "cli/remote/sandbox_client.h"
@@ -29,12 +28,6 @@ struct SaveOptions {
   std::string ttl;
   bool insists = false;
 };
-
-Result<std::string> parse_sandbox(Arguments& arguments, const Words& words) {
-  const Words ids = TRY(arguments.parse(words, 1));
-  if (ids.empty()) return fail("name a sandbox; `mayfly ls` lists them");
-  return ids[0];
-}
 
 std::string table_of(const std::vector<api::CheckpointInfo>& checkpoints) {
   const auto row = [](const auto&... cells) {
@@ -74,7 +67,7 @@ Result<int> list_checkpoints(const Words& words) {
   return 0;
 }
 
-// One's failure does not spare the others.
+// Goes on to the other checkpoints if one cannot be removed.
 Result<int> remove_checkpoints(const Words& words) {
   Arguments arguments("mayfly checkpoint rm [OPTIONS] CHECKPOINT...",
                       "Remove checkpoints. Their copies, and later checkpoints of those, are not harmed.",

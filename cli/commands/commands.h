@@ -11,6 +11,7 @@ Result<int> emulate_command(const Words& words);
 Result<int> log_command(const Words& words);
 Result<int> stats_command(const Words& words);
 Result<int> gc_command(const Words& words);
+Result<int> doctor_command(const Words& words);
 Result<int> mcp_command(const Words& words);
 Result<int> serve_command(const Words& words);
 Result<int> diff_command(const Words& words);

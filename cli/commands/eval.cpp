@@ -4,7 +4,6 @@
 #include "cli/commands/commands.h"
 #include "cli/commands/exec.h"
 #include "cli/commands/report.h"
-#include "cli/log/reader.h"
 #include "cli/remote/body.h"
 #include "cli/remote/relay.h"
 #include "lib/base/base64.h"
@@ -94,8 +93,7 @@ Result<int> eval_command(const Words& words) {
   arguments.option("--images-to", "DIR", folder, "Save images here (default: the current folder)");
   settings.declare(arguments, "cell");
   ReportOptions common(arguments);
-  const Words operands = TRY(arguments.parse(words, 2));
-  if (operands.empty()) return fail("name a sandbox; `mayfly ls` lists them");
+  const Words operands = TRY(parse_with_sandbox(arguments, words, 2));
   const api::ExecSettings own = TRY(settings.body());
   if (reset) TRY(reset_context(common.pool, operands[0], context));
   if (reset && operands.size() == 1) return 0;

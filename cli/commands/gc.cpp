@@ -21,7 +21,8 @@
 namespace mayfly::cli {
 namespace {
 
-// An emulated host does not see our locks, so the manifests that it may be about to refer to get this long.
+// An emulated host does not see our locks, and may be about to refer to a new manifest. So manifests younger
+// than this are kept.
 constexpr Duration manifest_grace = std::chrono::minutes(10);
 
 // Returns the ids of the sandboxes whose changes wait on this server. An entry with no changes goes at

@@ -5,7 +5,6 @@
 
 #include "cli/commands/commands.h"
 #include "cli/commands/report.h"
-#include "cli/log/reader.h"
 #include "cli/remote/relay.h"
 #include "lib/base/text.h"
 #include "lib/base/units.h"
@@ -51,9 +50,8 @@ Result<int> ps_command(const Words& words) {
       "mayfly ps [OPTIONS] ID", "List a sandbox's commands, running and ended, oldest first.",
       "  mayfly ps --json \"$id\" | jq -r '.[] | select(.state == \"running\").command_id'\n");
   ReportOptions common(arguments);
-  const Words ids = TRY(arguments.parse(words, 1));
-  if (ids.empty()) return fail("name a sandbox; `mayfly ls` lists them");
-  const Json answer = TRY(common.pool.call(api::list_commands(ids[0])));
+  const std::string id = TRY(parse_sandbox(arguments, words));
+  const Json answer = TRY(common.pool.call(api::list_commands(id)));
   TRY(common.show(answer.value("commands", Json()), table_of(TRY(api::read<api::CommandList>(answer)))));
   return 0;
 }

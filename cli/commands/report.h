@@ -10,6 +10,17 @@
 
 namespace mayfly::cli {
 
+// Parses a command line whose first operand is a sandbox, and returns its one to `most` operands.
+inline Result<Words> parse_with_sandbox(Arguments& arguments, const Words& words, std::size_t most) {
+  Words operands = TRY(arguments.parse(words, most));
+  if (operands.empty()) return fail("name a sandbox; `mayfly ls` lists them");
+  return operands;
+}
+
+inline Result<std::string> parse_sandbox(Arguments& arguments, const Words& words) {
+  return TRY(parse_with_sandbox(arguments, words, 1)).front();
+}
+
 // A cluster's list names the replicas that did not answer.
 inline void warn_if_partial(const std::optional<std::vector<unsigned>>& unreachable) {
   if (unreachable)

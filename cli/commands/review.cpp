@@ -79,7 +79,7 @@ Result<int> print_patch(const Spool& patch) {
   return 0;
 }
 
-// Without a slash, a sandbox of that name goes first.
+// A word with no slash names a sandbox if there is one, even where a folder has that name too.
 Result<bool> names_a_folder(const PoolClient& pool, const std::string& word) {
   if (word.find('/') != std::string::npos) return true;
   return exists(word + "/.") && !(TRY(pool.is_chosen(false)) && pool.call(api::inspect_sandbox(word)));

@@ -21,13 +21,12 @@
 namespace mayfly::cli {
 namespace {
 
-// One sandbox's failure does not spare the others. `has_done` judges an answer.
+// Goes on to the other sandboxes if one fails. `has_done` says whether an answer counts as a success.
 Result<int> for_each_sandbox(Arguments& arguments, const Words& words,
                              const std::function<Result<Json>(SandboxClient&)>& act,
                              const std::function<bool(const Delivery&)>& has_done = &Delivery::is_success) {
   ReportOptions common(arguments);
-  const Words ids = TRY(arguments.parse(words, SIZE_MAX));
-  if (ids.empty()) return fail("name a sandbox; `mayfly ls` lists them");
+  const Words ids = TRY(parse_with_sandbox(arguments, words, SIZE_MAX));
   int status = 0;
   for (const auto& id : ids) {
     const auto answer =
@@ -41,9 +40,9 @@ Result<int> for_each_sandbox(Arguments& arguments, const Words& words,
 
 Result<> publish_here(const ReportOptions& common, const std::string& sandbox, const PortSpec& asked) {
   const std::string id = TRY(api::read<api::SandboxInfo>(common.pool.call(api::inspect_sandbox(sandbox)))).id;
-  PortForwards near = TRY(PortForwards::listen(common.pool, {asked}));
-  TRY(near.leave_serving(id));
-  const PortSpec& port = near.ports()[0];
+  PortForwards forwards = TRY(PortForwards::listen(common.pool, {asked}));
+  TRY(forwards.leave_serving(id));
+  const PortSpec& port = forwards.ports()[0];
   return common.show(api::PortInfo{port.address, port.host_port, port.guest_port, port.host_side()},
                      port.host_side() + "\n");
 }
@@ -107,10 +106,9 @@ Result<int> update_command(const Words& words) {
   arguments.options("--deny-host", "HOST[:PORT]", update.deny_hosts,
                     "Shut a host, wildcard or @preset; * shuts all");
   ReportOptions common(arguments);
-  const Words ids = TRY(arguments.parse(words, 1));
-  if (ids.empty()) return fail("name a sandbox; `mayfly ls` lists them");
+  const std::string id = TRY(parse_sandbox(arguments, words));
   if (!timeout.empty()) update.timeout = {timeout};
-  TRY(common.show(TRY(common.pool.call(api::update_sandbox(ids[0]), encode_body(update)))));
+  TRY(common.show(TRY(common.pool.call(api::update_sandbox(id), encode_body(update)))));
   return 0;
 }
 
@@ -123,8 +121,7 @@ Result<int> port_command(const Words& words) {
   std::string closed;
   arguments.option("--close", "HOST_PORT", closed, "Stop publishing this port");
   ReportOptions common(arguments);
-  const Words operands = TRY(arguments.parse(words, 2));
-  if (operands.empty()) return fail("name a sandbox; `mayfly ls` lists them");
+  const Words operands = TRY(parse_with_sandbox(arguments, words, 2));
 
   if (!closed.empty())
     TRY(common.pool.call(api::unpublish_port(operands[0], closed.substr(closed.rfind(':') + 1))));
@@ -162,9 +159,8 @@ Result<int> refresh_command(const Words& words) {
   arguments.flag("--reset-git", resets_git,
                  "Take the host's HEAD, branches and index, whatever the task did");
   ReportOptions common(arguments);
-  const Words ids = TRY(arguments.parse(words, 1));
-  if (ids.empty()) return fail("name a sandbox; `mayfly ls` lists them");
-  const Json answer = TRY(TRY(SandboxClient::open(common.pool, ids[0]))->refresh({resets_git}));
+  const std::string id = TRY(parse_sandbox(arguments, words));
+  const Json answer = TRY(TRY(SandboxClient::open(common.pool, id))->refresh({resets_git}));
   TRY(common.show(answer));
   return field_text(answer, "refresh") == "complete" ? 0 : failure_status;
 }

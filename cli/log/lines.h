@@ -16,7 +16,7 @@ std::string words_of(const Json& list);
 // Without its time and event. Only a `start` takes more than one line.
 Words describe(const Json& record);
 
-// The line for `count` network records that differ only in what `record` sums up.
+// One line for `count` similar network records. `record` holds their totals.
 std::string describe_traffic(const Json& record, std::uint64_t count);
 
 // Whether describe_traffic() takes records of this event.

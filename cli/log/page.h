@@ -5,10 +5,16 @@
 #include <map>
 #include <nlohmann/json.hpp>
 
-#include "cli/log/folders.h"
 #include "cli/log/lines.h"
 
 namespace mayfly::cli {
+
+struct LoggedFile {
+  std::string path;
+  std::string kind;  // what a folder's line counts it under, such as "added"; may be empty
+  std::uint64_t size = 0;
+  std::string line;  // shown if the file is not folded
+};
 
 class Page {
  public:

@@ -14,12 +14,12 @@ namespace mayfly::cli {
 
 using TakeRecord = std::function<Result<>(const Json& record)>;
 
-// Calls `take` for each record of a log that comes in pieces, holding one at a time. A line that is no record
+// Calls `take` for each record of a log that comes in chunks, holding one at a time. A line that is no record
 // is passed over, and finish() reports it on stderr.
 class RecordReader {
  public:
-  // With `skip_files`, the records of single files are not parsed, which is much quicker. Otherwise those
-  // that the log refers to are looked for by `name`, as a path.
+  // With `skip_files`, the records of single files are not parsed, which is much quicker. Otherwise `name` is
+  // taken as the log's path, to find the manifests that hold such records.
   RecordReader(std::string name, bool skip_files, TakeRecord take);
 
   Result<> feed(std::string_view bytes);
@@ -50,7 +50,7 @@ inline bool is_traffic(std::string_view event) {
 // A field as text to show, not yet escaped; empty if it is missing.
 std::string field_text(const Json& record, const char* key);
 
-// A field as a count; 0 if it is missing or is none.
+// A field as a count; 0 if it is missing or is not a count.
 std::uint64_t field_count(const Json& record, const char* key);
 
 // HOST or HOST:PORT, of a `dns`, `connect` or `request` record.

@@ -1,7 +1,6 @@
 // The tools that run commands and Python.
-#include "cli/log/reader.h"
 #include "cli/mcp/excerpt.h"
-#include "cli/mcp/tool_call.h"
+#include "cli/mcp/tools.h"
 #include "lib/api/answers.h"
 #include "lib/api/requests.h"
 #include "lib/base/base64.h"

@@ -3,7 +3,7 @@
 
 #include "cli/log/reader.h"
 #include "cli/mcp/excerpt.h"
-#include "cli/mcp/tool_call.h"
+#include "cli/mcp/tools.h"
 #include "lib/api/answers.h"
 #include "lib/base/base64.h"
 #include "lib/base/text.h"
@@ -28,10 +28,10 @@ Result<std::string> download(ToolCall& call, const std::string& sandbox, const s
   const auto is_past_range = [&] { return line >= range.first && line - range.first >= range.count; };
   const auto keep = [&](std::string_view bytes) -> Result<> {
     while (!bytes.empty() && !is_past_range()) {
-      const std::string_view piece = bytes.substr(0, std::min(bytes.find('\n'), bytes.size() - 1) + 1);
-      if (line >= range.first) kept += piece;
-      if (piece.ends_with('\n')) ++line;
-      bytes.remove_prefix(piece.size());
+      const std::string_view part = bytes.substr(0, std::min(bytes.find('\n'), bytes.size() - 1) + 1);
+      if (line >= range.first) kept += part;
+      if (part.ends_with('\n')) ++line;
+      bytes.remove_prefix(part.size());
     }
     if (kept.size() > most)
       return with_hint(fail("{} is over {}", path, format_size(most)),
@@ -45,7 +45,7 @@ Result<std::string> download(ToolCall& call, const std::string& sandbox, const s
   return kept;
 }
 
-// Not to be cancelled, since the agent could not tell whether the file had changed.
+// It cannot be cancelled, because the agent could then not tell whether the file had changed.
 Result<> upload(ToolCall& call, const std::string& sandbox, const std::string& path, std::string_view bytes) {
   TRY(call.bench.pool().call(api::put_file(sandbox).with("path", path), bytes));
   return {};
@@ -68,12 +68,12 @@ std::string with_crlf(std::string text) {
   return text;
 }
 
-std::vector<std::size_t> places_of(const std::string& piece, const std::string& text) {
+std::vector<std::size_t> places_of(const std::string& part, const std::string& text) {
   std::vector<std::size_t> places;
   for (std::size_t at = 0;
-       const void* found = ::memmem(text.data() + at, text.size() - at, piece.data(), piece.size());) {
+       const void* found = ::memmem(text.data() + at, text.size() - at, part.data(), part.size());) {
     places.push_back(static_cast<const char*>(found) - text.data());
-    at = places.back() + piece.size();
+    at = places.back() + part.size();
   }
   return places;
 }

@@ -11,7 +11,7 @@ namespace mayfly::cli {
 // of variables and secrets come from this process: only those that the plan names.
 Result<Json> settings_body(const RunPlan& plan);
 
-// For a fork or a resume, of which only the changes are given.
+// The plan of a fork or a resume, whose options give only the settings that change.
 Result<RunPlan> plan_changes(const RunOptions& options);
 
 // With every string in base64, since arguments and paths need not be UTF-8.

@@ -6,14 +6,9 @@
 #include <cstdlib>
 #include <nlohmann/json.hpp>
 
-#include "cli/log/reader.h"
-#include "cli/streams.h"
-#include "lib/base/base64.h"
-#include "lib/base/error_kind.h"
 #include "lib/base/failpoint.h"
 #include "lib/base/process.h"
 #include "lib/base/text.h"
-#include "lib/base/units.h"
 #include "lib/base/unix_socket.h"
 
 namespace mayfly::cli {
@@ -21,7 +16,8 @@ namespace {
 
 constexpr const char* pool_variable = "MAYFLY_POOL";
 
-// A tenant's default hosts are for clients that cannot name any. Here no flag must still mean no network.
+// A tenant's default hosts are for clients that cannot name any. The CLI sends an empty list, so that a
+// command with no --allow-host still has no network.
 Result<std::string> policy_for_gateway(std::string_view body) {
   Json policy = TRY(parse_json(body));
   policy.erase("path_marks");

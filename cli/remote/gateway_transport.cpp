@@ -4,7 +4,6 @@
 
 #include <nlohmann/json.hpp>
 
-#include "cli/log/reader.h"
 #include "lib/api/answers.h"
 #include "lib/api/requests.h"
 #include "lib/base/base64.h"

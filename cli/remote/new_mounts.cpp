@@ -1,16 +1,88 @@
 #include "cli/remote/new_mounts.h"
 
+#include <unistd.h>
+
+#include <map>
 #include <nlohmann/json.hpp>
 
-#include "cli/remote/chunks.h"
 #include "cli/streams.h"
+#include "lib/api/answers.h"
+#include "lib/api/requests.h"
 #include "lib/base/error_kind.h"
 #include "lib/base/files.h"
+#include "lib/base/sha256.h"
+#include "lib/base/wire.h"
 #include "lib/policy/settings.h"
 #include "sandbox/machine/leftovers.h"
+#include "sandbox/mounts/blob_store.h"
 
 namespace mayfly::cli {
 namespace {
+
+// A disk is made of such blocks, so a file that grows moves the later ones by whole blocks.
+constexpr std::size_t block_size = 4 * KiB;
+constexpr std::size_t min_chunk_size = 128 * KiB;
+constexpr std::size_t blocks_per_cut = 128;
+
+struct Chunk {
+  int file;
+  off_t offset;
+  std::size_t size;
+};
+
+// Shorter at the file's end.
+Result<std::string> read_chunk(const Chunk& chunk) {
+  std::string bytes(chunk.size, '\0');
+  bytes.resize(TRY(
+      check(::pread(chunk.file, bytes.data(), bytes.size(), chunk.offset), "cannot read a packed mount")));
+  return bytes;
+}
+
+// The content says where to cut, so the chunks that follow a change stay the same.
+std::size_t size_of_first_chunk(std::string_view bytes) {
+  std::size_t size = min_chunk_size;
+  while (size < bytes.size() && stable_hash(bytes.substr(size, block_size)) % blocks_per_cut != 0)
+    size += block_size;
+  return std::min(size, bytes.size());
+}
+
+// Returns their hashes, in order.
+Result<Words> cut_into_chunks(int file, std::map<std::string, Chunk>& chunks) {
+  Words hashes;
+  std::string bytes;
+  for (off_t offset = 0;;) {
+    bytes += TRY(read_chunk({file, offset + std::ssize(bytes), max_piece_size - bytes.size()}));
+    if (bytes.empty()) return hashes;
+    const std::size_t size = size_of_first_chunk(bytes);
+    hashes.push_back(sha256(std::string_view(bytes).substr(0, size)));
+    chunks.emplace(hashes.back(), Chunk{file, offset, size});
+    bytes.erase(0, size);
+    offset += static_cast<off_t>(size);
+  }
+}
+
+// Sends a gateway the chunks that it lacks. Returns the `disks` of a request for a sandbox.
+Result<Json> send_disks(const PoolClient& pool, const std::vector<MountDisk>& disks) {
+  Json described = Json::array();
+  std::map<std::string, Chunk> chunks;
+  for (const MountDisk& disk : disks)
+    described.push_back(api::SentDisk{disk.guest_path, disk.writable, disk.single_file,
+                                      TRY(cut_into_chunks(disk.file.get(), chunks))});
+  Words hashes;
+  for (const auto& [hash, chunk] : chunks) hashes.push_back(hash);
+  const Words missing = TRY(api::read<api::MissingPieces>(
+                                pool.call(api::find_missing_pieces(), dump_json(api::Pieces{hashes}))))
+                            .missing;
+  const auto read_missing = [&](const TakeBytes& take) -> Result<> {
+    for (const auto& hash : missing) {
+      if (!chunks.contains(hash)) return fail("the pool asks for a piece that was not offered");
+      TRY(take(wire::encode(TRY(read_chunk(chunks.at(hash))))));
+    }
+    return {};
+  };
+  if (!missing.empty()) TRY(pool.upload(api::put_pieces(), read_missing));
+  return Result<Json>(tl::in_place, std::move(described));
+}
 
 // One policy file may serve a parent and its copies, so a copy may repeat what it cannot change.
 Result<> check_repeats(const WorkspaceSpec& asked, const SentBase& base) {

@@ -43,23 +43,23 @@ void accept_clients(const PoolClient& pool, const std::string& sandbox, std::uin
 }  // namespace
 
 Result<PortForwards> PortForwards::listen(const PoolClient& pool, std::vector<PortSpec> ports) {
-  PortForwards near;
-  near.pool_ = pool;
-  for (PortSpec& port : ports) near.listeners_.push_back(TRY(listen_on_host(port)));
-  near.ports_ = std::move(ports);
-  return near;
+  PortForwards forwards;
+  forwards.pool_ = pool;
+  for (PortSpec& port : ports) forwards.listeners_.push_back(TRY(listen_on_host(port)));
+  forwards.ports_ = std::move(ports);
+  return forwards;
 }
 
 Result<PortForwards> PortForwards::take_from(Json& body, const PoolClient& pool, const Spec& spec) {
   if (!pool.is_remote()) return PortForwards();
   body.erase("ports");
-  PortForwards near = TRY(listen(pool, spec.ports));
+  PortForwards forwards = TRY(listen(pool, spec.ports));
   for (std::size_t index = 0; index < spec.ports.size(); ++index) {
-    const PortSpec& port = near.ports_[index];
+    const PortSpec& port = forwards.ports_[index];
     if (spec.ports[index].host_port == 0)
       tell_user(fmt::format("port {} is published at {}", port.guest_port, port.host_side()));
   }
-  return near;
+  return forwards;
 }
 
 void PortForwards::serve(const std::string& sandbox) {

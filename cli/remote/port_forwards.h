@@ -8,10 +8,10 @@ namespace mayfly::cli {
 
 class PortForwards {
  public:
-  // Connections wait until one of the functions below is called.
+  // Connections wait until serve() or leave_serving() is called.
   static Result<PortForwards> listen(const PoolClient& pool, std::vector<PortSpec> ports);
 
-  // The same for a gateway's request, out of which it takes them. For a local pool it has none.
+  // Takes the ports out of a request to a gateway, and listens on them. For a local pool it does nothing.
   static Result<PortForwards> take_from(Json& body, const PoolClient& pool, const Spec& spec);
 
   const std::vector<PortSpec>& ports() const { return ports_; }

@@ -87,7 +87,7 @@ class Relay {
     return {};
   }
 
-  // Each piece is a request of its own, since an upload that breaks off would kill the command.
+  // Each chunk is a request of its own, since an upload that breaks off would kill the command.
   Result<> lend_input() {
     if (::isatty(STDIN_FILENO) != 0) pass_on(SIGWINCH);
     forward_input(

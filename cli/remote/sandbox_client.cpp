@@ -3,7 +3,6 @@
 #include <nlohmann/json.hpp>
 
 #include "cli/log/reader.h"
-#include "cli/remote/sent_sandbox.h"
 #include "lib/api/answers.h"
 #include "lib/api/requests.h"
 #include "lib/base/error_kind.h"

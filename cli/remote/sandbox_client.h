@@ -42,4 +42,8 @@ class SandboxClient {
 
 Result<Json> remove_sandbox(const PoolClient& pool, const std::string& sandbox);
 
+// In sent_sandbox.cpp, for SandboxClient::open(). Null if the sandbox has no mounts from this state folder.
+Result<std::unique_ptr<SandboxClient>> open_sent_sandbox(const PoolClient& pool, const std::string& sandbox,
+                                                         const WaitLimit& limit);
+
 }  // namespace mayfly::cli

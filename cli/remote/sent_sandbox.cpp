@@ -1,9 +1,11 @@
-#include "cli/remote/sent_sandbox.h"
+// A sandbox behind a gateway whose mounts this machine has sent. Its workspace is here, so the changes meet
+// the same guards and the same record as in a local pool, and the server only carries their bytes.
 
 #include <nlohmann/json.hpp>
 
 #include "cli/log/reader.h"
 #include "cli/remote/gateway_transport.h"
+#include "cli/remote/sandbox_client.h"
 #include "cli/remote/sent_folder.h"
 #include "lib/api/answers.h"
 #include "lib/base/error_kind.h"
@@ -63,7 +65,8 @@ class SentSandbox final : public SandboxClient {
     if (header) lineage = header->history.lineage;
     // A copy may have been made by another client, and the first sandbox's client may have been killed.
     const auto known = TRY(folder_.settings(sandbox_));
-    // Another command may have just finished it. And another server, or another tenant, never had it.
+    // Another command may have just fetched its changes, or this may not be the server or the tenant that had
+    // it.
     if (!header && (!known || !folder_.was_sent_to(pool_)) && has_ended())
       return fail(ErrorKind::not_found, "it is gone");
     settings_ = known.value_or(has_parent || lineage.size() > 1 ? SentSettings{.is_copy = true}
