@@ -3,7 +3,6 @@ cli = declare_dependency(
   link_with: static_library('cli',
     'commands/checkpoints.cpp',
     'commands/copy.cpp',
-    'commands/dockerfile.cpp',
     'commands/doctor.cpp',
     'commands/emulate.cpp',
     'commands/eval.cpp',

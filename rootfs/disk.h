@@ -14,7 +14,7 @@ inline constexpr std::size_t max_layer_files = 32;
 // This is stored data, in the image store and in checkpoints.
 struct DiskMap {
   std::uint64_t size = 0;
-  std::vector<std::string> pieces;  // files' names
+  std::vector<std::string> pieces;  // the layer files' names
   Extents extents;                  // what lies between them is zeros
   void fields(auto& visit) { visit(size, pieces, extents); }
 };

@@ -176,14 +176,13 @@ Result<Disk> commit_layer(const DiskStore& store, const Draft& draft, const Disk
   return TRY(add_layer(store, draft, base, fill, options.confines)).disk;
 }
 
-Result<> commit_image(const ImageStore& store, const Image& base, Stream changes, const ImageOptions& options,
-                      const std::function<Result<>()>& may_store) {
+Result<> commit_image(const ImageStore& store, const Image& base, Stream changes,
+                      const ImageOptions& options) {
   const Draft draft = TRY(store.disks().make_draft());
   const auto disk = store.disks().adopt(draft, base.disk).and_then([&](const Disk& stored) {
     return commit_layer(store.disks(), draft, stored, std::move(changes), options);
   });
   if (!disk) return in_context(fmt::format("cannot save the image '{}'", options.name), disk.error());
-  TRY(may_store());
   return store.publish(ImageRecord::of(base.config, *disk), {options.name});
 }
 

@@ -11,12 +11,12 @@ namespace mayfly::rootfs {
 Result<> merge_root_stream(const Disk& base, const Stream& changes, ErofsWriter& writer,
                            std::uint64_t max_bytes);
 
-// Does that in a confined process.
+// Merges the stream in a confined process, and stores the new disk.
 Result<Disk> commit_layer(const DiskStore& store, const Draft& draft, const Disk& base, Stream changes,
                           const ImageOptions& options);
 
-// The same for an image, which is stored if `may_store` then agrees.
-Result<> commit_image(const ImageStore& store, const Image& base, Stream changes, const ImageOptions& options,
-                      const std::function<Result<>()>& may_store);
+// Commits a layer on the image's disk, and stores the result as options.name with the image's configuration.
+Result<> commit_image(const ImageStore& store, const Image& base, Stream changes,
+                      const ImageOptions& options);
 
 }  // namespace mayfly::rootfs

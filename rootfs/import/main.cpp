@@ -34,7 +34,6 @@ struct Arguments {
   std::optional<std::string> name;
   std::optional<std::string> max_bytes;
   std::optional<std::uint64_t> cache_size;
-  int owner = -1;
   bool quiet = false;
   bool insecure = false;
   bool json = false;
@@ -89,7 +88,6 @@ void describe(CLI::App& app, Arguments& arguments) {
 
   auto* commit = app.add_subcommand("commit", "Store the root stream on standard input")->group("");
   commit->add_option("--from", arguments.source, "The image that the guest ran")->required();
-  commit->add_option("--owner-fd", arguments.owner, "A socket on which to ask before the image is stored");
   add_image_options(*commit, arguments);
   commit->get_option("--name")->required();
 
@@ -124,15 +122,6 @@ Result<ImageOptions> options_from(const Arguments& arguments) {
     options.max_bytes = *size;
   }
   return options;
-}
-
-// Asks the sandbox's owner for leave to store the image. Only the owner knows whether the guest met a disk
-// error, which would make the image wrong, and it must log the image before it is stored.
-Result<> ask_owner(int socket) {
-  if (socket < 0) return {};
-  std::array<char, 1> answer{};
-  if (write_all(socket, "?") && read_exact(socket, answer)) return {};
-  return fail("the sandbox's owner did not let the image be stored");
 }
 
 // One image, for `mayfly image ls`.
@@ -223,8 +212,8 @@ Result<Names> change_store(const Home& home, const Install& install, const Argum
     return dockerfile::build_image(
         home, install, TRY(wire::decode<dockerfile::Request>(TRY(read_to_end(STDIN_FILENO, 64 * MiB)))));
   if (arguments.command == "build") return fail("only `mayfly image build` can run a task");
-  TRY(commit_image(store, TRY(open_image(home, install, arguments.source)), read_pipe(STDIN_FILENO), options,
-                   [&] { return ask_owner(arguments.owner); }));
+  TRY(commit_image(store, TRY(open_image(home, install, arguments.source)), read_pipe(STDIN_FILENO),
+                   options));
   return Names();  // standard output is the task's
 }
 
