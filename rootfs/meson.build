@@ -37,6 +37,7 @@ image_import = declare_dependency(
     'dockerfile/syntax.cpp',
     'dockerfile/words.cpp',
     'import/bundle.cpp',
+    'import/catalog.cpp',
     'import/commit.cpp',
     'import/decompress.cpp',
     'import/export.cpp',

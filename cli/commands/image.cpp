@@ -2,8 +2,8 @@
 // its many libraries out of every `mayfly run`.
 //
 // A build's command and a Dockerfile's RUN reach the store in the same way. save_root() writes the guest's
-// root stream to a file in a draft. Only if the whole run then ends with status 0, write-back included, does
-// mayfly-image make a layer of that file.
+// root stream to a file in a draft. mayfly-image makes a layer of that file only if the whole run, write-back
+// included, then ends with status 0.
 
 #include <sys/prctl.h>
 #include <unistd.h>
@@ -71,8 +71,7 @@ Result<ByteTally> copy_root(Sandbox& sandbox, int file) {
 // and is empty for a Dockerfile's step.
 Result<> save_root(Sandbox& sandbox, const std::string& path, const std::string& image) {
   const ByteTally tally = TRY(copy_root(sandbox, TRY(open_file(path, O_WRONLY | O_CREAT | O_TRUNC)).get()));
-  // The guest has now read all that goes into the image, so this sees any disk error that would make it
-  // wrong.
+  // The guest has now read all of its root, so this sees any disk error that would make the image wrong.
   TRY(sandbox.check_disks());
   Json record{{"path", "/"}, {"change", "modified"}};
   if (image.empty()) {

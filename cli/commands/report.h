@@ -10,7 +10,7 @@
 
 namespace mayfly::cli {
 
-// Parses a command line whose first operand is a sandbox, and returns its one to `most` operands.
+// Parses a command line whose first operand is a sandbox, and returns the operands: at most `most`.
 inline Result<Words> parse_with_sandbox(Arguments& arguments, const Words& words, std::size_t most) {
   Words operands = TRY(arguments.parse(words, most));
   if (operands.empty()) return fail("name a sandbox; `mayfly ls` lists them");

@@ -65,8 +65,7 @@ class SentSandbox final : public SandboxClient {
     if (header) lineage = header->history.lineage;
     // A copy may have been made by another client, and the first sandbox's client may have been killed.
     const auto known = TRY(folder_.settings(sandbox_));
-    // Another command may have just fetched its changes, or this may not be the server or the tenant that had
-    // it.
+    // Another command may have just fetched its changes, or another server or tenant may have had it.
     if (!header && (!known || !folder_.was_sent_to(pool_)) && has_ended())
       return fail(ErrorKind::not_found, "it is gone");
     settings_ = known.value_or(has_parent || lineage.size() > 1 ? SentSettings{.is_copy = true}
