@@ -10,7 +10,6 @@ erofs = declare_dependency(
     'erofs_reader.cpp',
     'erofs_writer.cpp',
     'file_tree.cpp',
-    'sparse_output.cpp',
     dependencies: disks),
   dependencies: disks)
 
@@ -44,11 +43,8 @@ image_import = declare_dependency(
     'import/export.cpp',
     'import/import.cpp',
     'import/layer.cpp',
-    'import/layer_diff.cpp',
     'import/manifest.cpp',
-    'import/naming.cpp',
     'import/new_image.cpp',
-    'import/progress.cpp',
     'import/registry.cpp',
     'import/tar_reader.cpp',
     'import/tar_writer.cpp',

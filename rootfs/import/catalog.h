@@ -1,4 +1,4 @@
-// `mayfly image ls` and `rm`.
+// `mayfly image ls` and `rm`. They are kept out of main.cpp, which is compiled without optimisation.
 #pragma once
 
 #include "rootfs/image_store.h"

@@ -1,8 +1,8 @@
 #include "rootfs/import/commit.h"
 
+#include "lib/base/bytes.h"
 #include "lib/base/text.h"
 #include "rootfs/erofs_reader.h"
-#include "rootfs/import/progress.h"
 #include "rootfs/root_records.h"
 
 namespace mayfly::rootfs {
@@ -40,7 +40,7 @@ Result<std::string> read_text(const Stream& stream, std::size_t size, std::size_
 
 Result<Change> read_change(const Stream& stream) {
   RootRecord record;
-  TRY(fill_from(stream, erofs::buffer_of(record)));
+  TRY(fill_from(stream, writable_bytes_of(record)));
   Change change{.record = record};
   change.name = TRY(read_text(stream, record.name_size, max_name_bytes));
   change.text = TRY(read_text(stream, record.text_size, max_path_bytes));
@@ -176,14 +176,13 @@ Result<Disk> commit_layer(const DiskStore& store, const Draft& draft, const Disk
   return TRY(add_layer(store, draft, base, fill, options.confines)).disk;
 }
 
-Result<> commit_image(const ImageStore& store, const Image& base, Stream changes, const ImageOptions& options,
-                      const std::function<Result<>()>& may_store) {
+Result<> commit_image(const ImageStore& store, const Image& base, Stream changes,
+                      const ImageOptions& options) {
   const Draft draft = TRY(store.disks().make_draft());
   const auto disk = store.disks().adopt(draft, base.disk).and_then([&](const Disk& stored) {
     return commit_layer(store.disks(), draft, stored, std::move(changes), options);
   });
   if (!disk) return in_context(fmt::format("cannot save the image '{}'", options.name), disk.error());
-  TRY(may_store());
   return store.publish(ImageRecord::of(base.config, *disk), {options.name});
 }
 

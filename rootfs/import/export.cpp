@@ -8,13 +8,13 @@
 #include "lib/base/files.h"
 #include "lib/base/random.h"
 #include "lib/base/text.h"
-#include "rootfs/import/layer_diff.h"
+#include "rootfs/import/layer.h"
 #include "rootfs/sparse_files.h"
 
 namespace mayfly::rootfs {
 namespace {
 
-// Docker runs no image with more than 125. The lowest layers of a taller one become one.
+// Docker runs no image with more than 125. If an image has more, its lowest layers are merged.
 constexpr std::size_t max_exported_layers = 120;
 
 std::string media_type(std::string_view kind) { return fmt::format("application/vnd.oci.image.{}", kind); }
@@ -79,7 +79,7 @@ class Layout {
     manifest["annotations"] = describe_name(image.name);
     TRY(write_file(folder_ + "/index.json",
                    dump_json({{"schemaVersion", 2}, {"manifests", Json::array({manifest})}})));
-    TRY(write_file(folder_ + "/oci-layout", R"({"imageLayoutVersion":"1.0.0"})"));
+    TRY(write_file(folder_ + "/oci-layout", dump_json({{"imageLayoutVersion", "1.0.0"}})));
     return Names(files_.begin(), files_.end());
   }
 
