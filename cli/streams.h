@@ -9,7 +9,7 @@
 #include "lib/base/signals.h"
 #include "lib/base/terminal.h"
 #include "sandbox/execution.h"
-#include "sandbox/timings.h"
+#include "sandbox/machine/templates.h"
 
 namespace mayfly::cli {
 

@@ -29,7 +29,7 @@ bool Balloon::serve(std::span<Virtqueue> queues, std::uint64_t /*features*/) {
   if (chain == nullptr) return false;
   for (const auto& [start, size] : chain->writable.slices()) {
     // The kernel refuses a start inside a page, but would round the size up, past what the guest reported.
-    const std::size_t whole = size / snapshot::page_size * snapshot::page_size;
+    const std::size_t whole = size / page_size * page_size;
     if (::madvise(start, whole, MADV_DONTNEED) == 0) {
       counters_.sent_bytes += whole;
     } else {

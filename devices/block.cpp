@@ -11,8 +11,6 @@
 namespace mayfly::devices {
 namespace {
 
-using snapshot::page_size;
-
 constexpr std::uint64_t sector_size = 512;
 constexpr std::uint32_t max_segment_size = 256 * KiB;
 constexpr std::uint32_t max_segments = max_queue_size - 2;  // the header and the status take one each
@@ -171,7 +169,7 @@ bool Block::transfer(Direction direction, std::uint64_t sector, Buffers& data) {
 
 // Where the first of these bytes are, and how many of them are together there.
 Block::Place Block::place_to_read(std::uint64_t offset, std::uint64_t size) const {
-  const auto extent = std::ranges::upper_bound(disk_.layers.extents, offset, {}, &snapshot::Extent::end);
+  const auto extent = std::ranges::upper_bound(disk_.layers.extents, offset, {}, &Extent::end);
   if (extent == disk_.layers.extents.end()) return {disk_.file.get(), offset, size};
   if (offset < extent->start) return {disk_.file.get(), offset, std::min(size, extent->start - offset)};
   size = std::min(size, extent->end() - offset);

@@ -4,8 +4,6 @@
 
 namespace mayfly::devices {
 
-using snapshot::page_size;
-
 void WrittenPages::add(std::uint64_t start, std::uint64_t size) {
   if (size == 0) return;
   const std::lock_guard lock(mutex_);
@@ -28,9 +26,9 @@ bool WrittenPages::has(std::uint64_t offset) const {
   return chunk != chunks_.end() && (chunk->second[page % chunk_pages / 64] >> page % 64 & 1) != 0;
 }
 
-std::vector<snapshot::Range> WrittenPages::ranges() const {
+std::vector<Range> WrittenPages::ranges() const {
   const std::lock_guard lock(mutex_);
-  std::vector<snapshot::Range> found;
+  std::vector<Range> found;
   for (const auto& [index, words] : chunks_) {
     for (std::size_t at = 0; at < words.size(); ++at) {
       for (std::uint64_t bits = words[at]; bits != 0; bits &= bits - 1) {

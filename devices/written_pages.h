@@ -20,7 +20,7 @@ class WrittenPages {
   bool has(std::uint64_t offset) const;
 
   // In rising order. None touches the next.
-  std::vector<snapshot::Range> ranges() const;
+  std::vector<Range> ranges() const;
 
  private:
   static constexpr std::uint64_t chunk_pages = 4096;

@@ -3,7 +3,7 @@
 #include <csignal>
 
 #include "sandbox/execution.h"
-#include "sandbox/machine/template_building.h"
+#include "sandbox/machine/templates.h"
 #include "sandbox/machine/vm_start.h"
 
 namespace mayfly::pool {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "rootfs/sparse_files.h"
+#include "lib/base/sparse.h"
 
 namespace mayfly::rootfs {
 
@@ -10,7 +10,7 @@ bool is_well_formed(const DiskMap& map) {
   for (std::uint64_t end = 0; const auto& [start, size, file, offset] : map.extents) {
     // It subtracts, because start + size could wrap.
     if ((start | size | offset) % page_size != 0 || size == 0 || start < end || start > map.size ||
-        size > map.size - start || file >= map.pieces.size())
+        size > map.size - start || file >= map.files.size())
       return false;
     end = start + size;
   }
@@ -28,13 +28,13 @@ Result<Disk> Disk::open(std::string id, DiskMap map, int folder) {
   if (!is_well_formed(map)) return fail("the map of its disk is damaged");
   Disk disk{std::move(id), std::move(map)};
   std::vector<std::uint64_t> sizes;
-  for (const auto& layer_file : disk.map.pieces) {
+  for (const auto& layer_file : disk.map.files) {
     disk.files.push_back(TRY(open_at(folder, layer_file, O_RDONLY)));
     sizes.push_back(TRY(size_of(disk.files.back().get())));
   }
   for (const Extent& extent : disk.map.extents) {
     if (extent.offset > sizes[extent.file] || extent.size > sizes[extent.file] - extent.offset)
-      return fail("the piece {} of its disk is cut short", disk.map.pieces[extent.file]);
+      return fail("the layer file {} of its disk is cut short", disk.map.files[extent.file]);
   }
   return disk;
 }
@@ -49,7 +49,7 @@ Result<> Disk::read_at(std::uint64_t offset, std::span<char> into) const {
   if (offset > map.size || into.size() > map.size - offset) return fail("the disk is cut short");
   std::ranges::fill(into, 0);
   for (const Extent& part : within(map.extents, {offset, into.size()}))
-    TRY(rootfs::read_at(files[part.file].get(), part.offset, into.subspan(part.start - offset, part.size)));
+    TRY(mayfly::read_at(files[part.file].get(), part.offset, into.subspan(part.start - offset, part.size)));
   return {};
 }
 

@@ -3,8 +3,8 @@
 
 #include <string>
 
+#include "lib/base/extents.h"
 #include "lib/base/fd.h"
-#include "rootfs/extents.h"
 
 namespace mayfly::rootfs {
 
@@ -14,9 +14,9 @@ inline constexpr std::size_t max_layer_files = 32;
 // This is stored data, in the image store and in checkpoints.
 struct DiskMap {
   std::uint64_t size = 0;
-  std::vector<std::string> pieces;  // the layer files' names
-  Extents extents;                  // what lies between them is zeros
-  MAYFLY_STORED("disk map", size, pieces, extents)
+  std::vector<std::string> files;  // the layer files' names
+  Extents extents;                 // what lies between them is zeros
+  MAYFLY_STORED("disk map", size, files, extents)
 };
 
 // It stays usable if its layer files are removed. A default-constructed Disk is empty, and has no id.

@@ -2,7 +2,7 @@
 
 #include <array>
 
-#include "rootfs/sparse_files.h"
+#include "lib/base/sparse.h"
 
 namespace mayfly::rootfs {
 

@@ -7,11 +7,11 @@
 #include "lib/base/files.h"
 #include "lib/base/random.h"
 #include "lib/base/sha256.h"
+#include "lib/base/sparse.h"
 #include "lib/base/text.h"
 #include "lib/base/units.h"
 #include "lib/base/wire.h"
 #include "lib/store/store.h"
-#include "rootfs/sparse_files.h"
 
 namespace mayfly::rootfs {
 namespace {
@@ -108,7 +108,7 @@ Result<> DiskStore::remember(const Disk& base, std::string_view step, const Disk
 Result<> DiskStore::publish(const Draft& draft, const std::string& file, const std::string& id,
                             const DiskRecord& record) const {
   for (const char* part : {"/pieces", "/disks"}) TRY(make_directories(root_ + part));
-  const std::string& name = record.map.pieces.back();
+  const std::string& name = record.map.files.back();
   const std::string path = root_ + "/pieces/" + name;
   const auto there = open_file(path, O_RDONLY);
   if (!there || hash_file(there->get()) != name) {
@@ -131,11 +131,10 @@ Result<Disk> DiskStore::adopt(const Draft& draft, const Disk& disk) const {
   Fd lock = TRY(make_locked_directory(root_));
   auto stored = pin(draft, disk.id);
   if (stored) return stored;
-  if (!disk.is_one_file() || is_id(disk.map.pieces[0]))
-    return in_context("the image is gone", stored.error());
+  if (!disk.is_one_file() || is_id(disk.map.files[0])) return in_context("the image is gone", stored.error());
   lock.reset();
   DiskRecord record{.map = disk.map};
-  const std::string& name = record.map.pieces[0] = "whole-" + disk.id;
+  const std::string& name = record.map.files[0] = "whole-" + disk.id;
   TRY(link_or_copy(disk.files[0].get(), draft.folder(), name));
   TRY(check(::fdatasync(TRY(open_at(draft.folder(), name, O_RDONLY)).get()),
             "cannot flush the image's disk"));
@@ -146,7 +145,7 @@ Result<Disk> DiskStore::adopt(const Draft& draft, const Disk& disk) const {
 
 void DiskStore::drop_damaged_layer_files(const Disk& disk) const {
   for (std::size_t at = 0; at < disk.files.size(); ++at) {
-    const std::string& name = disk.map.pieces[at];
+    const std::string& name = disk.map.files[at];
     if (is_id(name) && hash_file(disk.files[at].get()).value_or(name) != name)
       ::unlink(fmt::format("{}/pieces/{}", root_, name).c_str());
   }
@@ -157,7 +156,7 @@ std::set<std::string> DiskStore::files_of(const std::set<std::string>& ids) cons
   for (std::string id : ids) {
     while (!id.empty() && files.insert(root_ + "/disks/" + id).second) {
       const DiskRecord record = read(id).value_or(DiskRecord());
-      for (const auto& layer_file : record.map.pieces) files.insert(root_ + "/pieces/" + layer_file);
+      for (const auto& layer_file : record.map.files) files.insert(root_ + "/pieces/" + layer_file);
       id = record.parent;
     }
   }

@@ -1,8 +1,8 @@
 #include "rootfs/erofs_reader.h"
 
 #include "lib/base/bytes.h"
+#include "lib/base/sparse.h"
 #include "lib/base/text.h"
-#include "rootfs/sparse_files.h"
 
 namespace mayfly::rootfs {
 namespace {
@@ -14,7 +14,7 @@ Failure damaged() { return with_hint(fail("the base image's disk is damaged"), "
 
 }  // namespace
 
-ErofsReader::ErofsReader(int file) : read_disk_(std::bind_front(rootfs::read_at, file)) {}
+ErofsReader::ErofsReader(int file) : read_disk_(std::bind_front(mayfly::read_at, file)) {}
 
 ErofsReader::ErofsReader(const Disk& disk) : read_disk_(std::bind_front(&Disk::read_at, &disk)) {}
 

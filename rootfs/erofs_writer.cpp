@@ -11,11 +11,11 @@
 #include <vector>
 
 #include "lib/base/bytes.h"
+#include "lib/base/sparse.h"
 #include "lib/base/text.h"
 #include "lib/base/units.h"
 #include "rootfs/disk_output.h"
 #include "rootfs/erofs_reader.h"
-#include "rootfs/sparse_files.h"
 
 namespace mayfly::rootfs {
 namespace {

@@ -1,5 +1,5 @@
 disks = declare_dependency(
-  link_with: static_library('disks', 'disk.cpp', 'extents.cpp', 'sparse_files.cpp', 'stream.cpp',
+  link_with: static_library('disks', 'disk.cpp', 'stream.cpp',
     dependencies: [base, sha256]),
   dependencies: [base, sha256])
 

@@ -81,7 +81,7 @@ FinalReport Sandbox::finish(const Result<Outcome>& outcome, const Ending& ending
   EndFacts facts{.outcome = outcome.value_or(Outcome{Reason::error, failure_status})};
   if (!outcome) facts.error = outcome.error().message;
   const Limits& limits = spec_.limits;
-  // A kept sandbox's commands are told for themselves, if any were running.
+  // In a kept sandbox, each command that was running reports its own timeout.
   if (facts.outcome.reason == Reason::timeout && is_kept_) {
     record_limit(*log_, "timeout", "host");
   } else if (facts.outcome.reason == Reason::timeout) {

@@ -10,7 +10,8 @@
 #include <thread>
 
 #include "agent/protocol.h"
-#include "sandbox/byte_tally.h"
+#include "lib/base/sha256.h"
+#include "workspace/outcome.h"
 
 namespace mayfly {
 
@@ -108,5 +109,14 @@ class Execution {
 
 // Sends all of a command's input and ends it. The thread returns once the command has ended, at the latest.
 std::jthread feed_in_background(std::shared_ptr<Execution> execution, std::optional<std::string> input);
+
+// How a sandbox ended.
+struct FinalReport {
+  Outcome outcome;  // its exit code is 125 if work was lost or the log is incomplete
+  Delivery delivery;
+  std::string record;              // the log's last line
+  std::optional<Error> error;      // what went wrong, if the sandbox ended because something did
+  std::vector<std::string> notes;  // a session's lines for the user that no client has taken yet
+};
 
 }  // namespace mayfly

@@ -71,8 +71,8 @@ void record_limit(BoundaryLog& log, std::string_view limit, std::string_view rep
 // Returns the line.
 std::string record_end(BoundaryLog& log, const EndFacts& facts);
 
-// A command may be 4 MiB long. Its exec_start record has all of it, and this is enough to know it by
-// elsewhere.
+// A command may be 4 MiB long. Its exec_start record has all of it, and other records have only this
+// much.
 std::vector<std::string> shorten_command(std::vector<std::string> words);
 
 // The event of the sandbox's last record in this log, or nothing if there is none near its end.

@@ -237,7 +237,7 @@ Result<std::shared_ptr<Execution>> Sandbox::start(const ExecRequest& request) {
   if (!channel) return explain(channel.error());
   TRY(record_exec_start(*log_, {id, exec.argv, exec.user.empty() ? defaults_.user : exec.user, exec.directory,
                                 request.env, request.detached, request.context}));
-  // The sandbox's own deadline may move, so wait() brings that one.
+  // This is only the command's own deadline. The sandbox's may move, so wait() watches that.
   const Deadline deadline = request.timeout ? after(*request.timeout) : no_deadline;
   auto execution = Execution::start(std::move(*channel), Kind::exec, exec, deadline, id);
   if (!execution) record_exec(*log_, {id, exec.argv});
@@ -260,7 +260,7 @@ Result<Outcome> Sandbox::wait(Execution& execution, const OutputSink& sink) {
   };
   const std::stop_callback on_expiry(expiry(), [&] { execution.expire(); });
   Execution::LookupHandler on_lookup;
-  // A copy's agent still watches for lookups if the first of its line had no network.
+  // A copy's agent still watches for lookups if its first ancestor had no network.
   if (!spec_.egress.has_network() || !copy_origin_.checkpoint.empty())
     on_lookup = [&](const agent::Lookup& lookup) { network_.record_lookup(lookup); };
   auto outcome = execution.wait(

@@ -13,7 +13,6 @@
 #include "lib/rules/rule_change.h"
 #include "sandbox/checkpoint/saver.h"
 #include "sandbox/execution.h"
-#include "sandbox/final_report.h"
 #include "sandbox/limit_hits.h"
 #include "sandbox/machine/agent_channel.h"
 #include "sandbox/machine/clock_sync.h"

@@ -8,8 +8,8 @@ namespace mayfly {
 // A spec with its image found and its command completed. Making one starts nothing and needs no KVM.
 struct SandboxPlan {
   // `command` is for a sandbox that runs only that. A kept sandbox has none.
-  // A copy's spec has inherited already. Its `origin` is the checkpoint that `from` names, unless one is
-  // given.
+  // A copy's spec must have its saved settings already. Its `origin` is the checkpoint that `from` names,
+  // unless one is given.
   static Result<SandboxPlan> make(Spec spec, const std::optional<std::vector<std::string>>& command,
                                   const Home& home, const Install& install,
                                   std::shared_ptr<const checkpoint::Checkpoint> origin = nullptr);

@@ -1,4 +1,4 @@
-// What the agent is told to run, from the image's configuration and the caller's wishes, by Docker's rules.
+// What the agent is told to run, from the image's configuration and the caller's settings, by Docker's rules.
 #pragma once
 
 #include <string>

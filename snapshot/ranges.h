@@ -5,37 +5,13 @@
 #include <cstdint>
 #include <vector>
 
+#include "lib/base/extents.h"
 #include "lib/base/fd.h"
-
-#include "lib/base/wire.h"
 
 namespace mayfly::snapshot {
 
-// Every number below is a count of bytes, and a multiple of this.
-inline constexpr std::uint64_t page_size = 4096;
-
 // Linux allows a process 65,530 mappings. Each extent takes one, and so does the gap after it.
 inline constexpr std::uint64_t max_extents = 24576;
-
-struct Range {
-  std::uint64_t end() const { return start + size; }
-  bool operator==(const Range&) const = default;
-
-  std::uint64_t start = 0;
-  std::uint64_t size = 0;
-};
-
-// A range whose bytes are at `offset` in one of several files.
-struct Extent {
-  std::uint64_t end() const { return start + size; }
-  bool operator==(const Extent&) const = default;
-
-  std::uint64_t start = 0;
-  std::uint64_t size = 0;
-  std::uint64_t file = 0;
-  std::uint64_t offset = 0;
-  MAYFLY_STORED("extent", start, size, file, offset)
-};
 
 // A range that was written since the last snapshot.
 struct Change {

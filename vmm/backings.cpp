@@ -85,7 +85,7 @@ Result<devices::Disk> copy_of(const devices::Disk& disk) {
 
 // It subtracts, because start + size could wrap.
 bool fits(std::uint64_t start, std::uint64_t size, std::uint64_t limit) {
-  return (start | size) % snapshot::page_size == 0 && size > 0 && start <= limit && size <= limit - start;
+  return (start | size) % page_size == 0 && size > 0 && start <= limit && size <= limit - start;
 }
 
 template <typename Entry>
@@ -246,23 +246,22 @@ Result<std::optional<LayerPaths>> parse_layer_paths(JsonObject& fields, const st
 Result<snapshot::Layers> open_layers(Opener& opener, const LayerPaths& paths, std::uint64_t size) {
   snapshot::Layers layers;
   layers.extents =
-      TRY(read_entries<snapshot::Extent>(opener, "extents_path", paths.extents, snapshot::max_extents, size));
+      TRY(read_entries<Extent>(opener, "extents_path", paths.extents, snapshot::max_extents, size));
   std::vector<std::uint64_t> sizes;
   for (const auto& path : paths.files) {
     devices::Disk file = TRY(opener.disk("file_paths", path));
     sizes.push_back(file.size);
     layers.files.push_back(std::move(file.file));
   }
-  for (const snapshot::Extent& extent : layers.extents) {
+  for (const Extent& extent : layers.extents) {
     if (extent.file >= sizes.size() || !fits(extent.offset, extent.size, sizes[extent.file]))
       return fail("extents_path: the entry at {:#x} names bytes that no file has", extent.start);
   }
   return layers;
 }
 
-Result<std::vector<snapshot::Range>> read_ranges(Opener& opener, const std::string& path,
-                                                 std::uint64_t size) {
-  return read_entries<snapshot::Range>(opener, "ranges_path", path, size / snapshot::page_size, size);
+Result<std::vector<Range>> read_ranges(Opener& opener, const std::string& path, std::uint64_t size) {
+  return read_entries<Range>(opener, "ranges_path", path, size / page_size, size);
 }
 
 }  // namespace mayfly::vmm

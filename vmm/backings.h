@@ -67,6 +67,6 @@ Result<> read_at(int file, std::uint64_t offset, std::span<char> into);
 
 // These check the extents or the ranges that a request names. `size` is that of the memory or the drive.
 Result<snapshot::Layers> open_layers(Opener& opener, const LayerPaths& paths, std::uint64_t size);
-Result<std::vector<snapshot::Range>> read_ranges(Opener& opener, const std::string& path, std::uint64_t size);
+Result<std::vector<Range>> read_ranges(Opener& opener, const std::string& path, std::uint64_t size);
 
 }  // namespace mayfly::vmm

@@ -216,8 +216,7 @@ Result<> Board::flush_drives() const {
 std::vector<snapshot::Change> Board::drive_changes() const {
   std::vector<snapshot::Change> changes;
   for (std::size_t drive = 0; drive < blocks_.size(); ++drive) {
-    for (const snapshot::Range& range : blocks_[drive]->changes().ranges())
-      changes.push_back({drive + 1, range});
+    for (const Range& range : blocks_[drive]->changes().ranges()) changes.push_back({drive + 1, range});
   }
   return changes;
 }

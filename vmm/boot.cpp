@@ -6,6 +6,7 @@
 
 #include <cstring>
 
+#include "lib/base/extents.h"
 #include "lib/base/text.h"
 #include "lib/base/units.h"
 #include "vmm/acpi.h"
@@ -21,7 +22,6 @@ using devices::GuestMemory;
 constexpr std::string_view default_boot_args = "console=ttyS0 quiet pci=off";
 constexpr std::size_t max_command_line_size = 2047;
 constexpr std::uint32_t setup_header_magic = 0x53726448;  // "HdrS"
-constexpr std::uint64_t page_size = 4 * KiB;
 
 // The protocol fixes these selectors.
 constexpr std::uint16_t code_selector = 0x10, data_selector = 0x18;

@@ -270,7 +270,7 @@ Result<> Instance::patch_vm(Request& request) {
 Result<> Instance::put_dirty_pages(Request& request) {
   const auto path = request.body.text("ranges_path");
   TRY(request.body.finish());
-  std::vector<snapshot::Range> ranges;
+  std::vector<Range> ranges;
   if (path) ranges = TRY(read_ranges(request.opener, *path, config_.machine.memory_size()));
   TRY(vm_->track_dirty_pages(ranges));
   config_.machine.track_dirty_pages = true;

@@ -66,7 +66,6 @@ Result<> Kvm::log_writes(const devices::GuestMemory& memory) const {
 }
 
 Result<> Kvm::collect_writes(const devices::GuestMemory& memory) const {
-  using snapshot::page_size;
   for (std::uint32_t slot = 0; const auto ram : {memory.low(), memory.high()}) {
     std::vector<std::uint64_t> words(ram.size() / page_size / 64);  // a guest has a whole number of MiB
     kvm_dirty_log log{.slot = slot++};

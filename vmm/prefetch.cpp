@@ -2,13 +2,12 @@
 
 #include <sys/mman.h>
 
+#include "lib/base/extents.h"
 #include "lib/base/units.h"
 #include "vmm/backings.h"
 
 namespace mayfly::vmm {
 namespace {
-
-constexpr std::uint64_t page_size = 4 * KiB;
 
 // Ranges this close are mapped as one. The pages between them are only read, which takes no memory.
 constexpr std::uint64_t max_gap = 2 * page_size;
@@ -44,7 +43,7 @@ Result<std::vector<PageRange>> read_page_ranges(const devices::Disk& file, std::
 
 void prefetch(std::span<const PageRange> ranges, std::span<char> ram, const Vcpu& vcpu) {
   keep_pages_small(ranges, ram);
-  std::vector<snapshot::Range> runs;
+  std::vector<Range> runs;
   for (const PageRange& range : ranges) {
     const std::uint64_t offset = range.first * page_size, size = range.count * page_size;
     // KVM maps a page writable only if this process has its own copy already.

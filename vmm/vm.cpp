@@ -117,7 +117,7 @@ Result<VmState> Vm::capture(const VmConfig& config) {
   return state;
 }
 
-Result<> Vm::track_dirty_pages(std::span<const snapshot::Range> also) {
+Result<> Vm::track_dirty_pages(std::span<const Range> also) {
   TRY(kvm_.log_writes(memory()));
   for (const auto& [start, size] : also) written_.add(start, size);
   return {};
@@ -128,7 +128,7 @@ Result<> Vm::save(const VmConfig& config, SnapshotOutput output) {
   if (!output.changes) TRY(board_->flush_drives());
   const std::string state = encode_state(TRY(capture(config)));
   if (config.machine.track_dirty_pages) TRY(kvm_.collect_writes(memory()));
-  const auto pages = output.is_diff ? written_.ranges() : std::vector<snapshot::Range>{{0, ram().size()}};
+  const auto pages = output.is_diff ? written_.ranges() : std::vector<Range>{{0, ram().size()}};
   if (const auto written = output.is_diff ? snapshot::write_memory_diff(output.memory.get(), ram(), pages)
                                           : snapshot::write_memory_file(output.memory.get(), ram());
       !written) {
@@ -140,7 +140,7 @@ Result<> Vm::save(const VmConfig& config, SnapshotOutput output) {
   std::vector<snapshot::OutputFile*> files{&output.memory, &output.state};
   if (output.changes) {
     std::string list;
-    for (const snapshot::Range& range : pages) list += bytes_of(snapshot::Change{0, range});
+    for (const Range& range : pages) list += bytes_of(snapshot::Change{0, range});
     for (const snapshot::Change& change : board_->drive_changes()) list += bytes_of(change);
     if (const auto written = write_all_at(output.changes->get(), list, 0); !written)
       return in_context("changes_path", written.error());

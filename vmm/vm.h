@@ -33,7 +33,7 @@ class Vm {
   bool is_paused() const { return threads_->is_paused(); }
 
   // Starts the log of written pages if need be, and counts these as written too.
-  Result<> track_dirty_pages(std::span<const snapshot::Range> also = {});
+  Result<> track_dirty_pages(std::span<const Range> also = {});
   std::span<const char> ram() const { return ram_.bytes(); }
 
   // While paused. Only a save that succeeds empties the logs of written pages.

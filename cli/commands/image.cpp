@@ -2,8 +2,7 @@
 // its many libraries out of every `mayfly run`.
 //
 // A build's command and a Dockerfile's RUN reach the store in the same way. save_root() writes the guest's
-// root stream to a file in a draft. mayfly-image makes a layer of that file only if the whole run, write-back
-// included, then ends with status 0.
+// root stream to a file in a draft. mayfly-image then makes a layer of that file.
 
 #include <sys/prctl.h>
 #include <unistd.h>
@@ -82,26 +81,19 @@ Result<> save_root(Sandbox& sandbox, const std::string& path, const std::string&
   return sandbox.log().record_ahead(LogEvent::file_out, dump_json(record));
 }
 
-// Runs the task, and stores its root stream on top of the image that it ran in.
-Result<int> run_and_commit(const RunPlan& plan, const Install& install, const std::string& name) {
-  // The draft is made only once it is needed, because run_here() may first restart this program.
-  std::optional<rootfs::Draft> draft;
-  std::string saved;
-  const int status = TRY(run_here(plan, [&](Sandbox& sandbox) -> Result<> {
-    draft.emplace(TRY(rootfs::ImageStore(TRY(Home::open())).disks().make_draft()));
-    saved = draft->path() + "/changes";
-    return save_root(sandbox, saved, name);
-  }));
-  if (status != 0) return status;
-
+// Stores the root of a task that has succeeded on top of the image that it ran in.
+Result<> commit(Sandbox& sandbox, const Install& install, const std::string& name) {
+  const rootfs::Draft draft = TRY(rootfs::ImageStore(TRY(Home::open())).disks().make_draft());
+  const std::string saved = draft.path() + "/changes";
+  TRY(save_root(sandbox, saved, name));
   const Fd changes = TRY(open_file(saved, O_RDONLY));
-  Process commit = TRY(Process::spawn({
-      .argv = {install.file("mayfly-image"), "commit", "--from=" + plan.spec.image, "--name=" + name,
-               fmt::format("--max-bytes={}", plan.spec.limits.disk)},
+  Process process = TRY(Process::spawn({
+      .argv = {install.file("mayfly-image"), "commit", "--from=" + sandbox.spec().image, "--name=" + name,
+               fmt::format("--max-bytes={}", sandbox.spec().limits.disk)},
       .fds = {changes.get(), STDERR_FILENO, STDERR_FILENO},
   }));
-  if (commit.wait(after(save_timeout)) != 0) return fail("the image {} was not saved", name);
-  return 0;
+  if (process.wait(after(save_timeout)) != 0) return fail("the image {} was not saved", name);
+  return {};
 }
 
 Result<int> build_from_command(const Words& words, const Install& install) {
@@ -127,8 +119,8 @@ Result<int> build_from_command(const Words& words, const Install& install) {
     return with_hint(fail("a build's sandbox has no name"), "leave `name` out of the policy for a build");
   assignments.insert(assignments.begin(), {&setting_for("entrypoint"), "", "--entrypoint"});
   if (!from.empty()) assignments.push_back({&setting_for("image"), from, "--from"});
-  const RunPlan plan = TRY(RunPlan::make({"image", "build", "--name=" + name}, options,
-                                         std::move(assignments), std::move(command)));
+  RunPlan plan = TRY(RunPlan::make({"image", "build", "--name=" + name}, options, std::move(assignments),
+                                   std::move(command)));
   if (options.emulate) return run_emulated(plan);
   const Spec& spec = plan.spec;
   if (!spec.from.empty()) return fail("an image is built from an image, and not from a checkpoint");
@@ -139,7 +131,7 @@ Result<int> build_from_command(const Words& words, const Install& install) {
   }
   // The log names the image before it is stored, so a name that cannot be stored is refused now.
   TRY(rootfs::canonical_name(name));
-  return run_and_commit(plan, install, name);
+  return run_here(std::move(plan), [&](Sandbox& sandbox) { return commit(sandbox, install, name); });
 }
 
 Words keys_left_out() {

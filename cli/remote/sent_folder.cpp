@@ -57,7 +57,7 @@ Result<SentFolder> SentFolder::create(const Home& home, const PoolClient& pool, 
     TRY(make_directories(self.path_));
     self.folder_ = TRY(hold_directory(self.path_));
     for (std::size_t disk = 0; disk < disks.size(); ++disk)
-      TRY(checkpoint::link_or_copy(disks[disk].file.get(), self.folder_.get(), fmt::format("disk{}", disk)));
+      TRY(link_or_copy(disks[disk].file.get(), self.folder_.get(), fmt::format("disk{}", disk)));
     return stored::replace(stored::sent_mounts, self.path_ + "/base", self.base_);
   };
   const auto filled = fill();

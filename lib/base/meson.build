@@ -12,6 +12,7 @@ base = declare_dependency(
   link_with: static_library('base',
     'duplex.cpp',
     'event_loop.cpp',
+    'extents.cpp',
     'failpoint.cpp',
     'fd.cpp',
     'files.cpp',

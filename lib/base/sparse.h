@@ -1,11 +1,14 @@
-// Files with holes.
+// Large files, which may have holes.
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <span>
 #include <string_view>
 #include <vector>
 
+#include "lib/base/extents.h"
+#include "lib/base/fd.h"
 #include "lib/base/result.h"
 
 namespace mayfly {
@@ -57,5 +60,21 @@ class SparseOutput {
   std::uint64_t start_ = 0;   // the window's offset in the file; nothing past it is written yet
   std::size_t used_ = 0;
 };
+
+Result<std::uint64_t> size_of(int file);
+
+using TakeChunk = std::function<Result<>(std::uint64_t offset, std::string_view bytes)>;
+Result<> read_ranges(int file, std::span<const Range> ranges, const TakeChunk& take);
+
+// Gives the open file a name in the folder. That is a hard link where one can be made, and else a copy.
+Result<> link_or_copy(int file, int folder, const std::string& name);
+
+// Ranges outside which the file holds only zeros.
+Result<Ranges> data_ranges(int file);
+
+// Copies the ranges to the same places in another file.
+Result<> copy_ranges(int from, int to, std::span<const Range> ranges);
+
+Result<> read_at(int file, std::uint64_t offset, std::span<char> into);
 
 }  // namespace mayfly

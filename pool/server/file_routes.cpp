@@ -8,7 +8,7 @@
 #include "lib/log/log_manifests.h"
 #include "pool/server/requests.h"
 #include "pool/server/routes.h"
-#include "sandbox/session/file_transfer.h"
+#include "sandbox/session/guest_files.h"
 
 namespace mayfly::pool {
 namespace {

@@ -3,13 +3,13 @@
 #include <algorithm>
 
 #include "lib/base/error_kind.h"
+#include "lib/base/sparse.h"
 #include "lib/base/text.h"
 #include "lib/base/users.h"
 #include "lib/confine/privileges.h"
 #include "rootfs/dockerfile/steps.h"
 #include "rootfs/dockerfile/syntax.h"
 #include "rootfs/import/registry.h"
-#include "rootfs/sparse_files.h"
 
 namespace mayfly::rootfs::dockerfile {
 namespace {

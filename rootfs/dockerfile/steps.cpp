@@ -3,11 +3,11 @@
 #include <unistd.h>
 
 #include "lib/base/process.h"
+#include "lib/base/sparse.h"
 #include "lib/base/text.h"
 #include "lib/base/wire.h"
 #include "rootfs/import/commit.h"
 #include "rootfs/import/unpacker.h"
-#include "rootfs/sparse_files.h"
 
 namespace mayfly::rootfs::dockerfile {
 

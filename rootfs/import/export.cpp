@@ -7,9 +7,9 @@
 
 #include "lib/base/files.h"
 #include "lib/base/random.h"
+#include "lib/base/sparse.h"
 #include "lib/base/text.h"
 #include "rootfs/import/layer.h"
-#include "rootfs/sparse_files.h"
 
 namespace mayfly::rootfs {
 namespace {

@@ -10,7 +10,7 @@
 #include "lib/base/wire.h"
 #include "lib/confine/child.h"
 #include "rootfs/erofs_format.h"
-#include "rootfs/sparse_files.h"
+#include "snapshot/ranges.h"
 
 namespace mayfly::rootfs {
 namespace {
@@ -82,8 +82,8 @@ Result<> limit_layer_files(const Disk& base, DiskMap& map, int layer_file) {
   }
   std::vector<std::string> names;
   names.reserve(seen.size());
-  for (const auto& [number, bytes] : seen) names.push_back(map.pieces[number]);
-  map.pieces = std::move(names);
+  for (const auto& [number, bytes] : seen) names.push_back(map.files[number]);
+  map.files = std::move(names);
   return {};
 }
 
@@ -94,9 +94,9 @@ Result<NewLayer> add_layer(const DiskStore& store, const Draft& draft, const Dis
   const std::string file = "piece-" + random_hex(8);
   const Fd layer_file = TRY(open_at(draft.folder(), file, O_RDWR | O_CREAT | O_EXCL));
   Written written = TRY(write_layer_file(layer_file.get(), base, fill, confined));
-  DiskRecord record{base.id, {written.size, base.map.pieces, std::move(written.extents)}};
+  DiskRecord record{base.id, {written.size, base.map.files, std::move(written.extents)}};
   DiskMap& map = record.map;
-  map.pieces.emplace_back();
+  map.files.emplace_back();
   // A hostile layer may have taken control of its reader, which could then name any file's bytes.
   if (!is_well_formed(map) || map.size > erofs::max_disk_bytes)
     return fail("the layer's reader made a bad disk");
@@ -105,7 +105,7 @@ Result<NewLayer> add_layer(const DiskStore& store, const Draft& draft, const Dis
 
   // Start writing the layer file out now, so that this overlaps with the hashing.
   ::sync_file_range(layer_file.get(), 0, 0, SYNC_FILE_RANGE_WRITE);
-  map.pieces.back() = TRY(hash_file(layer_file.get()));
+  map.files.back() = TRY(hash_file(layer_file.get()));
   TRY(check(::fchmod(layer_file.get(), layer_file_mode), "cannot set the disk's mode"));
   TRY(check(::fdatasync(layer_file.get()), "cannot flush the disk"));
   return NewLayer{TRY(store.add(draft, file, record)), std::move(written.note)};

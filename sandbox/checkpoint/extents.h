@@ -1,20 +1,9 @@
 // What a checkpoint's new layer holds. It makes no system call.
 #pragma once
 
-#include "rootfs/extents.h"
+#include "lib/base/extents.h"
 
 namespace mayfly::checkpoint {
-
-using rootfs::Extent;
-using rootfs::Extents;
-using rootfs::in_place;
-using rootfs::join_ranges;
-using rootfs::overlay;
-using rootfs::page_size;
-using rootfs::Range;
-using rootfs::Ranges;
-using rootfs::within;
-using rootfs::without;
 
 // Each layer takes a descriptor in every copy.
 inline constexpr std::size_t max_layers = 8;

@@ -6,6 +6,7 @@
 
 #include "agent/protocol.h"
 #include "lib/base/bytes.h"
+#include "lib/base/files.h"
 #include "sandbox/machine/touched_pages.h"
 
 namespace mayfly::checkpoint {
@@ -27,7 +28,7 @@ void discard(const Checkpoint& draft, const std::string& name) {
 }
 
 Result<std::string> take_staged(const Checkpoint& draft, const std::string& name, std::size_t limit) {
-  auto bytes = read_to_end(TRY(open_at(draft.folder(), name, O_RDONLY)).get(), limit);
+  auto bytes = read_file_at(draft.folder(), name, limit);
   discard(draft, name);
   return bytes;
 }

@@ -5,6 +5,7 @@
 
 #include "lib/base/sparse.h"
 #include "lib/base/units.h"
+#include "snapshot/ranges.h"
 
 namespace mayfly::checkpoint {
 namespace {

@@ -29,7 +29,7 @@ struct Record {
   std::string tenant;           // whose it was; empty for the host's own user
   std::int64_t created_ns = 0;  // since 1970
   std::int64_t expires_ns = 0;
-  std::int64_t state_since_ns = 0;  // when the first sandbox of its line started
+  std::int64_t state_since_ns = 0;  // when its first ancestor started
   Policy policy;
   std::vector<StoredFile> files;
   std::uint64_t own_bytes = 0;  // of the layers that were written for it

@@ -39,7 +39,7 @@ Result<> add_read_only_disks(Checkpoint& draft, const checkpoint::Store& store, 
     contents.image = base->contents.image;
     contents.mount_files = base->contents.mount_files;
     for (const auto& name : contents.mount_files) TRY(draft.link_from(*base, name));
-    for (const auto& name : contents.image.disk.pieces) TRY(draft.link_from(*base, name));
+    for (const auto& name : contents.image.disk.files) TRY(draft.link_from(*base, name));
     return {};
   }
   const rootfs::ImageConfig& config = image.config;
@@ -49,7 +49,7 @@ Result<> add_read_only_disks(Checkpoint& draft, const checkpoint::Store& store, 
     contents.mount_files.push_back(TRY(checkpoint::name_for("mount", mount.file.get())));
     TRY(store.import_file(draft, contents.mount_files.back(), mount.file.get()));
   }
-  for (std::size_t at = 0; std::string & name : contents.image.disk.pieces) {
+  for (std::size_t at = 0; std::string & name : contents.image.disk.files) {
     name = "image-" + (name == rootfs::disk_file ? image.id : name);
     TRY(store.import_file(draft, name, image.disk.files[at++].get()));
   }

@@ -34,7 +34,7 @@ class Saver {
 
   // The checkpoint that the VM started from or was last saved to. Null if there is none.
   const std::shared_ptr<const checkpoint::Checkpoint>& base() const { return layers_.base(); }
-  // A copy has the agent of the build that first started its line.
+  // A copy runs the agent that its first ancestor booted with, which may be an earlier release's.
   std::uint64_t agent_protocol() const { return agent_protocol_; }
 
   // The sandbox goes on, also if this fails. Only after a pause that succeeded does its VM stay still.

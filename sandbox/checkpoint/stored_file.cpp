@@ -16,16 +16,16 @@ Result<std::uint32_t> checksum_of(int file) {
   const auto add = [&crc](std::string_view bytes) {
     crc = ::crc32_z(crc, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size());
   };
-  TRY(rootfs::read_ranges(file, TRY(data_ranges(file)),
-                          [&](std::uint64_t offset, std::string_view bytes) -> Result<> {
-                            for (std::size_t at = 0; at < bytes.size(); at += page_size) {
-                              const std::string_view page = bytes.substr(at, page_size);
-                              if (is_zero(page)) continue;
-                              add(bytes_of(offset + at));
-                              add(page);
-                            }
-                            return {};
-                          }));
+  TRY(read_ranges(file, TRY(data_ranges(file)),
+                  [&](std::uint64_t offset, std::string_view bytes) -> Result<> {
+                    for (std::size_t at = 0; at < bytes.size(); at += page_size) {
+                      const std::string_view page = bytes.substr(at, page_size);
+                      if (is_zero(page)) continue;
+                      add(bytes_of(offset + at));
+                      add(page);
+                    }
+                    return {};
+                  }));
   return static_cast<std::uint32_t>(crc);
 }
 

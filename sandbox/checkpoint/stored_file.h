@@ -1,15 +1,10 @@
 // The files of a checkpoint. None changes once it is sealed, so checkpoints share them as hard links.
 #pragma once
 
-#include "rootfs/sparse_files.h"
+#include "lib/base/sparse.h"
 #include "sandbox/checkpoint/extents.h"
 
 namespace mayfly::checkpoint {
-
-using rootfs::copy_ranges;
-using rootfs::data_ranges;
-using rootfs::link_or_copy;
-using rootfs::read_at;
 
 struct StoredFile {
   std::string name;

@@ -1,4 +1,4 @@
 egress = declare_dependency(
-  link_with: static_library('egress', 'checks.cpp', 'egress.cpp', 'guest_lookups.cpp', 'host_roots.cpp', 'tally.cpp',
+  link_with: static_library('egress', 'checks.cpp', 'egress.cpp', 'tally.cpp',
     dependencies: [boundary_log, rules]),
   dependencies: [boundary_log, rules])

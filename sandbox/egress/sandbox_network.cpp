@@ -1,15 +1,34 @@
 #include "sandbox/egress/sandbox_network.h"
 
-#include "sandbox/egress/host_roots.h"
+#include <string>
+
+#include "lib/base/certificate_bundles.h"
+#include "lib/base/files.h"
+#include "lib/base/process.h"
+#include "lib/base/units.h"
 #include "sandbox/machine/vm_start.h"
 
 namespace mayfly {
-
 namespace {
 
 using agent::Kind;
 
 constexpr auto answer_timeout = std::chrono::minutes(2);
+
+// The root certificates that the host trusts, for a guest whose image has none. They are in PEM, from
+// SSL_CERT_FILE or else the system's bundle.
+std::string host_roots() {
+  std::vector<std::string> paths(system_bundles.begin(), system_bundles.end());
+  if (const auto named = environment_variable("SSL_CERT_FILE")) paths.insert(paths.begin(), *named);
+  std::string roots;
+  // Only the certificates are taken, since such a file may hold a private key too.
+  for (auto path = paths.begin(); roots.empty() && path != paths.end(); ++path) {
+    const std::string text = read_file(*path, 2 * MiB).value_or("");
+    for (const auto body : certificates_in(text))
+      roots.append(pem_begin).append(body).append(pem_end) += '\n';
+  }
+  return roots;
+}
 
 }  // namespace
 

@@ -7,7 +7,7 @@
 #include "agent/protocol.h"
 #include "sandbox/checkpoint/saved_settings.h"
 #include "sandbox/egress/egress.h"
-#include "sandbox/egress/guest_lookups.h"
+#include "sandbox/egress/tally.h"
 #include "sandbox/machine/machine.h"
 
 namespace mayfly {

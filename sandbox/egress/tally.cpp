@@ -1,9 +1,13 @@
 #include "sandbox/egress/tally.h"
 
+#include <arpa/nameser.h>
+
 #include <algorithm>
+#include <nlohmann/json.hpp>
 
 #include "lib/base/text.h"
 #include "lib/rules/presets.h"
+#include "lib/rules/rule.h"
 
 namespace mayfly {
 namespace {
@@ -21,6 +25,12 @@ std::string with_preset(const std::string& flag) {
   constexpr std::string_view lead = "--allow-host ";
   const std::string preset = flag.starts_with(lead) ? rules::preset_of(flag.substr(lead.size())) : "";
   return preset.empty() ? flag : fmt::format("--allow-host {}:read or {}", preset, flag);
+}
+
+std::string name_of_type(std::uint16_t type) {
+  if (type == ns_t_a) return "A";
+  if (type == ns_t_aaaa) return "AAAA";
+  return fmt::format("TYPE{}", type);  // RFC 3597, section 5
 }
 
 }  // namespace
@@ -73,6 +83,39 @@ std::vector<std::string> EgressTally::notes() const {
   }
   if (left_out_ > 0) lines.push_back(fmt::format("and {} more denials or failures; see the log", left_out_));
   return lines;
+}
+
+void GuestLookups::record(BoundaryLog& log, std::string_view name, std::uint16_t type) {
+  const std::lock_guard lock(mutex_);
+  if (++count_ > max_records) return;
+  const std::string host = to_lower(name.substr(0, NS_MAXCDNAME));
+  // The user may paste the flag into a shell, so only a well-formed name gets one.
+  const bool can_be_allowed =
+      rules::canonical_host(host) == host && !rules::Address::parse(host) && !host.ends_with(".arpa");
+  const Json fields{{"type", name_of_type(type)},
+                    {"host", host},
+                    {"port", NS_DEFAULTPORT},
+                    {"address", nullptr},
+                    {"decision", "deny"},
+                    {"rule", "default-deny"},
+                    {"bytes_out", 0},
+                    {"bytes_in", 0},
+                    {"reason", "the sandbox has no network"},
+                    {"allow_with", can_be_allowed ? Json("--allow-host " + host) : Json()},
+                    {"reported_by", "guest"}};
+  log.record(LogEvent::dns, fields);
+  tally_.add("dns", fields);
+}
+
+std::vector<std::string> GuestLookups::finish(BoundaryLog& log) {
+  const std::lock_guard lock(mutex_);
+  if (count_ > max_records) {
+    const std::uint64_t unrecorded = count_ - max_records;
+    tally_.add_unrecorded(unrecorded);
+    log.record(LogEvent::dns,
+               {{"host", "*"}, {"decision", "deny"}, {"rule", "default-deny"}, {"unrecorded", unrecorded}});
+  }
+  return tally_.notes();
 }
 
 }  // namespace mayfly

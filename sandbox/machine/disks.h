@@ -5,7 +5,7 @@
 #include <atomic>
 #include <mutex>
 
-#include "sandbox/machine/disk_promise.h"
+#include "sandbox/machine/scratch.h"
 #include "sandbox/machine/templates.h"
 
 namespace mayfly {

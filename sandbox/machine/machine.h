@@ -58,7 +58,7 @@ struct SnapshotFiles {
 
 // Parts of files that stand for the guest's memory, or lie over a drive.
 struct LayerFiles {
-  std::span<const snapshot::Extent> extents;
+  std::span<const Extent> extents;
   std::span<const Fd> files;
 };
 
@@ -115,7 +115,7 @@ class Machine {
   Result<> save(int state, int memory);
 
   // A diff has the pages that were written since tracking began or since the last diff, and those of `also`.
-  Result<> track_dirty_pages(std::span<const snapshot::Range> also);
+  Result<> track_dirty_pages(std::span<const Range> also);
   Result<> save_diff(int state, int memory, int changes);
 
   // Where the guest's memory is in the VMM's address space.

@@ -165,7 +165,7 @@ Result<> Machine::pause() { return call("PATCH", "/vm", {{"state", "Paused"}}); 
 
 Result<> Machine::resume() { return call("PATCH", "/vm", {{"state", "Resumed"}}); }
 
-Result<> Machine::track_dirty_pages(std::span<const snapshot::Range> also) {
+Result<> Machine::track_dirty_pages(std::span<const Range> also) {
   const Fd ranges = TRY(file_of(also));
   return call("PUT", "/dirty-pages", {{"ranges_path", "fd:0"}}, {ranges.get()});
 }

@@ -1,5 +1,9 @@
-// The throw-away disk that takes all of a guest's writes.
+// The room that a sandbox takes on the host's disks: the throw-away disk that has all of its guest's writes,
+// and a reserve for its changes.
 #pragma once
+
+#include <memory>
+#include <optional>
 
 #include "lib/base/fd.h"
 #include "lib/base/locations.h"
@@ -18,7 +22,28 @@ bool scratch_is_in_memory(const Home& home);
 
 Store scratch_store(const Home& home);
 
-// It takes room in the folder until it is closed.
-Result<Fd> make_nameless_file(const std::string& folder);
+// Scratch disks are sparse, so together they can promise more room than their folder has. This keeps count
+// of them across all the processes that share the folder.
+// Counts while it lives, and no longer than its process.
+class DiskPromise {
+ public:
+  static Result<DiskPromise> make(const Home& home, std::uint64_t size);
+
+  // The sizes of all live promises, this one's included.
+  Result<std::uint64_t> total() const;
+
+  // A line for the user, if that is more than the folder has free.
+  Result<std::optional<std::string>> warning() const;
+
+ private:
+  std::string folder_;
+  std::uint64_t size_ = 0;
+  Fd lock_;
+};
+
+// Room that is set aside in the state folder when a sandbox starts. It is given up at an end that cannot be
+// refused, such as the deadline, so that the changes and the log have somewhere to go on a disk that is full.
+// Takes up to `wanted` bytes, which are free again when the token or its process is gone.
+Result<std::shared_ptr<void>> reserve_room(const Home& home, std::uint64_t wanted);
 
 }  // namespace mayfly

@@ -4,14 +4,35 @@
 
 #include <functional>
 #include <memory>
+#include <string>
+#include <vector>
 
+#include "agent/protocol.h"
+#include "lib/base/deadline.h"
 #include "lib/policy/spec.h"
 #include "lib/store/store.h"
 #include "rootfs/image.h"
 #include "sandbox/machine/machine.h"
-#include "sandbox/timings.h"
 
 namespace mayfly {
+
+// How long each phase of a start took.
+struct Timings {
+  struct Phase {
+    const char* name;
+    Clock::duration took;
+  };
+
+  // Ends a phase, which began where the last one ended.
+  void mark(const char* name) {
+    const auto now = Clock::now();
+    phases.push_back({name, now - last});
+    last = now;
+  }
+
+  Clock::time_point last = Clock::now();
+  std::vector<Phase> phases;
+};
 
 // With the image, all that is fixed before a sandbox's task is known.
 struct Shape {
@@ -59,5 +80,11 @@ Result<ReadyMachine> restore_machine(const StartRequest& request, LiveId id);
 std::uint64_t host_memory_for(const Shape& shape);
 
 Store template_store(const Home& home);
+
+// Does nothing, with what most of an image's programs need: the loader, the C library, the locale and PATH.
+inline constexpr const char* rehearsal_script = "exec env sh -c :";
+
+// How a prewarming script runs: in the image's shell, with the image's variables alone.
+agent::Exec script_request(const rootfs::Image& image, const std::string& script);
 
 }  // namespace mayfly

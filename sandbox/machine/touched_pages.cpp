@@ -7,8 +7,6 @@
 namespace mayfly {
 namespace {
 
-using snapshot::page_size;
-
 // The bits are those of Linux's Documentation/admin-guide/mm/pagemap.rst.
 constexpr std::uint64_t present = 1ULL << 63, swapped = 1ULL << 62, from_file = 1ULL << 61;
 
@@ -52,9 +50,8 @@ Result<std::string> list_touched_pages(Machine& machine, const Home& home, std::
   return std::string(reinterpret_cast<const char*>(ranges.data()), std::span(ranges).size_bytes());
 }
 
-Result<std::vector<snapshot::Range>> list_private_pages(Machine& machine, const Home& home,
-                                                        std::uint64_t memory_size) {
-  std::vector<snapshot::Range> ranges;
+Result<std::vector<Range>> list_private_pages(Machine& machine, const Home& home, std::uint64_t memory_size) {
+  std::vector<Range> ranges;
   TRY(read_pagemap(machine, home, memory_size, [&ranges](std::uint32_t page, std::uint64_t entry) {
     if ((entry & (present | swapped)) == 0 || (entry & from_file) != 0) return;
     if (ranges.empty() || ranges.back().end() != page * page_size) ranges.push_back({page * page_size, 0});

@@ -9,7 +9,6 @@ namespace mayfly {
 Result<std::string> list_touched_pages(Machine& machine, const Home& home, std::uint64_t memory_size);
 
 // Every page that is no longer the one which the VMM mapped, whether it is in memory or in swap.
-Result<std::vector<snapshot::Range>> list_private_pages(Machine& machine, const Home& home,
-                                                        std::uint64_t memory_size);
+Result<std::vector<Range>> list_private_pages(Machine& machine, const Home& home, std::uint64_t memory_size);
 
 }  // namespace mayfly

@@ -5,9 +5,9 @@
 // of changes as more than bytes.
 #pragma once
 
+#include "lib/base/sha256.h"
 #include "lib/policy/spec.h"
 #include "lib/store/blob_folder.h"
-#include "sandbox/byte_tally.h"
 #include "sandbox/mounts/waiting_changes.h"
 #include "workspace/workspace.h"
 

@@ -17,7 +17,7 @@ Result<> end_log(const Home& home, const LiveMark& mark) {
   struct stat status {};
   if (::stat(mark.log.c_str(), &status) != 0 || !S_ISREG(status.st_mode)) return {};
   const auto log = TRY(BoundaryLog::open(mark.log, mark.id));
-  // Its last record is the last that is known of it.
+  // The time of its last record stands in for the time of its death.
   const Duration lifetime(std::max<std::int64_t>(status.st_mtime * 1000 - mark.started_ns / 1'000'000, 0));
   record_end(*log, {.outcome = {Reason::error, failure_status},
                     .error = "its pool was killed",
@@ -54,7 +54,7 @@ std::string LiveMark::describe() const {
 std::vector<LiveMark> close_dead_sandboxes(const Home& home) {
   std::vector<LiveMark> dead;
   for (const auto& id : list_directory(marks_folder(home)).value_or(std::vector<std::string>())) {
-    // While its id is ours, it does not live, and nobody else does this.
+    // Holding the id proves that the sandbox is dead, and keeps other processes from closing it too.
     const auto taken = LiveId::take(home, id);
     if (!taken) continue;
     const auto mark = stored::read<LiveMark>(stored::live_mark, fmt::format("{}/{}", marks_folder(home), id));

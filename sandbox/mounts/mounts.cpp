@@ -5,8 +5,8 @@
 #include "lib/base/error_kind.h"
 #include "lib/base/failpoint.h"
 #include "lib/store/formats.h"
+#include "sandbox/machine/scratch.h"
 #include "sandbox/migrations.h"
-#include "sandbox/mounts/reserve.h"
 
 namespace mayfly {
 

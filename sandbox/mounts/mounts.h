@@ -46,7 +46,7 @@ class Mounts final : private workspace::Transport {
   // While it is held, no other thread moves a file or takes changes. Fails once the sandbox is paused.
   using Lock = std::unique_lock<std::recursive_mutex>;
   Result<Lock> lock();
-  // The guest may change from now on, so what was taken from it is no longer all.
+  // The guest may change from now on, so the changes that were taken from it may be out of date.
   void note_activity() { is_settled_ = false; }
   // The guest was given this content for this path. Hold the lock.
   void note_upload(const std::string& guest_path, const std::string& sha256);
@@ -72,7 +72,7 @@ class Mounts final : private workspace::Transport {
   void mark_paused() { is_paused_ = true; }
   bool is_paused() const { return is_paused_; }
 
-  // Workspace says what each does.
+  // These are described in workspace/workspace.h.
   Result<Spool> diff(const DiffRequest& request);
   Result<RefreshReport> refresh(const RefreshRequest& request);
   Result<Spool> get_archive(ArchiveRequest request);

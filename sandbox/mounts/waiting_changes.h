@@ -8,7 +8,7 @@
 
 #include "lib/base/json.h"
 #include "lib/base/locations.h"
-#include "sandbox/byte_tally.h"
+#include "lib/base/sha256.h"
 #include "workspace/transport.h"
 
 namespace mayfly {

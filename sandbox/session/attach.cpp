@@ -9,14 +9,14 @@ using agent::Kind;
 
 Result<std::uint64_t> read_attached(Sandbox& sandbox, TrackedCommand& command, AgentChannel& channel,
                                     std::uint64_t from,
-                                    const std::function<Result<>(const OutputPiece&)>& take) {
+                                    const std::function<Result<>(const OutputChunk&)>& take) {
   std::array<ByteTally, 2> tallies;
   std::uint64_t offset = from;
   const auto passed = [&]() -> Result<> {
     for (agent::Frame frame; (frame = TRY(channel.read())).kind != Kind::done;) {
       if (frame.kind == Kind::position) {
-        // A guest that could go back, or wrap round, could send for ever what counts as having crossed
-        // before.
+        // Output that has crossed before is not counted again, so a guest that could move the position back
+        // could pass --max-output.
         const auto position = TRY(agent::decode<std::int64_t>(frame.payload));
         if (position < 0 || std::cmp_less_equal(position, offset)) return agent::unexpected(frame);
         const std::uint64_t dropped = position - std::exchange(offset, position);

@@ -8,9 +8,8 @@
 
 namespace mayfly {
 
-// A command's id is its sandbox's, which in a cluster names the replica, and then the end of `other`. So one
-// that goes on in a copy has an id of its own there, and the copy can still tell which command an ancestor's
-// id means.
+// A command's id is its sandbox's id, followed by the end of `other`. In a cluster, the first part names the
+// replica. A command that goes on in a copy keeps the second part, so an ancestor's id still finds it.
 std::string command_id_in(const std::string& sandbox, const std::string& other);
 
 struct CommandFacts {

@@ -5,7 +5,7 @@
 #include <condition_variable>
 #include <stop_token>
 
-#include "sandbox/final_report.h"
+#include "sandbox/execution.h"
 
 namespace mayfly {
 

@@ -42,7 +42,7 @@ void run(Input input) {
   const Fd stream = file_of(std::string(root_stream_magic).append(input.rest()));
   Disk made = base.duplicate().value();
   made.files.push_back(file_of(""));
-  made.map.pieces.emplace_back();
+  made.map.files.emplace_back();
   ErofsWriter writer(made.files.back().get());
   EXPECT(writer.build_on(base));
   if (!merge_root_stream(base, read_pipe(stream.get()), writer, 64 * KiB)) return;

@@ -1,7 +1,6 @@
 """Write-back when disks fill, processes die and sandboxes meet: nothing is damaged, and nothing is lost."""
 
 import concurrent.futures
-import contextlib
 import os
 import random
 import signal
@@ -233,14 +232,12 @@ def test_the_reader_of_a_built_image_is_confined(mayfly):
 
         def confined_reader():
             assert build.poll() is None
-            # The sandbox's processes and threads end while this looks at them.
-            with contextlib.suppress(OSError):
-                for child in children_of(build.pid):
-                    if Path(f"/proc/{child}/comm").read_text() == "mayfly-image\n":
-                        for pid in children_of(child):
-                            status = Path(f"/proc/{pid}/status").read_text()
-                            if "Seccomp:\t2" in status:
-                                return status, Path(f"/proc/{pid}/limits").read_text()
+            for child in children_of(build.pid):
+                if Path(f"/proc/{child}/comm").read_text() == "mayfly-image\n":
+                    for pid in children_of(child):
+                        status = Path(f"/proc/{pid}/status").read_text()
+                        if "Seccomp:\t2" in status:
+                            return status, Path(f"/proc/{pid}/limits").read_text()
             return None
 
         status, limits = wait_until(confined_reader, "the confined reader")

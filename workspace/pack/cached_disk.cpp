@@ -6,8 +6,8 @@
 #include <csignal>
 
 #include "lib/base/files.h"
+#include "lib/base/sparse.h"
 #include "lib/base/wire.h"
-#include "rootfs/sparse_files.h"
 #include "workspace/content.h"
 #include "workspace/paths.h"
 
@@ -39,10 +39,10 @@ bool is_only_ours(int file) {
 
 Result<std::string> read_whole(int entry, const char* name) {
   const Fd file = TRY(open_at(entry, name, O_RDONLY));
-  const std::uint64_t size = TRY(rootfs::size_of(file.get()));
+  const std::uint64_t size = TRY(size_of(file.get()));
   if (size > 2 * GiB) return fail("the cached {} is damaged", name);
   std::string bytes(size, '\0');
-  TRY(rootfs::read_at(file.get(), 0, bytes));
+  TRY(read_at(file.get(), 0, bytes));
   return bytes;
 }
 
@@ -60,7 +60,7 @@ Result<DiskDraft> DiskDraft::create(const std::string& folder) {
 Result<DiskDraft> DiskDraft::inherit(int entry, const std::string& folder) {
   Stamps stamps = TRY(wire::decode<Stamps>(TRY(read_whole(entry, "stamps"))));
   const Fd old = TRY(open_at(entry, cached_disk_name, O_RDONLY));
-  if (TRY(rootfs::size_of(old.get())) > most_growth * stamps.first_size + free_growth)
+  if (TRY(size_of(old.get())) > most_growth * stamps.first_size + free_growth)
     return fail("the disk has grown too much");
   Manifest manifest = TRY(read_cached_manifest(entry));
   if (manifest.nodes.size() != stamps.of_nodes.size()) return fail("the stamps are damaged");
@@ -80,7 +80,7 @@ Result<DiskDraft> DiskDraft::inherit(int entry, const std::string& folder) {
 }
 
 Result<> DiskDraft::describe(const Packing& packing) const {
-  const std::uint64_t size = first_size > 0 ? first_size : TRY(rootfs::size_of(disk.get()));
+  const std::uint64_t size = first_size > 0 ? first_size : TRY(size_of(disk.get()));
   TRY(write_file(folder + "/stamps", wire::encode(Stamps{size, packing.stamps})));
   return write_file(folder + "/manifest", encode_manifest(packing.manifest));
 }

@@ -9,9 +9,6 @@
 namespace mayfly::devices {
 namespace {
 
-using snapshot::page_size;
-using Ranges = std::vector<snapshot::Range>;
-
 std::string random_text(std::mt19937& random, std::size_t size) {
   std::string text(size, '\0');
   std::ranges::generate(text, [&] { return static_cast<char>(random()); });

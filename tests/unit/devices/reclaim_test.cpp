@@ -10,8 +10,6 @@
 namespace mayfly::devices {
 namespace {
 
-using snapshot::page_size;
-
 struct Drive {
   explicit Drive(const Block::Options& options)
       : driver(std::make_unique<Block>(options, Disk{must(duplicate(disk.file.get())), disk.size})) {

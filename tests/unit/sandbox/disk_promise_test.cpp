@@ -1,9 +1,8 @@
-#include "sandbox/machine/disk_promise.h"
-
 #include <sys/statvfs.h>
 
 #include "lib/base/units.h"
 #include "sandbox/machine/leftovers.h"
+#include "sandbox/machine/scratch.h"
 #include "tests/unit/checks.h"
 
 namespace mayfly {

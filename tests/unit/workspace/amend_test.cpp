@@ -4,10 +4,10 @@
 #include <random>
 
 #include "lib/base/bytes.h"
+#include "lib/base/sparse.h"
 #include "lib/base/text.h"
 #include "lib/git/index.h"
 #include "rootfs/erofs_reader.h"
-#include "rootfs/sparse_files.h"
 #include "tests/unit/workspace/fixture.h"
 #include "workspace/saved.h"
 
@@ -43,7 +43,7 @@ Lines describe(const Workspace& workspace) {
   Lines lines;
   describe(disk, must(disk.root()), "", names, lines);
   rootfs::erofs::SuperBlock super{};
-  must(rootfs::read_at(disk_of(workspace), rootfs::erofs::super_block_offset, writable_bytes_of(super)));
+  must(read_at(disk_of(workspace), rootfs::erofs::super_block_offset, writable_bytes_of(super)));
   CHECK(super.inodes == names.size());
   return lines;
 }
@@ -169,7 +169,7 @@ TEST_CASE("a damaged or overgrown disk is replaced") {
   for (int round = 0; round < 8; ++round) {
     f.host("head -c 1M /dev/urandom >f");
     check_against_a_new_disk(f);
-    CHECK(must(rootfs::size_of(disk_of(*f.workspace))) < 5 * MiB);
+    CHECK(must(size_of(disk_of(*f.workspace))) < 5 * MiB);
   }
 }
 

@@ -4,13 +4,33 @@
 #include <span>
 #include <vector>
 
-#include "snapshot/ranges.h"
+#include "lib/base/wire.h"
 
-namespace mayfly::rootfs {
+namespace mayfly {
 
-using snapshot::Extent;
-using snapshot::page_size;
-using snapshot::Range;
+// Every number below is a count of bytes, and a multiple of this.
+inline constexpr std::uint64_t page_size = 4096;
+
+// The layout of these two never changes: see snapshot/ranges.h.
+struct Range {
+  std::uint64_t end() const { return start + size; }
+  bool operator==(const Range&) const = default;
+
+  std::uint64_t start = 0;
+  std::uint64_t size = 0;
+};
+
+// A range whose bytes are at `offset` in one of several files.
+struct Extent {
+  std::uint64_t end() const { return start + size; }
+  bool operator==(const Extent&) const = default;
+
+  std::uint64_t start = 0;
+  std::uint64_t size = 0;
+  std::uint64_t file = 0;
+  std::uint64_t offset = 0;
+  MAYFLY_STORED("extent", start, size, file, offset)
+};
 
 // Unless a function says otherwise, these are in rising order and do not overlap.
 using Ranges = std::vector<Range>;
@@ -29,4 +49,4 @@ Extents within(std::span<const Extent> extents, Range range);
 // `upper`, and the parts of `lower` that it does not cover.
 Extents overlay(std::span<const Extent> lower, std::span<const Extent> upper);
 
-}  // namespace mayfly::rootfs
+}  // namespace mayfly

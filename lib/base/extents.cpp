@@ -1,8 +1,8 @@
-#include "rootfs/extents.h"
+#include "lib/base/extents.h"
 
 #include <algorithm>
 
-namespace mayfly::rootfs {
+namespace mayfly {
 namespace {
 
 Extent part_of(const Extent& extent, std::uint64_t start, std::uint64_t end) {
@@ -62,4 +62,4 @@ Extents overlay(std::span<const Extent> lower, std::span<const Extent> upper) {
   return all;
 }
 
-}  // namespace mayfly::rootfs
+}  // namespace mayfly
