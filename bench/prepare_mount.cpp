@@ -2,6 +2,7 @@
 // write-back of a guest that has changed nothing, for which mayfly-writeback must lie beside this program.
 #include "agent/mounts/changes.h"
 #include "lib/base/unix_socket.h"
+#include "lib/policy/spec.h"
 #include "workspace/workspace.h"
 
 namespace mayfly {

@@ -8,7 +8,6 @@
 
 #include "lib/base/error_kind.h"
 #include "lib/base/text.h"
-#include "lib/http/heads.h"
 
 namespace mayfly::gateway {
 namespace {

@@ -1,7 +1,6 @@
 gateway_dependencies = [api, dependency('zlib', static: link_statically), config_update, proxy_core,  sha256]
 gateway = declare_dependency(
   link_with: static_library('gateway',
-    'cluster/discovery.cpp',
     'cluster/peers.cpp',
     'cluster/routing.cpp',
     'confinement.cpp',
@@ -14,7 +13,6 @@ gateway = declare_dependency(
     'e2b/filesystem.cpp',
     'e2b/guest.cpp',
     'e2b/interpreter.cpp',
-    'e2b/metrics.cpp',
     'e2b/processes.cpp',
     'e2b/recipe.cpp',
     'e2b/sandbox_info.cpp',

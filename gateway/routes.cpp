@@ -3,7 +3,6 @@
 #include <nlohmann/json.hpp>
 
 #include "gateway/cluster/routing.h"
-#include "gateway/e2b/routes.h"
 #include "gateway/forward.h"
 #include "lib/api/refusal.h"
 #include "lib/base/text.h"

@@ -9,7 +9,6 @@
 #include "lib/policy/files.h"
 #include "lib/policy/settings.h"
 #include "lib/rules/address.h"
-#include "lib/rules/endpoint.h"
 #include "lib/rules/url_rule.h"
 #include "pool/admission.h"
 #include "rootfs/image_store.h"

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "lib/program/config_update.h"
-#include "pool/server/tenants.h"
+#include "pool/ceilings.h"
 #include "sandbox/machine/templates.h"
 
 namespace mayfly::pool {

@@ -14,7 +14,6 @@
 #include "lib/base/version.h"
 #include "lib/confine/privileges.h"
 #include "lib/program/config_update.h"
-#include "lib/program/delegation.h"
 #include "lib/program/program.h"
 #include "pool/copies.h"
 #include "pool/server/server.h"

@@ -3,14 +3,44 @@
 #include <poll.h>
 
 #include <algorithm>
+#include <csignal>
 
-#include "pool/rehearsal.h"
 #include "rootfs/image_store.h"
+#include "sandbox/execution.h"
+#include "sandbox/machine/template_building.h"
 #include "sandbox/machine/vm_start.h"
 
 namespace mayfly::pool {
+namespace {
 
 using namespace std::chrono_literals;
+
+// Kept short, because no other warm VM is made while a rehearsal runs.
+constexpr auto longest_rehearsal = 5s;
+
+// A restored guest causes a page fault on the host for each page that it first touches. A warm VM is idle, so
+// it runs a command to get those faults over with before its task arrives.
+//
+// That is the shape's prewarm command, or else one that does nothing, in a root that is thrown away. How the
+// command ends does not matter; this fails only if the VM does.
+Result<> rehearse(ReadyMachine& vm, const rootfs::Image& image, const Shape& shape,
+                  const std::stop_token& stop) {
+  if (stop.stop_requested()) return {};
+  const agent::Exec exec = script_request(image, shape.prewarm.empty() ? rehearsal_script : shape.prewarm);
+  const auto rehearsed = [&]() -> Result<> {
+    const auto execution =
+        TRY(Execution::start(std::move(vm.channel), agent::Kind::prewarm, exec, after(longest_rehearsal)));
+    const std::stop_callback on_stop(stop, [&] { execution->cancel(SIGKILL); });
+    TRY(execution->wait([](Stream, std::string_view, const WaitLimit&) { return Result<>(); },
+                        [](agent::Limit) {}));
+    return {};
+  }();
+  if (!rehearsed) return vm.machine->explain(rehearsed.error());
+  vm.channel = TRY(reach_agent(*vm.machine));
+  return {};
+}
+
+}  // namespace
 
 WarmPool::WarmPool(const Host& host, const std::vector<WarmSpec>& specs, Notify notify)
     : host_(host), notify_(std::move(notify)) {

@@ -1,13 +1,13 @@
 #include "proxy/connection.h"
 
 #include <algorithm>
+#include <deque>
 
 #include "lib/base/text.h"
 #include "lib/base/units.h"
 #include "lib/rules/url_rule.h"
-#include "proxy/opening.h"
 #include "proxy/relay.h"
-#include "proxy/request_log.h"
+#include "proxy/request_check.h"
 
 namespace mayfly::proxy {
 namespace {
@@ -31,6 +31,53 @@ Task<Result<>> finish_handshake(Stream& stream, Deadline deadline) {
       co_return fail("the TLS handshake took over {}", format_duration(handshake_timeout));
   }
 }
+
+// The records of one connection's requests, to a host that has URL rules. An allowed request's record is
+// complete once its reply has a status, or the connection has ended without one.
+class RequestLog {
+ public:
+  RequestLog(Journal& journal, const Authority& destination) : journal_(journal), destination_(destination) {}
+  RequestLog(const RequestLog&) = delete;
+  RequestLog& operator=(const RequestLog&) = delete;
+  ~RequestLog() {
+    while (!unanswered_.empty()) answer(0);
+  }
+
+  // Fails if the journal is full, so that no request leaves without a record.
+  Result<> add(const HttpHead& head, const Result<std::string>& rule) {
+    RequestRecord record{head.method.substr(0, max_logged_method),
+                         std::string(path_of(head).substr(0, max_logged_path)), rule};
+    if (rule) {
+      TRY(journal_.has_room());
+      journal_.announce(destination_, record);
+      unanswered_.push_back(std::move(record));
+      return {};
+    }
+    record.status = forbidden;
+    journal_.request(destination_, record);
+    has_denial_ = true;
+    return {};
+  }
+
+  // For the oldest request that has no answer.
+  void answer(int status) {
+    if (unanswered_.empty()) return;
+    unanswered_.front().status = status;
+    journal_.request(destination_, unanswered_.front());
+    unanswered_.pop_front();
+  }
+
+  bool has_denial() const { return has_denial_; }
+
+ private:
+  static constexpr std::size_t max_logged_method = 32;
+  static constexpr int forbidden = 403;
+
+  Journal& journal_;
+  const Authority& destination_;
+  std::deque<RequestRecord> unanswered_;
+  bool has_denial_ = false;
+};
 
 class Connection {
  public:

@@ -7,7 +7,7 @@
 #include "lib/base/process.h"
 #include "lib/base/text.h"
 #include "lib/base/units.h"
-#include "lib/rules/endpoint.h"
+#include "lib/rules/address.h"
 #include "lib/rules/outer_host.h"
 #include "proxy/http_exchange.h"
 

@@ -6,7 +6,7 @@
 #include "cli/commands/exec.h"
 #include "cli/streams.h"
 #include "lib/base/terminal.h"
-#include "lib/program/delegation.h"
+#include "lib/program/program.h"
 #include "sandbox/start.h"
 
 namespace mayfly::cli {

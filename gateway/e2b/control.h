@@ -37,9 +37,6 @@ Result<> take_upload(const Call& call);
 Result<> start_build(Control& control);
 Result<> get_build(Control& control);
 
-// In metrics.cpp.
-Result<> get_metrics(Control& control);
-
 // Refuses a field that is given, unless it is false or empty.
 void refuse_if_set(JsonObject& object, const std::string& key, std::string_view why);
 

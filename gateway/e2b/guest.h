@@ -61,4 +61,12 @@ std::string note_in(const Json& event);
 // Fails unless the pool's `exit` event says that the command came to an end of its own.
 Result<api::Ending> check_exit(const Json& event);
 
+// The sandbox's plain HTTP routes. Each answers, or returns the error to answer with. These two serve /files,
+// in transfers.cpp.
+Result<> download(const Guest& guest, const std::string& path);
+Result<> upload(const Guest& guest, const std::string& path);
+
+// This serves all of the interpreter's port, in interpreter.cpp.
+Result<> serve_interpreter(const Guest& guest);
+
 }  // namespace mayfly::gateway::e2b

@@ -5,7 +5,7 @@
 
 #include <array>
 
-#include "gateway/e2b/sandbox_routes.h"
+#include "gateway/e2b/guest.h"
 #include "lib/base/files.h"
 #include "lib/base/random.h"
 #include "lib/base/text.h"

@@ -5,11 +5,11 @@
 
 #include "gateway/cluster/routing.h"
 #include "gateway/e2b/connect.h"
-#include "gateway/e2b/routes.h"
+#include "gateway/e2b/guest.h"
 #include "gateway/e2b/sandbox_info.h"
-#include "gateway/e2b/sandbox_routes.h"
 #include "gateway/e2b/tokens.h"
 #include "gateway/forward.h"
+#include "gateway/routes.h"
 #include "lib/base/text.h"
 #include "lib/base/units.h"
 

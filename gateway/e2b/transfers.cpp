@@ -1,6 +1,6 @@
 // Downloads and uploads. Both are streamed, so their size costs no memory.
 
-#include "gateway/e2b/sandbox_routes.h"
+#include "gateway/e2b/guest.h"
 #include "gateway/e2b/uploads.h"
 #include "lib/base/files.h"
 #include "lib/base/text.h"

@@ -1,10 +1,11 @@
-#include "gateway/serve/plan.h"
+// The part of service.h that reads what the service is asked for: its address and its configuration.
 
 #include <netinet/in.h>
 #include <sys/stat.h>
 
 #include <nlohmann/json.hpp>
 
+#include "gateway/serve/service.h"
 #include "lib/base/files.h"
 #include "lib/base/json.h"
 #include "lib/base/random.h"

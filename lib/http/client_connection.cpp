@@ -5,7 +5,6 @@
 #include <array>
 
 #include "lib/base/unix_socket.h"
-#include "lib/http/heads.h"
 
 namespace mayfly {
 

@@ -2,18 +2,49 @@
 
 #include <poll.h>
 
+#include <boost/beast/core/buffers_to_string.hpp>
+#include <boost/beast/http/fields.hpp>
+#include <boost/beast/http/message.hpp>
+
 #include "lib/base/error_kind.h"
 #include "lib/base/units.h"
 
 namespace mayfly {
 namespace {
 
+namespace beast = boost::beast;
+
+constexpr unsigned http_version = 11;
+
 // Most messages are small, and the pool wipes all memory that it frees. The first is the size of a TLS
 // record.
 constexpr std::size_t first_read_size = 16 * KiB;
 constexpr std::size_t later_read_size = 64 * KiB;
 
+void add_fields(beast::http::fields& head, const std::vector<HttpField>& fields) {
+  for (HttpField field : fields) {
+    std::erase_if(field.value, [](char c) { return c == '\r' || c == '\n' || c == '\0'; });
+    head.insert(field.name, field.value);
+  }
+}
+
 }  // namespace
+
+std::string request_head(std::string_view method, std::string_view target,
+                         const std::vector<HttpField>& fields) {
+  beast::http::request_header<> head;
+  head.method_string({method.data(), method.size()});
+  head.target({target.data(), target.size()});
+  add_fields(head, fields);
+  return beast::buffers_to_string(beast::http::fields::writer(head, http_version, head.method()).get());
+}
+
+std::string response_head(int status, const std::vector<HttpField>& fields) {
+  beast::http::fields head;
+  add_fields(head, fields);
+  return beast::buffers_to_string(
+      beast::http::fields::writer(head, http_version, static_cast<unsigned>(status)).get());
+}
 
 HttpConnection::HttpConnection(std::unique_ptr<ByteStream> stream, HttpReader::Kind kind,
                                std::uint32_t max_head)

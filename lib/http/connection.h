@@ -1,4 +1,4 @@
-// One socket, with or without TLS, from which HTTP messages or raw bytes are read.
+// One socket, with or without TLS, on which HTTP messages or raw bytes are read and sent.
 #pragma once
 
 #include <memory>
@@ -7,6 +7,12 @@
 #include "lib/http/stream.h"
 
 namespace mayfly {
+
+// The heads of the messages that Mayfly sends. A line break or a NUL in a value is left out, so that no
+// user's or guest's text can start a field of its own.
+std::string request_head(std::string_view method, std::string_view target,
+                         const std::vector<HttpField>& fields);
+std::string response_head(int status, const std::vector<HttpField>& fields);
 
 // An idle connection holds no buffer. Only the functions that take a deadline or a time wait.
 class HttpConnection {

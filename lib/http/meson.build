@@ -2,7 +2,6 @@ http = declare_dependency(
   link_with: static_library('http',
     'client_connection.cpp',
     'connection.cpp',
-    'heads.cpp',
     'reader.cpp',
     'server.cpp',
     'server_connection.cpp',

@@ -6,7 +6,6 @@
 #include "lib/base/text.h"
 #include "lib/base/units.h"
 #include "lib/base/unix_socket.h"
-#include "lib/http/heads.h"
 
 namespace mayfly {
 namespace {

@@ -10,15 +10,12 @@ namespace mayfly {
 
 struct MountSpec {
   // As parse_mount() takes it.
-  std::string text() const;
+  std::string text() const { return fmt::format("{}:{}:{}", host, guest, writable ? "rw" : "ro"); }
 
   std::string host;
   std::string guest;
   bool writable = false;
 };
-
-// HOST:GUEST[:ro|:rw]. HOST may be relative.
-Result<MountSpec> parse_mount(std::string_view text);
 
 struct WorkspaceSpec {
   std::vector<MountSpec> mounts;

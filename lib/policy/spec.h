@@ -81,6 +81,9 @@ inline constexpr std::size_t max_ports = 32;
 // The rule for the names of sandboxes, and of what they hold.
 Result<> check_name(std::string_view name);
 
+// HOST:GUEST[:ro|:rw]. HOST may be relative.
+Result<MountSpec> parse_mount(std::string_view text);
+
 // NAME@HOST[,HOST]. The caller fills in the value.
 Result<SecretSpec> parse_secret(std::string_view text);
 

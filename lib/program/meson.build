@@ -7,5 +7,5 @@ config_update = declare_dependency(
   dependencies: base)
 
 program = declare_dependency(
-  link_with: static_library('program', 'delegation.cpp', 'program.cpp', dependencies: [arguments, sandbox]),
+  link_with: static_library('program', 'program.cpp', dependencies: [arguments, sandbox]),
   dependencies: [arguments, config_update, sandbox])

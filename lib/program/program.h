@@ -12,4 +12,8 @@ int run_program(std::string_view name, const Words& words, Result<int> (*work)(c
 // Returns the path of one of Mayfly's own programs, if it is there. `scripts/try` leaves some out.
 Result<std::string> installed(std::string path);
 
+// An ordinary user gets a cgroup by starting again under systemd-run. This does not return if systemd can
+// give the process a cgroup of its own.
+Result<> restart_with_cgroup(const Words& words);
+
 }  // namespace mayfly

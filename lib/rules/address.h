@@ -1,4 +1,4 @@
-// IP addresses and ranges, and which of them are not the public internet.
+// IP addresses, ranges and endpoints, and which addresses are not the public internet.
 #pragma once
 
 #include <sys/socket.h>
@@ -10,7 +10,7 @@
 #include <string>
 #include <string_view>
 
-#include "lib/base/result.h"
+#include "lib/base/fd.h"
 
 namespace mayfly::rules {
 
@@ -52,5 +52,18 @@ struct ReservedBlock {
 
 // Empty for a public address.
 std::optional<ReservedBlock> reserved_block(const Address& address);
+
+// An address with a port.
+struct Endpoint {
+  // ADDRESS:PORT.
+  static Result<Endpoint> parse(std::string_view text);
+  bool operator==(const Endpoint&) const = default;
+
+  // A non-blocking TCP socket, which becomes writable once it has connected or failed to.
+  Result<Fd> start_connecting() const;
+
+  Address address;
+  std::uint16_t port = 0;
+};
 
 }  // namespace mayfly::rules

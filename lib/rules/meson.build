@@ -1,15 +1,12 @@
 rules = declare_dependency(
   link_with: static_library('rules',
     'address.cpp',
-    'endpoint.cpp',
     'outer_host.cpp',
     'presets.cpp',
     'protocol.cpp',
-    'requests.cpp',
     'rule.cpp',
     'rule_change.cpp',
     'settings.cpp',
-    'url_path.cpp',
     'url_rule.cpp',
     dependencies: base),
   dependencies: [

@@ -42,6 +42,17 @@ Result<> check_labels(std::string_view name) {
   return {};
 }
 
+// A {} takes no escape and no `;`, with which a server could find more segments, or fewer, than we do.
+bool segment_matches(std::string_view wanted, std::string_view given) {
+  if (wanted != "{}" || given == wanted) return given == wanted;
+  return !given.empty() && given != "." && given.find_first_of("%;") == std::string_view::npos;
+}
+
+bool path_matches(const RequestPattern& pattern, std::string_view path) {
+  if (pattern.is_prefix) return path.starts_with(pattern.path);
+  return std::ranges::equal(split(pattern.path, '/'), split(path, '/'), segment_matches);
+}
+
 }  // namespace
 
 Result<std::string> canonical_host(std::string_view text) {
@@ -74,6 +85,19 @@ Result<Authority> Authority::split(std::string_view text) {
 std::string Authority::text() const {
   if (port == 0) return host;
   return host.find(':') == npos ? fmt::format("{}:{}", host, port) : fmt::format("[{}]:{}", host, port);
+}
+
+bool RequestPattern::matches(const Request& request) const {
+  if (request.over_tls != over_tls || request.port != port || !path_matches(*this, request.path))
+    return false;
+  return methods.empty() || (std::ranges::count(methods, request.method) > 0 && !is_fetch_with_body(request));
+}
+
+bool RequestPattern::covers(const RequestPattern& other) const {
+  if (other.over_tls != over_tls || other.port != port) return false;
+  if ((other.is_prefix && !is_prefix) || !path_matches(*this, other.path)) return false;
+  const auto is_ours = [&](const std::string& method) { return std::ranges::count(methods, method) > 0; };
+  return methods.empty() || (!other.methods.empty() && std::ranges::all_of(other.methods, is_ours));
 }
 
 Result<Rule> Rule::parse(std::string_view text) {

@@ -1,4 +1,5 @@
-// Host names in one spelling, and the rules that --allow-host and --secret are written in.
+// Host names in one spelling, and the rules that match hosts and requests. --allow-host and --secret are
+// written in these rules.
 #pragma once
 
 #include <cstdint>
@@ -8,7 +9,6 @@
 #include <vector>
 
 #include "lib/rules/address.h"
-#include "lib/rules/requests.h"
 
 namespace mayfly::rules {
 
@@ -26,6 +26,35 @@ struct Authority {
 
 // The ports of a rule that names none.
 inline bool is_web_port(std::uint16_t port) { return port == 80 || port == 443; }
+
+struct Request {
+  bool over_tls = false;
+  std::uint16_t port = 0;
+  std::string method;
+  std::string path;  // from normal_path()
+  bool has_body = false;
+};
+
+// A GET or a HEAD with a body could send out a whole working set under a rule that is meant for fetching. So
+// only a rule that names no method allows one.
+inline bool is_fetch_with_body(const Request& request) {
+  return request.has_body && (request.method == "GET" || request.method == "HEAD");
+}
+
+// The part of a URL rule that says which requests it allows at its host.
+struct RequestPattern {
+  bool matches(const Request& request) const;
+
+  // Whether this matches every request that `other` does.
+  bool covers(const RequestPattern& other) const;
+
+  bool over_tls = false;
+  std::uint16_t port = 0;
+  std::vector<std::string> methods;  // empty for any
+  // From normal_path(). In a preset's, a segment may be {}, which stands for one plain name.
+  std::string path;
+  bool is_prefix = false;
+};
 
 struct Rule {
   // NAME, *.NAME, ADDRESS or CIDR, each with an optional :PORT.

@@ -9,8 +9,8 @@
 #include "lib/base/base64.h"
 #include "lib/base/text.h"
 #include "lib/policy/files.h"
+#include "pool/ceilings.h"
 #include "pool/server/body.h"
-#include "pool/server/tenants.h"
 #include "sandbox/mounts/path_marks.h"
 
 namespace mayfly::pool {

@@ -2,7 +2,7 @@
 #include "lib/base/base64.h"
 #include "lib/base/text.h"
 #include "proxy/http_exchange.h"
-#include "proxy/opening.h"
+#include "proxy/request_check.h"
 #include "proxy/tls.h"
 #include "tests/fuzz/target.h"
 

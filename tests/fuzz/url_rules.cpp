@@ -2,7 +2,6 @@
 #include <filesystem>
 
 #include "lib/base/text.h"
-#include "lib/rules/url_path.h"
 #include "lib/rules/url_rule.h"
 #include "proxy/request_check.h"
 #include "tests/fuzz/target.h"

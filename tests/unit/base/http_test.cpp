@@ -3,7 +3,7 @@
 #include "lib/base/error_kind.h"
 #include "lib/base/unix_socket.h"
 #include "lib/http/client_connection.h"
-#include "lib/http/heads.h"
+#include "lib/http/connection.h"
 #include "lib/http/server.h"
 #include "lib/http/url.h"
 #include "tests/unit/checks.h"

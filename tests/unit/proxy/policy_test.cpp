@@ -4,8 +4,8 @@
 
 #include "lib/base/text.h"
 #include "proxy/dns.h"
-#include "proxy/opening.h"
 #include "proxy/packets.h"
+#include "proxy/request_check.h"
 #include "tests/unit/checks.h"
 
 namespace mayfly::proxy {

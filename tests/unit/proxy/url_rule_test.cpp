@@ -1,7 +1,6 @@
 #include "lib/rules/url_rule.h"
 
 #include "lib/rules/presets.h"
-#include "lib/rules/url_path.h"
 #include "proxy/request_check.h"
 #include "sandbox/egress/egress.h"
 #include "tests/unit/checks.h"

@@ -4,6 +4,7 @@
 #include "lib/base/process.h"
 #include "lib/base/sha256.h"
 #include "lib/base/unix_socket.h"
+#include "lib/policy/spec.h"
 #include "tests/unit/workspace/fixture.h"
 
 namespace mayfly {
