@@ -1,7 +1,5 @@
 #include "gateway/confinement.h"
 
-#include <malloc.h>
-#include <pthread.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
 
@@ -22,19 +20,6 @@ constexpr std::uint64_t max_heap = GiB;
 constexpr int socket_calls[] = {SYS_accept4, SYS_getpeername, SYS_getsockopt, SYS_recvfrom,
                                 SYS_recvmsg, SYS_setsockopt,  SYS_shutdown};
 
-Result<> bound_memory() {
-  // Keep freed buffers in the heap, or each piece of a download would fault in fresh pages.
-  ::mallopt(M_MMAP_THRESHOLD, MiB);
-  ::mallopt(M_TRIM_THRESHOLD, 2 * MiB);
-  ::mallopt(M_ARENA_MAX, 1);
-  pthread_attr_t attributes;
-  ::pthread_attr_init(&attributes);
-  ::pthread_attr_setstacksize(&attributes, stack_size);
-  ::pthread_setattr_default_np(&attributes);
-  ::pthread_attr_destroy(&attributes);
-  return limit_address_space(max_heap + most_connections * stack_size);
-}
-
 // With neither socket() nor connect(), a gateway that is taken over cannot reach the pool's own socket, or
 // any other. It can act only as the tenants can. A pair of datagram sockets could send to any address.
 Result<> restrict_system_calls() {
@@ -52,7 +37,7 @@ Result<> restrict_system_calls() {
 }  // namespace
 
 Result<> confine() {
-  TRY(bound_memory());
+  TRY(limit_address_space(max_heap + most_connections * stack_size, stack_size));
   TRY(leave_root());
   TRY(hide_memory());
   TRY(keep_only_capabilities({}));

@@ -65,14 +65,13 @@ Result<> check_egress(const Ceilings& ceilings, const EgressSpec& egress) {
 
 // A path that has no symlink left in it, whether or not it exists.
 Result<std::string> resolve(const char* field, const std::string& path) {
-  if (!path.starts_with('/'))
-    return api::refuse(ErrorKind::invalid, field, fmt::format("'{}' is not an absolute path", path));
+  if (!path.starts_with('/')) return api::invalid(field, fmt::format("'{}' is not an absolute path", path));
   // Resolved twice, because the first pass may uncover a symlink, as in missing/../link.
   std::string resolved = workspace::resolve_on_host("/", workspace::resolve_on_host("/", path));
   for (std::string part = resolved; part != "/"; part = parent_path(part)) {
     struct stat status {};
     if (::lstat(part.c_str(), &status) == 0 && S_ISLNK(status.st_mode))
-      return api::refuse(ErrorKind::invalid, field, fmt::format("{} is a symlink that leads nowhere", part));
+      return api::invalid(field, fmt::format("{} is a symlink that leads nowhere", part));
   }
   return resolved;
 }
@@ -99,7 +98,7 @@ Result<> confine(const Ceilings& ceilings, const char* field, std::string& path,
 Result<> check_plain_file(const char* field, const std::string& path) {
   struct stat status {};
   if (::stat(path.c_str(), &status) != 0 || S_ISREG(status.st_mode) || path == "/dev/null") return {};
-  return api::refuse(ErrorKind::invalid, field, fmt::format("{} is not a regular file", path));
+  return api::invalid(field, fmt::format("{} is not a regular file", path));
 }
 
 Result<> check_paths(const Ceilings& ceilings, Spec& spec, const Home& home) {

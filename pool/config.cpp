@@ -18,24 +18,6 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// A number, or a text with a unit.
-template <typename T>
-std::optional<T> read_amount(JsonObject& object, const std::string& key,
-                             Result<T> (*parse)(std::string_view)) {
-  const Json* field = object.find(key);
-  if (field == nullptr) return std::nullopt;
-  const auto amount = parse(field->is_number() ? dump_json(*field) : object.text(key).value_or(""));
-  if (amount) return *amount;
-  object.refuse(key, amount.error().message);
-  return std::nullopt;
-}
-
-auto read_size(JsonObject& object, const std::string& key) { return read_amount(object, key, parse_size); }
-
-auto read_duration(JsonObject& object, const std::string& key) {
-  return read_amount(object, key, parse_duration);
-}
-
 std::optional<std::vector<std::string>> read_list(JsonObject& object, const std::string& key) {
   return object.find(key) == nullptr ? std::nullopt : std::optional(object.texts(key));
 }

@@ -31,8 +31,7 @@ Result<std::vector<std::shared_ptr<Session>>> fork_session(Pool& pool, Session& 
                        fmt::format("this pool has room for {} sandboxes, the parent among them", most));
   if (request.count > 1 &&
       std::ranges::count(request.given.settings, &setting_for("changes_to"), &Assignment::setting) > 0)
-    return api::refuse(ErrorKind::invalid, "changes_to",
-                       "several copies would overwrite each other's changes in one folder");
+    return api::invalid("changes_to", "several copies would overwrite each other's changes in one folder");
   const checkpoint::Saved saved = TRY(pool.checkpoints().save(
       parent, {.kind = Kind::fork, .allows_plain_secrets = request.allows_plain_secrets}));
   std::vector<std::shared_ptr<Session>> copies;
@@ -42,7 +41,7 @@ Result<std::vector<std::shared_ptr<Session>>> fork_session(Pool& pool, Session& 
       copies.push_back(std::move(*copy));
       continue;
     }
-    for (const auto& started : copies) started->ask_to_end(Outcome{Reason::cancelled, 128 + SIGKILL});
+    for (const auto& started : copies) started->ask_to_end(killed_outcome());
     for (const auto& started : copies) started->wait_for_end();
     return Failure(copy.error());
   }

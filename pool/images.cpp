@@ -36,7 +36,7 @@ bool Images::may_pull(const std::string& name) const {
 }
 
 Result<int> Images::run(std::vector<std::string> words, int input, const WaitLimit& limit,
-                        const TakeOutput& take) const {
+                        const TakeBytes& take) const {
   Pipe output = TRY(make_pipe());
   words.insert(words.begin(), host_.install.file("mayfly-image"));
   Process process =
@@ -113,7 +113,7 @@ std::uint64_t Images::limit_for(const std::string& tenant, std::size_t tenants) 
 }
 
 Result<int> Images::build(const rootfs::dockerfile::Request& request, std::uint64_t room,
-                          const WaitLimit& limit, const TakeOutput& take) const {
+                          const WaitLimit& limit, const TakeBytes& take) const {
   const int status = TRY(run({"dockerfile", fmt::format("--cache-size={}", room)},
                              TRY(file_of_request(request)).get(), limit, take));
   if (status != 0 || rootfs::ImageStore(host_.home).id_of(request.name)) return status;

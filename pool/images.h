@@ -29,9 +29,8 @@ class Images {
 
   // Passes on what the builder says, and returns its status. It ends early if `take` fails or the limit is
   // reached. Older images of the same owner are dropped, until all of its images fit in `room`.
-  using TakeOutput = std::function<Result<>(std::string_view)>;
   Result<int> build(const rootfs::dockerfile::Request& request, std::uint64_t room, const WaitLimit& limit,
-                    const TakeOutput& take) const;
+                    const TakeBytes& take) const;
 
   // Ends every pull and build, and lets no other begin.
   void stop() const { signal_event(stop_.get()); }
@@ -40,7 +39,7 @@ class Images {
   bool may_pull(const std::string& name) const;
   Result<> pull(const std::string& name, std::uint64_t room) const;
   Result<int> run(std::vector<std::string> words, int input, const WaitLimit& limit,
-                  const TakeOutput& take) const;
+                  const TakeBytes& take) const;
 
   const Host& host_;
   const Config& config_;

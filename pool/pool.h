@@ -15,6 +15,9 @@ namespace mayfly::pool {
 // Prints a line on the pool's stderr, escaped.
 void tell_operator(const std::string& line);
 
+// For a sandbox that the pool ends at once, because no client will use it.
+inline Outcome killed_outcome() { return {Reason::cancelled, 128 + SIGKILL}; }
+
 // It must outlive every thread that it starts: destroy it only once it has drained.
 class Pool {
  public:

@@ -1,8 +1,6 @@
 #include "proxy/confinement.h"
 
 #include <linux/netlink.h>
-#include <malloc.h>
-#include <pthread.h>
 #include <sys/ioctl.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
@@ -21,6 +19,7 @@ namespace {
 using namespace mayfly::confine;
 
 constexpr rlim_t max_memory = 512 * MiB;
+constexpr std::size_t stack_size = MiB;
 
 // What getaddrinfo() reads: its settings, and the libraries that they name.
 constexpr const char* system_paths[] = {"/etc", "/usr", "/lib", "/lib64", "/etc/hosts", "/etc/resolv.conf"};
@@ -32,20 +31,6 @@ constexpr int allowed_calls[] = {
     SYS_setsockopt, SYS_shutdown, SYS_timerfd_create, SYS_timerfd_settime,
     // Reading the resolver's files and the trusted roots.
     SYS_getdents64, SYS_newfstatat, SYS_uname};
-
-Result<> bound_memory() {
-  // Keep freed buffers in the heap, or each piece of a download would fault in fresh pages.
-  ::mallopt(M_MMAP_THRESHOLD, MiB);
-  ::mallopt(M_TRIM_THRESHOLD, 2 * MiB);
-  // The address-space limit counts each thread's stack and malloc arena in full, so keep them small and few.
-  ::mallopt(M_ARENA_MAX, 1);
-  pthread_attr_t attributes;
-  ::pthread_attr_init(&attributes);
-  ::pthread_attr_setstacksize(&attributes, MiB);
-  ::pthread_setattr_default_np(&attributes);
-  ::pthread_attr_destroy(&attributes);
-  return limit_address_space(max_memory);
-}
 
 // Limits which files can be read. Opening one to write is refused by the seccomp filter, even on a kernel
 // without Landlock.
@@ -88,7 +73,7 @@ Result<std::size_t> allow_descriptors(std::size_t wanted) {
 
 Result<std::vector<std::string>> confine(const std::vector<std::string>& readable) {
   std::vector<std::string> layers{"memory_limit", "no_capabilities", "seccomp"};
-  TRY(bound_memory());
+  TRY(limit_address_space(max_memory, stack_size));
   if (TRY(leave_root())) layers.emplace_back("uid");
   TRY(hide_memory());  // again, because a change of user undoes it
   TRY(keep_only_capabilities({}));

@@ -55,7 +55,7 @@ Result<> Guest::take_defaults() {
 
 std::string Guest::resolve(std::string_view path) const {
   if (path.starts_with('/')) return std::string(path);
-  const std::string home = user == "root" ? "/root" : "/home/" + user;
+  const std::string home = home_of(user);
   const std::string& start = workdir.empty() || path == "~" || path.starts_with("~/") ? home : workdir;
   if (path.starts_with("~/") || path.starts_with("./")) path.remove_prefix(2);
   return path.empty() || path == "~" || path == "." ? start : fmt::format("{}/{}", start, path);

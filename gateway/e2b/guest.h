@@ -11,6 +11,8 @@ namespace mayfly::gateway::e2b {
 inline constexpr const char* default_user = "user";
 inline constexpr const char* default_home = "/home/user";
 
+inline std::string home_of(const std::string& user) { return user == "root" ? "/root" : "/home/" + user; }
+
 // The labels in which a built template keeps its last USER and WORKDIR.
 inline constexpr const char* user_label = "e2b-user";
 inline constexpr const char* workdir_label = "e2b-workdir";

@@ -63,8 +63,7 @@ class Translator {
 
   std::string absolute(const std::string& path) const {
     if (path.starts_with('/')) return path;
-    const std::string home = recipe_.user == "root" ? "/root" : "/home/" + recipe_.user;
-    return fmt::format("{}/{}", recipe_.workdir.empty() ? home : recipe_.workdir, path);
+    return fmt::format("{}/{}", recipe_.workdir.empty() ? home_of(recipe_.user) : recipe_.workdir, path);
   }
 
   Result<> run(const std::string& user, const Words& argv) {

@@ -15,6 +15,9 @@ Failure lead_with_field(const Error& error);
 
 // "FIELD: reason", as an error of this kind.
 Failure refuse(ErrorKind kind, std::string_view field, std::string_view reason);
+inline Failure invalid(std::string_view field, std::string_view reason) {
+  return refuse(ErrorKind::invalid, field, reason);
+}
 
 // blame(), with the field's name in front of the message.
 template <typename T>

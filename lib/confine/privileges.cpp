@@ -2,6 +2,8 @@
 
 #include <grp.h>
 #include <linux/capability.h>
+#include <malloc.h>
+#include <pthread.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
@@ -12,6 +14,7 @@
 
 #include "lib/base/files.h"
 #include "lib/base/text.h"
+#include "lib/base/units.h"
 
 // It is there only in a build with AddressSanitizer.
 extern "C" [[gnu::weak]] void __asan_init();  // NOLINT(bugprone-reserved-identifier)
@@ -72,7 +75,19 @@ Result<> keep_only_capabilities(std::initializer_list<int> kept) {
 
 bool can_limit_memory() { return &__asan_init == nullptr; }
 
-Result<> limit_address_space(std::uint64_t bytes) { return limit_memory(RLIMIT_AS, bytes); }
+Result<> limit_address_space(std::uint64_t bytes, std::size_t stack_size) {
+  // Keep freed buffers in the heap, or each chunk of a download would fault in fresh pages.
+  ::mallopt(M_MMAP_THRESHOLD, MiB);
+  ::mallopt(M_TRIM_THRESHOLD, 2 * MiB);
+  // The address-space limit counts each thread's stack and malloc arena in full, so keep them small and few.
+  ::mallopt(M_ARENA_MAX, 1);
+  pthread_attr_t attributes;
+  ::pthread_attr_init(&attributes);
+  ::pthread_attr_setstacksize(&attributes, stack_size);
+  ::pthread_setattr_default_np(&attributes);
+  ::pthread_attr_destroy(&attributes);
+  return limit_memory(RLIMIT_AS, bytes);
+}
 
 Result<> limit_allocations(std::uint64_t bytes) { return limit_memory(RLIMIT_DATA, bytes); }
 

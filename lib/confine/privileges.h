@@ -23,8 +23,8 @@ Result<> keep_only_capabilities(std::initializer_list<int> kept);
 // False under AddressSanitizer, which reserves terabytes, so that any limit would fail the next allocation.
 bool can_limit_memory();
 
-// Bounds all that the process maps.
-Result<> limit_address_space(std::uint64_t bytes);
+// Bounds all that the process maps. Each thread that it starts later gets a stack of this size.
+Result<> limit_address_space(std::uint64_t bytes, std::size_t stack_size);
 
 // Bounds the memory that the process allocates, but not the files that it maps for reading.
 Result<> limit_allocations(std::uint64_t bytes);

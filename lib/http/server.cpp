@@ -49,7 +49,7 @@ class HttpServer::Client {
 
   void give_up() {
     if (phase_ != Phase::reading) return close();
-    refuse(fail(ErrorKind::timed_out, "the request did not arrive in time").value());
+    refuse(request_too_slow().value());
     advance();
   }
 

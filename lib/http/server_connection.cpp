@@ -25,9 +25,9 @@ Failure malformed(const Error& error) {
   return fail(ErrorKind::invalid, "malformed HTTP: {}", error.message);
 }
 
-Failure too_slow() { return fail(ErrorKind::timed_out, "the request did not arrive in time"); }
-
 }  // namespace
+
+Failure request_too_slow() { return fail(ErrorKind::timed_out, "the request did not arrive in time"); }
 
 int http_status(ErrorKind kind) {
   switch (kind) {
@@ -73,7 +73,7 @@ Result<bool> ServerConnection::read_head(Duration idle, Duration timeout) {
   for (Deadline deadline = after(idle); TRY(next_of_head()) != Event::head;) {
     if (connection_.has_begun() && !std::exchange(has_begun, true)) deadline = after(timeout);
     if (Clock::now() < deadline && wait_for(connection_.fd(), connection_.awaited(), deadline)) continue;
-    if (has_begun) return too_slow();
+    if (has_begun) return request_too_slow();
     return false;
   }
   return true;
@@ -125,7 +125,7 @@ Result<std::string> ServerConnection::read_piece(Deadline deadline) {
     if (event == Event::end) return "";
     if (event == Event::body) return std::string(connection_.body());
     if (Clock::now() >= deadline || !wait_for(connection_.fd(), connection_.awaited(), deadline))
-      return too_slow();
+      return request_too_slow();
   }
 }
 

@@ -22,6 +22,8 @@ struct HttpResponse {
 
 int http_status(ErrorKind kind);
 
+Failure request_too_slow();
+
 // For a client that gets no ServerConnection. It does not wait.
 void turn_away(int socket, const HttpResponse& response);
 

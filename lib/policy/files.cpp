@@ -62,6 +62,17 @@ void read_setting(JsonObject& object, const Setting& setting, const std::string&
     assignments.push_back({&setting, std::move(value), origin});
 }
 
+template <typename T>
+std::optional<T> read_amount(JsonObject& object, const std::string& key,
+                             Result<T> (*parse)(std::string_view)) {
+  const Json* field = object.find(key);
+  if (field == nullptr) return std::nullopt;
+  const auto amount = parse(field->is_number() ? dump_json(*field) : object.text(key).value_or(""));
+  if (amount) return *amount;
+  object.refuse(key, amount.error().message);
+  return std::nullopt;
+}
+
 Result<std::string> read_text_file(const std::string& path) {
   return decode_text_file(TRY(read_file(path, MiB)));
 }
@@ -100,6 +111,14 @@ std::vector<Assignment> read_settings(JsonObject& object, bool (*is_wanted)(cons
     if (is_wanted(setting)) read_setting(object, setting, object.name_of(setting.key), assignments);
   }
   return assignments;
+}
+
+std::optional<std::uint64_t> read_size(JsonObject& object, const std::string& key) {
+  return read_amount(object, key, parse_size);
+}
+
+std::optional<Duration> read_duration(JsonObject& object, const std::string& key) {
+  return read_amount(object, key, parse_duration);
 }
 
 Json schema_of(const Setting& setting) {

@@ -19,6 +19,11 @@ std::vector<Assignment> read_settings(JsonObject& object, std::initializer_list<
 
 std::vector<Assignment> read_settings(JsonObject& object, bool (*is_wanted)(const Setting&));
 
+// A field that is no setting but is written like one: a number, or a text with a unit. A fault stays in
+// `object`.
+std::optional<std::uint64_t> read_size(JsonObject& object, const std::string& key);
+std::optional<Duration> read_duration(JsonObject& object, const std::string& key);
+
 // The JSON Schema of a setting's value.
 Json schema_of(const Setting& setting);
 

@@ -46,10 +46,15 @@ Result<> check_values_apart(const Spec& spec) {
   return {};
 }
 
-Result<std::string> secret_value(const std::string& name) {
-  if (auto value = environment_variable(name)) return *value;
-  return with_hint(fail("the secret {} has no value", name),
-                   fmt::format("export {} before running mayfly", name));
+// `value_of` is given a secret's name, and the flag that would pass the secret on.
+Result<> fill_values(Spec& spec, const auto& value_of) {
+  for (SecretSpec& secret : spec.egress.secrets) {
+    const std::string flag = "--secret " + shell_quote(secret.name + "@" + join(secret.hosts, ","));
+    secret.value = TRY(value_of(secret.name, flag));
+  }
+  for (std::string& entry : spec.plain_secrets)
+    entry += "=" + TRY(value_of(entry, "--secret-plain " + shell_quote(entry)));
+  return check_values_apart(spec);
 }
 
 }  // namespace
@@ -122,19 +127,12 @@ Result<> check_consistent(const Spec& spec) {
 }
 
 Result<> fill_secrets(Spec& spec, const std::map<std::string, std::string>& values) {
-  const auto value_of = [&](const std::string& name, const std::string& flag) -> Result<std::string> {
+  return fill_values(spec, [&](Value name, Value flag) -> Result<std::string> {
     const auto found = values.find(name);
     if (found != values.end() && !found->second.empty()) return found->second;
     return with_hint(fail(ErrorKind::invalid, "the secret {} has no value", name),
                      fmt::format("only variables that you name are passed on: add {}", flag));
-  };
-  for (SecretSpec& secret : spec.egress.secrets) {
-    const std::string flag = "--secret " + shell_quote(secret.name + "@" + join(secret.hosts, ","));
-    secret.value = TRY(value_of(secret.name, flag));
-  }
-  for (std::string& entry : spec.plain_secrets)
-    entry += "=" + TRY(value_of(entry, "--secret-plain " + shell_quote(entry)));
-  return check_values_apart(spec);
+  });
 }
 
 std::map<std::string, std::string> secret_values(const Spec& spec) {
@@ -156,9 +154,11 @@ void take_variables(Spec& spec) {
 
 Result<> take_from_environment(Spec& spec) {
   take_variables(spec);
-  for (SecretSpec& secret : spec.egress.secrets) secret.value = TRY(secret_value(secret.name));
-  for (std::string& entry : spec.plain_secrets) entry += "=" + TRY(secret_value(entry));
-  return check_values_apart(spec);
+  return fill_values(spec, [](Value name, Value /*flag*/) -> Result<std::string> {
+    if (auto value = environment_variable(name)) return *value;
+    return with_hint(fail("the secret {} has no value", name),
+                     fmt::format("export {} before running mayfly", name));
+  });
 }
 
 std::string variable_name(std::string_view entry) { return std::string(entry.substr(0, entry.find('='))); }

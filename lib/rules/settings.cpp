@@ -198,10 +198,8 @@ Result<Secret> parse_secret_scope(const SecretSpec& spec) {
   return secret;
 }
 
-Result<> check_secrets_reachable(const EgressSpec& spec) {
-  const auto rules =
-      TRY(Settings::parse({.allow_hosts = spec.allow_hosts, .allow_urls = spec.allow_urls})).rules;
-  for (const SecretSpec& given : spec.secrets) {
+Result<> check_secrets_reachable(std::span<const SecretSpec> secrets, const std::vector<Rule>& rules) {
+  for (const SecretSpec& given : secrets) {
     const Secret secret = TRY(blame("secrets", parse_secret_scope(given)));
     for (const Rule& host : secret.hosts)
       TRY(blame("secrets", for_flag("--secret", secret.name, check_reachable(host, rules))));

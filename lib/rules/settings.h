@@ -54,7 +54,7 @@ struct Settings {
 Result<Secret> parse_secret_scope(const SecretSpec& spec);
 
 // A new secret for a host that no rule allows can only be a mistake. Its host may be denied later.
-Result<> check_secrets_reachable(const EgressSpec& spec);
+Result<> check_secrets_reachable(std::span<const SecretSpec> secrets, const std::vector<Rule>& rules);
 
 // The tap's subnet.
 Range link_range();

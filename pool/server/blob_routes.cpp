@@ -22,8 +22,7 @@ Result<> put_pieces(const Call& call) {
   TRY(call.client.hold_memory(2 * max_piece_size));
   TRY(call.blobs().add_pieces([&] { return call.client.read_piece(after(std::chrono::minutes(1))); },
                               call.upload_meter()));
-  call.client.answer({});
-  return {};
+  return call.answer_empty();
 }
 
 Result<> get_piece(const Call& call) {
@@ -53,8 +52,7 @@ Result<> get_changes(const Call& call) {
 
 Result<> drop_changes(const Call& call) {
   call.blobs().changes().drop(call.id);
-  call.client.answer({});
-  return {};
+  return call.answer_empty();
 }
 
 Result<> update_sent_disk(const Call& call) {

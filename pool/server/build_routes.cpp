@@ -47,16 +47,14 @@ Result<Reserved> bound_for_tenant(const Call& call, BuildRequest& asked,
 
 Result<> find_context(const Call& call) {
   TRY(call.blobs().context_path(call.item));
-  call.client.answer({});
-  return {};
+  return call.answer_empty();
 }
 
 Result<> put_context(const Call& call) {
   TRY(call.blobs().add_context(
       call.item, [&] { return call.client.read_piece(after(std::chrono::minutes(1))); },
       call.upload_meter()));
-  call.client.answer({});
-  return {};
+  return call.answer_empty();
 }
 
 Result<> build_image(const Call& call) {

@@ -60,7 +60,7 @@ Result<> fork_sandbox(const Call& call) {
   const bool is_deserted = call.client.has_hung_up();
   api::Copies all{.notes = parent->notes().take()};
   for (const auto& copy : copies) {
-    if (is_deserted) copy->ask_to_end(Outcome{Reason::cancelled, 128 + SIGKILL});
+    if (is_deserted) copy->ask_to_end(killed_outcome());
     all.sandboxes.push_back(describe_sandbox(call, *copy));
     for (auto& note : copy->notes().take()) {
       if (std::ranges::count(all.notes, note) == 0) all.notes.push_back(std::move(note));

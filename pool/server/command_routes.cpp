@@ -70,10 +70,7 @@ Result<> run_once(const Call& call) {
   Pool::Request wanted{std::move(request.spec), request.command.exec.argv,
                        [&] { return call.client.has_hung_up(); }};
   const Session::Started started = TRY(call.pool.start(wanted));
-  if (!started.claimed) {
-    answer_failed_claim(call, started);
-    return {};
-  }
+  if (!started.claimed) return answer_failed_claim(call, started);
   Session& session = *started.session;
   request.command.exec.argv = *wanted.command;
   const std::shared_ptr<void> end_anyway(
@@ -118,8 +115,7 @@ Result<> list_contexts(const Call& call) {
 Result<> drop_context(const Call& call) {
   const auto session = TRY(call.pool.find(call.id));
   TRY(session->drop_context(*TRY(session->use()), call.item));
-  call.client.answer({});
-  return {};
+  return call.answer_empty();
 }
 
 }  // namespace mayfly::pool

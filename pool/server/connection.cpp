@@ -43,7 +43,7 @@ bool Connection::wait_for_request() {
 
 Result<> Connection::read_head() {
   if (TRY(http_.read_head(client_timeout, client_timeout).map_error(blame_client))) return {};
-  return fail(ErrorKind::timed_out, "the request did not arrive in time");
+  return request_too_slow();
 }
 
 Result<std::string> Connection::read_piece(Deadline deadline) {

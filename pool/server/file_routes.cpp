@@ -42,7 +42,7 @@ Failure judge_file_failure(const Error& error, Sandbox& sandbox) {
     return api::refuse(ErrorKind::too_large, "path", error.message);
   if (error.errnum == EEXIST || error.errnum == ENOTEMPTY)
     return api::refuse(ErrorKind::conflict, "path", error.message);
-  if (agent::is_about_a_file(error.errnum)) return api::refuse(ErrorKind::invalid, "path", error.message);
+  if (agent::is_about_a_file(error.errnum)) return api::invalid("path", error.message);
   return sandbox.explain(error);
 }
 
@@ -70,8 +70,7 @@ Result<> put_file(const Call& call) {
     return write_guest_file(sandbox, {guest_path(session.info(), file.path), file.mode, file.user},
                             [&] { return call.client.read_piece(no_deadline); });
   }));
-  call.client.answer({});
-  return {};
+  return call.answer_empty();
 }
 
 Result<> get_log(const Call& call) {

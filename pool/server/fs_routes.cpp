@@ -62,8 +62,7 @@ Result<> move_path(const Call& call) {
 
 Result<> remove_path(const Call& call) {
   TRY(ask_guest(call, TRY(from_body(call, FileAction::remove))));
-  call.client.answer({});
-  return {};
+  return call.answer_empty();
 }
 
 Result<> list_folder(const Call& call) {

@@ -34,8 +34,7 @@ Result<> unpublish_port(const Call& call) {
   if (!port) return fail(ErrorKind::invalid, "'{}' is not a port", call.item);
   const auto session = TRY(call.pool.find(call.id));
   TRY(TRY(session->use())->ports().unpublish(*port));
-  call.client.answer({});
-  return {};
+  return call.answer_empty();
 }
 
 // From its answer on, the client's connection is the TCP connection.

@@ -141,8 +141,7 @@ Result<> signal_command(const Call& call) {
   // If it cannot be sent, the likeliest reason is that the command has just ended.
   if (auto sent = TRY(command->execution())->signal(signal); !sent)
     return of_kind(ErrorKind::conflict, Failure(sent.error()));
-  call.client.answer({});
-  return {};
+  return call.answer_empty();
 }
 
 Result<> feed_command(const Call& call) {
@@ -162,22 +161,19 @@ Result<> feed_command(const Call& call) {
     if (!execution.send_input(*piece)) return fail(ErrorKind::conflict, "the command has ended");
   }
   if (!keep_open && running.command->takes_input.exchange(false)) execution.end_input();
-  call.client.answer({});
-  return {};
+  return call.answer_empty();
 }
 
 Result<> cancel_command(const Call& call) {
   const int signal = TRY(parse_signal_request(TRY(call.client.read_body())));
   TRY(find_running(call)).execution->cancel(signal);
-  call.client.answer({});
-  return {};
+  return call.answer_empty();
 }
 
 Result<> resize_command(const Call& call) {
   const agent::WindowSize window = TRY(parse_resize_request(TRY(call.client.read_body())));
   TRY(find_running(call)).execution->resize(window);
-  call.client.answer({});
-  return {};
+  return call.answer_empty();
 }
 
 }  // namespace mayfly::pool

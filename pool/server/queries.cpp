@@ -9,11 +9,8 @@
 namespace mayfly::pool {
 namespace {
 
+using api::invalid;
 using Values = std::map<std::string, std::string>;
-
-Failure invalid(std::string_view field, std::string_view reason) {
-  return api::refuse(ErrorKind::invalid, field, reason);
-}
 
 // The parameters that may be `repeated` are left out; values_of() gives those.
 Result<Values> parse_query(std::string_view query, const std::vector<std::string>& known,

@@ -18,22 +18,8 @@ namespace {
 
 constexpr std::uint64_t largest_buffer = 64 * MiB;
 
+using api::invalid;
 using Values = std::map<std::string, std::string>;
-
-Failure invalid(std::string_view field, std::string_view reason) {
-  return api::refuse(ErrorKind::invalid, field, reason);
-}
-
-// A fault stays in `object`.
-template <typename T>
-std::optional<T> parse_amount(JsonObject& object, const char* key, const std::optional<api::Amount>& amount,
-                              Result<T> (*parse)(std::string_view)) {
-  if (!amount) return std::nullopt;
-  const auto parsed = parse(amount->text);
-  if (parsed) return *parsed;
-  object.refuse(key, parsed.error().message);
-  return std::nullopt;
-}
 
 bool decode_strings(Json& value) {
   if (value.is_structured()) return std::all_of(value.begin(), value.end(), decode_strings);
@@ -87,8 +73,8 @@ std::optional<std::string> read_input(JsonObject& object, api::Command& asked) {
   return bytes;
 }
 
-void set_max_buffer(JsonObject& object, const std::optional<api::Amount>& asked, CommandRequest& request) {
-  request.max_buffer = parse_amount(object, "max_buffer", asked, parse_size).value_or(request.max_buffer);
+void read_max_buffer(JsonObject& object, CommandRequest& request) {
+  request.max_buffer = read_size(object, "max_buffer").value_or(request.max_buffer);
   if (request.max_buffer > largest_buffer)
     object.refuse("max_buffer",
                   fmt::format("the most is {}; stream more than that", format_size(largest_buffer)));
@@ -99,7 +85,7 @@ CommandRequest read_command(JsonObject& object, bool detached = false) {
   CommandRequest request{.exec = {.argv = asked.command, .detached = detached},
                          .input = read_input(object, asked),
                          .stream = asked.stream};
-  set_max_buffer(object, asked.max_buffer, request);
+  read_max_buffer(object, request);
   if (detached && request.stream)
     object.refuse("stream", "a detached command's output is read by attaching to it");
   if (asked.stdin_open && (request.input || !(request.stream || detached)))
@@ -207,9 +193,7 @@ Result<Spec> read_spec(JsonObject& object, const Principal& principal) {
 
 // What a command in a kept sandbox may set for itself. Call it after reading any other fields.
 Result<> read_exec_settings(JsonObject& object, ExecRequest& exec) {
-  std::optional<api::Amount> timeout;
-  if (object.find("timeout") != nullptr) take_field(object, "timeout", timeout);
-  exec.timeout = parse_amount(object, "timeout", timeout, parse_duration);
+  exec.timeout = read_duration(object, "timeout");
   if (exec.timeout == Duration(0)) object.refuse("timeout", "it cannot be 0");
   const auto assignments = read_settings(object, {"env", "workdir", "user"});
   TRY(object.finish());
@@ -239,9 +223,7 @@ Result<RunRequest> parse_run_request(std::string_view body, const Principal& pri
 Result<BuildRequest> parse_build_request(std::string_view body, const Principal& principal) {
   return read_body(body, [&](JsonObject& object) -> Result<BuildRequest> {
     object.require({"name", "dockerfile"});
-    const auto asked = read_part<api::Build>(object);
-    BuildRequest request{asked.name,     asked.dockerfile, asked.images,
-                         asked.contexts, asked.no_cache,   principal.defaults};
+    BuildRequest request{read_part<api::Build>(object), principal.defaults};
     if (const auto named = check_name(request.name); !named) object.refuse("name", named.error().message);
     if (request.dockerfile.size() > MiB) object.refuse("dockerfile", "it is over 1 MiB");
     const auto add = std::back_inserter(request.settings);
@@ -285,7 +267,7 @@ Result<CommandRequest> parse_code_request(std::string_view body) {
     request.exec.context = cell.context;
     if (const auto named = check_name(request.exec.context); !named)
       object.refuse("context", named.error().message);
-    set_max_buffer(object, cell.max_buffer, request);
+    read_max_buffer(object, request);
     TRY(read_exec_settings(object, request.exec));
     if (agent::encode(request.exec.env).size() > max_variables_size)
       return invalid("env", "a cell's variables are over 64 KiB");
@@ -309,12 +291,11 @@ Result<checkpoint::SaveRequest> parse_save_request(std::string_view body, checkp
                                                    Duration default_ttl) {
   return read_body(body, [&](JsonObject& object) -> Result<checkpoint::SaveRequest> {
     const auto asked = read_part<api::Save>(object);
-    checkpoint::SaveRequest request{
-        .kind = kind,
-        .ttl = asked.ttl && asked.ttl->text == "longest"
-                   ? Duration::max()
-                   : parse_amount(object, "ttl", asked.ttl, parse_duration).value_or(default_ttl),
-        .allows_plain_secrets = asked.allow_plain_secrets};
+    checkpoint::SaveRequest request{.kind = kind,
+                                    .ttl = asked.ttl && asked.ttl->text == "longest"
+                                               ? Duration::max()
+                                               : read_duration(object, "ttl").value_or(default_ttl),
+                                    .allows_plain_secrets = asked.allow_plain_secrets};
     if (request.ttl == Duration(0)) object.refuse("ttl", "it cannot be 0");
     if (const auto name = kind == checkpoint::Kind::checkpoint ? read_part<api::CheckpointName>(object).name
                                                                : std::nullopt) {

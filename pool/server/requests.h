@@ -1,6 +1,7 @@
 // The bodies and queries of requests, read and checked. Every fault is `invalid` and names its field.
 #pragma once
 
+#include "lib/api/requests.h"
 #include "lib/base/json.h"
 #include "lib/http/url.h"
 #include "lib/policy/settings.h"
@@ -34,14 +35,14 @@ struct ForkRequest {
   GivenPolicy given;
 };
 
-struct BuildRequest {
-  std::string name;
-  std::string dockerfile;
-  std::map<std::string, std::string> images;    // by the Dockerfile's names for them
-  std::map<std::string, std::string> contexts;  // likewise
-  bool no_cache = false;
+struct BuildRequest : api::Build {
   std::vector<Assignment> settings;  // for its steps, with the defaults
   Spec spec;                         // what those make
+};
+
+struct SyncBody {
+  workspace::StreamRequest streams;
+  bool stops_tasks = false;
 };
 
 struct FileRequest {
@@ -69,10 +70,6 @@ Result<BuildRequest> parse_build_request(std::string_view body, const Principal&
 Result<CommandRequest> parse_exec_request(std::string_view body);
 Result<CommandRequest> parse_code_request(std::string_view body);
 Result<PolicyChange> parse_update_request(std::string_view body);
-struct SyncBody {
-  workspace::StreamRequest streams{.includes_read_only = true};
-  bool stops_tasks = false;
-};
 Result<SyncBody> parse_sync_request(std::string_view body);
 Result<PortSpec> parse_port_request(std::string_view body);
 

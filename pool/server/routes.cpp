@@ -68,8 +68,7 @@ Result<> get_metrics(const Call& call) {
 
 Result<> get_readiness(const Call& call) {
   TRY(call.pool.ledger().check_reserve());
-  call.client.answer({});
-  return {};
+  return call.answer_empty();
 }
 
 BlobStore::Meter Call::upload_meter() const {
@@ -80,6 +79,11 @@ BlobStore::Meter Call::upload_meter() const {
 Result<> Call::answer(int status, const Json& body) const {
   (void)failpoint(owner_step);
   client.answer({status, dump_json(body) + "\n"});
+  return {};
+}
+
+Result<> Call::answer_empty() const {
+  client.answer({});
   return {};
 }
 

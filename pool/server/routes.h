@@ -35,6 +35,7 @@ struct Call {
 
   // Sends a whole answer.
   Result<> answer(int status, const Json& body) const;
+  Result<> answer_empty() const;
 };
 
 // Reads one request and answers it.
@@ -53,7 +54,7 @@ api::SandboxInfo describe_paused(const Call& call, const checkpoint::Listing& pa
 Result<> answer_with_notes(const Call& call, int status, Session& session);
 
 // Answers a claim that failed after the sandbox's log had begun, with that log's end.
-void answer_failed_claim(const Call& call, const Session::Started& started);
+Result<> answer_failed_claim(const Call& call, const Session::Started& started);
 
 // In process_routes.cpp.
 api::CommandInfo describe_command(const TrackedCommand& command);

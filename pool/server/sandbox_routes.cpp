@@ -70,8 +70,6 @@ Result<> answer_end(const Call& call, const FinalReport& report) {
   return call.answer(200, body);
 }
 
-Outcome deserted() { return {Reason::cancelled, 128 + SIGKILL}; }
-
 }  // namespace
 
 api::SandboxInfo describe_sandbox(const Call& call, Session& session) {
@@ -112,26 +110,24 @@ Result<> answer_with_notes(const Call& call, int status, Session& session) {
   return call.answer(status, info);
 }
 
-void answer_failed_claim(const Call& call, const Session::Started& started) {
+Result<> answer_failed_claim(const Call& call, const Session::Started& started) {
   const FinalReport report = started.session->wait_for_end();
   const HttpResponse response =
       api::error_response(started.claimed.error(),
                           {{"notes", report.notes}, {"end", parse_json(report.record).value_or(Json())}});
   call.pool.metrics().count_refusal(response.status);
   call.client.answer(response);
+  return {};
 }
 
 Result<> create_sandbox(const Call& call) {
   Pool::Request wanted{.spec = TRY(parse_sandbox_request(TRY(call.client.read_body()), call.principal())),
                        .client_has_left = [&] { return call.client.has_hung_up(); }};
   const Session::Started started = TRY(call.pool.start(wanted));
-  if (!started.claimed) {
-    answer_failed_claim(call, started);
-    return {};
-  }
+  if (!started.claimed) return answer_failed_claim(call, started);
   Session& session = *started.session;
   // If the client has left, no one will learn the sandbox's id, so end it now.
-  if (call.client.has_hung_up()) session.ask_to_end(deserted());
+  if (call.client.has_hung_up()) session.ask_to_end(killed_outcome());
   return answer_with_notes(call, 201, session);
 }
 
@@ -178,7 +174,7 @@ Result<> hold_sandbox(const Call& call) {
   session->is_held = true;
   // Until the client hangs up or the sandbox ends.
   (void)wait_for(call.client.socket(), 0, {no_deadline, session->end_event()});
-  session->ask_to_end(deserted());
+  session->ask_to_end(killed_outcome());
   return answer_end(call, session->wait_for_end());
 }
 

@@ -87,7 +87,10 @@ Result<> check_new_secrets(const Record& record, const std::vector<Assignment>& 
     if (setting == &setting_for("secrets") && std::ranges::count(saved, value) == 0)
       egress.secrets.push_back(TRY(blame("secrets", parse_secret(value))));
   }
-  return egress.secrets.empty() ? Result<>() : rules::check_secrets_reachable(egress);
+  if (egress.secrets.empty()) return {};
+  const rules::Settings parsed =
+      TRY(rules::Settings::parse({.allow_hosts = egress.allow_hosts, .allow_urls = egress.allow_urls}));
+  return rules::check_secrets_reachable(egress.secrets, parsed.rules);
 }
 
 }  // namespace

@@ -26,8 +26,8 @@ bool is_overruled(const rules::Rule& plain, const std::vector<rules::Rule>& all)
 }  // namespace
 
 Result<> validate(const EgressSpec& spec, bool is_copy) {
-  TRY(rules::Settings::parse(spec));
-  return is_copy || spec.secrets.empty() ? Result<>() : rules::check_secrets_reachable(spec);
+  const rules::Settings parsed = TRY(rules::Settings::parse(spec));
+  return is_copy ? Result<>() : rules::check_secrets_reachable(spec.secrets, parsed.rules);
 }
 
 std::vector<std::string> warnings_about(const EgressSpec& spec) {
