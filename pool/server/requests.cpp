@@ -374,18 +374,13 @@ Result<RefreshRequest> parse_refresh_request(std::string_view body) {
 }
 
 Result<SyncBody> parse_sync_request(std::string_view body) {
-  // Clients may send any body with this request, so all else in it is passed over.
-  const Json value = parse_json(body, max_request_values).value_or(Json());
-  if (!value.is_object()) return SyncBody();
-  JsonObject object(value);
-  const auto asked = read_part<api::Sync>(object);
+  const auto asked = TRY(read_whole<api::Sync>(body));
   SyncBody request{{asked.known, asked.settled.value, asked.read_only}, asked.stop};
   for (std::string& list : request.streams.known) {
     auto bytes = from_base64(list);
-    if (!bytes) object.refuse("known", "a string is not base64");
-    list = std::move(bytes).value_or("");
+    if (!bytes) return invalid("known", "a string is not base64");
+    list = std::move(*bytes);
   }
-  TRY(blame("", object.status()));
   return request;
 }
 
