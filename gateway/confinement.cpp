@@ -3,11 +3,11 @@
 #include <sys/socket.h>
 #include <sys/syscall.h>
 
-#include "gateway/settings.h"
 #include "lib/base/units.h"
 #include "lib/confine/landlock.h"
 #include "lib/confine/privileges.h"
 #include "lib/confine/syscall_filter.h"
+#include "lib/program/config_update.h"
 
 namespace mayfly::gateway {
 namespace {

@@ -1,4 +1,5 @@
-// The open connections: how many there may be, which one gives way to a new one, and which have died unheard.
+// The open connections: how many there may be, which one gives way to a new one, and which have lost their
+// client without notice.
 #pragma once
 
 #include <condition_variable>

@@ -14,8 +14,9 @@ namespace {
 
 using Event = HttpConnection::Event;
 
-// Waits until either link can go on. `parting` are the events that mean that the client has left, or -1 if
-// none does. Nothing else has a time limit here: the pool ends every request with its sandbox at the latest.
+// Waits until either connection can go on. `parting` are the events that mean that the client has left, or -1
+// if none does. Nothing else has a time limit here: the pool ends every request with its sandbox at the
+// latest.
 Result<> wait_for_either(const HttpConnection& client, const HttpConnection& server, short parting) {
   const auto events = static_cast<short>(client.awaited() | std::max<short>(parting, 0));
   std::array<pollfd, 2> fds{{{events != 0 || parting >= 0 ? client.fd() : -1, events},

@@ -76,7 +76,8 @@ Result<> serve_peer(const Call& call, const std::string& name) {
   if (call.settings.is_draining && target && target->route->placement == api::Placement::any_replica)
     return fail(ErrorKind::unavailable, "no replica takes new sandboxes now");
   auto served = pass_to_pool(client, TRY(TRY(call.act_for(*tenant)).connect()));
-  // The other replica takes a refusal to mean that nothing was done, so now it must get no answer at all.
+  // The other replica takes a refusal to mean that nothing was done, so after a failure here it must get no
+  // answer at all.
   if (!served) return hung_up();
   return served;
 }

@@ -26,9 +26,9 @@ struct Call {
   e2b::Watchers& watchers;
   e2b::Builds& builds;
 
-  // Set if another replica has sent the request, which is then passed on to no other gateway. It is the
-  // tenant that the replica has found the request to be of, or is empty if the request is a client's own,
-  // with its key.
+  // Set if another replica has sent the request, which is then passed on to no other gateway. It names the
+  // tenant that the other replica has authenticated. It is empty if the request is a client's own, which
+  // still has its key.
   std::optional<std::string> peer_tenant;
 
   // Whether the gateway of this other replica should have the request as it is, and how to pass it on.

@@ -1,8 +1,5 @@
 #include "gateway/tenant_client.h"
 
-#include <poll.h>
-
-#include <algorithm>
 #include <array>
 #include <nlohmann/json.hpp>
 

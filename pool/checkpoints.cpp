@@ -3,7 +3,6 @@
 #include <sys/timerfd.h>
 
 #include "lib/base/error_kind.h"
-#include "lib/policy/settings.h"
 
 namespace mayfly::pool {
 

@@ -7,7 +7,6 @@
 #include "lib/base/text.h"
 #include "lib/base/units.h"
 #include "lib/policy/files.h"
-#include "lib/policy/settings.h"
 #include "lib/rules/address.h"
 #include "lib/rules/url_rule.h"
 #include "pool/admission.h"
@@ -114,7 +113,7 @@ Result<WarmSpec> read_warm(const Json& value, std::size_t index, const Ceilings&
   return WarmSpec{spec.image, Shape::of(spec), count, spec.limits.disk};
 }
 
-// What a tenant's ceilings leave out is closed, where the pool's own would leave it open.
+// A ceiling that is missing allows nothing for a tenant, whereas for the pool it allows everything.
 Result<Ceilings> read_tenant_ceilings(const Json& value, const std::string& where, const Config& config) {
   Ceilings ceilings = TRY(read_ceilings(value, where));
   JsonObject object(value, where);

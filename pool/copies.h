@@ -8,7 +8,7 @@ namespace mayfly::pool {
 
 using HasLeft = std::function<bool()>;
 
-// All of them start, or none is left.
+// If one copy fails to start, those that have started are ended.
 Result<std::vector<std::shared_ptr<Session>>> fork_session(Pool& pool, Session& parent,
                                                            const ForkRequest& request,
                                                            const HasLeft& client_has_left);

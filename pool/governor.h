@@ -43,7 +43,7 @@ class Governor {
  private:
   struct Watched {
     std::shared_ptr<Session> session;
-    std::uint64_t log_size = 0;  // that the storage has been told of; only the thread uses it
+    std::uint64_t log_size = 0;  // as last reported to the storage; only the thread uses it
   };
   using All = std::vector<std::shared_ptr<Watched>>;
 
@@ -64,7 +64,8 @@ class Governor {
   std::mutex mutex_;
   std::condition_variable_any changed_;
   bool has_changed_ = false;
-  // A sandbox that has ended leaves its log, and may leave changes. So the storage is measured until then.
+  // A sandbox that has ended leaves its log, and may leave changes. So the storage is measured again and
+  // again until this time.
   Deadline settled_at_;
   All watched_;
   std::jthread thread_;

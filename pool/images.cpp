@@ -56,7 +56,8 @@ Result<int> Images::run(std::vector<std::string> words, int input, const WaitLim
       TRY(take({chunk.data(), count}));
     }
   }();
-  // Its group has skopeo, or a step, which then ends its sandbox and its log.
+  // The whole group is signalled, because it may hold skopeo or a build's step. A step then ends its sandbox
+  // and its log.
   if (!followed) ::kill(-process.pid(), SIGTERM);
   TRY(followed);
   return process.wait();

@@ -20,8 +20,8 @@ class Images {
   // Pulls the image if it is missing and may be pulled. All who ask meanwhile wait for the same pull.
   Result<> fetch(const std::string& image, std::size_t tenants);
 
-  // The most that a tenant's built images may take. With no tenant it is for the rest, which include all that
-  // were pulled.
+  // The most that a tenant's built images may take. With no tenant, the limit is for all other images,
+  // including those that were pulled.
   std::uint64_t limit_for(const std::string& tenant, std::size_t tenants) const;
 
   // Fails as `forbidden` for an image that was built for another tenant, or that is a step of a build.

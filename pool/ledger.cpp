@@ -87,6 +87,7 @@ Account& Ledger::account(const std::string& name) {
 }
 
 // Half of the pool is set aside in equal parts, but no more for a tenant than its own limit lets it use.
+// Unlike with Shares, the pool's own user has no part, and a sole tenant may have everything.
 std::uint64_t Ledger::share_of(const Allotment& what, const std::string& name) const {
   if (tenants_.size() < 2) return UINT64_MAX;
   const std::uint64_t part = (what.total + 2 * tenants_.size() - 1) / (2 * tenants_.size());
@@ -98,7 +99,7 @@ std::uint64_t Ledger::share_of(const Allotment& what, const std::string& name) c
     taken += used;
     set_aside += promised - std::min(promised, used);
   }
-  // Parts are rounded up, so many tenants' could add up to the whole pool.
+  // Each part is rounded up, so with many tenants the parts could add up to the whole pool.
   taken += std::min(set_aside, what.total / 2);
   return std::max(part, what.total - std::min(what.total, taken));
 }

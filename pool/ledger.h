@@ -36,7 +36,7 @@ class Ledger {
   // its own quota would hold up the others in the pool's queue.
   Result<Room> take_room(const Tenant& tenant, std::uint64_t memory);
 
-  // A cluster must grow when one tenant has no more room, though the others' parts are free.
+  // For the metrics: a cluster must grow when one tenant has used up its share, even if the others' are free.
   std::uint64_t fullest_share_percent() const;
 
   // A connection has a thread and descriptors. So do a detached command and an inbound connection, which are
@@ -50,7 +50,8 @@ class Ledger {
 
   checkpoint::TenantLimits checkpoint_limits(const std::string& name);
 
-  // Fails as `unavailable` while a disk has no more free than the live sandboxes need in order to end.
+  // Fails as `unavailable` while a disk's free space is down to the reserve that live sandboxes need in order
+  // to end.
   Result<> check_reserve() const;
 
  private:

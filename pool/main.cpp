@@ -37,7 +37,7 @@ Result<int> parse_descriptor(std::string_view flag, const std::string& text) {
   return fd;
 }
 
-// Such a socket could be made, but whoever typed this wants the network.
+// A Unix socket could have such a name, but whoever typed it meant a network address.
 bool looks_like_network_address(std::string_view path) {
   const std::size_t colon = path.rfind(':');
   if (path.find("://") != std::string_view::npos) return true;
@@ -156,15 +156,15 @@ void serve_until_drained(Pool& pool, const Options& options, int listener, const
   Server server(pool);
   int lifeline = options.lifeline;
   int gateway = options.gateway;
-  // Beside a gateway, the lifeline also carries the orders of `mayfly serve`.
-  const short update = gateway == -1 ? 0 : POLLIN;
+  // Beside a gateway, the lifeline also carries the configuration updates from `mayfly serve`.
+  const short lifeline_events = gateway == -1 ? 0 : POLLIN;
   bool draining = false;
   Deadline end_of_wait = no_deadline;
   bool accepting = true;
   for (;;) {
     std::array<pollfd, 6> fds{{{accepting ? listener : -1, POLLIN},
                                {signals.fd(), POLLIN},
-                               {lifeline, update},
+                               {lifeline, lifeline_events},
                                {drained, POLLIN},
                                {gateway, POLLIN},
                                {pool.checkpoints().expiry_event(), POLLIN}}};
@@ -175,7 +175,8 @@ void serve_until_drained(Pool& pool, const Options& options, int listener, const
     if (fds[5].revents != 0) pool.checkpoints().sweep();
     const bool is_deserted =
         fds[2].revents != 0 &&
-        (update == 0 || !receive_config(lifeline, std::bind_front(apply, std::ref(pool), options.warm)));
+        (lifeline_events == 0 ||
+         !receive_config(lifeline, std::bind_front(apply, std::ref(pool), options.warm)));
     if (is_deserted) lifeline = -1;
     if (!signals.take() && !is_deserted && Clock::now() < end_of_wait) continue;
     tell_systemd("STOPPING=1");

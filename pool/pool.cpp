@@ -14,11 +14,11 @@ namespace {
 
 constexpr std::ptrdiff_t max_ended_sessions = 256;  // of each tenant
 
-// The longest that a refill gives way to a start, and then to its task.
+// The longest that refills of the warm pool wait for a sandbox to start, and then for its task.
 constexpr auto start_pause = std::chrono::seconds(10);
 constexpr auto task_pause = std::chrono::seconds(1);
 
-// `sandbox` is live or has ended.
+// Whether this tenant may name the sandbox by this id or name. `sandbox` may be a live one or an ended one.
 bool answers_to(const auto& sandbox, const std::string& id, const std::string& tenant) {
   if (sandbox.tenant != tenant) return tenant.empty() && sandbox.id == id;
   return sandbox.id == id || (!id.empty() && sandbox.name == id);
@@ -57,8 +57,8 @@ Result<> Pool::allow(Spec& spec) const {
   return config_.ceilings.enforce(spec, host_.home);
 }
 
-// A tenant gets one answer for an image that is missing and for one that is another's, with no other image's
-// name.
+// A tenant gets the same error for a missing image as for another tenant's, and that error names no other
+// image.
 Result<rootfs::Image> Pool::open_image(const std::string& name, const std::string& tenant) {
   TRY(images_.fetch(name, ledger_.tenant_count()));
   auto image = rootfs::open_image(host_.home, host_.install, name);
@@ -74,7 +74,7 @@ Result<Pool::Room> Pool::take_room(const Spec& spec) {
   if (!spec.tenant.empty())
     room.of_tenant = TRY(ledger_.take_room(*TRY(ledger_.find(spec.tenant)), spec.limits.memory));
   auto slot = admission_.enter(spec.limits.memory);
-  // The reason has the server's totals.
+  // The original message has the server's totals, which a tenant must not learn.
   if (!slot && !spec.tenant.empty() && slot.error().kind == ErrorKind::full)
     return with_hint(fail(ErrorKind::full, "the pool is full"), "try again later");
   room.slot = TRY(std::move(slot));
@@ -190,8 +190,8 @@ void Pool::adopt(const std::shared_ptr<Session>& session, Admission::Slot slot, 
   if (drain_deadline_) stop(session);
 }
 
-// With the mutex held. A sandbox that lives only as long as a client's connection has no later to be kept
-// for.
+// With the mutex held. A sandbox that lives only as long as a client's connection is never paused, since no
+// client would come back for it.
 void Pool::stop(const std::shared_ptr<Session>& session) {
   session->is_hurried = true;
   if (!config_.pause_on_stop || session->info().runs_one_command || session->is_held)

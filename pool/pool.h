@@ -41,9 +41,9 @@ class Pool {
 
   Result<Session::Started> start(Request& request);
 
-  // The steps of a start that a build takes too. The first holds the spec to the ceilings, and the second
-  // pulls the image if need be. The room, which is the tenant's and the pool's, lasts until its last copy is
-  // destroyed.
+  // The steps of a start that a build takes too. allow() checks the spec against the ceilings, and
+  // open_image() pulls the image if need be. A Room counts against both the tenant and the pool until its
+  // last copy is destroyed.
   Result<> allow(Spec& spec) const;
   Result<rootfs::Image> open_image(const std::string& name, const std::string& tenant);
   struct Room {
@@ -74,8 +74,8 @@ class Pool {
 
   // Takes no new sandbox, and ends each one when its commands are done, or else at `finish_by`. It may be
   // called again with an earlier time. The event is signalled once none is left.
-  // With `pause_on_stop`, a kept sandbox is paused in place of being ended. With `wait_on_stop`, none is
-  // ended until a call whose time has come.
+  // With `pause_on_stop`, a kept sandbox is paused in place of being ended. With `wait_on_stop`, a call ends
+  // no sandbox unless its `finish_by` has already passed.
   void drain(Deadline finish_by, int drained_event);
 
   // After the drain: destroys the warm VMs.
@@ -111,7 +111,7 @@ class Pool {
   WarmPool warm_;
   mutable std::mutex mutex_;
   std::map<std::string, std::shared_ptr<Session>> sessions_;
-  std::set<std::pair<std::string, std::string>> starting_names_;  // each behind its tenant
+  std::set<std::pair<std::string, std::string>> starting_names_;  // each is a tenant and a name
   std::deque<EndedSession> ended_;
   Deadline next_log_trim_ = after(std::chrono::hours(1));
   std::atomic<std::size_t> starting_ = 0;

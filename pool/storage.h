@@ -27,7 +27,7 @@ class Storage {
   void add(std::uint64_t bytes);
   void count_checkpoints();
 
-  // What is left, and what the checkpoints may take in all.
+  // The bytes that are left, and the most that the tenant's checkpoints may take in all.
   std::uint64_t room();
   std::uint64_t room_for_checkpoints();
 

@@ -137,19 +137,19 @@ class Dialer {
     unsigned replica;
     rules::Endpoint peer;
     Fd socket;
-    Fd principal;  // none for a probe
+    Fd reply;  // the socket that the answer goes to; none for a probe
     Deadline deadline = after(connect_timeout);
   };
 
-  static void tell(const Fd& principal, std::string_view text, std::span<const int> sockets = {}) {
-    (void)send_all(principal.get(), text, sockets, Clock::now());
+  static void tell(const Fd& reply, std::string_view text, std::span<const int> sockets = {}) {
+    (void)send_all(reply.get(), text, sockets, Clock::now());
   }
 
   bool take_question() {
     std::array<char, 16> text{};
-    std::vector<Fd> askers;
-    const auto size = receive_with_fds(channel, text, askers);
-    if (!size || askers.size() != 1) return size != 0U;
+    std::vector<Fd> replies;
+    const auto size = receive_with_fds(channel, text, replies);
+    if (!size || replies.size() != 1) return size != 0U;
     const std::string_view question(text.data(), *size);
     const std::lock_guard lock(mutex_);
     const unsigned replica = parse_number<unsigned>(question).value_or(UINT_MAX);
@@ -157,13 +157,13 @@ class Dialer {
       std::string all = "0";
       for (unsigned number = 1; !peers_.empty() && number <= peers_.rbegin()->first; ++number)
         all += fmt::format(",{}", number);
-      tell(askers[0], all);
+      tell(replies[0], all);
     } else if (!peers_.contains(replica)) {
-      tell(askers[0], "it is not running");
+      tell(replies[0], "it is not running");
     } else if (silent_.contains(replica) && silent_.at(replica) == peers_.at(replica)) {
-      tell(askers[0], "its node is silent");
+      tell(replies[0], "its node is silent");
     } else {
-      start(replica, peers_.at(replica), std::move(askers[0]));
+      start(replica, peers_.at(replica), std::move(replies[0]));
     }
     // Nobody waits for a replica that was silent, but each question has it tried again.
     if (silent_.contains(replica) && peers_.contains(replica) &&
@@ -172,18 +172,18 @@ class Dialer {
     return true;
   }
 
-  void start(unsigned replica, const rules::Endpoint& peer, Fd principal) {
+  void start(unsigned replica, const rules::Endpoint& peer, Fd reply) {
     auto socket = peer.start_connecting();
-    if (!socket) return tell(principal, socket.error().message);
-    attempts_.push_back({replica, peer, std::move(*socket), std::move(principal)});
+    if (!socket) return tell(reply, socket.error().message);
+    attempts_.push_back({replica, peer, std::move(*socket), std::move(reply)});
   }
 
   void finish(const Attempt& attempt) {
     const int error = outcome_of(attempt.socket);
     silent_.erase(attempt.replica);
     if (error == ETIMEDOUT || error == EHOSTUNREACH) silent_[attempt.replica] = attempt.peer;
-    if (error == 0) return tell(attempt.principal, "connected", std::array{attempt.socket.get()});
-    tell(attempt.principal, errno_text(error));
+    if (error == 0) return tell(attempt.reply, "connected", std::array{attempt.socket.get()});
+    tell(attempt.reply, errno_text(error));
   }
 
   std::mutex mutex_;  // for peers_

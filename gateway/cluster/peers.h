@@ -11,8 +11,8 @@
 namespace mayfly::gateway {
 
 // The gateway's descriptor for asking mayfly-peers. A question is a replica's number or `members_question`,
-// and brings a socket for the answer. That is a connection or why there is none, or else the members'
-// numbers.
+// and brings a socket for the answer. The answer to a number is a connection to that replica, or the reason
+// why there is none. The other answer lists the members' numbers.
 inline constexpr int peers_channel = 7;
 inline constexpr std::string_view members_question = "members";
 
@@ -23,11 +23,11 @@ class Peers {
 
   unsigned own() const { return own_; }
 
-  // With this replica, and with any that is only missing between others.
+  // The replicas' numbers, including this one's and any that is missing below the highest.
   std::set<unsigned> members() const;
 
-  // With a tenant, it leads to that replica's pool. With none, to its gateway, for a client's own request.
-  // Fails as `unavailable`, having sent nothing.
+  // Given a tenant, the connection leads to that replica's pool. Given none, it leads to the replica's
+  // gateway, for passing on a client's request as it is. Fails as `unavailable`, having sent nothing.
   Result<std::unique_ptr<ByteStream>> connect(unsigned replica, const std::string& tenant) const;
 
   // Returns the tenant.

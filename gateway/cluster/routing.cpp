@@ -94,7 +94,8 @@ void bring_pieces(const TenantClient& pool, unsigned target, const Words& pieces
   }
 }
 
-// How much a refusal tells the client, if another replica might not give it. 0 if it is final.
+// 0 if the refusal is final. Otherwise another replica may accept the request, and if none does, the client
+// gets the refusal with the highest rank.
 int rank_refusal(const Error& error) {
   if (error.kind == ErrorKind::full) return 3;
   if (error.kind == ErrorKind::unavailable) return 2;

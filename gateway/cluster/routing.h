@@ -9,7 +9,8 @@ namespace mayfly::gateway {
 // The replica that a sandbox's or a command's id names; empty for any other text.
 std::optional<unsigned> replica_in(std::string_view id);
 
-// The members in an order that is the same at every replica, and that the others keep when one comes or goes.
+// The members, in an order that depends on `key` and is the same at every replica. When one comes or goes,
+// the others keep their order.
 std::vector<unsigned> rank_replicas(const Peers& peers, std::string_view key);
 
 // For a request that names a sandbox, a command, a checkpoint or changes. Any other is this replica's.

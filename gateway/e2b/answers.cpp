@@ -3,7 +3,6 @@
 #include <ctime>
 
 #include "lib/api/refusal.h"
-#include "lib/base/text.h"
 #include "lib/base/units.h"
 #include "lib/http/url.h"
 

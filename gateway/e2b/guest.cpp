@@ -1,6 +1,5 @@
 #include "gateway/e2b/guest.h"
 
-#include "lib/base/base64.h"
 #include "lib/base/text.h"
 
 namespace mayfly::gateway::e2b {

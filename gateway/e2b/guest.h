@@ -54,7 +54,7 @@ struct Guest {
   std::string workdir;
 };
 
-// As the pool takes them.
+// As NAME=VALUE, which is how the pool takes them.
 std::vector<std::string> as_variables(const std::map<std::string, std::string>& values);
 
 // A line for the command's stderr, from a `note` or `dropped` event; empty for any other.

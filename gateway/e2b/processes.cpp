@@ -5,7 +5,6 @@
 
 #include "gateway/e2b/connect.h"
 #include "lib/base/base64.h"
-#include "lib/base/text.h"
 
 namespace mayfly::gateway::e2b {
 namespace {

@@ -8,7 +8,7 @@ namespace {
 
 using Words = std::vector<std::string>;
 
-// So that a Dockerfile reads the text as it is, but for the `kept` marks.
+// Escapes the text so that a Dockerfile takes it literally. The characters in `kept` keep their meaning.
 std::string escaped(std::string_view text, std::string_view kept = "") {
   std::string word;
   for (const char next : text) {

@@ -15,7 +15,7 @@ struct Marks {
   std::string text() const;
 
   std::string template_id;
-  std::vector<std::string> metadata;  // the labels that are; the others are inherited from a snapshot
+  std::vector<std::string> metadata;  // which labels are metadata; the others come from a snapshot
   bool is_public = false;             // its ports need no token
 };
 

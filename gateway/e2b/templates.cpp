@@ -1,7 +1,7 @@
 // The routes of E2B's template builds. A template's id is its name.
 //
 // Nothing is stored between the request for a build and its start: the build's id holds its replica and its
-// size. In a cluster, a name's uploads and builds all go to one replica, which so has its cache.
+// size. In a cluster, a name's uploads and builds all go to one replica, so that they find its cache.
 
 #include "gateway/cluster/routing.h"
 #include "gateway/e2b/builds.h"
@@ -29,7 +29,7 @@ Result<std::vector<unsigned>> parts_of(const std::string& build) {
   return numbers;
 }
 
-// The first in the name's order that answers.
+// The first replica that answers, in the order that rank_replicas() gives for the name.
 unsigned replica_for(const TenantClient& pool, const std::string& name) {
   if (!pool.spans_replicas()) return 0;
   for (const unsigned replica : rank_replicas(*pool.peers(), name)) {

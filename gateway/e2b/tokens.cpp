@@ -30,7 +30,7 @@ std::string token_for(const Settings& settings, std::string_view tenant, std::st
   return fmt::format("{}.{}", tenant, to_hex({reinterpret_cast<const char*>(mac.data()), mac.size()}));
 }
 
-// It is made from the other, so a client cannot get that by naming the sandbox cleverly.
+// It is a hash of the access token, so a client cannot get the access token by naming the sandbox cleverly.
 std::string traffic_token_for(const Settings& settings, std::string_view tenant, std::string_view sandbox) {
   return fmt::format("{}.{}", tenant, sha256("traffic " + token_for(settings, tenant, sandbox)));
 }

@@ -71,7 +71,7 @@ Result<const Tenant*> search(const Call& call, Address& address, const Query& qu
   return nullptr;
 }
 
-// What lets a client in is not for the guest to see.
+// The client's key and tokens are removed, so that the guest cannot see them.
 Result<> serve_port(const Guest& guest, std::uint16_t port) {
   auto tunnel = guest.pool.tunnel(guest.id, port);
   if (!tunnel && tunnel.error().kind == ErrorKind::conflict && !guest.is_gone(tunnel.error()))
@@ -136,7 +136,7 @@ Result<> admit_and_serve(const Call& call) {
         401);
   }
   Guest guest{client, TRY(call.act_for(*tenant)), address.id};
-  // Its polled watches are there, and its ports' tunnels.
+  // The sandbox's own replica has its polled watches and its ports' tunnels.
   if (const auto replica = replica_in(address.id); replica && call.is_for_another(*replica))
     return call.pass_to(*replica);
   const auto served = serve_guest(guest, call, address.port, std::move(query));

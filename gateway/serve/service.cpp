@@ -32,12 +32,12 @@ struct Child {
   ~Child() { (void)stop(); }
 
   Result<int> stop() {
-    update.reset();
+    socket.reset();
     return process.wait();
   }
 
   Process process;
-  Fd update;
+  Fd socket;
 };
 
 // Kubernetes renews a Secret's files, but sends no signal.
@@ -81,15 +81,15 @@ class Service {
     // The other replicas must not be kept waiting while the pool starts.
     ConfigUpdate early = update_;
     early.is_starting = true;
-    if (cluster_) TRY(send_config(gateway_.update.get(), early));
+    if (cluster_) TRY(send_config(gateway_.socket.get(), early));
     TRY(start_pool(std::move(pool_end), port));
-    const auto applied = send_config(pool_.update.get(), update_);
+    const auto applied = send_config(pool_.socket.get(), update_);
     if (!applied && applied.error().errnum == EPIPE) return fail("the pool did not start");
     return applied;
   }
 
   Result<int> run(const Signals& signals) {
-    TRY(send_config(gateway_.update.get(), update_));
+    TRY(send_config(gateway_.socket.get(), update_));
     for (;;) {
       std::array<pollfd, 5> fds{{{signals.fd(), POLLIN},
                                  {reload_event_.get(), POLLIN},
@@ -137,7 +137,7 @@ class Service {
     };
     if (is_due(joins_at_)) {
       update_.is_draining = false;
-      (void)send_config(gateway_.update.get(), update_);
+      (void)send_config(gateway_.socket.get(), update_);
     }
     if (is_due(leaves_at_)) pool_.process.signal(SIGTERM);
     if (!is_due(looks_at_)) return;
@@ -153,7 +153,7 @@ class Service {
 
   Result<> start_gateway() {
     auto [ours, theirs] = TRY(make_socket_pair());
-    gateway_.update = std::move(ours);
+    gateway_.socket = std::move(ours);
     gateway_.process = TRY(Process::spawn({
         .argv = {TRY(installed(install_.program("mayfly-gateway")))},
         .fds = {theirs.get(), -1, STDERR_FILENO, listener_.get(), channel_.get(), reload_event_.get(),
@@ -171,7 +171,7 @@ class Service {
     if (!options_.config.empty()) argv.push_back("--config=" + options_.config);
     if (!options_.socket.empty()) argv.push_back("--socket=" + options_.socket);
     ::setenv(closed_port_variable, std::to_string(port).c_str(), 1);
-    pool_.update = std::move(ours);
+    pool_.socket = std::move(ours);
     pool_.process = TRY(Process::spawn(
         {.argv = argv, .fds = {-1, -1, STDERR_FILENO, theirs.get(), channel.get()}, .new_session = true}));
     return {};
@@ -179,7 +179,7 @@ class Service {
 
   Result<> try_out(const Child& child, ConfigUpdate update) const {
     update.is_trial = true;
-    const auto tried = send_config(child.update.get(), update);
+    const auto tried = send_config(child.socket.get(), update);
     if (tried) return {};
     return in_context(
         tried.error().errnum == EPIPE ? (&child == &pool_ ? "the pool" : "the gateway") : options_.config,
@@ -191,7 +191,7 @@ class Service {
     tell_user(fmt::format("the gateway ended with status {}; starting it again", TRY(gateway_.stop())));
     std::this_thread::sleep_until(std::exchange(next_restart_, after(1s)));
     TRY(start_gateway());
-    return send_config(gateway_.update.get(), update_);
+    return send_config(gateway_.socket.get(), update_);
   }
 
   Result<ServeConfig> load() const { return ServeConfig::load(options_.config, own_key_); }
@@ -205,7 +205,7 @@ class Service {
     update.replica = update_.replica;
     for (const Child* child : {&pool_, &gateway_}) TRY(try_out(*child, update));
     update_ = std::move(update);
-    for (const Child* child : {&pool_, &gateway_}) TRY(send_config(child->update.get(), update_));
+    for (const Child* child : {&pool_, &gateway_}) TRY(send_config(child->socket.get(), update_));
     return {};
   }
 
@@ -218,7 +218,7 @@ class Service {
   // The gateway goes on serving, since clients feed and read the commands that the pool waits for.
   void drain() {
     update_.is_draining = true;
-    (void)send_config(gateway_.update.get(), update_);
+    (void)send_config(gateway_.socket.get(), update_);
     joins_at_ = no_deadline;
     const bool is_first = !std::exchange(is_leaving_, true);
     leaves_at_ = after(is_first && cluster_ ? cluster_->leave_delay : 0s);

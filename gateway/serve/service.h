@@ -34,7 +34,8 @@ struct ServeConfig {
   bool uses_own_key = false;
 };
 
-// Closes these too. One that is public, and in no closed range, shows that the ranges are incomplete.
+// Adds the addresses to the cluster's closed ranges. It fails for a public address that is in none of them,
+// since that shows that the ranges are incomplete.
 Result<> close_addresses(pool::ClusterConfig& cluster, const Words& addresses);
 
 // A number, or a name that ends in a hyphen and one, as a StatefulSet's pods have.

@@ -17,8 +17,8 @@ class Request {
   struct Options {
     int watched = -1;                 // as for ClientConnection
     std::size_t max_size = SIZE_MAX;  // of what is held at once: a line, or a whole body
-    bool is_for_a_user =
-        false;  // who gets the message that Mayfly gives without a pool, with no field's name
+    // Takes the field's name off the front of a refusal, so that it reads as it would without a pool.
+    bool is_for_a_user = false;
   };
   Request(std::unique_ptr<ByteStream> stream, const Options& options)
       : http_(std::move(stream), options.watched), options_(options) {}
@@ -40,7 +40,8 @@ class Request {
 
   // Passes on the rest of the body as it comes.
   Result<> receive(const TakeBytes& take, const WaitLimit& limit = {});
-  // The same for a body whose first lines, behind `# `, are for the user. An empty line may end them.
+  // The same for a body whose first lines start with `# ` and are notes for the user. An empty line may end
+  // them.
   using TakeNote = std::function<void(const std::string&)>;
   Result<> receive_after_notes(const TakeNote& take_note, const TakeBytes& take, const WaitLimit& limit = {});
   Result<std::string> read_rest(const WaitLimit& limit = {});

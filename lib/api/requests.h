@@ -1,5 +1,6 @@
 // The bodies of requests. Clients write these structs and the pool reads them, and a test compares them with
-// pool/openapi.json. A sandbox's policy has no struct here, because the table of settings describes it.
+// pool/openapi.json. A sandbox's policy has no struct here, because the table of settings describes it. One
+// body may have the fields of several structs, which are then said to be beside each other.
 #pragma once
 
 #include <csignal>
@@ -68,9 +69,9 @@ struct Detach {
 };
 MAYFLY_FIELDS(Detach, detach, await_reader)
 
-// Beside ExecSettings.
 inline constexpr std::size_t max_code_size = std::size_t{8} << 20;
 
+// Beside ExecSettings.
 struct Cell {
   std::string code;
   std::string context = "default";

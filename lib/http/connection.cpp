@@ -6,7 +6,6 @@
 #include <boost/beast/http/fields.hpp>
 #include <boost/beast/http/message.hpp>
 
-#include "lib/base/error_kind.h"
 #include "lib/base/units.h"
 
 namespace mayfly {

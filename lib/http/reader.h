@@ -1,5 +1,5 @@
 // One direction of an HTTP/1.x connection, as a series of events. Beast does the parsing, and only
-// http_reader.cpp includes its parser, which is slow to compile.
+// reader.cpp includes its parser, which is slow to compile.
 #pragma once
 
 #include <cstdint>

@@ -124,7 +124,7 @@ Result<> add_protected(Spec& spec, Value path) {
   return path.empty() ? fail("expected a path") : append(spec.workspace.protect, path);
 }
 
-// apply_assignments() adds some, which must not pile up along a line of copies.
+// Saves each path once. apply_assignments() adds paths, which would otherwise pile up in copies of copies.
 Texts save_protected(const Spec& spec) {
   const std::set<std::string> paths(spec.workspace.protect.begin(), spec.workspace.protect.end());
   return {paths.begin(), paths.end()};

@@ -28,15 +28,15 @@ enum class ValueType { flag, text, list, map, number, integer, size, duration };
 struct Field {
   using Apply = Result<> (*)(Spec& spec, const std::string& value);
   using Save = std::vector<std::string> (*)(const Spec& spec);
+  using Texts = std::vector<std::string*> (*)(Spec& spec);
   using Limit = std::variant<std::monostate, double Limits::*, std::uint64_t Limits::*,
                              std::optional<std::uint64_t> Limits::*, Duration Limits::*>;
 
   Required<ValueType> type;
   Apply apply;  // a flag's value is "true" or "false"
   Save save;    // the values that would set it again, for a checkpoint. They never hold a secret
-  std::vector<std::string*> (*texts)(
-      Spec& spec);  // those that it keeps as they were given; a mount's host side
-  Limit limit;      // if it is a member of Limits
+  Texts texts;  // the values that it keeps as they were given; of a mount, the host's side
+  Limit limit;  // if it is a member of Limits
 };
 
 // What Mayfly does with the file that a value names on the host.

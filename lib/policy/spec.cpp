@@ -1,13 +1,12 @@
 #include "lib/policy/spec.h"
 
 #include <algorithm>
-#include <array>
 #include <cstdlib>
 
 #include "lib/base/error_kind.h"
 #include "lib/base/process.h"
 #include "lib/base/text.h"
-#include "lib/rules/rule.h"
+#include "lib/rules/address.h"
 #include "lib/rules/settings.h"
 
 namespace mayfly {
@@ -30,7 +29,8 @@ Result<> check_secrets_apart(const Spec& spec) {
   return {};
 }
 
-// So would a variable that holds its value. A short value may be in one by chance.
+// So would a variable that holds a secret's value. Short values are not looked for, since a variable may hold
+// one by chance.
 Result<> check_values_apart(const Spec& spec) {
   constexpr std::size_t shortest_key = 12;
   for (const SecretSpec& secret : spec.egress.secrets) {

@@ -98,7 +98,7 @@ void take_variables(Spec& spec);
 
 // The values of a spec's secrets, by name.
 std::map<std::string, std::string> secret_values(const Spec& spec);
-// Gives each secret of a spec that has no values its own. A copy inherits its secrets, but not their values.
+// Fills in the values of a spec's secrets from `values`. A copy inherits its secrets, but not their values.
 Result<> fill_secrets(Spec& spec, const std::map<std::string, std::string>& values);
 
 // The NAME of NAME=VALUE.

@@ -109,7 +109,7 @@ Result<EgressSpec> RuleChange::applied_to(EgressSpec spec) const {
   TRY(lift_denials_around(spec, opened));
   add_new(spec.allow_hosts, allow_hosts);
   add_new(spec.allow_urls, allow_urls);
-  // The change's own denials hold, but for one that only clears the way for narrower rules.
+  // The change's own denials hold, except one whose only purpose is to clear the way for narrower rules.
   for (const auto& host : deny_hosts) {
     const auto is_narrower = [&](const std::string& text) {
       return is_within(text, host) && !is_within(host, text);

@@ -2,7 +2,6 @@
 
 #include <nlohmann/json.hpp>
 
-#include "lib/base/text.h"
 #include "pool/server/routes.h"
 
 namespace mayfly::pool {

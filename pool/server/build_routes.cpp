@@ -11,7 +11,8 @@ namespace {
 
 constexpr Duration longest_build = std::chrono::hours(6);
 
-// The builder may use only these, since it knows nothing of ceilings or of tenants.
+// Checks and pulls the images that the request names. The builder may use no others, since it knows nothing
+// of ceilings or of tenants.
 Result<> fetch_images(const Call& call, const BuildRequest& asked) {
   for (const auto& [name, image] : asked.images) {
     Spec base = asked.spec;

@@ -2,7 +2,6 @@
 
 #include <nlohmann/json.hpp>
 
-#include "lib/api/refusal.h"
 #include "pool/copies.h"
 #include "pool/server/routes.h"
 #include "sandbox/checkpoint/description.h"

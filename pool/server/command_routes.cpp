@@ -80,7 +80,7 @@ Result<> run_once(const Call& call) {
   // If the sandbox is already ending, the command is not run, and the final report gives the reason.
   if (const auto sandbox = session.use())
     session.conclude(execute(call, session, **sandbox, request.command, answer));
-  // Those that a copy has inherited would keep it alive.
+  // A copy may have inherited detached commands, which would keep it alive.
   for (const auto& command : session.commands().list()) {
     if (const auto execution = command->execution(); execution && command->facts().detached)
       (*execution)->cancel(SIGKILL);

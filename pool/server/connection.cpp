@@ -4,7 +4,6 @@
 #include <sys/socket.h>
 
 #include <algorithm>
-#include <array>
 
 #include "lib/base/error_kind.h"
 #include "lib/base/units.h"
@@ -18,7 +17,7 @@ using namespace std::chrono_literals;
 constexpr auto client_timeout = 60s;
 constexpr std::size_t max_json_size = 16 * MiB;
 
-// A client that has closed only its sending half can still be told.
+// A client that has closed only its sending half can still read a refusal.
 Error blame_client(const Error& error) {
   return error.errnum == EPIPE ? fail(ErrorKind::invalid, "the request ended early").value() : error;
 }
@@ -56,7 +55,7 @@ Result<std::string> Connection::read_body() {
   return body;
 }
 
-// A body that its route has no use for need not cost the client its connection.
+// Discards a body that the route did not read, so that the connection can be used again.
 void Connection::skip_arrived_body() {
   if (method().empty() || !http_.field("expect").empty()) return;
   while (http_.next_of_body(false) == HttpConnection::Event::body) continue;

@@ -33,7 +33,8 @@ class Connection {
   Result<std::string> read_body();
 
   void set_meter(ServerConnection::MemoryMeter meter) { http_.set_meter(std::move(meter)); }
-  // It is told the size of this request's JSON body, which a log may repeat, and can refuse it.
+  // The meter is told the size of the request's JSON body, since a log may repeat the body. It can refuse the
+  // request.
   void set_storage_meter(std::function<Result<>(std::uint64_t)> meter) { storage_meter_ = std::move(meter); }
   Result<> hold_memory(std::uint64_t bytes) { return http_.hold_memory(bytes); }
 

@@ -3,7 +3,6 @@
 #include <poll.h>
 
 #include "lib/api/refusal.h"
-#include "lib/base/files.h"
 #include "lib/base/lines.h"
 #include "lib/log/log_manifests.h"
 #include "pool/server/requests.h"

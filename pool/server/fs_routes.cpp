@@ -1,7 +1,6 @@
 // Inspecting, listing, moving, removing and watching a sandbox's files, and making folders.
 #include <sys/stat.h>
 
-#include "lib/api/refusal.h"
 #include "pool/server/answer.h"
 #include "sandbox/session/guest_files.h"
 

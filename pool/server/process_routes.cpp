@@ -1,14 +1,14 @@
 // Listing the commands of a sandbox, reading their output, and feeding and steering them.
 #include <csignal>
 
-#include "lib/api/refusal.h"
 #include "pool/server/answer.h"
 #include "sandbox/session/attach.h"
 
 namespace mayfly::pool {
 namespace {
 
-// For the host to hear of an end that the agent has already told a reader of.
+// The agent may tell a reader that a command has ended before it tells the host. This bounds the wait for
+// that.
 constexpr auto end_timeout = std::chrono::seconds(20);
 
 struct FoundCommand {
@@ -111,7 +111,8 @@ Result<> attach_command(const Call& call) {
   agent::Attach request = TRY(parse_attach_query(call.client.query()));
   const auto [session, command] = TRY(find_in_sandbox(call));
   request.id = command->facts().agents_id;
-  // Only if it had ended before the reading began is all of its output sure to be among what is read.
+  // Without `follow`, the read is sure to get all of the output only if the command had ended before it
+  // began.
   const bool reads_to_end = request.follow || command->status().outcome;
   const auto sent = send_output(call, *session, *command, request);
   if (!sent && !call.client.is_streaming()) return Failure(sent.error());

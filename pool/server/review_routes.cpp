@@ -3,7 +3,6 @@
 #include <filesystem>
 #include <nlohmann/json.hpp>
 
-#include "lib/api/refusal.h"
 #include "lib/base/text.h"
 #include "pool/server/routes.h"
 

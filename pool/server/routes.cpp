@@ -6,7 +6,6 @@
 #include "lib/api/refusal.h"
 #include "lib/base/failpoint.h"
 #include "lib/base/text.h"
-#include "pool/server/requests.h"
 #include "pool/wiping.h"
 
 namespace mayfly::pool {

@@ -22,7 +22,7 @@ struct Call {
   // The checkpoints and paused sandboxes that it may know of.
   checkpoint::Store store() const { return pool.checkpoints().store(client.tenant()); }
 
-  // A tenant's lie within the pool's.
+  // The caller's ceilings. A tenant's lie within the pool's.
   const Ceilings& ceilings() const { return tenant ? tenant->ceilings : pool.config().ceilings; }
 
   Principal principal() const { return {pool.config().ceilings.lowered_defaults(), store(), tenant.get()}; }
@@ -47,7 +47,7 @@ MAYFLY_ROUTES(MAYFLY_HANDLER)
 
 api::SandboxInfo describe_sandbox(const Call& call, Session& session);
 
-// With the secrets whose values a resume must bring, because this process does not have them.
+// It also lists the secrets whose values this process lacks, which a resume must therefore bring.
 api::SandboxInfo describe_paused(const Call& call, const checkpoint::Listing& paused);
 
 // The sandbox, with the notes that it has for its user.

@@ -3,7 +3,6 @@
 #include <nlohmann/json.hpp>
 
 #include "lib/api/refusal.h"
-#include "lib/base/text.h"
 #include "lib/policy/all_limits.h"
 #include "pool/server/answer.h"
 #include "pool/server/requests.h"
@@ -46,7 +45,7 @@ Result<> destroy_paused(const Call& call, bool abandons) {
   Delivery delivery =
       abandons ? known.value_or(Delivery{Writeback::lost, ChangesPlace::discarded}) : TRY(known);
   const WaitingChanges waiting = BlobStore(call.pool.home(), paused.tenant).changes();
-  // A resume that was cut short may have unmarked them.
+  // A resume that was cut short may have cleared the mark that says that these changes are the last.
   const bool is_waiting = waiting.set_last(paused.id, true).has_value();
   if (is_waiting) delivery.add({Writeback::waiting, ChangesPlace::on_server});
   TRY(call.pool.checkpoints().remove(Kind::paused, paused.id));
