@@ -30,7 +30,7 @@ Result<> wait_for_either(const HttpConnection& client, const HttpConnection& ser
   return {};
 }
 
-// Each step returns whether it moved anything. Neither reads while its last piece is unsent, so the slower
+// Each step returns whether it moved anything. Neither reads while its last chunk is unsent, so the slower
 // side sets the pace and memory stays bounded.
 class Forwarding {
  public:
@@ -60,11 +60,11 @@ class Forwarding {
     const Event event = TRY(client_.next_of_body());
     if (event == Event::need_more) return false;
     has_whole_request_ = event == Event::end;
-    const std::string_view piece = has_whole_request_ ? "" : client_.connection().body();
-    server_.queue(client_.head().chunked ? std::string_view(http_chunk(piece)) : piece);
+    const std::string_view chunk = has_whole_request_ ? "" : client_.connection().body();
+    server_.queue(client_.head().chunked ? std::string_view(http_chunk(chunk)) : chunk);
     // The server can answer once it has the last byte. If the end had not been seen by then, the answer would
     // count as an early one, and close the client's connection.
-    body_size_ += piece.size();
+    body_size_ += chunk.size();
     if (body_size_ == client_.head().content_length) TRY(client_.next_of_body());
     return true;
   }
@@ -74,7 +74,7 @@ class Forwarding {
     const auto event = server_.next();
     if (!event) return fail(ErrorKind::unavailable, "there is no whole answer: {}", event.error().message);
     if (*event == Event::head) TRY(take_head(server_.head()));
-    if (*event == Event::body) client_.queue_piece(server_.body());
+    if (*event == Event::body) client_.queue_chunk(server_.body());
     if (*event == Event::end && client_.has_answered()) {
       client_.queue_end();
       has_whole_answer_ = true;

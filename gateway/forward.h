@@ -1,4 +1,4 @@
-// Passing a request and its answer through, in both directions at once and a piece at a time.
+// Passing a request and its answer through, in both directions at once and a chunk at a time.
 #pragma once
 
 #include "lib/http/server_connection.h"

@@ -42,7 +42,7 @@ Result<> pass_answer_on(ServerConnection& client, api::Request answer) {
   if (!accepted && answer.refusal().empty()) return accepted;
   TRY(client.start_stream(head.status, end_to_end_fields(head), head.content_length));
   TRY(client.send(answer.refusal()));
-  for (std::string piece; accepted && !(piece = TRY(answer.read_piece())).empty();) TRY(client.send(piece));
+  for (std::string chunk; accepted && !(chunk = TRY(answer.read_chunk())).empty();) TRY(client.send(chunk));
   return client.end_stream();
 }
 

@@ -59,14 +59,14 @@ Result<> substitute(HttpHead& request, const Secret& secret) {
   return {};
 }
 
-bool PlaceholderWatch::finds_in(std::string_view piece) {
+bool PlaceholderWatch::finds_in(std::string_view chunk) {
   if (found_) return false;
   const std::string& placeholder = secret_->placeholder;
   const std::size_t overlap = placeholder.size() - 1;
-  tail_ += piece.substr(0, overlap);
+  tail_ += chunk.substr(0, overlap);
   found_ = tail_.find(placeholder) != npos ||
-           ::memmem(piece.data(), piece.size(), placeholder.data(), placeholder.size()) != nullptr;
-  if (piece.size() > overlap) tail_ = piece.substr(piece.size() - overlap);
+           ::memmem(chunk.data(), chunk.size(), placeholder.data(), placeholder.size()) != nullptr;
+  if (chunk.size() > overlap) tail_ = chunk.substr(chunk.size() - overlap);
   tail_.erase(0, tail_.size() - std::min(tail_.size(), overlap));
   return found_;
 }

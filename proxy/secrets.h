@@ -19,15 +19,15 @@ std::optional<std::string> basic_credentials(const HttpField& field);
 bool mentions(const HttpHead& request, const Secret& secret);
 Result<> substitute(HttpHead& request, const Secret& secret);
 
-// Looks for a secret's placeholder in one body, which comes in pieces.
+// Looks for a secret's placeholder in one body, which comes in chunks.
 class PlaceholderWatch {
  public:
   explicit PlaceholderWatch(const Secret& secret) : secret_(&secret) {}
 
   const Secret& secret() const { return *secret_; }
 
-  // True only for the piece in which the first placeholder ends.
-  bool finds_in(std::string_view piece);
+  // True only for the chunk in which the first placeholder ends.
+  bool finds_in(std::string_view chunk);
 
  private:
   const Secret* secret_;

@@ -66,8 +66,8 @@ Result<Json> send_disks(const PoolClient& pool, const std::vector<MountDisk>& di
         api::SentDisk{disk.guest_path, disk.writable, disk.single_file, TRY(cut(disk.file.get(), pieces))});
   Words hashes;
   for (const auto& [hash, piece] : pieces) hashes.push_back(hash);
-  const Words missing = TRY(api::read<api::MissingPieces>(
-                                pool.call(api::find_missing_pieces(), dump_json(api::Pieces{hashes}))))
+  const Words missing = TRY(api::read<api::MissingChunks>(
+                                pool.call(api::find_missing_pieces(), dump_json(api::Chunks{hashes}))))
                             .missing;
   const auto read_missing = [&](const TakeBytes& take) -> Result<> {
     for (const auto& hash : missing) {

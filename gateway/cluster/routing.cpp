@@ -58,39 +58,39 @@ struct PlacementHint {
     };
     PlacementHint hint{plain(fields.text("name").value_or(""))};
     for (const Json* disk : fields.array("disks")) {
-      for (const auto& piece : JsonObject(*disk).texts("pieces")) hint.pieces.push_back(plain(piece));
+      for (const auto& chunk : JsonObject(*disk).texts("pieces")) hint.chunks.push_back(plain(chunk));
     }
     return hint;
   }
 
   std::string name;
-  Words pieces;
+  Words chunks;
 };
 
-Result<Words> missing_at(const TenantClient& replica, const Words& pieces) {
-  return TRY(api::read<api::MissingPieces>(
-                 replica.call(api::find_missing_pieces(), dump_json(api::Pieces{pieces}))))
+Result<Words> missing_at(const TenantClient& replica, const Words& chunks) {
+  return TRY(api::read<api::MissingChunks>(
+                 replica.call(api::find_missing_pieces(), dump_json(api::Chunks{chunks}))))
       .missing;
 }
 
-Result<> copy_pieces(const TenantClient& from, const TenantClient& to, const std::set<std::string>& pieces) {
+Result<> copy_chunks(const TenantClient& from, const TenantClient& to, const std::set<std::string>& chunks) {
   api::Request upload = TRY(to.open(api::put_pieces(), std::nullopt));
-  for (const auto& piece : pieces)
-    TRY(upload.send(wire::encode(TRY(TRY(from.open(api::get_piece(piece))).read_rest()))));
+  for (const auto& chunk : chunks)
+    TRY(upload.send(wire::encode(TRY(TRY(from.open(api::get_piece(chunk))).read_rest()))));
   TRY(upload.send(""));
   return upload.read_head();
 }
 
-// A client has sent its mounts' pieces to whichever replica its connection reached. If one cannot be brought,
+// A client has sent its mounts' chunks to whichever replica its connection reached. If one cannot be brought,
 // the pool will ask the client for it.
-void bring_pieces(const TenantClient& pool, unsigned target, const Words& pieces) {
-  Words wanted = pieces.empty() ? Words() : missing_at(pool.at(target), pieces).value_or(Words());
+void bring_chunks(const TenantClient& pool, unsigned target, const Words& chunks) {
+  Words wanted = chunks.empty() ? Words() : missing_at(pool.at(target), chunks).value_or(Words());
   for (const unsigned other : wanted.empty() ? std::set<unsigned>() : pool.peers()->members()) {
     const auto lacking =
         other == target || wanted.empty() ? wanted : missing_at(pool.at(other), wanted).value_or(wanted);
     std::set<std::string> had(wanted.begin(), wanted.end());
-    for (const auto& piece : lacking) had.erase(piece);
-    if (!had.empty() && copy_pieces(pool.at(other), pool.at(target), had)) wanted = lacking;
+    for (const auto& chunk : lacking) had.erase(chunk);
+    if (!had.empty() && copy_chunks(pool.at(other), pool.at(target), had)) wanted = lacking;
   }
 }
 
@@ -114,7 +114,7 @@ Result<api::Request> place(const TenantClient& pool, const api::Target& target, 
   int best = 0;
   std::string silence;
   for (const unsigned replica : replicas) {
-    bring_pieces(pool, replica, hint.pieces);
+    bring_chunks(pool, replica, hint.chunks);
     auto request = pool.at(replica).open(target, body);
     if (!request) {
       silence = request.error().message;
@@ -181,11 +181,11 @@ Result<unsigned> find_replica(const TenantClient& pool, const api::Target& targe
 Result<Json> gather(const TenantClient& pool, const api::Target& target, std::string_view body) {
   if (!target.is(api::find_missing_pieces)) return gather_list(pool, target);
   const unsigned own = pool.peers()->own();
-  Words missing = TRY(api::read<api::MissingPieces>(pool.at(own).call(target, body))).missing;
+  Words missing = TRY(api::read<api::MissingChunks>(pool.at(own).call(target, body))).missing;
   for (const unsigned replica : pool.peers()->members()) {
     if (replica != own && !missing.empty()) missing = missing_at(pool.at(replica), missing).value_or(missing);
   }
-  return Result<Json>(tl::in_place, api::MissingPieces{missing});
+  return Result<Json>(tl::in_place, api::MissingChunks{missing});
 }
 
 bool depends_on_body(const api::Target& target) {

@@ -45,10 +45,10 @@ Result<Json> read_message(const NextBytes& next, std::string& pending) {
         return fail(ErrorKind::too_large, "a message is over {}", format_size(max_message_size));
       if (pending.size() >= frame_head_size + size) break;
     }
-    const std::string piece = TRY(next());
-    if (piece.empty())
+    const std::string chunk = TRY(next());
+    if (chunk.empty())
       return pending.empty() ? as_result({}) : fail(ErrorKind::invalid, "a message is cut short");
-    pending += piece;
+    pending += chunk;
   }
   auto message = parse_json(std::string_view(pending).substr(frame_head_size, size), max_request_values);
   pending.erase(0, frame_head_size + size);
@@ -79,7 +79,7 @@ Result<> Rpc::read_fields(bool streams) {
 Result<Json> Rpc::next_message() {
   const auto next = [this]() -> Result<std::string> {
     TRY(guest.client.hold_json(pending_.size()));
-    return guest.client.read_piece();
+    return guest.client.read_chunk();
   };
   return read_message(next, pending_);
 }

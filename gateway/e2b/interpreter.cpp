@@ -79,7 +79,7 @@ Result<Context> find_context(const Guest& guest, const std::string& id) {
   auto file = guest.open(api::get_file(guest.id).with("path", context.file()));
   if (!file) return file.error().field == "path" ? unknown : Failure(file.error());
   std::string text;
-  for (std::string piece; text.size() < 8 * KiB && !(piece = TRY(file->read_piece())).empty();) text += piece;
+  for (std::string chunk; text.size() < 8 * KiB && !(chunk = TRY(file->read_chunk())).empty();) text += chunk;
   const Json saved = parse_json(text, max_request_values).value_or(Json());
   JsonObject fields(saved);
   context.language = fields.text("language").value_or("python");

@@ -103,7 +103,7 @@ Result<> take_upload(const Call& call) {
   const TenantClient pool =
       TRY(call.act_for(*tenant)).at(parse_number<unsigned>(query["replica"]).value_or(0));
   api::Request upload = TRY(pool.open(api::put_context(decode_component(files).value_or("")), std::nullopt));
-  for (std::string piece; !(piece = TRY(client.read_piece())).empty();) TRY(upload.send(piece));
+  for (std::string chunk; !(chunk = TRY(client.read_chunk())).empty();) TRY(upload.send(chunk));
   TRY(upload.send(""));
   TRY(upload.read_head());
   return answer(client, 200, Json::object());

@@ -16,7 +16,7 @@ Result<Json> put_file(const Guest& guest, const std::string& given, const NextBy
 
   api::Request file =
       TRY(guest.pool.open(api::put_file(guest.id).with("path", path).with("user", guest.user), std::nullopt));
-  for (std::string piece; !(piece = TRY(next())).empty();) TRY(file.send(piece));
+  for (std::string chunk; !(chunk = TRY(next())).empty();) TRY(file.send(chunk));
   TRY(file.send(""));
   TRY(file.read_json());
   return as_result({{"name", file_name(path)}, {"path", path}, {"type", "file"}});
@@ -29,7 +29,7 @@ Result<> download(const Guest& guest, const std::string& path) {
   // A browser must not run a guest's file as a page of the gateway's.
   TRY(guest.client.start_stream(
       200, {{"Content-Type", "application/octet-stream"}, {"X-Content-Type-Options", "nosniff"}}));
-  for (std::string piece; !(piece = TRY(file.read_piece())).empty();) TRY(guest.client.send(piece));
+  for (std::string chunk; !(chunk = TRY(file.read_chunk())).empty();) TRY(guest.client.send(chunk));
   return guest.client.end_stream();
 }
 
@@ -39,7 +39,7 @@ Result<> upload(const Guest& guest, const std::string& path) {
     if (to_lower(field.name).starts_with("x-metadata-"))
       return fail(ErrorKind::invalid, "{}: files' metadata is not served", field.name);
   }
-  NextBytes body = [&] { return client.read_piece(); };
+  NextBytes body = [&] { return client.read_chunk(); };
   const std::string encoding = to_lower(client.field("content-encoding"));
   if (encoding == "gzip") {
     body = gunzip(body);

@@ -84,19 +84,19 @@ Result<FormReader> FormReader::open(std::string_view content_type, NextBytes nex
 }
 
 Result<> FormReader::fill() {
-  const std::string piece = TRY(next_());
-  if (piece.empty()) return fail(ErrorKind::invalid, "the form is cut short");
-  pending_ += piece;
+  const std::string chunk = TRY(next_());
+  if (chunk.empty()) return fail(ErrorKind::invalid, "the form is cut short");
+  pending_ += chunk;
   return {};
 }
 
 Result<std::string> FormReader::read() {
   while (pending_.size() <= delimiter_.size()) TRY(fill());
   // The last bytes may be the start of a delimiter.
-  std::string piece =
+  std::string chunk =
       pending_.substr(0, std::min(pending_.find(delimiter_), pending_.size() - delimiter_.size()));
-  pending_.erase(0, piece.size());
-  return piece;
+  pending_.erase(0, chunk.size());
+  return chunk;
 }
 
 Result<std::optional<std::string>> FormReader::next_file() {

@@ -1,4 +1,4 @@
-// The encodings of an upload, undone a piece at a time.
+// The encodings of an upload, undone a chunk at a time.
 #pragma once
 
 #include <functional>
@@ -21,7 +21,7 @@ class FormReader {
   // Goes on to the next part, and returns its file's name. Nothing after the last.
   Result<std::optional<std::string>> next_file();
 
-  // The next piece of that part; empty at its end.
+  // The next chunk of that part; empty at its end.
   Result<std::string> read();
 
  private:

@@ -180,10 +180,10 @@ struct ChangesList {
 };
 MAYFLY_FIELDS(ChangesList, changes)
 
-struct MissingPieces {
+struct MissingChunks {
   Lines missing;
 };
-MAYFLY_FIELDS(MissingPieces, missing)
+MAYFLY_FIELDS(MissingChunks, missing)
 
 struct DiskUpdated {
   std::string in_the_way;

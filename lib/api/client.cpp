@@ -34,14 +34,14 @@ Result<> Request::start(const Target& target, std::optional<std::string_view> bo
       {.method = target.route->method, .target = text, .body = body, .fields = std::move(fields)});
 }
 
-Result<> Request::send(std::string_view piece) {
-  if (TRY(http_.send(piece))) return {};
+Result<> Request::send(std::string_view chunk) {
+  if (TRY(http_.send(chunk))) return {};
   TRY(read_head());
   return Failure(pool_is_gone());
 }
 
-Result<std::string_view> Request::next_piece(const WaitLimit& limit) {
-  return http_.read_piece(limit).map_error(explain);
+Result<std::string_view> Request::next_chunk(const WaitLimit& limit) {
+  return http_.read_chunk(limit).map_error(explain);
 }
 
 Failure Request::too_large() const {
@@ -51,8 +51,8 @@ Failure Request::too_large() const {
 Result<> Request::read_head(const WaitLimit& limit) {
   TRY(http_.read_head(limit).map_error(explain));
   if (head().status < 300) return {};
-  for (std::string_view piece; !(piece = TRY(next_piece(limit))).empty();) {
-    if (refusal_.append(piece).size() > options_.max_size) return too_large();
+  for (std::string_view chunk; !(chunk = TRY(next_chunk(limit))).empty();) {
+    if (refusal_.append(chunk).size() > options_.max_size) return too_large();
   }
   Error error = error_in(parse_json(refusal_).value_or(Json()))
                     .value_or(Error{fmt::format("the pool answered with status {}", head().status)});
@@ -63,20 +63,20 @@ Result<> Request::read_head(const WaitLimit& limit) {
   return Failure(error);
 }
 
-Result<std::string> Request::read_piece(const WaitLimit& limit) {
+Result<std::string> Request::read_chunk(const WaitLimit& limit) {
   TRY(read_head(limit));
-  return std::string(TRY(next_piece(limit)));
+  return std::string(TRY(next_chunk(limit)));
 }
 
 Result<Json> Request::read_line(const WaitLimit& limit) {
   TRY(read_head(limit));
   std::size_t end = lines_.find('\n');
   while (end == std::string::npos) {
-    const std::string_view piece = TRY(next_piece(limit));
-    if (piece.empty()) return parse_json("null");
+    const std::string_view chunk = TRY(next_chunk(limit));
+    if (chunk.empty()) return parse_json("null");
     if (lines_.size() > options_.max_size) return too_large();
-    lines_ += piece;
-    end = lines_.find('\n', lines_.size() - piece.size());
+    lines_ += chunk;
+    end = lines_.find('\n', lines_.size() - chunk.size());
   }
   auto line = parse_json(std::string_view(lines_).substr(0, end));
   lines_.erase(0, end + 1);
@@ -86,7 +86,7 @@ Result<Json> Request::read_line(const WaitLimit& limit) {
 
 Result<> Request::receive(const TakeBytes& take, const WaitLimit& limit) {
   TRY(read_head(limit));
-  for (std::string_view piece; !(piece = TRY(next_piece(limit))).empty();) TRY(take(piece));
+  for (std::string_view chunk; !(chunk = TRY(next_chunk(limit))).empty();) TRY(take(chunk));
   return {};
 }
 
@@ -145,7 +145,7 @@ Result<Json> Client::upload(const Target& target,
 
 Result<Request> Client::tunnel(std::string_view sandbox, std::uint16_t port) const {
   Request request = TRY(open(open_tunnel(sandbox).with("port", port)));
-  TRY(request.read_piece());
+  TRY(request.read_chunk());
   if (request.head().status != 101) return fail("the pool opened no tunnel");
   return request;
 }

@@ -23,18 +23,18 @@ class Request {
   Request(std::unique_ptr<ByteStream> stream, const Options& options)
       : http_(std::move(stream), options.watched), options_(options) {}
 
-  // If `body` is nullopt, it follows in pieces.
+  // If `body` is nullopt, it follows in chunks.
   Result<> start(const Target& target, std::optional<std::string_view> body,
                  std::vector<HttpField> fields = HttpCall().fields);
-  // The next piece of such a body. An empty one ends it.
-  Result<> send(std::string_view piece);
+  // The next chunk of such a body. An empty one ends it.
+  Result<> send(std::string_view chunk);
 
   Result<> read_head(const WaitLimit& limit = {});
   const HttpHead& head() const { return http_.head(); }
   const std::string& refusal() const { return refusal_; }  // its body
 
-  // The next piece of the body; empty at its end.
-  Result<std::string> read_piece(const WaitLimit& limit = {});
+  // The next chunk of the body; empty at its end.
+  Result<std::string> read_chunk(const WaitLimit& limit = {});
   // The next line of a streamed answer; null at its end.
   Result<Json> read_line(const WaitLimit& limit = {});
 
@@ -53,7 +53,7 @@ class Request {
   HttpConnection& connection() { return http_.connection(); }
 
  private:
-  Result<std::string_view> next_piece(const WaitLimit& limit);
+  Result<std::string_view> next_chunk(const WaitLimit& limit);
   Failure too_large() const;
 
   ClientConnection http_;
@@ -69,7 +69,7 @@ class Client {
   Client& operator=(const Client&) = default;
   virtual ~Client() = default;
 
-  // Sends a request. If `body` is nullopt, the caller sends it in pieces with Request::send().
+  // Sends a request. If `body` is nullopt, the caller sends it in chunks with Request::send().
   Result<Request> open(const Target& target, std::optional<std::string_view> body = "") const {
     return send(target, body);
   }

@@ -162,10 +162,11 @@ struct SentDisk {
 };
 MAYFLY_FIELDS(SentDisk, guest, writable, single_file, pieces)
 
-struct Pieces {
+// The API calls the chunks of a sent disk "pieces".
+struct Chunks {
   std::vector<std::string> pieces;
 };
-MAYFLY_FIELDS(Pieces, pieces)
+MAYFLY_FIELDS(Chunks, pieces)
 
 // Beside the settings that a build takes.
 struct Build {

@@ -25,10 +25,10 @@ Result<> ClientConnection::send_request(const HttpCall& call, Deadline deadline)
   return {};
 }
 
-Result<bool> ClientConnection::send(std::string_view piece) {
-  connection_.queue(http_chunk(piece));
+Result<bool> ClientConnection::send(std::string_view chunk) {
+  connection_.queue(http_chunk(chunk));
   while (connection_.send_some()) {
-    if (!piece.empty() && wait_for(connection_.fd(), POLLIN, Clock::now())) break;
+    if (!chunk.empty() && wait_for(connection_.fd(), POLLIN, Clock::now())) break;
     if (!connection_.has_output()) return true;
     TRY(wait({}));
   }
@@ -65,7 +65,7 @@ Result<> ClientConnection::read_head(const WaitLimit& limit) {
   return {};
 }
 
-Result<std::string_view> ClientConnection::read_piece(const WaitLimit& limit) {
+Result<std::string_view> ClientConnection::read_chunk(const WaitLimit& limit) {
   TRY(read_head(limit));
   has_ended_ = has_ended_ || TRY(next(limit)) == Event::end;
   return has_ended_ ? std::string_view() : connection_.body();

@@ -8,7 +8,7 @@ namespace mayfly {
 struct HttpCall {
   std::string_view method;
   std::string_view target;
-  std::optional<std::string_view> body;  // JSON; without one, the body follows in pieces
+  std::optional<std::string_view> body;  // JSON; without one, the body follows in chunks
   std::vector<int> fds;                  // passed along with the request, on a Unix socket
   std::vector<HttpField> fields = {{"Host", "localhost"}};
 };
@@ -23,14 +23,14 @@ class ClientConnection {
 
   // A server that hangs up early may have sent the reason, so only the reading of the answer fails for that.
   Result<> send_request(const HttpCall& call, Deadline deadline = no_deadline);
-  // The next piece of a body that was left open. An empty one ends it. Returns false if the server has
+  // The next chunk of a body that was left open. An empty one ends it. Returns false if the server has
   // stopped reading, or has answered already.
-  Result<bool> send(std::string_view piece);
+  Result<bool> send(std::string_view chunk);
 
   Result<> read_head(const WaitLimit& limit);
   const HttpHead& head() const { return head_; }
-  // The next piece of the body; empty at its end. It is valid until the next call.
-  Result<std::string_view> read_piece(const WaitLimit& limit);
+  // The next chunk of the body; empty at its end. It is valid until the next call.
+  Result<std::string_view> read_chunk(const WaitLimit& limit);
 
   void stop_watching() { watched_ = -1; }
   HttpConnection& connection() { return connection_; }

@@ -1,6 +1,6 @@
 #include "lib/http/reader.h"
 
-// Beast 1.81 asserts on a last chunk that arrives in pieces, which it parses correctly all the same.
+// Beast 1.81 asserts on a last chunk that arrives in parts, which it parses correctly all the same.
 #define BOOST_DISABLE_ASSERTS
 #include <boost/beast/http/basic_parser.hpp>
 
@@ -29,7 +29,7 @@ using Text = boost::beast::string_view;
 
 constexpr std::size_t max_fields = 1000;
 
-// Beast stops after the head and after each piece of a body, so one parse() makes at most one event.
+// Beast stops after the head and after each part of a body, so one parse() makes at most one event.
 template <bool IsRequest>
 class BeastParser final : public HttpReader::Parser, private http::basic_parser<IsRequest> {
  public:

@@ -23,7 +23,7 @@ struct HttpField {
 // The fields as they go on the wire, with the empty line that ends them.
 std::string format_fields(const std::vector<HttpField>& fields);
 
-// One piece of a chunked body. An empty one ends it.
+// The bytes, framed as one chunk of a chunked body. An empty chunk ends the body.
 std::string http_chunk(std::string_view bytes);
 
 struct HttpHead {

@@ -119,7 +119,7 @@ Result<Event> ServerConnection::next_of_body(bool may_read) {
   return event;
 }
 
-Result<std::string> ServerConnection::read_piece(Deadline deadline) {
+Result<std::string> ServerConnection::read_chunk(Deadline deadline) {
   for (;;) {
     const Event event = TRY(next_of_body());
     if (event == Event::end) return "";
@@ -129,7 +129,7 @@ Result<std::string> ServerConnection::read_piece(Deadline deadline) {
   }
 }
 
-Result<std::string> ServerConnection::read_piece() { return read_piece(after(timeout_)); }
+Result<std::string> ServerConnection::read_chunk() { return read_chunk(after(timeout_)); }
 
 Result<std::string> ServerConnection::read_body(std::size_t limit) {
   const auto too_large = [&] {
@@ -138,11 +138,11 @@ Result<std::string> ServerConnection::read_body(std::size_t limit) {
   if (head_.content_length > limit) return too_large();
   std::string body;
   for (const Deadline deadline = after(timeout_);;) {
-    const std::string piece = TRY(read_piece(deadline));
-    if (piece.empty()) return body;
-    if (piece.size() > limit - body.size()) return too_large();
-    TRY(hold_json(body.size() + piece.size()));
-    body += piece;
+    const std::string chunk = TRY(read_chunk(deadline));
+    if (chunk.empty()) return body;
+    if (chunk.size() > limit - body.size()) return too_large();
+    TRY(hold_json(body.size() + chunk.size()));
+    body += chunk;
   }
 }
 
@@ -173,9 +173,9 @@ void ServerConnection::queue_head(int status, std::vector<HttpField> fields,
   connection_.queue(response_head(status, fields));
 }
 
-void ServerConnection::queue_piece(std::string_view piece) {
-  if (piece.empty() || head_.method == "HEAD") return;
-  connection_.queue(is_chunked_ ? std::string_view(http_chunk(piece)) : piece);
+void ServerConnection::queue_chunk(std::string_view chunk) {
+  if (chunk.empty() || head_.method == "HEAD") return;
+  connection_.queue(is_chunked_ ? std::string_view(http_chunk(chunk)) : chunk);
 }
 
 void ServerConnection::queue_end() {
@@ -185,7 +185,7 @@ void ServerConnection::queue_end() {
 
 void ServerConnection::queue_answer(const HttpResponse& response) {
   queue_head(response.status, fields_of(response), response.body.size());
-  queue_piece(response.body);
+  queue_chunk(response.body);
   queue_end();
 }
 
@@ -200,8 +200,8 @@ Result<> ServerConnection::start_stream(int status, std::vector<HttpField> field
   return connection_.flush(longest_stall);
 }
 
-Result<> ServerConnection::send(std::string_view piece) {
-  queue_piece(piece);
+Result<> ServerConnection::send(std::string_view chunk) {
+  queue_chunk(chunk);
   return connection_.flush(longest_stall);
 }
 

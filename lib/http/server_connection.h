@@ -30,7 +30,7 @@ void turn_away(int socket, const HttpResponse& response);
 // Whatever fails because the client has gone fails with EPIPE.
 class ServerConnection {
  public:
-  // `timeout` is for each piece of a body to arrive, and of a whole answer to be taken.
+  // `timeout` is for each chunk of a body to arrive, and of a whole answer to be taken.
   ServerConnection(std::unique_ptr<ByteStream> stream, Duration timeout)
       : connection_(std::move(stream), HttpReader::Kind::requests, max_request_head), timeout_(timeout) {}
 
@@ -44,9 +44,9 @@ class ServerConnection {
   // Empty if the field is missing, or is there twice.
   std::string_view field(std::string_view lower_case_name) const;
 
-  // The next piece of the body; empty at its end.
-  Result<std::string> read_piece();
-  Result<std::string> read_piece(Deadline deadline);
+  // The next chunk of the body; empty at its end.
+  Result<std::string> read_chunk();
+  Result<std::string> read_chunk(Deadline deadline);
 
   // All of the body, which must be prompt. Fails as `too_large` past the limit.
   Result<std::string> read_body(std::size_t limit);
@@ -60,10 +60,10 @@ class ServerConnection {
 
   Result<> answer(const HttpResponse& response);
 
-  // An answer in pieces. Without a length it is chunked, as far as the client's HTTP allows. If it is not
+  // A streamed answer. Without a length it is chunked, as far as the client's HTTP allows. If it is not
   // ended, the connection is closed in a way that tells the client so.
   Result<> start_stream(int status, std::vector<HttpField> fields, std::optional<std::uint64_t> length = {});
-  Result<> send(std::string_view piece);
+  Result<> send(std::string_view chunk);
   Result<> end_stream();
   bool has_answered() const { return has_answered_; }
 
@@ -88,7 +88,7 @@ class ServerConnection {
   bool has_whole_body() const { return has_whole_body_; }
   void queue_answer(const HttpResponse& response);
   void queue_head(int status, std::vector<HttpField> fields, std::optional<std::uint64_t> length);
-  void queue_piece(std::string_view piece);
+  void queue_chunk(std::string_view chunk);
   void queue_end();
 
  private:

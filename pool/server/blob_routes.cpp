@@ -1,4 +1,4 @@
-// The mounts of a remote client: the pieces of their disks, their changes, and updates to them.
+// The mounts of a remote client: the chunks of their disks, their changes, and updates to them.
 
 #include <nlohmann/json.hpp>
 
@@ -12,14 +12,14 @@ std::size_t mount_of(const Call& call) { return parse_number<std::size_t>(call.i
 }  // namespace
 
 Result<> find_missing_pieces(const Call& call) {
-  auto pieces = TRY(parse_pieces_request(TRY(call.client.read_body())));
-  std::erase_if(pieces, std::bind_front(&BlobStore::has_piece, call.blobs()));
-  return call.answer(200, api::MissingPieces{pieces});
+  auto chunks = TRY(parse_chunks_request(TRY(call.client.read_body())));
+  std::erase_if(chunks, std::bind_front(&BlobStore::has_piece, call.blobs()));
+  return call.answer(200, api::MissingChunks{chunks});
 }
 
 Result<> put_pieces(const Call& call) {
   TRY(call.client.hold_memory(2 * max_piece_size));
-  TRY(call.blobs().add_pieces([&] { return call.client.read_piece(after(std::chrono::minutes(1))); },
+  TRY(call.blobs().add_pieces([&] { return call.client.read_chunk(after(std::chrono::minutes(1))); },
                               call.upload_meter()));
   return call.answer_empty();
 }
@@ -59,7 +59,7 @@ Result<> update_sent_disk(const Call& call) {
   workspace::UpdateReceipt receipt;
   TRY(transfer(call, [&](Session&, Sandbox& sandbox) -> Result<> {
     receipt = TRY(sandbox.mounts().update_sent_disk(mount_of(call), id,
-                                                    [&] { return call.client.read_piece(no_deadline); }));
+                                                    [&] { return call.client.read_chunk(no_deadline); }));
     return {};
   }));
   return call.answer(200, api::DiskUpdated{receipt.in_the_way, encode_history(receipt.history)});

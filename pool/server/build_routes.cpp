@@ -53,7 +53,7 @@ Result<> find_context(const Call& call) {
 
 Result<> put_context(const Call& call) {
   TRY(call.blobs().add_context(
-      call.item, [&] { return call.client.read_piece(after(std::chrono::minutes(1))); },
+      call.item, [&] { return call.client.read_chunk(after(std::chrono::minutes(1))); },
       call.upload_meter()));
   return call.answer_empty();
 }

@@ -45,8 +45,8 @@ Result<> Connection::read_head() {
   return request_too_slow();
 }
 
-Result<std::string> Connection::read_piece(Deadline deadline) {
-  return http_.read_piece(deadline).map_error(blame_client);
+Result<std::string> Connection::read_chunk(Deadline deadline) {
+  return http_.read_chunk(deadline).map_error(blame_client);
 }
 
 Result<std::string> Connection::read_body() {
@@ -82,7 +82,7 @@ void Connection::start_stream(std::string_view content_type) {
   http_.queue_head(200, {{"Content-Type", std::string(content_type)}}, {});
 }
 
-void Connection::add(std::string_view piece) { http_.queue_piece(piece); }
+void Connection::add(std::string_view chunk) { http_.queue_chunk(chunk); }
 
 // The answer to HEAD is whole once its head has gone, so whatever makes its body is told to stop.
 Result<> Connection::flush(const WaitLimit& limit) {

@@ -26,8 +26,8 @@ class Connection {
   const std::string& target() const { return http_.head().target; }
   std::string query() const { return std::string(http_.query()); }
 
-  // The next piece of the body; empty at its end.
-  Result<std::string> read_piece(Deadline deadline);
+  // The next chunk of the body; empty at its end.
+  Result<std::string> read_chunk(Deadline deadline);
 
   // A whole JSON body, which must be small and prompt.
   Result<std::string> read_body();
@@ -43,9 +43,9 @@ class Connection {
   // From here on the socket is the caller's.
   Result<> switch_protocols();
 
-  // A chunked answer. What is added waits here until a flush has sent it, so a piece is never cut short.
+  // A chunked answer. What is added waits here until a flush has sent it, so a chunk is never cut short.
   void start_stream(std::string_view content_type);
-  void add(std::string_view piece);
+  void add(std::string_view chunk);
   Result<> flush(const WaitLimit& limit);
   void end_stream(Deadline deadline);
   bool is_streaming() const { return streaming_; }

@@ -67,7 +67,7 @@ Result<> put_file(const Call& call) {
   const FileRequest file = TRY(parse_file_query(call.client.query()));
   TRY(transfer(call, [&](Session& session, Sandbox& sandbox) {
     return write_guest_file(sandbox, {guest_path(session.info(), file.path), file.mode, file.user},
-                            [&] { return call.client.read_piece(no_deadline); });
+                            [&] { return call.client.read_chunk(no_deadline); });
   }));
   return call.answer_empty();
 }

@@ -56,14 +56,14 @@ Result<std::uint64_t> send_output(const Call& call, Session& session, TrackedCom
                                     .timeout_ms = time_left_ms(session.deadline())});
   TRY(flush());
   std::uint64_t sent = request.from;
-  const auto read = read_attached(*sandbox, command, *channel, request.from, [&](const OutputPiece& piece) {
-    if (piece.dropped > 0) add_event(client, api::DroppedEvent{.offset = sent, .bytes = piece.dropped});
-    if (!piece.bytes.empty()) {
-      api::OutputEvent event = output_event(piece.stream, piece.bytes);
-      event.offset = piece.offset;
+  const auto read = read_attached(*sandbox, command, *channel, request.from, [&](const OutputPiece& chunk) {
+    if (chunk.dropped > 0) add_event(client, api::DroppedEvent{.offset = sent, .bytes = chunk.dropped});
+    if (!chunk.bytes.empty()) {
+      api::OutputEvent event = output_event(chunk.stream, chunk.bytes);
+      event.offset = chunk.offset;
       add_event(client, event);
     }
-    sent = piece.offset + piece.bytes.size();
+    sent = chunk.offset + chunk.bytes.size();
     return flush();
   });
   if (!read && !sandbox->expiry().stop_requested()) return sandbox->explain(read.error());
@@ -152,14 +152,14 @@ Result<> feed_command(const Call& call) {
   Execution& execution = *running.execution;
   const auto deadline = [&] { return std::min(execution.deadline(), running.session->deadline()); };
   for (;;) {
-    const auto piece = call.client.read_piece(deadline());
+    const auto chunk = call.client.read_chunk(deadline());
     const bool in_time = Clock::now() < deadline();
-    if (!piece && piece.error().kind == ErrorKind::timed_out && in_time) continue;  // the deadline has moved
+    if (!chunk && chunk.error().kind == ErrorKind::timed_out && in_time) continue;  // the deadline has moved
     // Kill the command if the upload breaks off, or it would take part of its input for all of it.
-    if (!piece && in_time) execution.cancel(SIGKILL);
-    if (!piece) return Failure(piece.error());
-    if (piece->empty()) break;
-    if (!execution.send_input(*piece)) return fail(ErrorKind::conflict, "the command has ended");
+    if (!chunk && in_time) execution.cancel(SIGKILL);
+    if (!chunk) return Failure(chunk.error());
+    if (chunk->empty()) break;
+    if (!execution.send_input(*chunk)) return fail(ErrorKind::conflict, "the command has ended");
   }
   if (!keep_open && running.command->takes_input.exchange(false)) execution.end_input();
   return call.answer_empty();

@@ -150,7 +150,7 @@ Result<Spec> complete_spec(std::vector<Assignment> assignments, std::vector<Assi
   return spec;
 }
 
-void check_pieces(JsonObject& object, const std::vector<std::string>& hashes) {
+void check_chunks(JsonObject& object, const std::vector<std::string>& hashes) {
   if (!std::ranges::all_of(hashes, is_sha256))
     object.refuse("pieces", "expected SHA-256 hashes, in lower-case hex");
 }
@@ -163,7 +163,7 @@ Result<std::vector<SentDisk>> read_sent_disks(JsonObject& object) {
     JsonObject disk(*entry);
     disk.require({"guest", "pieces"});
     const auto [guest, writable, single_file, pieces] = read_part<api::SentDisk>(disk);
-    check_pieces(disk, pieces);
+    check_chunks(disk, pieces);
     disks.push_back({guest, writable, single_file, pieces});
     if (!guest.starts_with('/') || guest.size() >= PATH_MAX)
       disk.refuse("guest", "expected an absolute path");
@@ -360,10 +360,10 @@ Result<agent::FileRequest> parse_fs_request(agent::FileAction action, std::strin
   return request;
 }
 
-Result<std::vector<std::string>> parse_pieces_request(std::string_view body) {
+Result<std::vector<std::string>> parse_chunks_request(std::string_view body) {
   return read_body(body, [](JsonObject& object) -> Result<std::vector<std::string>> {
-    auto hashes = read_part<api::Pieces>(object).pieces;
-    check_pieces(object, hashes);
+    auto hashes = read_part<api::Chunks>(object).pieces;
+    check_chunks(object, hashes);
     TRY(object.finish());
     return hashes;
   });

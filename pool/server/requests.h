@@ -87,7 +87,7 @@ Result<Spec> make_copy_spec(std::vector<Assignment> defaults, const checkpoint::
 Result<agent::FileRequest> parse_fs_request(agent::FileAction action, std::string_view body);
 Result<agent::FileRequest> parse_fs_query(agent::FileAction action, std::string_view query);
 
-Result<std::vector<std::string>> parse_pieces_request(std::string_view body);
+Result<std::vector<std::string>> parse_chunks_request(std::string_view body);
 Result<RefreshRequest> parse_refresh_request(std::string_view body);
 Result<int> parse_signal_request(std::string_view body);
 Result<agent::WindowSize> parse_resize_request(std::string_view body);

@@ -75,7 +75,7 @@ Result<> put_archive(const Call& call) {
   TRY(transfer(call, [&](Session& session, Sandbox& sandbox) -> Result<> {
     asked.archive.path = plain_guest_path(session, asked.archive.path);
     notes = TRY(sandbox.mounts().put_archive(asked.archive, asked.mode,
-                                             [&] { return call.client.read_piece(no_deadline); }));
+                                             [&] { return call.client.read_chunk(no_deadline); }));
     return {};
   }));
   return call.answer(200, {{"notes", notes}});

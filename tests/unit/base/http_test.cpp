@@ -61,7 +61,7 @@ TEST_CASE("a request in pieces gets a streamed answer") {
   for (const auto piece : {"x"sv, "y"sv}) must(server.send(piece));
   must(server.end_stream());
   CHECK(server.is_reusable());
-  for (const auto piece : {"x"sv, "y"sv, ""sv}) CHECK(must(client.read_piece({})) == piece);
+  for (const auto piece : {"x"sv, "y"sv, ""sv}) CHECK(must(client.read_chunk({})) == piece);
   CHECK(client.head().status == 200);
 }
 
@@ -117,8 +117,8 @@ TEST_CASE("an answer that has arrived is read though the deadline is past") {
 TEST_CASE("an answer that could be cut short unseen is no success") {
   CHECK(fails_with(answered_with("HTTP/1.1 200 OK\r\n\r\nhalf").read_head({}), "no length"));
   auto cut = answered_with("HTTP/1.1 200 OK\r\nContent-Length: 5\r\n\r\nhalf");
-  CHECK(must(cut.read_piece({})) == "half");
-  CHECK(cut.read_piece({}).error().errnum == EPIPE);
+  CHECK(must(cut.read_chunk({})) == "half");
+  CHECK(cut.read_chunk({}).error().errnum == EPIPE);
 }
 
 TEST_CASE("a value cannot start a field of its own") {

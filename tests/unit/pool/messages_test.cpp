@@ -102,7 +102,7 @@ TEST_CASE("openapi.json has the fields of each request's struct, and no others")
   check_object<RemovePath>(body_of(remove_path));
   check_object<Refresh>(body_of(refresh_sandbox));
   check_object<Sync>(body_of(sync_sandbox));
-  check_object<Pieces>(body_of(find_missing_pieces));
+  check_object<Chunks>(body_of(find_missing_pieces));
   check_object<Build>(body_of(build_image), {"cpus", "memory", "disk", "pids", "timeout", "allow_hosts",
                                              "allow_urls", "deny_hosts"});
 }
@@ -115,7 +115,7 @@ TEST_CASE("openapi.json has the fields of each answer's struct, and no others") 
   check_object<PortList>(answer_of(list_ports));
   check_object<FileList>(answer_of(list_folder));
   check_object<ChangesList>(answer_of(list_changes));
-  check_object<MissingPieces>(answer_of(find_missing_pieces));
+  check_object<MissingChunks>(answer_of(find_missing_pieces));
   check_object<DiskUpdated>(answer_of(update_sent_disk));
   check_object<WatchEvent>(answer_of(watch_folder));
   check_object<Copies>(named("Copies"));
