@@ -1,15 +1,13 @@
 #include "gateway/confinement.h"
 
-#include <malloc.h>
-#include <pthread.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
 
-#include "gateway/settings.h"
 #include "lib/base/units.h"
 #include "lib/confine/landlock.h"
 #include "lib/confine/privileges.h"
 #include "lib/confine/syscall_filter.h"
+#include "lib/program/config_update.h"
 
 namespace mayfly::gateway {
 namespace {
@@ -21,19 +19,6 @@ constexpr std::uint64_t max_heap = GiB;
 
 constexpr int socket_calls[] = {SYS_accept4, SYS_getpeername, SYS_getsockopt, SYS_recvfrom,
                                 SYS_recvmsg, SYS_setsockopt,  SYS_shutdown};
-
-Result<> bound_memory() {
-  // Keep freed buffers in the heap, or each piece of a download would fault in fresh pages.
-  ::mallopt(M_MMAP_THRESHOLD, MiB);
-  ::mallopt(M_TRIM_THRESHOLD, 2 * MiB);
-  ::mallopt(M_ARENA_MAX, 1);
-  pthread_attr_t attributes;
-  ::pthread_attr_init(&attributes);
-  ::pthread_attr_setstacksize(&attributes, stack_size);
-  ::pthread_setattr_default_np(&attributes);
-  ::pthread_attr_destroy(&attributes);
-  return limit_address_space(max_heap + most_connections * stack_size);
-}
 
 // With neither socket() nor connect(), a gateway that is taken over cannot reach the pool's own socket, or
 // any other. It can act only as the tenants can. A pair of datagram sockets could send to any address.
@@ -52,7 +37,7 @@ Result<> restrict_system_calls() {
 }  // namespace
 
 Result<> confine() {
-  TRY(bound_memory());
+  TRY(limit_address_space(max_heap + most_connections * stack_size, stack_size));
   TRY(leave_root());
   TRY(hide_memory());
   TRY(keep_only_capabilities({}));

@@ -3,7 +3,6 @@
 #include <nlohmann/json.hpp>
 
 #include "gateway/cluster/routing.h"
-#include "gateway/e2b/routes.h"
 #include "gateway/forward.h"
 #include "lib/api/refusal.h"
 #include "lib/base/text.h"
@@ -43,7 +42,7 @@ Result<> pass_answer_on(ServerConnection& client, api::Request answer) {
   if (!accepted && answer.refusal().empty()) return accepted;
   TRY(client.start_stream(head.status, end_to_end_fields(head), head.content_length));
   TRY(client.send(answer.refusal()));
-  for (std::string piece; accepted && !(piece = TRY(answer.read_piece())).empty();) TRY(client.send(piece));
+  for (std::string chunk; accepted && !(chunk = TRY(answer.read_chunk())).empty();) TRY(client.send(chunk));
   return client.end_stream();
 }
 
@@ -77,7 +76,8 @@ Result<> serve_peer(const Call& call, const std::string& name) {
   if (call.settings.is_draining && target && target->route->placement == api::Placement::any_replica)
     return fail(ErrorKind::unavailable, "no replica takes new sandboxes now");
   auto served = pass_to_pool(client, TRY(TRY(call.act_for(*tenant)).connect()));
-  // The other replica takes a refusal to mean that nothing was done, so now it must get no answer at all.
+  // The other replica takes a refusal to mean that nothing was done, so after a failure here it must get no
+  // answer at all.
   if (!served) return hung_up();
   return served;
 }

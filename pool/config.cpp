@@ -7,9 +7,7 @@
 #include "lib/base/text.h"
 #include "lib/base/units.h"
 #include "lib/policy/files.h"
-#include "lib/policy/settings.h"
 #include "lib/rules/address.h"
-#include "lib/rules/endpoint.h"
 #include "lib/rules/url_rule.h"
 #include "pool/admission.h"
 #include "rootfs/image_store.h"
@@ -18,24 +16,6 @@ namespace mayfly::pool {
 namespace {
 
 using namespace std::chrono_literals;
-
-// A number, or a text with a unit.
-template <typename T>
-std::optional<T> read_amount(JsonObject& object, const std::string& key,
-                             Result<T> (*parse)(std::string_view)) {
-  const Json* field = object.find(key);
-  if (field == nullptr) return std::nullopt;
-  const auto amount = parse(field->is_number() ? dump_json(*field) : object.text(key).value_or(""));
-  if (amount) return *amount;
-  object.refuse(key, amount.error().message);
-  return std::nullopt;
-}
-
-auto read_size(JsonObject& object, const std::string& key) { return read_amount(object, key, parse_size); }
-
-auto read_duration(JsonObject& object, const std::string& key) {
-  return read_amount(object, key, parse_duration);
-}
 
 std::optional<std::vector<std::string>> read_list(JsonObject& object, const std::string& key) {
   return object.find(key) == nullptr ? std::nullopt : std::optional(object.texts(key));
@@ -133,7 +113,7 @@ Result<WarmSpec> read_warm(const Json& value, std::size_t index, const Ceilings&
   return WarmSpec{spec.image, Shape::of(spec), count, spec.limits.disk};
 }
 
-// What a tenant's ceilings leave out is closed, where the pool's own would leave it open.
+// A ceiling that is missing allows nothing for a tenant, whereas for the pool it allows everything.
 Result<Ceilings> read_tenant_ceilings(const Json& value, const std::string& where, const Config& config) {
   Ceilings ceilings = TRY(read_ceilings(value, where));
   JsonObject object(value, where);

@@ -20,8 +20,8 @@ class Images {
   // Pulls the image if it is missing and may be pulled. All who ask meanwhile wait for the same pull.
   Result<> fetch(const std::string& image, std::size_t tenants);
 
-  // The most that a tenant's built images may take. With no tenant it is for the rest, which include all that
-  // were pulled.
+  // The most that a tenant's built images may take. With no tenant, the limit is for all other images,
+  // including those that were pulled.
   std::uint64_t limit_for(const std::string& tenant, std::size_t tenants) const;
 
   // Fails as `forbidden` for an image that was built for another tenant, or that is a step of a build.
@@ -29,9 +29,8 @@ class Images {
 
   // Passes on what the builder says, and returns its status. It ends early if `take` fails or the limit is
   // reached. Older images of the same owner are dropped, until all of its images fit in `room`.
-  using TakeOutput = std::function<Result<>(std::string_view)>;
   Result<int> build(const rootfs::dockerfile::Request& request, std::uint64_t room, const WaitLimit& limit,
-                    const TakeOutput& take) const;
+                    const TakeBytes& take) const;
 
   // Ends every pull and build, and lets no other begin.
   void stop() const { signal_event(stop_.get()); }
@@ -40,7 +39,7 @@ class Images {
   bool may_pull(const std::string& name) const;
   Result<> pull(const std::string& name, std::uint64_t room) const;
   Result<int> run(std::vector<std::string> words, int input, const WaitLimit& limit,
-                  const TakeOutput& take) const;
+                  const TakeBytes& take) const;
 
   const Host& host_;
   const Config& config_;

@@ -11,6 +11,8 @@ namespace mayfly::gateway::e2b {
 inline constexpr const char* default_user = "user";
 inline constexpr const char* default_home = "/home/user";
 
+inline std::string home_of(const std::string& user) { return user == "root" ? "/root" : "/home/" + user; }
+
 // The labels in which a built template keeps its last USER and WORKDIR.
 inline constexpr const char* user_label = "e2b-user";
 inline constexpr const char* workdir_label = "e2b-workdir";
@@ -52,7 +54,7 @@ struct Guest {
   std::string workdir;
 };
 
-// As the pool takes them.
+// As NAME=VALUE, which is how the pool takes them.
 std::vector<std::string> as_variables(const std::map<std::string, std::string>& values);
 
 // A line for the command's stderr, from a `note` or `dropped` event; empty for any other.
@@ -60,5 +62,13 @@ std::string note_in(const Json& event);
 
 // Fails unless the pool's `exit` event says that the command came to an end of its own.
 Result<api::Ending> check_exit(const Json& event);
+
+// The sandbox's plain HTTP routes. Each answers, or returns the error to answer with. These two serve /files,
+// in transfers.cpp.
+Result<> download(const Guest& guest, const std::string& path);
+Result<> upload(const Guest& guest, const std::string& path);
+
+// This serves all of the interpreter's port, in interpreter.cpp.
+Result<> serve_interpreter(const Guest& guest);
 
 }  // namespace mayfly::gateway::e2b

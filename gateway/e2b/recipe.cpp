@@ -8,7 +8,7 @@ namespace {
 
 using Words = std::vector<std::string>;
 
-// So that a Dockerfile reads the text as it is, but for the `kept` marks.
+// Escapes the text so that a Dockerfile takes it literally. The characters in `kept` keep their meaning.
 std::string escaped(std::string_view text, std::string_view kept = "") {
   std::string word;
   for (const char next : text) {
@@ -63,8 +63,7 @@ class Translator {
 
   std::string absolute(const std::string& path) const {
     if (path.starts_with('/')) return path;
-    const std::string home = recipe_.user == "root" ? "/root" : "/home/" + recipe_.user;
-    return fmt::format("{}/{}", recipe_.workdir.empty() ? home : recipe_.workdir, path);
+    return fmt::format("{}/{}", recipe_.workdir.empty() ? home_of(recipe_.user) : recipe_.workdir, path);
   }
 
   Result<> run(const std::string& user, const Words& argv) {

@@ -17,30 +17,31 @@ class Request {
   struct Options {
     int watched = -1;                 // as for ClientConnection
     std::size_t max_size = SIZE_MAX;  // of what is held at once: a line, or a whole body
-    bool is_for_a_user =
-        false;  // who gets the message that Mayfly gives without a pool, with no field's name
+    // Takes the field's name off the front of a refusal, so that it reads as it would without a pool.
+    bool is_for_a_user = false;
   };
   Request(std::unique_ptr<ByteStream> stream, const Options& options)
       : http_(std::move(stream), options.watched), options_(options) {}
 
-  // If `body` is nullopt, it follows in pieces.
+  // If `body` is nullopt, it follows in chunks.
   Result<> start(const Target& target, std::optional<std::string_view> body,
                  std::vector<HttpField> fields = HttpCall().fields);
-  // The next piece of such a body. An empty one ends it.
-  Result<> send(std::string_view piece);
+  // The next chunk of such a body. An empty one ends it.
+  Result<> send(std::string_view chunk);
 
   Result<> read_head(const WaitLimit& limit = {});
   const HttpHead& head() const { return http_.head(); }
   const std::string& refusal() const { return refusal_; }  // its body
 
-  // The next piece of the body; empty at its end.
-  Result<std::string> read_piece(const WaitLimit& limit = {});
+  // The next chunk of the body; empty at its end.
+  Result<std::string> read_chunk(const WaitLimit& limit = {});
   // The next line of a streamed answer; null at its end.
   Result<Json> read_line(const WaitLimit& limit = {});
 
   // Passes on the rest of the body as it comes.
   Result<> receive(const TakeBytes& take, const WaitLimit& limit = {});
-  // The same for a body whose first lines, behind `# `, are for the user. An empty line may end them.
+  // The same for a body whose first lines start with `# ` and are notes for the user. An empty line may end
+  // them.
   using TakeNote = std::function<void(const std::string&)>;
   Result<> receive_after_notes(const TakeNote& take_note, const TakeBytes& take, const WaitLimit& limit = {});
   Result<std::string> read_rest(const WaitLimit& limit = {});
@@ -52,7 +53,7 @@ class Request {
   HttpConnection& connection() { return http_.connection(); }
 
  private:
-  Result<std::string_view> next_piece(const WaitLimit& limit);
+  Result<std::string_view> next_chunk(const WaitLimit& limit);
   Failure too_large() const;
 
   ClientConnection http_;
@@ -68,7 +69,7 @@ class Client {
   Client& operator=(const Client&) = default;
   virtual ~Client() = default;
 
-  // Sends a request. If `body` is nullopt, the caller sends it in pieces with Request::send().
+  // Sends a request. If `body` is nullopt, the caller sends it in chunks with Request::send().
   Result<Request> open(const Target& target, std::optional<std::string_view> body = "") const {
     return send(target, body);
   }

@@ -1,5 +1,5 @@
 // One direction of an HTTP/1.x connection, as a series of events. Beast does the parsing, and only
-// http_reader.cpp includes its parser, which is slow to compile.
+// reader.cpp includes its parser, which is slow to compile.
 #pragma once
 
 #include <cstdint>
@@ -23,7 +23,7 @@ struct HttpField {
 // The fields as they go on the wire, with the empty line that ends them.
 std::string format_fields(const std::vector<HttpField>& fields);
 
-// One piece of a chunked body. An empty one ends it.
+// The bytes, framed as one chunk of a chunked body. An empty chunk ends the body.
 std::string http_chunk(std::string_view bytes);
 
 struct HttpHead {

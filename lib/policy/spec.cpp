@@ -1,13 +1,12 @@
 #include "lib/policy/spec.h"
 
 #include <algorithm>
-#include <array>
 #include <cstdlib>
 
 #include "lib/base/error_kind.h"
 #include "lib/base/process.h"
 #include "lib/base/text.h"
-#include "lib/rules/rule.h"
+#include "lib/rules/address.h"
 #include "lib/rules/settings.h"
 
 namespace mayfly {
@@ -30,7 +29,8 @@ Result<> check_secrets_apart(const Spec& spec) {
   return {};
 }
 
-// So would a variable that holds its value. A short value may be in one by chance.
+// So would a variable that holds a secret's value. Short values are not looked for, since a variable may hold
+// one by chance.
 Result<> check_values_apart(const Spec& spec) {
   constexpr std::size_t shortest_key = 12;
   for (const SecretSpec& secret : spec.egress.secrets) {
@@ -46,10 +46,15 @@ Result<> check_values_apart(const Spec& spec) {
   return {};
 }
 
-Result<std::string> secret_value(const std::string& name) {
-  if (auto value = environment_variable(name)) return *value;
-  return with_hint(fail("the secret {} has no value", name),
-                   fmt::format("export {} before running mayfly", name));
+// `value_of` is given a secret's name, and the flag that would pass the secret on.
+Result<> fill_values(Spec& spec, const auto& value_of) {
+  for (SecretSpec& secret : spec.egress.secrets) {
+    const std::string flag = "--secret " + shell_quote(secret.name + "@" + join(secret.hosts, ","));
+    secret.value = TRY(value_of(secret.name, flag));
+  }
+  for (std::string& entry : spec.plain_secrets)
+    entry += "=" + TRY(value_of(entry, "--secret-plain " + shell_quote(entry)));
+  return check_values_apart(spec);
 }
 
 }  // namespace
@@ -87,6 +92,20 @@ std::string PortSpec::host_side() const {
   return fmt::format("{}:{}", is_v6 ? "[" + address + "]" : address, host_port);
 }
 
+Result<MountSpec> parse_mount(std::string_view text) {
+  std::string_view rest = text;
+  MountSpec mount{.writable = rest.ends_with(":rw")};
+  if (mount.writable || rest.ends_with(":ro")) rest.remove_suffix(3);
+  const auto colon = rest.rfind(':');
+  if (colon == 0 || colon == std::string_view::npos || !rest.substr(colon + 1).starts_with('/')) {
+    return with_hint(fail("cannot read the mount '{}'", text),
+                     "write HOST:GUEST, HOST:GUEST:ro or HOST:GUEST:rw, where GUEST is an absolute path");
+  }
+  mount.host = rest.substr(0, colon);
+  mount.guest = rest.substr(colon + 1);
+  return mount;
+}
+
 Result<SecretSpec> parse_secret(std::string_view text) {
   const auto at = text.find('@');
   SecretSpec spec{.name = std::string(text.substr(0, at))};
@@ -108,19 +127,12 @@ Result<> check_consistent(const Spec& spec) {
 }
 
 Result<> fill_secrets(Spec& spec, const std::map<std::string, std::string>& values) {
-  const auto value_of = [&](const std::string& name, const std::string& flag) -> Result<std::string> {
+  return fill_values(spec, [&](Value name, Value flag) -> Result<std::string> {
     const auto found = values.find(name);
     if (found != values.end() && !found->second.empty()) return found->second;
     return with_hint(fail(ErrorKind::invalid, "the secret {} has no value", name),
                      fmt::format("only variables that you name are passed on: add {}", flag));
-  };
-  for (SecretSpec& secret : spec.egress.secrets) {
-    const std::string flag = "--secret " + shell_quote(secret.name + "@" + join(secret.hosts, ","));
-    secret.value = TRY(value_of(secret.name, flag));
-  }
-  for (std::string& entry : spec.plain_secrets)
-    entry += "=" + TRY(value_of(entry, "--secret-plain " + shell_quote(entry)));
-  return check_values_apart(spec);
+  });
 }
 
 std::map<std::string, std::string> secret_values(const Spec& spec) {
@@ -142,9 +154,11 @@ void take_variables(Spec& spec) {
 
 Result<> take_from_environment(Spec& spec) {
   take_variables(spec);
-  for (SecretSpec& secret : spec.egress.secrets) secret.value = TRY(secret_value(secret.name));
-  for (std::string& entry : spec.plain_secrets) entry += "=" + TRY(secret_value(entry));
-  return check_values_apart(spec);
+  return fill_values(spec, [](Value name, Value /*flag*/) -> Result<std::string> {
+    if (auto value = environment_variable(name)) return *value;
+    return with_hint(fail("the secret {} has no value", name),
+                     fmt::format("export {} before running mayfly", name));
+  });
 }
 
 std::string variable_name(std::string_view entry) { return std::string(entry.substr(0, entry.find('='))); }

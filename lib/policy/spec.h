@@ -81,6 +81,9 @@ inline constexpr std::size_t max_ports = 32;
 // The rule for the names of sandboxes, and of what they hold.
 Result<> check_name(std::string_view name);
 
+// HOST:GUEST[:ro|:rw]. HOST may be relative.
+Result<MountSpec> parse_mount(std::string_view text);
+
 // NAME@HOST[,HOST]. The caller fills in the value.
 Result<SecretSpec> parse_secret(std::string_view text);
 
@@ -95,7 +98,7 @@ void take_variables(Spec& spec);
 
 // The values of a spec's secrets, by name.
 std::map<std::string, std::string> secret_values(const Spec& spec);
-// Gives each secret of a spec that has no values its own. A copy inherits its secrets, but not their values.
+// Fills in the values of a spec's secrets from `values`. A copy inherits its secrets, but not their values.
 Result<> fill_secrets(Spec& spec, const std::map<std::string, std::string>& values);
 
 // The NAME of NAME=VALUE.

@@ -11,7 +11,8 @@ namespace {
 
 constexpr Duration longest_build = std::chrono::hours(6);
 
-// The builder may use only these, since it knows nothing of ceilings or of tenants.
+// Checks and pulls the images that the request names. The builder may use no others, since it knows nothing
+// of ceilings or of tenants.
 Result<> fetch_images(const Call& call, const BuildRequest& asked) {
   for (const auto& [name, image] : asked.images) {
     Spec base = asked.spec;
@@ -47,16 +48,14 @@ Result<Reserved> bound_for_tenant(const Call& call, BuildRequest& asked,
 
 Result<> find_context(const Call& call) {
   TRY(call.blobs().context_path(call.item));
-  call.client.answer({});
-  return {};
+  return call.answer_empty();
 }
 
 Result<> put_context(const Call& call) {
   TRY(call.blobs().add_context(
-      call.item, [&] { return call.client.read_piece(after(std::chrono::minutes(1))); },
+      call.item, [&] { return call.client.read_chunk(after(std::chrono::minutes(1))); },
       call.upload_meter()));
-  call.client.answer({});
-  return {};
+  return call.answer_empty();
 }
 
 Result<> build_image(const Call& call) {

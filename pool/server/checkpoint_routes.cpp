@@ -2,7 +2,6 @@
 
 #include <nlohmann/json.hpp>
 
-#include "lib/api/refusal.h"
 #include "pool/copies.h"
 #include "pool/server/routes.h"
 #include "sandbox/checkpoint/description.h"
@@ -60,7 +59,7 @@ Result<> fork_sandbox(const Call& call) {
   const bool is_deserted = call.client.has_hung_up();
   api::Copies all{.notes = parent->notes().take()};
   for (const auto& copy : copies) {
-    if (is_deserted) copy->ask_to_end(Outcome{Reason::cancelled, 128 + SIGKILL});
+    if (is_deserted) copy->ask_to_end(killed_outcome());
     all.sandboxes.push_back(describe_sandbox(call, *copy));
     for (auto& note : copy->notes().take()) {
       if (std::ranges::count(all.notes, note) == 0) all.notes.push_back(std::move(note));

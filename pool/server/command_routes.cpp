@@ -70,10 +70,7 @@ Result<> run_once(const Call& call) {
   Pool::Request wanted{std::move(request.spec), request.command.exec.argv,
                        [&] { return call.client.has_hung_up(); }};
   const Session::Started started = TRY(call.pool.start(wanted));
-  if (!started.claimed) {
-    answer_failed_claim(call, started);
-    return {};
-  }
+  if (!started.claimed) return answer_failed_claim(call, started);
   Session& session = *started.session;
   request.command.exec.argv = *wanted.command;
   const std::shared_ptr<void> end_anyway(
@@ -83,7 +80,7 @@ Result<> run_once(const Call& call) {
   // If the sandbox is already ending, the command is not run, and the final report gives the reason.
   if (const auto sandbox = session.use())
     session.conclude(execute(call, session, **sandbox, request.command, answer));
-  // Those that a copy has inherited would keep it alive.
+  // A copy may have inherited detached commands, which would keep it alive.
   for (const auto& command : session.commands().list()) {
     if (const auto execution = command->execution(); execution && command->facts().detached)
       (*execution)->cancel(SIGKILL);
@@ -118,8 +115,7 @@ Result<> list_contexts(const Call& call) {
 Result<> drop_context(const Call& call) {
   const auto session = TRY(call.pool.find(call.id));
   TRY(session->drop_context(*TRY(session->use()), call.item));
-  call.client.answer({});
-  return {};
+  return call.answer_empty();
 }
 
 }  // namespace mayfly::pool

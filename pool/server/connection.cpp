@@ -4,7 +4,6 @@
 #include <sys/socket.h>
 
 #include <algorithm>
-#include <array>
 
 #include "lib/base/error_kind.h"
 #include "lib/base/units.h"
@@ -18,7 +17,7 @@ using namespace std::chrono_literals;
 constexpr auto client_timeout = 60s;
 constexpr std::size_t max_json_size = 16 * MiB;
 
-// A client that has closed only its sending half can still be told.
+// A client that has closed only its sending half can still read a refusal.
 Error blame_client(const Error& error) {
   return error.errnum == EPIPE ? fail(ErrorKind::invalid, "the request ended early").value() : error;
 }
@@ -43,11 +42,11 @@ bool Connection::wait_for_request() {
 
 Result<> Connection::read_head() {
   if (TRY(http_.read_head(client_timeout, client_timeout).map_error(blame_client))) return {};
-  return fail(ErrorKind::timed_out, "the request did not arrive in time");
+  return request_too_slow();
 }
 
-Result<std::string> Connection::read_piece(Deadline deadline) {
-  return http_.read_piece(deadline).map_error(blame_client);
+Result<std::string> Connection::read_chunk(Deadline deadline) {
+  return http_.read_chunk(deadline).map_error(blame_client);
 }
 
 Result<std::string> Connection::read_body() {
@@ -56,7 +55,7 @@ Result<std::string> Connection::read_body() {
   return body;
 }
 
-// A body that its route has no use for need not cost the client its connection.
+// Discards a body that the route did not read, so that the connection can be used again.
 void Connection::skip_arrived_body() {
   if (method().empty() || !http_.field("expect").empty()) return;
   while (http_.next_of_body(false) == HttpConnection::Event::body) continue;
@@ -83,7 +82,7 @@ void Connection::start_stream(std::string_view content_type) {
   http_.queue_head(200, {{"Content-Type", std::string(content_type)}}, {});
 }
 
-void Connection::add(std::string_view piece) { http_.queue_piece(piece); }
+void Connection::add(std::string_view chunk) { http_.queue_chunk(chunk); }
 
 // The answer to HEAD is whole once its head has gone, so whatever makes its body is told to stop.
 Result<> Connection::flush(const WaitLimit& limit) {

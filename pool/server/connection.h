@@ -26,14 +26,15 @@ class Connection {
   const std::string& target() const { return http_.head().target; }
   std::string query() const { return std::string(http_.query()); }
 
-  // The next piece of the body; empty at its end.
-  Result<std::string> read_piece(Deadline deadline);
+  // The next chunk of the body; empty at its end.
+  Result<std::string> read_chunk(Deadline deadline);
 
   // A whole JSON body, which must be small and prompt.
   Result<std::string> read_body();
 
   void set_meter(ServerConnection::MemoryMeter meter) { http_.set_meter(std::move(meter)); }
-  // It is told the size of this request's JSON body, which a log may repeat, and can refuse it.
+  // The meter is told the size of the request's JSON body, since a log may repeat the body. It can refuse the
+  // request.
   void set_storage_meter(std::function<Result<>(std::uint64_t)> meter) { storage_meter_ = std::move(meter); }
   Result<> hold_memory(std::uint64_t bytes) { return http_.hold_memory(bytes); }
 
@@ -42,9 +43,9 @@ class Connection {
   // From here on the socket is the caller's.
   Result<> switch_protocols();
 
-  // A chunked answer. What is added waits here until a flush has sent it, so a piece is never cut short.
+  // A chunked answer. What is added waits here until a flush has sent it, so a chunk is never cut short.
   void start_stream(std::string_view content_type);
-  void add(std::string_view piece);
+  void add(std::string_view chunk);
   Result<> flush(const WaitLimit& limit);
   void end_stream(Deadline deadline);
   bool is_streaming() const { return streaming_; }

@@ -3,7 +3,6 @@
 #include <poll.h>
 
 #include "lib/api/refusal.h"
-#include "lib/base/files.h"
 #include "lib/base/lines.h"
 #include "lib/log/log_manifests.h"
 #include "pool/server/requests.h"
@@ -42,7 +41,7 @@ Failure judge_file_failure(const Error& error, Sandbox& sandbox) {
     return api::refuse(ErrorKind::too_large, "path", error.message);
   if (error.errnum == EEXIST || error.errnum == ENOTEMPTY)
     return api::refuse(ErrorKind::conflict, "path", error.message);
-  if (agent::is_about_a_file(error.errnum)) return api::refuse(ErrorKind::invalid, "path", error.message);
+  if (agent::is_about_a_file(error.errnum)) return api::invalid("path", error.message);
   return sandbox.explain(error);
 }
 
@@ -68,10 +67,9 @@ Result<> put_file(const Call& call) {
   const FileRequest file = TRY(parse_file_query(call.client.query()));
   TRY(transfer(call, [&](Session& session, Sandbox& sandbox) {
     return write_guest_file(sandbox, {guest_path(session.info(), file.path), file.mode, file.user},
-                            [&] { return call.client.read_piece(no_deadline); });
+                            [&] { return call.client.read_chunk(no_deadline); });
   }));
-  call.client.answer({});
-  return {};
+  return call.answer_empty();
 }
 
 Result<> get_log(const Call& call) {

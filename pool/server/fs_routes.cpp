@@ -1,7 +1,6 @@
 // Inspecting, listing, moving, removing and watching a sandbox's files, and making folders.
 #include <sys/stat.h>
 
-#include "lib/api/refusal.h"
 #include "pool/server/answer.h"
 #include "sandbox/session/guest_files.h"
 
@@ -62,8 +61,7 @@ Result<> move_path(const Call& call) {
 
 Result<> remove_path(const Call& call) {
   TRY(ask_guest(call, TRY(from_body(call, FileAction::remove))));
-  call.client.answer({});
-  return {};
+  return call.answer_empty();
 }
 
 Result<> list_folder(const Call& call) {

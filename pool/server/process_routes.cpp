@@ -1,14 +1,14 @@
 // Listing the commands of a sandbox, reading their output, and feeding and steering them.
 #include <csignal>
 
-#include "lib/api/refusal.h"
 #include "pool/server/answer.h"
 #include "sandbox/session/attach.h"
 
 namespace mayfly::pool {
 namespace {
 
-// For the host to hear of an end that the agent has already told a reader of.
+// The agent may tell a reader that a command has ended before it tells the host. This bounds the wait for
+// that.
 constexpr auto end_timeout = std::chrono::seconds(20);
 
 struct FoundCommand {
@@ -56,14 +56,14 @@ Result<std::uint64_t> send_output(const Call& call, Session& session, TrackedCom
                                     .timeout_ms = time_left_ms(session.deadline())});
   TRY(flush());
   std::uint64_t sent = request.from;
-  const auto read = read_attached(*sandbox, command, *channel, request.from, [&](const OutputChunk& piece) {
-    if (piece.dropped > 0) add_event(client, api::DroppedEvent{.offset = sent, .bytes = piece.dropped});
-    if (!piece.bytes.empty()) {
-      api::OutputEvent event = output_event(piece.stream, piece.bytes);
-      event.offset = piece.offset;
+  const auto read = read_attached(*sandbox, command, *channel, request.from, [&](const OutputPiece& chunk) {
+    if (chunk.dropped > 0) add_event(client, api::DroppedEvent{.offset = sent, .bytes = chunk.dropped});
+    if (!chunk.bytes.empty()) {
+      api::OutputEvent event = output_event(chunk.stream, chunk.bytes);
+      event.offset = chunk.offset;
       add_event(client, event);
     }
-    sent = piece.offset + piece.bytes.size();
+    sent = chunk.offset + chunk.bytes.size();
     return flush();
   });
   if (!read && !sandbox->expiry().stop_requested()) return sandbox->explain(read.error());
@@ -111,7 +111,8 @@ Result<> attach_command(const Call& call) {
   agent::Attach request = TRY(parse_attach_query(call.client.query()));
   const auto [session, command] = TRY(find_in_sandbox(call));
   request.id = command->facts().agents_id;
-  // Only if it had ended before the reading began is all of its output sure to be among what is read.
+  // Without `follow`, the read is sure to get all of the output only if the command had ended before it
+  // began.
   const bool reads_to_end = request.follow || command->status().outcome;
   const auto sent = send_output(call, *session, *command, request);
   if (!sent && !call.client.is_streaming()) return Failure(sent.error());
@@ -141,8 +142,7 @@ Result<> signal_command(const Call& call) {
   // If it cannot be sent, the likeliest reason is that the command has just ended.
   if (auto sent = TRY(command->execution())->signal(signal); !sent)
     return of_kind(ErrorKind::conflict, Failure(sent.error()));
-  call.client.answer({});
-  return {};
+  return call.answer_empty();
 }
 
 Result<> feed_command(const Call& call) {
@@ -152,32 +152,29 @@ Result<> feed_command(const Call& call) {
   Execution& execution = *running.execution;
   const auto deadline = [&] { return std::min(execution.deadline(), running.session->deadline()); };
   for (;;) {
-    const auto piece = call.client.read_piece(deadline());
+    const auto chunk = call.client.read_chunk(deadline());
     const bool in_time = Clock::now() < deadline();
-    if (!piece && piece.error().kind == ErrorKind::timed_out && in_time) continue;  // the deadline has moved
+    if (!chunk && chunk.error().kind == ErrorKind::timed_out && in_time) continue;  // the deadline has moved
     // Kill the command if the upload breaks off, or it would take part of its input for all of it.
-    if (!piece && in_time) execution.cancel(SIGKILL);
-    if (!piece) return Failure(piece.error());
-    if (piece->empty()) break;
-    if (!execution.send_input(*piece)) return fail(ErrorKind::conflict, "the command has ended");
+    if (!chunk && in_time) execution.cancel(SIGKILL);
+    if (!chunk) return Failure(chunk.error());
+    if (chunk->empty()) break;
+    if (!execution.send_input(*chunk)) return fail(ErrorKind::conflict, "the command has ended");
   }
   if (!keep_open && running.command->takes_input.exchange(false)) execution.end_input();
-  call.client.answer({});
-  return {};
+  return call.answer_empty();
 }
 
 Result<> cancel_command(const Call& call) {
   const int signal = TRY(parse_signal_request(TRY(call.client.read_body())));
   TRY(find_running(call)).execution->cancel(signal);
-  call.client.answer({});
-  return {};
+  return call.answer_empty();
 }
 
 Result<> resize_command(const Call& call) {
   const agent::WindowSize window = TRY(parse_resize_request(TRY(call.client.read_body())));
   TRY(find_running(call)).execution->resize(window);
-  call.client.answer({});
-  return {};
+  return call.answer_empty();
 }
 
 }  // namespace mayfly::pool
