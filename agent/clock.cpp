@@ -17,7 +17,7 @@ std::atomic<bool> has_run_out = false;
 }  // namespace
 
 Result<> set_clock(std::int64_t unix_ns) {
-  const timespec now{unix_ns / second, unix_ns % second};
+  const timespec now = timespec_of(unix_ns);
   TRY(check(::clock_settime(CLOCK_REALTIME, &now), "cannot set the clock"));
   return {};
 }

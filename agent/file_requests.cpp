@@ -175,7 +175,7 @@ class Watch {
     if (watch < 0 && !prefix.empty() && (errno == ENOTDIR || errno == ENOENT)) return {};
     folders_[TRY(check(watch, "cannot watch {}", path))] = prefix;
     if (!request_.recursive) return {};
-    const auto names = list_directory(path).value_or(std::vector<std::string>());
+    const auto names = names_in(path);
     for (const auto& name : names) {
       if (is_new) TRY(send(FileChange::create, prefix + name));
       TRY(add(prefix + name + "/", is_new));

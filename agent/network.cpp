@@ -73,10 +73,6 @@ void reset_if_from(int socket, in_addr_t own) {
   [[maybe_unused]] const int aborted = ::connect(socket, &nowhere, sizeof nowhere);
 }
 
-std::vector<std::string> names_in(const std::string& folder) {
-  return list_directory(folder).value_or(std::vector<std::string>());
-}
-
 template <typename Address>
 Result<Fd> connect_to(int family, const Address& address, std::uint16_t port) {
   Fd socket = TRY(own(::socket(family, SOCK_STREAM | SOCK_CLOEXEC, 0), "cannot create a socket"));

@@ -54,8 +54,7 @@ Result<> map_owner(const std::string& path, int mapping) {
 // The index keeps its size. It keeps its time too, by which git tells which entries it can trust.
 Result<> give_index_to(const User& user, int mount, const std::string& path) {
   const Fd file = TRY(open_at(mount, path, O_RDWR | O_NOFOLLOW));
-  struct stat status {};
-  TRY(check(::fstat(file.get(), &status), "cannot examine {}", path));
+  const auto status = TRY(status_of(file.get(), path));
   auto index = parse_git_index(TRY(read_to_end(file.get(), max_git_index_bytes)));
   if (!index) return {};
   for (IndexEntry& entry : index->entries)
@@ -85,8 +84,7 @@ Result<Overlay> mount_overlay(const std::string& name, const std::string& layers
   const std::string upper = fmt::format("{}/{}", scratch_folder, name);
   Overlay overlay;
   overlay.lower = TRY(open_file(base, O_RDONLY | O_DIRECTORY));
-  struct stat status {};
-  TRY(check(::fstat(overlay.lower.get(), &status), "cannot inspect {}", base));
+  const auto status = TRY(status_of(overlay.lower.get(), base));
   TRY(make_directories(upper, status.st_mode & 07777));
   TRY(make_directories(upper + ".work"));
   overlay.upper = TRY(open_file(upper, O_RDONLY | O_DIRECTORY));

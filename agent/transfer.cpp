@@ -14,8 +14,7 @@ namespace {
 // A pipe or a device could keep the request waiting for ever.
 Result<Fd> open_regular(const std::string& path, int flags, mode_t mode = 0) {
   Fd file = TRY(open_file(path, flags | O_NONBLOCK | O_NOCTTY, mode));
-  struct stat status {};
-  TRY(check(::fstat(file.get(), &status), "cannot inspect {}", path));
+  const auto status = TRY(status_of(file.get(), path));
   if (!S_ISREG(status.st_mode))
     return Failure(Error{.message = path + " is not a regular file", .errnum = EISDIR});
   return file;

@@ -1,7 +1,5 @@
 #include "devices/keyboard.h"
 
-#include <algorithm>
-
 #include "lib/base/fd.h"
 
 namespace mayfly::devices {

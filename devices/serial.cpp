@@ -2,8 +2,6 @@
 
 #include <linux/serial_reg.h>
 
-#include <algorithm>
-
 #include "lib/base/fd.h"
 
 namespace mayfly::devices {

@@ -3,8 +3,6 @@
 #include <linux/virtio_ids.h>
 #include <sys/socket.h>
 
-#include <cstring>
-
 #include "lib/base/unix_socket.h"
 
 namespace mayfly::devices {

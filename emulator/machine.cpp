@@ -1,6 +1,5 @@
 #include "emulator/machine.h"
 
-#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -128,7 +127,7 @@ Result<Fd> make_initramfs(const Install& install) {
       fmt::format("070701{0:08x}{1:08x}{0:016x}{2:08x}{0:08x}{3:08x}{0:032x}{4:08x}{0:08x}init", 0,
                   S_IFREG | 0755, 1, init.size(), sizeof "init");
   header.append(2, '\0');  // the name's end, and padding to four bytes
-  Fd file = TRY(own(::memfd_create("initramfs", MFD_CLOEXEC), "cannot create a memory file"));
+  Fd file = TRY(make_memory_file("initramfs"));
   const std::string padding(-init.size() % 4, '\0');
   for (const auto& part : {early, header, init, padding}) TRY(write_all(file.get(), part));
   return file;
@@ -208,7 +207,7 @@ Result<Machine> Machine::start(const Setup& setup) {
               {setup.install.file(own_program), "tie", std::to_string(::getpid()), TRY(find_qemu())});
 
   Machine machine;
-  machine.log_ = TRY(own(::memfd_create("console", MFD_CLOEXEC), "cannot create a memory file"));
+  machine.log_ = TRY(make_memory_file("console"));
   TRY(check(::fcntl(machine.log_.get(), F_SETFL, O_APPEND), "cannot set up the console"));
   std::vector<int> fds = {-1, machine.log_.get(), machine.log_.get()};
   Ports far_ends;

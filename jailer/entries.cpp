@@ -37,8 +37,7 @@ Result<Fd> Entries::mount_point(int directory, const std::string& path, bool is_
   const bool made = ::mknodat(parent.get(), name.c_str(), S_IFREG | 0400, 0) == 0;
   if (!made && errno != EEXIST) return fail_errno("cannot create {}", path);
   Fd opened = TRY(open_at(parent.get(), name, O_PATH | O_NOFOLLOW));
-  struct stat status {};
-  TRY(check(::fstat(opened.get(), &status), "cannot examine {}", path));
+  const auto status = TRY(status_of(opened.get(), path));
   if (!S_ISREG(status.st_mode)) return fail("{} is in the way, and is not a regular file", path);
   if (made) TRY(adopt(parent.get(), name, opened.get()));
   return opened;

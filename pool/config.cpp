@@ -5,7 +5,6 @@
 
 #include "lib/base/files.h"
 #include "lib/base/text.h"
-#include "lib/base/units.h"
 #include "lib/policy/files.h"
 #include "lib/rules/address.h"
 #include "lib/rules/url_rule.h"

@@ -330,7 +330,7 @@ Gauges Pool::gauges() {
   for (const auto& session : live) {
     ++now.sandboxes[name_of(session->state())];
     now.secrets += session->info().secrets;
-    const std::uint64_t age_ms = checkpoint::age_ms(session->info().copy_origin.state_since_ns);
+    const std::uint64_t age_ms = age_of(session->info().copy_origin.state_since_ns).count();
     now.oldest_state_seconds = std::max(now.oldest_state_seconds, age_ms / 1000);
   }
   return now;

@@ -7,7 +7,7 @@
 
 #include "rootfs/image_store.h"
 #include "sandbox/execution.h"
-#include "sandbox/machine/template_building.h"
+#include "sandbox/machine/templates.h"
 #include "sandbox/machine/vm_start.h"
 
 namespace mayfly::pool {

@@ -1,6 +1,5 @@
 #include "proxy/connection.h"
 
-#include <algorithm>
 #include <deque>
 
 #include "lib/base/text.h"

@@ -16,7 +16,6 @@
 #include <unistd.h>
 
 #include <cstring>
-#include <memory>
 
 #include "lib/base/files.h"
 #include "lib/base/units.h"

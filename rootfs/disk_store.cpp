@@ -22,16 +22,6 @@ constexpr std::string_view record_start = "mayfly-disk 2\n";
 
 bool is_id(std::string_view text) { return text.size() == 64 && from_hex(text); }
 
-std::vector<std::string> entries_of(const std::string& folder) {
-  return list_directory(folder).value_or(std::vector<std::string>());
-}
-
-Result<> flush_folder(const std::string& path) {
-  const Fd folder = TRY(open_file(path, O_RDONLY | O_DIRECTORY));
-  if (::fsync(folder.get()) != 0 && errno != EINVAL) return fail_errno("cannot flush {}", path);
-  return {};
-}
-
 std::uint64_t remove_and_measure(const std::string& path) {
   const std::uint64_t size = space_used(path);
   return remove_tree(path) ? size : 0;
@@ -113,11 +103,11 @@ Result<> DiskStore::publish(const Draft& draft, const std::string& file, const s
   const auto there = open_file(path, O_RDONLY);
   if (!there || hash_file(there->get()) != name) {
     TRY(check(::renameat(draft.folder(), file.c_str(), AT_FDCWD, path.c_str()), "cannot create {}", path));
-    TRY(flush_folder(root_ + "/pieces"));
+    TRY(flush_path(root_ + "/pieces"));
   }
   ::unlinkat(draft.folder(), file.c_str(), 0);
   TRY(replace_file(root_ + "/disks/" + id, std::string(record_start) + wire::encode(record)));
-  return flush_folder(root_ + "/disks");
+  return flush_path(root_ + "/disks");
 }
 
 Result<Disk> DiskStore::add(const Draft& draft, const std::string& file, const DiskRecord& record) const {
@@ -165,7 +155,7 @@ std::set<std::string> DiskStore::files_of(const std::set<std::string>& ids) cons
 
 std::uint64_t DiskStore::sweep_drafts() const {
   std::uint64_t freed = 0;
-  for (const auto& draft : entries_of(root_ + "/drafts")) {
+  for (const auto& draft : names_in(root_ + "/drafts")) {
     const std::string path = root_ + "/drafts/" + draft;
     const std::uint64_t size = space_used(path);
     if (remove_if_unlocked(path)) freed += size;
@@ -174,8 +164,8 @@ std::uint64_t DiskStore::sweep_drafts() const {
 }
 
 std::uint64_t DiskStore::sweep(std::set<std::string> kept) const {
-  for (const auto& draft : entries_of(root_ + "/drafts")) {
-    for (auto& id : entries_of(fmt::format("{}/drafts/{}/pins", root_, draft))) kept.insert(std::move(id));
+  for (const auto& draft : names_in(root_ + "/drafts")) {
+    for (auto& id : names_in(fmt::format("{}/drafts/{}/pins", root_, draft))) kept.insert(std::move(id));
   }
   // A record that cannot be read might name any layer file, so in that case nothing is removed.
   for (const auto& id : kept) {
@@ -184,7 +174,7 @@ std::uint64_t DiskStore::sweep(std::set<std::string> kept) const {
   const std::set<std::string> needed = files_of(kept);
   std::uint64_t freed = 0;
   for (const std::string_view part : {"disks", "pieces", "steps"}) {
-    for (const auto& name : entries_of(fmt::format("{}/{}", root_, part))) {
+    for (const auto& name : names_in(fmt::format("{}/{}", root_, part))) {
       const std::string path = fmt::format("{}/{}/{}", root_, part, name);
       if (!needed.contains(part == "steps" ? root_ + "/disks/" + read_file(path, KiB).value_or("") : path))
         freed += remove_and_measure(path);

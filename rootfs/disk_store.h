@@ -84,10 +84,6 @@ class DiskStore {
 
 Result<std::string> hash_file(int file);
 
-// A missing folder has none.
-std::vector<std::string> entries_of(const std::string& folder);
-
-Result<> flush_folder(const std::string& path);
 std::uint64_t remove_and_measure(const std::string& path);
 
 }  // namespace mayfly::rootfs

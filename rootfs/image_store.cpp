@@ -149,7 +149,7 @@ Result<std::string> ImageStore::id_of(const std::string& name) const {
 }
 
 std::vector<std::string> ImageStore::names_in(const char* folder) const {
-  std::vector<std::string> names = entries_of(root_ + "/" + folder);
+  std::vector<std::string> names = names_in(root_ + "/" + folder);
   std::erase_if(names, [](const std::string& name) { return name.starts_with('.'); });
   for (std::string& name : names) std::ranges::replace(name, '+', '/');
   return names;
@@ -166,13 +166,13 @@ Result<> ImageStore::publish(const ImageRecord& record, const std::vector<std::s
   for (const auto& folder : {root_ + "/names", root_ + "/cached", folder_of(record.id)})
     TRY(make_directories(folder));
   TRY(replace_file(folder_of(record.id) + "/" + record_file, text, 0444));
-  TRY(flush_folder(folder_of(record.id)));
+  TRY(flush_path(folder_of(record.id)));
   for (const auto& name : names) {
     TRY(is_cached ? write_file(file_for("cached", name), "") : remove_tree(file_for("cached", name)));
     TRY(replace_file(file_for("names", name), record.id + "\n"));
     ::unlink(file_for("unfinished", name).c_str());
   }
-  return flush_folder(root_ + "/names");
+  return flush_path(root_ + "/names");
 }
 
 Result<> ImageStore::remove(const std::string& name) const {
@@ -274,7 +274,7 @@ std::uint64_t ImageStore::collect_garbage() const {
       return freed;
     }
   }
-  for (const auto& id : entries_of(root_ + "/content")) {
+  for (const auto& id : names_in(root_ + "/content")) {
     if (!named.contains(id)) freed += remove_and_measure(folder_of(id));
   }
   std::set<std::string> kept;

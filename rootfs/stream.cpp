@@ -2,8 +2,6 @@
 
 #include <unistd.h>
 
-#include <memory>
-
 #include "lib/base/fd.h"
 #include "lib/base/units.h"
 

@@ -3,7 +3,6 @@
 #include <unistd.h>
 
 #include <array>
-#include <ctime>
 #include <nlohmann/json.hpp>
 
 #include "lib/base/files.h"

@@ -4,8 +4,6 @@
 #include <asm/processor-flags.h>
 #include <elf.h>
 
-#include <cstring>
-
 #include "lib/base/extents.h"
 #include "lib/base/text.h"
 #include "lib/base/units.h"

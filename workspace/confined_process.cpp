@@ -1,6 +1,5 @@
 #include "workspace/confined_process.h"
 
-#include <sys/mman.h>
 #include <unistd.h>
 
 #include "lib/base/failpoint.h"
@@ -26,7 +25,7 @@ std::vector<std::string> small_environment() {
 Result<> ConfinedProcess::start(const Job& job, const Files& files) {
   auto [ours, theirs] = TRY(make_socket_pair());
   socket_ = std::move(ours);
-  errors_ = TRY(own(::memfd_create("stderr", MFD_CLOEXEC), "cannot create a memory file"));
+  errors_ = TRY(make_memory_file("stderr"));
   process_ = TRY(Process::spawn({
       .argv = {TRY(Install::find()).program("mayfly-writeback")},
       .fds = {theirs.get(), -1, errors_.get(), files.stream, files.source, files.disk, files.lock,

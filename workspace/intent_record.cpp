@@ -51,7 +51,8 @@ bool may_be_alive(const std::string& path) {
   if (host.starts_with(lease_prefix)) return is_locked(parent_path(path) + "/" + host);
   const auto folder = open_file(path, O_RDONLY | O_DIRECTORY);
   const auto status = folder.and_then([](const Fd& opened) { return status_beneath(opened.get(), ""); });
-  return status && is_remote(folder->get()) && std::time(nullptr) - status->st_mtime < surely_dead_seconds;
+  return status && is_on_network_filesystem(folder->get()) &&
+         std::time(nullptr) - status->st_mtime < surely_dead_seconds;
 }
 
 // Fails with ENOENT if the intent record is at another stage, and with EPROTO if it is a later release's.
@@ -60,7 +61,7 @@ Result<IntentFacts> read_facts(const std::string& intent, Stage stage) {
 }
 
 std::vector<std::string> list_intents(const std::string& folder) {
-  auto paths = list_directory(folder).value_or(std::vector<std::string>());
+  auto paths = names_in(folder);
   for (auto& path : paths) path = join_path(folder, path);
   return paths;
 }

@@ -67,9 +67,7 @@ Result<Fd> open_parent(int root, std::string_view path) {
 
 Result<Status> status_beneath(int root, std::string_view path) {
   const Fd entry = TRY(open_beneath(root, path, O_PATH | O_NOFOLLOW));
-  Status status{};
-  TRY(check(::fstat(entry.get(), &status), "cannot examine {}", path));
-  return status;
+  return status_of(entry.get(), path);
 }
 
 Result<std::string> link_beneath(int root, std::string_view path) {
@@ -88,7 +86,7 @@ Result<std::vector<std::string>> list_beneath(int root, std::string_view path) {
   return list_directory(".", folder.get());
 }
 
-bool is_remote(int fd) {
+bool is_on_network_filesystem(int fd) {
   static constexpr std::array<std::uint32_t, 7> remote = {
       V9FS_MAGIC,       NFS_SUPER_MAGIC,  FUSE_SUPER_MAGIC, CIFS_SUPER_MAGIC,
       SMB2_SUPER_MAGIC, CEPH_SUPER_MAGIC, AFS_FS_MAGIC};

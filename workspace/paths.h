@@ -43,6 +43,6 @@ Result<std::string> read_beneath(int root, std::string_view path, std::size_t li
 Result<std::vector<std::string>> list_beneath(int root, std::string_view path);
 
 // Whether another machine keeps the files, so that its clock stamps them and locks may not reach it.
-bool is_remote(int fd);
+bool is_on_network_filesystem(int fd);
 
 }  // namespace mayfly::workspace

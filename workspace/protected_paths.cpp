@@ -165,7 +165,7 @@ void protect(ProtectedPaths& paths, std::string_view path, Reason reason) {
 
 void protect_hooks(ProtectedPaths& paths, const std::string& folder) {
   protect(paths, folder, Reason::git_hook);
-  for (const auto& name : list_directory(folder).value_or(std::vector<std::string>())) {
+  for (const auto& name : names_in(folder)) {
     if (read_link(join_path(folder, name))) protect(paths, join_path(folder, name), Reason::git_hook);
   }
 }

@@ -40,7 +40,7 @@ RecordStore RecordStore::local(const Home& home, const std::string& sandbox) {
 void RecordStore::sweep_local(const Home& home) {
   // The locks of an emulated host that shares the state folder cannot be seen here, so only age tells.
   constexpr time_t surely_dead_seconds = 30L * 24 * 3600;
-  for (const auto& name : list_directory(home.data + "/records").value_or(std::vector<std::string>())) {
+  for (const auto& name : names_in(home.data + "/records")) {
     const std::string path = fmt::format("{}/records/{}", home.data, name);
     Status status{};
     if (name.ends_with("@" + this_host()) ||
@@ -82,7 +82,7 @@ Result<MountRecord> RecordStore::load(const std::vector<Generation>& lineage, st
 }
 
 void RecordStore::remove(const std::string& sandbox) const {
-  for (const auto& name : list_directory(folder_).value_or(std::vector<std::string>())) {
+  for (const auto& name : names_in(folder_)) {
     if (name.starts_with(sandbox + ".")) ::unlink(join_path(folder_, name).c_str());
   }
 }

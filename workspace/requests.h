@@ -11,8 +11,6 @@
 
 namespace mayfly {
 
-using NextBytes = std::function<Result<std::string>()>;  // returns nothing at the end
-
 // Bytes that wait in the state folder for as long as this object lives. They are whole before anyone reads
 // them, so a failure is a refusal and never a stream that is cut short.
 struct Spool {

@@ -40,12 +40,12 @@ std::uint64_t trim_withheld(const Home& home, Duration max_age) {
   const auto oldest = std::chrono::system_clock::now() - max_age;
   const std::string folder = home.data + "/kept";
   std::uint64_t freed = 0;
-  for (const auto& name : list_directory(folder).value_or(std::vector<std::string>())) {
+  for (const auto& name : names_in(folder)) {
     const std::string path = join_path(folder, name);
     Status status{};
     if (!name.ends_with(withheld_suffix) || ::lstat(path.c_str(), &status) != 0) continue;
     // An empty one belongs to a write-back that is under way.
-    const bool is_empty = list_directory(path).value_or(std::vector<std::string>()).empty();
+    const bool is_empty = names_in(path).empty();
     if (is_empty || std::chrono::system_clock::from_time_t(status.st_mtime) > oldest) continue;
     const std::uint64_t size = space_used(path);
     if (remove_tree(path)) freed += size;

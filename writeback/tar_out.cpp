@@ -19,8 +19,7 @@ class FolderTar {
   Result<> add(const std::string& path, mode_t type) {
     const Fd file =
         TRY(open_beneath(root_, path, (S_ISREG(type) ? O_RDONLY | O_NONBLOCK : O_PATH) | O_NOFOLLOW));
-    Status status{};
-    TRY(check(::fstat(file.get(), &status), "cannot examine {}", path));
+    const auto status = TRY(status_of(file.get(), path));
     rootfs::TarEntry entry = make_entry(path, status.st_mode, status.st_mtime);
     if (S_ISLNK(status.st_mode)) entry.target = TRY(link_beneath(root_, path));
     if (S_ISREG(status.st_mode)) entry.size = status.st_size;

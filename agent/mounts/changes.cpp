@@ -182,8 +182,7 @@ class Scanner {
     const auto file = open_at(folder, name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK);
     if (!file && file.error().errnum == ENOENT) return {};
     if (!file) return out_.record(ChangeKind::unsent, path, {}, errno_text(file.error().errnum));
-    Status opened{};
-    TRY(check(::fstat(file->get(), &opened), "cannot examine {}", path));
+    const auto opened = TRY(status_of(file->get(), path));
     if (known_.has(path, opened, file->get())) {
       if (opened.st_nlink == 1) return out_.record(ChangeKind::unchanged, path, opened);
       known_links_.emplace_back(path, opened);

@@ -108,8 +108,7 @@ std::optional<GuestFile> parse_guest_file(const std::string& word) {
 Result<> copy_in(const PoolClient& pool, const std::string& source, GuestFile target,
                  const Patterns& patterns) {
   const Fd file = TRY(source == "-" ? duplicate(STDIN_FILENO) : open_file(source, O_RDONLY));
-  struct stat status {};
-  TRY(check(::fstat(file.get(), &status), "cannot inspect {}", source));
+  const auto status = TRY(status_of(file.get(), source));
   if (S_ISDIR(status.st_mode)) return copy_folder_in(pool, source, status.st_mode & 0777, target, patterns);
   if (source != "-" && (target.path.empty() || target.path.ends_with('/'))) target.path += file_name(source);
   const unsigned mode = S_ISREG(status.st_mode) ? status.st_mode & 0777 : 0644;

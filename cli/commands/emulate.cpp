@@ -7,7 +7,6 @@
 #include "cli/streams.h"
 #include "emulator/emulator.h"
 #include "lib/base/files.h"
-#include "lib/base/process.h"
 #include "lib/policy/settings.h"
 #include "lib/rules/outer_host.h"
 #include "sandbox/start.h"

@@ -32,8 +32,7 @@ std::set<std::string> trim_waiting_changes(const Home& home, Duration max_age) {
   for (const auto& tenant : BlobStore::tenants(home)) {
     const WaitingChanges waiting = BlobStore(home, tenant).changes();
     for (const ChangesHeader& header : waiting.list()) {
-      const bool is_old =
-          !is_alive(home, header.sandbox) && Duration(checkpoint::age_ms(header.taken_ns)) >= max_age;
+      const bool is_old = !is_alive(home, header.sandbox) && age_of(header.taken_ns) >= max_age;
       if (is_old && !header.has_streams) {
         waiting.drop(header.sandbox);
         continue;

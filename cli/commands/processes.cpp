@@ -7,7 +7,6 @@
 #include "cli/commands/report.h"
 #include "cli/remote/relay.h"
 #include "lib/base/text.h"
-#include "lib/base/units.h"
 
 namespace mayfly::cli {
 namespace {

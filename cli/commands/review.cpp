@@ -10,7 +10,6 @@
 #include "cli/remote/sandbox_client.h"
 #include "cli/streams.h"
 #include "lib/base/files.h"
-#include "sandbox/records.h"
 #include "workspace/review/apply.h"
 
 namespace mayfly::cli {

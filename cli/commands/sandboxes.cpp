@@ -8,7 +8,6 @@
 #include "cli/commands/report.h"
 #include "cli/log/reader.h"
 #include "cli/remote/body.h"
-#include "cli/remote/client.h"
 #include "cli/remote/new_mounts.h"
 #include "cli/remote/port_forwards.h"
 #include "cli/remote/sandbox_client.h"

@@ -11,7 +11,6 @@
 #include "lib/base/error_kind.h"
 #include "lib/base/text.h"
 #include "lib/log/events.h"
-#include "sandbox/records.h"
 
 namespace mayfly::cli {
 namespace {

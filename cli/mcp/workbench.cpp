@@ -9,7 +9,6 @@
 #include "lib/api/answers.h"
 #include "lib/api/requests.h"
 #include "lib/base/error_kind.h"
-#include "lib/base/text.h"
 #include "lib/policy/settings.h"
 
 namespace mayfly::cli {

@@ -8,7 +8,6 @@
 #include "lib/api/answers.h"
 #include "lib/base/base64.h"
 #include "lib/base/files.h"
-#include "lib/base/process.h"
 #include "sandbox/mounts/path_marks.h"
 #include "workspace/workspace.h"
 

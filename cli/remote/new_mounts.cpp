@@ -51,7 +51,7 @@ Result<Words> cut_into_chunks(int file, std::map<std::string, Chunk>& chunks) {
   Words hashes;
   std::string bytes;
   for (off_t offset = 0;;) {
-    bytes += TRY(read_chunk({file, offset + std::ssize(bytes), max_piece_size - bytes.size()}));
+    bytes += TRY(read_chunk({file, offset + std::ssize(bytes), max_sent_chunk_size - bytes.size()}));
     if (bytes.empty()) return hashes;
     const std::size_t size = size_of_first_chunk(bytes);
     hashes.push_back(sha256(std::string_view(bytes).substr(0, size)));
@@ -70,8 +70,8 @@ Result<Json> send_disks(const PoolClient& pool, const std::vector<MountDisk>& di
                                       TRY(cut_into_chunks(disk.file.get(), chunks))});
   Words hashes;
   for (const auto& [hash, chunk] : chunks) hashes.push_back(hash);
-  const Words missing = TRY(api::read<api::MissingPieces>(
-                                pool.call(api::find_missing_pieces(), dump_json(api::Pieces{hashes}))))
+  const Words missing = TRY(api::read<api::MissingChunks>(
+                                pool.call(api::find_missing_pieces(), dump_json(api::Chunks{hashes}))))
                             .missing;
   const auto read_missing = [&](const TakeBytes& take) -> Result<> {
     for (const auto& hash : missing) {

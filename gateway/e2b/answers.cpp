@@ -71,17 +71,6 @@ Result<> answer_error(ServerConnection& client, const Error& error, int status) 
   return answer(client, status, {{"code", status}, {"message", message_of(error)}});
 }
 
-// The C library would read the host's time zone, and this process can open no file.
-std::string format_time(std::int64_t unix_ms) {
-  const sys_time<milliseconds> time{milliseconds(unix_ms)};
-  const year_month_day date(floor<days>(time));
-  const hh_mm_ss clock(time - floor<days>(time));
-  return fmt::format("{:04}-{:02}-{:02}T{:02}:{:02}:{:02}.{:03}Z", static_cast<int>(date.year()),
-                     static_cast<unsigned>(date.month()), static_cast<unsigned>(date.day()),
-                     clock.hours().count(), clock.minutes().count(), clock.seconds().count(),
-                     clock.subseconds().count());
-}
-
 std::optional<std::int64_t> parse_time(const std::string& text) {
   tm parts{};
   char* rest = ::strptime(text.c_str(), "%FT%T", &parts);

@@ -6,6 +6,7 @@
 
 #include "lib/base/error_kind.h"
 #include "lib/base/json.h"
+#include "lib/base/units.h"
 #include "lib/http/server_connection.h"
 
 namespace mayfly::gateway::e2b {
@@ -36,10 +37,7 @@ std::string message_of(const Error& error);
 Result<> answer_error(ServerConnection& client, const Error& error, int status = 0);
 
 // RFC 3339.
-std::string format_time(std::int64_t unix_ms);
 std::optional<std::int64_t> parse_time(const std::string& text);
-
-inline std::int64_t now_ms() { return unix_time_ns() / 1'000'000; }
 
 inline Result<Json> as_result(Json value) { return Result<Json>(tl::in_place, std::move(value)); }
 

@@ -122,8 +122,9 @@ void Builds::add_line(Build& build, std::string_view line) {
   const std::lock_guard lock(mutex_);
   if (build.log_bytes > max_log_bytes) return;
   build.log_bytes += line.size() + sizeof(std::string);
-  build.lines.emplace_back(now_ms(), build.log_bytes > max_log_bytes ? "the rest of the log is left out"
-                                                                     : printable(line.substr(0, max_line)));
+  build.lines.emplace_back(unix_time_ms(), build.log_bytes > max_log_bytes
+                                               ? "the rest of the log is left out"
+                                               : printable(line.substr(0, max_line)));
 }
 
 Result<> Builds::start(BuildOrder order, const TenantClient& here, const TenantClient& everywhere) {

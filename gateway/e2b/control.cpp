@@ -187,8 +187,8 @@ Result<Json> measure(const Guest& guest, const api::SandboxInfo& sandbox) {
     return std::max<std::int64_t>(parse_number<std::int64_t>(line).value_or(0), 0);
   });
   const auto [busy_before, all_before, busy, all, memory, available, cached, disk, free] = numbers;
-  return as_result({{"timestamp", format_time(now_ms())},
-                    {"timestampUnix", now_ms() / 1000},
+  return as_result({{"timestamp", format_time(unix_time_ms())},
+                    {"timestampUnix", unix_time_ms() / 1000},
                     {"cpuCount", describe_listed(sandbox).at("cpuCount")},
                     {"cpuUsedPct", 100 * static_cast<double>(busy - busy_before) /
                                        static_cast<double>(std::max<std::int64_t>(all - all_before, 1))},
@@ -206,7 +206,7 @@ Result<> get_metrics(Control& control) {
   const auto sandbox = TRY(guest.inspect());
   // The SDKs round to seconds, and a client may give its own present as the end.
   constexpr std::int64_t slack = 5;
-  const std::int64_t now = now_ms() / 1000;
+  const std::int64_t now = unix_time_ms() / 1000;
   const bool is_wanted = parse_number<std::int64_t>(query["start"]).value_or(now) <= now + slack &&
                          parse_number<std::int64_t>(query["end"]).value_or(now) >= now - slack;
   Json samples = Json::array();

@@ -46,7 +46,7 @@ Json describe_listed(const api::SandboxInfo& sandbox) {
           {"envdVersion", envd_version},
           {"state", state_of(sandbox)},
           {"startedAt", format_time(sandbox.started_ms)},
-          {"endAt", format_time(now_ms() + left)},
+          {"endAt", format_time(unix_time_ms() + left)},
           {"cpuCount", std::lround(std::ceil(limits.at("cpus").get<double>()))},
           {"memoryMB", limits.at("memory").get<std::uint64_t>() / MiB},
           {"diskSizeMB", limits.at("disk").get<std::uint64_t>() / MiB},

@@ -80,7 +80,7 @@ Result<> find_alias(Control& control) {
 Result<> offer_upload(Control& control) {
   const Guest& guest = control.guest;
   const std::string files = percent_encode(control.item),
-                    expires = std::to_string(now_ms() / 1000 + upload_seconds);
+                    expires = std::to_string(unix_time_ms() / 1000 + upload_seconds);
   const unsigned replica = replica_for(guest.pool, guest.id);
   const auto found = guest.pool.at(replica).call(api::find_context(control.item));
   if (!found && found.error().kind != ErrorKind::not_found) return Failure(found.error());
@@ -98,7 +98,7 @@ Result<> take_upload(const Call& call) {
   const std::string_view files = client.path().substr(client.path().rfind('/') + 1);
   const Tenant* tenant =
       tenant_with_token(call.settings, query["token"], signed_text(files, query["expires"]));
-  if (tenant == nullptr || parse_number<std::int64_t>(query["expires"]).value_or(0) < now_ms() / 1000)
+  if (tenant == nullptr || parse_number<std::int64_t>(query["expires"]).value_or(0) < unix_time_ms() / 1000)
     return answer_error(client, {"the upload's URL is not signed, or has expired"}, 401);
   const TenantClient pool =
       TRY(call.act_for(*tenant)).at(parse_number<unsigned>(query["replica"]).value_or(0));

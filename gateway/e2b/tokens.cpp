@@ -48,7 +48,8 @@ bool is_signed(const Query& query, bool writes, std::string_view token) {
   std::string text =
       fmt::format("{}:{}:{}:{}", value("path"), writes ? "write" : "read", value("username"), token);
   if (query.contains("signature_expiration")) {
-    if (parse_number<std::int64_t>(value("signature_expiration")).value_or(0) < now_ms() / 1000) return false;
+    if (parse_number<std::int64_t>(value("signature_expiration")).value_or(0) < unix_time_ms() / 1000)
+      return false;
     text += ":" + value("signature_expiration");
   }
   std::string signature = "v1_" + to_base64(from_hex(sha256(text)).value_or(""));

@@ -1,15 +1,12 @@
 // The encodings of an upload, undone a chunk at a time.
 #pragma once
 
-#include <functional>
 #include <optional>
 #include <string>
 
-#include "lib/base/result.h"
+#include "lib/base/fd.h"
 
 namespace mayfly::gateway::e2b {
-
-using NextBytes = std::function<Result<std::string>()>;  // returns nothing at the end
 
 NextBytes gunzip(NextBytes next);
 

@@ -8,7 +8,6 @@
 #include "gateway/serve/service.h"
 #include "lib/base/files.h"
 #include "lib/base/locations.h"
-#include "lib/base/process.h"
 #include "lib/base/signals.h"
 #include "lib/policy/spec.h"
 #include "lib/rules/outer_host.h"

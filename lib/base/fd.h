@@ -18,6 +18,8 @@ namespace mayfly {
 
 // Is given a stream of bytes, a chunk at a time.
 using TakeBytes = std::function<Result<>(std::string_view)>;
+// Gives such a stream, and an empty chunk at its end.
+using NextBytes = std::function<Result<std::string>()>;
 
 class Fd {
  public:

@@ -2,7 +2,6 @@
 
 #include <poll.h>
 #include <spawn.h>
-#include <sys/mman.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -110,7 +109,7 @@ int shell_status(int wait_status) {
 
 Result<std::string> run_for_output(const std::vector<std::string>& argv, std::size_t limit) {
   Pipe output = TRY(make_pipe());
-  const Fd errors = TRY(own(::memfd_create("stderr", MFD_CLOEXEC), "cannot create a memory file"));
+  const Fd errors = TRY(make_memory_file("stderr"));
   Process process = TRY(Process::spawn({.argv = argv, .fds = {-1, output.write_end.get(), errors.get()}}));
   output.write_end.reset();
   std::string text = TRY(read_to_end(output.read_end.get(), limit));

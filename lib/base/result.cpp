@@ -3,7 +3,6 @@
 #include <unistd.h>
 
 #include <cctype>
-#include <cstring>
 
 #include "lib/base/fd.h"
 #include "lib/base/text.h"

@@ -46,7 +46,7 @@ struct SentDisk {
   std::string guest;
   bool writable = false;
   bool single_file = false;
-  std::vector<std::string> pieces;  // their SHA-256, in order
+  std::vector<std::string> chunks;  // their SHA-256, in order
 };
 
 inline constexpr std::uint64_t default_max_sent = 10 * GiB;

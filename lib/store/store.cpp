@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <vector>
 
+#include "lib/base/files.h"
 #include "lib/base/random.h"
 
 namespace mayfly {
@@ -69,7 +70,7 @@ std::uint64_t space_used(const std::string& path) {
   if (::lstat(path.c_str(), &status) != 0) return 0;
   if (!S_ISDIR(status.st_mode)) return status.st_blocks * 512;
   std::uint64_t total = 0;
-  for (const auto& name : list_directory(path).value_or(std::vector<std::string>())) {
+  for (const auto& name : names_in(path)) {
     total += space_used(fmt::format("{}/{}", path, name));
   }
   return total;

@@ -13,20 +13,20 @@ std::size_t mount_of(const Call& call) { return parse_number<std::size_t>(call.i
 
 Result<> find_missing_pieces(const Call& call) {
   auto chunks = TRY(parse_chunks_request(TRY(call.client.read_body())));
-  std::erase_if(chunks, std::bind_front(&BlobStore::has_piece, call.blobs()));
+  std::erase_if(chunks, std::bind_front(&BlobStore::has_chunk, call.blobs()));
   return call.answer(200, api::MissingChunks{chunks});
 }
 
 Result<> put_pieces(const Call& call) {
-  TRY(call.client.hold_memory(2 * max_piece_size));
-  TRY(call.blobs().add_pieces([&] { return call.client.read_chunk(after(std::chrono::minutes(1))); },
+  TRY(call.client.hold_memory(2 * max_sent_chunk_size));
+  TRY(call.blobs().add_chunks([&] { return call.client.read_chunk(after(std::chrono::minutes(1))); },
                               call.upload_meter()));
   return call.answer_empty();
 }
 
 Result<> get_piece(const Call& call) {
   return send_spool(call.client, "application/octet-stream", "",
-                    {.file = TRY(call.blobs().open_piece(call.item))});
+                    {.file = TRY(call.blobs().open_chunk(call.item))});
 }
 
 Result<> list_changes(const Call& call) {

@@ -56,7 +56,7 @@ Result<std::uint64_t> send_output(const Call& call, Session& session, TrackedCom
                                     .timeout_ms = time_left_ms(session.deadline())});
   TRY(flush());
   std::uint64_t sent = request.from;
-  const auto read = read_attached(*sandbox, command, *channel, request.from, [&](const OutputPiece& chunk) {
+  const auto read = read_attached(*sandbox, command, *channel, request.from, [&](const OutputChunk& chunk) {
     if (chunk.dropped > 0) add_event(client, api::DroppedEvent{.offset = sent, .bytes = chunk.dropped});
     if (!chunk.bytes.empty()) {
       api::OutputEvent event = output_event(chunk.stream, chunk.bytes);

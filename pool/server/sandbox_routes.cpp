@@ -84,7 +84,7 @@ api::SandboxInfo describe_sandbox(const Call& call, Session& session) {
           .image = info.image,
           .started_from = info.started_from,
           .parent = or_null(info.copy_origin.parent),
-          .state_age_ms = checkpoint::age_ms(info.copy_origin.state_since_ns),
+          .state_age_ms = age_of(info.copy_origin.state_since_ns).count(),
           .limits = describe_limits(limits),
           .started_ms = info.started_ns / 1'000'000,
           .age_ms = since(info.started).count(),

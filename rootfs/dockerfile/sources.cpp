@@ -132,8 +132,7 @@ Result<std::optional<SourceFile>> FolderSource::find(const std::string& path) {
   const auto place = open_inside(path, O_PATH);
   if (!place && (place.error().errnum == ENOENT || place.error().errnum == ENOTDIR)) return std::nullopt;
   if (!place) return Failure(place.error());
-  struct stat status {};
-  TRY(check(::fstat(place->get(), &status), "cannot examine {}", path));
+  const auto status = TRY(status_of(place->get(), path));
   const mode_t type = status.st_mode & S_IFMT;
   if (type == S_IFSOCK || (verdict.is_ignored && (type != S_IFDIR || !TRY(holds_anything(path)))))
     return std::nullopt;
@@ -160,8 +159,7 @@ Result<Words> FolderSource::list(const std::string& folder) {
 
 Result<Blob> FolderSource::open(const SourceFile& file) {
   Blob blob{TRY(open_inside(file.path, O_RDONLY | O_NONBLOCK | O_NOCTTY)), 0, file.size};
-  struct stat status {};
-  TRY(check(::fstat(blob.file.get(), &status), "cannot examine {}", file.path));
+  const auto status = TRY(status_of(blob.file.get(), file.path));
   const std::string version = fmt::format("{} {} {}.{}", status.st_ino, status.st_size, status.st_ctim.tv_sec,
                                           status.st_ctim.tv_nsec);
   if (!S_ISREG(status.st_mode) || versions_.try_emplace(file.path, version).first->second != version)

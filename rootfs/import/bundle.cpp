@@ -66,8 +66,7 @@ Result<Blob> Bundle::open_in_folder(const std::string& path) const {
   if (!is_within(TRY(real_path_of(found)), TRY(real_path_of(fd_)))) {
     return fail("'{}' is a link that leads out of the folder", path);
   }
-  struct stat status {};
-  TRY(check(::fstat(found.get(), &status), "cannot examine {}", path));
+  const auto status = TRY(status_of(found.get(), path));
   if (!S_ISREG(status.st_mode)) return fail("'{}' is not a regular file", path);
   Fd file = TRY(own(::open(fmt::format("/proc/self/fd/{}", found.get()).c_str(), O_RDONLY | O_CLOEXEC),
                     "cannot open {}", path));

@@ -8,7 +8,6 @@
 
 #include "lib/base/files.h"
 #include "lib/base/json.h"
-#include "lib/base/text.h"
 #include "lib/base/units.h"
 
 namespace mayfly::rootfs {

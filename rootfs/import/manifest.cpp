@@ -9,6 +9,7 @@
 #include "lib/base/sha256.h"
 #include "lib/base/text.h"
 #include "lib/base/units.h"
+#include "lib/store/blob_folder.h"
 #include "rootfs/image_store.h"
 
 namespace mayfly::rootfs {
@@ -20,8 +21,6 @@ constexpr std::uint64_t max_all_documents_bytes = 64 * MiB;
 constexpr std::size_t max_documents = 1024;
 constexpr int max_index_depth = 8;
 constexpr std::string_view our_platform = "linux/amd64";
-
-bool is_sha256(std::string_view hex) { return hex.size() == 64 && from_hex(hex) && to_lower(hex) == hex; }
 
 // A digest becomes part of a path, so anything but hex could name some other file.
 Result<std::string> parse_digest(std::string_view digest) {

@@ -1,6 +1,5 @@
 #include "rootfs/import/new_image.h"
 
-#include <sys/mman.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -30,7 +29,7 @@ struct Written {
 };
 
 Result<Written> write_layer_file(int layer_file, const Disk& base, const Filler& fill, bool confined) {
-  const Fd report = TRY(own(::memfd_create("layer", MFD_CLOEXEC), "cannot create a memory file"));
+  const Fd report = TRY(make_memory_file("layer"));
   const auto work = [&]() -> Result<> {
     ErofsWriter writer(layer_file);
     if (!base.id.empty()) TRY(writer.build_on(base));
@@ -91,7 +90,7 @@ Result<> limit_layer_files(const Disk& base, DiskMap& map, int layer_file) {
 
 Result<NewLayer> add_layer(const DiskStore& store, const Draft& draft, const Disk& base, const Filler& fill,
                            bool confined) {
-  const std::string file = "piece-" + random_hex(8);
+  const std::string file = "layer-" + random_hex(8);
   const Fd layer_file = TRY(open_at(draft.folder(), file, O_RDWR | O_CREAT | O_EXCL));
   Written written = TRY(write_layer_file(layer_file.get(), base, fill, confined));
   DiskRecord record{base.id, {written.size, base.map.files, std::move(written.extents)}};

@@ -1,7 +1,6 @@
 #include "rootfs/import/registry.h"
 
 #include <arpa/inet.h>
-#include <sys/mman.h>
 #include <unistd.h>
 
 #include <nlohmann/json.hpp>
@@ -48,7 +47,7 @@ struct Skopeo {
       return with_hint(fail("skopeo is not installed"),
                        "install it, or move the image as a file, with `import` and `export`");
     }
-    const Fd log = TRY(own(::memfd_create("skopeo", MFD_CLOEXEC), "cannot start skopeo"));
+    const Fd log = TRY(make_memory_file("skopeo"));
     Command command{.argv = {*program, "--override-os=linux", "--override-arch=amd64"},
                     .fds = {-1, output, log.get(), draft.folder()}};
     command.argv.insert(command.argv.end(), words.begin(), words.end());
@@ -72,7 +71,7 @@ struct Skopeo {
 
   // A list of digests in what `skopeo inspect` prints.
   Result<Names> inspect(const std::string& source, const char* flag, const char* pointer) const {
-    const Fd output = TRY(own(::memfd_create("skopeo", MFD_CLOEXEC), "cannot start skopeo"));
+    const Fd output = TRY(make_memory_file("skopeo"));
     Names words{"inspect", "--retry-times=2", flag, source};
     if (insecure) words.emplace_back("--tls-verify=false");
     TRY(run(words, output.get()));

@@ -1,13 +1,10 @@
 #include "sandbox/checkpoint/saved_settings.h"
 
 #include <algorithm>
-#include <array>
 #include <cmath>
 #include <map>
 
 #include "lib/base/error_kind.h"
-#include "lib/base/files.h"
-#include "lib/base/text.h"
 #include "lib/rules/rule_change.h"
 #include "lib/rules/settings.h"
 

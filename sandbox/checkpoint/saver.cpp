@@ -4,7 +4,6 @@
 
 #include <nlohmann/json.hpp>
 
-#include "lib/base/error_kind.h"
 #include "lib/base/failpoint.h"
 #include "rootfs/image_store.h"
 #include "sandbox/checkpoint/description.h"

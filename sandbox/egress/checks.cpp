@@ -1,8 +1,6 @@
 // The checks on egress options that need no proxy.
 #include <algorithm>
 
-#include "lib/base/text.h"
-#include "lib/rules/presets.h"
 #include "lib/rules/settings.h"
 #include "lib/rules/url_rule.h"
 #include "sandbox/egress/egress.h"

@@ -33,8 +33,7 @@ class EgressTally {
 };
 
 // Lookups in a sandbox that has no network. It has no proxy to see them, so its agent reports them, and may
-// lie.
-// Any thread may call these.
+// lie. Any thread may call these.
 class GuestLookups {
  public:
   // Later ones are only counted, so that a guest cannot flood the log.

@@ -60,13 +60,13 @@ bool is_alive(const Home& home, const std::string& id) {
 }
 
 std::size_t sweep_leftovers(const Home& home, const Result<std::string>& cgroup_parent) {
-  for (const auto& name : list_directory(home.run).value_or(std::vector<std::string>())) {
+  for (const auto& name : names_in(home.run)) {
     if (name.starts_with(socket_prefix) && !is_alive(home, name.substr(socket_prefix.size())))
       ::unlink(fmt::format("{}/{}", home.run, name).c_str());
   }
   const std::string jails = home.run + "/mayfly-vmm";
   std::size_t swept = 0;
-  for (const auto& name : list_directory(jails).value_or(std::vector<std::string>())) {
+  for (const auto& name : names_in(jails)) {
     if (!name.starts_with(jail_prefix) || is_alive(home, name.substr(jail_prefix.size()))) continue;
     // The jail's folder is the only record of the cgroup, so it goes last.
     if (cgroup_parent && ::rmdir(fmt::format("{}{}/{}", cgroup_mount, *cgroup_parent, name).c_str()) != 0 &&

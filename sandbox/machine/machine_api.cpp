@@ -74,8 +74,8 @@ Result<std::string> Machine::ask(const HttpCall& call, Duration timeout) {
   const auto status = [&]() -> Result<int> {
     ClientConnection vmm(std::make_unique<ByteStream>(TRY(api_.connect())));
     TRY(vmm.send_request(call, deadline));
-    for (std::string_view piece; !(piece = TRY(vmm.read_chunk({deadline}))).empty();) {
-      if (answer.append(piece).size() > max_answer) return fail("the reply is over {} bytes", max_answer);
+    for (std::string_view chunk; !(chunk = TRY(vmm.read_chunk({deadline}))).empty();) {
+      if (answer.append(chunk).size() > max_answer) return fail("the reply is over {} bytes", max_answer);
     }
     return vmm.head().status;
   }();

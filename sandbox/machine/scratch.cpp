@@ -3,7 +3,6 @@
 #include "sandbox/machine/scratch.h"
 
 #include <linux/magic.h>
-#include <sys/mman.h>
 #include <sys/statvfs.h>
 #include <sys/vfs.h>
 #include <unistd.h>
@@ -35,7 +34,7 @@ struct UsedBlocks {
 Result<Fd> format_in_memory(std::uint64_t size) {
   const auto program = find_program("mke2fs");
   if (!program) return with_hint(fail("cannot find mke2fs"), "install e2fsprogs");
-  Fd disk = TRY(own(::memfd_create("scratch", MFD_CLOEXEC), "cannot create a memory file"));
+  Fd disk = TRY(make_memory_file("scratch"));
   TRY(check(::ftruncate(disk.get(), static_cast<off_t>(size)), "cannot size the scratch disk"));
   // No journal, backup or reserve: nothing on it has to survive. The features are spelt out so
   // that the host's mke2fs.conf cannot pick one that the guest's kernel lacks.

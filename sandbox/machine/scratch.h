@@ -23,8 +23,8 @@ bool scratch_is_in_memory(const Home& home);
 Store scratch_store(const Home& home);
 
 // Scratch disks are sparse, so together they can promise more room than their folder has. This keeps count
-// of them across all the processes that share the folder.
-// Counts while it lives, and no longer than its process.
+// of them across all the processes that share the folder. A promise counts while it lives, and no longer
+// than its process.
 class DiskPromise {
  public:
   static Result<DiskPromise> make(const Home& home, std::uint64_t size);
@@ -41,7 +41,7 @@ class DiskPromise {
   Fd lock_;
 };
 
-// Room that is set aside in the state folder when a sandbox starts. It is given up at an end that cannot be
+// Sets room aside in the state folder when a sandbox starts. It is given up at an end that cannot be
 // refused, such as the deadline, so that the changes and the log have somewhere to go on a disk that is full.
 // Takes up to `wanted` bytes, which are free again when the token or its process is gone.
 Result<std::shared_ptr<void>> reserve_room(const Home& home, std::uint64_t wanted);

@@ -6,12 +6,13 @@
 #include <cstring>
 
 #include "lib/base/error_kind.h"
+#include "lib/base/files.h"
 #include "lib/base/text.h"
 
 namespace mayfly {
 namespace {
 
-std::string key_of(const SentDisk& disk) { return sha256(join(disk.pieces, "")); }
+std::string key_of(const SentDisk& disk) { return sha256(join(disk.chunks, "")); }
 
 }  // namespace
 
@@ -28,8 +29,8 @@ Result<> BlobStore::add_chunks(const NextBytes& next, const Meter& meter) const 
     pending += bytes;
     for (std::uint64_t size = 0; pending.size() >= sizeof size; pending.erase(0, sizeof size + size)) {
       std::memcpy(&size, pending.data(), sizeof size);
-      if (size > max_chunk_size)
-        return fail(ErrorKind::too_large, "a piece is over {}", format_size(max_chunk_size));
+      if (size > max_sent_chunk_size)
+        return fail(ErrorKind::too_large, "a piece is over {}", format_size(max_sent_chunk_size));
       if (pending.size() < sizeof size + size) break;
       // Even the smallest takes a block.
       total += std::max(size, 4 * KiB);
@@ -73,8 +74,8 @@ Result<> BlobStore::add_context(const std::string& name, const NextBytes& next, 
 Result<> BlobStore::write_disk(const SentDisk& disk, const std::string& folder) const {
   const Fd file = TRY(open_file(folder + "/disk", O_WRONLY | O_CREAT | O_EXCL, 0644));
   ByteTally tally;
-  for (const auto& name : disk.pieces) {
-    const auto chunk = chunks().read(name, max_chunk_size);
+  for (const auto& name : disk.chunks) {
+    const auto chunk = chunks().read(name, max_sent_chunk_size);
     if (!chunk && is_shortage(chunk.error())) return Failure(chunk.error());
     if (!chunk) {
       if (is_sha256(name)) ::unlink(chunks().path_of(name).c_str());
@@ -111,7 +112,7 @@ std::uint64_t BlobStore::room_needed(const std::vector<SentDisk>& disks) const {
   for (const SentDisk& disk : disks) {
     if (exists(fmt::format("{}/disks/{}", folder_, key_of(disk)))) continue;
     std::uint64_t size = 0;
-    for (const auto& name : disk.pieces) size += space_used(chunks().path_of(name));
+    for (const auto& name : disk.chunks) size += space_used(chunks().path_of(name));
     total += std::min(size, quota_);
   }
   return total;
@@ -126,7 +127,7 @@ std::uint64_t BlobStore::trim(Duration max_age, std::uint64_t room_for_files,
 }
 
 std::vector<std::string> BlobStore::tenants(const Home& home) {
-  auto names = list_directory(home.data + "/depots").value_or(std::vector<std::string>());
+  auto names = names_in(home.data + "/depots");
   for (auto& name : names) name.erase(0, 1);
   return names;
 }

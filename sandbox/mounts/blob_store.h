@@ -13,7 +13,7 @@
 
 namespace mayfly {
 
-inline constexpr std::size_t max_chunk_size = 4 * MiB;
+inline constexpr std::size_t max_sent_chunk_size = 4 * MiB;
 
 // The most that a guest with such a disk can need to tell of its changes to one mount.
 inline std::uint64_t max_change_stream(std::uint64_t disk) { return disk + 256 * MiB; }

@@ -41,7 +41,7 @@ void LiveMark::clear(const Home& home, const std::string& id) {
 Delivery LiveMark::delivery(const Home& home) const {
   if (!may_have_work) return {};
   const std::string kept = fmt::format("{}/kept/{}", home.data, id);
-  if (list_directory(kept).value_or(std::vector<std::string>()).empty()) return {Writeback::lost};
+  if (names_in(kept).empty()) return {Writeback::lost};
   return {Writeback::lost, ChangesPlace::kept, kept};
 }
 
@@ -53,7 +53,7 @@ std::string LiveMark::describe() const {
 
 std::vector<LiveMark> close_dead_sandboxes(const Home& home) {
   std::vector<LiveMark> dead;
-  for (const auto& id : list_directory(marks_folder(home)).value_or(std::vector<std::string>())) {
+  for (const auto& id : names_in(marks_folder(home))) {
     // Holding the id proves that the sandbox is dead, and keeps other processes from closing it too.
     const auto taken = LiveId::take(home, id);
     if (!taken) continue;

@@ -29,7 +29,8 @@ struct Stamps {
 // by another descriptor, but knows nothing of other machines.
 bool is_only_ours(int file) {
   // An open during the lease raises a signal, and this one is ignored by default.
-  if (is_remote(file) || ::fcntl(file, F_SETSIG, SIGURG) != 0 || ::fcntl(file, F_SETLEASE, F_WRLCK) != 0)
+  if (is_on_network_filesystem(file) || ::fcntl(file, F_SETSIG, SIGURG) != 0 ||
+      ::fcntl(file, F_SETLEASE, F_WRLCK) != 0)
     return false;
   Status status{};
   const bool has_one_name = ::fstat(file, &status) == 0 && status.st_nlink == 1;

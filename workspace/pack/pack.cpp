@@ -192,8 +192,7 @@ class Packer {
       if (code == EACCES || code == EPERM) return withhold(entry, Reason::unreadable);
       return code == ENOENT ? Result<>() : Failure(file.error());
     }
-    Status status{};
-    TRY(check(::fstat(file->get(), &status), "cannot examine {}", entry.path));
+    const auto status = TRY(status_of(file->get(), entry.path));
     if (!S_ISREG(status.st_mode)) return changed_meanwhile(entry.path);
     if (is_for_guest()) notice_later_writes(file->get(), status);
     if (entry.role != GitRole::none) return add_git_file(entry, file->get(), status);

@@ -75,7 +75,7 @@ class PackCache {
       : spec_(spec),
         folder_(cache_folder(home)),
         store_(folder_, default_workspace_cache_bytes),
-        is_remote_(is_remote(open_file(home.cache, O_PATH).value_or(Fd()).get())) {}
+        is_remote_(is_on_network_filesystem(open_file(home.cache, O_PATH).value_or(Fd()).get())) {}
 
   Result<> fill(PackedMount& packed, GitContext& git) const {
     for (int attempt = 1;; ++attempt) {
@@ -134,7 +134,7 @@ class PackCache {
   Result<DiskDraft> replace_versions(const std::string& family, const std::string& folder,
                                      bool may_inherit) const {
     Result<DiskDraft> draft = fail("there is no earlier version");
-    for (const auto& key : list_directory(folder_).value_or(std::vector<std::string>())) {
+    for (const auto& key : names_in(folder_)) {
       if (!key.starts_with(family)) continue;
       const Fd entry = may_inherit && !draft ? store_.find(key) : Fd();
       if (entry) draft = DiskDraft::inherit(entry.get(), folder);

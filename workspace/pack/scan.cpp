@@ -71,8 +71,10 @@ class Scanner {
       : mount_(mount), filter_(filter), scan_{purpose} {}
 
   Result<Scan> run(int root) {
-    Folder top{
-        .fd = root, .verdict = filter_.root(), .remote = is_remote(root), .in_memory = is_in_memory(root)};
+    Folder top{.fd = root,
+               .verdict = filter_.root(),
+               .remote = is_on_network_filesystem(root),
+               .in_memory = is_in_memory(root)};
     if (mount_.single_file) {
       TRY(visit(top, file_name(mount_.host)));
     } else {
@@ -131,13 +133,14 @@ class Scanner {
       return opened.error().errnum == ENOENT || opened.error().errnum == EACCES ? Result<>()
                                                                                 : Failure(opened.error());
     }
-    Folder inner{.fd = opened->get(),
-                 .path = path,
-                 .verdict = verdict,
-                 .remote = folder.remote || (status.st_dev != device_ && is_remote(opened->get())),
-                 .in_memory = status.st_dev == device_ ? root_is_in_memory_ : is_in_memory(opened->get()),
-                 .in_git_dir = in_git_dir,
-                 .depth = folder.depth + 1};
+    Folder inner{
+        .fd = opened->get(),
+        .path = path,
+        .verdict = verdict,
+        .remote = folder.remote || (status.st_dev != device_ && is_on_network_filesystem(opened->get())),
+        .in_memory = status.st_dev == device_ ? root_is_in_memory_ : is_in_memory(opened->get()),
+        .in_git_dir = in_git_dir,
+        .depth = folder.depth + 1};
     add(inner, {.path = path, .role = role}, status);
     return visit_folder(inner, name);
   }

@@ -92,7 +92,7 @@ Result<> forget_provenance(const Home& home, const std::string& folder) {
 
 std::uint64_t trim_provenance(const Home& home) {
   std::uint64_t freed = 0;
-  for (const auto& name : list_directory(all_records(home)).value_or(std::vector<std::string>())) {
+  for (const auto& name : names_in(all_records(home))) {
     const std::string path = join_path(all_records(home), name);
     const auto records = read_records(path);
     if (!records || records->empty() || exists(records->front().folder)) continue;
