@@ -1,6 +1,7 @@
 #include "sandbox/start.h"
 
 #include "lib/base/error_kind.h"
+#include "lib/base/text.h"
 #include "sandbox/checkpoint/restore.h"
 #include "sandbox/machine/vm_start.h"
 #include "sandbox/task_request.h"
@@ -33,6 +34,9 @@ Result<Sandbox::Parts> gather_parts(const Host& host, SandboxPlan& plan, const S
 Result<Sandbox::Parts> gather_saved_parts(const Host& host, SandboxPlan& plan, const StartOptions& options) {
   const checkpoint::Checkpoint& origin = *plan.origin;
   Spec& spec = plan.spec;
+  const EgressSpec saved{.deny_hosts = checkpoint::values_in(origin.record.policy, "deny_hosts")};
+  for (const auto& denial : rules::lifted_denials(saved, spec.egress))
+    options.notify(fmt::format("a rule of this copy lifts --deny-host {}", shell_quote(denial)));
   spec.egress.proxy_state.placeholders = origin.contents.placeholders;
   spec.egress.proxy_state.addresses = origin.contents.addresses;
   // A guest that has lost all of its hosts still sends its lookups to the proxy, which also keeps its

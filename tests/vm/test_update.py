@@ -26,7 +26,10 @@ def test_a_sandbox_whose_secrets_host_was_denied_can_be_copied_and_resumed(onlin
         online("update", box, "--deny-host=*")
         said = online("fork", box, "--secret=NEW@b.test", status=125, **secret).stderr
         assert "b.test is not an allowed host" in said
-        online("rm", online("fork", box).stdout.strip())
+        for flags, is_told in ([], False), (["--allow-host=a.test"], True):
+            forked = online("fork", box, *flags)
+            assert ("lifts --deny-host '*'" in forked.stderr) == is_told
+            online("rm", forked.stdout.strip())
         online("checkpoint", "--name=saved", box)
         online.sh("! getent hosts a.test", "--from=saved", "--secret=KEY@a.test", **secret)
         online("pause", box)
