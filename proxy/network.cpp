@@ -16,6 +16,7 @@
 #include <unistd.h>
 
 #include <cstring>
+#include <memory>
 
 #include "lib/base/files.h"
 #include "lib/base/units.h"

@@ -148,7 +148,7 @@ Result<std::string> ImageStore::id_of(const std::string& name) const {
   return id;
 }
 
-std::vector<std::string> ImageStore::names_in(const char* folder) const {
+std::vector<std::string> ImageStore::image_names_in(const char* folder) const {
   std::vector<std::string> names = names_in(root_ + "/" + folder);
   std::erase_if(names, [](const std::string& name) { return name.starts_with('.'); });
   for (std::string& name : names) std::ranges::replace(name, '+', '/');
@@ -283,7 +283,7 @@ std::uint64_t ImageStore::collect_garbage() const {
     if (!disks) return freed;
     kept.merge(*disks);
   }
-  for (const auto& name : names_in("unfinished")) {
+  for (const auto& name : image_names_in("unfinished")) {
     const std::string ids = read_file(file_for("unfinished", name)).value_or("");
     for (const auto id : split_lines(ids)) {
       if (is_id(id)) kept.emplace(id);

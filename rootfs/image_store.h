@@ -74,7 +74,7 @@ class ImageStore {
   // Fails with ENOENT if there is no such name.
   Result<std::string> id_of(const std::string& name) const;
   std::string folder_of(const std::string& id) const { return root_ + "/content/" + id; }
-  std::vector<std::string> names() const { return names_in("names"); }
+  std::vector<std::string> names() const { return image_names_in("names"); }
 
   // Opens a folder that holds an image's record.
   Result<Image> open_folder(const std::string& folder, const std::string& name) const;
@@ -102,7 +102,7 @@ class ImageStore {
 
  private:
   std::string file_for(const char* folder, std::string name) const;
-  std::vector<std::string> names_in(const char* folder) const;
+  std::vector<std::string> image_names_in(const char* folder) const;
   Result<std::set<std::string>> disks_of(const std::string& id) const;
 
   std::set<std::string> files_of(const std::string& name) const;

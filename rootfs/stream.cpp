@@ -2,6 +2,8 @@
 
 #include <unistd.h>
 
+#include <memory>
+
 #include "lib/base/fd.h"
 #include "lib/base/units.h"
 

@@ -1,5 +1,6 @@
 #include "rootfs/erofs_reader.h"
 #include "rootfs/import/registry.h"
+#include "snapshot/ranges.h"
 #include "tests/unit/checks.h"
 
 namespace mayfly::rootfs {
