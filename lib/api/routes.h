@@ -77,9 +77,9 @@ enum class Query { no_query, query };
 // Who may call a route, beside the pool's own user. Under /v1/sandboxes/{id} the pool checks that the sandbox
 // is the tenant's own. Any other handler for tenants must itself keep to what is the caller's.
 enum class Access {
-  owner,
-  tenants,
-  always,  // also a tenant at a limit, which needs the route to free something or to get its work out
+  owner,    // only the pool's own user
+  tenants,  // tenants too, each for what is its own
+  always,   // the same, even for a tenant at a limit, which needs it to free something or to get its work out
 };
 
 // Which replica of a cluster answers.

@@ -20,10 +20,15 @@
 #include "lib/base/result.h"
 
 // Takes the place of fields() in a structure that is stored. The label and the members' names are written to
-// disk, so they must never change. Members may be added, and put in any order.
-#define MAYFLY_STORED(label, ...)                                             \
-  static constexpr ::mayfly::wire::FieldList field_list{label, #__VA_ARGS__}; \
-  void fields(auto& visit) { visit(__VA_ARGS__); }
+// disk, so they must never change. Members may be added, and put in any order. A structured binding needs a
+// name for every member, so a list that lacks one does not compile.
+#define MAYFLY_STORED(label, ...)                                                            \
+  static constexpr ::mayfly::wire::FieldList field_list{label, #__VA_ARGS__};                \
+  static void list_every_member(auto& self) { [[maybe_unused]] auto& [__VA_ARGS__] = self; } \
+  void fields(auto& visit) {                                                                 \
+    list_every_member(*this);                                                                \
+    visit(__VA_ARGS__);                                                                      \
+  }
 
 namespace mayfly::wire {
 

@@ -142,8 +142,9 @@ Texts save_plain_secrets(const Spec& spec) {
   return names;
 }
 
+// With a plain array, the compiler names the trait that a row lacks.
 // clang-format off
-constexpr auto all_settings = std::to_array<Setting>({
+constexpr Setting all_settings[] = {
   {.key = "image", .flag = "--image", .value_name = "REF", .example = "debian:13",
    .help = "An imported image (default: default)",
    .field = field<&Spec::image>(),
@@ -292,7 +293,7 @@ constexpr auto all_settings = std::to_array<Setting>({
    .help = "Append the boundary log here (default: a file in the state folder)",
    .field = field<&Spec::log>(),
    .host_file = HostFile::written_file, .for_tenants = ForTenants::refused, .in_copy = InCopy::own, .in_build = InBuild::local},
-});
+};
 // clang-format on
 
 static_assert(std::ranges::all_of(all_settings,
@@ -317,7 +318,7 @@ std::span<const Setting> settings() { return all_settings; }
 
 const Setting* find_setting(std::string_view key) {
   const auto* found = std::ranges::find(all_settings, key, &Setting::key);
-  return found == all_settings.end() ? nullptr : found;
+  return found == std::end(all_settings) ? nullptr : found;
 }
 
 const Setting& setting_for(std::string_view key) { return *find_setting(key); }

@@ -61,7 +61,7 @@ enum class InCopy {
   inherited,   // the saved value. A new one replaces it, or adds to a list
   fixed,       // the saved value, on which the guest has built. It may be repeated, so one policy serves both
   same_vcpus,  // as `inherited`, if the number of vCPUs stays
-  own,         // only a paused sandbox keeps it. New values replace all of the saved ones
+  own,         // a copy starts without it. A resumed sandbox keeps it, unless new values replace it
   unused,      // it says how a VM boots, which a copy does not do
 };
 

@@ -70,7 +70,7 @@ struct Spec {
   std::vector<PortSpec> ports;
   std::optional<Duration> sync_every;
 
-  // These are no settings. The pool fills them in for a request that came through a gateway.
+  // These are not settings. The pool fills them in for a request that came through a gateway.
   std::string tenant;
   std::vector<SentDisk> sent_disks;  // in place of mounts
   std::uint64_t blob_quota = default_max_sent;

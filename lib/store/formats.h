@@ -7,9 +7,9 @@
 //   plan: changes, findings, failure
 //   node: kind, mode, mtime
 //
-// A reader goes by those names. So a member that is added to a structure changes no format: it keeps its
-// default where a record lacks it. Any other change needs a new version here, a migration in
-// sandbox/migrations.cpp, and a sample in tests/fixtures.
+// A reader goes by those names. So a member that is added to a structure and to its MAYFLY_STORED changes no
+// format: it keeps its default where a record lacks it. Any other change needs a new version here, a
+// migration in sandbox/migrations.cpp, and a sample in tests/fixtures.
 #pragma once
 
 #include <algorithm>
@@ -31,6 +31,7 @@ struct Format {
 };
 
 inline constexpr Format checkpoint{"mayfly-checkpoint", 2, true};
+inline constexpr Format checkpoint_contents{"mayfly checkpoint contents", 2};
 inline constexpr Format saved_workspace{"mayfly workspace", 2};
 inline constexpr Format mount_record{"mayfly mount record", 1};
 inline constexpr Format intent_record{"mayfly ticket", 2, true};

@@ -26,13 +26,14 @@ Result<Record> decode_record(std::string_view bytes) {
   }
   if (version.value_or(0) == 0 || words.size() != 3 || words[2] != sha256(body))
     return fail("it is damaged: its record does not match its checksum");
-  Record record = TRY(stored::decode_body<Record>(stored::Body::parse(body, version == 1U), "its record"));
-  record.is_version_1 = version == 1U;
-  return record;
+  return stored::decode_body<Record>(stored::Body::parse(body, version == 1U), "its record");
 }
 
-Result<Contents> decode_contents(const Record& record, std::string_view bytes) {
-  return stored::decode_body<Contents>(stored::Body::parse(bytes, record.is_version_1), "it");
+// Version 1 has no first line.
+Result<Contents> decode_contents(std::string_view bytes) {
+  if (bytes.starts_with(stored::checkpoint_contents.name))
+    return stored::decode<Contents>(stored::checkpoint_contents, bytes, "it");
+  return stored::decode_body<Contents>(stored::Body::parse(bytes, true), "it");
 }
 
 std::vector<std::string> values_in(const Policy& policy, std::string_view key) {

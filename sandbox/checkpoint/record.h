@@ -41,8 +41,6 @@ struct Record {
   std::string resumed_by;            // the socket of the pool that takes it up at its next start, if one does
   std::optional<Delivery> delivery;  // of its changes at the pause
 
-  bool is_version_1 = false;  // as it was read
-
   MAYFLY_STORED("checkpoint", kind, id, name, sandbox, tenant, created_ns, expires_ns, state_since_ns, policy,
                 files, own_bytes, started_ns, log, parent, resumed_by, delivery)
 };
@@ -102,7 +100,7 @@ inline constexpr const char* state_file = "state";  // the VMM's
 // The record has the version and a checksum of its own, and lists the checksums of the other files.
 std::string encode_record(const Record& record);
 Result<Record> decode_record(std::string_view bytes);
-Result<Contents> decode_contents(const Record& record, std::string_view bytes);
+Result<Contents> decode_contents(std::string_view bytes);
 
 // The values of one setting.
 std::vector<std::string> values_in(const Policy& policy, std::string_view key);

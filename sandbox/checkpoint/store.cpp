@@ -55,7 +55,7 @@ Result<> load(Checkpoint& checkpoint) {
   checkpoint.record = TRY(read_record(folder));
   TRY(check_files(folder, checkpoint.record.files));
   if (read_whole(folder, checked_file) != this_boot()) (void)write_file_at(folder, checked_file, this_boot());
-  checkpoint.contents = TRY(decode_contents(checkpoint.record, TRY(read_whole(folder, contents_file))));
+  checkpoint.contents = TRY(decode_contents(TRY(read_whole(folder, contents_file))));
   return {};
 }
 
@@ -237,7 +237,7 @@ Result<> Store::import_file(Checkpoint& draft, const std::string& name, int file
 
 Result<> Store::publish(Checkpoint& draft) const {
   const Record& record = draft.record;
-  TRY(draft.add(contents_file, stored::encode_body(draft.contents)));
+  TRY(draft.add(contents_file, stored::encode(stored::checkpoint_contents, draft.contents)));
   TRY(write_file_at(draft.folder(), record_file, encode_record(record)));
   TRY(write_file_at(draft.folder(), checked_file, this_boot()));
   // A fork's files are of no use after a crash.

@@ -37,9 +37,10 @@ struct ChangesHeader {
   std::int64_t taken_ns = 0;  // since 1970
   std::string doubt;          // how a disk failed under the guest, if one did
   workspace::GuestHistory history;
-  bool is_last = false;
+  bool is_last = false;  // when it is read, the file's name overrules the stored value
 
-  MAYFLY_STORED("waiting changes", sandbox, name, client_key, discards, has_streams, taken_ns, doubt, history)
+  MAYFLY_STORED("waiting changes", sandbox, name, client_key, discards, has_streams, taken_ns, doubt, history,
+                is_last)
 };
 
 // One tenant's. What it does not have is `not_found`.

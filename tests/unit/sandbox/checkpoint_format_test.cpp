@@ -22,7 +22,7 @@ TEST_CASE("checkpoint format 1: its record, its contents and its mounts are read
   CHECK(spec.labels.at("job") == "7");
   CHECK(spec.egress.allow_hosts.at(0) == "a.test");
 
-  const auto contents = must(decode_contents(record, sample(1, contents_file)));
+  const auto contents = must(decode_contents(sample(1, contents_file)));
   CHECK(contents.agent_protocol == 1);
   CHECK(contents.commands.at(0).command.at(0) == "sleep");
   for (const auto& name : contents.memory.files)
@@ -38,7 +38,7 @@ TEST_CASE("checkpoint format 2: a paused copy has its outcome, its line and its 
   CHECK(delivery.place == ChangesPlace::kept);
   CHECK(delivery.folder == "/tmp/sample/home/kept/" + record.sandbox);
 
-  const auto contents = must(decode_contents(record, sample(2, contents_file)));
+  const auto contents = must(decode_contents(sample(2, contents_file)));
   const auto saved = must(decode_saved_workspace(contents.workspace));
   CHECK(saved.history.lineage.back().sandbox == record.sandbox);
   CHECK(saved.mounts.at(0).mount.host == "/tmp/sample/source");

@@ -8,5 +8,6 @@ unit_tests += executable('sandbox_tests',
   'lifetime_test.cpp',
   'session_parts_test.cpp',
   'spec_test.cpp',
+  'stored_fields_test.cpp',
   cpp_args: '-DFIXTURES="@0@"'.format(meson.project_source_root() / 'tests/fixtures'),
   dependencies: [doctest, sandbox], override_options: unit_options)
