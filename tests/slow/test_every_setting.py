@@ -192,6 +192,10 @@ def prepared(world, is_remote, keys):
     network = {"allow_hosts": ["*.test"], "allow_private": ["10.9.0.0/24"]}
     network["upstream_proxy"] = ROWS["upstream_proxy"][0]
     site = Site(is_remote, True, {"all_images": True, "ceilings": CEILINGS | network})
+    if is_remote:
+        # The tenants' shares would otherwise depend on how much memory earlier tests have left.
+        config = site.server.cwd / "serve.json"
+        config.write_text(json.dumps(json.loads(config.read_text()) | {"max_memory": "4G"}))
     for side in {site.cli, site.server}:
         side.wrapper = [*world.host.enter, "env", f"--chdir={side.cwd}"]
         side.env["SSL_CERT_FILE"] = str(world.ca_file)
@@ -268,7 +272,7 @@ def test_e2bs_fields_are_obeyed(world, way):
             words = ["curl", "-sS", "--fail-with-body", "-X", method, "-H", f"X-API-Key: {key_of('ann')}"]
             words += ["--json", json.dumps(body), site.cli.env["MAYFLY_POOL"] + path]
             done = subprocess.run([*world.host.enter, *words], capture_output=True, text=True)
-            assert done.returncode == 0, done
+            assert done.returncode == 0, done.stdout + done.stderr
             return json.loads(done.stdout or "{}")
 
         def create_with(given):
