@@ -65,12 +65,16 @@ Result<Process> Process::spawn(const Command& command) {
 
   const auto argv = c_strings(command.argv);
   const auto env = command.env ? c_strings(*command.env) : std::vector<char*>();
+  // This keeps a place for the pidfd. A program that started and could not be watched would have to be killed
+  // halfway, and a jailer would then leave its folders behind.
+  Fd spare = TRY(own(::open("/", O_PATH | O_CLOEXEC), "cannot run {}", command.argv[0]));
   pid_t pid = -1;
   errno = ::posix_spawnp(&pid, argv[0], &plan.actions, &plan.attributes, argv.data(),
                          command.env ? env.data() : environ);
   if (errno != 0) return fail_errno("cannot run {}", command.argv[0]);
   Process process;
   process.pid_ = pid;
+  spare.reset();
   process.pidfd_ = TRY(own(::syscall(SYS_pidfd_open, pid, 0), "cannot watch {}", command.argv[0]));
   return process;
 }
