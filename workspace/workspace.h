@@ -37,6 +37,7 @@ struct SyncRequest {
   bool is_asked = true;  // by a sync, and not for a pause or an end
   // The guest is about to go, so its changes are kept even behind a write-back that cannot be finished.
   bool is_last_chance = false;
+  bool merges = false;  // edits to different lines of a file, and work in one repository, are combined
 };
 
 // One thread at a time, but for make_archive() and take_archive().

@@ -23,6 +23,8 @@ struct WorkspaceSpec {
   std::vector<std::string> include;
   std::vector<std::string> protect;  // host paths that no change may come back to
   bool discard = false;
+  bool live = false;
+  bool skip_ignored = false;
   std::string changes_to;
   std::uint64_t max_bytes = 2 * GiB;  // the most that one write-back may bring out, over all mounts
 };

@@ -49,6 +49,13 @@ struct SentDisk {
   std::vector<std::string> chunks;  // their SHA-256, in order
 };
 
+// What has run in the checkpoint that a sandbox starts from.
+struct SetupSpec {
+  std::string command;              // shell text; empty for no set-up
+  std::vector<std::string> inputs;  // globs: it runs again when these files change
+  std::vector<std::string> allow_hosts;
+};
+
 inline constexpr std::uint64_t default_max_sent = 10 * GiB;
 
 struct Spec {
@@ -69,6 +76,8 @@ struct Spec {
   std::map<std::string, std::string> labels;
   std::vector<PortSpec> ports;
   std::optional<Duration> sync_every;
+  std::optional<Duration> idle_timeout;
+  SetupSpec setup;
 
   // These are not settings. The pool fills them in for a request that came through a gateway.
   std::string tenant;
