@@ -32,6 +32,7 @@ cli = declare_dependency(
     'remote/dialing.cpp',
     'remote/gateway_transport.cpp',
     'remote/new_mounts.cpp',
+    'remote/new_sandbox.cpp',
     'remote/port_forwards.cpp',
     'remote/relay.cpp',
     'remote/sandbox_client.cpp',

@@ -131,6 +131,11 @@ Result<int> run_in_pool(const PoolClient& pool, const RunPlan& plan) {
   return status;
 }
 
+Result<int> exec_in_sandbox(const PoolClient& pool, const std::string& sandbox, Json body,
+                            const RelayOptions& options, Json& last) {
+  return relay_command(pool, api::exec_command(sandbox), std::move(body), options, last);
+}
+
 Result<int> exec_command(const Words& words) {
   Arguments arguments(
       "mayfly exec [OPTIONS] ID -- COMMAND...",
@@ -160,10 +165,9 @@ Result<int> exec_command(const Words& words) {
   api::Command asked = options.command(command);
   asked.stream = !detach;
   Json body = join_fields(asked, TRY(settings.body()), api::Detach{.detach = detach});
-  const auto target = api::exec_command(operands[0]);
-  if (detach) return run_detached(pool, target, std::move(body));
+  if (detach) return run_detached(pool, api::exec_command(operands[0]), std::move(body));
   Json last;
-  return relay_command(pool, target, std::move(body), options, last);
+  return exec_in_sandbox(pool, operands[0], std::move(body), options, last);
 }
 
 }  // namespace mayfly::cli

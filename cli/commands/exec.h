@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cli/remote/client.h"
+#include "cli/remote/relay.h"
 #include "cli/run_options.h"
 #include "lib/api/requests.h"
 
@@ -20,5 +21,9 @@ struct ExecOptions {
 };
 
 Result<int> run_in_pool(const PoolClient& pool, const RunPlan& plan);
+
+// Runs a command in a kept sandbox, for `exec` and `shell`. `body` and `last` are as for relay_command().
+Result<int> exec_in_sandbox(const PoolClient& pool, const std::string& sandbox, Json body,
+                            const RelayOptions& options, Json& last);
 
 }  // namespace mayfly::cli

@@ -8,7 +8,7 @@
 #include "cli/commands/report.h"
 #include "cli/log/reader.h"
 #include "cli/remote/body.h"
-#include "cli/remote/new_mounts.h"
+#include "cli/remote/new_sandbox.h"
 #include "cli/remote/port_forwards.h"
 #include "cli/remote/sandbox_client.h"
 #include "cli/streams.h"
@@ -72,22 +72,11 @@ Result<int> create_command(const Words& words) {
   ReportOptions common(arguments);
   TRY(arguments.parse(words, 0));
   const RunPlan plan = TRY(RunPlan::make({}, options, TRY(options.settings.assignments()), {}));
-  Json body = TRY(settings_body(plan));
-  PortForwards ports = TRY(PortForwards::take_from(body, common.pool, plan.spec));
-  auto mounts = TRY(NewMounts::prepare(common.pool, plan.spec, body));
-  const Json sandbox = TRY(common.pool.call(api::create_sandbox(), encode_body(std::move(body))));
-  const std::string id = TRY(api::read<api::SandboxInfo>(sandbox)).id;
-  const auto shown = [&]() -> Result<> {
-    TRY(mounts->adopt(id));
-    mounts.reset();
-    TRY(ports.leave_serving(id));
+  TRY(create_sandbox(common.pool, plan, [&](const std::string& id, const Json& sandbox) {
     const auto printed = common.show(sandbox, id + "\n");
     return printed ? printed : in_context("the sandbox's id", printed.error());
-  }();
-  if (shown) return 0;
-  mounts.reset();
-  (void)remove_sandbox(common.pool, id);
-  return Failure(shown.error());
+  }));
+  return 0;
 }
 
 Result<int> update_command(const Words& words) {
