@@ -20,6 +20,7 @@ pool = declare_dependency(
     'server/connection.cpp',
     'server/file_routes.cpp',
     'server/fs_routes.cpp',
+    'server/limit_routes.cpp',
     'server/port_routes.cpp',
     'server/process_routes.cpp',
     'server/queries.cpp',

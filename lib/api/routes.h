@@ -68,6 +68,7 @@ namespace mayfly::api {
   ROUTE(feed_command,        "POST",   "/v1/commands/{id}/stdin", query, always, with_command) \
   ROUTE(cancel_command,      "POST",   "/v1/commands/{id}/cancel", no_query, always, with_command) \
   ROUTE(resize_command,      "POST",   "/v1/commands/{id}/resize", no_query, tenants, with_command) \
+  ROUTE(suggest_limits,      "GET",    "/v1/suggested-limits", no_query, tenants, here) \
   ROUTE(get_readiness,       "GET",    "/v1/ready", no_query, owner, here) \
   ROUTE(get_metrics,         "GET",    "/metrics", no_query, owner, here)
 // clang-format on
