@@ -41,6 +41,11 @@ Result<bool> PoolClient::is_chosen(bool emulate) const {
                    "pass --pool '', or run the pool and its clients inside `mayfly emulate`");
 }
 
+Result<> PoolClient::start_own_if_unnamed(bool emulate) {
+  if (TRY(is_chosen(emulate))) return {};
+  return with_hint(fail("this command needs a pool"), "name one with --pool or MAYFLY_POOL");
+}
+
 Result<std::unique_ptr<ByteStream>> PoolClient::connect_here(std::vector<HttpField>& fields) const {
   const std::string start_one =
       "start one with `mayfly-pool --socket PATH` or `mayfly serve`, and name it with --pool or MAYFLY_POOL";

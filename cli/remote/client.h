@@ -25,6 +25,10 @@ class PoolClient final : public api::Client {
   // For commands that also work without a pool.
   Result<bool> is_chosen(bool emulate) const;
 
+  // For commands that start a sandbox. Unless a pool is named, this client then uses the user's own, which is
+  // started if need be.
+  Result<> start_own_if_unnamed(bool emulate);
+
   // Whether it is a gateway's URL. Such a pool sees none of this machine's files.
   bool is_remote() const { return path_.find("://") != std::string::npos; }
 
