@@ -24,9 +24,12 @@ const Node* Baseline::find(std::string_view path) const {
 void Progress::advance(const Changes& changes) {
   for (const auto& [path, change] : changes) {
     if (!change.goes_ahead()) continue;
-    nodes[path] = change.after;
-    if (!change.after) created.erase(path);
-    if (!change.before) created.insert(path);
+    nodes[path] = change.agreed();
+    if (!change.agreed()) {
+      created.erase(path);
+    } else if (!change.before) {
+      created.insert(path);
+    }
   }
 }
 

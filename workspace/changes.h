@@ -4,6 +4,7 @@
 #include <optional>
 #include <set>
 
+#include "lib/base/units.h"
 #include "workspace/manifest.h"
 #include "workspace/mounts.h"
 #include "workspace/paths.h"
@@ -13,6 +14,8 @@ namespace mayfly::workspace {
 struct Change {
   bool goes_ahead() const { return held == Reason::none; }
   bool changes_kind() const { return before && after && before->kind != after->kind; }
+  // What host and guest agree on once it is made.
+  const std::optional<Node>& agreed() const { return is_merged ? in_guest : after; }
   bool is_only_time() const { return before && after && before->same_but_for_time(*after); }
 
   // Only a folder's time moved, or a file is here only to be linked with another. The log omits these.
@@ -26,11 +29,22 @@ struct Change {
   bool made_plain = false;             // a git config of which only part may pass
   std::optional<std::string> git_dir;  // the outermost one that it is in
   std::optional<Status> on_host;       // when it was checked for conflict
-  bool applied = false;                // by a write-back that was interrupted
+  bool applied = false;                // the host has it already, as after a write-back that was interrupted
+
+  // A merge has made `after` from the guest's version and from what is `on_host`. The record takes the
+  // guest's version, so that the next refresh finds that only the host differs, and brings the result in.
+  bool is_merged = false;
+  std::optional<Node> in_guest;
+  std::string base;  // the content of agreed(), if a later merge may need it
 
   MAYFLY_STORED("change", incidental, before, after, content, held, held_with_folder, made_plain, git_dir,
-                applied, on_host)
+                applied, on_host, is_merged, in_guest, base)
 };
+
+// By relative path: the content of agreed versions that are not on the mount's disk. A merge starts from it.
+using Bases = std::map<std::string, std::string, std::less<>>;
+inline constexpr std::size_t max_merged_file_bytes = MiB;
+inline constexpr std::size_t max_bases_bytes = 4 * MiB;
 
 // By relative path, so a folder comes before what is in it.
 using Changes = std::map<std::string, Change, std::less<>>;

@@ -40,6 +40,15 @@ struct FromFolder {
   void fields(auto& visit) { visit(deletions, overwrites); }
 };
 
+// For a job that combines the work of both sides.
+struct Merging {
+  std::string sandbox;  // names the refs for commits that have diverged
+  Bases bases;
+  bool may_defer = false;   // another write-back will follow, so what is in use can be left for that
+  bool defers_git = false;  // every repository counts as in use
+  void fields(auto& visit) { visit(sandbox, bases, may_defer, defers_git); }
+};
+
 struct Job {
   enum class Task : std::uint8_t {
     write_back,
@@ -76,15 +85,17 @@ struct Job {
   std::set<std::string> provisional;          // in Folders::kept, for this write-back to replace
   bool has_siblings = false;                  // other mounts are written back with it
   bool keeps = true;                          // what is not applied; pointless if the caller still has it
+  std::optional<Merging> merging;
 
   std::string patch_prefix;  // goes before each path
   bool escapes = false;      // text that is not safe to print is escaped, and not sent as a binary file
+  bool lists_only = false;   // a diff names the files, and makes no patch
   std::string fresh_manifest;
   bool resets_git = false;
   void fields(auto& visit) {
     visit(task, mount, folders, journal, exclude, include, manifest, progress, uploads, protected_paths,
-          allowance, stream_milliseconds, from_folder, only, provisional, has_siblings, keeps, patch_prefix,
-          escapes, fresh_manifest, resets_git);
+          allowance, stream_milliseconds, from_folder, only, provisional, has_siblings, keeps, merging,
+          lists_only, patch_prefix, escapes, fresh_manifest, resets_git);
   }
 };
 
@@ -151,9 +162,10 @@ struct Report {
   Refusal failure;             // why nothing was applied, if so
   Obstacle obstacle = Obstacle::none;
   bool replaced_provisional = false;
+  bool has_deferred = false;
   void fields(auto& visit) {
     visit(outcome, notes, changes, committed, refused, kept, kept_withheld, is_unfinished, is_doubted,
-          failure, obstacle, replaced_provisional);
+          failure, obstacle, replaced_provisional, has_deferred);
   }
 };
 
@@ -162,7 +174,8 @@ struct JobReport {
   std::vector<std::string> notes;
   Changes changes;    // those that go ahead are in the patch or the refresh's update
   Manifest manifest;  // what a tar's update holds and withholds
-  void fields(auto& visit) { visit(failure, notes, changes, manifest); }
+  bool has_deferred = false;
+  void fields(auto& visit) { visit(failure, notes, changes, manifest, has_deferred); }
 };
 
 // Whether changes that were decoded can be used without further checks.

@@ -64,6 +64,15 @@ void WritebackReport::add(const WritebackReport& other) {
   Delivery::add(other);
   notes.insert(notes.end(), other.notes.begin(), other.notes.end());
   obstacle = std::max(obstacle, other.obstacle);
+  has_deferred |= other.has_deferred;
+}
+
+void WritebackReport::tell_of_deferred() {
+  if (!has_deferred) return;
+  outcome = std::max(outcome, Writeback::waiting);
+  notes.emplace_back(
+      "some changes wait in the sandbox, since git is at work or a program has their file open on the host; "
+      "sync again");
 }
 
 Json WritebackReport::describe() const {

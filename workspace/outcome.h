@@ -53,6 +53,8 @@ struct WritebackReport : Delivery {
   // Nothing came back, for this reason.
   static WritebackReport of_failure(std::string_view what, const Error& error);
   void add(const WritebackReport& other);
+  // For a sync that someone asked for, which must not pass for complete if it has left something for later.
+  void tell_of_deferred();
   // As the API answers.
   Json describe() const;
   // The refusal of a request to end, for a report that has an obstacle.
@@ -60,7 +62,8 @@ struct WritebackReport : Delivery {
 
   std::vector<std::string> notes;  // lines for stderr, not yet escaped
   Obstacle obstacle = Obstacle::none;
-  Error cause;  // why nothing of a single mount was applied, if that is known
+  Error cause;                // why nothing of a single mount was applied, if that is known
+  bool has_deferred = false;  // something was in use, so a merging write-back has left it for the next
 };
 
 }  // namespace mayfly

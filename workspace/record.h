@@ -63,9 +63,10 @@ struct MountRecord {
   std::string pending_id;  // of an update that the guest may or may not have applied
   Changes pending;
   std::optional<RefreshedGuards> guards;
+  Bases bases;  // of the versions in `in_source`
 
   MAYFLY_STORED("mount record", in_source, review, in_review, has_delivered, provisional, settled_at,
-                refreshed_at, pending_id, pending, guards)
+                refreshed_at, pending_id, pending, guards, bases)
 };
 
 }  // namespace mayfly::workspace

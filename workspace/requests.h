@@ -24,6 +24,7 @@ struct Spool {
 struct DiffRequest {
   std::vector<std::string> paths;  // in the guest, or as the patch names them; none for all
   bool escapes = false;            // shows text that is not safe to print escaped, and not as a binary file
+  bool lists_only = false;         // in place of a patch: a line of JSON for each file
 };
 
 struct RefreshRequest {
@@ -40,6 +41,7 @@ struct RefreshReport {
   bool has_conflicts = false;
   std::uint64_t changed = 0;  // entries in the guest
   std::vector<std::string> notes;
+  bool has_deferred = false;  // git was at work in a repository of a live mount, which is left for later
 };
 
 struct ArchiveRequest {

@@ -38,6 +38,10 @@ struct SyncRequest {
   // The guest is about to go, so its changes are kept even behind a write-back that cannot be finished.
   bool is_last_chance = false;
   bool merges = false;  // edits to different lines of a file, and work in one repository, are combined
+  // Merging leaves what is in use for the next write-back, unless there may be none. There is none after a
+  // pause or an end, nor after a sync with this set.
+  bool is_last = false;
+  bool defers_git = false;  // git was at work a moment ago, so every repository counts as in use
 };
 
 // One thread at a time, but for make_archive() and take_archive().

@@ -134,7 +134,7 @@ Result<int> sync_command(const Words& words) {
       "mayfly sync [OPTIONS] ID...",
       "Write the changes to sandboxes' :rw mounts back now. The status is 125 unless all were.",
       "  mayfly sync \"$id\" && git diff\n");
-  return for_each_sandbox(arguments, words, &SandboxClient::sync);
+  return for_each_sandbox(arguments, words, [](SandboxClient& sandbox) { return sandbox.sync(); });
 }
 
 Result<int> refresh_command(const Words& words) {

@@ -27,8 +27,8 @@ Result<std::unique_ptr<SandboxClient>> SandboxClient::open(const PoolClient& poo
   return sent ? std::move(sent) : std::make_unique<SandboxClient>(pool, sandbox, limit);
 }
 
-Result<Json> SandboxClient::sync() {
-  auto answer = call(api::sync_sandbox(sandbox_));
+Result<Json> SandboxClient::sync(bool merges) {
+  auto answer = call(api::sync_sandbox(sandbox_), merges ? dump_json(api::Sync{.merge = true}) : "");
   if (!answer || !answer->contains("waiting")) return answer;
   return fail(ErrorKind::conflict, "the mounts of {} were sent from another machine, or another state folder",
               sandbox_);

@@ -20,7 +20,7 @@ class SandboxClient {
       : pool_(std::move(pool)), sandbox_(std::move(sandbox)), limit_(limit) {}
   virtual ~SandboxClient() = default;
 
-  virtual Result<Json> sync();
+  virtual Result<Json> sync(bool merges = false);
   virtual Result<Json> refresh(const RefreshRequest& request);
   virtual Result<> diff(const DiffRequest& request, const api::Request::TakeNote& take_note,
                         const TakeBytes& take);

@@ -78,11 +78,12 @@ class SentSandbox final : public SandboxClient {
     return {};
   }
 
-  Result<Json> sync() override {
+  Result<Json> sync(bool merges) override {
+    merges_ = merges;
     if (state_ == State::paused) return sync_paused();
     if (state_ == State::live) {
       GatewayTransport transport(setup(), std::nullopt);
-      auto report = write_back(transport, true);
+      auto report = write_back(transport, true, false);
       if (transport.has_guest_failed()) report = WritebackReport{{Writeback::lost}, {report.error().message}};
       if (report && report->obstacle != Obstacle::none) report->notes.emplace_back(still_in_sandbox);
       if (!is_missing(report) || !has_ended()) return with_report({}, TRY(std::move(report)));
@@ -145,8 +146,9 @@ class SentSandbox final : public SandboxClient {
     return is_missing(known) || (known && known->state == "ending");
   }
 
-  Result<WritebackReport> write_back(GatewayTransport& transport, bool is_asked) {
-    return workspace_->write_back(transport, *log_, {.is_asked = is_asked});
+  Result<WritebackReport> write_back(GatewayTransport& transport, bool is_asked, bool is_last = true) {
+    return workspace_->write_back(transport, *log_,
+                                  {.is_asked = is_asked, .merges = merges_, .is_last = is_last});
   }
 
   // Delivers the changes that wait on the server. If it cannot, they go on waiting, and the report has an
@@ -257,6 +259,7 @@ class SentSandbox final : public SandboxClient {
   SentFolder folder_;
   const State state_;
   Fd turn_;
+  bool merges_ = false;
   SentSettings settings_;
   std::unique_ptr<BoundaryLog> log_;
   std::unique_ptr<Workspace> workspace_;

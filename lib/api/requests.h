@@ -125,14 +125,15 @@ struct Refresh {
 };
 MAYFLY_FIELDS(Refresh, reset_git)
 
-// Only a client that has sent the mounts gives these.
+// Only a client that has sent the mounts gives the first four, and it does its own merging.
 struct Sync {
   std::vector<std::string> known;  // for each mount, in base64
   Within<0, UINT64_MAX> settled;
   bool read_only = true;
   bool stop = false;
+  std::optional<bool> merge;
 };
-MAYFLY_FIELDS(Sync, known, settled, read_only, stop)
+MAYFLY_FIELDS(Sync, known, settled, read_only, stop, merge)
 
 // For a pause; and for a checkpoint, beside its name.
 struct Save {

@@ -43,6 +43,7 @@ struct BuildRequest : api::Build {
 struct SyncBody {
   workspace::StreamRequest streams;
   bool stops_tasks = false;
+  bool merges = false;
 };
 
 struct FileRequest {

@@ -163,13 +163,14 @@ Mounts::Synced Mounts::keep_for_client(const StreamRequest& request) {
   return {report};
 }
 
-Result<Mounts::Synced> Mounts::sync(const StreamRequest& request, bool are_tasks_stopped) {
+Result<Mounts::Synced> Mounts::sync(const StreamRequest& request, bool are_tasks_stopped, bool merges) {
   const Lock held = TRY(lock());
   if (!is_sent()) {
-    WritebackReport report = TRY(workspace_->write_back(*this, *log_));
+    WritebackReport report = TRY(workspace_->write_back(*this, *log_, {.merges = merges}));
     if (report.obstacle != Obstacle::none && !are_tasks_stopped) report.notes.emplace_back(still_in_sandbox);
     return Synced{std::move(report)};
   }
+  if (merges) TRY(check_they_are_here());
   Synced synced = keep_for_client(request);
   settled_ = synced.report;
   is_settled_ = are_tasks_stopped && synced.waiting && synced.report.obstacle == Obstacle::none;

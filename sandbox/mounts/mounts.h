@@ -57,7 +57,8 @@ class Mounts final : private workspace::Transport {
   };
   // `request` is a remote client's. With `are_tasks_stopped`, an end that follows need not take the changes
   // again.
-  Result<Synced> sync(const workspace::StreamRequest& request = {}, bool are_tasks_stopped = false);
+  Result<Synced> sync(const workspace::StreamRequest& request = {}, bool are_tasks_stopped = false,
+                      bool merges = false);
   // Delivers the sandbox's last changes. Its tasks must be stopped or frozen. If the report has no obstacle,
   // the VM may go. If it does not go after all, call go_on().
   WritebackReport secure(bool is_last_chance = false);

@@ -93,8 +93,8 @@ Failure Session::refuse_as_ending() const {
   return fail(ErrorKind::not_found, "the sandbox {} is ending", info_.id);
 }
 
-Result<Mounts::Synced> Session::sync(const workspace::StreamRequest& request) {
-  return TRY(use(Purpose::write_back))->mounts().sync(request);
+Result<Mounts::Synced> Session::sync(const workspace::StreamRequest& request, bool merges) {
+  return TRY(use(Purpose::write_back))->mounts().sync(request, false, merges);
 }
 
 Result<Mounts::Synced> Session::stop_and_sync(const workspace::StreamRequest& request) {

@@ -77,7 +77,7 @@ class Session final : public Lifetime, public std::enable_shared_from_this<Sessi
   Result<std::shared_ptr<Sandbox>> use(Purpose purpose = Purpose::task);
   Failure refuse_as_ending() const;
 
-  Result<Mounts::Synced> sync(const workspace::StreamRequest& request);
+  Result<Mounts::Synced> sync(const workspace::StreamRequest& request, bool merges = false);
   // Ends the sandbox once its changes are safe. If they cannot be made so, this fails, and the sandbox lives
   // on with its commands stopped.
   Result<FinalReport> end();
