@@ -12,6 +12,7 @@
 #include "lib/base/random.h"
 #include "lib/base/text.h"
 #include "sandbox/checkpoint/restore.h"
+#include "sandbox/checkpoint/saved_settings.h"
 #include "sandbox/machine/scratch.h"
 #include "sandbox/machine/vm_start.h"
 #include "sandbox/session/command_table.h"
@@ -40,9 +41,10 @@ Result<std::unique_ptr<BoundaryLog>> open_log(const Home& home, const Sandbox::P
   return log;
 }
 
-checkpoint::CopyOrigin copy_origin_of(const checkpoint::Checkpoint* origin) {
+checkpoint::CopyOrigin copy_origin_of(const checkpoint::Checkpoint* origin, const Spec& spec) {
   if (origin == nullptr) return {};
   const checkpoint::Record& record = origin->record;
+  if (checkpoint::starts_from_setup(spec)) return {"", record.id, record.state_since_ns};
   return {record.kind == checkpoint::Kind::paused ? record.parent : record.sandbox, record.id,
           record.state_since_ns};
 }
@@ -114,7 +116,7 @@ Sandbox::Sandbox(const Host& host, rootfs::Image image, Parts parts, std::unique
     : id_(parts.vm.machine->id()),
       spec_(std::move(parts.spec)),
       started_from_(std::move(parts.vm.started_from)),
-      copy_origin_(copy_origin_of(parts.origin.get())),
+      copy_origin_(copy_origin_of(parts.origin.get(), spec_)),
       is_kept_(parts.command.empty()),
       notify_(std::move(parts.notify)),
       defaults_(TaskDefaults::make(spec_, image.config, id_, parts.mounts->workspace().environment())),

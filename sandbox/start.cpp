@@ -3,6 +3,7 @@
 #include "lib/base/error_kind.h"
 #include "lib/base/text.h"
 #include "sandbox/checkpoint/restore.h"
+#include "sandbox/checkpoint/saved_settings.h"
 #include "sandbox/machine/vm_start.h"
 #include "sandbox/task_request.h"
 
@@ -35,8 +36,10 @@ Result<Sandbox::Parts> gather_saved_parts(const Host& host, SandboxPlan& plan, c
   const checkpoint::Checkpoint& origin = *plan.origin;
   Spec& spec = plan.spec;
   const EgressSpec saved{.deny_hosts = checkpoint::values_in(origin.record.policy, "deny_hosts")};
-  for (const auto& denial : rules::lifted_denials(saved, spec.egress))
-    options.notify(fmt::format("a rule of this copy lifts --deny-host {}", shell_quote(denial)));
+  if (!checkpoint::starts_from_setup(spec)) {
+    for (const auto& denial : rules::lifted_denials(saved, spec.egress))
+      options.notify(fmt::format("a rule of this copy lifts --deny-host {}", shell_quote(denial)));
+  }
   spec.egress.proxy_state.placeholders = origin.contents.placeholders;
   spec.egress.proxy_state.addresses = origin.contents.addresses;
   // A guest that has lost all of its hosts still sends its lookups to the proxy, which also keeps its
@@ -50,13 +53,38 @@ Result<Sandbox::Parts> gather_saved_parts(const Host& host, SandboxPlan& plan, c
                         options.notify,  std::move(egress), plan.origin};
 }
 
+// The CLI runs a set-up and takes these settings out, so nothing would obey one that arrives here.
+Result<> refuse_setup(const Spec& spec) {
+  for (const char* key : {"setup", "setup_inputs", "setup_allow_hosts"}) {
+    const Setting& setting = setting_for(key);
+    if (setting.field.save(spec).empty()) continue;
+    return with_field(
+        fail(ErrorKind::invalid,
+             "{} is only for a new sandbox of `mayfly run`, `create`, `mcp` or `shell` that has a set-up",
+             setting.flag),
+        key);
+  }
+  return {};
+}
+
+// A copy keeps the image and the agent that were saved. An ordinary sandbox must have the present ones.
+Result<> check_up_to_date(const checkpoint::Checkpoint& setup, const Home& home, const Install& install) {
+  const checkpoint::SavedImage& saved = setup.contents.image;
+  const auto image = rootfs::open_image(home, install, saved.name);
+  if (image && image->id == saved.id && setup.contents.agent_protocol == agent::protocol_version) return {};
+  return with_field(fail(ErrorKind::conflict, "the image or Mayfly has changed since the set-up ran"),
+                    "from");
+}
+
 }  // namespace
 
 Result<SandboxPlan> SandboxPlan::make(Spec spec, const std::optional<std::vector<std::string>>& command,
                                       const Home& home, const Install& install,
                                       std::shared_ptr<const checkpoint::Checkpoint> origin) {
+  TRY(refuse_setup(spec));
   if (!origin && !spec.from.empty())
     origin = TRY(blame("from", checkpoint::Store(home).open(checkpoint::Kind::checkpoint, spec.from)));
+  if (checkpoint::starts_from_setup(spec)) TRY(check_up_to_date(*origin, home, install));
   rootfs::Image image = TRY(origin ? checkpoint::open_image(*origin)
                                    : blame("image", rootfs::open_image(home, install, spec.image)));
   std::vector<std::string> argv;

@@ -21,6 +21,7 @@ namespace mayfly::api {
   ROUTE(update_sandbox,      "PATCH",  "/v1/sandboxes/{id}", no_query, tenants, with_sandbox) \
   ROUTE(destroy_sandbox,     "DELETE", "/v1/sandboxes/{id}", query, always, with_sandbox) \
   ROUTE(exec_command,        "POST",   "/v1/sandboxes/{id}/exec", no_query, tenants, with_sandbox) \
+  ROUTE(run_last,            "POST",   "/v1/sandboxes/{id}/run", no_query, tenants, with_sandbox) \
   ROUTE(run_code,            "POST",   "/v1/sandboxes/{id}/code", no_query, tenants, with_sandbox) \
   ROUTE(list_contexts,       "GET",    "/v1/sandboxes/{id}/contexts", no_query, tenants, with_sandbox) \
   ROUTE(drop_context,        "DELETE", "/v1/sandboxes/{id}/contexts/{item}", no_query, always, with_sandbox) \

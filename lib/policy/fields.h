@@ -28,6 +28,10 @@ template <typename T>
 auto& member_in(auto& spec, T EgressSpec::*member) {
   return spec.egress.*member;
 }
+template <typename T>
+auto& member_in(auto& spec, T SetupSpec::*member) {
+  return spec.setup.*member;
+}
 
 template <auto member>
 using TypeOf = std::remove_reference_t<decltype(member_in(std::declval<Spec&>(), member))>;

@@ -124,6 +124,12 @@ Result<> add_protected(Spec& spec, Value path) {
   return path.empty() ? fail("expected a path") : append(spec.workspace.protect, path);
 }
 
+Result<> add_setup_input(Spec& spec, Value glob) {
+  if (glob.empty() || glob.starts_with('/') || std::ranges::count(split(glob, '/'), "..") > 0)
+    return fail("'{}' is not a path from the top of a mount, such as package-lock.json", glob);
+  return append(spec.setup.inputs, glob);
+}
+
 // Saves each path once. apply_assignments() adds paths, which would otherwise pile up in copies of copies.
 Texts save_protected(const Spec& spec) {
   const std::set<std::string> paths(spec.workspace.protect.begin(), spec.workspace.protect.end());
@@ -289,6 +295,18 @@ constexpr Setting all_settings[] = {
    .help = "Run this shell command once, before the template is saved",
    .field = field<&Spec::prewarm>(),
    .host_file = HostFile::none, .for_tenants = ForTenants::allowed, .in_copy = InCopy::unused, .in_build = InBuild::left_out},
+  {.key = "setup", .flag = "--setup", .value_name = "TEXT", .example = "npm ci",
+   .help = "Start from a checkpoint in which this shell text has run",
+   .field = field<&SetupSpec::command>(),
+   .host_file = HostFile::none, .for_tenants = ForTenants::allowed, .in_copy = InCopy::own, .in_build = InBuild::left_out},
+  {.key = "setup_inputs", .flag = "--setup-input", .value_name = "GLOB", .example = "package-lock.json",
+   .help = "Run the set-up again when these files of a mount change",
+   .field = field<&SetupSpec::inputs>(add_setup_input),
+   .host_file = HostFile::none, .for_tenants = ForTenants::allowed, .in_copy = InCopy::own, .in_build = InBuild::left_out},
+  {.key = "setup_allow_hosts", .flag = "--setup-allow-host", .value_name = "HOST[:PORT]", .example = "@npm:read",
+   .help = "Allow this host for the set-up alone",
+   .field = field<&SetupSpec::allow_hosts>(),
+   .host_file = HostFile::none, .for_tenants = ForTenants::allowed, .in_copy = InCopy::own, .in_build = InBuild::left_out},
   {.key = "name", .flag = "--name", .value_name = "NAME", .example = "attempt-1",
    .help = "A name that works wherever the sandbox's id does",
    .field = field<&Spec::name>(store_name),

@@ -63,6 +63,33 @@ Result<> run_detached(const Call& call, const CommandRequest& request) {
   return call.answer(201, body);
 }
 
+// The sandbox ends with this command, and has its status.
+Result<> run_to_end(const Call& call, Session& session, const CommandRequest& request, Timings& timings) {
+  const std::shared_ptr<void> end_anyway(
+      nullptr, [&](void*) { session.ask_to_end(fail("the pool could not run the command")); });
+  Answer answer(call, request, session);
+  const auto answer_first = session.delay_teardown(max_teardown_delay);
+  // If the sandbox is already ending, the command is not run, and the final report gives the reason.
+  if (const auto sandbox = session.use())
+    session.conclude(execute(call, session, **sandbox, request, answer));
+  // A copy may have inherited detached commands, which would keep it alive.
+  for (const auto& command : session.commands().list()) {
+    if (const auto execution = command->execution(); execution && command->facts().detached)
+      (*execution)->cancel(SIGKILL);
+  }
+  timings.mark("task");
+  const FinalReport report = session.wait_for_end();
+  timings.mark("finish");
+  answer.note(report.notes);
+  api::Ending ending = describe_outcome(report.outcome);
+  if (report.error) ending.error = report.error->message;
+  if (report.error && !report.error->hint.empty()) ending.hint = report.error->hint;
+  ending.end = parse_json(report.record).value_or(Json::object());
+  ending.timings = describe(timings);
+  answer.finish(std::move(ending));
+  return {};
+}
+
 }  // namespace
 
 Result<> run_once(const Call& call) {
@@ -71,31 +98,18 @@ Result<> run_once(const Call& call) {
                        [&] { return call.client.has_hung_up(); }};
   const Session::Started started = TRY(call.pool.start(wanted));
   if (!started.claimed) return answer_failed_claim(call, started);
-  Session& session = *started.session;
   request.command.exec.argv = *wanted.command;
-  const std::shared_ptr<void> end_anyway(
-      nullptr, [&](void*) { session.ask_to_end(fail("the pool could not run the command")); });
-  Answer answer(call, request.command, session);
-  const auto answer_first = session.delay_teardown(max_teardown_delay);
-  // If the sandbox is already ending, the command is not run, and the final report gives the reason.
-  if (const auto sandbox = session.use())
-    session.conclude(execute(call, session, **sandbox, request.command, answer));
-  // A copy may have inherited detached commands, which would keep it alive.
-  for (const auto& command : session.commands().list()) {
-    if (const auto execution = command->execution(); execution && command->facts().detached)
-      (*execution)->cancel(SIGKILL);
-  }
-  wanted.timings.mark("task");
-  const FinalReport report = session.wait_for_end();
-  wanted.timings.mark("finish");
-  answer.note(report.notes);
-  api::Ending ending = describe_outcome(report.outcome);
-  if (report.error) ending.error = report.error->message;
-  if (report.error && !report.error->hint.empty()) ending.hint = report.error->hint;
-  ending.end = parse_json(report.record).value_or(Json::object());
-  ending.timings = describe(wanted.timings);
-  answer.finish(std::move(ending));
-  return {};
+  return run_to_end(call, *started.session, request.command, wanted.timings);
+}
+
+Result<> run_last(const Call& call) {
+  CommandRequest request = TRY(parse_last_request(TRY(call.client.read_body())));
+  const auto session = TRY(call.pool.find(call.id));
+  const SessionInfo& info = session->info();
+  request.exec.argv = TRY(api::blame_by_name(
+      "command", full_command({.entrypoint = info.entrypoint}, info.image_config, request.exec.argv)));
+  Timings timings;
+  return run_to_end(call, *session, request, timings);
 }
 
 Result<> exec_command(const Call& call) {

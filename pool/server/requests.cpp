@@ -253,6 +253,15 @@ Result<CommandRequest> parse_exec_request(std::string_view body) {
   });
 }
 
+Result<CommandRequest> parse_last_request(std::string_view body) {
+  return read_body(body, [](JsonObject& object) -> Result<CommandRequest> {
+    object.require({"command"});
+    CommandRequest request = read_command(object);
+    TRY(object.finish());
+    return request;
+  });
+}
+
 Result<CommandRequest> parse_code_request(std::string_view body) {
   return read_body(body, [](JsonObject& object) -> Result<CommandRequest> {
     constexpr std::size_t max_variables_size = 64 * KiB;

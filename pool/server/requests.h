@@ -69,6 +69,7 @@ Result<Spec> parse_sandbox_request(std::string_view body, const Principal& princ
 Result<RunRequest> parse_run_request(std::string_view body, const Principal& principal);
 Result<BuildRequest> parse_build_request(std::string_view body, const Principal& principal);
 Result<CommandRequest> parse_exec_request(std::string_view body);
+Result<CommandRequest> parse_last_request(std::string_view body);
 Result<CommandRequest> parse_code_request(std::string_view body);
 Result<PolicyChange> parse_update_request(std::string_view body);
 Result<SyncBody> parse_sync_request(std::string_view body);

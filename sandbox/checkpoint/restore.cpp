@@ -11,7 +11,9 @@ namespace {
 Failure unusable(const Checkpoint& checkpoint, const Error& cause) {
   const Record& record = checkpoint.record;
   const std::string& id = record.kind == Kind::paused ? record.sandbox : record.id;
-  return in_context("cannot use " + title_of(record.kind, record.name.empty() ? id : record.name), cause);
+  const Failure failure =
+      in_context("cannot use " + title_of(record.kind, record.name.empty() ? id : record.name), cause);
+  return record.kind == Kind::checkpoint && !is_shortage(cause) ? with_field(failure, "from") : failure;
 }
 
 }  // namespace

@@ -90,7 +90,17 @@ Result<> check_new_secrets(const Record& record, const std::vector<Assignment>& 
   return rules::check_secrets_reachable(egress.secrets, parsed.rules);
 }
 
+bool is_left_behind_by_setup(const Policy::value_type& entry) {
+  const Setting* setting = find_setting(entry.first);
+  return setting != nullptr && setting->in_copy == InCopy::inherited && entry.first != "labels";
+}
+
 }  // namespace
+
+bool starts_from_setup(const Spec& spec) {
+  const auto label = spec.labels.find(setup_label);
+  return !spec.from.empty() && label != spec.labels.end() && label->second == spec.from;
+}
 
 Policy policy_of(const Spec& spec, Kind kind) {
   Policy policy;
@@ -135,8 +145,13 @@ Result<std::vector<Assignment>> inherit_from(const Store& store, std::vector<Ass
   const auto named =
       std::find_if(given.rbegin(), given.rend(), [&](const Assignment& one) { return one.setting == from; });
   if (named == given.rend() || named->value.empty()) return given;
-  const auto record = store.read(Kind::checkpoint, named->value);
+  auto record = store.read(Kind::checkpoint, named->value);
   if (!record) return with_field(Failure(record.error()), "from");
+  const auto marks_setup = [&](const Assignment& one) {
+    return one.setting == &setting_for("labels") &&
+           one.value == fmt::format("{}={}", setup_label, record->id);
+  };
+  if (std::ranges::any_of(given, marks_setup)) std::erase_if(record->policy, is_left_behind_by_setup);
   auto all = TRY(inherit(*record, std::move(given)));
   // By its id, since the name may be another's by the time that it is opened.
   all.push_back({from, record->id, "from"});

@@ -15,6 +15,11 @@ struct Keys {
   std::string authority;                       // the CA's key and certificate
 };
 
+// A request whose label of this name is the id in its `from` asks for an ordinary sandbox, and not for a
+// copy. That has no parent, and of the saved settings only the labels and those that cannot change.
+inline constexpr const char* setup_label = "mayfly.setup";
+bool starts_from_setup(const Spec& spec);
+
 // The spec as settings, with no secret in them. What belongs to one sandbox alone, such as its name, its log
 // and its ports, is kept only for a paused one.
 Policy policy_of(const Spec& spec, Kind kind);

@@ -5,6 +5,7 @@
 #include "lib/base/error_kind.h"
 #include "lib/base/failpoint.h"
 #include "lib/store/formats.h"
+#include "sandbox/checkpoint/saved_settings.h"
 #include "sandbox/machine/scratch.h"
 #include "sandbox/migrations.h"
 
@@ -39,9 +40,10 @@ Result<std::unique_ptr<Mounts>> Mounts::reopen(const Spec& spec, const Home& hom
   auto self = std::make_unique<Mounts>(spec, home, id);
   SavedWorkspace saved = TRY(decode_saved_workspace(origin.contents.workspace));
   const bool is_resumed = origin.record.kind == checkpoint::Kind::paused;
-  Workspace::Origin from{.is_resumed = is_resumed,
-                         .is_copy = !is_resumed || !origin.record.parent.empty(),
-                         .syncs_on_a_timer = spec.sync_every.has_value()};
+  Workspace::Origin from{
+      .is_resumed = is_resumed,
+      .is_copy = is_resumed ? !origin.record.parent.empty() : !checkpoint::starts_from_setup(spec),
+      .syncs_on_a_timer = spec.sync_every.has_value()};
   for (const auto& name : origin.contents.mount_files) {
     Fd file = TRY(open_at(origin.folder(), name, O_RDONLY));
     if (self->sent_.size() < saved.sent.size()) {

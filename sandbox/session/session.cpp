@@ -63,8 +63,11 @@ Result<Session::Started> Session::start(const Host& host, SandboxPlan plan, Star
   std::string image = plan.image.name;
   const bool runs_one_command = !plan.command.empty();
   const auto origin = plan.origin;
+  rootfs::ImageConfig image_config = plan.image.config;
   auto [sandbox, claimed] = TRY(start_sandbox(host, std::move(plan), options));
   SessionInfo info = describe(*sandbox, std::move(image));
+  info.image_config = std::move(image_config);
+  info.entrypoint = sandbox->spec().entrypoint;
   info.runs_one_command = runs_one_command;
   info.may_have_work = sandbox->mounts().may_have_work();
   auto session = std::make_shared<Session>(std::move(sandbox), std::move(info), notes, std::move(events),

@@ -32,6 +32,8 @@ struct SessionInfo {
   std::string tenant;
   std::map<std::string, std::string> labels;
   std::string image;
+  rootfs::ImageConfig image_config;
+  std::optional<std::string> entrypoint;
   std::string started_from;
   std::string workdir;
   std::string log;
