@@ -54,7 +54,7 @@ class Metrics {
   std::map<std::string, Histogram> starts_{{"pool", {}}, {"template", {}}, {"boot", {}}, {"checkpoint", {}}};
   Histogram lifetimes_;
   Counts ends_{{"exit", 0},      {"signal", 0}, {"timeout", 0}, {"memory", 0},
-               {"cancelled", 0}, {"error", 0},  {"paused", 0}};
+               {"cancelled", 0}, {"error", 0},  {"paused", 0},  {"idle", 0}};
   Counts writebacks_{{"complete", 0}, {"conflict", 0}, {"lost", 0}};
   Counts limits_{{"timeout", 0}, {"memory", 0}, {"disk", 0}, {"pids", 0}, {"cpu", 0}, {"output", 0}};
   Counts denials_{{"dns", 0}, {"connect", 0}, {"secret_use", 0}};

@@ -32,7 +32,7 @@ struct Execution::Progress {
 };
 
 const char* name_of(Reason reason) {
-  constexpr std::array names{"exit", "signal", "timeout", "memory", "cancelled", "error", "paused"};
+  constexpr std::array names{"exit", "signal", "timeout", "memory", "cancelled", "error", "paused", "idle"};
   return names.at(static_cast<std::size_t>(reason));
 }
 

@@ -15,7 +15,7 @@
 
 namespace mayfly {
 
-enum class Reason { exit, signal, timeout, memory, cancelled, error, paused };
+enum class Reason { exit, signal, timeout, memory, cancelled, error, paused, idle };
 const char* name_of(Reason reason);
 
 inline constexpr int timeout_status = 124;

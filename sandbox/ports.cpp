@@ -126,6 +126,7 @@ void Ports::serve(Fd client, std::uint16_t guest_port, std::string peer) {
       client.reset();
       const std::lock_guard leaving(mutex_);
       --threads_;
+      last_closed_ = Clock::now();
       idle_.notify_all();
     }).detach();
     ++threads_;
@@ -156,6 +157,11 @@ Result<> Ports::carry(int socket, std::uint16_t guest_port, const std::string& p
   if (!carried) record["error"] = carried.error().message;
   log_->record(LogEvent::inbound, record);
   return carried;
+}
+
+Clock::time_point Ports::last_used() const {
+  const std::lock_guard lock(mutex_);
+  return threads_ > 0 ? Clock::now() : last_closed_;
 }
 
 void Ports::close() {

@@ -41,6 +41,9 @@ class Ports {
   Result<> carry(int socket, std::uint16_t guest_port, const std::string& peer,
                  const std::function<Result<>()>& on_connected = {});
 
+  // When a published port last had a connection: now, while it has one.
+  Clock::time_point last_used() const;
+
   // Stops listening, gives the open connections a moment to end, and then cuts them.
   void close();
   void cut_connections() { cut_.request_stop(); }
@@ -61,6 +64,7 @@ class Ports {
   BoundaryLog* log_ = nullptr;
   Dial dial_;
   std::size_t threads_ = 0;  // of connections
+  Clock::time_point last_closed_;
   std::stop_source cut_;
   Quota connections_{max_connections, "connections to the sandbox's ports"};
   std::list<Listener> listeners_;

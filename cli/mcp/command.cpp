@@ -80,27 +80,16 @@ Result<int> mcp_command(const Words& words) {
       "Serve the Model Context Protocol on standard input and output, with tools to run commands\n"
       "and Python, and to edit files, in one sandbox. These options are its policy, which no tool can "
       "change.\n"
-      "The sandbox ends with the connection, and its changes are written back.",
+      "The sandbox ends with the connection, and its changes are written back. It also ends when no tool\n"
+      "has been called for --idle-timeout. Without that and --timeout, they are 10m and 4h.",
       "  mayfly mcp -v ~/project:/work:rw -w /work --allow-host @pypi:read --timeout 2h\n");
   RunOptions options;
   PoolClient pool;
   options.settings.declare(arguments);
-  std::string idle_text;
-  arguments.option("--idle-timeout", "DURATION", idle_text,
-                   "End the sandbox when no tool has been called for this long (default: 10m unless "
-                   "--timeout is given, which is then 4h)");
   pool.declare(arguments);
   arguments.flag("--emulate", options.emulate, "Run on an emulated KVM host: slow, and no hardware boundary");
   TRY(arguments.parse(words, 0));
-  Words lead{"mcp"};
-  std::optional<Duration> idle_time;
-  if (!idle_text.empty()) {
-    const auto parsed = parse_duration(idle_text);
-    if (!parsed) return in_context("--idle-timeout", parsed.error());
-    idle_time = *parsed;
-    lead.push_back("--idle-timeout=" + idle_text);
-  }
-  RunPlan plan = TRY(RunPlan::make(lead, options, TRY(options.settings.assignments()), {}));
+  RunPlan plan = TRY(RunPlan::make({"mcp"}, options, TRY(options.settings.assignments()), {}));
   plan.is_server = true;
   const bool has_pool = TRY(pool.is_chosen(options.emulate));
   // A local pool writes back by itself if this process is killed. In the other cases this process has to.
@@ -116,7 +105,7 @@ Result<int> mcp_command(const Words& words) {
   } else {
     pool = TRY(own.start(plan.spec));
   }
-  Workbench bench(pool, plan, idle_time);
+  Workbench bench(pool, plan, plan.spec.idle_timeout);
   TRY(serve_mcp(bench, signals));
   Words notes;
   const auto complete = bench.close(notes);

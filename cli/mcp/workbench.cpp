@@ -38,6 +38,8 @@ Result<std::string> Workbench::sandbox(Words& notes, const WaitLimit& limit) {
 
 Result<> Workbench::create(Words& notes, const WaitLimit& limit) {
   Json body = TRY(settings_body(plan_));
+  // This server ends an idle sandbox itself, even one in which the agent has left a command running.
+  body.erase("idle_timeout");
   Spec spec = plan_.spec;
   // A --changes-to folder holds one sandbox's changes, so later sandboxes get FOLDER-2, FOLDER-3 and so on.
   if (std::string folder = field_text(body, "changes_to"); made_ > 0 && !folder.empty()) {

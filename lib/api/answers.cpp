@@ -30,4 +30,12 @@ std::string bytes_in(OutputEvent event) {
   return event.text ? *std::move(event.text) : from_base64(event.base64.value_or("")).value_or("");
 }
 
+bool has_labels(const SandboxInfo& sandbox, const Lines& wanted) {
+  return std::ranges::all_of(wanted, [&](const std::string& label) {
+    const auto found = sandbox.labels.find(label.substr(0, label.find('=')));
+    return found != sandbox.labels.end() &&
+           (label == found->first || label == found->first + "=" + found->second);
+  });
+}
+
 }  // namespace mayfly::api

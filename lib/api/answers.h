@@ -54,6 +54,9 @@ MAYFLY_FIELDS(SandboxInfo, id, name, tenant, labels, state, image, started_from,
               started_ms, age_ms, remaining_ms, max_lifetime_ms, log, notes, expires, expires_in_ms,
               own_bytes, secrets, missing_secrets, error)
 
+// Each of `wanted` is KEY or KEY=VALUE.
+bool has_labels(const SandboxInfo& sandbox, const Lines& wanted);
+
 struct CheckpointInfo {
   std::string id;
   Nullable<std::string> name;

@@ -108,9 +108,10 @@ Result<> add_port(Spec& spec, Value text) {
   return append(spec.ports, TRY(PortSpec::parse(text)));
 }
 
-Result<> store_sync_interval(Spec& spec, Value text) {
-  spec.sync_every = TRY(parse_duration(text));
-  if (spec.sync_every < std::chrono::seconds(1)) return fail("'{}' is less than a second", text);
+template <auto member>
+Result<> store_interval(Spec& spec, Value text) {
+  spec.*member = TRY(parse_duration(text));
+  if (spec.*member < std::chrono::seconds(1)) return fail("'{}' is less than a second", text);
   return {};
 }
 
@@ -193,7 +194,7 @@ constexpr Setting all_settings[] = {
    .host_file = HostFile::written_folder, .for_tenants = ForTenants::by_client, .in_copy = InCopy::own, .in_build = InBuild::local},
   {.key = "sync_every", .flag = "--sync-every", .value_name = "DURATION", .example = "30s",
    .help = "Write the changes back this often, too",
-   .field = field<&Spec::sync_every>(store_sync_interval),
+   .field = field<&Spec::sync_every>(store_interval<&Spec::sync_every>),
    .host_file = HostFile::none, .for_tenants = ForTenants::refused, .in_copy = InCopy::own, .in_build = InBuild::local},
   {.key = "workdir", .flag = "--workdir", .letter = 'w', .value_name = "DIR", .example = "/work",
    .help = "The task's working folder",
@@ -283,6 +284,10 @@ constexpr Setting all_settings[] = {
    .help = "Wall-clock limit (default: 10m)",
    .field = field<&Limits::timeout>(store_timeout),
    .host_file = HostFile::none, .for_tenants = ForTenants::allowed, .in_copy = InCopy::inherited, .in_build = InBuild::anywhere},
+  {.key = "idle_timeout", .flag = "--idle-timeout", .value_name = "DURATION", .example = "30m",
+   .help = "End a kept sandbox that has had no command or connection for this long",
+   .field = field<&Spec::idle_timeout>(store_interval<&Spec::idle_timeout>),
+   .host_file = HostFile::none, .for_tenants = ForTenants::allowed, .in_copy = InCopy::inherited, .in_build = InBuild::left_out},
   {.key = "max_output", .flag = "--max-output", .value_name = "SIZE", .example = "10M",
    .help = "End the task past this much stdout plus stderr",
    .field = field<&Limits::output>(store_size<&Limits::output, 0, UINT64_MAX>),

@@ -123,7 +123,8 @@ Result<> run_code(const Call& call) {
 
 Result<> list_contexts(const Call& call) {
   const auto session = TRY(call.pool.find(call.id));
-  return call.answer(200, api::ContextList{TRY(session->contexts(*TRY(session->use())))});
+  const auto sandbox = TRY(session->use(Session::Purpose::query));
+  return call.answer(200, api::ContextList{TRY(session->contexts(*sandbox))});
 }
 
 Result<> drop_context(const Call& call) {

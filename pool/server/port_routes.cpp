@@ -16,7 +16,7 @@ api::PortInfo describe(const PortSpec& port) {
 
 Result<> list_ports(const Call& call) {
   const auto session = TRY(call.pool.find(call.id));
-  const auto sandbox = TRY(session->use());
+  const auto sandbox = TRY(session->use(Session::Purpose::query));
   api::PortList all;
   for (const PortSpec& port : sandbox->ports().list()) all.ports.push_back(describe(port));
   return call.answer(200, all);

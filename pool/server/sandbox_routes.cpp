@@ -14,14 +14,6 @@ namespace {
 
 using checkpoint::Kind;
 
-bool has_labels(const api::SandboxInfo& sandbox, const std::vector<std::string>& wanted) {
-  return std::ranges::all_of(wanted, [&](const std::string& label) {
-    const auto found = sandbox.labels.find(variable_name(label));
-    return found != sandbox.labels.end() &&
-           (label == found->first || label == found->first + "=" + found->second);
-  });
-}
-
 // Version 1 of a checkpoint does not say what became of the changes. Its pause wrote them back, unless the
 // sandbox was a copy.
 Result<Delivery> delivery_at_pause(const checkpoint::Listing& paused) {
@@ -135,7 +127,7 @@ Result<> list_sandboxes(const Call& call) {
   const auto wanted = TRY(parse_label_query(call.client.query()));
   std::set<std::string> listed;
   const auto add = [&](api::SandboxInfo sandbox) {
-    if (listed.insert(sandbox.id).second && has_labels(sandbox, wanted))
+    if (listed.insert(sandbox.id).second && api::has_labels(sandbox, wanted))
       all.sandboxes.push_back(std::move(sandbox));
   };
   for (const auto& session : call.sessions()) add(describe_sandbox(call, *session));

@@ -36,12 +36,14 @@ std::shared_ptr<void> Lifetime::hold(Purpose purpose) {
   std::unique_lock lock(mutex_);
   changed_.wait(lock, [&] { return !is_held_alone_ || outcome_; });
   if (outcome_) return nullptr;
-  std::size_t& count = purpose == Purpose::task ? tasks_ : write_backs_;
+  std::size_t& count = purpose == Purpose::task || purpose == Purpose::query ? tasks_ : write_backs_;
   ++count;
+  if (purpose == Purpose::task) ++uses_;
   is_held_alone_ = purpose == Purpose::alone;
   return {this, [this, &count, purpose](void*) {
             const std::lock_guard leaving(mutex_);
             --count;
+            if (purpose == Purpose::task && --uses_ == 0) last_used_ = Clock::now();
             if (purpose == Purpose::alone) is_held_alone_ = false;
             changed_.notify_all();
           }};
@@ -117,11 +119,25 @@ FinalReport Lifetime::wait_for_end() {
   return *report_;
 }
 
-// Waits for a request to end, the deadline or the VM's death. A running command notices the last two as well,
-// so it gets a grace period to report them itself.
+// Returns when to look again. It decides under the mutex, so a task that has its token is never ended so.
+Deadline Lifetime::end_if_idle() {
+  if (!idle_timeout_) return no_deadline;
+  const auto connected = last_connected();
+  const std::lock_guard lock(mutex_);
+  const Duration unused = uses_ > 0 ? Duration() : since(std::max(last_used_, connected));
+  if (unused >= *idle_timeout_ && !outcome_) {
+    outcome_ = Outcome{Reason::idle};
+    finish_by_ = Clock::now();
+    changed_.notify_all();
+  }
+  return after(*idle_timeout_ - unused);
+}
+
+// Waits for a request to end, the idle timeout, the deadline or the VM's death. A running command notices the
+// last two as well, so it gets a grace period to report them itself.
 void Lifetime::wait_for_cause() {
-  while (state() != State::ending) {
-    const auto asked = wait_for(events_.asked.get(), POLLIN, {deadline(), death_event_});
+  for (Deadline next_look = end_if_idle(); state() != State::ending; next_look = end_if_idle()) {
+    const auto asked = wait_for(events_.asked.get(), POLLIN, {std::min(deadline(), next_look), death_event_});
     clear_event(events_.asked.get());
     if (!asked && asked.error().errnum != ETIMEDOUT) return ask_to_end(explain_death(), after(grace_));
     if (!asked && Clock::now() >= deadline())

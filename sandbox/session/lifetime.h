@@ -20,8 +20,9 @@ class Lifetime {
   };
 
   enum class State { idle, running, ending };
-  // `alone` is a write-back during which every new request waits, as for a pause or an end.
-  enum class Purpose { task, write_back, alone };
+  // Only a `task` keeps the sandbox from being idle; a `query` is otherwise the same. `alone` is a write-back
+  // during which every new request waits, as for a pause or an end.
+  enum class Purpose { task, query, write_back, alone };
 
   // How long commands get to notice that they are out of time, cancelled or without a VM.
   static constexpr Duration default_grace = std::chrono::seconds(20);
@@ -35,6 +36,9 @@ class Lifetime {
 
   Deadline deadline() const;
   void move_deadline(Deadline deadline);
+
+  // It ends once it has had no task and no connection for this long. Call it before run_to_end().
+  void set_idle_timeout(std::optional<Duration> timeout) { idle_timeout_ = timeout; }
 
   // The sandbox does not end while a copy of the token lives. Null once it is ending. The holder of a
   // token for a task must heed stop_token(). A write-back is never cut short.
@@ -62,12 +66,15 @@ class Lifetime {
   // Readable once wait_for_end() would not wait.
   int end_event() const { return events_.ended.get(); }
 
-  // One thread calls this. It waits for the deadline, the VM's death or ask_to_end(), and then ends the
-  // sandbox. `on_end` is called before anyone else learns of the end.
+  // One thread calls this. It waits for the deadline, the idle timeout, the VM's death or ask_to_end(), and
+  // then ends the sandbox. `on_end` is called before anyone else learns of the end.
   void run_to_end(const std::function<void(const FinalReport&)>& on_end);
 
  protected:
   bool is_abandoned() const;
+
+  // The last time at which it had a connection that holds no token.
+  virtual Clock::time_point last_connected() const { return {}; }
 
   virtual void kill_vm() = 0;
   virtual Failure explain_death() = 0;
@@ -77,6 +84,7 @@ class Lifetime {
   virtual void release() = 0;
 
  private:
+  Deadline end_if_idle();
   void wait_for_cause();
   bool stop_and_wait(std::unique_lock<std::mutex>& lock);
   Result<Outcome> wait_for_holders();
@@ -85,11 +93,14 @@ class Lifetime {
   Deadline deadline_;  // under the mutex
   const int death_event_;
   const Duration grace_;
+  std::optional<Duration> idle_timeout_;
 
   mutable std::mutex mutex_;
   std::stop_source stop_;
   std::condition_variable changed_;
-  std::size_t tasks_ = 0;
+  std::size_t tasks_ = 0;  // queries among them
+  std::size_t uses_ = 0;   // the tasks alone
+  Clock::time_point last_used_ = Clock::now();
   std::size_t write_backs_ = 0;
   bool is_held_alone_ = false;
   bool is_abandoned_ = false;

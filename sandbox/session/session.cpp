@@ -64,6 +64,7 @@ Result<Session::Started> Session::start(const Host& host, SandboxPlan plan, Star
   const bool runs_one_command = !plan.command.empty();
   const auto origin = plan.origin;
   rootfs::ImageConfig image_config = plan.image.config;
+  const auto idle_timeout = plan.spec.idle_timeout;
   auto [sandbox, claimed] = TRY(start_sandbox(host, std::move(plan), options));
   SessionInfo info = describe(*sandbox, std::move(image));
   info.image_config = std::move(image_config);
@@ -72,6 +73,8 @@ Result<Session::Started> Session::start(const Host& host, SandboxPlan plan, Star
   info.may_have_work = sandbox->mounts().may_have_work();
   auto session = std::make_shared<Session>(std::move(sandbox), std::move(info), notes, std::move(events),
                                            options.background);
+  // A sandbox for one command is never idle: it ends with that command.
+  if (!runs_one_command) session->set_idle_timeout(idle_timeout);
   if (claimed && origin) claimed = session->take_up_commands(origin->contents.commands);
   if (!claimed) session->ask_to_end(Failure(claimed.error()));
   return Started{std::move(session), std::move(claimed)};

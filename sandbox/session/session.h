@@ -119,6 +119,7 @@ class Session final : public Lifetime, public std::enable_shared_from_this<Sessi
   Result<> drop_context(Sandbox& sandbox, const std::string& name);
 
  private:
+  Clock::time_point last_connected() const override { return sandbox_->ports().last_used(); }
   void kill_vm() override { sandbox_->machine().kill(); }
   Failure explain_death() override { return sandbox_->machine().explain({"the VM ended early"}); }
   FinalReport finish(const Result<Outcome>& outcome) override;

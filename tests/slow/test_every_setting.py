@@ -75,6 +75,8 @@ ROWS = {
     "net_rate": ("800M", limit("net_rate", 800 << 20)),
     "pids": ("99", limit("pids", 99)),
     "timeout": ("7m", holds(lambda seen: 300_000 < seen.start["limits"]["timeout_ms"] <= 420_000)),
+    # tests/host/test_idle.py waits for it on each way.
+    "idle_timeout": ("6m", holds(lambda seen: seen.end["reason"] != "idle")),
     "max_output": ("1M", limit("max_output", 1 << 20)),
     "image": ("small", prints("echo /busy*", "/busybox")),
     "cold": (None, holds(lambda seen: seen.first_start["started_from"] == "boot")),
@@ -155,6 +157,7 @@ def build_from_a_dockerfile(site, keys, script):
 
 
 BY_THE_DOCKERFILE = {"image", "from", "workdir", "user", "entrypoint", "ports", "cold", "prewarm", "name"}
+BY_THE_DOCKERFILE |= {"idle_timeout"}
 NOT_REMOTE = {"ca_files", "prewarm", "sync_every"}
 # Each way, whether it leads through a gateway, and the settings that it refuses.
 WAYS = [

@@ -67,6 +67,25 @@ TEST_CASE("while a sandbox is held alone other requests wait, and then go on or 
   CHECK(fake.is_ending_as(Reason::paused));
 }
 
+TEST_CASE("a sandbox is idle from the end of its last task, whatever else holds it") {
+  Fake fake;
+  fake.set_idle_timeout(50ms);
+  auto running = fake.hold(task);
+  auto listing = fake.hold(query);
+  auto syncing = fake.hold(write_back);
+  const auto keeper = fake.keep();
+  std::this_thread::sleep_for(120ms);
+  CHECK(fake.state() != ending);
+  const auto released = Clock::now();
+  running.reset();
+  await([&] { return fake.state() == ending; });
+  CHECK(since(released) >= 50ms);
+  listing.reset();
+  CHECK(!fake.has_ended());
+  syncing.reset();
+  CHECK(fake.wait_for_end().outcome.reason == Reason::idle);
+}
+
 TEST_CASE("the tasks that are stopped for an end that is then refused do not stop later ones") {
   Fake fake;
   auto running = fake.hold(task);
