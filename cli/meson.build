@@ -1,6 +1,7 @@
 cli_dependencies = [api, emulator, program, serve]
 cli = declare_dependency(
   link_with: static_library('cli',
+    'changed_files.cpp',
     'commands/checkpoints.cpp',
     'commands/copy.cpp',
     'commands/doctor.cpp',

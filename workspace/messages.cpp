@@ -41,7 +41,8 @@ bool is_sound(const Changes& changes) {
   const auto is_known = [](const std::optional<Node>& node) { return !node || node->kind <= Kind::special; };
   return std::all_of(changes.begin(), changes.end(), [&](const auto& entry) {
     const Change& change = entry.second;
-    return (change.before || change.after) && is_known(change.before) && is_known(change.after);
+    return (change.before || change.after) && is_known(change.before) && is_known(change.after) &&
+           is_known(change.in_guest);
   });
 }
 

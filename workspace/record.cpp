@@ -1,8 +1,35 @@
 #include "workspace/record.h"
 
 #include "lib/base/error_kind.h"
+#include "lib/base/sha256.h"
 
 namespace mayfly::workspace {
+namespace {
+
+// Call it once `progress` has taken the changes. When the bases outgrow their room, the oldest go. Those of
+// refs stay, which are small or else in packed-refs.
+void update_bases(Bases& bases, const Progress& progress, const Changes& changes) {
+  for (const auto& [path, change] : changes) {
+    if (!change.goes_ahead()) continue;
+    const std::optional<Node>& agreed = progress.nodes.at(path);
+    const auto old = bases.find(path);
+    if (old != bases.end() && (!agreed || sha256(old->second) != agreed->sha256)) bases.erase(old);
+    if (agreed && !change.base.empty() && change.base.size() <= max_bases_bytes) bases[path] = change.base;
+  }
+  constexpr std::size_t largest_ref = 256;
+  std::multimap<std::uint64_t, Bases::iterator, std::greater<>> newest_first;
+  for (auto base = bases.begin(); base != bases.end(); ++base) {
+    if (base->second.size() > largest_ref && name_of(base->first) != "packed-refs")
+      newest_first.emplace(nanoseconds_of(progress.nodes.at(base->first)->mtime), base);
+  }
+  std::size_t total = 0;
+  for (const auto& [time, base] : newest_first) {
+    total += base->second.size();
+    if (total > max_bases_bytes) bases.erase(base);
+  }
+}
+
+}  // namespace
 
 Result<Destination> choose_destination(const Routing& routing, bool is_asked) {
   if (routing.has_review) return Destination::review;
@@ -56,6 +83,7 @@ void MountRecord::catch_up(const GuestHistory& history, std::size_t disk, const 
 
 void MountRecord::take_in(const Changes& changes) {
   in_source.take_in(changes);
+  update_bases(bases, in_source, changes);
   if (!review.empty()) in_review.take_in(changes);
 }
 
@@ -72,7 +100,9 @@ void MountRecord::advance(const Report& report, Destination destination, const s
   has_delivered |= delivers;
   if (destination == Destination::source) {
     in_source.advance(report.changes);
-    if (report.outcome == Writeback::complete) settled_at = std::max(settled_at, serial);
+    update_bases(bases, in_source, report.changes);
+    if (report.outcome == Writeback::complete && !report.has_deferred)
+      settled_at = std::max(settled_at, serial);
   } else if (destination == Destination::review && delivers) {
     in_review = progress_for(destination);
     in_review.advance(report.changes);

@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include "lib/base/error_kind.h"
 #include "lib/base/failpoint.h"
 #include "lib/base/files.h"
 #include "lib/base/random.h"
@@ -25,7 +26,12 @@ Result<> write_record(const std::string& path, const MountRecord& record) {
   const bool is_missing = !old && old.error().errnum == ENOENT;
   if (is_missing ? bytes == stored::encode(stored::mount_record, MountRecord()) : old == bytes) return {};
   TRY(failpoint(owner_step));
-  return replace_file(path, bytes);
+  auto written = replace_file(path, bytes);
+  if (written || !is_disk_fault(written.error()) || record.bases.empty()) return written;
+  // Without its bases a record only leads to more conflicts.
+  MountRecord smaller = record;
+  smaller.bases.clear();
+  return stored::replace(stored::mount_record, path, smaller);
 }
 
 RecordStore RecordStore::local(const Home& home, const std::string& sandbox) {

@@ -117,8 +117,10 @@ Result<RefreshReport> Workspace::refresh(const RefreshRequest& request, Transpor
     job.resets_git = request.resets_git;
     ReadOnlyJobs jobs = TRY(ReadOnlyJobs::create(state.home, state.sandbox_id));
     // It gets no source, so that a guest that took it over could not help itself to what is withheld.
-    const Changes changes =
-        TRY(jobs.run(std::move(job), TRY(streams.open(disk)).get(), -1, fresh[disk].disk.get())).changes;
+    const JobReport planned =
+        TRY(jobs.run(std::move(job), TRY(streams.open(disk)).get(), -1, fresh[disk].disk.get()));
+    const Changes& changes = planned.changes;
+    report.has_deferred |= planned.has_deferred;
     TRY(streams.check_disks());
     record.pending.clear();
     record.pending_id.clear();

@@ -51,6 +51,15 @@ StreamRequest request_for(const std::vector<PackedMount>& mounts, const std::vec
   return request;
 }
 
+// A live workspace's job merges already.
+void set_merging(Job& job, const SyncRequest& request, const std::string& sandbox,
+                 const MountRecord& record) {
+  if (request.merges && !job.merging) job.merging = {sandbox, record.bases};
+  if (!job.merging) return;
+  job.merging->may_defer = request.is_asked && !request.is_last && !request.is_last_chance;
+  job.merging->defers_git = request.defers_git;
+}
+
 }  // namespace
 
 Result<WritebackReport> Workspace::write_back(Transport& transport, BoundaryLog& log,
@@ -59,6 +68,9 @@ Result<WritebackReport> Workspace::write_back(Transport& transport, BoundaryLog&
   if (!state.has_writable()) return WritebackReport();
   const Destination destination = TRY(choose_destination(state.routing, request.is_asked));
   if (destination == Destination::nowhere) return WritebackReport{{.place = ChangesPlace::discarded}};
+  if (request.merges && destination == Destination::review)
+    return fail(ErrorKind::invalid,
+                "its changes go to --changes-to, where there is nothing to merge them with");
 
   WritebackReport report;
   const Result<> is_in_turn = state.finish_earlier_write_backs(report.notes);
@@ -78,6 +90,7 @@ Result<WritebackReport> Workspace::write_back(Transport& transport, BoundaryLog&
     const PackedMount& packed = state.mounts[disk];
     Job job = state.job_for(Job::Task::write_back, disk, records[disk], destination, streams);
     job.allowance = allowance;
+    if (destination == Destination::source) set_merging(job, request, state.sandbox_id, records[disk]);
     job.has_siblings = std::ranges::count_if(state.disks, &MountDisk::writable) > 1;
     IntentFacts facts = new_intent_facts(packed.mount, state.sandbox_id, real_path(log.path()).value_or(""));
     facts.review = destination == Destination::kept ? kept.kept : state.review;
@@ -152,6 +165,7 @@ Result<Spool> Workspace::diff(const DiffRequest& request, Transport& transport, 
     job.only = std::move(chosen);
     job.patch_prefix = paths.prefix_for(mount);
     job.escapes = request.escapes;
+    job.lists_only = request.lists_only;
     const Fd stream = TRY(streams.open(disk));
     auto report =
         jobs.run(std::move(job), stream.get(), state.mounts[disk].root.get(), state.disks[disk].file.get());

@@ -112,16 +112,20 @@ Result<std::string> Workspace::State::store_record(std::size_t disk, const Mount
 
 Job Workspace::State::job_for(Job::Task task, std::size_t disk, const MountRecord& record,
                               Destination destination, const ChangeStreams& streams) const {
-  return {.task = task,
-          .mount = mounts[disk].mount,
-          .exclude = spec.exclude,
-          .include = spec.include,
-          .manifest = encode_manifest(mounts[disk].manifest),
-          .progress = record.progress_for(destination),
-          .uploads = record.uploads_in(mounts[disk].mount, streams.history),
-          .protected_paths = protected_paths,
-          .allowance = {.max_bytes = spec.max_bytes},
-          .stream_milliseconds = poll_timeout(std::min(streams.deadline, after(std::chrono::hours(24))))};
+  return {
+      .task = task,
+      .mount = mounts[disk].mount,
+      .exclude = spec.exclude,
+      .include = spec.include,
+      .manifest = encode_manifest(mounts[disk].manifest),
+      .progress = record.progress_for(destination),
+      .uploads = record.uploads_in(mounts[disk].mount, streams.history),
+      .protected_paths = protected_paths,
+      .allowance = {.max_bytes = spec.max_bytes},
+      .stream_milliseconds = poll_timeout(std::min(streams.deadline, after(std::chrono::hours(24)))),
+      .merging = spec.live && destination == Destination::source
+                     ? std::optional(Merging{sandbox_id, task == Job::Task::refresh ? Bases() : record.bases})
+                     : std::nullopt};
 }
 
 Workspace::Workspace(std::unique_ptr<State> state) : state_(std::move(state)) {}

@@ -115,7 +115,7 @@ Result<WritebackReport> Writer::follow() {
   TRY(process_.send(Answer{logged ? "" : logged.error().message}));
 
   const Report report = TRY(process_.receive<Report>());
-  WritebackReport result{{report.outcome}, {}, report.obstacle, report.failure.error()};
+  WritebackReport result{{report.outcome}, {}, report.obstacle, report.failure.error(), report.has_deferred};
   Result<> advanced;
   if (!report.is_unfinished) {
     // The `file_withheld` records below may cancel `file_out` records from above. The intent record goes back

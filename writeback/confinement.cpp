@@ -62,6 +62,8 @@ Result<> restrict_system_calls() {
   filter.allow(SYS_prlimit64, {is(0, 0), is(2, 0)});
   for (const int command : {F_DUPFD, F_DUPFD_CLOEXEC, F_GETFD, F_SETFD, F_GETFL, F_SETFL})
     filter.allow(SYS_fcntl, {is(1, command)});
+  // A read lease tells whether a file is open for writing.
+  filter.allow(SYS_fcntl, {is(1, F_SETLEASE), is(2, F_RDLCK)});
   // Landlock does not govern modes, so no file anywhere may be made setuid.
   filter.allow(SYS_chmod, {masked(1, S_ISUID, 0)});
   filter.allow(SYS_fchmod, {masked(1, S_ISUID, 0)});

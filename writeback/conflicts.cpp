@@ -25,13 +25,17 @@ bool host_has(int root, std::string_view path, const Status& status, const Node&
 
 class ConflictFinder {
  public:
-  ConflictFinder(int root, const Baseline& baseline, const Uploads& uploads, Changes& changes)
-      : root_(root), baseline_(baseline), uploads_(uploads), changes_(changes) {}
+  ConflictFinder(int root, const Baseline& baseline, const Job& job, Changes& changes)
+      : root_(root),
+        baseline_(baseline),
+        uploads_(job.uploads),
+        merges_(job.merging.has_value()),
+        changes_(changes) {}
 
   void run() {
     restore_object_folders();
     for (auto& [path, change] : changes_) {
-      if (change.goes_ahead() && collides(path, change)) change.held = Reason::conflict;
+      if (change.goes_ahead() && !change.is_merged && collides(path, change)) change.held = Reason::conflict;
     }
     hold_git_folders();
     // Only now is it known what stays in a folder that is to give way to a file.
@@ -95,11 +99,12 @@ class ConflictFinder {
   }
 
   // Whether the host has changed HEAD or packed-refs, or has the index locked. The guest's refs build on
-  // those two files, so this is a conflict even if the guest left them alone.
+  // those two files, so this is a conflict even if the guest left them alone, unless its refs have been
+  // merged.
   bool repository_moved(const std::string& git_dir) const {
     for (const char* name : {"HEAD", "packed-refs"}) {
       const std::string path = join_path(git_dir, name);
-      if (changes_.contains(path)) continue;
+      if (merges_ || changes_.contains(path)) continue;
       const Node* known = baseline_.find(path);
       const auto status = status_beneath(root_, path);
       if (status ? known == nullptr || !host_has(root_, path, *status, *known) : known != nullptr)
@@ -118,7 +123,8 @@ class ConflictFinder {
       }
     }
     for (auto& [path, change] : changes_) {
-      if (change.git_dir && change.goes_ahead() && in_conflict[*change.git_dir])
+      if (change.git_dir && change.goes_ahead() && in_conflict[*change.git_dir] &&
+          !(merges_ && is_new_object(path, change)))
         change.held = Reason::conflict;
     }
   }
@@ -136,6 +142,7 @@ class ConflictFinder {
   int root_;
   const Baseline& baseline_;
   const Uploads& uploads_;
+  bool merges_;
   Changes& changes_;
 };
 
@@ -162,8 +169,8 @@ bool content_survived(int staging, const Change& change) {
 
 }  // namespace
 
-void hold_conflicts(int root, const Baseline& baseline, const Uploads& uploads, Changes& changes) {
-  ConflictFinder(root, baseline, uploads, changes).run();
+void hold_conflicts(int root, const Baseline& baseline, const Job& job, Changes& changes) {
+  ConflictFinder(root, baseline, job, changes).run();
 }
 
 void hold_conflicts_again(int root, int staging, Changes& changes) {

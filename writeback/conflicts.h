@@ -8,7 +8,7 @@ namespace mayfly::writeback {
 // Marks such changes as conflicts, each with the rest of its git folder, and records in `on_host` what the
 // host has at each path. Files are compared by content, so no trick of timestamps hides an edit. A host file
 // whose present content was uploaded to the guest is no conflict: the task has built on it.
-void hold_conflicts(int root, const Baseline& baseline, const Uploads& uploads, Changes& changes);
+void hold_conflicts(int root, const Baseline& baseline, const Job& job, Changes& changes);
 
 // The same for changes that were checked once, and of which an interrupted write-back may have made
 // any part. It also checks that their staged content has survived; given -1 for `root`, only that.

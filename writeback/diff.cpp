@@ -2,6 +2,7 @@
 // source.
 
 #include "lib/base/error_kind.h"
+#include "lib/base/json.h"
 #include "workspace/content.h"
 #include "workspace/file_log.h"
 #include "workspace/git/names.h"
@@ -44,17 +45,7 @@ class Differ {
 
   Result<JobReport> run() {
     for (const auto& [path, change] : plan_.changes) sort_out(path, change);
-    TRY(check_size());
-    Patch patch = TRY(Patch::begin(in_.staging, in_.job.escapes));
-    std::vector<std::string> encoded;
-    for (const auto& [path, change] : report_.changes) {
-      const auto before = TRY(hosts_version(path, change));
-      const auto after = TRY(guests_version(change));
-      if (TRY(patch.add(join_path(in_.job.patch_prefix, path), before, after)))
-        encoded.push_back(mount_.guest_path(path));
-    }
-    TRY(patch.write_to(in_.output));
-
+    TRY(in_.job.lists_only ? write_list() : write_patch());
     report_.notes = summarize_withheld(mount_, plan_.changes);
     std::ranges::move(plan_.findings.notes, std::back_inserter(report_.notes));
     for (const auto& [path, why] : plan_.refused) lost_.push_back(mount_.guest_path(path));
@@ -62,14 +53,37 @@ class Differ {
     note("left out, since they also changed on the host: ", paths_in_conflict(mount_, plan_.changes));
     note("git's own files also change, which a patch cannot hold: ", in_git_);
     note("empty folders or modes also change, which a patch cannot hold: ", beyond_);
-    note("shown as binary, since they are not safe to print (--escape shows their text): ", encoded);
+    note("shown as binary, since they are not safe to print (--escape shows their text): ", encoded_);
     return std::move(report_);
   }
 
  private:
+  Result<> write_patch() {
+    TRY(check_size());
+    Patch patch = TRY(Patch::begin(in_.staging, in_.job.escapes));
+    for (const auto& [path, change] : report_.changes) {
+      const auto before = TRY(hosts_version(path, change));
+      const auto after = TRY(guests_version(change));
+      if (TRY(patch.add(join_path(in_.job.patch_prefix, path), before, after)))
+        encoded_.push_back(mount_.guest_path(path));
+    }
+    return patch.write_to(in_.output);
+  }
+
+  Result<> write_list() const {
+    std::string lines;
+    for (const auto& [path, change] : report_.changes) {
+      const char* what = !brings_leaf(change) ? "deleted" : host_has_leaf(change) ? "modified" : "added";
+      lines += fmt::format("{{\"path\":{},\"change\":\"{}\",\"size\":{}}}\n",
+                           quote_json(join_path(in_.job.patch_prefix, path)), what,
+                           brings_leaf(change) ? change.after->size : 0);
+    }
+    return write_all(in_.output, lines);
+  }
+
   void sort_out(const std::string& path, const Change& change) {
     if (change.held == Reason::lost && !change.incidental) lost_.push_back(mount_.guest_path(path));
-    if (!change.goes_ahead()) return;
+    if (!change.goes_ahead() || change.applied) return;
     if (change.git_dir) {
       if (is_worth_naming(*path_under(path, *change.git_dir), change))
         in_git_.push_back(mount_.guest_path(path));
@@ -135,6 +149,7 @@ class Differ {
   std::vector<std::string> lost_;
   std::vector<std::string> in_git_;
   std::vector<std::string> beyond_;
+  std::vector<std::string> encoded_;
 };
 
 }  // namespace
@@ -146,7 +161,7 @@ Result<JobReport> make_diff(const JobInputs& inputs) {
   stage_moved_files(packed, baseline, staging, received);
   TRY(received.status);
   Plan plan = judge_changes(job, packed, baseline, staging, received);
-  hold_against_source(job, packed, baseline, plan);
+  hold_against_source(job, packed, baseline, staging, plan);
   return Differ(inputs, std::move(plan)).run();
 }
 

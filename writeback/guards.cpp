@@ -313,10 +313,7 @@ Result<> Restager::replace(Change& change, std::string_view content) const {
   if (hash == change.after->sha256) return {};
   if (content.size() > change.after->size)
     TRY(staging_.allowance().count_bytes(content.size() - change.after->size));
-  auto [name, file] = TRY(staging_.add());
-  TRY(write_all(file.get(), content));
-  TRY(check(::close(file.release()), "{}: cannot write", staging_.path()));
-  change.content = name;
+  change.content = TRY(staging_.add_file(content));
   change.after->size = content.size();
   change.after->sha256 = std::move(hash);
   return {};

@@ -12,6 +12,7 @@ struct GuardInputs {
   const Received& received;
   const ProtectedPaths& protected_paths;  // from every mount's manifest
   const WithheldArrivals& elsewhere;      // in the sandbox's other mounts
+  const Merging* merging = nullptr;
 };
 
 // What the guards found beside the changes that they marked. Each write-back finds only what is new.
@@ -19,7 +20,8 @@ struct GuardFindings {
   std::vector<std::string> notes;          // for stderr
   std::vector<GuardedInCommit> committed;  // for the log
   Changes originals;                       // to be kept: the guest's versions of what is `made_plain`
-  MAYFLY_STORED("findings", notes, committed, originals)
+  bool has_deferred = false;               // some changes were dropped, for the next write-back to make
+  MAYFLY_STORED("findings", notes, committed, originals, has_deferred)
 };
 
 // Marks the changes that are withheld. The changes to a repository that the host fails to check are

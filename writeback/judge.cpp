@@ -7,6 +7,8 @@
 #include "workspace/git/config.h"
 #include "writeback/conflicts.h"
 #include "writeback/git/guard.h"
+#include "writeback/in_use.h"
+#include "writeback/merge_text.h"
 
 namespace mayfly::writeback {
 namespace {
@@ -153,7 +155,11 @@ Plan judge_changes(const Job& job, const PackedMount& packed, const Baseline& ba
       .changes = job.from_folder ? FolderReader(job, packed, received).run() : compare(baseline, received),
       .refused = received.refused};
   if (job.only) leave_only(*job.only, plan);
-  guard_changes({packed, baseline, received, job.protected_paths, elsewhere}, staging, plan.changes,
+  const Merging* merging = job.merging ? &*job.merging : nullptr;
+  // After a failure all is kept, since there may be no next write-back.
+  if (merging != nullptr && received.status)
+    plan.findings.has_deferred = defer_busy_repositories(*merging, packed, baseline, received, plan.changes);
+  guard_changes({packed, baseline, received, job.protected_paths, elsewhere, merging}, staging, plan.changes,
                 plan.findings);
   return plan;
 }
@@ -164,9 +170,22 @@ WithheldArrivals foresee_withheld(const Job& job, const PackedMount& packed, con
                                 compare(baseline, received));
 }
 
-void hold_against_source(const Job& job, const PackedMount& packed, const Baseline& baseline, Plan& plan) {
+void hold_against_source(const Job& job, const PackedMount& packed, const Baseline& baseline,
+                         Staging& staging, Plan& plan) {
   hold_incomplete_git_folders(plan);
-  hold_conflicts(packed.root.get(), baseline, job.uploads, plan.changes);
+  hold_conflicts(packed.root.get(), baseline, job, plan.changes);
+  if (!job.merging) return;
+  // A file may be half written while it is open, so those that are get no merge.
+  Changes open = take_open_files(packed.root.get(), plan.changes);
+  merge_files(packed, job.merging->bases, staging, plan.changes);
+  if (job.merging->may_defer) {
+    plan.findings.has_deferred |= !open.empty();
+    return;
+  }
+  for (auto& [path, change] : open) {
+    change.held = Reason::conflict;
+    if (!change.is_only_time()) plan.changes.emplace(path, std::move(change));
+  }
 }
 
 }  // namespace mayfly::writeback

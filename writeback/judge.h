@@ -13,7 +13,9 @@ Plan judge_changes(const Job& job, const PackedMount& packed, const Baseline& ba
 WithheldArrivals foresee_withheld(const Job& job, const PackedMount& packed, const Baseline& baseline,
                                   Staging& staging, const Received& received);
 
-// Marks the changes that cannot be made to the source as it is now.
-void hold_against_source(const Job& job, const PackedMount& packed, const Baseline& baseline, Plan& plan);
+// Marks the changes that cannot be made to the source as it is now. A job that merges first combines what it
+// can.
+void hold_against_source(const Job& job, const PackedMount& packed, const Baseline& baseline,
+                         Staging& staging, Plan& plan);
 
 }  // namespace mayfly::writeback

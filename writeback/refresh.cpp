@@ -4,6 +4,7 @@
 #include "lib/base/sha256.h"
 #include "lib/git/index.h"
 #include "workspace/git/config.h"
+#include "writeback/bases.h"
 #include "writeback/link_guard.h"
 #include "writeback/read_only_jobs.h"
 #include "writeback/receiver.h"
@@ -26,6 +27,7 @@ class Refresher {
         received_(received),
         disk_(inputs.packed.manifest),
         agreed_(inputs.packed.manifest, inputs.job.progress),
+        fresh_(fresh),
         host_(fresh),
         guest_(disk_.tree()) {}
 
@@ -33,13 +35,21 @@ class Refresher {
     learn_guests_tree();
     RefreshTrees trees{agreed_.tree(), host_.tree(), guest_, {}, in_.job.resets_git};
     for (const auto& [path, why] : received_.refused) trees.unknown.insert(path);
-    changes_ = plan_refresh(trees);
+    trees.merges = in_.job.merging && !trees.resets_git;
+    for (const auto& [path, why] : fresh_.withheld) trees.withheld.push_back(path);
+    RefreshPlan plan = plan_refresh(trees);
+    changes_ = std::move(plan.changes);
     for (const auto& [path, node] : host_.tree()) {
-      if (!node.git_config.empty() && guest_.contains(path)) merge_config(path, node);
+      const auto holds_it = [&, &path = path](const auto& folder) {
+        return path_under(path, folder).has_value();
+      };
+      if (!node.git_config.empty() && guest_.contains(path) && std::ranges::none_of(plan.busy, holds_it))
+        merge_config(path, node);
     }
     stamp_files();
     TRY(write_update());
-    return JobReport{.changes = std::move(changes_)};
+    if (in_.job.mount.writable) keep_bases();
+    return JobReport{.changes = std::move(changes_), .has_deferred = plan.has_deferred};
   }
 
  private:
@@ -111,6 +121,13 @@ class Refresher {
     }
   }
 
+  void keep_bases() {
+    rootfs::ErofsReader disk(in_.packed.disk.get());
+    note_bases(changes_, [&](const std::string& path, const Change& /*change*/) {
+      return read_from_disk(disk, in_.job.mount.single_file ? single_file_name : path, max_bases_bytes);
+    });
+  }
+
   static Expectation expect(const std::optional<Node>& node) {
     if (!node) return {Expectation::Is::nothing};
     return {node->is_directory() ? Expectation::Is::folder : Expectation::Is::leaf, node->size, node->mtime};
@@ -163,6 +180,7 @@ class Refresher {
   const Received& received_;
   Baseline disk_;
   Baseline agreed_;
+  const Manifest& fresh_;
   Baseline host_;
   Tree guest_;
   Changes changes_;

@@ -1,7 +1,9 @@
 #include "writeback/refresh_plan.h"
 
+#include "lib/base/sha256.h"
 #include "workspace/git/config.h"
 #include "workspace/git/names.h"
+#include "writeback/in_use.h"
 
 namespace mayfly::writeback {
 namespace {
@@ -20,6 +22,8 @@ struct Place {
   std::optional<std::string> git_dir;  // the outermost one
   bool moves_all_refs = false;         // HEAD or packed-refs
   bool is_ref = false;
+  bool is_packed_refs = false;
+  bool stands_alone = false;  // when merging: a ref that neither side has checked out
 };
 
 const Node* find(const Tree& tree, std::string_view path) {
@@ -55,7 +59,7 @@ class Planner {
  public:
   explicit Planner(const RefreshTrees& trees) : in_(trees) {}
 
-  Changes run() {
+  RefreshPlan run() {
     std::set<std::string_view> paths;
     for (const Tree* tree : {&in_.agreed, &in_.host, &in_.guest}) {
       for (const auto& [path, node] : *tree) {
@@ -65,6 +69,7 @@ class Planner {
         };
         if (name_of(path) == "HEAD" && (has("objects") || has("commondir")))
           git_dirs_.insert(folder_of(path));
+        if (name_of(path) == "HEAD") heads_.insert(node.sha256);
       }
     }
     for (const auto path : paths) compare(std::string(path));
@@ -72,18 +77,27 @@ class Planner {
       if (is_delivered(change) && !has_room(path, change)) hold(path, change);
     }
     hold_repositories();
+    RefreshPlan plan;
+    if (in_.merges) leave_for_later(plan);
     restore_folders();
-    return std::move(changes_);
+    plan.changes = std::move(changes_);
+    return plan;
   }
 
  private:
   // What each side has done to a repository's state.
   struct Repository {
-    bool is_in_conflict() const { return collides || (by_guest && by_host && all_refs_moved); }
+    bool is_in_conflict() const {
+      return collides || (by_guest && by_host && all_refs_moved) || (checkout_by_guest && checkout_by_host);
+    }
     bool by_guest = false;
     bool by_host = false;
     bool all_refs_moved = false;
     bool collides = false;
+    bool guest_has_packed = false;
+    // When merging: HEAD, its branch, the index or a stopped operation, which come only together.
+    bool checkout_by_guest = false;
+    bool checkout_by_host = false;
   };
 
   Place locate(std::string_view path) const {
@@ -98,8 +112,11 @@ class Planner {
         const std::string_view inside = *path_under(path, above);
         place.role =
             role_in_git(inside, is_folder(in_.agreed) && is_folder(in_.host) && is_folder(in_.guest));
-        place.moves_all_refs = inside == "HEAD" || inside == "packed-refs";
+        place.is_packed_refs = inside == "packed-refs";
+        place.moves_all_refs = place.is_packed_refs || (inside == "HEAD" && !in_.merges);
         place.is_ref = inside.starts_with("refs/");
+        place.stands_alone =
+            in_.merges && place.is_ref && !heads_.contains(sha256(fmt::format("ref: {}\n", inside)));
       }
       place.git_dir = above;
     }
@@ -128,6 +145,9 @@ class Planner {
       repository.by_guest |= by_guest;
       repository.by_host |= by_host;
       repository.all_refs_moved |= place.moves_all_refs;
+      repository.guest_has_packed |= by_guest && place.is_packed_refs;
+      repository.checkout_by_guest |= by_guest && in_.merges && !place.stands_alone;
+      repository.checkout_by_host |= by_host && !place.stands_alone;
     }
     if (!by_host && (is_same || !is_reset)) return;
 
@@ -136,7 +156,9 @@ class Planner {
     // Write-back goes by the guest's own time and bytes.
     if (is_same) change.after = copy_of(guest);
     if (is_same && host == nullptr) change.before = *agreed;
-    const bool hosts_wins = is_reset || place.role == Role::object || place.role == Role::log;
+    // The stash's log is the list of stashes.
+    const bool is_plain_log = place.role == Role::log && !(in_.merges && path.ends_with("logs/refs/stash"));
+    const bool hosts_wins = is_reset || place.role == Role::object || is_plain_log;
     if (!is_same && ((by_guest && !hosts_wins) || is_unknown(path))) hold(path, change);
   }
 
@@ -147,7 +169,8 @@ class Planner {
 
   void hold(const std::string& path, Change& change) {
     change.held = Reason::conflict;
-    if (const Role role = locate(path).role; role == Role::state || role == Role::object)
+    const Place place = locate(path);
+    if ((place.role == Role::state && !place.stands_alone) || place.role == Role::object)
       repositories_[*change.git_dir].collides = true;
   }
 
@@ -178,11 +201,33 @@ class Planner {
       if (!change.git_dir || !is_delivered(change) || !repositories_[*change.git_dir].is_in_conflict())
         continue;
       const bool is_new_folder = !change.before && change.after->is_directory();
-      if (!is_new_folder && locate(path).role != Role::object) change.held = Reason::conflict;
+      const Place place = locate(path);
+      // So does a loose ref that stands alone. Its removal may depend on packed-refs.
+      const bool is_free =
+          place.stands_alone && change.after && !repositories_[*change.git_dir].guest_has_packed;
+      if (!is_new_folder && !is_free && place.role != Role::object) change.held = Reason::conflict;
     }
     for (auto& [path, change] : changes_) {
       if (is_delivered(change) && !has_room(path, change)) change.held = Reason::conflict;
     }
+  }
+
+  // Drops the changes to repositories in which git is at work, and those that have to wait for a write-back.
+  void leave_for_later(RefreshPlan& plan) {
+    const auto note_lock = [&](const std::string& path) {
+      if (!path.ends_with(".lock")) return;
+      const auto git_dir = locate(path).git_dir;
+      if (git_dir && is_state_lock(*path_under(path, *git_dir))) plan.busy.insert(*git_dir);
+    };
+    std::ranges::for_each(in_.withheld, note_lock);
+    for (const auto& [path, node] : in_.host) note_lock(path);
+    for (const auto& [path, node] : in_.guest) note_lock(path);
+    std::erase_if(changes_, [&](const auto& entry) {
+      const auto& [path, change] = entry;
+      const bool is_busy = plan.busy.contains(change.git_dir.value_or(path));
+      plan.has_deferred |= is_busy;
+      return is_busy || (change.git_dir && change.held == Reason::conflict && !is_unknown(path));
+    });
   }
 
   // A new file of the host's may lie in a folder that the task has removed.
@@ -201,13 +246,14 @@ class Planner {
 
   const RefreshTrees& in_;
   std::set<std::string_view> git_dirs_;
+  std::set<std::string> heads_;  // the hash of each HEAD
   std::map<std::string, Repository> repositories_;
   Changes changes_;
 };
 
 }  // namespace
 
-Changes plan_refresh(const RefreshTrees& trees) { return Planner(trees).run(); }
+RefreshPlan plan_refresh(const RefreshTrees& trees) { return Planner(trees).run(); }
 
 std::string merge_git_config(std::string_view given, std::string_view guest, std::string_view host) {
   const auto key_of = [](const GitSetting& one) { return std::tuple(one.section, one.subsection, one.key); };

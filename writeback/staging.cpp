@@ -17,6 +17,13 @@ Result<Staging::NewFile> Staging::add() {
   return NewFile{std::move(name), *std::move(file)};
 }
 
+Result<std::string> Staging::add_file(std::string_view content) {
+  auto [name, file] = TRY(add());
+  TRY(write_all(file.get(), content));
+  TRY(check(::close(file.release()), "{}: cannot write", path()));
+  return name;
+}
+
 Result<> Staging::write(NewFile& file, const std::function<Result<>(int file)>& step) {
   auto done = failpoint("stage").and_then([&] { return step(file.file.get()); });
   if (!done && make_room(done.error())) {

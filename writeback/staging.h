@@ -31,6 +31,8 @@ class Staging {
     Fd file;
   };
   Result<NewFile> add();
+  // Returns its name.
+  Result<std::string> add_file(std::string_view content);
 
   // Runs a step that writes to the file. If the disk is full, it runs again in the new place.
   Result<> write(NewFile& file, const std::function<Result<>(int file)>& step);

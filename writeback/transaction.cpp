@@ -13,8 +13,6 @@
 namespace mayfly::writeback {
 namespace {
 
-bool has_file(const Change& change) { return change.on_host && S_ISREG(change.on_host->st_mode); }
-
 // A file over a file needs no removal: the rename replaces it in one step.
 bool needs_removal(const Change& change) {
   return change.on_host && (!change.after || host_has_folder(change) != brings_folder(change));
@@ -59,7 +57,7 @@ FolderModes plan_folder_modes(int root, const Changes& changes) {
     if (!change.goes_ahead()) continue;
     parents.insert(folder_of(path));
     const auto& [before, after] = std::tie(change.before, change.after);
-    if (brings_folder(change) && (before ? !before->same_but_for_time(*after) : !host_has_folder(change)))
+    if (brings_folder(change) && (!host_has_folder(change) || (before && !before->same_but_for_time(*after))))
       modes[path] = after->mode;
   }
   for (const auto path : parents) {
@@ -74,7 +72,7 @@ Transaction::Transaction(int root, int journal, Changes& changes, const FolderMo
     : root_(root), journal_(journal), changes_(changes), final_modes_(modes) {
   for (auto& [path, change] : changes) {
     if (!change.goes_ahead() || change.applied) continue;
-    if (!change.after && has_file(change) && change.before->size > 0)
+    if (!change.after && host_has_file(change) && change.before->size > 0)
       removed_files_.emplace(change.before->sha256, steps_.size());
     steps_.push_back({path, &change, std::to_string(steps_.size())});
     if (change.git_dir != path) continue;
@@ -106,7 +104,7 @@ Result<> Transaction::attempt(const Step& step, std::string_view name,
 // The file that this one replaces, or else the one that it was before a rename.
 const Transaction::Step* Transaction::predecessor_of(const Step& step) const {
   if (step.change->after->kind != Kind::file) return nullptr;
-  if (has_file(*step.change)) return &step;
+  if (host_has_file(*step.change)) return &step;
   const auto renamed = removed_files_.find(step.change->after->sha256);
   return renamed == removed_files_.end() ? nullptr : &steps_[renamed->second];
 }

@@ -5,6 +5,7 @@
 #include "lib/base/error_kind.h"
 #include "lib/base/failpoint.h"
 #include "workspace/file_log.h"
+#include "writeback/bases.h"
 #include "writeback/conflicts.h"
 #include "writeback/journal.h"
 #include "writeback/judge.h"
@@ -51,6 +52,7 @@ class WriteBack {
       if (job_.keeps) keep_aside();
     }
     report_.is_doubted = plan_.is_doubted;
+    report_.has_deferred = plan_.findings.has_deferred;
     report_.obstacle = find_obstacle();
     (void)failpoint("report");
     report_.changes = std::move(plan_.changes);
@@ -86,7 +88,8 @@ class WriteBack {
       note_what_the_source_never_had();
       if (job_.folders.review != job_.folders.kept) hold_against_review(job_, review_.get(), plan_.changes);
     } else {
-      hold_against_source(job_, packed_, baseline, plan_);
+      hold_against_source(job_, packed_, baseline, staging_, plan_);
+      if (!job_.from_folder) keep_bases(received);
       plan_.folder_modes = plan_folder_modes(packed_.root.get(), plan_.changes);
     }
     if (plan_.changes.empty()) return {};
@@ -96,10 +99,26 @@ class WriteBack {
     return {};
   }
 
+  // Any later write-back may be one that merges.
+  void keep_bases(const Received& received) {
+    note_bases(plan_.changes,
+               [&](const std::string& path, const Change& change) -> std::optional<std::string> {
+                 const std::string& hash = change.agreed()->sha256;
+                 const auto sent = received.present.find(path);
+                 if (sent == received.present.end() || (change.before && change.before->sha256 == hash))
+                   return std::nullopt;
+                 const std::string& content =
+                     sent->second.node.sha256 == hash ? sent->second.content : change.content;
+                 return read_beneath(staging_.folder(), content, max_bases_bytes).value_or("");
+               });
+  }
+
   // A whole stream has every change that is still unapplied, so what was kept of earlier streams is out of
   // date.
   void remove_provisional() {
-    if (!has_plan_ || !plan_.is_whole || plan_.is_doubted || !plan_.refused.empty()) return;
+    if (!has_plan_ || !plan_.is_whole || plan_.is_doubted || !plan_.refused.empty() ||
+        plan_.findings.has_deferred)
+      return;
     report_.replaced_provisional = take_back(job_.folders.kept, job_.mount, job_.provisional).has_value();
   }
 

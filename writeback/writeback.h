@@ -11,6 +11,7 @@ using namespace workspace;
 inline bool host_has_folder(const Change& change) {
   return change.on_host && S_ISDIR(change.on_host->st_mode);
 }
+inline bool host_has_file(const Change& change) { return change.on_host && S_ISREG(change.on_host->st_mode); }
 inline bool brings_folder(const Change& change) { return change.after && change.after->is_directory(); }
 // A leaf is any entry but a folder.
 inline bool brings_leaf(const Change& change) { return change.after && !change.after->is_directory(); }
@@ -18,6 +19,13 @@ inline bool brings_leaf(const Change& change) { return change.after && !change.a
 // Whether the path is among the objects of its change's git folder.
 inline bool is_git_object(const std::string& path, const Change& change) {
   return change.git_dir && ("/" + path).find("/objects/") != std::string::npos;
+}
+
+// Whether the change only adds to a repository's objects, which does no harm whatever becomes of its refs.
+inline bool is_new_object(const std::string& path, const Change& change) {
+  if (!change.git_dir || !change.after || change.changes_kind()) return false;
+  const std::string inside = fmt::format("/{}/", *path_under(path, *change.git_dir));
+  return inside.find("/objects/") < inside.find("/refs/");
 }
 
 }  // namespace mayfly::writeback

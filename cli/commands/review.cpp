@@ -5,6 +5,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "cli/changed_files.h"
 #include "cli/commands/commands.h"
 #include "cli/log/reader.h"
 #include "cli/remote/sandbox_client.h"
@@ -72,12 +73,6 @@ struct FolderOptions {
 
 Result<> print(std::string_view bytes) { return write_all(STDOUT_FILENO, bytes); }
 
-Result<int> print_patch(const Spool& patch) {
-  for (const auto& note : patch.notes) tell_user(note);
-  TRY(patch.read(print));
-  return 0;
-}
-
 // A word with no slash names a sandbox if there is one, even where a folder has that name too.
 Result<bool> names_a_folder(const PoolClient& pool, const std::string& word) {
   if (word.find('/') != std::string::npos) return true;
@@ -95,22 +90,40 @@ Result<int> diff_command(const Words& words) {
       "  mayfly diff ./review src\n");
   FolderOptions options;
   PoolClient pool;
-  bool escapes = false;
-  arguments.flag("--escape", escapes, "Show unprintable text with escapes; such a patch does not apply");
+  DiffRequest choice;
+  bool json = false;
+  arguments.flag("--escape", choice.escapes,
+                 "Show unprintable text with escapes; such a patch does not apply");
+  arguments.flag("--stat", choice.lists_only, "Only list the files that change");
+  arguments.flag("--json", json, "With --stat, print the list as JSON");
   options.declare(arguments);
   pool.declare(arguments);
   const Words operands = TRY(arguments.parse(words, SIZE_MAX));
   if (operands.empty()) return fail("name a sandbox or a folder");
+  if (json && !choice.lists_only) return fail("--json needs --stat, since a patch has no JSON form");
+  if (choice.escapes && choice.lists_only) return fail("--escape is for a patch, and --stat prints none");
+  choice.paths.assign(operands.begin() + 1, operands.end());
+  std::string list;
+  const auto take = [&](std::string_view bytes) -> Result<> {
+    if (!choice.lists_only) return print(bytes);
+    list += bytes;
+    return {};
+  };
   if (TRY(names_a_folder(pool, operands[0]))) {
     const Home home = TRY(Home::open());
     FolderRequest request = TRY(options.request(home, operands));
-    request.choice.escapes = escapes;
-    return print_patch(TRY(diff_folder(home, request)));
-  }
-  if (options.is_given())
+    request.choice = choice;
+    const Spool output = TRY(diff_folder(home, request));
+    for (const auto& note : output.notes) tell_user(note);
+    TRY(output.read(take));
+  } else if (options.is_given()) {
     return fail("--force, -v and --include are for a folder, and {} is none", operands[0]);
-  TRY(TRY(SandboxClient::open(pool, operands[0]))
-          ->diff({{operands.begin() + 1, operands.end()}, escapes}, tell_user, print));
+  } else {
+    TRY(TRY(SandboxClient::open(pool, operands[0]))->diff(choice, tell_user, take));
+  }
+  if (!choice.lists_only) return 0;
+  const Json files = TRY(parse_changed_files(list));
+  TRY(print(json ? dump_json(files) + "\n" : describe_changed_files(files)));
   return 0;
 }
 

@@ -134,7 +134,9 @@ Result<int> sync_command(const Words& words) {
       "mayfly sync [OPTIONS] ID...",
       "Write the changes to sandboxes' :rw mounts back now. The status is 125 unless all were.",
       "  mayfly sync \"$id\" && git diff\n");
-  return for_each_sandbox(arguments, words, [](SandboxClient& sandbox) { return sandbox.sync(); });
+  bool merges = false;
+  arguments.flag("--merge", merges, "Combine what both sides have done to a text file or a git repository");
+  return for_each_sandbox(arguments, words, [&](SandboxClient& sandbox) { return sandbox.sync(merges); });
 }
 
 Result<int> refresh_command(const Words& words) {

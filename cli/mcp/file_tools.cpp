@@ -1,6 +1,7 @@
 // The tools that read, change and compare files.
 #include <boost/algorithm/string/replace.hpp>
 
+#include "cli/changed_files.h"
 #include "cli/log/reader.h"
 #include "cli/mcp/excerpt.h"
 #include "cli/mcp/tools.h"
@@ -159,13 +160,21 @@ Result<> list_folder(ToolCall& call) {
 }
 
 Result<> show_diff(ToolCall& call) {
+  const DiffRequest request{.paths = call.arguments.texts("paths"),
+                            .lists_only = call.arguments.boolean("summary").value_or(false)};
   Excerpt patch;
+  std::string list;
   const auto keep_note = [&](const std::string& note) { patch.add("# " + printable(note) + "\n"); };
   const auto keep = [&](std::string_view bytes) -> Result<> {
-    patch.add(bytes);
+    if (request.lists_only) {
+      list += bytes;
+    } else {
+      patch.add(bytes);
+    }
     return {};
   };
-  TRY(TRY(call.open_sandbox())->diff({}, keep_note, keep));
+  TRY(TRY(call.open_sandbox())->diff(request, keep_note, keep));
+  patch.add(describe_changed_files(TRY(parse_changed_files(list))));
   call.say(patch.text().empty() ? "there are no changes" : patch.text());
   return {};
 }

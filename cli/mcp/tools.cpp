@@ -74,7 +74,9 @@ constexpr std::string_view catalogue = R"json([
 {"name": "show_diff",
  "description": "Show, as a patch, the changes to writable mounts that the user will get back.",
  "annotations": {"readOnlyHint": true},
- "inputSchema": {"type": "object", "additionalProperties": false, "properties": {}}},
+ "inputSchema": {"type": "object", "additionalProperties": false, "properties": {
+   "paths": {"type": "array", "items": {"type": "string"}, "description": "Only these files and folders: absolute, or as the patch names them"},
+   "summary": {"type": "boolean", "description": "Only list the files that changed"}}}},
 {"name": "refresh_mounts",
  "description": "Bring in the edits and commits that the user has made to the mounted folders since the sandbox started.",
  "inputSchema": {"type": "object", "additionalProperties": false, "properties": {}}},

@@ -41,6 +41,7 @@ Result<Json> SandboxClient::refresh(const RefreshRequest& request) {
 Result<> SandboxClient::diff(const DiffRequest& request, const api::Request::TakeNote& take_note,
                              const TakeBytes& take) {
   auto target = api::get_diff(sandbox_).with("escape", request.escapes);
+  if (request.lists_only) target = target.with("stat", true);
   for (const auto& path : request.paths) target = target.with("path", path);
   return TRY(pool_.open(target)).receive_after_notes(take_note, take, limit_);
 }

@@ -85,6 +85,7 @@ class SentSandbox final : public SandboxClient {
       GatewayTransport transport(setup(), std::nullopt);
       auto report = write_back(transport, true, false);
       if (transport.has_guest_failed()) report = WritebackReport{{Writeback::lost}, {report.error().message}};
+      if (report) report->tell_of_deferred();
       if (report && report->obstacle != Obstacle::none) report->notes.emplace_back(still_in_sandbox);
       if (!is_missing(report) || !has_ended()) return with_report({}, TRY(std::move(report)));
     }

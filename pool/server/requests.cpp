@@ -384,7 +384,9 @@ Result<RefreshRequest> parse_refresh_request(std::string_view body) {
 
 Result<SyncBody> parse_sync_request(std::string_view body) {
   const auto asked = TRY(read_whole<api::Sync>(body));
-  SyncBody request{{asked.known, asked.settled.value, asked.read_only}, asked.stop};
+  SyncBody request{
+      {asked.known, asked.settled.value, asked.read_only}, asked.stop, asked.merge.value_or(false)};
+  if (request.merges && request.stops_tasks) return invalid("merge", "it does not go with `stop`");
   for (std::string& list : request.streams.known) {
     auto bytes = from_base64(list);
     if (!bytes) return invalid("known", "a string is not base64");

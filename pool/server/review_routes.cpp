@@ -49,7 +49,8 @@ Result<> get_diff(const Call& call) {
   const DiffRequest request = TRY(parse_diff_query(call.client.query()));
   const Spool patch =
       TRY(with_sandbox(call, [&](Session&, Sandbox& sandbox) { return sandbox.mounts().diff(request); }));
-  return send_spool(call.client, "text/x-diff; charset=utf-8", as_comments(patch.notes), patch);
+  const char* type = request.lists_only ? "text/plain; charset=utf-8" : "text/x-diff; charset=utf-8";
+  return send_spool(call.client, type, as_comments(patch.notes), patch);
 }
 
 Result<> refresh_sandbox(const Call& call) {

@@ -172,8 +172,8 @@ Result<> hold_sandbox(const Call& call) {
 Result<> sync_sandbox(const Call& call) {
   const SyncBody request = TRY(parse_sync_request(TRY(call.client.read_body())));
   const auto session = TRY(call.pool.find(call.id));
-  const Mounts::Synced synced =
-      TRY(request.stops_tasks ? session->stop_and_sync(request.streams) : session->sync(request.streams));
+  const Mounts::Synced synced = TRY(request.stops_tasks ? session->stop_and_sync(request.streams)
+                                                        : session->sync(request.streams, request.merges));
   Json body = synced.report.describe();
   if (synced.waiting) body["waiting"] = synced.waiting->describe();
   return call.answer(200, body);

@@ -169,6 +169,7 @@ Result<Mounts::Synced> Mounts::sync(const StreamRequest& request, bool are_tasks
   const Lock held = TRY(lock());
   if (!is_sent()) {
     WritebackReport report = TRY(workspace_->write_back(*this, *log_, {.merges = merges}));
+    report.tell_of_deferred();
     if (report.obstacle != Obstacle::none && !are_tasks_stopped) report.notes.emplace_back(still_in_sandbox);
     return Synced{std::move(report)};
   }

@@ -103,6 +103,7 @@ Result<Spool> diff_folder(const Home& home, const FolderRequest& request) {
     Job job = job_for(Job::Task::diff, share, plan.from);
     job.patch_prefix = plan.paths.prefix_for(share.packed.mount);
     job.escapes = request.choice.escapes;
+    job.lists_only = request.choice.lists_only;
     const auto report = jobs.run(std::move(job), TRY(ShareStream::open(share)).socket(),
                                  share.packed.root.get(), share.packed.disk.get());
     if (!report) return in_context("cannot show the changes to " + share.packed.mount.host, report.error());

@@ -8,6 +8,7 @@
 #include "workspace/pack/credentials.h"
 #include "writeback/git/files_out.h"
 #include "writeback/git/history.h"
+#include "writeback/git/merger.h"
 #include "writeback/guards.h"
 
 namespace mayfly::writeback {
@@ -31,18 +32,22 @@ std::string hosts_objects(const PackedMount& packed, std::string_view common) {
 
 class RepositoryGuard {
  public:
-  RepositoryGuard(const GuardInputs& inputs, Staging& staging, RepositoryChanges& repository,
+  RepositoryGuard(const GuardInputs& inputs, Staging& staging, Changes& all, RepositoryChanges& repository,
                   Deadline deadline, GuardFindings& findings)
       : in_(inputs),
         staging_(staging),
+        all_(all),
         common_(repository.common),
         changes_(repository.changes),
         findings_(findings),
         files_(inputs, staging, findings),
         scratch_(staging, hosts_objects(inputs.packed, common_), deadline),
-        is_new_(!on_host("HEAD")) {}
+        is_new_(!on_host("HEAD")) {
+    if (inputs.merging != nullptr && !is_new_)
+      merger_.emplace(inputs, staging, all, repository, scratch_, findings);
+  }
 
-  Result<std::string> run(const Changes& all) {
+  Result<std::string> run() {
     // The config says how objects are named, so it goes first.
     GitConfig config = parse_git_config(host_text(in_common("config")));
     for (GitChange& one : changes_) {
@@ -63,21 +68,32 @@ class RepositoryGuard {
     for (GitChange& one : changes_) {
       if (one.path == in_common("shallow") && one.change.goes_ahead()) TRY(check_shallow(one.change));
     }
-    if (!fault_.empty() || (history_.tips.empty() && history_.staged.empty())) return fault_;
+    TRY(cut_history());
+    if (!fault_.empty()) merger_.reset();
+    if (merger_) history_.tips.merge(TRY(merger_->judge_refs()));
+    for (GitChange& one : changes_) {
+      if (one.part == GitPart::index && one.change.after) TRY(check_index(one));
+    }
+    if (fault_.empty() && (!history_.tips.empty() || !history_.staged.empty())) fault_ = TRY(check_history());
+    if (merger_ && fault_.empty()) TRY(merger_->rewrite_changes());
+    return fault_;
+  }
 
+ private:
+  // Returns what is missing, if anything is.
+  Result<std::string> check_history() {
     // Objects that the host borrows from elsewhere are out of reach here, and would all seem to be missing.
     const bool borrows =
         on_host("objects/info/alternates") || (!is_new_ && hosts_objects(in_.packed, common_).empty());
-    TRY(prepare_walk());
+    history_.hosts_tips = read_tips(in_.packed.root.get(), common_);
     if (std::string gap = borrows ? "" : TRY(find_gap(scratch_, history_)); !gap.empty()) return gap;
     NewCommits commits = TRY(list_new_commits(scratch_, history_));
     if (!commits.is_complete && !is_new_) note("has more new commits than can be searched for guarded files");
     std::ranges::move(staged_, std::back_inserter(commits.files));
-    warn_of_guarded_files(in_, all, common_, commits.files, findings_);
+    warn_of_guarded_files(in_, all_, common_, commits.files, findings_);
     return "";
   }
 
- private:
   std::string in_common(std::string_view path) const { return join_path(common_, path); }
   bool on_host(std::string_view path) const {
     return status_beneath(in_.packed.root.get(), in_common(path)).has_value();
@@ -124,8 +140,8 @@ class RepositoryGuard {
     return files_.replace(change, sent);
   }
 
-  Result<> prepare_walk() {
-    history_.hosts_tips = read_tips(in_.packed.root.get(), common_);
+  // Tells the scratch repository where a shallow history ends.
+  Result<> cut_history() {
     std::string shallow = host_text(in_common("shallow"));
     for (const GitChange& one : changes_) {
       if (one.path != in_common("shallow") || !one.change.goes_ahead()) continue;
@@ -185,7 +201,6 @@ class RepositoryGuard {
 
   Result<> check_file(GitChange& one) {
     switch (one.part) {
-      case GitPart::index: return check_index(one);
       case GitPart::log: return restore_secrets(one);
       case GitPart::ref: return check_ref(one);
       case GitPart::packed_refs: return check_packed_refs(one);
@@ -271,8 +286,10 @@ class RepositoryGuard {
     one.needless = guests && change.before && change.before->staged_digest == change.after->staged_digest;
     if (one.needless) return {};
 
+    if (merger_) merger_->watch(one.path);
     const HostIndex host = read_host_index(one);
     const bool fits = guests && guests->hash_bytes == scratch_.hash_bytes();
+    if (fits && merger_) guests = TRY(merger_->merge_index(one, *std::move(guests), host.index));
     const auto result = fits ? index_for_host(*std::move(guests), host) : std::nullopt;
     if (!result) {
       refuse(one, "is damaged or sparse, or has a path that git forbids");
@@ -309,12 +326,14 @@ class RepositoryGuard {
 
   const GuardInputs& in_;
   Staging& staging_;
+  Changes& all_;
   const std::string& common_;
   std::vector<GitChange>& changes_;
   GuardFindings& findings_;
   Restager files_;
   ScratchRepository scratch_;
   bool is_new_;
+  std::optional<RepositoryMerger> merger_;
   History history_;
   std::vector<CommittedFile> staged_;
   std::string fault_;
@@ -322,10 +341,10 @@ class RepositoryGuard {
 
 }  // namespace
 
-Result<std::string> guard_repository(const GuardInputs& inputs, Staging& staging, const Changes& all,
+Result<std::string> guard_repository(const GuardInputs& inputs, Staging& staging, Changes& all,
                                      RepositoryChanges& repository, Deadline deadline,
                                      GuardFindings& findings) {
-  return RepositoryGuard(inputs, staging, repository, deadline, findings).run(all);
+  return RepositoryGuard(inputs, staging, all, repository, deadline, findings).run();
 }
 
 }  // namespace mayfly::writeback

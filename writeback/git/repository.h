@@ -11,8 +11,8 @@ struct RepositoryChanges {
 };
 
 // Holds single files that may not come back. Returns why none of the changes may, or "" if the
-// repository will be sound with them. `all` are the mount's changes.
-Result<std::string> guard_repository(const GuardInputs& inputs, Staging& staging, const Changes& all,
+// repository will be sound with them. `all` are the mount's changes, to which a merge may add.
+Result<std::string> guard_repository(const GuardInputs& inputs, Staging& staging, Changes& all,
                                      RepositoryChanges& repository, Deadline deadline,
                                      GuardFindings& findings);
 

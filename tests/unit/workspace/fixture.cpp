@@ -110,9 +110,9 @@ class Fixture::StandIn final : public workspace::Transport {
   std::vector<std::jthread> senders_;
 };
 
-WritebackReport Fixture::write_back() {
+WritebackReport Fixture::write_back(const SyncRequest& request) {
   StandIn guest(*this);
-  return must(workspace->write_back(guest, *log_));
+  return must(workspace->write_back(guest, *log_, request));
 }
 
 void Fixture::note_upload(const std::string& guest_path, const std::string& sha256) {

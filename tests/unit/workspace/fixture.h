@@ -26,7 +26,7 @@ class Fixture {
   void start() { must(try_start()); }
 
   // Runs the real scanner on the stand-in.
-  WritebackReport write_back();
+  WritebackReport write_back(const SyncRequest& request = {});
   std::string last_stream;  // what that sent for the first disk
   WritebackReport write_back_stream(const std::string& stream, Deadline deadline = no_deadline);
 
