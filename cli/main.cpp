@@ -5,6 +5,7 @@
 #include <array>
 
 #include "cli/commands/commands.h"
+#include "cli/remote/own_pool.h"
 #include "lib/base/text.h"
 #include "lib/base/version.h"
 #include "lib/program/program.h"
@@ -72,6 +73,7 @@ Result<int> dispatch(const Words& words) {
     TRY(write_all(STDOUT_FILENO, name == "--version" ? "mayfly " MAYFLY_VERSION "\n" : help()));
     return 0;
   }
+  if (name == keeper_command_name) return keeper_command({words.begin() + 1, words.end()});
   Words names;
   for (const Subcommand& command : subcommands) {
     if (name == command.name) return command.run({words.begin() + 1, words.end()});

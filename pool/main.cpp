@@ -17,6 +17,7 @@
 #include "lib/program/program.h"
 #include "pool/copies.h"
 #include "pool/server/server.h"
+#include "workspace/confined_process.h"
 
 namespace mayfly::pool {
 namespace {
@@ -125,6 +126,7 @@ void prepare_process() {
   // Threads come and go with requests, and each arena would keep its own free memory.
   ::mallopt(M_ARENA_MAX, 2);
   ::mallopt(M_MMAP_THRESHOLD, MiB);
+  workspace::ConfinedProcess::keep_program();
   // The sandbox library passes git's identity variables on to a task, and the pool's own must not reach one.
   for (const auto& entry : git_identity_variables()) ::unsetenv(variable_name(entry).c_str());
 }

@@ -20,19 +20,47 @@ std::vector<std::string> small_environment() {
   return variables;
 }
 
+struct Program {
+  bool is_installed() const {
+    struct stat now {};
+    const auto kept = status_of(file.get());
+    return !kept || (::stat(path.c_str(), &now) == 0 && now.st_ino == kept->st_ino);
+  }
+
+  std::string path;
+  Fd file;  // invalid if there was none
+};
+
+const Result<Program>& first_program() {
+  static const Result<Program> program = Install::find().map([](const Install& install) {
+    const std::string path = install.program("mayfly-writeback");
+    return Program{path, Fd(::open(path.c_str(), O_PATH | O_CLOEXEC))};
+  });
+  return program;
+}
+
 }  // namespace
+
+void ConfinedProcess::keep_program() { (void)first_program(); }
 
 Result<> ConfinedProcess::start(const Job& job, const Files& files) {
   auto [ours, theirs] = TRY(make_socket_pair());
   socket_ = std::move(ours);
   errors_ = TRY(make_memory_file("stderr"));
-  process_ = TRY(Process::spawn({
-      .argv = {TRY(Install::find()).program("mayfly-writeback")},
+  const Result<Program>& program = first_program();
+  if (!program) return Failure(program.error());
+  Command command{
+      .argv = {program->path},
       .fds = {theirs.get(), -1, errors_.get(), files.stream, files.source, files.disk, files.lock,
               files.output},
       .env = small_environment(),
       .new_session = true,
-  }));
+  };
+  if (!program->is_installed()) {
+    command.argv = {fmt::format("/proc/self/fd/{}", command.fds.size())};
+    command.fds.push_back(program->file.get());
+  }
+  process_ = TRY(Process::spawn(command));
   theirs.reset();
   return send(job);
 }

@@ -17,6 +17,10 @@ class ConfinedProcess {
     int output = -1;
   };
 
+  // For an owner that may outlive an upgrade. It goes on using the mayfly-writeback that is installed now,
+  // since a later one may not speak its messages.
+  static void keep_program();
+
   Result<> start(const Job& job, const Files& files);
   bool was_started() const { return process_.pid() >= 0; }
 

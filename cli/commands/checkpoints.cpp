@@ -77,8 +77,11 @@ Result<int> remove_checkpoints(const Words& words) {
   const Words refs = TRY(arguments.parse(words, SIZE_MAX));
   if (refs.empty()) return fail("name a checkpoint; `mayfly checkpoint ls` lists them");
   const auto remove = [&](const std::string& ref) -> Result<> {
-    if (!TRY(pool.is_chosen(false)))
-      return checkpoint::Store(TRY(Home::open())).remove(Kind::checkpoint, ref);
+    if (!TRY(pool.is_chosen(false))) {
+      const checkpoint::Store store(TRY(Home::open()));
+      const bool is_emulated = !store.find(Kind::checkpoint, ref);
+      return (is_emulated ? store.seen_by(own_tenant) : store).remove(Kind::checkpoint, ref);
+    }
     TRY(pool.call(api::remove_checkpoint(ref)));
     return {};
   };
@@ -132,6 +135,7 @@ Result<int> fork_command(const Words& words) {
   const RunPlan plan = TRY(plan_changes(options));
   if (*number > 1 && !plan.spec.workspace.changes_to.empty())
     return fail("--changes-to: several copies would overwrite each other's changes in one folder");
+  common.pool = TRY(common.pool.for_sandbox(id));
   Json body = TRY(settings_body(plan));
   auto mounts = TRY(NewMounts::prepare(common.pool, plan.spec, body, api::inspect_sandbox(id)));
   body = join_fields(body, api::Fork{{*number}, save.insists});
@@ -173,6 +177,7 @@ Result<int> resume_command(const Words& words) {
   ReportOptions common(arguments);
   const std::string id = TRY(parse_sandbox(arguments, words));
   Json body = TRY(settings_body(TRY(plan_changes(options))));
+  common.pool = TRY(common.pool.for_sandbox(id));
   TRY(common.show(TRY(common.pool.call(api::resume_sandbox(id), encode_body(std::move(body))))));
   return 0;
 }

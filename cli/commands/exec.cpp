@@ -9,6 +9,7 @@
 #include "cli/commands/commands.h"
 #include "cli/log/reader.h"
 #include "cli/remote/body.h"
+#include "cli/remote/deadline_warning.h"
 #include "cli/remote/new_mounts.h"
 #include "cli/remote/port_forwards.h"
 #include "cli/remote/relay.h"
@@ -57,6 +58,7 @@ Result<int> run_detached(const PoolClient& pool, const api::Target& target, Json
     tell_user(command.error.value_or(""));
     return command.exit_code.value_or(failure_status);
   }
+  warn_of_deadline(pool, target.id);
   TRY(write_all(STDOUT_FILENO, command.command_id + "\n"));
   return 0;
 }
@@ -165,6 +167,7 @@ Result<int> exec_command(const Words& words) {
   api::Command asked = options.command(command);
   asked.stream = !detach;
   Json body = join_fields(asked, TRY(settings.body()), api::Detach{.detach = detach});
+  pool = TRY(pool.for_sandbox(operands[0]));
   if (detach) return run_detached(pool, api::exec_command(operands[0]), std::move(body));
   Json last;
   return exec_in_sandbox(pool, operands[0], std::move(body), options, last);

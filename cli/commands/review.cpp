@@ -76,7 +76,7 @@ Result<> print(std::string_view bytes) { return write_all(STDOUT_FILENO, bytes);
 // A word with no slash names a sandbox if there is one, even where a folder has that name too.
 Result<bool> names_a_folder(const PoolClient& pool, const std::string& word) {
   if (word.find('/') != std::string::npos) return true;
-  return exists(word + "/.") && !(TRY(pool.is_chosen(false)) && pool.call(api::inspect_sandbox(word)));
+  return exists(word + "/.") && !pool.call(api::inspect_sandbox(word));
 }
 
 }  // namespace

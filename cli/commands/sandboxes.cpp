@@ -63,15 +63,18 @@ std::string table_of(const api::SandboxList& list) {
 Result<int> create_command(const Words& words) {
   Arguments arguments(
       "mayfly create [OPTIONS]",
-      "Start a sandbox in a pool and print its id. It lives until `mayfly rm`, or for --timeout.",
+      "Start a sandbox in a pool and print its id. It lives until `mayfly rm`, or for --timeout.\n"
+      "Unless a pool is named, this starts your own, which ends once it is empty.",
       "  id=$(mayfly create -v .:/work:rw -w /work --timeout 30m)\n"
       "  mayfly exec \"$id\" -- make test\n"
       "  mayfly rm \"$id\"\n");
   RunOptions options;
   options.settings.declare(arguments);
   ReportOptions common(arguments);
+  arguments.flag("--emulate", options.emulate, "Run on an emulated KVM host: slow, and no hardware boundary");
   TRY(arguments.parse(words, 0));
   const RunPlan plan = TRY(RunPlan::make({}, options, TRY(options.settings.assignments()), {}));
+  TRY(common.pool.start_own_if_unnamed(options.emulate));
   TRY(create_sandbox(common.pool, plan, [&](const std::string& id, const Json& sandbox) {
     const auto printed = common.show(sandbox, id + "\n");
     return printed ? printed : in_context("the sandbox's id", printed.error());
@@ -111,6 +114,7 @@ Result<int> port_command(const Words& words) {
   ReportOptions common(arguments);
   const Words operands = TRY(parse_with_sandbox(arguments, words, 2));
 
+  common.pool = TRY(common.pool.for_sandbox(operands[0]));
   if (!closed.empty())
     TRY(common.pool.call(api::unpublish_port(operands[0], closed.substr(closed.rfind(':') + 1))));
   if (operands.size() == 2) {

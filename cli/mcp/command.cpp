@@ -17,7 +17,7 @@ namespace {
 
 // A private pool, whose socket has no name in any folder. If this process is killed, the pool lives on just
 // long enough to write the changes back.
-class OwnPool {
+class PrivatePool {
  public:
   Result<PoolClient> start(const Spec& spec) {
     TRY(check_kvm());
@@ -37,7 +37,7 @@ class OwnPool {
     return PoolClient(fmt::format("/proc/self/fd/{}", handle_.get()));
   }
 
-  ~OwnPool() {
+  ~PrivatePool() {
     lifeline_.reset();
     (void)process_.wait();
   }
@@ -99,7 +99,7 @@ Result<int> mcp_command(const Words& words) {
   if (options.emulate) return run_emulated(plan);
 
   const Signals signals = TRY(Signals::hold({SIGINT, SIGTERM, SIGHUP}));
-  OwnPool own;
+  PrivatePool own;
   if (has_pool) {
     TRY(TRY(pool.open(api::list_sandboxes())).receive([](std::string_view) { return Result<>(); }));
   } else {

@@ -8,8 +8,10 @@
 
 #include "lib/base/failpoint.h"
 #include "lib/base/process.h"
+#include "lib/base/sha256.h"
 #include "lib/base/text.h"
 #include "lib/base/unix_socket.h"
+#include "sandbox/checkpoint/description.h"
 
 namespace mayfly::cli {
 namespace {
@@ -23,6 +25,24 @@ Result<std::string> policy_for_gateway(std::string_view body) {
   policy.erase("path_marks");
   if (!policy.contains("allow_hosts")) policy["allow_hosts"] = Json::array();
   return dump_json(policy);
+}
+
+// Paused sandboxes are in the state folder, where they can be seen while no pool runs.
+Result<Json> list_own_sandboxes(const api::Target& list, const WaitLimit& limit) {
+  std::vector<api::SandboxInfo> all;
+  const auto add = [&](const api::SandboxInfo& one) {
+    if (std::ranges::count(all, one.id, &api::SandboxInfo::id) == 0) all.push_back(one);
+  };
+  for (const OwnPool& pool : TRY(OwnPool::running()))
+    std::ranges::for_each(TRY(api::read<api::SandboxList>(PoolClient(pool).call(list, "", limit))).sandboxes,
+                          add);
+  Words labels;
+  for (const auto& [name, value] : TRY(split_query(list.query))) labels.push_back(value);
+  for (const auto& paused : checkpoint::Store(TRY(Home::open())).list(checkpoint::Kind::paused)) {
+    if (const auto one = checkpoint::describe_paused(paused); api::has_labels(one, labels)) add(one);
+  }
+  std::ranges::stable_sort(all, {}, &api::SandboxInfo::started_ms);
+  return Result<Json>(tl::in_place, api::SandboxList{std::move(all)});
 }
 
 }  // namespace
@@ -42,8 +62,17 @@ Result<bool> PoolClient::is_chosen(bool emulate) const {
 }
 
 Result<> PoolClient::start_own_if_unnamed(bool emulate) {
-  if (TRY(is_chosen(emulate))) return {};
-  return with_hint(fail("this command needs a pool"), "name one with --pool or MAYFLY_POOL");
+  if (!own_ && !TRY(is_chosen(emulate))) *this = PoolClient(TRY(OwnPool::start(emulate)));
+  return {};
+}
+
+Result<PoolClient> PoolClient::for_sandbox(const std::string& sandbox) const {
+  return path_.empty() ? PoolClient(TRY(OwnPool::find(sandbox))) : *this;
+}
+
+// The user's emulated pool has another port and another key each time that it starts.
+std::string PoolClient::identity() const {
+  return sha256(own_ ? own_tenant : path_ + "\n" + environment_variable("MAYFLY_KEY").value_or(""));
 }
 
 Result<std::unique_ptr<ByteStream>> PoolClient::connect_here(std::vector<HttpField>& fields) const {
@@ -61,7 +90,7 @@ Result<std::unique_ptr<ByteStream>> PoolClient::connect_here(std::vector<HttpFie
 Result<std::unique_ptr<ByteStream>> PoolClient::connect_to_gateway(std::vector<HttpField>& fields) const {
   const auto url = GatewayUrl::parse(path_);
   if (!url) return in_context("the pool's URL", url.error());
-  const std::string key(trim(environment_variable("MAYFLY_KEY").value_or("")));
+  const std::string key(trim(own_ ? own_->key : environment_variable("MAYFLY_KEY").value_or("")));
   if (key.empty()) return with_hint(fail("the pool at {} needs a key", path_), "set MAYFLY_KEY");
   if (std::ranges::any_of(key, [](unsigned char byte) { return byte <= ' ' || byte >= 0x7f; }))
     return fail("MAYFLY_KEY holds a space or a control character");
@@ -72,6 +101,11 @@ Result<std::unique_ptr<ByteStream>> PoolClient::connect_to_gateway(std::vector<H
 }
 
 Result<api::Request> PoolClient::send(const api::Target& target, std::optional<std::string_view> body) const {
+  if (path_.empty() && !target.id.empty()) {
+    // A command's id starts with its sandbox's.
+    const bool is_command = target.route->placement == api::Placement::with_command;
+    return TRY(for_sandbox(is_command ? target.id.substr(0, 12) : target.id)).send(target, body);
+  }
   (void)failpoint(owner_step);
   std::string policy;
   if (is_remote() && target.route->placement == api::Placement::any_replica)
@@ -81,6 +115,11 @@ Result<api::Request> PoolClient::send(const api::Target& target, std::optional<s
                        {.is_for_a_user = true});
   TRY(request.start(target, body, std::move(fields)));
   return request;
+}
+
+Result<Json> PoolClient::ask(const api::Target& target, std::string_view body, const WaitLimit& limit) const {
+  if (path_.empty() && target.is(api::list_sandboxes)) return list_own_sandboxes(target, limit);
+  return Client::ask(target, body, limit);
 }
 
 Result<> copy_log(const PoolClient& pool, std::string_view id, int file) {

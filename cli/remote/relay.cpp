@@ -6,6 +6,7 @@
 
 #include "cli/log/reader.h"
 #include "cli/remote/body.h"
+#include "cli/remote/deadline_warning.h"
 #include "cli/streams.h"
 #include "lib/api/answers.h"
 #include "lib/base/lines.h"
@@ -73,8 +74,10 @@ class Relay {
     signals_.emplace(TRY(Signals::hold({SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGWINCH})));
     if (options_.on_start) TRY(options_.on_start(sandbox_));
     listener_.emplace(*signals_, [this](int signal) { pass_on(signal); });
+    if (options_.interactive && options_.terminal) raw_.emplace(STDIN_FILENO);
+    if (!options_.owns_sandbox)
+      deadline_watch_.emplace(pool_, sandbox_, Duration(event.timeout_ms), options_.terminal);
     if (!options_.interactive) return {};
-    if (options_.terminal) raw_.emplace(STDIN_FILENO);
     if (options_.attached) return lend_input();
     auto opened = pool_.open(api::feed_command(command_), std::nullopt);
     if (!opened) return Failure(opened.error());
@@ -166,6 +169,7 @@ class Relay {
   std::optional<Signals> signals_;
   std::optional<RawTerminal> raw_;
   std::optional<SignalListener> listener_;
+  std::optional<DeadlineWatch> deadline_watch_;
 };
 
 }  // namespace

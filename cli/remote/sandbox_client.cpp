@@ -21,8 +21,10 @@ Result<Json> with_advice(Result<Json> answer, const std::string& sandbox) {
 
 }  // namespace
 
-Result<std::unique_ptr<SandboxClient>> SandboxClient::open(const PoolClient& pool, const std::string& sandbox,
+Result<std::unique_ptr<SandboxClient>> SandboxClient::open(const PoolClient& named,
+                                                           const std::string& sandbox,
                                                            const WaitLimit& limit) {
+  const PoolClient pool = TRY(named.for_sandbox(sandbox));
   auto sent = pool.is_remote() ? TRY(open_sent_sandbox(pool, sandbox, limit)) : nullptr;
   return sent ? std::move(sent) : std::make_unique<SandboxClient>(pool, sandbox, limit);
 }

@@ -14,7 +14,7 @@ namespace mayfly::cli {
 class SandboxClient {
  public:
   // By id or name. One that has ended can still be synced or removed while its changes wait on a server.
-  static Result<std::unique_ptr<SandboxClient>> open(const PoolClient& pool, const std::string& sandbox,
+  static Result<std::unique_ptr<SandboxClient>> open(const PoolClient& named, const std::string& sandbox,
                                                      const WaitLimit& limit = endless);
   SandboxClient(PoolClient pool, std::string sandbox, const WaitLimit& limit)
       : pool_(std::move(pool)), sandbox_(std::move(sandbox)), limit_(limit) {}

@@ -8,7 +8,6 @@
 #include "lib/base/error_kind.h"
 #include "lib/base/files.h"
 #include "lib/base/random.h"
-#include "lib/base/sha256.h"
 #include "lib/base/text.h"
 #include "lib/store/formats.h"
 #include "lib/store/store.h"
@@ -20,10 +19,6 @@ namespace mayfly::cli {
 namespace {
 
 std::string all_folders(const Home& home) { return home.data + "/sent"; }
-
-std::string identify(const PoolClient& pool) {
-  return sha256(pool.address() + "\n" + environment_variable("MAYFLY_KEY").value_or(""));
-}
 
 // False only if the server has answered that it has nothing with the key. Checkpoints come first, since a
 // copy that starts meanwhile is then among the sandboxes or the changes.
@@ -52,7 +47,7 @@ Result<SentFolder> SentFolder::create(const Home& home, const PoolClient& pool, 
                                       const std::vector<MountDisk>& disks) {
   SentFolder self(home, random_hex(16));
   self.base_ = std::move(base);
-  self.base_.server = identify(pool);
+  self.base_.server = pool.identity();
   const auto fill = [&]() -> Result<> {
     TRY(make_directories(self.path_));
     self.folder_ = TRY(hold_directory(self.path_));
@@ -129,7 +124,7 @@ Result<std::unique_ptr<Workspace>> SentFolder::open_workspace(
                            home_, sandbox, std::move(saved), std::move(origin));
 }
 
-bool SentFolder::was_sent_to(const PoolClient& pool) const { return base_.server == identify(pool); }
+bool SentFolder::was_sent_to(const PoolClient& pool) const { return base_.server == pool.identity(); }
 
 void SentFolder::forget_settings(const std::string& sandbox) const {
   ::unlinkat(folder_.get(), sandbox.c_str(), 0);
@@ -155,7 +150,7 @@ Words SentFolder::trim(const Home& home, const PoolClient& pool, Duration max_ag
     const bool is_whole = exists(path + "/base") || exists(path + "/" + sent_mounts_1_file);
     const bool is_ours =
         stored::read<SentBase>(stored::sent_mounts, path + "/base").value_or(SentBase()).server ==
-        identify(pool);
+        pool.identity();
     if (is_whole && (!is_ours || may_be_used(pool, key))) {
       notes.push_back(
           is_ours

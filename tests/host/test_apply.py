@@ -102,7 +102,7 @@ def test_an_apply_that_is_killed_halfway_is_finished(cli):
         (["apply", "absent"], "no such file"),
         (["apply", "-v", "absent:/w", "review"], "no such file"),
         (["apply", "-v", "source:/w", "review", "a", "typo"], "no change to 'typo'"),
-        (["diff", "absent"], "needs a pool"),
+        (["diff", "absent"], "there is no sandbox 'absent'"),
         (["diff", "--force", "absent"], "for a folder"),
     ],
 )

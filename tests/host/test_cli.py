@@ -138,4 +138,4 @@ def test_gc_removes_old_logs_only(mayfly):
 
 def test_an_empty_value_does_not_swallow_the_next_word(mayfly):
     assert "unknown option --typo" in mayfly("ls", "--pool=", "--typo", status=125).stderr
-    assert "needs a pool" in mayfly("ls", "--pool=", env={"MAYFLY_POOL": "set"}, status=125).stderr
+    assert mayfly("ls", "--pool=", "-q", env={"MAYFLY_POOL": "set"}).stdout == ""

@@ -93,10 +93,13 @@ def test_the_manuals_configuration_is_read(mayfly):
         "eval id 1",
     ],
 )
-def test_a_command_that_needs_a_pool_says_how_to_get_one(mayfly, words):
-    for env, said in [({}, "needs a pool"), ({"MAYFLY_POOL": "absent"}, "cannot connect to absent")]:
-        done = mayfly(*words.split(), env=env, status=125)
-        assert said in done.stderr and "mayfly-pool --socket" in done.stderr and done.stdout == ""
+def test_a_command_that_has_no_pool_says_so(mayfly, words):
+    done = mayfly(*words.split(), env={"MAYFLY_POOL": "absent"}, status=125)
+    assert "cannot connect to absent" in done.stderr and "mayfly-pool --socket" in done.stderr
+    assert done.stdout == ""
+    if " id" in words:
+        assert "there is no sandbox 'id'" in mayfly(*words.split(), status=125).stderr
+        assert not (mayfly.home / "run/pools").exists()
     assert list(mayfly.cwd.iterdir()) == []
 
 
@@ -106,6 +109,8 @@ def test_a_command_that_needs_a_pool_says_how_to_get_one(mayfly, words):
         ("run true", "cannot connect to absent"),
         ("mcp", "cannot connect to absent"),
         ("run --emulate true", "--emulate cannot be used with the pool"),
+        ("create --emulate", "--emulate cannot be used with the pool"),
+        ("create --idle-timeout 0", "less than a second"),
         ("exec id", "name a sandbox and a command"),
         ("cp a b", "exactly one side"),
         ("cp /proc id:/a", "/proc"),

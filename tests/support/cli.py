@@ -101,7 +101,7 @@ class Mayfly:
     def leftovers(self):
         """Every jail, socket, disk, cgroup and process that this state folder's sandboxes still have."""
         run = self.home / "run"
-        lasting = [run / name for name in (".alive", "mayfly-vmm", "live")]
+        lasting = [run / name for name in (".alive", "mayfly-vmm", "live", "pools")]
         found = [path for path in run.rglob("*") if path not in lasting]
         ids = [log.stem.split("-")[-1] for log in self.home.glob("logs/*")]
         found += [path for id in ids for path in CGROUPS.rglob(f"mayfly-{id}")]

@@ -1,0 +1,38 @@
+"""`mayfly create --emulate`, and the commands that find its pool."""
+
+import os
+import signal
+
+import pytest
+from support import wait_until
+from support.cli import mayfly, processes_naming
+from support.own_pool import folders, keepers, own_pools
+
+
+def create_with_work(mayfly):
+    box = mayfly("create", "--emulate", "-v", "p:/w:rw").stdout.strip()
+    mayfly("exec", box, "sh", "-c", "echo made >/w/file")
+    return box
+
+
+def test_the_changes_of_a_sandbox_that_ends_by_itself_come_back_and_the_pool_ends(mayfly):
+    with own_pools(mayfly):
+        box = create_with_work(mayfly)
+        assert mayfly("ls", "-q").stdout.split() == [box]
+        assert (folders(mayfly)[0] / "address").stat().st_mode & 0o077 == 0
+        mayfly("update", "--timeout=1ms", box)
+        wait_until(lambda: not folders(mayfly), "the pool to end")
+    assert (mayfly.cwd / "p/file").read_text() == "made\n"
+
+
+@pytest.mark.slow
+def test_the_changes_wait_if_the_keeper_is_killed(mayfly):
+    with own_pools(mayfly):
+        box = create_with_work(mayfly)
+        config = f"--config={folders(mayfly)[0]}/serve.json"
+        assert processes_naming(config)
+        os.kill(*keepers(mayfly), signal.SIGKILL)
+        wait_until(lambda: not processes_naming(config), "the emulated host to end")
+        mayfly.env["MAYFLY_POOL_LINGER"] = "30s"
+        mayfly("sync", box)
+    assert (mayfly.cwd / "p/file").read_text() == "made\n"
