@@ -183,7 +183,7 @@ Result<> add_tenant(const Json& value, Config& config) {
   ceilings = TRY(read_tenant_ceilings(*object.find("ceilings"), object.name_of("ceilings"), config));
   std::ranges::copy(tenant.allow_hosts, std::back_inserter(*ceilings.allow_hosts));
   if (!ceilings.images && !has_all_images)
-    ceilings.images = std::vector<std::string>{rootfs::default_image_name};
+    ceilings.images.emplace(rootfs::built_in_images.begin(), rootfs::built_in_images.end());
   config.tenants.push_back(std::move(tenant));
   return {};
 }

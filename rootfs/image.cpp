@@ -1,5 +1,7 @@
 #include "rootfs/image.h"
 
+#include <algorithm>
+
 #include "lib/base/error_kind.h"
 #include "lib/base/files.h"
 #include "lib/base/text.h"
@@ -19,10 +21,10 @@ Result<Image> open_stored(const ImageStore& store, const std::string& name, cons
   return in_context(fmt::format("cannot use the image '{}'", name), image.error());
 }
 
-Result<Image> open_installed(const ImageStore& store, const Install& install) {
-  auto image = store.open_folder(default_image_folder(install), default_image_name);
+Result<Image> open_installed(const ImageStore& store, const Install& install, const std::string& name) {
+  auto image = store.open_folder(built_in_folder(install, name), name);
   if (image) return image;
-  return with_hint(in_context("cannot use the default image", image.error()),
+  return with_hint(in_context(fmt::format("cannot use the {} image", name), image.error()),
                    install.how_to_repair() + "; --image chooses another image");
 }
 
@@ -31,17 +33,23 @@ Result<Image> open_by_id(const ImageStore& store, const Install& install, const 
   for (const auto& name : names) {
     if (const auto id = store.id_of(name); id && abbreviates(ref, *id)) return open_stored(store, name, *id);
   }
-  if (auto installed = open_installed(store, install); installed && abbreviates(ref, installed->id))
-    return installed;
+  for (const char* name : built_in_images) {
+    if (auto installed = open_installed(store, install, name); installed && abbreviates(ref, installed->id))
+      return installed;
+  }
   // One tenant must not learn the names of another's images.
   std::erase_if(names, [](const std::string& name) { return name.starts_with(built_prefix); });
-  names.emplace_back(default_image_name);
+  names.insert(names.end(), built_in_images.begin(), built_in_images.end());
   return unknown_image(ref, names);
 }
 
 }  // namespace
 
-std::string default_image_folder(const Install& install) { return install.file("default-image"); }
+bool is_built_in(std::string_view name) { return std::ranges::count(built_in_images, name) > 0; }
+
+std::string built_in_folder(const Install& install, const std::string& name) {
+  return install.file(name + "-image");
+}
 
 bool abbreviates(std::string_view ref, std::string_view id) {
   if (ref.starts_with("sha256:")) ref.remove_prefix(ref.find(':') + 1);
@@ -62,7 +70,7 @@ Result<Image> open_image(const Home& home, const Install& install, const std::st
   const auto id = store.id_of(name);
   if (id) return open_stored(store, name, *id);
   if (id.error().errnum != ENOENT) return Failure(id.error());
-  return name == default_image_name ? open_installed(store, install) : open_by_id(store, install, ref);
+  return is_built_in(name) ? open_installed(store, install, name) : open_by_id(store, install, ref);
 }
 
 std::uint64_t collect_garbage(const Home& home) {

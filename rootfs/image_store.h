@@ -1,7 +1,7 @@
 // Where images are kept, under home.data/images:
 //
-//   content/ID/image.json   never changes. In format 1 the disk is beside it, as disk.erofs; the installed
-//                           default image is such a folder too. In format 2 it names a disk of the DiskStore
+//   content/ID/image.json   never changes. In format 1 the disk is beside it, as disk.erofs; a built-in
+//                           image is such a folder too. In format 2 it names a disk of the DiskStore
 //   names/NAME              holds an ID; each '/' of the name is a '+'
 //   cached/NAME             marks a name that a pool may drop, and has the time of its last use
 //   unfinished/NAME         the ids of the disks that a build which has not succeeded has made so far
@@ -9,6 +9,7 @@
 // Whoever changes content/ or names/ holds the lock of the whole store. Readers take none.
 #pragma once
 
+#include <array>
 #include <string>
 #include <vector>
 
@@ -23,6 +24,10 @@ namespace mayfly::rootfs {
 inline constexpr int image_format = 2;
 
 inline constexpr const char* default_image_name = "default";
+
+// The images that are installed with Mayfly. A stored image of the same name takes such a one's place.
+inline constexpr std::array<const char*, 2> built_in_images{default_image_name, "dev"};
+bool is_built_in(std::string_view name);
 
 // A pool names an image that it has built with this, the tenant's name and a slash in front. No registry can
 // have it.
@@ -56,7 +61,7 @@ struct ImageRecord {
   std::vector<std::string> cache;  // other disks that its build made, which stay for as long as it does
 };
 
-std::string default_image_folder(const Install& install);
+std::string built_in_folder(const Install& install, const std::string& name);
 
 // Whether `ref` is at least 12 digits of this id, with or without "sha256:".
 bool abbreviates(std::string_view ref, std::string_view id);

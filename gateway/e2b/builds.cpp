@@ -40,7 +40,7 @@ class Job {
     if (!recipe_.base_is_template)
       return base == "e2bdev/base" || base == "e2bdev/base:latest" ? "default" : base;
     const auto checkpoint = TRY(find_template(everywhere_, base));
-    return checkpoint ? checkpoint->image : is_stock_template(base) ? "default" : base;
+    return checkpoint ? checkpoint->image : image_of_template(base);
   }
 
   Result<std::string> build_image() {

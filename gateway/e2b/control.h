@@ -25,6 +25,8 @@ Result<> create_sandbox(Control& control);
 Result<> update_network(Control& control);
 Result<> add_account(const Guest& guest);
 bool is_stock_template(std::string_view name);
+// For a name that is no checkpoint's.
+std::string image_of_template(const std::string& name);
 
 // The newest checkpoint with this id or name, if there is one.
 Result<std::optional<api::CheckpointInfo>> find_template(const TenantClient& pool, const std::string& name);

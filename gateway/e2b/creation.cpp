@@ -56,7 +56,7 @@ Result<Json> choose_template(const TenantClient& pool, const std::string& name) 
   const auto checkpoint =
       is_stock_template(name) && pool.spans_replicas() ? std::nullopt : TRY(find_template(pool, name));
   if (checkpoint) return as_result({{"from", checkpoint->id}});
-  return as_result({{"image", is_stock_template(name) ? "default" : name}});
+  return as_result({{"image", image_of_template(name)}});
 }
 
 // Returns the pool's policy, but for the template and the network.
@@ -94,6 +94,11 @@ Result<Json> read_creation(Control& control, Marks& marks, Network& network) {
 void refuse_if_set(JsonObject& object, const std::string& key, std::string_view why) {
   const Json& value = part_of(object, key);
   if (!value.empty() && value != false) object.refuse(key, why);
+}
+
+std::string image_of_template(const std::string& name) {
+  if (!is_stock_template(name)) return name;
+  return name == "base" ? "default" : "dev";
 }
 
 bool is_stock_template(std::string_view name) { return name == "base" || name == "code-interpreter-v1"; }

@@ -54,7 +54,7 @@ Result<> create_template(Control& control) {
   };
   if (name.empty() || name.size() > 63 || !std::ranges::all_of(name, is_allowed))
     fields.refuse("name", "expected up to 63 letters, digits and _.-, and no tag");
-  if (is_stock_template(name)) fields.refuse("name", "it stands for the default image");
+  if (is_stock_template(name)) fields.refuse("name", "it stands for a built-in image");
   refuse_if_set(fields, "tags", "a template has only its name");
   const auto number = [&](const char* key) { return fields.integer(key, 0, INT32_MAX).value_or(0); };
   const std::string size =

@@ -23,7 +23,9 @@ struct Row {
 std::vector<Row> read_rows(const Home& home, const Install& install) {
   const std::vector<std::string> stored = ImageStore(home).names();
   std::set<std::string> names(stored.begin(), stored.end());
-  if (exists(default_image_folder(install))) names.insert(default_image_name);
+  for (const char* name : built_in_images) {
+    if (exists(built_in_folder(install, name))) names.insert(name);
+  }
   std::vector<Row> rows;
   for (const auto& name : names) {
     const auto image = open_image(home, install, name);
@@ -68,7 +70,7 @@ Result<std::vector<std::string>> names_for(const ImageStore& store, const std::s
   std::vector<std::string> names = known;
   std::erase_if(names, [&](const auto& other) { return !abbreviates(ref, store.id_of(other).value_or("")); });
   if (!names.empty()) return names;
-  if (name == default_image_name) return fail("the default image is installed with Mayfly, and stays");
+  if (is_built_in(name)) return fail("the {} image is installed with Mayfly, and stays", name);
   if (known.empty()) return fail("there is no image named '{}'", ref);
   return with_hint(unknown_image(ref, known), "`mayfly image ls` lists them");
 }

@@ -24,9 +24,11 @@ Result<std::string> full_name(const std::string& given, const std::string& fallb
   auto name = canonical_name(lacks_name ? fallback + given : given);
   if (!name) return with_hint(Failure(name.error()), name_hint);
   // An archive that named itself "default" would replace the image that every later run starts from.
-  if (*name == default_image_name) {
-    return with_hint(fail("the image calls itself '{}'", *name),
-                     "give it another name with --name, or pass --name default to make it the default");
+  if (is_built_in(*name)) {
+    return with_hint(
+        fail("the image calls itself '{}'", *name),
+        fmt::format("give it another name with --name, or pass --name {} to replace the built-in image",
+                    *name));
   }
   return name;
 }

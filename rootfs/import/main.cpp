@@ -93,8 +93,7 @@ void describe(CLI::App& app, Arguments& arguments) {
 
   // For scripts/setup.
   app.add_subcommand("format", "Print the version of the image format")->group("");
-  auto* make_default =
-      app.add_subcommand("make-default", "Make the default image from a root tar")->group("");
+  auto* make_default = app.add_subcommand("make-default", "Make a built-in image from a root tar")->group("");
   make_default->add_option("TAR", arguments.source)->required();
   make_default->add_option("FOLDER", arguments.destination)->required();
 

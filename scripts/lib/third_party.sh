@@ -10,12 +10,11 @@ source_table() {
 # write_third_party FOLDER SCRATCH
 # shellcheck disable=SC2154,SC2016  # common.sh sets $checkout
 write_third_party() {
-  local folder=$1 scratch=$2 kernel emulator root linked package linux=linux
+  local folder=$1 scratch=$2 kernel emulator image root linked package linux=linux
   local format='${Package} ${source:Package} ${source:Version}\n'
   [ "$(debian_release)" != 12 ] || linux="linux-6.12"
   kernel=$("$checkout/guest-kernel-config/build")
   emulator=$("$checkout/emulator/build")
-  root=$("$checkout/rootfs/default/build")
   mapfile -t linked < <(listed_packages "$checkout/scripts/packages" | grep -e '-dev$' |
     grep -vx doctest-dev)
   linked+=(libc6-dev "libstdc++-$(g++ -dumpversion)-dev")
@@ -27,7 +26,6 @@ write_third_party() {
   cp -RL /usr/share/common-licenses "$folder/licences/common-licenses"
   cp "$kernel/config" "$folder/guest-kernel.config"
   cat "$checkout"/guest-kernel-config/*.patch >"$folder/guest-kernel.patch"
-  tar -xf "$root/root.tar" -C "$scratch" --no-same-owner ./var/lib/dpkg/status
 
   {
     cat <<'END'
@@ -55,12 +53,12 @@ END
         "$(grep -aoE -m1 'Debian 6\.[^ ]+' "$emulator/vmlinuz" | cut -d' ' -f2)"
       dpkg-query -W -f "$format" busybox-static
     } | source_table
-    cat <<'END'
-
-## The default image
-
-Each package's terms are in the image: `mayfly run -- cat /usr/share/doc/PACKAGE/copyright`.
-END
-    dpkg-query --admindir="$scratch/var/lib/dpkg" -W -f "$format" | source_table
+    for image in default dev; do
+      root=$("$checkout/rootfs/$image/build")
+      tar -xf "$root/root.tar" -C "$scratch" --no-same-owner ./var/lib/dpkg/status
+      printf '\n## The %s image\n\n' "$image"
+      echo "Each package's terms are in the image: \`mayfly run --image $image -- cat /usr/share/doc/PACKAGE/copyright\`."
+      dpkg-query --admindir="$scratch/var/lib/dpkg" -W -f "$format" | source_table
+    done
   } >"$folder/THIRD-PARTY.md"
 }

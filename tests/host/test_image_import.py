@@ -180,11 +180,12 @@ def test_names_come_and_go(images):
 
     images.ok("import", "--name", "default", "-", stdin=HELLO)
     assert images.contents("default") == {"hello": b"world"}
-    assert [line.split()[0] for line in images.ok("ls")] == ["NAME", "default", "python"]
+    assert [line.split()[0] for line in images.ok("ls")] == ["NAME", "default", "dev", "python"]
     assert "the nearest is 'python'" in images.refused("rm", "default", "pyton")
     assert images.ok("rm", "default", images.listed()["python"]["id"][:12]) == ["default", "python"]
     assert images.listed()["default"]["id"] == installed
-    assert "installed with Mayfly" in images.refused("rm", "default")
+    for name in "default", "dev":
+        assert "installed with Mayfly" in images.refused("rm", name)
     assert not images.files()
 
 
@@ -248,7 +249,7 @@ def test_pull(images, tmp_path, registry):
     assert images.disk("pinned") == images.disk("local")
 
     assert "manifest unknown" in images.refused("pull", f"{address}/team/app:missing")
-    images.ok("rm", *(name for name in images.listed() if name != "default"))
+    images.ok("rm", *(name for name in images.listed() if name not in ("default", "dev")))
     assert "--max-bytes" in images.refused("pull", ref, "--max-bytes", "1K")
     layer = max(storage.rglob("data"), key=lambda path: path.stat().st_size)
     layer.write_bytes(layer.read_bytes()[:-1] + b"!")

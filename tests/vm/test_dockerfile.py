@@ -119,11 +119,11 @@ def test_a_pool_drops_the_images_that_it_used_longest_ago(mayfly):
         build_in_pool("b", 1 << 20)
         assert pool.run("wc -c <a", image=first, cold=True)["stdout"] == f"{1 << 20}\n"
         build_in_pool("c", 1 << 20)
-        assert stored() == ["a", "c", "default", "small"]
+        assert stored() == ["a", "c", "default", "dev", "small"]
         assert b"more than" in output_of(build_in_pool("d", 3 << 20), "stderr")
         unlisted = pool("POST", "/v1/builds", {"name": "e", "dockerfile": "FROM small"})
         assert b"does not list the image" in output_of(unlisted, "stderr")
-        assert stored() == ["a", "c", "default", "small"]
+        assert stored() == ["a", "c", "default", "dev", "small"]
 
         endless = {"name": "f", "dockerfile": "FROM a\nRUN echo up; sleep 1000", "images": {"a": "small"}}
         answer = pool.open("POST", "/v1/builds", endless)

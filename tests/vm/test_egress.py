@@ -13,7 +13,7 @@ import pytest
 from support import CHECKOUT, PREFIX, TIMEOUT, examples, wait_until
 from support.cli import mayfly, mayfly_as_user, processes_naming
 from support.egress import TOKEN, basic, find, world
-from support.egress_packages import built_fixture, make_wheel, publish_deb, publish_npm, publish_wheel
+from support.egress_packages import make_wheel, publish_deb, publish_npm, publish_wheel
 from support.egress_runs import go_online, kill_proxies, online, proxy_of, with_secret
 from support.images import file, tar
 
@@ -73,15 +73,13 @@ def test_apt_builds_an_image_that_keeps_nothing_of_the_network(online, world):
 
 @pytest.mark.slow
 def test_npm_and_fetch_use_a_token(online, world):
-    online.home.mkdir(mode=0o700)
-    (online.home / "images").symlink_to(built_fixture("build") + "/images")
     publish_npm(world, "private", "leftpad", online.cwd)
     (online.cwd / ".npmrc").write_text("//registry.npmjs.org/:_authToken=${TOKEN}\n")
     (online.cwd / "main.js").write_text("""require("leftpad")
         const headers = {Authorization: `Bearer ${process.env.TOKEN}`}
         fetch("https://api.test/", {headers}).then(reply => reply.text()).then(console.log)""")
     flags = [
-        "--image=node",
+        "--image=dev",
         "--cold",
         "-v",
         ".:/work:rw",

@@ -37,7 +37,8 @@ TEST_CASE_FIXTURE(Stored, "an image opens by each spelling of its name, and by i
   CHECK(fails_with(open_image(home, install, id.substr(0, 11)), "no image named"));
   CHECK(fails_with(open_image(home, install, "pyhton"), "the nearest is 'python'"));
   CHECK(fails_with(open_image(home, install, "../python"), "not an image name"));
-  CHECK(open_image(home, install, "default").error().hint.find("scripts/setup") != std::string::npos);
+  for (const char* name : {"default", "dev"})
+    CHECK(open_image(home, install, name).error().hint.find("scripts/setup") != std::string::npos);
 }
 
 TEST_CASE_FIXTURE(Stored, "garbage is what has no name, and an open disk outlives it") {
@@ -54,10 +55,10 @@ TEST_CASE_FIXTURE(Stored, "garbage is what has no name, and an open disk outlive
 
 TEST_CASE_FIXTURE(Stored, "a record of format 1 opens") {
   const std::string id(64, 'a');
-  must(make_directories(default_image_folder(install)));
-  must(write_file(default_image_folder(install) + "/disk.erofs", ""));
+  must(make_directories(built_in_folder(install, "default")));
+  must(write_file(built_in_folder(install, "default") + "/disk.erofs", ""));
   must(write_file(
-      default_image_folder(install) + "/image.json",
+      built_in_folder(install, "default") + "/image.json",
       R"({"format":1,"id":")" + id +
           R"(","config":{"env":["A=1"],"entrypoint":[],"cmd":["sh"],"working_dir":"/w","user":""}})"));
   const Image image = must(open_image(home, install, "default"));
