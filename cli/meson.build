@@ -42,6 +42,8 @@ cli = declare_dependency(
     'remote/sandbox_client.cpp',
     'remote/sent_folder.cpp',
     'remote/sent_sandbox.cpp',
+    'remote/setup.cpp',
+    'remote/setup_key.cpp',
     'run_options.cpp',
     'streams.cpp',
     dependencies: cli_dependencies),

@@ -73,6 +73,25 @@ Result<> add_host_excludes(std::vector<Assignment>& assignments, const std::stri
   return {};
 }
 
+// An empty --setup turns off a policy's, with what goes with it.
+Result<> settle_setup(Spec& spec, std::vector<Assignment>& assignments, bool inherits) {
+  SetupSpec& setup = spec.setup;
+  if (setup.command.empty() &&
+      std::ranges::count(assignments, &setting_for("setup"), &Assignment::setting) > 0) {
+    setup = {};
+    std::erase_if(assignments, [](const Assignment& one) {
+      return std::string_view(one.setting->key).starts_with("setup");
+    });
+  }
+  if (setup.command.empty() && !(setup.inputs.empty() && setup.allow_hosts.empty()))
+    return fail("--setup-input and --setup-allow-host need --setup");
+  if (!setup.command.empty() && (inherits || !spec.from.empty()))
+    return fail("--setup is for a new sandbox, so it excludes --from, `fork` and `resume`");
+  const auto valid =
+      setup.allow_hosts.empty() ? Result<>() : validate(EgressSpec{.allow_hosts = setup.allow_hosts});
+  return valid ? valid : in_context("--setup-allow-host", valid.error());
+}
+
 }  // namespace
 
 void SettingOptions::declare(Arguments& arguments, const Words& left_out) {
@@ -132,6 +151,7 @@ void RunOptions::declare(Arguments& arguments, const Words& left_out) {
 Result<RunPlan> RunPlan::make(Words lead, const RunOptions& options, std::vector<Assignment> assignments,
                               Words command, bool inherits) {
   Spec spec = TRY(make_spec(assignments));
+  TRY(settle_setup(spec, assignments, inherits));
   TRY(take_from_environment(spec));
   // A copy's secrets may rest on rules that it inherits.
   if (!inherits && spec.from.empty()) TRY(validate(spec.egress));

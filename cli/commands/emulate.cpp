@@ -71,7 +71,9 @@ Result<std::string> share_output_file(const std::string& path, emulator::Job& jo
 }  // namespace
 
 Result<int> run_emulated(const RunPlan& original) {
-  const Spec spec = TRY(original.whole_spec());
+  Spec spec = TRY(original.whole_spec());
+  const bool has_network = spec.egress.has_network() || !spec.setup.allow_hosts.empty();
+  if (original.is_server) spec.setup = {};  // the server runs it, in the emulated host
   const Home home = TRY(Home::open());
   const Install install = TRY(Install::find());
   TRY(SandboxPlan::make(spec, original.is_server ? std::nullopt : std::optional(original.command), home,
@@ -83,7 +85,7 @@ Result<int> run_emulated(const RunPlan& original) {
       .env = whole_environment(),
       .directory = TRY(real_path(".")),
       .shares = {{home.data, true}, {home.cache, true}},
-      .network = spec.egress.has_network(),
+      .network = has_network,
       .stdin_open = original.options.interactive || original.is_server,
       .terminal = original.options.terminal && ::isatty(STDOUT_FILENO) != 0,
   };

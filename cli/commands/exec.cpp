@@ -11,6 +11,7 @@
 #include "cli/remote/body.h"
 #include "cli/remote/deadline_warning.h"
 #include "cli/remote/new_mounts.h"
+#include "cli/remote/new_sandbox.h"
 #include "cli/remote/port_forwards.h"
 #include "cli/remote/relay.h"
 #include "cli/remote/sandbox_client.h"
@@ -98,19 +99,28 @@ Result<int> run_in_pool(const PoolClient& pool, const RunPlan& plan) {
   const Fd result =
       options.result.empty() ? Fd() : TRY(open_file(options.result, O_WRONLY | O_CREAT | O_TRUNC, 0666));
   PortForwards ports = TRY(PortForwards::take_from(body, pool, plan.spec));
-  auto mounts = TRY(NewMounts::prepare(pool, plan.spec, body));
-  const bool has_own_log = mounts->keeps_log();
-  std::string id;
+  // A sandbox that starts from a set-up is refreshed before its command runs, which takes a request of its
+  // own.
+  NewSandbox ready;
+  std::unique_ptr<NewMounts> mounts;
+  if (plan.spec.setup.command.empty()) {
+    mounts = TRY(NewMounts::prepare(pool, plan.spec, body));
+  } else {
+    ready = TRY(request_sandbox(pool, {plan.spec, std::exchange(body, Json::object()), true}));
+    for (const auto& note : notes_in(ready.answer)) tell_user(note);
+  }
+  const bool has_own_log = mounts ? mounts->keeps_log() : ready.has_log_here;
+  std::string id = ready.id;
+  const api::Target target = mounts ? api::run_once() : api::run_last(id);
   RelayOptions relay{options.interactive, options.terminal, true};
   relay.on_start = [&](const std::string& sandbox) {
     ports.serve(sandbox);
     id = sandbox;
-    return mounts->adopt(sandbox);
+    return mounts ? mounts->adopt(sandbox) : Result<>();
   };
 
   Json last;
-  auto status =
-      relay_command(pool, api::run_once(), join_fields(body, relay.command(plan.command)), relay, last);
+  auto status = relay_command(pool, target, join_fields(body, relay.command(plan.command)), relay, last);
   const Json* end = JsonObject(last).find("end");
   mounts.reset();
   if (!id.empty() &&

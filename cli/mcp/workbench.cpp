@@ -4,7 +4,7 @@
 
 #include "cli/log/reader.h"
 #include "cli/remote/body.h"
-#include "cli/remote/new_mounts.h"
+#include "cli/remote/new_sandbox.h"
 #include "cli/streams.h"
 #include "lib/api/answers.h"
 #include "lib/api/requests.h"
@@ -46,13 +46,11 @@ Result<> Workbench::create(Words& notes, const WaitLimit& limit) {
     while (folder.ends_with('/')) folder.pop_back();
     body["changes_to"] = spec.workspace.changes_to = fmt::format("{}-{}", folder, made_ + 1);
   }
-  const auto mounts = TRY(NewMounts::prepare(pool_, spec, body));
-  const auto created = TRY(
-      api::read<api::SandboxInfo>(pool_.call(api::create_sandbox(), encode_body(std::move(body)), limit)));
+  NewSandbox started = TRY(request_sandbox(pool_, {std::move(spec), std::move(body), true, limit}));
+  const auto created = TRY(api::read<api::SandboxInfo>(started.answer));
   ++made_;
   id_ = created.id;
-  hold_ = TRY(pool_.open(api::hold_sandbox(id_)));
-  TRY(mounts->adopt(id_));
+  hold_ = std::move(started.hold);
   std::ranges::move(created.notes.value_or(Words()), std::back_inserter(notes));
   read_offsets.clear();
   if (has_timeout_) return {};

@@ -13,6 +13,7 @@
 #include "lib/base/sha256.h"
 #include "lib/base/wire.h"
 #include "lib/policy/settings.h"
+#include "sandbox/checkpoint/saved_settings.h"
 #include "sandbox/machine/leftovers.h"
 #include "sandbox/mounts/blob_store.h"
 
@@ -114,11 +115,12 @@ Result<std::unique_ptr<NewMounts>> NewMounts::prepare(const PoolClient& pool, co
   }
   body.erase("path_marks");
   const WorkspaceSpec& asked = spec.workspace;
-  self->settings_ = {.is_copy = origin || !spec.from.empty(),
+  const bool has_origin = origin || !spec.from.empty();
+  self->settings_ = {.is_copy = has_origin && !checkpoint::starts_from_setup(spec),
                      .discard = asked.discard,
                      .log = spec.log.empty() ? "" : TRY(absolute_path(spec.log))};
   const Home home = TRY(Home::open());
-  if (self->settings_.is_copy) {
+  if (has_origin) {
     TRY(self->find_origin(home, asked, origin.value_or(api::inspect_checkpoint(spec.from))));
     // A folder of its own takes the place of a --discard that it would inherit.
     if (!asked.changes_to.empty()) body["discard"] = false;
@@ -146,10 +148,12 @@ Result<> NewMounts::send(const Home& home, const WorkspaceSpec& asked, Json& bod
 Result<> NewMounts::find_origin(const Home& home, const WorkspaceSpec& asked, const api::Target& origin) {
   auto folder = SentFolder::open(home, sent_key_in(TRY(pool_.call(origin))));
   if (!folder && folder.error().kind == ErrorKind::not_found) {
-    if (asked.mounts.empty() && asked.changes_to.empty()) return {};
-    return fail(ErrorKind::invalid,
-                "the sandbox that was saved has no mounts from this state folder, so its copy takes neither "
-                "-v nor --changes-to");
+    if (asked.mounts.empty() && (asked.changes_to.empty() || !settings_.is_copy)) return {};
+    return with_field(
+        fail(ErrorKind::invalid,
+             "the sandbox that was saved has no mounts from this state folder, so its copy takes neither "
+             "-v nor --changes-to"),
+        "from");
   }
   if (!folder) return Failure(folder.error());
   TRY(check_repeats(asked, folder->base()));

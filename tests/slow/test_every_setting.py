@@ -81,17 +81,22 @@ ROWS = {
     "image": ("small", prints("echo /busy*", "/busybox")),
     "cold": (None, holds(lambda seen: seen.first_start["started_from"] == "boot")),
     "prewarm": ("true", holds(lambda seen: seen.first_start["prewarm"] == "true")),
+    "setup": ("echo done >/set-up; curl -s http://other.test/ >/fetched", prints("cat /set-up", "done")),
+    "setup_inputs": ("typo", holds(lambda seen: "--setup-input typo names no file" in seen.text)),
+    "setup_allow_hosts": ("other.test", prints("cat /fetched; curl -s http://other.test/", "ok")),
     "from": ("saved", prints("cat /mark", "saved")),
     "name": ("named", holds(lambda seen: seen.start["name"] == "named")),
     "labels": ("batch=7", holds(lambda seen: seen.start["labels"]["batch"] == "7")),
     "log": ("given.jsonl", holds(lambda seen: '"exec"' in (seen.cwd / "given.jsonl").read_text())),
 }
+SETUP = ["setup", "setup_inputs", "setup_allow_hosts"]
 # Settings that rule each other out are tried in different sandboxes.
 ROUNDS = [
     ["mounts", "discard", "allow_hosts", "upstream_proxy", "user", "log"],
     ["mounts", "changes_to", "prewarm", "secrets_plain"],
     ["image", "cold"],
     ["from"],
+    ["mounts", *SETUP],
 ]
 ROUNDS.append([key for key in ROWS if key in ("mounts", "allow_hosts") or key not in sum(ROUNDS, [])])
 # A copy is given these itself. It has the others from its parent.
@@ -157,13 +162,13 @@ def build_from_a_dockerfile(site, keys, script):
 
 
 BY_THE_DOCKERFILE = {"image", "from", "workdir", "user", "entrypoint", "ports", "cold", "prewarm", "name"}
-BY_THE_DOCKERFILE |= {"idle_timeout"}
+BY_THE_DOCKERFILE |= {*SETUP, "idle_timeout"}
 NOT_REMOTE = {"ca_files", "prewarm", "sync_every"}
 # Each way, whether it leads through a gateway, and the settings that it refuses.
 WAYS = [
     (run_alone, False, set()),
     *((way, False, set()) for way in (run, create, copy, resume, mcp)),
-    (build_from_a_command, False, {"from", "name"}),
+    (build_from_a_command, False, {*SETUP, "from", "name"}),
     (build_from_a_dockerfile, False, BY_THE_DOCKERFILE),
     *((way, True, NOT_REMOTE) for way in (run, create, copy, resume)),
     (mcp, True, NOT_REMOTE | {"ports"}),
