@@ -6,6 +6,7 @@
 
 #include "cli/commands/commands.h"
 #include "cli/remote/own_pool.h"
+#include "lib/base/files.h"
 #include "lib/base/text.h"
 #include "lib/base/version.h"
 #include "lib/program/program.h"
@@ -22,6 +23,9 @@ struct Subcommand {
 
 constexpr std::array subcommands{
     Subcommand{"run", run_command, "Run one command in a new microVM"},
+    Subcommand{"shell", shell_command, "Work in the project's sandbox, which starts if there is none"},
+    Subcommand{"init", init_command, "Write the project's mayfly.json from its lockfiles"},
+    Subcommand{"trust", trust_command, "Show what the project's mayfly.json grants, and agree to it"},
     Subcommand{"create", create_command, "Start a sandbox in a pool, to keep for several commands"},
     Subcommand{"exec", exec_command, "Run a command in such a sandbox"},
     Subcommand{"eval", eval_command, "Run Python in it, with the variables of earlier calls"},
@@ -86,5 +90,11 @@ Result<int> dispatch(const Words& words) {
 }  // namespace mayfly::cli
 
 int main(int argc, char** argv) {
-  return mayfly::run_program("mayfly", {argv + 1, argv + argc}, mayfly::cli::dispatch);
+  using namespace mayfly;
+  Words words(argv + 1, argv + argc);
+  // mayfly-sh is a symlink to this program. A login shell is started with a dash before its name.
+  const std::string name = file_name(argv[0]);
+  if (name == "-mayfly-sh") words.insert(words.begin(), "-l");
+  if (name == "mayfly-sh" || name == "-mayfly-sh") return run_program("mayfly-sh", words, cli::sh_program);
+  return run_program("mayfly", words, cli::dispatch);
 }

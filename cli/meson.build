@@ -11,10 +11,12 @@ cli = declare_dependency(
     'commands/gc.cpp',
     'commands/image.cpp',
     'commands/processes.cpp',
+    'commands/project_file.cpp',
     'commands/review.cpp',
     'commands/run.cpp',
     'commands/sandboxes.cpp',
     'commands/serve.cpp',
+    'commands/shell.cpp',
     'commands/stats.cpp',
     'log/command.cpp',
     'log/lines.cpp',
@@ -28,6 +30,11 @@ cli = declare_dependency(
     'mcp/server.cpp',
     'mcp/tools.cpp',
     'mcp/workbench.cpp',
+    'project/plan.cpp',
+    'project/policy_file.cpp',
+    'project/project.cpp',
+    'project/sandbox.cpp',
+    'project/sandbox_record.cpp',
     'remote/body.cpp',
     'remote/client.cpp',
     'remote/deadline_warning.cpp',
@@ -50,3 +57,4 @@ cli = declare_dependency(
   dependencies: cli_dependencies)
 
 runtime += executable('mayfly', 'main.cpp', dependencies: cli, link_args: static_link_args, install: true)
+install_symlink('mayfly-sh', pointing_to: 'mayfly', install_dir: get_option('bindir'), install_tag: 'service')

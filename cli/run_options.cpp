@@ -109,9 +109,10 @@ void SettingOptions::declare(Arguments& arguments, const Words& left_out) {
   arguments.option("--policy", "FILE", policy_, "Read these settings from JSON; flags win");
 }
 
-Result<std::vector<Assignment>> SettingOptions::assignments(const std::string& context) const {
-  std::vector<Assignment> all;
-  if (!policy_.empty()) all = TRY(read_policy_file(policy_));
+Result<std::vector<Assignment>> SettingOptions::assignments(const std::string& context,
+                                                            std::vector<Assignment> first) const {
+  std::vector<Assignment> all = std::move(first);
+  if (!policy_.empty()) std::ranges::move(TRY(read_policy_file(policy_)), std::back_inserter(all));
   std::vector<Assignment> given;
   for (const auto& path : env_files_) {
     const auto variables = TRY(read_env_file(path));

@@ -16,8 +16,9 @@ class SettingOptions {
   void declare(Arguments& arguments, const Words& left_out = {});
 
   // After parsing: the policy's, then the env files', then the flags', so that the last wins. A build gives
-  // its context, for which --exclude holds as it does for a mount.
-  Result<std::vector<Assignment>> assignments(const std::string& context = "") const;
+  // its context, for which --exclude holds as it does for a mount. `first` go before them all.
+  Result<std::vector<Assignment>> assignments(const std::string& context = "",
+                                              std::vector<Assignment> first = {}) const;
 
  private:
   std::map<const Setting*, Words> values_;

@@ -174,8 +174,8 @@ void protect_mayflys_tools(ProtectedPaths& paths) {
   const std::string folders = environment_variable("PATH").value_or("");
   for (const auto folder : split(folders, ':')) {
     const std::string absolute = absolute_path(folder.empty() ? "." : std::string(folder)).value_or("/");
-    for (const char* name :
-         {"mayfly", "env", "git", "git-lfs", "mke2fs", "qemu-system-x86_64", "skopeo", "systemd-run"})
+    for (const char* name : {"mayfly", "mayfly-sh", "env", "git", "git-lfs", "mke2fs", "qemu-system-x86_64",
+                             "skopeo", "systemd-run"})
       protect(paths, join_path(absolute, name), Reason::git_program);
   }
 }

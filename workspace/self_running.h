@@ -29,6 +29,9 @@ inline constexpr auto self_running_files = std::to_array<std::string_view>({
   ".mise/config*.toml", ".config/mise*", ".profile", ".bashrc", ".bash_profile", ".bash_login", ".zshrc",
   ".zshenv", ".zprofile", ".zlogin", ".gdbinit", ".lldbinit", ".rprofile",
 
+  // Mayfly itself, for which this file marks a project's top and holds its grants.
+  "mayfly.json",
+
   // Hook runners, at the next commit.
   ".pre-commit-config.y*ml", "prek.toml", ".husky", ".huskyrc*", "husky.config.*js", ".lintstagedrc*",
   "lint-staged.config.*", "lefthook*.yml", "lefthook*.yaml", "lefthook*.toml", "lefthook*.json",

@@ -16,8 +16,12 @@ Result<int> mcp_command(const Words& words);
 Result<int> serve_command(const Words& words);
 Result<int> diff_command(const Words& words);
 Result<int> apply_command(const Words& words);
+Result<int> init_command(const Words& words);
+Result<int> trust_command(const Words& words);
 
 // These need a pool.
+Result<int> shell_command(const Words& words);
+Result<int> sh_program(const Words& words);  // all of mayfly-sh
 Result<int> create_command(const Words& words);
 Result<int> exec_command(const Words& words);
 Result<int> eval_command(const Words& words);

@@ -7,6 +7,7 @@
 #include "cli/log/page.h"
 #include "cli/log/source.h"
 #include "cli/log/suggestion.h"
+#include "cli/project/sandbox_record.h"
 #include "cli/streams.h"
 #include "lib/base/error_kind.h"
 #include "lib/base/text.h"
@@ -143,7 +144,9 @@ Result<> run(const Words& words) {
   if (options.list)
     return list_runs(socket.empty() ? LogSource::all_here(home) : TRY(LogSource::all_in_pool(pool)),
                      options.json);
-  const LogSource source = TRY(find_source(home, pool, !socket.empty(), operands.empty() ? "" : operands[0]));
+  std::string wanted = operands.empty() ? "" : operands[0];
+  if (wanted == ".") wanted = TRY(project_sandbox_id(pool.address()));
+  const LogSource source = TRY(find_source(home, pool, !socket.empty(), wanted));
   return options.suggest ? suggest(source) : show(source, home, options);
 }
 

@@ -6,6 +6,7 @@
 #include <cstdlib>
 #include <nlohmann/json.hpp>
 
+#include "cli/project/sandbox_record.h"
 #include "lib/base/failpoint.h"
 #include "lib/base/process.h"
 #include "lib/base/sha256.h"
@@ -67,7 +68,8 @@ Result<> PoolClient::start_own_if_unnamed(bool emulate) {
 }
 
 Result<PoolClient> PoolClient::for_sandbox(const std::string& sandbox) const {
-  return path_.empty() ? PoolClient(TRY(OwnPool::find(sandbox))) : *this;
+  if (!path_.empty()) return *this;
+  return PoolClient(TRY(OwnPool::find(sandbox == "." ? TRY(project_sandbox_id("")) : sandbox)));
 }
 
 // The user's emulated pool has another port and another key each time that it starts.
@@ -101,6 +103,11 @@ Result<std::unique_ptr<ByteStream>> PoolClient::connect_to_gateway(std::vector<H
 }
 
 Result<api::Request> PoolClient::send(const api::Target& target, std::optional<std::string_view> body) const {
+  if (target.id == ".") {
+    api::Target by_id = target;
+    by_id.id = TRY(project_sandbox_id(own_ ? "" : path_));
+    return send(by_id, body);
+  }
   if (path_.empty() && !target.id.empty()) {
     // A command's id starts with its sandbox's.
     const bool is_command = target.route->placement == api::Placement::with_command;

@@ -140,7 +140,11 @@ Json schema_of(const Setting& setting) {
 }
 
 Result<std::vector<Assignment>> read_policy_file(const std::string& path) {
-  const auto value = parse_json(TRY(read_text_file(path)));
+  return parse_policy_file(path, TRY(read_file(path, MiB)));
+}
+
+Result<std::vector<Assignment>> parse_policy_file(const std::string& path, std::string_view bytes) {
+  const auto value = parse_json(decode_text_file(bytes));
   if (!value) return in_context(path, value.error());
   JsonObject policy(*value);
   auto assignments = read_policy(policy, "policy " + path + ": ");

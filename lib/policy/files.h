@@ -28,6 +28,8 @@ std::optional<Duration> read_duration(JsonObject& object, const std::string& key
 Json schema_of(const Setting& setting);
 
 Result<std::vector<Assignment>> read_policy_file(const std::string& path);
+// The same for the bytes of that file.
+Result<std::vector<Assignment>> parse_policy_file(const std::string& path, std::string_view bytes);
 
 // Lines of NAME=VALUE or NAME, as `docker run --env-file` takes them.
 Result<std::vector<Assignment>> read_env_file(const std::string& path);
