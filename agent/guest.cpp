@@ -278,11 +278,11 @@ Result<> Guest::serve_claimed(int socket, const Frame& request) {
     case Kind::set_clock:
       TRY(follow_host_time(TRY(decode<HostTime>(request.payload))));
       return send_frame(socket, Kind::done);
-    case Kind::changes: {
-      const auto asked = TRY(decode<ChangesRequest>(request.payload));
+    case Kind::some_changes: {
+      const auto asked = TRY(decode<SomeChangesRequest>(request.payload));
       const Overlay& overlay = *TRY(overlay_of(asked.mount));
       return stream_changes(overlay.merged.get(), overlay.lower.get(), overlay.upper.get(), socket,
-                            asked.known);
+                            asked.known, TRY(LeftOut::decode(asked.left_out)), asked.names_only);
     }
     default: return fail("the host sent a request out of turn");
   }
@@ -311,7 +311,7 @@ Result<> Guest::serve(int socket) {
   const Frame request = TRY(FrameReader(max_request_size).read(socket));
   auto served = claimed_ ? serve_claimed(socket, request) : serve_ready(socket, request);
   // An unframed stream has no place for a failure, so it goes to the console.
-  if (served || request.kind == Kind::changes || request.kind == Kind::root) return served;
+  if (served || request.kind == Kind::some_changes || request.kind == Kind::root) return served;
   const Error& error = served.error();
   return send_frame(socket, Kind::failure,
                     encode(Fault{error.message.substr(0, 4096), error.errnum, error.kind}));

@@ -18,7 +18,7 @@ using wire::encode;
 
 // A template is keyed by its agent, but a checkpoint holds the agent of the build that saved it. So any
 // change to a message needs a new version, and the host must go on speaking the versions that were released.
-inline constexpr std::uint64_t protocol_version = 1;
+inline constexpr std::uint64_t protocol_version = 2;
 
 inline constexpr std::uint32_t vsock_port = 1024;
 
@@ -48,7 +48,7 @@ enum class Kind : std::uint32_t {
   exec = 2,        // Exec; the frames below until `exit` or `failure`
   prewarm = 3,     // the same, before a claim, in a root that is thrown away
   stop_tasks = 4,  // empty; `done` once no process of any task is left
-  changes = 5,     // ChangesRequest; a change stream, unframed
+  changes = 5,     // ChangesRequest; a change stream, unframed. Only version 1 has it
   root = 6,        // empty; the changed root, unframed
   get_file = 7,    // a path; `output` until `done` or `failure`
   put_file = 8,    // PutFile, then `input` until `input_end`; `done` or `failure`
@@ -108,6 +108,9 @@ enum class Kind : std::uint32_t {
   // Requests before a claim, which then finds the scratch disk mounted.
   mount_scratch = 43,    // the disk's size; `done` or `failure`
   unmount_scratch = 44,  // empty; `done` or `failure`
+
+  // Requests since version 2.
+  some_changes = 45,  // SomeChangesRequest; a change stream, unframed
 };
 
 struct Frame {
@@ -167,6 +170,14 @@ struct ChangesRequest {
   std::size_t mount = 0;
   std::string known;  // see agent/mounts/known_files.h
   void fields(auto& visit) { visit(mount, known); }
+};
+
+struct SomeChangesRequest : ChangesRequest {
+  static constexpr std::uint64_t first_version = 2;
+
+  std::string left_out;     // see agent/mounts/left_out.h
+  bool names_only = false;  // see agent/mounts/change_stream.h
+  void fields(auto& visit) { visit(mount, known, left_out, names_only); }
 };
 
 struct HostTime {

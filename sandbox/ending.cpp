@@ -103,6 +103,7 @@ FinalReport Sandbox::finish(const Result<Outcome>& outcome, const Ending& ending
   if (claimed_) {
     const WritebackReport secured = mounts_->is_paused() ? mounts_->secure() : secure_at_any_cost(ending);
     for (const auto& note : secured.notes) notify_(note);
+    for (const auto& note : mounts_->name_left_behind()) notify_(note);
     facts.delivery = secured;
   }
   (void)failpoint(owner_step);

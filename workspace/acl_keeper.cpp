@@ -6,20 +6,23 @@
 #include <csignal>
 
 #include "workspace/content.h"
+#include "workspace/git/ignore_rules.h"
+#include "workspace/pack/pack_cache.h"
 #include "workspace/pack/scan.h"
 #include "workspace/paths.h"
 
 namespace mayfly::workspace {
 
 Result<std::shared_ptr<AclKeeper>> AclKeeper::start(const std::vector<Mount>& mounts,
-                                                    const WorkspaceSpec& spec) {
+                                                    const WorkspaceSpec& spec, const Home& home) {
   using namespace std::chrono_literals;
   auto self = std::make_shared<AclKeeper>();
   std::string acl(XATTR_SIZE_MAX, '\0');
   for (const Mount& mount : mounts) {
     if (!mount.writable) continue;
     const int root = self->roots_.emplace_back(TRY(open_file(mount.root(), O_RDONLY | O_DIRECTORY))).get();
-    const Scan scan = TRY(scan_mount(mount, root, Filter(mount, spec.exclude, spec.include)));
+    const Scan scan = TRY(scan_mount(mount, root, Filter(mount, spec.exclude, spec.include), ScanFor::one_use,
+                                     TRY(rules_for_packing(mount, root, spec, home)).get()));
     for (const ScanEntry& entry : scan.entries) {
       const std::string path = join_path(mount.root(), entry.path);
       const ssize_t size =

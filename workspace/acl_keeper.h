@@ -11,8 +11,8 @@ namespace mayfly::workspace {
 // It looks several times a second while it lives, and once more at its end.
 class AclKeeper {
  public:
-  static Result<std::shared_ptr<AclKeeper>> start(const std::vector<Mount>& mounts,
-                                                  const WorkspaceSpec& spec);
+  static Result<std::shared_ptr<AclKeeper>> start(const std::vector<Mount>& mounts, const WorkspaceSpec& spec,
+                                                  const Home& home);
   ~AclKeeper();
 
  private:

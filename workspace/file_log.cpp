@@ -182,6 +182,22 @@ void log_not_brought(BoundaryLog& log, const Mount& mount, const Changes& change
     withheld.start(path).text("direction", "in").text("reason", describe(Reason::conflict).name);
 }
 
+std::vector<std::string> log_left_behind(BoundaryLog& log, const Mount& mount, const LeftBehind& paths) {
+  Records withheld(log, LogEvent::file_withheld);
+  PathsByReason summary;
+  for (const auto& [marked, reason] : paths) {
+    const std::string path = mount.guest_path(split_folder_mark(marked).first);
+    withheld.start(path).text("direction", "out").text("reason", describe(reason).name);
+    summary[reason].push_back(path);
+  }
+  std::vector<std::string> notes;
+  for (const auto& [reason, in_guest] : summary) {
+    notes.push_back(fmt::format("{} paths stayed in the sandbox: {} (--include lets one through)",
+                                describe(reason).name, name_some(in_guest)));
+  }
+  return notes;
+}
+
 Result<> OutputRecorder::record_ahead(BoundaryLog& log, const Mount& mount, const Changes& changes,
                                       const std::string& review) {
   for (const auto& [path, change] : changes) {

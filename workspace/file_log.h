@@ -26,6 +26,9 @@ Result<> log_changes(BoundaryLog& log, LogEvent event, const Mount& mount, const
 // The host's changes that a refresh did not bring, because the task has changed the same paths.
 void log_not_brought(BoundaryLog& log, const Mount& mount, const Changes& changes);
 
+// Returns lines for stderr.
+std::vector<std::string> log_left_behind(BoundaryLog& log, const Mount& mount, const LeftBehind& paths);
+
 // Logs one mount's write-backs. Every stream repeats what was withheld, but each version is logged only once.
 class OutputRecorder {
  public:

@@ -87,6 +87,15 @@ template Result<Answer> receive_message(int, Deadline);
 template Result<Changes> receive_message(int, Deadline);
 template Result<Report> receive_message(int, Deadline);
 
+std::string with_folder_mark(std::string_view path, bool is_folder) {
+  return std::string(path) + (is_folder ? "/" : "");
+}
+
+std::pair<std::string_view, bool> split_folder_mark(std::string_view marked) {
+  const bool is_folder = marked.ends_with('/');
+  return {marked.substr(0, marked.size() - (is_folder ? 1 : 0)), is_folder};
+}
+
 bool is_kept_as_withheld(Reason reason) { return !describe(reason).phrase.empty(); }
 
 bool delivers_any(const Changes& changes) {

@@ -14,6 +14,7 @@
 
 #include "workspace/allowance.h"
 #include "workspace/changes.h"
+#include "workspace/git/ignore_context.h"
 
 namespace mayfly::workspace {
 
@@ -59,6 +60,7 @@ struct Job {
     // The read-only jobs, with what each reads and puts out.
     diff,          // a stream of changes → a patch
     refresh,       // a stream of changes, and the disk of `fresh_manifest` → an update for the guest
+    find_ignored,  // a stream of names → nothing but the report's `left_behind`
     tar_whole,     // the source → a tar
     tar_filtered,  // the same, without the content of what a mount would withhold by its name
     untar,         // a tar → the folder `unpacked_name` in the staging folder
@@ -73,7 +75,8 @@ struct Job {
 
   std::vector<std::string> exclude;
   std::vector<std::string> include;
-  std::string manifest;  // encoded
+  std::optional<IgnoreContext> ignoring;  // with --skip-ignored
+  std::string manifest;                   // encoded
   Progress progress;
   Uploads uploads;
   ProtectedPaths protected_paths;
@@ -93,9 +96,9 @@ struct Job {
   std::string fresh_manifest;
   bool resets_git = false;
   void fields(auto& visit) {
-    visit(task, mount, folders, journal, exclude, include, manifest, progress, uploads, protected_paths,
-          allowance, stream_milliseconds, from_folder, only, provisional, has_siblings, keeps, merging,
-          lists_only, patch_prefix, escapes, fresh_manifest, resets_git);
+    visit(task, mount, folders, journal, exclude, include, ignoring, manifest, progress, uploads,
+          protected_paths, allowance, stream_milliseconds, from_folder, only, provisional, has_siblings,
+          keeps, merging, lists_only, patch_prefix, escapes, fresh_manifest, resets_git);
   }
 };
 
@@ -149,6 +152,12 @@ struct Refusal {
   void fields(auto& visit) { visit(message, hint, kind); }
 };
 
+// The top-most entries that stay in the guest, as `excluded` or `ignored`. A folder's path ends with a slash.
+using LeftBehind = std::map<std::string, Reason>;
+std::string with_folder_mark(std::string_view path, bool is_folder);
+// The plain path, and whether it is a folder's.
+std::pair<std::string_view, bool> split_folder_mark(std::string_view marked);
+
 struct Report {
   Writeback outcome = Writeback::complete;
   std::vector<std::string> notes;
@@ -162,10 +171,11 @@ struct Report {
   Refusal failure;             // why nothing was applied, if so
   Obstacle obstacle = Obstacle::none;
   bool replaced_provisional = false;
+  std::optional<LeftBehind> left_behind;  // if the stream was whole
   bool has_deferred = false;
   void fields(auto& visit) {
     visit(outcome, notes, changes, committed, refused, kept, kept_withheld, is_unfinished, is_doubted,
-          failure, obstacle, replaced_provisional, has_deferred);
+          failure, obstacle, replaced_provisional, left_behind, has_deferred);
   }
 };
 
@@ -175,7 +185,8 @@ struct JobReport {
   Changes changes;    // those that go ahead are in the patch or the refresh's update
   Manifest manifest;  // what a tar's update holds and withholds
   bool has_deferred = false;
-  void fields(auto& visit) { visit(failure, notes, changes, manifest, has_deferred); }
+  LeftBehind left_behind;
+  void fields(auto& visit) { visit(failure, notes, changes, manifest, left_behind, has_deferred); }
 };
 
 // Whether changes that were decoded can be used without further checks.

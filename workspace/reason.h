@@ -35,6 +35,8 @@ enum class Reason : std::uint8_t {
   git_program,
   git_removal,
   git_unsound,
+  ignored,
+  uncovers_ignored,
 };
 
 // Whether the change could have come back, but did not.
@@ -75,6 +77,9 @@ constexpr ReasonText describe(Reason reason) {
     case Reason::git_program: return {"git_program", "programs that your git config names", true};
     case Reason::git_removal: return {"git_removal", "the removal of git repositories", true};
     case Reason::git_unsound: return {"git_unsound", "changes that would break a git repository", true};
+    case Reason::ignored: return {"ignored", "", true};
+    case Reason::uncovers_ignored:
+      return {"uncovers_ignored", "changes that would uncover your ignored files", true};
   }
   return {};
 }

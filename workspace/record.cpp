@@ -90,6 +90,7 @@ void MountRecord::take_in(const Changes& changes) {
 void MountRecord::advance(const Report& report, Destination destination, const std::string& folder,
                           std::uint64_t serial) {
   if (report.replaced_provisional) provisional.clear();
+  if (report.left_behind) left_behind = *report.left_behind;
   bool delivers = false;
   for (const auto& [path, change] : report.changes) {
     if (change.incidental) continue;

@@ -63,10 +63,11 @@ struct MountRecord {
   std::string pending_id;  // of an update that the guest may or may not have applied
   Changes pending;
   std::optional<RefreshedGuards> guards;
-  Bases bases;  // of the versions in `in_source`
+  LeftBehind left_behind;  // as of the last write-back
+  Bases bases;             // of the versions in `in_source`
 
   MAYFLY_STORED("mount record", in_source, review, in_review, has_delivered, provisional, settled_at,
-                refreshed_at, pending_id, pending, guards, bases)
+                refreshed_at, pending_id, pending, guards, left_behind, bases)
 };
 
 }  // namespace mayfly::workspace

@@ -97,7 +97,7 @@ Result<RefreshReport> Workspace::refresh(const RefreshRequest& request, Transpor
   TRY(state.finish_earlier_write_backs(report.notes));
   std::vector<PackedMount> fresh = TRY(pack_mounts(mounts, state.spec, state.home));
 
-  ChangeStreams streams = TRY(transport.take_changes({.includes_read_only = true}));
+  ChangeStreams streams = TRY(state.take_changes(transport, {.includes_read_only = true}));
   std::vector<MountRecord> records = TRY(state.load_records(streams.history));
   for (std::size_t disk = 0; disk < mounts.size(); ++disk) {
     if (!is_same_source(state.mounts[disk], fresh[disk])) return moved_away(mounts[disk]);
@@ -145,7 +145,7 @@ Result<RefreshReport> Workspace::refresh(const RefreshRequest& request, Transpor
   for (std::size_t disk = 0; disk < mounts.size(); ++disk) {
     Result<std::string> busy = attempt(disk);
     for (int count = 1; count < max_attempts && busy && !busy->empty(); ++count) {
-      streams = TRY(transport.take_changes({.includes_read_only = true}));
+      streams = TRY(state.take_changes(transport, {.includes_read_only = true}));
       state.lineage = streams.history.lineage;
       busy = attempt(disk);
     }

@@ -21,8 +21,9 @@ struct SavedSentDisk {
   bool writable = false;
   bool single_file = false;
   std::string sha256;
+  std::string left_out;  // the last list that its client gave
 
-  MAYFLY_STORED("sent disk", guest_path, writable, single_file, sha256)
+  MAYFLY_STORED("sent disk", guest_path, writable, single_file, sha256, left_out)
 };
 
 struct SavedWorkspace {
@@ -54,8 +55,9 @@ struct SentBase {
   std::uint64_t max_bytes = 0;
   SentSettings first;
   SavedWorkspace workspace;
+  bool skip_ignored = false;
 
-  MAYFLY_STORED("sent base", server, exclude, include, max_bytes, first, workspace)
+  MAYFLY_STORED("sent base", server, exclude, include, max_bytes, first, workspace, skip_ignored)
 };
 
 }  // namespace mayfly::workspace

@@ -36,6 +36,24 @@ struct Workspace::State {
   workspace::Job job_for(workspace::Job::Task task, std::size_t disk, const workspace::MountRecord& record,
                          workspace::Destination destination, const workspace::ChangeStreams& streams) const;
 
+  // Takes the changes, less what is excluded or ignored. These are in workspace/left_out.cpp.
+  Result<workspace::ChangeStreams> take_changes(workspace::Transport& transport,
+                                                workspace::StreamRequest request);
+  // Whether something that the last of those left out is no longer ignored.
+  bool has_stopped_ignoring(workspace::Transport& transport);
+  void learn_what_is_ignored(workspace::Transport& transport);
+  // Returns whether the guest now has more names to give.
+  bool learn_from(std::size_t disk, const std::string& names);
+  Result<workspace::LeftBehind> find_ignored(std::size_t disk, const std::string& names);
+  std::vector<std::string> left_out_lists() const;
+
+  // What is known of a writable folder, with --skip-ignored.
+  struct Ignoring {
+    workspace::IgnoreContext context;
+    workspace::LeftBehind paths;
+    std::string names_digest, rules_digest;  // of what the paths were found from
+  };
+
   const WorkspaceSpec spec;
   const Home home;
   const std::string sandbox_id;
@@ -48,6 +66,7 @@ struct Workspace::State {
 
   std::vector<workspace::Generation> lineage;
   std::map<std::size_t, workspace::OutputRecorder> recorders;  // by disk
+  std::map<std::size_t, Ignoring> ignoring;                    // by disk
   std::vector<std::string> notes;
 };
 

@@ -78,8 +78,8 @@ Result<WritebackReport> Workspace::write_back(Transport& transport, BoundaryLog&
     report.add({{Writeback::lost}, {is_in_turn.error().message}, Obstacle::no_room});
     return report;
   }
-  const ChangeStreams streams = TRY(transport.take_changes(
-      request_for(state.mounts, TRY(state.load_records({state.lineage})), destination)));
+  const ChangeStreams streams = TRY(state.take_changes(
+      transport, request_for(state.mounts, TRY(state.load_records({state.lineage})), destination)));
   std::vector<MountRecord> records = TRY(state.load_records(streams.history));
 
   const KeptFolders kept(state.home, state.sandbox_id);
@@ -131,6 +131,15 @@ Result<WritebackReport> Workspace::write_back(Transport& transport, BoundaryLog&
   }
   if (destination == Destination::kept && report.place == ChangesPlace::kept)
     report.notes.push_back("a copy does not change the source unasked, so " + how_to_apply(kept.kept));
+  // New rules or a new index may have come back. What they no longer ignore must not wait, as the guest may
+  // end.
+  if (!request.is_repeat && report.outcome < Writeback::lost && state.has_stopped_ignoring(transport)) {
+    SyncRequest again = request;
+    again.is_repeat = true;
+    WritebackReport more = TRY(write_back(transport, log, again));
+    std::erase_if(more.notes, [&](const auto& note) { return std::ranges::count(report.notes, note) > 0; });
+    report.add(more);
+  }
   return report;
 }
 
@@ -151,7 +160,7 @@ Result<Spool> Workspace::diff(const DiffRequest& request, Transport& transport, 
 
   TRY(state.finish_earlier_write_backs(notes));
 
-  const ChangeStreams streams = TRY(transport.take_changes({}));
+  const ChangeStreams streams = TRY(state.take_changes(transport, {}));
   const std::vector<MountRecord> records = TRY(state.load_records(streams.history));
   ReadOnlyJobs jobs = TRY(ReadOnlyJobs::create(state.home, state.sandbox_id));
   std::map<std::size_t, Changes> shown;

@@ -51,7 +51,12 @@ struct StreamRequest {
   std::vector<std::string> known;  // by disk: the files to leave out, as in agent/mounts/known_files.h
   std::uint64_t settled = 0;       // uploads with an earlier serial need not be listed any more
   bool includes_read_only = false;
+  std::vector<std::string> left_out;  // by disk, as in agent/mounts/left_out.h
+  bool names_only = false;
 };
+
+// Of the streams of names that one request gets, together.
+inline constexpr std::size_t max_names_bytes = std::size_t{8} << 20;
 
 struct UpdateReceipt {
   std::string in_the_way;  // a path at which the guest did not have what the update expects, if there is one
@@ -62,6 +67,9 @@ class Transport {
  public:
   virtual ~Transport() = default;
   virtual Result<ChangeStreams> take_changes(const StreamRequest& request) = 0;
+  // For a request with `names_only`: by disk, as much of each writable mount's stream as fits. There are none
+  // if the changes were taken earlier, so that the guest cannot be asked.
+  virtual Result<std::vector<std::string>> take_names(const StreamRequest& /*request*/) { return {}; }
   virtual Result<UpdateReceipt> send_update(std::size_t disk, const std::string& id, const Spool& update) = 0;
 };
 

@@ -112,11 +112,14 @@ Result<std::string> Workspace::State::store_record(std::size_t disk, const Mount
 
 Job Workspace::State::job_for(Job::Task task, std::size_t disk, const MountRecord& record,
                               Destination destination, const ChangeStreams& streams) const {
+  // A refresh's job must learn nothing of the host that the guest may not have.
+  const bool judges_ignored = task != Job::Task::refresh && ignoring.contains(disk);
   return {
       .task = task,
       .mount = mounts[disk].mount,
       .exclude = spec.exclude,
       .include = spec.include,
+      .ignoring = judges_ignored ? std::optional(ignoring.at(disk).context) : std::nullopt,
       .manifest = encode_manifest(mounts[disk].manifest),
       .progress = record.progress_for(destination),
       .uploads = record.uploads_in(mounts[disk].mount, streams.history),
@@ -186,8 +189,8 @@ Result<WorkspaceNeeds> workspace_needs(const WorkspaceSpec& spec, const Home& ho
   for (const Mount& mount : mounts) {
     needs.folders.push_back({mount.root(), mount.writable && !spec.discard && review.empty()});
   }
-  append(needs.environment, TRY(variables_for_packing(mounts, spec)));
-  if (!spec.discard && review.empty()) needs.acl_keeper = TRY(AclKeeper::start(mounts, spec));
+  append(needs.environment, TRY(variables_for_packing(mounts, spec, home)));
+  if (!spec.discard && review.empty()) needs.acl_keeper = TRY(AclKeeper::start(mounts, spec, home));
   return needs;
 }
 

@@ -42,6 +42,7 @@ struct SyncRequest {
   // pause or an end, nor after a sync with this set.
   bool is_last = false;
   bool defers_git = false;  // git was at work a moment ago, so every repository counts as in use
+  bool is_repeat = false;   // it follows one at once, for what that has made git stop ignoring
 };
 
 // One thread at a time, but for make_archive() and take_archive().
@@ -82,6 +83,12 @@ class Workspace {
   // are to be discarded. Fails only if the request is refused, or the transport gives no changes at all.
   Result<WritebackReport> write_back(workspace::Transport& transport, BoundaryLog& log,
                                      const SyncRequest& request = {});
+
+  // For a sandbox's end. Logs what the last write-back left in the guest as excluded or ignored, and returns
+  // lines for stderr.
+  std::vector<std::string> name_left_behind(BoundaryLog& log);
+  // By disk: what a server should leave out of the changes until a request says otherwise.
+  std::vector<std::string> first_left_out() const;
 
   // What a write-back to the source would change, as a patch. It is logged, and nothing is changed.
   Result<Spool> diff(const DiffRequest& request, workspace::Transport& transport, BoundaryLog& log);

@@ -10,6 +10,7 @@
 #include "writeback/patch.h"
 #include "writeback/read_only_jobs.h"
 #include "writeback/receiver.h"
+#include "writeback/uncover_guard.h"
 
 namespace mayfly::writeback {
 namespace {
@@ -161,7 +162,9 @@ Result<JobReport> make_diff(const JobInputs& inputs) {
   stage_moved_files(packed, baseline, staging, received);
   TRY(received.status);
   Plan plan = judge_changes(job, packed, baseline, staging, received);
+  if (!plan.failure.empty()) return fail("{}", plan.failure);
   hold_against_source(job, packed, baseline, staging, plan);
+  hold_what_uncovers(job, packed, staging, plan);
   return Differ(inputs, std::move(plan)).run();
 }
 

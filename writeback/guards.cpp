@@ -208,7 +208,8 @@ class Guard {
     const auto& withheld = in_.packed.manifest.withheld;
     for (auto above = path; !above.empty(); above = folder_of(above)) {
       const auto found = withheld.find(above);
-      if (found == withheld.end()) continue;
+      // What is ignored may have changed since the packing, so writeback/ignored.h has asked git again.
+      if (found == withheld.end() || found->second.reason == Reason::ignored) continue;
       const auto [reason, in_part] = found->second;
       // Two cases are left to the other guards: git's private files, which its allow-list refuses anyway, and
       // paths that entered in part. A file that lost its tokens is not, since the guest's copy would erase

@@ -19,8 +19,9 @@ struct Plan {
   std::string failure;                                      // why nothing may be applied, if so
   bool is_whole = true;                                     // the stream came to its end
   bool is_doubted = false;                                  // the guest's files may be damaged
+  LeftBehind left_behind;
   MAYFLY_STORED("plan", changes, findings, folder_modes, refused, never_in_source, failure, is_whole,
-                is_doubted)
+                is_doubted, left_behind)
 };
 
 class Journal {

@@ -7,6 +7,7 @@
 #include "workspace/git/config.h"
 #include "writeback/conflicts.h"
 #include "writeback/git/guard.h"
+#include "writeback/ignored.h"
 #include "writeback/in_use.h"
 #include "writeback/merge_text.h"
 
@@ -47,7 +48,7 @@ Changes compare(const Baseline& baseline, const Received& received) {
   for (const auto& path : baseline.off_disk()) {
     bool is_gone = received.status && !received.present.contains(path);
     for (std::string_view above = path; is_gone && !above.empty(); above = folder_of(above))
-      is_gone = !received.refused.contains(above);
+      is_gone = !received.refused.contains(above) && !received.left_out.contains(above);
     if (const Node* known = baseline.find(path); is_gone && known != nullptr) changes[path].before = *known;
   }
   return changes;
@@ -154,6 +155,8 @@ Plan judge_changes(const Job& job, const PackedMount& packed, const Baseline& ba
   Plan plan{
       .changes = job.from_folder ? FolderReader(job, packed, received).run() : compare(baseline, received),
       .refused = received.refused};
+  if (const auto sorted = leave_behind(job, packed, baseline, staging, received, plan); !sorted)
+    plan.failure = sorted.error().message;
   if (job.only) leave_only(*job.only, plan);
   const Merging* merging = job.merging ? &*job.merging : nullptr;
   // After a failure all is kept, since there may be no next write-back.

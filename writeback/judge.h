@@ -5,7 +5,8 @@
 
 namespace mayfly::writeback {
 
-// The changes that the job asks for, with those marked that the guards withhold.
+// The changes that the job asks for, with those marked that the guards withhold. If the plan has a
+// failure, none may be made.
 Plan judge_changes(const Job& job, const PackedMount& packed, const Baseline& baseline, Staging& staging,
                    const Received& received, const WithheldArrivals& elsewhere = {});
 

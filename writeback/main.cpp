@@ -9,6 +9,7 @@
 
 #include "lib/base/version.h"
 #include "writeback/confinement.h"
+#include "writeback/ignored.h"
 #include "writeback/read_only_jobs.h"
 #include "writeback/write_back.h"
 
@@ -50,6 +51,7 @@ Result<JobReport> run_read_only_job(const Job& job, JobFiles files) {
   const JobInputs inputs{job, packed, staging, files.stream.get(), output_fd};
   if (job.task == Job::Task::diff) return make_diff(inputs);
   if (job.task == Job::Task::refresh) return make_refresh(inputs);
+  if (job.task == Job::Task::find_ignored) return find_ignored(inputs);
   if (job.task == Job::Task::tar_whole || job.task == Job::Task::tar_filtered) return make_tar(inputs);
   return unpack_tar(inputs);
 }

@@ -131,6 +131,10 @@ class Receiver {
         received_.removed.insert(path);
         continue;
       }
+      if (header.kind == ChangeKind::left_out) {
+        received_.left_out.emplace(path, text == "/");
+        continue;
+      }
       in_data_ = false;
       Arrival arrival = TRY(receive(header, path, text));
       if (!received_.refused.contains(path)) received_.present.emplace(path, std::move(arrival));
@@ -159,7 +163,7 @@ class Receiver {
     if (!is_relative_path(path)) return malformed("a path that is not plain and relative", path);
     // A second entry for a path could contradict the first, such as a symlink in place of a folder.
     if (received_.present.contains(path) || received_.removed.contains(path) ||
-        received_.refused.contains(path))
+        received_.refused.contains(path) || received_.left_out.contains(path))
       return malformed("a path twice", path);
     if (folder_of(path).empty()) return {};
     // The parent must have come as a folder, or a guest could send a symlink and then write through it.

@@ -33,8 +33,10 @@ class Refresher {
 
   Result<JobReport> run() {
     learn_guests_tree();
-    RefreshTrees trees{agreed_.tree(), host_.tree(), guest_, {}, in_.job.resets_git};
+    const std::optional<Tree> shared = agreed_but_for_ignored();
+    RefreshTrees trees{shared ? *shared : agreed_.tree(), host_.tree(), guest_, {}, in_.job.resets_git};
     for (const auto& [path, why] : received_.refused) trees.unknown.insert(path);
+    for (const auto& [path, is_folder] : received_.left_out) trees.unknown.insert(path);
     trees.merges = in_.job.merging && !trees.resets_git;
     for (const auto& [path, why] : fresh_.withheld) trees.withheld.push_back(path);
     RefreshPlan plan = plan_refresh(trees);
@@ -65,6 +67,9 @@ class Refresher {
       guest_.erase(path);
       erase_beneath(guest_, path);
     }
+    // Only that these are there is known, which keeps anything else from taking their place.
+    for (const auto& [path, is_folder] : received_.left_out)
+      guest_.try_emplace(path, Node{.kind = is_folder ? Kind::directory : Kind::special});
     const LinkGuard links(in_.packed, agreed_, received_);
     for (const auto& [path, arrival] : received_.present) {
       if (!arrival.node.is_directory()) erase_beneath(guest_, path);
@@ -77,6 +82,23 @@ class Refresher {
       if (node.kind == Kind::file && name_of(path) == "index")
         node.staged_digest = digest_of_index(path, node);
     }
+  }
+
+  // What has come to be ignored is now each side's own, so that the packing lacks it is no removal. Empty if
+  // there is no such path.
+  std::optional<Tree> agreed_but_for_ignored() const {
+    std::optional<Tree> tree;
+    const auto forget = [&](const std::string& path) {
+      if (agreed_.find(path) == nullptr || host_.find(path) != nullptr) return;
+      if (!tree) tree = agreed_.tree();
+      tree->erase(path);
+      erase_beneath(*tree, path);
+    };
+    for (const auto& [path, is_folder] : received_.left_out) forget(path);
+    for (const auto& [path, why] : fresh_.withheld) {
+      if (why.reason == Reason::ignored) forget(path);
+    }
+    return tree;
   }
 
   // Empty unless the host has, or had, a git index there.

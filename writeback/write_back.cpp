@@ -11,6 +11,7 @@
 #include "writeback/judge.h"
 #include "writeback/receiver.h"
 #include "writeback/set_aside.h"
+#include "writeback/uncover_guard.h"
 
 namespace mayfly::writeback {
 namespace {
@@ -56,6 +57,7 @@ class WriteBack {
     report_.obstacle = find_obstacle();
     (void)failpoint("report");
     report_.changes = std::move(plan_.changes);
+    if (has_plan_ && plan_.is_whole) report_.left_behind = std::move(plan_.left_behind);
     report_.refused = std::move(plan_.refused);
     report_.committed = std::move(plan_.findings.committed);
     TRY(owner_.has_ended(report_));
@@ -82,13 +84,16 @@ class WriteBack {
     plan_ = judge_changes(job_, packed_, baseline, staging_, received, doubt.withheld);
     plan_.is_whole = is_whole;
     plan_.is_doubted = doubt.doubts_content;
+    if (received.status && !plan_.failure.empty()) received.status = fail("{}", plan_.failure);
     if (!received.status) {
       give_up(received.status.error());
     } else if (review_) {
       note_what_the_source_never_had();
       if (job_.folders.review != job_.folders.kept) hold_against_review(job_, review_.get(), plan_.changes);
+      hold_what_uncovers(job_, packed_, staging_, plan_);
     } else {
       hold_against_source(job_, packed_, baseline, staging_, plan_);
+      hold_what_uncovers(job_, packed_, staging_, plan_);
       if (!job_.from_folder) keep_bases(received);
       plan_.folder_modes = plan_folder_modes(packed_.root.get(), plan_.changes);
     }

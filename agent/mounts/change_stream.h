@@ -4,6 +4,9 @@
 // header, its path and its text. A `file` goes on with chunks, each a 32-bit length and that many bytes,
 // up to an empty one. No path comes twice, and a folder's record comes before any beneath it.
 // Every stream tells all changes since the disk was mounted. Numbers are little-endian.
+//
+// A stream of names only is for the host to choose what to leave out. It has no times and no removals. Of the
+// files, it sends those with ignore rules, and names those that are not on the disk as `left_out`.
 #pragma once
 
 #include <cstddef>
@@ -13,6 +16,8 @@
 namespace mayfly::agent {
 
 inline constexpr std::string_view change_stream_magic = "mayfly changes 1";
+
+inline constexpr std::string_view ignore_file_name = ".gitignore";
 
 inline constexpr std::size_t max_change_path_bytes = 4095;
 inline constexpr std::size_t max_change_depth = 128;
@@ -36,6 +41,7 @@ enum class ChangeKind : std::uint16_t {
   unsent =
       10,  // an entry that cannot be sent, with all beneath it; the path may be cut, and the text says why
   unchanged = 11,  // a file that the request listed as known; no chunks follow
+  left_out = 12,   // an entry that was not asked for, with all beneath it; the text is "/" for a folder
 };
 
 struct ChangeHeader {

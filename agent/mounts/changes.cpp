@@ -113,8 +113,13 @@ Result<std::vector<std::string>> names_to_visit(const Layers& layers) {
 
 class Scanner {
  public:
-  Scanner(ChangeWriter& out, int lower_root, std::string_view known = {})
-      : out_(out), lower_root_(lower_root), known_(known) {}
+  Scanner(ChangeWriter& out, int lower_root, std::string_view known = {}, LeftOut left_out = {},
+          bool names_only = false)
+      : out_(out),
+        lower_root_(lower_root),
+        known_(known),
+        left_out_(std::move(left_out)),
+        names_only_(names_only) {}
 
   Result<> scan(const Layers& root) {
     TRY(visit_folder(root, ""));
@@ -148,8 +153,12 @@ class Scanner {
     const auto now = TRY(look(layers.merged, name));
     const auto before = TRY(look(layers.lower, name));
     if (before) visited_.insert(path);
+    if (now && left_out_.covers(path, S_ISDIR(now->st_mode)))
+      return out_.record(ChangeKind::left_out, path, {}, S_ISDIR(now->st_mode) ? "/" : "");
+    if (names_only_ && !(now && (S_ISDIR(now->st_mode) || name == ignore_file_name)))
+      return now && !before ? out_.record(ChangeKind::left_out, path) : Result<>();
     const bool stays_a_folder = before && now && S_ISDIR(before->st_mode) && S_ISDIR(now->st_mode);
-    if (before && !stays_a_folder) TRY(note_links(layers.lower, name, *before));
+    if (before && !stays_a_folder && !names_only_) TRY(note_links(layers.lower, name, *before));
     if (!now) return before ? out_.record(ChangeKind::removed, path) : Result<>();
     if (!S_ISDIR(now->st_mode)) {
       auto origin = S_ISREG(now->st_mode) ? file_origin(layers.upper, layers.origin, name) : std::nullopt;
@@ -166,7 +175,7 @@ class Scanner {
     const auto origin = folder_origin(upper.get(), layers.origin, name);
     const bool in_place = layers.in_place && lower && upper && merges_in_place(upper.get());
     if (in_place) partly_visited_.insert(path);
-    TRY(out_.record(ChangeKind::directory, path, *now));
+    TRY(out_.record(ChangeKind::directory, path, names_only_ ? Status() : *now));
     return visit_folder({merged.get(), lower.get(), upper.get(), in_place, origin}, path + "/");
   }
 
@@ -222,6 +231,7 @@ class Scanner {
       if (!before || !(S_ISDIR(before->st_mode) || linked_inodes_.contains(before->st_ino))) continue;
       const auto now = TRY(look(merged, name));
       if (!now || (now->st_mode & S_IFMT) != (before->st_mode & S_IFMT)) continue;
+      if (left_out_.covers(path, S_ISDIR(now->st_mode))) continue;
       if (S_ISDIR(now->st_mode)) {
         if (!visited) unsent_folders_.emplace_back(path, *now);
         const Fd merged_folder = TRY(open_at(merged, name, folder_flags));
@@ -242,6 +252,8 @@ class Scanner {
   ChangeWriter& out_;
   int lower_root_;
   KnownFiles known_;
+  LeftOut left_out_;
+  bool names_only_;
   // These wait for the end, when it is clear whether the file has also come under a new name.
   std::vector<std::pair<std::string, Status>> known_links_;
   std::map<std::pair<dev_t, ino_t>, std::string> first_names_;
@@ -260,12 +272,13 @@ Result<> end_stream(ChangeWriter& out, Result<> scanned) {
 
 }  // namespace
 
-Result<> stream_changes(int merged_dir, int lower_dir, int upper_dir, int socket, std::string_view known) {
+Result<> stream_changes(int merged_dir, int lower_dir, int upper_dir, int socket, std::string_view known,
+                        const LeftOut& left_out, bool names_only) {
   ChangeWriter out(socket);
   const bool is_overlay = upper_dir >= 0;
   const auto origin = is_overlay ? Origin("") : std::nullopt;
-  return end_stream(
-      out, Scanner(out, lower_dir, known).scan({merged_dir, lower_dir, upper_dir, is_overlay, origin}));
+  return end_stream(out, Scanner(out, lower_dir, known, left_out, names_only)
+                             .scan({merged_dir, lower_dir, upper_dir, is_overlay, origin}));
 }
 
 Result<> stream_entry(int folder, const std::string& name, const std::string& sent_as, int socket) {

@@ -16,14 +16,27 @@ namespace mayfly::cli {
 
 using namespace workspace;
 
+Result<Json> GatewayTransport::sync(const StreamRequest& request) const {
+  api::Sync body{.settled = {request.settled},
+                 .read_only = request.includes_read_only,
+                 .stop = stops_tasks_,
+                 .names_only = request.names_only};
+  for (const auto& list : request.known) body.known.push_back(to_base64(list));
+  for (const auto& list : request.left_out) body.left_out.push_back(to_base64(list));
+  return in_.pool.call(api::sync_sandbox(in_.sandbox), dump_json(body), in_.limit);
+}
+
+Result<Words> GatewayTransport::take_names(const StreamRequest& request) {
+  if (!asks_guest_) return {};
+  const Json answer = TRY(sync(request));
+  Words streams;
+  for (const Json* names : JsonObject(answer).array("names"))
+    streams.push_back(names->is_string() ? from_base64(names->get<std::string>()).value_or("") : "");
+  return streams;
+}
+
 Result<ChangesHeader> GatewayTransport::ask_guest(const StreamRequest& request) {
-  Words known;
-  for (const auto& list : request.known) known.push_back(to_base64(list));
-  const api::Sync body{.known = known,
-                       .settled = {request.settled},
-                       .read_only = request.includes_read_only,
-                       .stop = stops_tasks_};
-  const Json answer = TRY(in_.pool.call(api::sync_sandbox(in_.sandbox), dump_json(body), in_.limit));
+  const Json answer = TRY(sync(request));
   if (answer.contains("waiting")) return ChangesHeader::parse(answer["waiting"]);
   has_guest_failed_ = true;
   return fail("{}", join(notes_in(answer), "; "));

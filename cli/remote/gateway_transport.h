@@ -23,6 +23,7 @@ class GatewayTransport final : public workspace::Transport {
       : in_(std::move(setup)), header_(std::move(stored)), asks_guest_(!header_), stops_tasks_(stops_tasks) {}
 
   Result<workspace::ChangeStreams> take_changes(const workspace::StreamRequest& request) override;
+  Result<Words> take_names(const workspace::StreamRequest& request) override;
   Result<workspace::UpdateReceipt> send_update(std::size_t disk, const std::string& id,
                                                const Spool& update) override;
 
@@ -32,6 +33,7 @@ class GatewayTransport final : public workspace::Transport {
   bool has_guest_failed() const { return has_guest_failed_; }
 
  private:
+  Result<Json> sync(const workspace::StreamRequest& request) const;
   Result<ChangesHeader> ask_guest(const workspace::StreamRequest& request);
   Result<Spool> download(std::size_t disk) const;
 

@@ -8,6 +8,7 @@
 #include "cli/streams.h"
 #include "lib/api/answers.h"
 #include "lib/api/requests.h"
+#include "lib/base/base64.h"
 #include "lib/base/error_kind.h"
 #include "lib/base/files.h"
 #include "lib/base/sha256.h"
@@ -63,12 +64,14 @@ Result<Words> cut_into_chunks(int file, std::map<std::string, Chunk>& chunks) {
 }
 
 // Sends a gateway the chunks that it lacks. Returns the `disks` of a request for a sandbox.
-Result<Json> send_disks(const PoolClient& pool, const std::vector<MountDisk>& disks) {
+Result<Json> send_disks(const PoolClient& pool, const Workspace& workspace) {
+  const Words left_out = workspace.first_left_out();
   Json described = Json::array();
   std::map<std::string, Chunk> chunks;
-  for (const MountDisk& disk : disks)
+  for (const MountDisk& disk : workspace.disks())
     described.push_back(api::SentDisk{disk.guest_path, disk.writable, disk.single_file,
-                                      TRY(cut_into_chunks(disk.file.get(), chunks))});
+                                      TRY(cut_into_chunks(disk.file.get(), chunks)),
+                                      to_base64(left_out[described.size()])});
   Words hashes;
   for (const auto& [hash, chunk] : chunks) hashes.push_back(hash);
   const Words missing = TRY(api::read<api::MissingChunks>(
@@ -99,9 +102,10 @@ Result<> check_repeats(const WorkspaceSpec& asked, const SentBase& base) {
                                [&](const std::string& one) { return std::ranges::count(all, one) > 0; });
   };
   if (std::ranges::all_of(asked.mounts, is_saved) && are_among(asked.exclude, base.exclude) &&
-      are_among(asked.include, base.include))
+      are_among(asked.include, base.include) && (base.skip_ignored || !asked.skip_ignored))
     return {};
-  return fail(ErrorKind::invalid, "a copy has the -v, --exclude and --include of the sandbox that was saved");
+  return fail(ErrorKind::invalid,
+              "a copy has the -v, --exclude, --include and --skip-ignored of the sandbox that was saved");
 }
 
 }  // namespace
@@ -134,12 +138,13 @@ Result<std::unique_ptr<NewMounts>> NewMounts::prepare(const PoolClient& pool, co
 Result<> NewMounts::send(const Home& home, const WorkspaceSpec& asked, Json& body) {
   const auto workspace = TRY(Workspace::prepare(asked, home, "sent"));
   for (const auto& note : workspace->notes()) tell_user(note);
-  body["disks"] = TRY(send_disks(pool_, workspace->disks()));
+  body["disks"] = TRY(send_disks(pool_, *workspace));
   workspace::SavedWorkspace saved;
   TRY(workspace->save(saved));
   settings_.changes_to = saved.review;
   folder_ = TRY(SentFolder::create(
-      home, pool_, {"", asked.exclude, asked.include, asked.max_bytes, settings_, std::move(saved)},
+      home, pool_,
+      {"", asked.exclude, asked.include, asked.max_bytes, settings_, std::move(saved), asked.skip_ignored},
       workspace->disks()));
   body["labels"].push_back(fmt::format("{}={}", sent_mounts_label, folder_->key()));
   return {};

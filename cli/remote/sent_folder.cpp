@@ -119,6 +119,7 @@ Result<std::unique_ptr<Workspace>> SentFolder::open_workspace(
                             .include = base_.include,
                             .protect = settings.protect,
                             .discard = settings.discard,
+                            .skip_ignored = base_.skip_ignored,
                             .changes_to = settings.changes_to,
                             .max_bytes = base_.max_bytes},
                            home_, sandbox, std::move(saved), std::move(origin));

@@ -207,6 +207,7 @@ class SentSandbox final : public SandboxClient {
       report = fetch(header, is_asked);
       if (report.obstacle != Obstacle::none) return with_report(std::move(end), report);
       if (!(*header)->is_last) report.add(report_death(**header));
+      report.add({{}, workspace_->name_left_behind(*log_)});
     }
     forget(report, header.value_or(std::nullopt));
     return with_report(std::move(end), report);

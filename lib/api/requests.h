@@ -125,15 +125,17 @@ struct Refresh {
 };
 MAYFLY_FIELDS(Refresh, reset_git)
 
-// Only a client that has sent the mounts gives the first four, and it does its own merging.
+// Only a client that has sent the mounts gives all but the last, and it does its own merging.
 struct Sync {
   std::vector<std::string> known;  // for each mount, in base64
   Within<0, UINT64_MAX> settled;
   bool read_only = true;
   bool stop = false;
+  std::vector<std::string> left_out;  // for each mount, in base64
+  bool names_only = false;
   std::optional<bool> merge;
 };
-MAYFLY_FIELDS(Sync, known, settled, read_only, stop, merge)
+MAYFLY_FIELDS(Sync, known, settled, read_only, stop, left_out, names_only, merge)
 
 // For a pause; and for a checkpoint, beside its name.
 struct Save {
@@ -160,8 +162,9 @@ struct SentDisk {
   bool writable = false;
   bool single_file = false;
   std::vector<std::string> pieces;
+  std::string left_out;  // in base64
 };
-MAYFLY_FIELDS(SentDisk, guest, writable, single_file, pieces)
+MAYFLY_FIELDS(SentDisk, guest, writable, single_file, pieces, left_out)
 
 // The API calls the chunks of a sent disk "pieces".
 struct Chunks {

@@ -47,6 +47,7 @@ struct SentDisk {
   bool writable = false;
   bool single_file = false;
   std::vector<std::string> chunks;  // their SHA-256, in order
+  std::string left_out;             // see agent/mounts/left_out.h
 };
 
 // What has run in the checkpoint that a sandbox starts from.

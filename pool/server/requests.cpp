@@ -162,9 +162,11 @@ Result<std::vector<SentDisk>> read_sent_disks(JsonObject& object) {
       return invalid("disks", fmt::format("there are more than {}", max_mounts));
     JsonObject disk(*entry);
     disk.require({"guest", "pieces"});
-    const auto [guest, writable, single_file, pieces] = read_part<api::SentDisk>(disk);
+    const auto [guest, writable, single_file, pieces, left_out] = read_part<api::SentDisk>(disk);
     check_chunks(disk, pieces);
-    disks.push_back({guest, writable, single_file, pieces});
+    const auto list = from_base64(left_out);
+    if (!list) disk.refuse("left_out", "expected base64");
+    disks.push_back({guest, writable, single_file, pieces, list.value_or("")});
     if (!guest.starts_with('/') || guest.size() >= PATH_MAX)
       disk.refuse("guest", "expected an absolute path");
     if (const auto read = disk.finish(); !read) return invalid("disks", read.error().message);
@@ -384,14 +386,22 @@ Result<RefreshRequest> parse_refresh_request(std::string_view body) {
 
 Result<SyncBody> parse_sync_request(std::string_view body) {
   const auto asked = TRY(read_whole<api::Sync>(body));
+  const auto decode = [](const char* field,
+                         std::vector<std::string> lists) -> Result<std::vector<std::string>> {
+    for (std::string& list : lists) {
+      auto bytes = from_base64(list);
+      if (!bytes) return invalid(field, "a string is not base64");
+      list = std::move(*bytes);
+    }
+    return lists;
+  };
   SyncBody request{
-      {asked.known, asked.settled.value, asked.read_only}, asked.stop, asked.merge.value_or(false)};
+      {.settled = asked.settled.value, .includes_read_only = asked.read_only, .names_only = asked.names_only},
+      asked.stop,
+      asked.merge.value_or(false)};
   if (request.merges && request.stops_tasks) return invalid("merge", "it does not go with `stop`");
-  for (std::string& list : request.streams.known) {
-    auto bytes = from_base64(list);
-    if (!bytes) return invalid("known", "a string is not base64");
-    list = std::move(*bytes);
-  }
+  request.streams.known = TRY(decode("known", asked.known));
+  request.streams.left_out = TRY(decode("left_out", asked.left_out));
   return request;
 }
 

@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "lib/api/refusal.h"
+#include "lib/base/base64.h"
 #include "lib/policy/all_limits.h"
 #include "pool/server/answer.h"
 #include "pool/server/requests.h"
@@ -176,6 +177,7 @@ Result<> sync_sandbox(const Call& call) {
                                                         : session->sync(request.streams, request.merges));
   Json body = synced.report.describe();
   if (synced.waiting) body["waiting"] = synced.waiting->describe();
+  for (const auto& names : synced.names) body["names"].push_back(to_base64(names));
   return call.answer(200, body);
 }
 

@@ -31,6 +31,7 @@ Result<std::unique_ptr<Mounts>> Mounts::prepare(const Spec& spec, const Home& ho
   }
   self->workspace_ = TRY(Workspace::reopen(spec.workspace, home, id, {}, {}));
   self->sent_ = TRY(BlobStore(home, spec.tenant, spec.blob_quota).assemble(spec.sent_disks));
+  for (const SentDisk& disk : spec.sent_disks) self->left_out_.push_back(disk.left_out);
   if (self->may_have_work()) TRY(self->waiting_.check_room());
   return self;
 }
@@ -38,6 +39,7 @@ Result<std::unique_ptr<Mounts>> Mounts::prepare(const Spec& spec, const Home& ho
 Result<std::unique_ptr<Mounts>> Mounts::reopen(const Spec& spec, const Home& home, const std::string& id,
                                                const checkpoint::Checkpoint& origin) {
   auto self = std::make_unique<Mounts>(spec, home, id);
+  self->agent_protocol_ = origin.contents.agent_protocol;
   SavedWorkspace saved = TRY(decode_saved_workspace(origin.contents.workspace));
   const bool is_resumed = origin.record.kind == checkpoint::Kind::paused;
   Workspace::Origin from{
@@ -47,7 +49,8 @@ Result<std::unique_ptr<Mounts>> Mounts::reopen(const Spec& spec, const Home& hom
   for (const auto& name : origin.contents.mount_files) {
     Fd file = TRY(open_at(origin.folder(), name, O_RDONLY));
     if (self->sent_.size() < saved.sent.size()) {
-      const auto& [guest_path, writable, single_file, sha256] = saved.sent[self->sent_.size()];
+      const auto& [guest_path, writable, single_file, sha256, left_out] = saved.sent[self->sent_.size()];
+      self->left_out_.push_back(left_out);
       self->sent_.push_back({std::move(file), guest_path, writable, single_file, sha256});
     } else {
       from.disks.push_back(std::move(file));
@@ -110,11 +113,32 @@ Result<ChangeStreams> Mounts::take_changes(const StreamRequest& request) {
   ++history_.serial;
   std::erase_if(history_.uploads, [&](const UploadedFile& file) { return file.serial < request.settled; });
   const Deadline deadline = guest_.stream_deadline();
-  const auto open_stream = [this, deadline, known = request.known](std::size_t disk) {
-    const agent::ChangesRequest asked{disk, disk < known.size() ? known[disk] : ""};
-    return guest_.open_request(agent::Kind::changes, agent::encode(asked), deadline);
+  const auto open_stream = [this, deadline, request](std::size_t disk) {
+    const auto for_disk = [&](const auto& lists) { return disk < lists.size() ? lists[disk] : ""; };
+    const agent::ChangesRequest all{disk, for_disk(request.known)};
+    // An older agent sends everything, and mayfly-writeback drops what was not asked for.
+    if (agent_protocol_ < agent::SomeChangesRequest::first_version)
+      return guest_.open_request(agent::Kind::changes, agent::encode(all), deadline);
+    const agent::SomeChangesRequest some{all, for_disk(request.left_out), request.names_only};
+    return guest_.open_request(agent::Kind::some_changes, agent::encode(some), deadline);
   };
   return ChangeStreams{history_, open_stream, guest_.check_disks, deadline};
+}
+
+Result<std::vector<std::string>> Mounts::take_names(const StreamRequest& request) {
+  const ChangeStreams streams = TRY(take_changes(request));
+  std::vector<std::string> names(disks().size());
+  std::string chunk(64 * KiB, '\0');
+  for (std::size_t disk = 0; disk < names.size(); ++disk) {
+    if (!disks()[disk].writable) continue;
+    const Fd stream = TRY(streams.open(disk));
+    while (names[disk].size() + chunk.size() <= max_names_bytes / names.size()) {
+      const std::size_t count = TRY(read_some(stream.get(), chunk, streams.deadline));
+      if (count == 0) break;
+      names[disk].append(chunk, 0, count);
+    }
+  }
+  return names;
 }
 
 ChangesHeader Mounts::make_header() const {
@@ -126,7 +150,10 @@ ChangesHeader Mounts::make_header() const {
           .history = history_};
 }
 
-Mounts::Synced Mounts::keep_for_client(const StreamRequest& request) {
+Mounts::Synced Mounts::keep_for_client(StreamRequest request) {
+  std::copy_n(request.left_out.begin(), std::min(request.left_out.size(), left_out_.size()),
+              left_out_.begin());
+  request.left_out = left_out_;
   const auto keep = [&]() -> Result<Synced> {
     const ChangeStreams streams = TRY(take_changes(request));
     ChangesHeader header = make_header();
@@ -165,8 +192,25 @@ Mounts::Synced Mounts::keep_for_client(const StreamRequest& request) {
   return {report};
 }
 
+// Names are not stored, since they must not take the place of changes that wait.
+Result<Mounts::Synced> Mounts::list_for_client(const StreamRequest& request) {
+  if (!is_sent())
+    return with_field(fail(ErrorKind::invalid, "the sandbox {} has no sent disks", id_), "names_only");
+  // A guest that gives no names is asked for its changes next, and that reports the failure.
+  Synced synced{.names = take_names(request).value_or(std::vector<std::string>())};
+  for (std::size_t disk = 0; disk < synced.names.size(); ++disk) {
+    const std::string& names = synced.names[disk];
+    if (!names.empty())
+      log_->record(LogEvent::changes_out,
+                   {{"path", sent_[disk].guest_path}, {"size", names.size()}, {"sha256", sha256(names)}});
+  }
+  TRY(log_->status());
+  return synced;
+}
+
 Result<Mounts::Synced> Mounts::sync(const StreamRequest& request, bool are_tasks_stopped, bool merges) {
   const Lock held = TRY(lock());
+  if (request.names_only) return list_for_client(request);
   if (!is_sent()) {
     WritebackReport report = TRY(workspace_->write_back(*this, *log_, {.merges = merges}));
     report.tell_of_deferred();
@@ -213,6 +257,11 @@ void Mounts::go_on() {
   if (is_sent() && !expect_more_changes()) waiting_.drop(id_);
 }
 
+std::vector<std::string> Mounts::name_left_behind() {
+  const Lock held(mutex_);
+  return is_paused_ ? std::vector<std::string>() : workspace_->name_left_behind(*log_);
+}
+
 WritebackReport Mounts::abandon() {
   const Lock held(mutex_);
   if (is_sent()) waiting_.drop(id_);
@@ -225,7 +274,8 @@ Result<std::string> Mounts::save() {
   SavedWorkspace saved;
   TRY(workspace_->save(saved));
   for (const MountDisk& disk : sent_)
-    saved.sent.push_back({disk.guest_path, disk.writable, disk.single_file, disk.sha256});
+    saved.sent.push_back(
+        {disk.guest_path, disk.writable, disk.single_file, disk.sha256, left_out_[saved.sent.size()]});
   saved.history = history_;
   if (is_sent()) ++history_.lineage.back().saves;
   return stored::encode(stored::saved_workspace, saved);

@@ -54,6 +54,7 @@ class Mounts final : private workspace::Transport {
   struct Synced {
     WritebackReport report;
     std::optional<ChangesHeader> waiting;  // of sent mounts, if their streams were stored
+    std::vector<std::string> names;        // of sent mounts, if only those were asked for
   };
   // `request` is a remote client's. With `are_tasks_stopped`, an end that follows need not take the changes
   // again.
@@ -65,6 +66,8 @@ class Mounts final : private workspace::Transport {
   void go_on();
   bool is_settled() const { return is_settled_; }
   void give_up_reserve() { reserve_.reset(); }
+  // For the sandbox's end: see workspace/workspace.h.
+  std::vector<std::string> name_left_behind();
   // In place of secure().
   WritebackReport abandon();
 
@@ -90,12 +93,14 @@ class Mounts final : private workspace::Transport {
   bool is_sent() const { return !sent_.empty(); }
   Result<> check_they_are_here() const;
   Result<workspace::ChangeStreams> take_changes(const workspace::StreamRequest& request) override;
+  Result<std::vector<std::string>> take_names(const workspace::StreamRequest& request) override;
   Result<workspace::UpdateReceipt> send_update(std::size_t disk, const std::string& id,
                                                const Spool& update) override;
   Result<workspace::UpdateReceipt> update_disk(std::size_t disk, const std::string& id,
                                                const ReadUpdate& read);
   Result<std::string> update_folder(const agent::UpdateTarget& target, const ReadUpdate& read) const;
-  Synced keep_for_client(const workspace::StreamRequest& request);
+  Synced keep_for_client(workspace::StreamRequest request);
+  Result<Synced> list_for_client(const workspace::StreamRequest& request);
   ChangesHeader make_header() const;
   Result<> expect_more_changes();
 
@@ -109,11 +114,13 @@ class Mounts final : private workspace::Transport {
   std::unique_ptr<Workspace> workspace_;
   std::vector<MountDisk> sent_;
   Guest guest_;
+  std::uint64_t agent_protocol_ = agent::protocol_version;
   BoundaryLog* log_ = nullptr;
   bool is_kept_ = false;
   std::shared_ptr<void> reserve_;
 
-  std::recursive_mutex mutex_;  // for the next two
+  std::recursive_mutex mutex_;         // for the next three
+  std::vector<std::string> left_out_;  // by sent disk: the last list that its client gave
   workspace::GuestHistory history_;
   Delivery settled_;  // of the last changes that were taken with the tasks stopped
   std::atomic<bool> is_settled_ = false;

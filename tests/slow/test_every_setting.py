@@ -42,6 +42,7 @@ def status_of(words):
 ROWS = {
     "mounts": ("p:/w:rw", prints("cat /w/given", "given")),
     "exclude": ("p/left.log", prints("ls /w/*.log", "/w/kept.log")),
+    "skip_ignored": (None, prints("ls /w/*.out", "/w/kept.out")),
     "include": (".env", prints("cat /w/.env", ".env")),
     "protect": ("p/given", holds(lambda seen: "/w/given" in seen.paths("file_withheld"), "echo >>/w/given")),
     "discard": (None, holds(lambda seen: seen.end["changes"] == "discarded", "echo >/w/new")),
@@ -208,8 +209,10 @@ def prepared(world, is_remote, keys):
         side.wrapper = [*world.host.enter, "env", f"--chdir={side.cwd}"]
         side.env["SSL_CERT_FILE"] = str(world.ca_file)
     site.cli.env |= {"TOKEN": TOKEN, "PLAIN": "a-plain-value-1"}
-    for name in "given", "left.log", "kept.log", ".env":
+    for name in "given", "left.log", "kept.log", "left.out", "kept.out", ".env":
         (site.source / name).write_text(name + "\n")
+    subprocess.run(["git", "init", "-q", site.source], check=True)
+    (site.source / ".gitignore").write_text("left.out\n")
     root = (world.folder / "stranger.pem").read_text()
     (site.cli.cwd / "root.pem").write_text(root)
     (site.source / "root-line").write_text(root.splitlines()[1])

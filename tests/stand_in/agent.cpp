@@ -77,10 +77,11 @@ Result<> Guest::answer(int socket, const Frame& request) {
       return read_to_end(socket, SIZE_MAX).map([](const std::string&) {});
     }
     case Kind::exec: return run_command(socket, TRY(decode<Exec>(request.payload)));
-    case Kind::changes: {
-      const auto asked = TRY(decode<ChangesRequest>(request.payload));
+    case Kind::some_changes: {
+      const auto asked = TRY(decode<SomeChangesRequest>(request.payload));
       return stream_changes(TRY(open_layer("merged", asked.mount)).get(),
-                            TRY(open_layer("lower", asked.mount)).get(), -1, socket, asked.known);
+                            TRY(open_layer("lower", asked.mount)).get(), -1, socket, asked.known,
+                            TRY(LeftOut::decode(asked.left_out)), asked.names_only);
     }
     case Kind::update: {
       auto target = TRY(decode<UpdateTarget>(request.payload));

@@ -27,15 +27,8 @@ std::string xdg_file(const char* name) {
   return fmt::format("{}/git/{}", home, name);
 }
 
-// Ends with a newline, so that another file may follow it.
-std::string read_rules(const std::string& path) {
-  std::string rules = read_host_file(path);
-  if (rules.starts_with("\xEF\xBB\xBF")) rules.erase(0, 3);
-  return rules.empty() || rules.ends_with('\n') ? rules : rules + "\n";
-}
-
-std::string read_rules(const GitConfig& config, const char* key, const char* usual,
-                       const std::string& work_tree) {
+std::string read_named_rules(const GitConfig& config, const char* key, const char* usual,
+                             const std::string& work_tree) {
   const bool is_set = std::ranges::any_of(config, [&](const GitSetting& one) { return one.is("core", key); });
   return read_rules(is_set ? setting_path(work_tree, git_value(config, "core", key)) : xdg_file(usual));
 }
@@ -94,14 +87,20 @@ Result<GitConfig> GitCaller::config_for_guest(const std::string& git_dir) const 
   return without_credentials(config);
 }
 
+std::string read_rules(const std::string& path) {
+  std::string rules = read_host_file(path);
+  if (rules.starts_with("\xEF\xBB\xBF")) rules.erase(0, 3);
+  return rules.empty() || rules.ends_with('\n') ? rules : rules + "\n";
+}
+
 std::string callers_attributes(const GitConfig& config, const std::string& work_tree) {
   const std::string system =
       environment_variable("GIT_ATTR_NOSYSTEM") ? "" : read_rules("/etc/gitattributes");
-  return system + read_rules(config, "attributesfile", "attributes", work_tree);
+  return system + read_named_rules(config, "attributesfile", "attributes", work_tree);
 }
 
 std::string callers_excludes(const GitConfig& config, const std::string& work_tree) {
-  return read_rules(config, "excludesfile", "ignore", work_tree);
+  return read_named_rules(config, "excludesfile", "ignore", work_tree);
 }
 
 }  // namespace mayfly::workspace

@@ -31,6 +31,9 @@ class GitCaller {
   std::vector<Listed> outside_;
 };
 
+// A file of rules. The text ends with a newline, so that another file may follow it.
+std::string read_rules(const std::string& path);
+
 // The rules that git adds to a work tree's .gitattributes files, and to its .gitignore files.
 std::string callers_attributes(const GitConfig& config, const std::string& work_tree);
 std::string callers_excludes(const GitConfig& config, const std::string& work_tree);

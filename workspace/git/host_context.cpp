@@ -23,16 +23,10 @@ namespace {
 // Linux allows 128 KiB in one variable.
 constexpr std::size_t variable_bytes = 100 * KiB;
 
-std::string variable_name(const Mount& mount, std::size_t part) {
-  return fmt::format("MAYFLY_MOUNT_{}_{}", sha256(mount.host + ":" + mount.guest).substr(0, 16), part);
-}
+constexpr std::string_view context_topic = "MOUNT";
 
-// Empty if there is no such variable.
-std::string from_environment(const Mount& mount) {
-  std::string text;
-  for (std::size_t part = 0; const auto value = environment_variable(variable_name(mount, part)); ++part)
-    text += *value;
-  return text;
+std::string variable_name(std::string_view topic, const Mount& mount, std::size_t part) {
+  return fmt::format("MAYFLY_{}_{}_{}", topic, sha256(mount.host + ":" + mount.guest).substr(0, 16), part);
 }
 
 class Finder {
@@ -132,16 +126,30 @@ Result<HostGitContext> find_git_context(const Mount& mount, const Scan& scan,
                                         const std::vector<Mount>& mounts) {
   // A read-only repository's config may name a file in another mount.
   if (!mount.writable && (!scan.has_git || std::ranges::none_of(mounts, &Mount::writable))) return {};
-  if (const std::string passed = from_environment(mount); !passed.empty())
-    return wire::decode<HostGitContext>(from_hex(passed).value_or(""));
+  if (const auto passed = passed_from_outside(context_topic, mount))
+    return wire::decode<HostGitContext>(*passed);
   return Finder(mount, mounts, TRY(GitCaller::ask())).run(scan);
 }
 
 std::vector<std::string> git_context_variables(const Mount& mount, const HostGitContext& git_context) {
-  const std::string text = to_hex(wire::encode(git_context));
+  return variables_that_pass(context_topic, mount, wire::encode(git_context));
+}
+
+std::optional<std::string> passed_from_outside(std::string_view topic, const Mount& mount) {
+  std::string text;
+  for (std::size_t part = 0; const auto value = environment_variable(variable_name(topic, mount, part));
+       ++part)
+    text += *value;
+  return text.empty() ? std::nullopt : std::optional(from_hex(text).value_or(""));
+}
+
+std::vector<std::string> variables_that_pass(std::string_view topic, const Mount& mount,
+                                             std::string_view bytes) {
+  const std::string text = to_hex(bytes);
   std::vector<std::string> variables;
   for (std::size_t at = 0; at < text.size(); at += variable_bytes)
-    variables.push_back(variable_name(mount, variables.size()) + "=" + text.substr(at, variable_bytes));
+    variables.push_back(variable_name(topic, mount, variables.size()) + "=" +
+                        text.substr(at, variable_bytes));
   return variables;
 }
 

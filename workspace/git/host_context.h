@@ -21,4 +21,9 @@ Result<HostGitContext> find_git_context(const Mount& mount, const Scan& scan,
 // The NAME=VALUE entries that pass the context to an emulated host.
 std::vector<std::string> git_context_variables(const Mount& mount, const HostGitContext& git_context);
 
+// The same for any bytes about a mount; and those bytes, in the emulated host.
+std::vector<std::string> variables_that_pass(std::string_view topic, const Mount& mount,
+                                             std::string_view bytes);
+std::optional<std::string> passed_from_outside(std::string_view topic, const Mount& mount);
+
 }  // namespace mayfly::workspace

@@ -1,20 +1,19 @@
 #include "workspace/pack/filter.h"
 
-#include <algorithm>
-#include <span>
-
-#include "lib/base/glob.h"
-#include "lib/base/text.h"
 #include "workspace/pack/credentials.h"
 #include "workspace/paths.h"
 
 namespace mayfly::workspace {
 namespace {
 
-GlobWalk walk(std::span<const std::string> parts, std::string_view path) {
-  GlobWalk walked(parts, glob_fits_or_equals);
-  for (const auto name : split(path, '/')) walked.step(name);
-  return walked;
+agent::PathPatterns compile(const std::vector<std::string>& globs, const Mount& mount) {
+  agent::PathPatterns patterns;
+  for (std::string_view glob : globs) {
+    while (glob.ends_with('/')) glob.remove_suffix(1);
+    patterns.add(glob, glob.find('/') != std::string_view::npos);
+    if (const auto inside = path_under(glob, mount.guest)) patterns.add(*inside, true);
+  }
+  return patterns;
 }
 
 }  // namespace
@@ -30,31 +29,7 @@ Filter::Filter(const Mount& mount, const std::vector<std::string>& exclude,
   root_ = {.included = mount.included, .in_git = mount.linked_git || root_name_ == ".git"};
 }
 
-std::vector<Filter::Pattern> Filter::compile(const std::vector<std::string>& globs, const Mount& mount) {
-  std::vector<Pattern> patterns;
-  const auto add = [&](std::string_view glob, bool anchored) {
-    Pattern pattern{.anchored = anchored, .names_git = glob.find(".git/") != std::string_view::npos};
-    for (const auto part : split(glob, '/')) {
-      if (!part.empty() && part != ".") pattern.parts.emplace_back(part);
-    }
-    if (!pattern.parts.empty()) patterns.push_back(std::move(pattern));
-  };
-  for (std::string_view glob : globs) {
-    while (glob.ends_with('/')) glob.remove_suffix(1);
-    add(glob, glob.find('/') != std::string_view::npos);
-    if (const auto inside = path_under(glob, mount.guest)) add(*inside, true);
-  }
-  return patterns;
-}
-
-bool Filter::matches(const Pattern& pattern, std::string_view path) {
-  if (!pattern.anchored) return glob_fits_or_equals(pattern.parts.front(), name_of(path));
-  return walk(pattern.parts, path).is_match();
-}
-
-bool Filter::includes(std::string_view path) const {
-  return std::any_of(include_.begin(), include_.end(), [&](const Pattern& p) { return matches(p, path); });
-}
+bool Filter::includes(std::string_view path) const { return include_.match(path); }
 
 bool Filter::includes_from(std::string_view guarded, std::string_view path) const {
   for (; !path.empty() && path.size() >= guarded.size(); path = folder_of(path)) {
@@ -63,11 +38,7 @@ bool Filter::includes_from(std::string_view guarded, std::string_view path) cons
   return false;
 }
 
-bool Filter::includes_beneath(std::string_view folder) const {
-  return std::any_of(include_.begin(), include_.end(), [&](const Pattern& pattern) {
-    return pattern.anchored && walk(pattern.parts, folder).may_go_on();
-  });
-}
+bool Filter::includes_beneath(std::string_view folder) const { return include_.lead_into(folder); }
 
 Verdict Filter::judge(Verdict folder, std::string_view path, bool is_folder) const {
   const std::string_view name = name_of(path);
@@ -75,10 +46,9 @@ Verdict Filter::judge(Verdict folder, std::string_view path, bool is_folder) con
   verdict.in_git = folder.in_git || name == ".git";
   if (includes(path)) return {.included = true, .in_git = verdict.in_git};
   if (folder.reason != Reason::none) return verdict;
-  // A pattern like "logs", or a branch named like a key, must not cut parts out of a repository.
-  const auto excludes = [&](const Pattern& p) { return (!folder.in_git || p.names_git) && matches(p, path); };
   const std::string_view above = name_of(folder_of(path).empty() ? root_name_ : folder_of(path));
-  if (std::any_of(exclude_.begin(), exclude_.end(), excludes)) {
+  // A pattern like "logs", or a branch named like a key, must not cut parts out of a repository.
+  if (exclude_.match(path, folder.in_git)) {
     verdict.reason = Reason::excluded;
   } else if (!folder.included && (!folder.in_git || above == ".git") &&
              is_credential_name(above, name, is_folder)) {

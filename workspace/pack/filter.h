@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "agent/mounts/left_out.h"
 #include "workspace/mounts.h"
 #include "workspace/reason.h"
 
@@ -39,18 +40,12 @@ class Filter {
   // Whether an --include pattern with a slash leads into this folder.
   bool includes_beneath(std::string_view folder) const;
 
+  // What a guest should leave out of its changes for --exclude.
+  agent::LeftOut for_guest() const { return {exclude_, include_, root_.in_git}; }
+
  private:
-  struct Pattern {
-    std::vector<std::string> parts;
-    bool anchored = false;
-    bool names_git = false;
-  };
-
-  static std::vector<Pattern> compile(const std::vector<std::string>& globs, const Mount& mount);
-  static bool matches(const Pattern& pattern, std::string_view path);
-
-  std::vector<Pattern> exclude_;
-  std::vector<Pattern> include_;
+  agent::PathPatterns exclude_;
+  agent::PathPatterns include_;
   std::string root_name_;
   Verdict root_;
 };

@@ -9,6 +9,7 @@
 #include "lib/base/text.h"
 #include "lib/base/version.h"
 #include "lib/store/store.h"
+#include "workspace/git/ignore_rules.h"
 #include "workspace/git/layout.h"
 #include "workspace/pack/cached_disk.h"
 #include "workspace/paths.h"
@@ -44,6 +45,7 @@ std::string mount_key(const Mount& mount, const WorkspaceSpec& spec, const Scan&
   key << fmt::format("{} {} {}", pack_format, MAYFLY_VERSION, mount.included) << mount.host << mount.guest;
   for (const auto& glob : spec.exclude) key << "exclude" << glob;
   for (const auto& glob : spec.include) key << "include" << glob;
+  if (spec.skip_ignored) key << "skip ignored";
   for (const auto& point : mount.nested) key << (point.is_file ? "file" : "folder") << point.path;
   if (!scan.has_git) return key.finish();
   key << (mount.writable ? "rw" : "ro");
@@ -73,6 +75,7 @@ class PackCache {
  public:
   PackCache(const WorkspaceSpec& spec, const Home& home)
       : spec_(spec),
+        home_(home),
         folder_(cache_folder(home)),
         store_(folder_, default_workspace_cache_bytes),
         is_remote_(is_on_network_filesystem(open_file(home.cache, O_PATH).value_or(Fd()).get())) {}
@@ -87,7 +90,8 @@ class PackCache {
  private:
   Result<> try_to_fill(PackedMount& packed, GitContext& git) const {
     const Mount& mount = packed.mount;
-    Scan scan = TRY(scan_mount(mount, packed.root.get(), packed.filter, ScanFor::guests_disk));
+    Scan scan = TRY(scan_mount(mount, packed.root.get(), packed.filter, ScanFor::guests_disk,
+                               TRY(rules_for_packing(mount, packed.root.get(), spec_, home_)).get()));
     packed.has_git = scan.has_git;
     git.host = TRY(find_git_context(mount, scan, git.mounts));
     // An emulated host sees the cache as remote. Its disks are kept apart, since we cannot tell when it uses
@@ -144,6 +148,7 @@ class PackCache {
   }
 
   const WorkspaceSpec& spec_;
+  const Home& home_;
   std::string folder_;
   Store store_;
   bool is_remote_;
@@ -163,6 +168,16 @@ Result<> check_single_file(const PackedMount& packed) {
 }
 
 }  // namespace
+
+Result<std::unique_ptr<IgnoreRules>> rules_for_packing(const Mount& mount, int root,
+                                                       const WorkspaceSpec& spec, const Home& home) {
+  if (!spec.skip_ignored || mount.included) return nullptr;
+  auto rules = TRY(IgnoreRules::on_host(mount, root, home));
+  if (!TRY(rules->ignores("", true))) return rules;
+  return with_hint(
+      fail("git ignores all of it, so with --skip-ignored nothing would cross"),
+      fmt::format("pass --include {} if the task should have it", shell_quote(file_name(mount.host))));
+}
 
 Result<std::vector<PackedMount>> pack_mounts(const std::vector<Mount>& mounts, const WorkspaceSpec& spec,
                                              const Home& home) {
@@ -190,16 +205,21 @@ Result<std::vector<PackedMount>> pack_mounts(const std::vector<Mount>& mounts, c
 }
 
 Result<std::vector<std::string>> variables_for_packing(const std::vector<Mount>& mounts,
-                                                       const WorkspaceSpec& spec) {
+                                                       const WorkspaceSpec& spec, const Home& home) {
   std::vector<std::string> variables;
-  if (std::ranges::none_of(mounts, &Mount::writable)) return variables;
-  for (const Mount& mount : mounts) {
+  if (!spec.skip_ignored && std::ranges::none_of(mounts, &Mount::writable)) return variables;
+  const auto add = [&](const Mount& mount) -> Result<> {
     const Fd root = TRY(open_root(mount));
-    const auto git_context =
-        scan_mount(mount, root.get(), Filter(mount, spec.exclude, spec.include))
-            .and_then([&](const Scan& scan) { return find_git_context(mount, scan, mounts); });
-    if (!git_context) return in_context("cannot mount " + mount.host, git_context.error());
-    std::ranges::move(git_context_variables(mount, *git_context), std::back_inserter(variables));
+    const auto rules = TRY(rules_for_packing(mount, root.get(), spec, home));
+    const Scan scan = TRY(scan_mount(mount, root.get(), Filter(mount, spec.exclude, spec.include),
+                                     ScanFor::one_use, rules.get()));
+    std::ranges::move(git_context_variables(mount, TRY(find_git_context(mount, scan, mounts))),
+                      std::back_inserter(variables));
+    if (rules) std::ranges::move(TRY(rules->variables()), std::back_inserter(variables));
+    return {};
+  };
+  for (const Mount& mount : mounts) {
+    if (const auto added = add(mount); !added) return in_context("cannot mount " + mount.host, added.error());
   }
   return variables;
 }

@@ -10,6 +10,7 @@
 #include "lib/base/bytes.h"
 #include "lib/base/files.h"
 #include "lib/base/sha256.h"
+#include "workspace/git/ignore_rules.h"
 #include "workspace/git/names.h"
 #include "workspace/paths.h"
 
@@ -67,8 +68,8 @@ GitRole role_of(const Folder& folder, std::string_view name, mode_t mode) {
 
 class Scanner {
  public:
-  Scanner(const Mount& mount, const Filter& filter, ScanFor purpose)
-      : mount_(mount), filter_(filter), scan_{purpose} {}
+  Scanner(const Mount& mount, const Filter& filter, ScanFor purpose, IgnoreRules* ignoring)
+      : mount_(mount), filter_(filter), ignoring_(ignoring), scan_{purpose} {}
 
   Result<Scan> run(int root) {
     Folder top{.fd = root,
@@ -116,6 +117,9 @@ class Scanner {
       withhold(path, {reason});
       return {};
     }
+    if (ignoring_ != nullptr && verdict.reason == Reason::none && !verdict.included &&
+        TRY(ignoring_->ignores(path, is_folder)))
+      verdict.reason = Reason::ignored;
     if (verdict.reason != Reason::none) {
       const bool in_part = is_folder && filter_.includes_beneath(path);
       withhold(path, {verdict.reason, in_part});
@@ -208,6 +212,7 @@ class Scanner {
 
   const Mount& mount_;
   const Filter& filter_;
+  IgnoreRules* ignoring_;
   dev_t device_ = 0;
   bool root_is_in_memory_ = false;
   std::string chunk_;
@@ -217,8 +222,9 @@ class Scanner {
 
 }  // namespace
 
-Result<Scan> scan_mount(const Mount& mount, int root, const Filter& filter, ScanFor purpose) {
-  return Scanner(mount, filter, purpose).run(root);
+Result<Scan> scan_mount(const Mount& mount, int root, const Filter& filter, ScanFor purpose,
+                        IgnoreRules* ignoring) {
+  return Scanner(mount, filter, purpose, ignoring).run(root);
 }
 
 Stamp stamp_of(const Status& status, GitRole role) {

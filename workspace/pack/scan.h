@@ -55,8 +55,11 @@ struct Scan {
   std::chrono::system_clock::time_point settled_at;  // the latest of the entries'
 };
 
+class IgnoreRules;
+
+// Given rules, it withholds what they ignore, and does not walk it.
 Result<Scan> scan_mount(const Mount& mount, int root, const Filter& filter,
-                        ScanFor purpose = ScanFor::one_use);
+                        ScanFor purpose = ScanFor::one_use, IgnoreRules* ignoring = nullptr);
 
 // Of an entry as it is now, but for its content.
 Stamp stamp_of(const struct stat& status, GitRole role);

@@ -71,8 +71,7 @@ class Fixture::StandIn final : public workspace::Transport {
   Result<workspace::ChangeStreams> take_changes(const workspace::StreamRequest& request) override {
     ++f_.history_.serial;
     const auto open = [this, request](std::size_t disk) -> Result<Fd> {
-      std::string bytes =
-          stream ? *stream : scan(disk, disk < request.known.size() ? request.known[disk] : "");
+      std::string bytes = stream ? *stream : scan(disk, request);
       if (disk == 0) f_.last_stream = bytes;
       auto ends = TRY(make_socket_pair());
       senders_.emplace_back([bytes = std::move(bytes), socket = std::move(ends.second)] {
@@ -81,6 +80,13 @@ class Fixture::StandIn final : public workspace::Transport {
       return std::move(ends.first);
     };
     return workspace::ChangeStreams{f_.history_, open, f_.check_disks, deadline};
+  }
+
+  Result<Lines> take_names(const workspace::StreamRequest& request) override {
+    Lines names;
+    for (std::size_t disk = 0; !stream && disk < request.left_out.size(); ++disk)
+      names.push_back(scan(disk, request));
+    return names;
   }
 
   Result<workspace::UpdateReceipt> send_update(std::size_t disk, const std::string& id,
@@ -95,14 +101,19 @@ class Fixture::StandIn final : public workspace::Transport {
   Deadline deadline = no_deadline;
 
  private:
-  std::string scan(std::size_t disk, const std::string& known) const {
+  std::string scan(std::size_t disk, const workspace::StreamRequest& request) const {
+    const auto for_disk = [&](const Lines& lists) { return disk < lists.size() ? lists[disk] : ""; };
+    const auto left_out = must(agent::LeftOut::decode(f_.has_old_agent ? "" : for_disk(request.left_out)));
     auto ends = must(make_socket_pair());
     const std::jthread agent([&, merged = must(open_file(f_.layer("merged", disk), O_RDONLY)),
                               lower = must(open_file(f_.layer("lower", disk), O_RDONLY)),
                               socket = std::move(ends.second)] {
-      (void)agent::stream_changes(merged.get(), lower.get(), -1, socket.get(), known);
+      (void)agent::stream_changes(merged.get(), lower.get(), -1, socket.get(), for_disk(request.known),
+                                  left_out, request.names_only && !f_.has_old_agent);
     });
-    return must(read_to_end(ends.first.get(), GiB));
+    std::string bytes = must(read_to_end(ends.first.get(), GiB));
+    f_.all_streams += bytes;
+    return bytes;
   }
 
   Fixture& f_;
@@ -113,6 +124,12 @@ class Fixture::StandIn final : public workspace::Transport {
 WritebackReport Fixture::write_back(const SyncRequest& request) {
   StandIn guest(*this);
   return must(workspace->write_back(guest, *log_, request));
+}
+
+Lines Fixture::end() {
+  Lines notes = write_back().notes;
+  std::ranges::move(workspace->name_left_behind(*log_), std::back_inserter(notes));
+  return notes;
 }
 
 void Fixture::note_upload(const std::string& guest_path, const std::string& sha256) {

@@ -27,7 +27,11 @@ class Fixture {
 
   // Runs the real scanner on the stand-in.
   WritebackReport write_back(const SyncRequest& request = {});
-  std::string last_stream;  // what that sent for the first disk
+  std::string last_stream;     // what that sent for the first disk
+  std::string all_streams;     // all that the stand-in has sent
+  bool has_old_agent = false;  // it leaves nothing out
+  // The notes of a last write-back.
+  Lines end();
   WritebackReport write_back_stream(const std::string& stream, Deadline deadline = no_deadline);
 
   // The patch is saved as ../patch, and its notes are returned.

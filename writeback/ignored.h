@@ -1,0 +1,16 @@
+// Keeps what the host's git ignores, and what the guest was asked to leave out, from counting as a change.
+#pragma once
+
+#include "writeback/journal.h"
+#include "writeback/read_only_jobs.h"
+
+namespace mayfly::writeback {
+
+// Takes those changes out of the plan, and notes in it what stays in the guest.
+Result<> leave_behind(const Job& job, const PackedMount& packed, const Baseline& baseline,
+                      const Staging& staging, const Received& received, Plan& plan);
+
+// The job that reads a stream of names.
+Result<JobReport> find_ignored(const JobInputs& inputs);
+
+}  // namespace mayfly::writeback
