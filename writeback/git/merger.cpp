@@ -1,5 +1,7 @@
 #include "writeback/git/merger.h"
 
+#include <climits>
+
 #include "lib/base/sha256.h"
 #include "lib/base/text.h"
 #include "workspace/file_log.h"
@@ -193,6 +195,8 @@ Result<> RepositoryMerger::rewrite_changes() {
   const std::vector<GitChange> sent = repository_.changes;
   for (const GitChange& one : sent) {
     if (one.change.goes_ahead() && !one.needless) TRY(rewrite_file(one));
+    // `git status` has written it anew. Once it is in the record, the guest need not send it again.
+    if (one.needless && one.part == GitPart::index) record_only(one.path);
   }
   TRY(rewrite_refs(sent));
   for (const GitChange& one : sent) {
@@ -210,6 +214,23 @@ Result<> RepositoryMerger::rewrite_changes() {
   }
   settle();
   return {};
+}
+
+bool RepositoryMerger::ask_again_for_objects() {
+  if (!in_.merging->may_defer) return false;
+  std::vector<std::string> gone;
+  const std::string prefix = in_common("objects/");
+  const auto& present = in_.received.present;
+  for (auto it = present.lower_bound(prefix); it != present.end() && it->first.starts_with(prefix); ++it) {
+    const std::string& path = it->first;
+    const bool is_agreed = in_.baseline.find(path) != nullptr && !all_.contains(path);
+    if (is_agreed && it->second.node.kind == Kind::file && !watch(path)) gone.push_back(path);
+  }
+  if (gone.empty()) return false;
+  for (GitChange& one : repository_.changes) one.needless |= one.change.goes_ahead();
+  for (const std::string& path : gone) record_only(path).in_guest.reset();
+  findings_.has_deferred = true;
+  return true;
 }
 
 void RepositoryMerger::settle() {
@@ -383,8 +404,15 @@ Change& RepositoryMerger::put_on_host(const std::string& path) {
 }
 
 Result<> RepositoryMerger::write(const std::string& path, std::string_view content) {
+  // A guest could otherwise turn the short lines of a packed-refs into files and folders without bound.
+  if (path.size() > PATH_MAX) return fail("a ref has too long a name");
+  const std::size_t sent = all_.size();
   make_folders(folder_of(path));
   Change& change = put_on_host(path);
+  for (std::size_t added = sent; added < all_.size(); ++added) {
+    TRY(staging_.allowance().count_entry(path.size()));
+    TRY(staging_.allowance().count_bytes(4 * KiB));
+  }
   if (!is_file(change.after) || change.content.empty()) change.after = new_node(Kind::file, 0644);
   if (host_has_file(change)) change.after->mode = safe_mode(Kind::file, change.on_host->st_mode);
   return Restager(in_, staging_, findings_).replace(change, content);

@@ -33,6 +33,10 @@ class RepositoryMerger {
   // Once the repository is known to be sound with the guest's changes.
   Result<> rewrite_changes();
 
+  // In place of that, if an object is missing. The host's `git gc` may have pruned one that the guest had
+  // sent and has only now put to use. If so, this defers the changes, and has the record forget such objects.
+  bool ask_again_for_objects();
+
  private:
   enum class Side : std::uint8_t { base, host, guest };
   using Is = RefVerdict::Is;

@@ -74,14 +74,17 @@ class RepositoryGuard {
     for (GitChange& one : changes_) {
       if (one.part == GitPart::index && one.change.after) TRY(check_index(one));
     }
-    if (fault_.empty() && (!history_.tips.empty() || !history_.staged.empty())) fault_ = TRY(check_history());
-    if (merger_ && fault_.empty()) TRY(merger_->rewrite_changes());
-    return fault_;
+    if (!fault_.empty()) return fault_;
+    if (std::string gap = TRY(check_history()); !gap.empty())
+      return merger_ && merger_->ask_again_for_objects() ? "" : gap;
+    if (merger_) TRY(merger_->rewrite_changes());
+    return "";
   }
 
  private:
   // Returns what is missing, if anything is.
   Result<std::string> check_history() {
+    if (history_.tips.empty() && history_.staged.empty()) return "";
     // Objects that the host borrows from elsewhere are out of reach here, and would all seem to be missing.
     const bool borrows =
         on_host("objects/info/alternates") || (!is_new_ && hosts_objects(in_.packed, common_).empty());

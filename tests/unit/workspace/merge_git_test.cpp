@@ -102,6 +102,40 @@ TEST_CASE("the last write-back brings diverged commits too, and a commit that is
   CHECK(f.subjects(saved) == "first task\n");
 }
 
+TEST_CASE("an object that the host has pruned comes again when the task commits it") {
+  Shared f;
+  f.diverge();
+  f.guest("echo late > late; git add late");
+  take_turn(f);
+  f.host("git gc -q --prune=now");
+  f.guest("git commit -qm late");
+  const auto report = f.write_back();
+  CHECK((report.has_deferred && report.notes.empty()));
+  take_turn(f);
+  CHECK(f.host("git show " + saved + ":late") == "late\n");
+}
+
+TEST_CASE("packed refs that become loose ones count against the limit") {
+  Shared f;
+  f.spec.max_bytes = MiB;
+  f.start();
+  f.guest("seq -f \"$(git rev-parse HEAD) refs/tags/%g\" 1000 1999 > .git/packed-refs");
+  CHECK(f.write_back().outcome == Writeback::lost);
+  CHECK(f.host("git tag") == "");
+}
+
+TEST_CASE("an index that is too large for the record is merged from the last commit") {
+  Shared f(
+      "seq -f \"100644 $(git rev-parse HEAD:a)\t$(printf %0200d 0)/%g\" 5000 | git update-index --index-info;"
+      "git commit -qm many");
+  f.guest(commit("one"));
+  take_turn(f);
+  f.host("echo new > new; git add new");
+  f.guest(commit("two"));
+  converge(f, "git rev-parse HEAD; git diff --cached --name-status");
+  CHECK(f.subjects() + f.host("git diff --cached --name-status") == "first many one two\nA\tnew\n");
+}
+
 TEST_CASE("a branch that has diverged blocks no other") {
   Shared f("git branch side");
   f.host("git checkout -q side;" + commit("host") + "git checkout -q main");
