@@ -17,4 +17,4 @@ def test_the_readmes_example(sdks):
 
 @pytest.mark.parametrize("version", ["newest", pytest.param("2.52", marks=pytest.mark.slow)])
 def test_every_method_that_is_served(sdks, version):
-    assert "pass 14\n" in sdks.run_suite(version)
+    assert "pass 15\n" in sdks.run_suite(version)
