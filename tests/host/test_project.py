@@ -151,7 +151,10 @@ def test_options_are_obeyed_and_a_command_with_none_joins_in(local):
     done = shell(local, "cat made", "--pids=98")
     assert done.stdout == "one\n" and "a new one takes its place" in done.stderr
     assert only_sandbox(local)["limits"]["pids"] == 98
-    assert "cannot be a copy" in shell(local, "true", "--policy=/dev/stdin", input='{"from": "a"}', status=125).stderr
+    assert (
+        "cannot be a copy"
+        in shell(local, "true", "--policy=/dev/stdin", input='{"from": "a"}', status=125).stderr
+    )
 
 
 def test_a_grant_that_was_removed_does_not_live_on(local):
@@ -171,6 +174,18 @@ def test_a_grant_that_was_removed_does_not_live_on(local):
     busy.communicate(timeout=TIMEOUT)
     assert busy.returncode == 0
     assert shell(local, "echo $TOKEN").stdout == "\n"
+
+
+def test_a_set_up_runs_once_and_its_checkpoint_keeps_no_grant(local):
+    setup = f"echo ran >>{local.folder}/count"
+    trust(local, setup=setup, deny_hosts=["granted.test"], labels={"granted": "yes"}, pids=99)
+    shell(local, "true")
+    assert "granted.test" in local.cli("log", ".", "--json").stdout
+    trust(local, setup=setup)
+    assert shell(local, "cat f").stdout == "first"
+    assert (local.folder / "count").read_text() == "ran\n"
+    assert "granted" not in local.cli("log", ".", "--json").stdout
+    assert only_sandbox(local)["limits"]["pids"] == 8192
 
 
 def test_a_file_does_nothing_until_its_bytes_are_trusted_at_its_path(local):
@@ -204,7 +219,9 @@ def test_trust_ends_when_a_path_leads_elsewhere(local):
 
 def test_no_task_can_change_a_project_file_or_plant_one(site):
     before = site.files()["mayfly.json"]
-    shell(site, "echo {} | tee mayfly.json sub/mayfly.json; mkdir -p a/mayfly.json b; ln -s ../f b/mayfly.json")
+    shell(
+        site, "echo {} | tee mayfly.json sub/mayfly.json; mkdir -p a/mayfly.json b; ln -s ../f b/mayfly.json"
+    )
     site.cli("rm", ".")
     other = site.cli("create", "-v", f"{site.source}:/w:rw", "-w/w", "--memory=128M").stdout.strip()
     site.sh(other, "rm mayfly.json; echo {} >sub/MAYFLY.json")

@@ -130,6 +130,9 @@ def test_no_route_shows_a_tenant_what_is_anothers(service, box):
         missing = image.replace("ann", "bob")
         assert bob("POST", "/v1/sandboxes", {"image": missing}, 400)["error"].endswith(f"named '{missing}'")
 
+    def keeps_within_ceilings(method, path):
+        assert bob.run("true", **bob(method, path))["exit_code"] == 0
+
     def is_not_served(method, path):
         assert ask(bob, method, path)[0] == 404
 
@@ -151,6 +154,7 @@ def test_no_route_shows_a_tenant_what_is_anothers(service, box):
         ("DELETE", "/v1/changes/{id}"): has_its_own_changes,
         ("GET", "/v1/changes/{id}"): has_its_own_changes,
         ("GET", "/v1/changes"): has_its_own_changes,
+        ("GET", "/v1/suggested-limits"): keeps_within_ceilings,
         ("GET", "/metrics"): is_not_served,
         ("GET", "/v1/ready"): lambda method, path: bob(method, path, status=403),
     }
