@@ -12,6 +12,7 @@ writeback_core = declare_dependency(
     'git/history.cpp',
     'git/merge_index.cpp',
     'git/merge_refs.cpp',
+    'git/merged_changes.cpp',
     'git/merger.cpp',
     'git/objects.cpp',
     'git/repository.cpp',

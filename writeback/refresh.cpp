@@ -38,6 +38,7 @@ class Refresher {
     for (const auto& [path, why] : received_.refused) trees.unknown.insert(path);
     for (const auto& [path, is_folder] : received_.left_out) trees.unknown.insert(path);
     trees.merges = in_.job.merging && !trees.resets_git;
+    trees.brought = &in_.job.progress.brought;
     for (const auto& [path, why] : fresh_.withheld) trees.withheld.push_back(path);
     RefreshPlan plan = plan_refresh(trees);
     changes_ = std::move(plan.changes);

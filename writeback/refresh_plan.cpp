@@ -135,7 +135,10 @@ class Planner {
       return;
     }
     const bool is_same = alike(guest, host, place) || (place.role == Role::object && guest != nullptr);
-    const bool by_host = !alike(agreed, host, place);
+    // An object may come long before the ref that needs it, so the task's `git gc` may have pruned it since.
+    const bool is_pruned = in_.merges && place.role == Role::object && guest == nullptr &&
+                           !host->is_directory() && in_.brought->contains(path);
+    const bool by_host = is_pruned || !alike(agreed, host, place);
     const bool by_guest = !alike(agreed, guest, place);
     // The task's own branches stay even in a reset.
     const bool is_reset =

@@ -14,6 +14,7 @@ struct RefreshTrees {
   // Write-back combines the two sides' work in a repository, so what has to wait for that is no conflict.
   bool merges = false;
   std::vector<std::string> withheld;  // of the host's files; a lock of git's may be among them
+  const Versions* brought = nullptr;  // by earlier refreshes; needed with `merges`
 };
 
 struct RefreshPlan {

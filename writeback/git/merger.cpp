@@ -1,11 +1,8 @@
 #include "writeback/git/merger.h"
 
-#include <climits>
-
 #include "lib/base/sha256.h"
 #include "lib/base/text.h"
 #include "workspace/file_log.h"
-#include "writeback/conflicts.h"
 #include "writeback/git/merge_index.h"
 
 namespace mayfly::writeback {
@@ -21,14 +18,13 @@ std::string_view checkout_of(std::string_view name) {
 
 std::string_view inside_checkout(std::string_view name) { return *path_under(name, checkout_of(name)); }
 
-bool is_ref(std::string_view name) {
-  return inside_checkout(name) == "HEAD" || inside_checkout(name).starts_with("refs/");
+std::string_view top_of(std::string_view name) {
+  const std::string_view inside = inside_checkout(name);
+  return inside.substr(0, inside.find('/'));
 }
 
-Node new_node(Kind kind, std::uint32_t mode) {
-  Node node{kind, mode};
-  ::clock_gettime(CLOCK_REALTIME, &node.mtime);
-  return node;
+bool is_ref(std::string_view name) {
+  return inside_checkout(name) == "HEAD" || inside_checkout(name).starts_with("refs/");
 }
 
 }  // namespace
@@ -42,6 +38,7 @@ RepositoryMerger::RepositoryMerger(const GuardInputs& inputs, Staging& staging, 
       repository_(repository),
       scratch_(scratch),
       findings_(findings),
+      edits_(inputs, staging, all, repository, findings),
       bases_(inputs.packed, inputs.merging->bases) {}
 
 std::string RepositoryMerger::name_at(std::string_view path) const {
@@ -52,12 +49,6 @@ bool RepositoryMerger::is_loose_ref(const GitChange& one) const {
   return is_ref(name_at(one.path)) && (is_file(one.change.before) || is_file(one.change.after));
 }
 
-const std::optional<Status>& RepositoryMerger::watch(const std::string& path) {
-  if (const auto known = watched_.find(path); known != watched_.end()) return known->second;
-  const auto status = status_beneath(in_.packed.root.get(), path);
-  return watched_[path] = status ? std::optional(*status) : std::nullopt;
-}
-
 // Empty if that side has no such file.
 std::string RepositoryMerger::read(Side side, const std::string& path) {
   const auto or_conflict = [&](const auto& content) {
@@ -65,7 +56,7 @@ std::string RepositoryMerger::read(Side side, const std::string& path) {
     return content.value_or("");
   };
   if (side == Side::host) {
-    if (!watch(path) || S_ISDIR(watch(path)->st_mode)) return "";
+    if (!edits_.watch(path) || S_ISDIR(edits_.watch(path)->st_mode)) return "";
     return or_conflict(read_beneath(in_.packed.root.get(), path, max_git_text_bytes));
   }
   if (const auto found = all_.find(path); side == Side::guest && found != all_.end()) {
@@ -168,7 +159,7 @@ Result<GitIndex> RepositoryMerger::merge_index(const GitChange& one, GitIndex gu
   const Node* agreed = in_.baseline.find(one.path);
   const std::string hosts_digest = digest_of(hosts);
   const bool is_hosts_unchanged =
-      !watch(one.path) || (agreed != nullptr && agreed->staged_digest == hosts_digest);
+      !edits_.watch(one.path) || (agreed != nullptr && agreed->staged_digest == hosts_digest);
   if (!is_hosts_unchanged || !shared.empty()) {
     const auto base = hosts.hash_bytes == 0 ? std::nullopt : TRY(find_index_base(one.path, shared));
     // What was committed wins over what is only staged, or the next commit would undo it.
@@ -185,7 +176,7 @@ Result<GitIndex> RepositoryMerger::merge_index(const GitChange& one, GitIndex gu
     std::ranges::move(merged->new_blobs, std::back_inserter(new_blobs_));
     guests = std::move(merged->index);
   }
-  if (std::string digest = digest_of(guests); digest != hosts_digest || !watch(one.path))
+  if (std::string digest = digest_of(guests); digest != hosts_digest || !edits_.watch(one.path))
     merged_digests_[one.path] = std::move(digest);
   return guests;
 }
@@ -196,21 +187,19 @@ Result<> RepositoryMerger::rewrite_changes() {
   for (const GitChange& one : sent) {
     if (one.change.goes_ahead() && !one.needless) TRY(rewrite_file(one));
     // `git status` has written it anew. Once it is in the record, the guest need not send it again.
-    if (one.needless && one.part == GitPart::index) record_only(one.path);
+    if (one.needless && one.part == GitPart::index) edits_.record_only(one.path);
   }
   TRY(rewrite_refs(sent));
   for (const GitChange& one : sent) {
-    const std::string name = name_at(one.path);
-    const bool is_for_refs =
-        among(inside_checkout(name).substr(0, inside_checkout(name).find('/')), "refs logs");
+    const bool is_for_refs = among(top_of(name_at(one.path)), "refs logs");
     // The host's `git gc` removes such a folder once it is empty.
-    if (is_for_refs && one.change.goes_ahead() && brings_folder(one.change)) make_folders(one.path);
+    if (is_for_refs && one.change.goes_ahead() && brings_folder(one.change)) edits_.make_folders(one.path);
   }
   for (const std::string& id : new_blobs_) {
     const std::string name = fmt::format("objects/{}/{}", id.substr(0, 2), id.substr(2));
     // Git has written none if either side has it.
     const auto object = read_beneath(TRY(open_file(scratch_.path(), O_PATH)).get(), name, max_git_text_bytes);
-    if (object) TRY(write(in_common(name), *object));
+    if (object) TRY(edits_.write(in_common(name), *object));
   }
   settle();
   return {};
@@ -224,18 +213,19 @@ bool RepositoryMerger::ask_again_for_objects() {
   for (auto it = present.lower_bound(prefix); it != present.end() && it->first.starts_with(prefix); ++it) {
     const std::string& path = it->first;
     const bool is_agreed = in_.baseline.find(path) != nullptr && !all_.contains(path);
-    if (is_agreed && it->second.node.kind == Kind::file && !watch(path)) gone.push_back(path);
+    if (is_agreed && it->second.node.kind == Kind::file && !edits_.watch(path)) gone.push_back(path);
   }
   if (gone.empty()) return false;
   for (GitChange& one : repository_.changes) one.needless |= one.change.goes_ahead();
-  for (const std::string& path : gone) record_only(path).in_guest.reset();
+  for (const std::string& path : gone) edits_.record_only(path).in_guest.reset();
   findings_.has_deferred = true;
   return true;
 }
 
 void RepositoryMerger::settle() {
   // What was read at different moments may not fit together.
-  const bool is_stale = has_host_moved_on();
+  const bool is_stale = edits_.has_host_moved_on();
+  is_in_conflict_ |= edits_.is_blocked();
   const bool defers = is_stale && in_.merging->may_defer;
   findings_.has_deferred |= defers;
   for (GitChange& one : repository_.changes) {
@@ -254,19 +244,11 @@ void RepositoryMerger::settle() {
   std::ranges::move(notes_, std::back_inserter(findings_.notes));
 }
 
-bool RepositoryMerger::has_host_moved_on() const {
-  return std::ranges::any_of(watched_, [&](const auto& entry) {
-    const auto& [path, was] = entry;
-    const auto now = status_beneath(in_.packed.root.get(), path);
-    return was && now ? was->st_ino != now->st_ino || !is_untouched(*was, *now) : was || now;
-  });
-}
-
 // All but the refs. What is not merged here meets the usual check for conflicts.
 Result<> RepositoryMerger::rewrite_file(const GitChange& one) {
   const std::string name = name_at(one.path);
   const std::string_view checkout = checkout_of(name), inside = inside_checkout(name);
-  const std::string_view first = inside.substr(0, inside.find('/'));
+  const std::string_view first = top_of(name);
   Change& change = one.change;
   if (first == "logs") {
     if (!is_file(change.before) && !is_file(change.after)) return {};
@@ -276,41 +258,41 @@ Result<> RepositoryMerger::rewrite_file(const GitChange& one) {
   const bool is_of_checkout =
       !is_ref(name) && !among(first, "objects lfs refs packed-refs shallow config modules");
   if (is_of_checkout && verdict_on_checkout(checkout) == Is::diverged) {
-    leave_out(one.path);
+    edits_.leave_out(one.path);
   } else if (one.part == GitPart::index && change.in_guest) {
     change.is_merged = change.applied = change.incidental = true;
     if (const auto digest = merged_digests_.find(one.path); digest != merged_digests_.end())
-      put_on_host(one.path).after->staged_digest = digest->second;
+      edits_.put_on_host(one.path).after->staged_digest = digest->second;
   } else if (among(inside, "COMMIT_EDITMSG ORIG_HEAD FETCH_HEAD AUTO_MERGE") && !host_has_base(one)) {
-    record_only(one.path);
+    edits_.record_only(one.path);
   }
   return {};
 }
 
 bool RepositoryMerger::host_has_base(const GitChange& one) {
   const std::string hosts = read(Side::host, one.path);
-  return is_file(one.change.before) ? watch(one.path) && sha256(hosts) == one.change.before->sha256
+  return is_file(one.change.before) ? edits_.watch(one.path) && sha256(hosts) == one.change.before->sha256
                                     : hosts.empty();
 }
 
 Result<> RepositoryMerger::rewrite_log(const GitChange& one, Is verdict) {
   if (verdict == Is::diverged) {
-    leave_out(one.path);
+    edits_.leave_out(one.path);
     return {};
   }
   const std::string guests = read(Side::guest, one.path), hosts = read(Side::host, one.path);
-  const Change& change = record_only(one.path);
+  const Change& change = edits_.record_only(one.path);
   if (verdict == Is::overtaken) return {};
   if (!is_file(change.after)) {
-    if (host_has_base(one)) remove(one.path);
+    if (host_has_base(one)) edits_.remove(one.path);
     return {};
   }
-  if (hosts.empty() || host_has_base(one)) return write(one.path, guests);
+  if (hosts.empty() || host_has_base(one)) return edits_.write(one.path, guests);
   // Both have added lines. If the guest has rewritten its log instead, the host's stays.
   const std::size_t old_size = is_file(change.before) ? change.before->size : 0;
   if (old_size > 0 && sha256(guests.substr(0, old_size)) != change.before->sha256) return {};
   const std::string added = guests.substr(old_size);
-  return hosts.ends_with(added) ? Result<>() : write(one.path, hosts + added);
+  return hosts.ends_with(added) ? Result<>() : edits_.write(one.path, hosts + added);
 }
 
 Result<> RepositoryMerger::rewrite_refs(const std::vector<GitChange>& sent) {
@@ -324,8 +306,8 @@ Result<> RepositoryMerger::rewrite_refs(const std::vector<GitChange>& sent) {
     if (!one.change.goes_ahead() || (!is_packed && !is_loose_ref(one))) continue;
     if (verdict_on(name_at(one.path)).is == Is::diverged ||
         (hides_packing && (is_packed || !one.change.after))) {
-      leave_out(one.path);
-    } else if (Change& change = record_only(one.path); is_packed && change.after) {
+      edits_.leave_out(one.path);
+    } else if (Change& change = edits_.record_only(one.path); is_packed && change.after) {
       // The guards may have taken lines out of it.
       change.in_guest = in_.received.present.at(one.path).node;
     }
@@ -346,15 +328,15 @@ Result<> RepositoryMerger::set_hosts_refs(const std::map<std::string, std::strin
   std::optional<PackedRefs> repacked;
   for (const auto& [name, value] : values) {
     if (!value.empty()) {
-      TRY(write(in_common(name), value + "\n"));
+      TRY(edits_.write(in_common(name), value + "\n"));
       continue;
     }
-    remove(in_common(name));
+    edits_.remove(in_common(name));
     if (packed_value(Side::host, name).empty()) continue;
     if (!repacked) repacked = packed_refs(Side::host);
     repacked->lines.erase(name);
   }
-  return repacked ? write(in_common("packed-refs"), repacked->format()) : Result<>();
+  return repacked ? edits_.write(in_common("packed-refs"), repacked->format()) : Result<>();
 }
 
 void RepositoryMerger::tell_of_divergence(const std::string& name) {
@@ -371,75 +353,6 @@ void RepositoryMerger::tell_of_divergence(const std::string& name) {
       "both sides have moved {} in {}, so the task's commits have come back as {}; to merge them: "
       "git add -A && git merge --autostash {}",
       shown, place, saved, shell_quote(saved)));
-}
-
-// The record takes the guest's version, and the host keeps its own.
-Change& RepositoryMerger::record_only(const std::string& path) {
-  const auto [entry, is_new] = all_.try_emplace(path);
-  Change& change = entry->second;
-  if (is_new) {
-    if (const Node* agreed = in_.baseline.find(path)) change.before = change.after = *agreed;
-    change.git_dir = repository_.changes.front().change.git_dir;
-    repository_.changes.push_back({entry->first, change, GitPart::folder});
-  }
-  if (!change.is_merged) {
-    change.in_guest = change.after;
-    change.is_merged = change.applied = change.incidental = true;
-  }
-  return change;
-}
-
-// Neither the record nor the host changes.
-void RepositoryMerger::leave_out(const std::string& path) {
-  Change& change = record_only(path);
-  change.in_guest = change.before;
-}
-
-// The host is to get `after`, in place of what it was seen to have.
-Change& RepositoryMerger::put_on_host(const std::string& path) {
-  Change& change = record_only(path);
-  change.applied = change.incidental = false;
-  change.on_host = watch(path);
-  return change;
-}
-
-Result<> RepositoryMerger::write(const std::string& path, std::string_view content) {
-  // A guest could otherwise turn the short lines of a packed-refs into files and folders without bound.
-  if (path.size() > PATH_MAX) return fail("a ref has too long a name");
-  const std::size_t sent = all_.size();
-  make_folders(folder_of(path));
-  Change& change = put_on_host(path);
-  for (std::size_t added = sent; added < all_.size(); ++added) {
-    TRY(staging_.allowance().count_entry(path.size()));
-    TRY(staging_.allowance().count_bytes(4 * KiB));
-  }
-  if (!is_file(change.after) || change.content.empty()) change.after = new_node(Kind::file, 0644);
-  if (host_has_file(change)) change.after->mode = safe_mode(Kind::file, change.on_host->st_mode);
-  return Restager(in_, staging_, findings_).replace(change, content);
-}
-
-void RepositoryMerger::remove(const std::string& path) {
-  if (!watch(path) || S_ISDIR(watch(path)->st_mode)) return;
-  Change& change = put_on_host(path);
-  if (!change.before) change.before = new_node(Kind::file, 0644);
-  change.after.reset();
-  change.content.clear();
-}
-
-void RepositoryMerger::make_folders(std::string_view path) {
-  for (; path != repository_.common; path = folder_of(path)) {
-    const std::string folder(path);
-    const auto status = status_beneath(in_.packed.root.get(), folder);
-    if (status && S_ISDIR(status->st_mode)) return;
-    // A file there must be a ref, or a log, that is about to go.
-    const auto planned = all_.find(folder);
-    const bool gives_way = planned != all_.end() && planned->second.is_merged && !planned->second.applied &&
-                           !brings_leaf(planned->second);
-    is_in_conflict_ |= status && !gives_way;
-    Change& change = put_on_host(folder);
-    if (!brings_folder(change)) change.after = new_node(Kind::directory, 0755);
-    change.content.clear();
-  }
 }
 
 }  // namespace mayfly::writeback

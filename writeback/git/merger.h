@@ -10,7 +10,7 @@
 #include "writeback/git/files_out.h"
 #include "writeback/git/history.h"
 #include "writeback/git/merge_refs.h"
-#include "writeback/git/repository.h"
+#include "writeback/git/merged_changes.h"
 
 namespace mayfly::writeback {
 
@@ -24,10 +24,8 @@ class RepositoryMerger {
   // Once the guest's refs are known to be well formed. Returns the ids that the host's refs are to get.
   Result<ObjectIds> judge_refs();
 
-  // Call it before reading a file of the host's that goes into a merge.
-  const std::optional<Status>& watch(const std::string& path);
-
-  // Returns what the host is to have staged.
+  // Call the first before reading the host's index. The second returns what the host is to have staged.
+  void watch_index(const std::string& path) { edits_.watch(path); }
   Result<GitIndex> merge_index(const GitChange& one, GitIndex guests, const GitIndex& hosts);
 
   // Once the repository is known to be sound with the guest's changes.
@@ -60,14 +58,6 @@ class RepositoryMerger {
   Result<> set_hosts_refs(const std::map<std::string, std::string>& values);
   void settle();
   void tell_of_divergence(const std::string& name);
-  bool has_host_moved_on() const;
-
-  Change& record_only(const std::string& path);
-  void leave_out(const std::string& path);
-  Change& put_on_host(const std::string& path);
-  Result<> write(const std::string& path, std::string_view content);
-  void remove(const std::string& path);
-  void make_folders(std::string_view path);
 
   const GuardInputs& in_;
   Staging& staging_;
@@ -75,9 +65,9 @@ class RepositoryMerger {
   RepositoryChanges& repository_;
   ScratchRepository& scratch_;
   GuardFindings& findings_;
+  MergedChanges edits_;
   BaseReader bases_;
   std::map<Side, PackedRefs> packed_refs_;
-  std::map<std::string, std::optional<Status>> watched_;
   std::map<std::string, RefVerdict> verdicts_;         // of the refs that the task has moved
   std::map<std::string, std::string> guests_values_;   // likewise
   std::map<std::string, std::string> merged_digests_;  // by the path of each index that the host must get

@@ -289,7 +289,7 @@ class RepositoryGuard {
     one.needless = guests && change.before && change.before->staged_digest == change.after->staged_digest;
     if (one.needless) return {};
 
-    if (merger_) merger_->watch(one.path);
+    if (merger_) merger_->watch_index(one.path);
     const HostIndex host = read_host_index(one);
     const bool fits = guests && guests->hash_bytes == scratch_.hash_bytes();
     if (fits && merger_) guests = TRY(merger_->merge_index(one, *std::move(guests), host.index));

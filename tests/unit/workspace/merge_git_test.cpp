@@ -1,4 +1,7 @@
 // Write-backs and refreshes that combine both sides' work in a repository.
+#include <boost/algorithm/string/replace.hpp>
+#include <random>
+
 #include "tests/unit/workspace/merging.h"
 
 namespace mayfly {
@@ -76,8 +79,10 @@ TEST_CASE("diverged commits come back as a ref, which follows the task until the
   SUBCASE("by putting them on top") { f.host("rm task more; git cherry-pick HEAD.." + saved); }
   SUBCASE("by a rebase onto them") { f.host("rm task more; git rebase -q " + saved); }
   SUBCASE("after both sides have packed their refs") {
-    f.guest("git gc -q");
-    f.host("git gc -q --prune=now");
+    f.guest("git tag -d v1; git branch -D side; git gc -q --prune=now");
+    CHECK(mentions(take_turn(f), saved));
+    CHECK(f.guest("git cat-file -t " + f.host("git rev-parse HEAD")) == "commit\n");
+    f.host("git gc -q");
     CHECK(mentions(take_turn(f), saved));
     CHECK(f.guest("git log -1 --format=%s") == "more\n");
     f.host("rm task more; git merge -q -m merge " + saved + "; git gc -q");
@@ -238,6 +243,38 @@ TEST_CASE("a merge of git's state that is killed is finished") {
     write_back_with_kill(f, step);
     converge(f, state);
     CHECK(f.subjects() + f.host("git status -s") == "first task\nM  a\n");
+  }
+}
+
+TEST_CASE("whatever both sides do in turns, every commit reaches the host, and the two come together") {
+  const std::vector<std::string> steps{commit("NAME"),
+                                       commit("NAME"),
+                                       "echo NAME > NAME; git add NAME",
+                                       "git reset -q",
+                                       "git gc -q --prune=now",
+                                       "git pack-refs --all",
+                                       "git branch topic/NAME",
+                                       "git tag -m NAME tag-NAME",
+                                       "git status",
+                                       "true"};
+  for (unsigned seed = 0; seed < 4; ++seed) {
+    CAPTURE(seed);
+    std::mt19937 random(seed);
+    Shared f;
+    std::string commits;
+    for (int turn = 0; turn < 12; ++turn) {
+      const std::string step =
+          boost::replace_all_copy(steps[random() % steps.size()], "NAME", fmt::format("n{}", turn));
+      const std::string script = "(" + step + ") >/dev/null; git rev-parse HEAD";
+      commits += random() % 2 == 0 ? f.host(script) : f.guest(script);
+      if (random() % 2 == 0) CHECK(f.write_back().outcome == Writeback::complete);
+      if (random() % 2 == 0) CHECK_FALSE(must(f.refresh()).has_conflicts);
+    }
+    while (f.write_back().has_deferred) continue;
+    f.host("if git show-ref -q " + saved + "; then git add -A; git merge -q --autostash -m merge " + saved +
+           "; fi");
+    converge(f, state);
+    CHECK(f.host("git rev-list " + boost::replace_all_copy(commits, "\n", " ") + "--not main") == "");
   }
 }
 
