@@ -1,6 +1,10 @@
-"""`mayfly sync --merge` and `mayfly diff --stat`, with a local pool and through a gateway. The VMs are stand-ins."""
+"""`mayfly sync --merge` and `mayfly diff --stat`, with a local pool and through a gateway.
+
+The VMs are stand-ins. MAYFLY_TEST_VMS=1 runs the same with real guests.
+"""
 
 import json
+import os
 import subprocess
 
 import pytest
@@ -12,7 +16,7 @@ GIT = "git -c user.name=Someone -c user.email=someone@example.com"
 
 @pytest.fixture(params=[False, True], ids=["local", "remote"])
 def site(request):
-    with Site(request.param, False) as running:
+    with Site(request.param, bool(os.environ.get("MAYFLY_TEST_VMS"))) as running:
         on_host(running, "seq 9 >f")
         yield running
 
