@@ -221,6 +221,7 @@ std::vector<std::string> Workspace::first_left_out() const {
 std::vector<std::string> Workspace::name_left_behind(BoundaryLog& log) {
   std::vector<std::string> notes;
   for (std::size_t disk = 0; !state_->spec.discard && disk < state_->mounts.size(); ++disk) {
+    if (!state_->mounts[disk].mount.writable) continue;
     if (const auto record = state_->records.load(state_->lineage, disk))
       append(notes, log_left_behind(log, state_->mounts[disk].mount, record->left_behind));
   }

@@ -74,6 +74,7 @@ class UncoverGuard {
     std::set<std::string> to_search;
     for (const auto& [path, text] : by_path) {
       const std::string folder(folder_of(path));
+      if (!status_beneath(root_, folder)) continue;
       const auto before = read_ignore_file(root_, folder);
       const bool may_ignore_less = !before || !only_adds(*before, text);
       // Git may or may not read a file whose name is spelled otherwise, so the worse of the two is assumed.
@@ -84,9 +85,17 @@ class UncoverGuard {
       edits.emplace(folder, text);
       if (may_ignore_less) to_search.insert(folder);
     }
-    IgnoreRules after(packed_.mount, root_, context_, staging_.path(), std::move(edits));
-    return std::ranges::any_of(to_search,
-                               [&](const std::string& folder) { return is_so(uncovers(folder, &after)); });
+    return std::ranges::any_of(to_search, [&](const std::string& folder) {
+      IgnoreRules after(packed_.mount, root_, context_, staging_.path(), within_repository(edits, folder));
+      return is_so(uncovers(folder, &after));
+    });
+  }
+
+  // A new rule further out may ignore a whole repository, but the git that runs inside it would not know.
+  IgnoreRules::Edits within_repository(IgnoreRules::Edits edits, std::string_view top) const {
+    while (!top.empty() && !status_beneath(root_, join_path(top, ".git"))) top = folder_of(top);
+    std::erase_if(edits, [&](const auto& edit) { return !path_under(edit.first, top); });
+    return edits;
   }
 
   // A repository that comes has none of the rules around it, and one that goes takes its own along.

@@ -223,6 +223,20 @@ TEST_CASE("a change that would uncover an ignored file of the host's is withheld
   }
 }
 
+TEST_CASE("a nested repository's ignored files stay covered") {
+  Project f;
+  f.start();
+  f.guest("git init -q inner; echo own > inner/.gitignore");
+  f.write_back();
+  f.host("echo host > inner/own");
+  SUBCASE("though an outer rule hides the repository") {
+    f.guest("echo inner >> .gitignore; : > inner/.gitignore");
+  }
+  SUBCASE("though the task made the repository") { f.guest("rm -rf inner/.git"); }
+  CHECK(mentions(f.write_back().notes, "would uncover your ignored files"));
+  CHECK(f.host("cd inner; ls -A | xargs; git check-ignore own") == ".git .gitignore own\nown\n");
+}
+
 TEST_CASE("a linked worktree's index cannot uncover a file either") {
   Project f;
   f.host("git worktree add -q ../linked; echo host > ../linked/a.log");
