@@ -6,11 +6,12 @@ import shutil
 import signal
 
 import pytest
-from support import TIMEOUT
-from support.cli import Mayfly
+from support import TIMEOUT, wait_until
+from support.cli import mayfly
 from support.images import file, tar
 from support.mcp import Server, texts
-from support.site import MOUNT, Site, soon
+from support.own_pool import folders, own_pools
+from support.site import MOUNT, Site, soon, stand_in_prefix
 from support.working_set import shell
 
 # The stand-in keeps the mount in a folder of the guest's, so its parent stands for the rest of the guest.
@@ -200,6 +201,31 @@ def test_mcp_starts_each_sandbox_from_it(site):
     assert site.files()["work"] == "x\nx"
 
 
+def test_a_projects_ignored_files_live_only_in_the_checkpoint(site):
+    shell(site.cli, "cd p; git init -q; echo modules >.gitignore; echo old >code; git add -A")
+    policy = {"image": "default", "memory": "128M", "disk": "64M", "setup_inputs": ["lock"]}
+    (site.source / "mayfly.json").write_text(json.dumps(policy | {"setup": "mkdir modules; cp lock modules"}))
+    site.cli.cwd = site.source
+    site.cli("trust", "--yes")
+    for text in "old", "new":
+        (site.source / "code").write_text(text)
+        script = "cat modules/* code; echo >modules/later; cp code seen"
+        assert site.cli("shell", "-c", script).stdout == f"one\n{text}"
+        site.cli("rm", ".")
+        assert (site.source / "seen").read_text() == text
+    assert runs(site) == 1 and not (site.source / "modules").exists()
+
+
+def test_with_no_pool_named_run_uses_the_users_own(mayfly):
+    mayfly.program = stand_in_prefix() / "bin/mayfly"
+    (mayfly.cwd / "p").mkdir()
+    with own_pools(mayfly):
+        for _ in range(2):
+            assert mayfly.sh("cat ../made", *MOUNT, "--setup=echo made >../made").stdout == "made\n"
+            wait_until(lambda: not folders(mayfly), "the pool to end")
+    assert mayfly.said.count("running the set-up") == 1
+
+
 def test_other_ways_refuse_it(site):
     box = site.create()
     site.cli("checkpoint", "--name=saved", box)
@@ -215,8 +241,7 @@ def test_other_ways_refuse_it(site):
             assert (status, answer["field"]) == (400, key)
 
 
-def test_bad_options_are_named(tmp_path):
-    mayfly = Mayfly(tmp_path)
+def test_bad_options_are_named(mayfly):
     for flags, said in (
         (["--setup-input=lock"], "need --setup"),
         (["--setup=true", "--setup-input=../lock"], "from the top of a mount"),
