@@ -294,6 +294,10 @@ Result<Pool::KnownLog> Pool::log_of(const std::string& id, const std::string& te
   // The client that fetches a sandbox's changes takes its log too, however long ago it ended.
   const auto waiting = BlobStore(host_.home, tenant).changes().find(id);
   if (!waiting) return Failure(session.error());
+  // A client that shares this state folder has a log of the same sandbox there.
+  for (const StoredLog& log : logs_of(host_.home, tenant)) {
+    if (id_of_log(log.path) == waiting->sandbox) return KnownLog{waiting->sandbox, log.path};
+  }
   return KnownLog{waiting->sandbox, find_default_log(host_.home, waiting->sandbox)};
 }
 

@@ -7,6 +7,7 @@
 
 #include "cli/commands/commands.h"
 #include "cli/log/reader.h"
+#include "cli/log/source.h"
 #include "cli/streams.h"
 #include "lib/base/text.h"
 #include "lib/base/units.h"
@@ -139,7 +140,9 @@ Result<int> stats_command(const Words& words) {
   const auto total = parse_number<std::uint64_t>(total_text);
   if (!total_text.empty() && total.value_or(0) == 0)
     return fail("--total: '{}' is not a whole number above 0", total_text);
-  if (paths.empty()) paths = stored_logs(TRY(Home::open()));
+  if (paths.empty()) {
+    for (const LogSource& log : LogSource::all_here(TRY(Home::open()))) paths.push_back(log.path);
+  }
 
   Totals totals;
   const auto count = [&](const Json& record) {

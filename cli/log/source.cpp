@@ -11,6 +11,7 @@
 #include "lib/base/files.h"
 #include "lib/base/process.h"
 #include "sandbox/machine/leftovers.h"
+#include "sandbox/records.h"
 
 namespace mayfly::cli {
 namespace {
@@ -53,6 +54,16 @@ Result<LogSource> choose(std::vector<LogSource> sources, const std::string& want
 std::vector<LogSource> LogSource::all_here(const Home& home) {
   std::vector<LogSource> sources;
   for (const auto& path : stored_logs(home)) sources.push_back({id_of_log(path), path});
+  // If mounts were sent to the user's emulated pool, the pool's log and the client's are both here. The
+  // client's takes in the other when the sandbox ends.
+  for (const StoredLog& pools : logs_of(home, own_tenant)) {
+    const std::string id = id_of_log(pools.path);
+    const auto clients = std::ranges::find_if(
+        sources, [&](const LogSource& one) { return one.id == id && one.path != pools.path; });
+    if (clients == sources.end()) continue;
+    const std::string lesser = last_event(clients->path, id) == "end" ? pools.path : clients->path;
+    std::erase_if(sources, [&](const LogSource& one) { return one.path == lesser; });
+  }
   return sources;
 }
 

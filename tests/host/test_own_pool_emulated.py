@@ -1,5 +1,6 @@
 """`mayfly create --emulate`, and the commands that find its pool."""
 
+import json
 import os
 import signal
 
@@ -15,14 +16,22 @@ def create_with_work(mayfly):
     return box
 
 
+def assert_one_whole_log(mayfly, box):
+    assert len(json.loads(mayfly("log", "--list", "--json").stdout)) == 1
+    events = [json.loads(line)["event"] for line in mayfly("log", "--json", box).stdout.splitlines()]
+    assert [events.count(event) for event in ("exec", "file_out", "end")] == [1, 1, 1]
+
+
 def test_the_changes_of_a_sandbox_that_ends_by_itself_come_back_and_the_pool_ends(mayfly):
     with own_pools(mayfly):
         box = create_with_work(mayfly)
         assert mayfly("ls", "-q").stdout.split() == [box]
         assert (folders(mayfly)[0] / "address").stat().st_mode & 0o077 == 0
+        assert "echo made" in mayfly("log", box).stdout
         mayfly("update", "--timeout=1ms", box)
         wait_until(lambda: not folders(mayfly), "the pool to end")
     assert (mayfly.cwd / "p/file").read_text() == "made\n"
+    assert_one_whole_log(mayfly, box)
 
 
 @pytest.mark.slow
@@ -36,3 +45,4 @@ def test_the_changes_wait_if_the_keeper_is_killed(mayfly):
         mayfly.env["MAYFLY_POOL_LINGER"] = "30s"
         mayfly("sync", box)
     assert (mayfly.cwd / "p/file").read_text() == "made\n"
+    assert_one_whole_log(mayfly, box)

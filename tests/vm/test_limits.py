@@ -5,8 +5,9 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from support import TIMEOUT
+from support import TIMEOUT, wait_until
 from support.cli import CGROUPS, ORDINARY_USER, mayfly, mayfly_as_user
+from support.own_pool import folders, own_pools
 from support.write_back import small_disk_at
 
 
@@ -108,4 +109,8 @@ def test_an_ordinary_user_with_and_without_a_cgroup(mayfly_as_user, delegated_cg
     done = mayfly("run", "--cpus", "0.9", "echo", "${HOME}", env=env)
     assert done.stdout == "${HOME}\n" and "warning" not in done.stderr
     assert {"cgroup", "cgroup_cpu"} <= set(mayfly.records("start")[0]["confinement"])
+    with own_pools(mayfly):
+        mayfly("rm", mayfly("create", "--cpus", "0.9", env=env).stdout.strip())
+        assert {"cgroup", "cgroup_cpu"} <= set(mayfly.records("start")[0]["confinement"])
+        wait_until(lambda: not folders(mayfly), "the pool to end")
     assert mayfly.leftovers() == []
