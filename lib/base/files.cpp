@@ -41,8 +41,9 @@ Result<> write_file_at(int folder, const std::string& name, std::string_view con
 Result<> flush_path(const std::string& path, int directory) {
   const Fd file = TRY(open_at(directory, path, O_RDONLY));
   // Some filesystems cannot flush a folder, and say so with EINVAL.
-  if (::fsync(file.get()) != 0 && errno != EINVAL) return fail_errno("cannot flush {}", path);
-  return {};
+  const bool is_folder = S_ISDIR(TRY(status_of(file.get(), path)).st_mode);
+  if (::fsync(file.get()) == 0 || (is_folder && errno == EINVAL)) return {};
+  return fail_errno("cannot flush {}", path);
 }
 
 Result<> replace_file(const std::string& path, std::string_view content, mode_t mode) {
