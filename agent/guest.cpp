@@ -278,11 +278,19 @@ Result<> Guest::serve_claimed(int socket, const Frame& request) {
     case Kind::set_clock:
       TRY(follow_host_time(TRY(decode<HostTime>(request.payload))));
       return send_frame(socket, Kind::done);
+    case Kind::count_activity: {
+      std::vector<int> layers;
+      layers.reserve(root_.mounts.size());
+      for (const Overlay& overlay : root_.mounts) layers.push_back(overlay.upper.get());
+      return send_frame(socket, Kind::entry, encode(TRY(activity_.count(layers))));
+    }
     case Kind::some_changes: {
       const auto asked = TRY(decode<SomeChangesRequest>(request.payload));
       const Overlay& overlay = *TRY(overlay_of(asked.mount));
+      const LeftOut left_out = TRY(LeftOut::decode(asked.left_out));
+      TRY(activity_.leave_out(asked.mount, overlay.upper.get(), left_out));
       return stream_changes(overlay.merged.get(), overlay.lower.get(), overlay.upper.get(), socket,
-                            asked.known, TRY(LeftOut::decode(asked.left_out)), asked.names_only);
+                            asked.known, left_out, asked.names_only);
     }
     default: return fail("the host sent a request out of turn");
   }

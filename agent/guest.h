@@ -8,6 +8,7 @@
 #include <atomic>
 
 #include "agent/command_table.h"
+#include "agent/mounts/activity_watch.h"
 #include "agent/protocol.h"
 #include "agent/python/contexts.h"
 #include "agent/reclaim.h"
@@ -43,6 +44,7 @@ class Guest {
   User user_;
   Root root_;
   std::string certificates_;  // that the claim added to the bundles
+  ActivityWatch activity_;
   CommandTable commands_;
   PythonContexts contexts_;
 };

@@ -110,7 +110,8 @@ enum class Kind : std::uint32_t {
   unmount_scratch = 44,  // empty; `done` or `failure`
 
   // Requests since version 2.
-  some_changes = 45,  // SomeChangesRequest; a change stream, unframed
+  some_changes = 45,    // SomeChangesRequest; a change stream, unframed
+  count_activity = 46,  // empty; an `entry` with the Activity of agent/mounts/activity.h
 };
 
 struct Frame {

@@ -41,6 +41,7 @@ cli = declare_dependency(
     'remote/dialing.cpp',
     'remote/gateway_transport.cpp',
     'remote/keeper.cpp',
+    'remote/live_mounts.cpp',
     'remote/new_mounts.cpp',
     'remote/new_sandbox.cpp',
     'remote/own_pool.cpp',

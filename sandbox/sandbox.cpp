@@ -148,6 +148,11 @@ Result<> Sandbox::claim(const Host& host) {
   Fd channel = std::move(claim_channel_);
   const Limits& limits = spec_.limits;
   const auto origin = saver_.base();
+  const bool takes_updates = is_kept_ || spec_.workspace.live;
+  if (spec_.workspace.live && saver_.agent_protocol() < agent::SomeChangesRequest::first_version) {
+    return with_field(fail(ErrorKind::invalid, "a sandbox that Mayfly 0.2.0 saved cannot have live mounts"),
+                      "live");
+  }
   agent::Claim claim{.version = saver_.agent_protocol(),
                      .seed = random_bytes(32),
                      .host_name = id_,
@@ -159,7 +164,7 @@ Result<> Sandbox::claim(const Host& host) {
       origin ? TRY(checkpoint::attach_scratch_disk(*origin, *machine_, host.home, limits.disk)) : Fd()));
   for (const MountDisk& disk : mounts_->disks()) {
     TRY(machine_->fill_drive(fmt::format("mount{}", claim.mounts.size()), disk.file.get()));
-    claim.mounts.push_back({disk.guest_path, disk.writable, disk.single_file, is_kept_});
+    claim.mounts.push_back({disk.guest_path, disk.writable, disk.single_file, takes_updates});
   }
   claim.network = TRY(network_.attach());
   if (origin) {
@@ -186,11 +191,17 @@ Result<> Sandbox::claim(const Host& host) {
 
   TRY(mounts_->open({std::bind_front(&Sandbox::open_request, this), [this] { return stream_deadline(); },
                      [this] { return check_disks(); }},
-                    *log_, is_kept_));
+                    *log_, takes_updates));
   claimed_ = true;
   claimed_at_ = Clock::now();
   deadline_ = claimed_at_ + limits.timeout;
   TRY(watchdog_.emplace(*machine_, std::move(channel)).set_deadline(deadline_));
+  if (spec_.workspace.live && !mounts_->is_sent()) {
+    // A round fails only while the sandbox is paused or ending.
+    sync_timer_ = std::jthread([this](const std::stop_token& stop) {
+      run_rounds(stop, [this] { (void)catch_up(Occasion::timer); });
+    });
+  }
   if (spec_.sync_every) sync_timer_ = std::jthread(std::bind_front(&Sandbox::sync_on_a_timer, this));
   for (const PortSpec& port : ports_->list()) {
     if (std::ranges::count(spec_.ports, port.host_port, &PortSpec::host_port) == 0)
@@ -229,6 +240,7 @@ Result<Fd> Sandbox::open_request(Kind kind, std::string_view payload, Deadline d
 Result<std::shared_ptr<Execution>> Sandbox::start(const ExecRequest& request) {
   TRY(log_->status());
   TRY(check_disks());
+  TRY(catch_up(Occasion::before_command));
   mounts_->note_activity();
   auto [placeholders, has_own_roots] = network_.environment();
   agent::Exec exec = defaults_.exec_for(request, std::move(placeholders), has_own_roots);
@@ -244,6 +256,13 @@ Result<std::shared_ptr<Execution>> Sandbox::start(const ExecRequest& request) {
   auto execution = Execution::start(std::move(*channel), Kind::exec, exec, deadline, id);
   if (!execution) record_exec(*log_, {id, exec.argv});
   return execution;
+}
+
+Result<bool> Sandbox::catch_up(Occasion occasion) {
+  if (!spec_.workspace.live) return true;
+  const RoundReport report = TRY(mounts_->catch_up(occasion));
+  for (const auto& note : report.notes) notify_(note);
+  return !report.is_lost;
 }
 
 Result<Outcome> Sandbox::wait(Execution& execution, const OutputSink& sink) {
@@ -285,6 +304,13 @@ Result<Outcome> Sandbox::wait(Execution& execution, const OutputSink& sink) {
   facts.duration = since(execution.started());
   facts.input = execution.input();
   record_exec(*log_, facts);
+  // A sandbox that is ending, or that has only this command, writes back at its end.
+  const bool goes_on = is_kept_ && outcome && !mounts_->is_paused() && Clock::now() < deadline();
+  if (goes_on && spec_.workspace.live) {
+    const auto came_back = catch_up(Occasion::after_command);
+    if (!came_back) notify_("the command's changes may not have come back: " + came_back.error().message);
+    if (came_back != true) outcome->exit_code = failure_status;
+  }
   return outcome;
 }
 

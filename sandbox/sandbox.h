@@ -95,6 +95,9 @@ class Sandbox {
   // written.
   Result<std::unique_ptr<AgentChannel>> ask_agent(agent::Kind kind, std::string_view payload);
 
+  // One round, if the mounts are live. Returns false if some of the guest's changes could not come back.
+  Result<bool> catch_up(Occasion occasion);
+
   Result<std::shared_ptr<Execution>> start(const ExecRequest& request);
 
   // Waits for a started command, enforcing --max-output and logging limits as they are hit.

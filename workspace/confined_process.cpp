@@ -52,7 +52,7 @@ Result<> ConfinedProcess::start(const Job& job, const Files& files) {
   Command command{
       .argv = {program->path},
       .fds = {theirs.get(), -1, errors_.get(), files.stream, files.source, files.disk, files.lock,
-              files.output},
+              files.output, job.file_index},
       .env = small_environment(),
       .new_session = true,
   };

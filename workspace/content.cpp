@@ -12,6 +12,7 @@
 #include "lib/base/sparse.h"
 #include "lib/base/text.h"
 #include "lib/base/units.h"
+#include "lib/git/index.h"
 #include "workspace/paths.h"
 
 namespace mayfly::workspace {
@@ -62,6 +63,17 @@ Result<std::string> hash_file(int file) {
 
 Result<std::string> hash_file(int root, std::string_view path) {
   return hash_file(TRY(open_beneath(root, path, O_RDONLY | O_NONBLOCK)).get());
+}
+
+bool source_has(int root, std::string_view path, const Status& status, const Node& node) {
+  if (kind_of(status.st_mode) != node.kind) return false;
+  if (node.is_directory()) return true;
+  if (node.kind == Kind::symlink) return link_beneath(root, path) == node.target;
+  if (!node.staged_digest.empty()) {
+    return read_beneath(root, path, max_git_index_bytes).map(staged_digest) == node.staged_digest;
+  }
+  return safe_mode(node.kind, status.st_mode) == node.mode &&
+         static_cast<std::uint64_t>(status.st_size) == node.size && hash_file(root, path) == node.sha256;
 }
 
 }  // namespace mayfly::workspace

@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 
 #include "lib/base/fd.h"
+#include "workspace/manifest.h"
 
 namespace mayfly::workspace {
 
@@ -23,5 +24,8 @@ Result<> copy_attributes(int from, int to);
 Result<std::string> hash_file(int file);
 // Follows no symlink.
 Result<std::string> hash_file(int root, std::string_view path);
+
+// Whether the entry at this path, which has this status, is that node but for its time.
+bool source_has(int root, std::string_view path, const struct stat& status, const Node& node);
 
 }  // namespace mayfly::workspace

@@ -23,6 +23,7 @@ inline constexpr int stream_fd = 3;
 inline constexpr int source_fd = 4;
 inline constexpr int disk_fd = 5;
 inline constexpr int output_fd = 7;  // a read-only job's
+inline constexpr int file_index_fd = 8;
 
 // The folders that mayfly-writeback may change, beside the source. They all exist.
 struct Folders {
@@ -76,7 +77,8 @@ struct Job {
   std::vector<std::string> exclude;
   std::vector<std::string> include;
   std::optional<IgnoreContext> ignoring;  // with --skip-ignored
-  std::string manifest;                   // encoded
+  std::string manifest;                   // encoded; only its skeleton, if there is a file index
+  int file_index = -1;                    // the table of workspace/file_index.h. It is passed as a descriptor
   Progress progress;
   Uploads uploads;
   ProtectedPaths protected_paths;
@@ -93,12 +95,15 @@ struct Job {
   std::string patch_prefix;  // goes before each path
   bool escapes = false;      // text that is not safe to print is escaped, and not sent as a binary file
   bool lists_only = false;   // a diff names the files, and makes no patch
+  bool since_start = false;  // a diff is from the disk, and not from the source
   std::string fresh_manifest;
   bool resets_git = false;
+  // For live mounts: the files that a refresh must leave alone, since the guest has them open for writing.
+  std::optional<std::set<std::string>> in_use;
   void fields(auto& visit) {
     visit(task, mount, folders, journal, exclude, include, ignoring, manifest, progress, uploads,
           protected_paths, allowance, stream_milliseconds, from_folder, only, provisional, has_siblings,
-          keeps, merging, lists_only, patch_prefix, escapes, fresh_manifest, resets_git);
+          keeps, merging, lists_only, since_start, patch_prefix, escapes, fresh_manifest, in_use, resets_git);
   }
 };
 

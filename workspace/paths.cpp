@@ -33,6 +33,16 @@ std::optional<std::string_view> path_under(std::string_view path, std::string_vi
   return path.substr(path.starts_with('/') ? 1 : 0);
 }
 
+bool is_covered(const std::set<std::string>& paths, std::string_view path) {
+  while (!path.empty() && !paths.contains(std::string(path))) path = folder_of(path);
+  return !path.empty() || paths.contains("");
+}
+
+bool is_covered_or_above(const std::set<std::string>& paths, std::string_view path) {
+  const auto next = paths.lower_bound(std::string(path) + "/");
+  return (next != paths.end() && path_under(*next, path)) || is_covered(paths, path);
+}
+
 std::string resolve_text(std::string_view folder, std::string_view path) {
   std::string resolved(path.starts_with('/') || folder == "/" ? "" : folder);
   for (const auto name : split(path, '/')) {

@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 
@@ -25,6 +26,11 @@ std::string join_path(std::string_view folder, std::string_view path);
 
 // What follows `folder` in `path`, if `path` is that folder or lies under it.
 std::optional<std::string_view> path_under(std::string_view path, std::string_view folder);
+
+// Whether the path is at or under one of these.
+bool is_covered(const std::set<std::string>& paths, std::string_view path);
+// The same, or else a folder on the way to one of them.
+bool is_covered_or_above(const std::set<std::string>& paths, std::string_view path);
 
 // The normal absolute path that `path` names from the absolute `folder`, going by the text alone.
 std::string resolve_text(std::string_view folder, std::string_view path);

@@ -19,6 +19,8 @@ using namespace workspace;
 
 // A task that writes a file while its update is under way makes that attempt fail.
 constexpr int max_attempts = 3;
+// Live mounts leave such a file for later, and go on with the rest.
+constexpr std::size_t max_files_in_use = 16;
 
 // Another folder could have been at the source's path just while the new packing opened it.
 bool is_same_source(const PackedMount& old, const PackedMount& fresh) {
@@ -69,11 +71,23 @@ std::vector<std::string> adopt_guards(const PackedMount& packed, const PackedMou
   return summarize_packed(packed.mount, news);
 }
 
-void add_to_report(RefreshReport& report, const Mount& mount, const Changes& changes) {
+// Live mounts try again and again. Returns whether any of the conflicts is new.
+bool note_conflicts(LiveMount& mount, const HostVersion& version, const Changes& changes) {
+  const std::set<std::string> known = mount.in_conflict;
+  std::erase_if(mount.in_conflict,
+                [&](const std::string& path) { return !version.only || is_covered(*version.only, path); });
+  for (const auto& [path, change] : changes) {
+    if (change.held == Reason::conflict) mount.in_conflict.insert(path);
+  }
+  return !std::ranges::includes(known, mount.in_conflict);
+}
+
+void add_to_report(RefreshReport& report, const Mount& mount, const Changes& changes, bool tells) {
   for (const auto& [path, change] : changes) report.changed += is_delivered(change) ? 1 : 0;
   const auto conflicts = paths_in_conflict(mount, changes);
   if (conflicts.empty()) return;
   report.has_conflicts = true;
+  if (!tells) return;
   report.notes.push_back("also changed by the task, whose version stays in the guest: " +
                          name_some(conflicts));
   const auto is_git = [](const auto& entry) { return !entry.second.goes_ahead() && entry.second.git_dir; };
@@ -86,73 +100,104 @@ Json RefreshReport::describe() const {
   return {{"refresh", has_conflicts ? "conflict" : "complete"}, {"changed", changed}, {"notes", notes}};
 }
 
-Result<RefreshReport> Workspace::refresh(const RefreshRequest& request, Transport& transport,
-                                         BoundaryLog& log) {
-  State& state = *state_;
-  for (const PackedMount& packed : state.mounts) {
+Result<> Workspace::State::settle_for_refresh(std::vector<std::string>& lines) const {
+  for (const PackedMount& packed : mounts) {
     if (!is_where_it_was(packed)) return moved_away(packed.mount);
   }
-  const std::vector<Mount> mounts = state.planned_mounts();
-  RefreshReport report{.notes = let_sources_settle(state.home, mounts)};
-  TRY(state.finish_earlier_write_backs(report.notes));
-  std::vector<PackedMount> fresh = TRY(pack_mounts(mounts, state.spec, state.home));
+  append(lines, let_sources_settle(home, planned_mounts()));
+  return finish_earlier_write_backs(lines);
+}
 
-  ChangeStreams streams = TRY(state.take_changes(transport, {.includes_read_only = true}));
-  std::vector<MountRecord> records = TRY(state.load_records(streams.history));
-  for (std::size_t disk = 0; disk < mounts.size(); ++disk) {
-    if (!is_same_source(state.mounts[disk], fresh[disk])) return moved_away(mounts[disk]);
-    spare_tasks_own(fresh[disk], records[disk].in_source);
-    append(report.notes, adopt_guards(state.mounts[disk], fresh[disk], records[disk], log));
-    TRY(state.store_record(disk, records[disk]));
+Result<RefreshReport> Workspace::State::bring_in(std::map<std::size_t, HostVersion> versions,
+                                                 const RefreshRequest& request, Transport& transport,
+                                                 BoundaryLog& log) {
+  RefreshReport report;
+  StreamRequest asked = request_for(TRY(load_records({lineage})), Destination::source);
+  asked.settled = 0;
+  asked.includes_read_only = true;
+  // A refresh of a git folder reads the guest's files there.
+  for (const auto& [disk, version] : versions) {
+    if (!version.only) asked.known[disk].clear();
   }
-  records = TRY(state.load_records(streams.history));
+  ChangeStreams streams = TRY(take_changes(transport, asked));
+  std::vector<MountRecord> current = TRY(load_records(streams.history));
+  for (auto& [disk, version] : versions) {
+    if (!is_same_source(mounts[disk], version.packed)) return moved_away(mounts[disk].mount);
+    spare_tasks_own(version.packed, current[disk].in_source);
+    append(report.notes, adopt_guards(mounts[disk], version.packed, current[disk], log));
+    TRY(store_record(disk, current[disk]));
+  }
+  current = TRY(load_records(streams.history));
 
   // Returns a path that the task changed meanwhile, if it did. The record then stays as it is, and the next
   // attempt finds that both sides have whatever was brought.
-  const auto attempt = [&](std::size_t disk) -> Result<std::string> {
-    const Mount& mount = mounts[disk];
-    MountRecord& record = records[disk];
-    Job job = state.job_for(Job::Task::refresh, disk, record, Destination::source, streams);
-    job.fresh_manifest = encode_manifest(fresh[disk].manifest);
+  const auto attempt = [&](std::size_t disk, const std::set<std::string>& in_use) -> Result<std::string> {
+    const Mount& mount = mounts[disk].mount;
+    const HostVersion& version = versions.at(disk);
+    MountRecord& record = current[disk];
+    Job job = TRY(job_for(Job::Task::refresh, disk, record, Destination::source, streams));
+    job.fresh_manifest = encode_manifest(version.packed.manifest);
+    job.only = version.only;
     job.resets_git = request.resets_git;
-    ReadOnlyJobs jobs = TRY(ReadOnlyJobs::create(state.home, state.sandbox_id));
+    if (spec.live) job.in_use = in_use;
+    ReadOnlyJobs jobs = TRY(ReadOnlyJobs::create(home, sandbox_id));
     // It gets no source, so that a guest that took it over could not help itself to what is withheld.
     const JobReport planned =
-        TRY(jobs.run(std::move(job), TRY(streams.open(disk)).get(), -1, fresh[disk].disk.get()));
+        TRY(jobs.run(std::move(job), TRY(streams.open(disk)).get(), -1, version.packed.disk.get()));
     const Changes& changes = planned.changes;
-    report.has_deferred |= planned.has_deferred;
     TRY(streams.check_disks());
     record.pending.clear();
     record.pending_id.clear();
     if (delivers_any(changes)) {
       record.pending = changes;
       record.pending_id = random_hex(8);
-      TRY(state.store_record(disk, record));
+      TRY(store_record(disk, record));
       TRY(log_changes(log, LogEvent::file_in, mount, changes));
       UpdateReceipt receipt = TRY(transport.send_update(disk, record.pending_id, std::move(jobs).finish({})));
       if (!receipt.in_the_way.empty()) return receipt.in_the_way;
-      state.lineage = receipt.history.lineage;
-      record.catch_up(receipt.history, disk, state.review);
+      lineage = receipt.history.lineage;
+      record.catch_up(receipt.history, disk, review);
     } else {
       record.take_in(changes);
     }
-    TRY(state.store_record(disk, record));
-    log_not_brought(log, mount, changes);
-    add_to_report(report, mount, changes);
+    TRY(store_record(disk, record));
+    // In a round, the write-back has told of a conflict already.
+    const auto round = live.mounts.find(disk);
+    const bool is_news = round == live.mounts.end() || note_conflicts(round->second, version, changes);
+    if (is_news) log_not_brought(log, mount, changes);
+    add_to_report(report, mount, changes, request.tells_of_conflicts);
+    report.has_deferred |= planned.has_deferred;
     return "";
   };
-
-  for (std::size_t disk = 0; disk < mounts.size(); ++disk) {
-    Result<std::string> busy = attempt(disk);
-    for (int count = 1; count < max_attempts && busy && !busy->empty(); ++count) {
-      streams = TRY(state.take_changes(transport, {.includes_read_only = true}));
-      state.lineage = streams.history.lineage;
-      busy = attempt(disk);
+  for (const auto& [disk, version] : versions) {
+    const Mount& mount = mounts[disk].mount;
+    std::set<std::string> in_use;
+    Result<std::string> busy = attempt(disk, in_use);
+    for (int count = 1; count < max_attempts + std::ssize(in_use) && busy && !busy->empty(); ++count) {
+      if (spec.live && in_use.size() < max_files_in_use) in_use.insert(*busy);
+      asked.known[disk].clear();
+      streams = TRY(take_changes(transport, asked));
+      lineage = streams.history.lineage;
+      busy = attempt(disk, in_use);
     }
     if (busy && !busy->empty())
-      busy = fail(ErrorKind::conflict, "the task keeps changing {:.200}", mounts[disk].guest_path(*busy));
-    if (!busy) return in_context("cannot refresh " + mounts[disk].guest, busy.error());
+      busy = fail(ErrorKind::conflict, "the task keeps changing {:.200}", mount.guest_path(*busy));
+    if (!busy) return in_context("cannot refresh " + mount.guest, busy.error());
+    report.has_deferred |= !in_use.empty();
   }
+  return report;
+}
+
+Result<RefreshReport> Workspace::refresh(const RefreshRequest& request, Transport& transport,
+                                         BoundaryLog& log) {
+  State& state = *state_;
+  std::vector<std::string> notes;
+  TRY(state.settle_for_refresh(notes));
+  std::vector<PackedMount> fresh = TRY(pack_mounts(state.planned_mounts(), state.spec, state.home));
+  std::map<std::size_t, HostVersion> versions;
+  for (PackedMount& packed : fresh) versions.emplace(versions.size(), HostVersion{std::move(packed)});
+  RefreshReport report = TRY(state.bring_in(std::move(versions), request, transport, log));
+  report.notes.insert(report.notes.begin(), notes.begin(), notes.end());
   return report;
 }
 

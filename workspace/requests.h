@@ -25,10 +25,12 @@ struct DiffRequest {
   std::vector<std::string> paths;  // in the guest, or as the patch names them; none for all
   bool escapes = false;            // shows text that is not safe to print escaped, and not as a binary file
   bool lists_only = false;         // in place of a patch: a line of JSON for each file
+  bool since_start = false;        // compares with the mounts as they were packed, and not with the source
 };
 
 struct RefreshRequest {
   bool resets_git = false;  // HEAD, the index and the host's refs become the host's, whatever the task did
+  bool tells_of_conflicts = true;
 };
 
 inline constexpr std::string_view reset_git_advice =

@@ -45,7 +45,7 @@ Result<std::unique_ptr<Workspace>> Workspace::reopen(const WorkspaceSpec& spec, 
   state.review = keeps_review ? saved.review : TRY(make_review_folder(spec, home));
   state.routing.is_copy = origin.is_copy;
   state.routing.is_kept_from_source = origin.is_copy && saved.is_kept_from_source;
-  state.routing.syncs_on_a_timer = origin.syncs_on_a_timer;
+  state.routing.syncs_on_a_timer |= origin.syncs_on_a_timer;
   state.protected_paths = std::move(saved.protected_paths);
   for (const auto& path : spec.protect)
     protect(state.protected_paths, TRY(absolute_path(path)), Reason::run_settings);

@@ -2,6 +2,7 @@
 // These are stored records: see lib/store/formats.h.
 #pragma once
 
+#include "workspace/live/rounds.h"
 #include "workspace/record.h"
 
 namespace mayfly::workspace {
@@ -46,7 +47,10 @@ struct SentSettings {
   std::string log;                       // empty until the default one has a name
   std::optional<std::uint64_t> fetched;  // the serial of the changes of its last pause, once they are here
 
-  MAYFLY_STORED("sent settings", is_copy, discard, changes_to, protect, log, fetched)
+  bool live = false;
+  RoundMemory rounds;
+
+  MAYFLY_STORED("sent settings", is_copy, discard, changes_to, protect, log, fetched, live, rounds)
 };
 
 struct SentBase {

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "workspace/live/source_watch.h"
 #include "workspace/pack/pack_cache.h"
 #include "workspace/writer.h"
 
@@ -18,6 +19,26 @@ std::vector<std::string> let_sources_settle(const Home& home, const std::vector<
 // Whether the source is still at its path. One that was moved gets no changes, since it may now be a backup.
 bool is_where_it_was(const PackedMount& packed);
 
+// A source, packed anew.
+struct HostVersion {
+  PackedMount packed;
+  std::optional<std::set<std::string>> only;  // if it has only what is at or under these paths
+};
+
+struct LiveMount {
+  explicit LiveMount(const PackedMount& packed) : watch(packed) {}
+
+  SourceWatch watch;
+  SourceWatch::Suspects suspects;     // what the next refresh must look at
+  std::set<std::string> in_conflict;  // what refreshes could not bring
+};
+
+struct LiveState {
+  std::map<std::size_t, LiveMount> mounts;  // by disk
+  agent::Activity activity;                 // at the last round
+  Deadline retry_at;                        // until then the timer's rounds only watch
+};
+
 }  // namespace workspace
 
 struct Workspace::State {
@@ -32,9 +53,21 @@ struct Workspace::State {
   Result<std::vector<workspace::MountRecord>> load_records(const workspace::GuestHistory& history);
   // For the generation of the last load_records(). Returns the record's path.
   Result<std::string> store_record(std::size_t disk, const workspace::MountRecord& record) const;
+  // It is made when it is first needed.
+  Result<const workspace::SplitManifest*> split(std::size_t disk);
   // A job that measures the guest against what this destination has.
-  workspace::Job job_for(workspace::Job::Task task, std::size_t disk, const workspace::MountRecord& record,
-                         workspace::Destination destination, const workspace::ChangeStreams& streams) const;
+  Result<workspace::Job> job_for(workspace::Job::Task task, std::size_t disk,
+                                 const workspace::MountRecord& record, workspace::Destination destination,
+                                 const workspace::ChangeStreams& streams);
+  // Asks for the changes that this destination does not have.
+  workspace::StreamRequest request_for(const std::vector<workspace::MountRecord>& current,
+                                       workspace::Destination destination) const;
+
+  // The two halves of a refresh, between which the sources are packed. The first adds lines for stderr.
+  Result<> settle_for_refresh(std::vector<std::string>& lines) const;
+  Result<RefreshReport> bring_in(std::map<std::size_t, workspace::HostVersion> versions,
+                                 const RefreshRequest& request, workspace::Transport& transport,
+                                 BoundaryLog& log);
 
   // Takes the changes, less what is excluded or ignored. These are in workspace/left_out.cpp.
   Result<workspace::ChangeStreams> take_changes(workspace::Transport& transport,
@@ -62,6 +95,8 @@ struct Workspace::State {
   workspace::ProtectedPaths protected_paths;
   std::vector<workspace::PackedMount> mounts;
   std::vector<MountDisk> disks;
+  std::map<std::size_t, workspace::SplitManifest> splits;  // by disk
+  workspace::LiveState live;
   workspace::RecordStore records;
 
   std::vector<workspace::Generation> lineage;

@@ -35,22 +35,6 @@ std::string list_known_files(const Mount& mount, const Progress& progress, Desti
   return agent::encode_known_files(std::move(files));
 }
 
-StreamRequest request_for(const std::vector<PackedMount>& mounts, const std::vector<MountRecord>& records,
-                          Destination destination) {
-  StreamRequest request{.known = std::vector<std::string>(mounts.size()), .settled = UINT64_MAX};
-  const auto writable =
-      std::ranges::count_if(mounts, [](const PackedMount& one) { return one.mount.writable; });
-  for (std::size_t disk = 0; disk < mounts.size(); ++disk) {
-    if (!mounts[disk].mount.writable) continue;
-    request.settled = std::min(request.settled, records[disk].settled_at);
-    // While an update is pending, it is not known which versions the record will have.
-    if (!records[disk].pending_id.empty()) continue;
-    request.known[disk] = list_known_files(mounts[disk].mount, records[disk].progress_for(destination),
-                                           destination, agent::max_known_files / writable);
-  }
-  return request;
-}
-
 // A live workspace's job merges already.
 void set_merging(Job& job, const SyncRequest& request, const std::string& sandbox,
                  const MountRecord& record) {
@@ -61,6 +45,22 @@ void set_merging(Job& job, const SyncRequest& request, const std::string& sandbo
 }
 
 }  // namespace
+
+StreamRequest Workspace::State::request_for(const std::vector<MountRecord>& current,
+                                            Destination destination) const {
+  StreamRequest request{.known = std::vector<std::string>(mounts.size()), .settled = UINT64_MAX};
+  const auto writable =
+      std::ranges::count_if(mounts, [](const PackedMount& one) { return one.mount.writable; });
+  for (std::size_t disk = 0; disk < mounts.size(); ++disk) {
+    if (!mounts[disk].mount.writable) continue;
+    request.settled = std::min(request.settled, current[disk].settled_at);
+    // While an update is pending, it is not known which versions the record will have.
+    if (!current[disk].pending_id.empty()) continue;
+    request.known[disk] = list_known_files(mounts[disk].mount, current[disk].progress_for(destination),
+                                           destination, agent::max_known_files / writable);
+  }
+  return request;
+}
 
 Result<WritebackReport> Workspace::write_back(Transport& transport, BoundaryLog& log,
                                               const SyncRequest& request) {
@@ -79,7 +79,7 @@ Result<WritebackReport> Workspace::write_back(Transport& transport, BoundaryLog&
     return report;
   }
   const ChangeStreams streams = TRY(state.take_changes(
-      transport, request_for(state.mounts, TRY(state.load_records({state.lineage})), destination)));
+      transport, state.request_for(TRY(state.load_records({state.lineage})), destination)));
   std::vector<MountRecord> records = TRY(state.load_records(streams.history));
 
   const KeptFolders kept(state.home, state.sandbox_id);
@@ -88,7 +88,7 @@ Result<WritebackReport> Workspace::write_back(Transport& transport, BoundaryLog&
   std::list<std::pair<std::size_t, Writer>> writers;
   const auto receive = [&](std::size_t disk) -> Result<> {
     const PackedMount& packed = state.mounts[disk];
-    Job job = state.job_for(Job::Task::write_back, disk, records[disk], destination, streams);
+    Job job = TRY(state.job_for(Job::Task::write_back, disk, records[disk], destination, streams));
     job.allowance = allowance;
     if (destination == Destination::source) set_merging(job, request, state.sandbox_id, records[disk]);
     job.has_siblings = std::ranges::count_if(state.disks, &MountDisk::writable) > 1;
@@ -170,11 +170,13 @@ Result<Spool> Workspace::diff(const DiffRequest& request, Transport& transport, 
     if (!mount.writable || chosen.empty()) continue;
     if (!is_where_it_was(state.mounts[disk]))
       return fail(ErrorKind::conflict, "cannot compare with {}: it was renamed or removed", mount.host);
-    Job job = state.job_for(Job::Task::diff, disk, records[disk], Destination::source, streams);
+    Job job = TRY(state.job_for(Job::Task::diff, disk, records[disk], Destination::source, streams));
     job.only = std::move(chosen);
     job.patch_prefix = paths.prefix_for(mount);
     job.escapes = request.escapes;
     job.lists_only = request.lists_only;
+    job.since_start = request.since_start;
+    if (job.since_start) job.progress = {};
     const Fd stream = TRY(streams.open(disk));
     auto report =
         jobs.run(std::move(job), stream.get(), state.mounts[disk].root.get(), state.disks[disk].file.get());

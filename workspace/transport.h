@@ -4,6 +4,7 @@
 
 #include <map>
 
+#include "agent/mounts/activity.h"
 #include "lib/base/wire.h"
 #include "workspace/requests.h"
 
@@ -67,6 +68,7 @@ class Transport {
  public:
   virtual ~Transport() = default;
   virtual Result<ChangeStreams> take_changes(const StreamRequest& request) = 0;
+  virtual Result<agent::Activity> count_activity() = 0;
   // For a request with `names_only`: by disk, as much of each writable mount's stream as fits. There are none
   // if the changes were taken earlier, so that the guest cannot be asked.
   virtual Result<std::vector<std::string>> take_names(const StreamRequest& /*request*/) { return {}; }

@@ -64,7 +64,8 @@ Workspace::State::State(WorkspaceSpec asked, Home folders, std::string id)
     : spec(std::move(asked)),
       home(std::move(folders)),
       sandbox_id(std::move(id)),
-      routing{.discards = spec.discard, .has_review = !spec.changes_to.empty()},
+      routing{
+          .discards = spec.discard, .has_review = !spec.changes_to.empty(), .syncs_on_a_timer = spec.live},
       records(RecordStore::local(home, sandbox_id)),
       lineage{{sandbox_id}} {}
 
@@ -110,17 +111,27 @@ Result<std::string> Workspace::State::store_record(std::size_t disk, const Mount
   return records.store(lineage.back(), disk, record);
 }
 
-Job Workspace::State::job_for(Job::Task task, std::size_t disk, const MountRecord& record,
-                              Destination destination, const ChangeStreams& streams) const {
+Result<const SplitManifest*> Workspace::State::split(std::size_t disk) {
+  if (!splits.contains(disk)) splits[disk] = TRY(SplitManifest::of(mounts[disk].manifest));
+  return &splits[disk];
+}
+
+Result<Job> Workspace::State::job_for(Job::Task task, std::size_t disk, const MountRecord& record,
+                                      Destination destination, const ChangeStreams& streams) {
+  const SplitManifest& parts = *TRY(split(disk));
+  const Manifest& whole = mounts[disk].manifest;
+  const Manifest skeleton{
+      {parts.skeleton.begin(), parts.skeleton.end()}, whole.withheld, whole.checkouts, whole.protected_paths};
   // A refresh's job must learn nothing of the host that the guest may not have.
   const bool judges_ignored = task != Job::Task::refresh && ignoring.contains(disk);
-  return {
+  return Job{
       .task = task,
       .mount = mounts[disk].mount,
       .exclude = spec.exclude,
       .include = spec.include,
       .ignoring = judges_ignored ? std::optional(ignoring.at(disk).context) : std::nullopt,
-      .manifest = encode_manifest(mounts[disk].manifest),
+      .manifest = encode_manifest(skeleton),
+      .file_index = parts.table.get(),
       .progress = record.progress_for(destination),
       .uploads = record.uploads_in(mounts[disk].mount, streams.history),
       .protected_paths = protected_paths,

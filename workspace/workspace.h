@@ -11,6 +11,7 @@
 #include "lib/base/units.h"
 #include "lib/log/boundary_log.h"
 #include "lib/policy/mounts.h"
+#include "workspace/live/rounds.h"
 #include "workspace/outcome.h"
 #include "workspace/transport.h"
 
@@ -98,6 +99,11 @@ class Workspace {
   Result<RefreshReport> refresh(const RefreshRequest& request, workspace::Transport& transport,
                                 BoundaryLog& log);
 
+  // One round of live mounts. Fails if the guest does not answer, or before a command if it cannot be given
+  // the host's changes.
+  Result<RoundReport> catch_up(workspace::Transport& transport, BoundaryLog& log, Occasion occasion,
+                               RoundMemory& memory);
+
   // A tar of what the guards let through, from a stream of all that is in the guest folder `request.path`.
   Result<Spool> make_archive(const ArchiveRequest& request, int stream, Deadline deadline,
                              BoundaryLog& log) const;
@@ -109,6 +115,7 @@ class Workspace {
 
  private:
   struct State;
+  class Round;
   explicit Workspace(std::unique_ptr<State> state);
 
   std::unique_ptr<State> state_;

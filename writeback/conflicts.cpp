@@ -12,17 +12,6 @@ bool is_missing(const Error& error) {
   return error.errnum == ENOENT || error.errnum == ENOTDIR || error.errnum == ELOOP;
 }
 
-bool host_has(int root, std::string_view path, const Status& status, const Node& node) {
-  if (kind_of(status.st_mode) != node.kind) return false;
-  if (node.is_directory()) return true;
-  if (node.kind == Kind::symlink) return link_beneath(root, path) == node.target;
-  if (!node.staged_digest.empty()) {
-    return read_beneath(root, path, max_git_index_bytes).map(staged_digest) == node.staged_digest;
-  }
-  return safe_mode(node.kind, status.st_mode) == node.mode &&
-         static_cast<std::uint64_t>(status.st_size) == node.size && hash_file(root, path) == node.sha256;
-}
-
 class ConflictFinder {
  public:
   ConflictFinder(int root, const Baseline& baseline, const Job& job, Changes& changes)
@@ -86,9 +75,9 @@ class ConflictFinder {
       return change.after && (change.before || !open_parent(root_, path));
     }
     change.on_host = *status;
-    if (change.before && host_has(root_, path, *status, *change.before)) return false;
+    if (change.before && source_has(root_, path, *status, *change.before)) return false;
     if (S_ISREG(status->st_mode) && was_uploaded(path)) return false;
-    return !change.after || !host_has(root_, path, *status, *change.after);
+    return !change.after || !source_has(root_, path, *status, *change.after);
   }
 
   bool was_uploaded(const std::string& path) const {
@@ -107,7 +96,7 @@ class ConflictFinder {
       if (merges_ || changes_.contains(path)) continue;
       const Node* known = baseline_.find(path);
       const auto status = status_beneath(root_, path);
-      if (status ? known == nullptr || !host_has(root_, path, *status, *known) : known != nullptr)
+      if (status ? known == nullptr || !source_has(root_, path, *status, *known) : known != nullptr)
         return true;
     }
     return status_beneath(root_, join_path(git_dir, "index.lock")).has_value();
@@ -155,7 +144,7 @@ bool still_fits(int root, const std::string& path, Change& change) {
     return is_missing(status.error());
   }
   const bool is_old = change.on_host && is_untouched(*change.on_host, *status);
-  if (!is_old && !(change.after && host_has(root, path, *status, *change.after))) return false;
+  if (!is_old && !(change.after && source_has(root, path, *status, *change.after))) return false;
   change.on_host = *status;
   return true;
 }
@@ -179,7 +168,7 @@ void hold_conflicts_again(int root, int staging, Changes& changes) {
       const auto staged = status_beneath(staging, change.content);
       const auto now = status_beneath(root, path);
       change.applied =
-          now && ((staged && is_untouched(*staged, *now)) || host_has(root, path, *now, *change.after));
+          now && ((staged && is_untouched(*staged, *now)) || source_has(root, path, *now, *change.after));
       change.content.clear();
       if (change.goes_ahead() && !change.applied) change.held = Reason::lost;
     }

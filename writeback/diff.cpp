@@ -6,6 +6,7 @@
 #include "workspace/content.h"
 #include "workspace/file_log.h"
 #include "workspace/git/names.h"
+#include "writeback/bases.h"
 #include "writeback/judge.h"
 #include "writeback/patch.h"
 #include "writeback/read_only_jobs.h"
@@ -127,9 +128,19 @@ class Differ {
   Result<std::optional<FileVersion>> hosts_version(const std::string& path, const Change& change) const {
     if (!host_has_leaf(change)) return std::nullopt;
     const mode_t mode = change.on_host->st_mode;
+    if (in_.job.since_start) return first_version(path, *change.before, mode);
     const int root = in_.packed.root.get();
     return FileVersion{
         mode, TRY(S_ISLNK(mode) ? link_beneath(root, path) : read_beneath(root, path, max_patch_file_bytes))};
+  }
+
+  Result<std::optional<FileVersion>> first_version(const std::string& path, const Node& node,
+                                                   mode_t mode) const {
+    if (node.kind == Kind::symlink) return FileVersion{mode, node.target};
+    rootfs::ErofsReader disk(in_.packed.disk.get());
+    auto content = read_from_disk(disk, mount_.single_file ? single_file_name : path, max_patch_file_bytes);
+    if (!content) return fail("the mount's disk lacks {}", path);
+    return FileVersion{mode, *std::move(content)};
   }
 
   Result<std::optional<FileVersion>> guests_version(const Change& change) const {
@@ -153,18 +164,38 @@ class Differ {
   std::vector<std::string> encoded_;
 };
 
+// Takes the disk's version of each path for the host's.
+void start_from_disk(Plan& plan) {
+  plan.findings = {};
+  std::erase_if(plan.changes, [](const auto& entry) { return entry.second.git_dir.has_value(); });
+  for (auto& [path, change] : plan.changes) {
+    if (!change.before) continue;
+    const Node& node = *change.before;
+    change.on_host = Status{};
+    change.on_host->st_mode = node.mode | (node.is_directory()       ? S_IFDIR
+                                           : node.kind == Kind::file ? S_IFREG
+                                                                     : S_IFLNK);
+    change.on_host->st_size = static_cast<off_t>(node.size);
+  }
+}
+
 }  // namespace
 
 Result<JobReport> make_diff(const JobInputs& inputs) {
   const auto& [job, packed, staging, stream, output] = inputs;
-  const Baseline baseline(packed.manifest, job.progress);
   Received received = receive_changes(stream, after(Duration(job.stream_milliseconds)), packed, staging);
+  load_touched_files(packed, received, job.progress);
+  const Baseline baseline(packed.manifest, job.progress);
   stage_moved_files(packed, baseline, staging, received);
   TRY(received.status);
   Plan plan = judge_changes(job, packed, baseline, staging, received);
   if (!plan.failure.empty()) return fail("{}", plan.failure);
-  hold_against_source(job, packed, baseline, staging, plan);
-  hold_what_uncovers(job, packed, staging, plan);
+  if (job.since_start) {
+    start_from_disk(plan);
+  } else {
+    hold_against_source(job, packed, baseline, staging, plan);
+    hold_what_uncovers(job, packed, staging, plan);
+  }
   return Differ(inputs, std::move(plan)).run();
 }
 

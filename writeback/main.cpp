@@ -37,8 +37,8 @@ Result<Answer> ask_owner(const Message& message) {
 }
 
 // The memory limit: enough for the largest stream allowed, plus the mount's manifest and earlier changes.
-std::uint64_t memory_for(const Job& job) {
-  return 2 * GiB + 16 * (job.manifest.size() + job.fresh_manifest.size()) +
+std::uint64_t memory_for(const Job& job, const FileIndex& other_files) {
+  return 2 * GiB + 16 * (job.manifest.size() + other_files.bytes() + job.fresh_manifest.size()) +
          job.progress.nodes.size() * 2 * KiB;
 }
 
@@ -47,6 +47,7 @@ Result<JobReport> run_read_only_job(const Job& job, JobFiles files) {
   Staging staging({folder, TRY(open_file(folder, O_RDONLY | O_DIRECTORY))}, job.allowance);
   PackedMount packed{job.mount, Filter(job.mount, job.exclude, job.include), std::move(files.source),
                      std::move(files.disk)};
+  packed.other_files = std::move(files.other_files);
   if (!job.manifest.empty()) packed.manifest = TRY(decode_manifest(job.manifest));
   const JobInputs inputs{job, packed, staging, files.stream.get(), output_fd};
   if (job.task == Job::Task::diff) return make_diff(inputs);
@@ -58,11 +59,13 @@ Result<JobReport> run_read_only_job(const Job& job, JobFiles files) {
 
 Result<> serve() {
   Job job = TRY(receive_message<Job>(owner_socket));
-  JobFiles files{Fd(stream_fd), has_type(source_fd, S_IFDIR) ? Fd(source_fd) : Fd(), Fd(disk_fd)};
+  JobFiles files{Fd(stream_fd), has_type(source_fd, S_IFDIR) ? Fd(source_fd) : Fd(), Fd(disk_fd),
+                 TRY(FileIndex::open(file_index_fd))};
+  const std::uint64_t memory = memory_for(job, files.other_files);
   const Folders& folders = job.folders;
   if (job.is_read_only()) {
     const confine::Reach reach =
-        TRY(confine_to(files.source.get(), confine::Access::read, {folders.staging}, memory_for(job)));
+        TRY(confine_to(files.source.get(), confine::Access::read, {folders.staging}, memory));
     auto report = run_read_only_job(job, std::move(files));
     if (!report) report = JobReport{.failure = Refusal::of(report.error())};
     return send_message(owner_socket, *report);
@@ -70,7 +73,7 @@ Result<> serve() {
   std::vector<std::string> writable{folders.staging, folders.kept, folders.withheld};
   if (!folders.review.empty()) writable.push_back(folders.review);
   const auto access = folders.review.empty() ? confine::Access::write : confine::Access::read;
-  const confine::Reach reach = TRY(confine_to(files.source.get(), access, writable, memory_for(job)));
+  const confine::Reach reach = TRY(confine_to(files.source.get(), access, writable, memory));
   return run_write_back(std::move(job), std::move(files),
                         {ask_owner<Receipt>, ask_owner<Changes>, ask_owner<Report>});
 }

@@ -96,7 +96,7 @@ class Receiver {
     // Each entry of the disk may come back once at no cost, so that a rename takes none of the limit.
     for (const auto& [path, node] : packed.manifest.nodes) {
       if (node.kind == Kind::file) {
-        disk_files_.emplace(packed.mount.single_file ? single_file_name : path, DiskFile{&node});
+        disk_files_.emplace(path, &node);
       } else {
         free_bytes_ += node.is_directory() ? block_bytes : node.size;
       }
@@ -142,10 +142,12 @@ class Receiver {
   }
 
  private:
-  struct DiskFile {
-    const Node* node;
-    bool claimed = false;
-  };
+  std::optional<Node> find_on_disk(const std::string& name) const {
+    if (packed_.mount.single_file && name != single_file_name) return std::nullopt;
+    const std::string_view path = packed_.mount.single_file ? name_of(packed_.mount.host) : name;
+    const auto found = disk_files_.find(path);
+    return found == disk_files_.end() ? packed_.other_files.find(path) : *found->second;
+  }
 
   // The stream goes on without this entry.
   Arrival refuse(const std::string& path, std::string why) {
@@ -212,12 +214,12 @@ class Receiver {
   }
 
   Result<Arrival> receive_moved(const std::string& path, Node node, const std::string& origin) {
-    const auto found = disk_files_.find(origin);
-    if (found == disk_files_.end()) return malformed("a file that was moved from nowhere", path);
-    node.size = found->second.node->size;
-    node.sha256 = found->second.node->sha256;
+    const std::optional<Node> original = find_on_disk(origin);
+    if (!original) return malformed("a file that was moved from nowhere", path);
+    node.size = original->size;
+    node.sha256 = original->sha256;
     // Only the first rename of a file is free, or a guest could fill the host's disk with copies of it.
-    if (std::exchange(found->second.claimed, true)) TRY(allowance_.count_bytes(node.size));
+    if (!moved_from_.insert(origin).second) TRY(allowance_.count_bytes(node.size));
     std::string name = TRY(staging_.add()).name;
     received_.moved.emplace(path, origin);
     return Arrival{std::move(node), std::move(name)};
@@ -288,7 +290,8 @@ class Receiver {
   Allowance& allowance_;
   const Versions& known_;
   Received& received_;
-  std::unordered_map<std::string_view, DiskFile> disk_files_;
+  std::unordered_map<std::string_view, const Node*> disk_files_;
+  std::set<std::string> moved_from_;
   std::uint64_t free_bytes_ = 0;  // what the disk's own folders and symlinks would cost
   bool in_data_ = false;          // the last chunk was data, and not a hole
 };
@@ -317,6 +320,15 @@ Received receive_changes(int stream, Deadline deadline, const PackedMount& packe
   Received received;
   received.status = Receiver(stream, deadline, packed, staging, known, received).run();
   return received;
+}
+
+void load_touched_files(PackedMount& packed, const Received& received, const Progress& progress) {
+  const FileIndex& files = packed.other_files;
+  for (const auto& [path, arrival] : received.present)
+    files.add_to(packed.manifest, path, !arrival.node.is_directory());
+  for (const auto& path : received.removed) files.add_to(packed.manifest, path, true);
+  for (const auto& [path, is_folder] : received.left_out) files.add_to(packed.manifest, path, true);
+  for (const auto& [path, node] : progress.nodes) files.add_to(packed.manifest, path, false);
 }
 
 void stage_moved_files(const PackedMount& packed, const Baseline& baseline, Staging& staging,

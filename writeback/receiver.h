@@ -16,4 +16,8 @@ Received receive_changes(int stream, Deadline deadline, const PackedMount& packe
 void stage_moved_files(const PackedMount& packed, const Baseline& baseline, Staging& staging,
                        Received& received);
 
+// Adds to the manifest those of the mount's other files that the stream or the progress bears on. Call it
+// before making a Baseline.
+void load_touched_files(PackedMount& packed, const Received& received, const Progress& progress);
+
 }  // namespace mayfly::writeback

@@ -33,7 +33,11 @@ class Refresher {
 
   Result<JobReport> run() {
     learn_guests_tree();
-    const std::optional<Tree> shared = agreed_but_for_ignored();
+    std::optional<Tree> shared = agreed_but_for_ignored();
+    if (in_.job.only) {
+      shared = keep_to_scope(shared ? *shared : agreed_.tree());
+      guest_ = keep_to_scope(guest_);
+    }
     RefreshTrees trees{shared ? *shared : agreed_.tree(), host_.tree(), guest_, {}, in_.job.resets_git};
     for (const auto& [path, why] : received_.refused) trees.unknown.insert(path);
     for (const auto& [path, is_folder] : received_.left_out) trees.unknown.insert(path);
@@ -42,6 +46,7 @@ class Refresher {
     for (const auto& [path, why] : fresh_.withheld) trees.withheld.push_back(path);
     RefreshPlan plan = plan_refresh(trees);
     changes_ = std::move(plan.changes);
+    std::erase_if(changes_, [&](const auto& entry) { return is_for_later(entry.first, entry.second); });
     for (const auto& [path, node] : host_.tree()) {
       const auto holds_it = [&, &path = path](const auto& folder) {
         return path_under(path, folder).has_value();
@@ -56,6 +61,21 @@ class Refresher {
   }
 
  private:
+  Tree keep_to_scope(const Tree& tree) const {
+    Tree part;
+    for (const auto& entry : tree) {
+      if (is_covered_or_above(*in_.job.only, entry.first)) part.insert(part.end(), entry);
+    }
+    return part;
+  }
+
+  // A folder above the chosen paths may be made, but not changed, since what else it holds is not known.
+  bool is_for_later(const std::string& path, const Change& change) const {
+    const Job& job = in_.job;
+    return (job.in_use && job.in_use->contains(path) && !change.git_dir) ||
+           (job.only && !is_covered(*job.only, path) && change.before);
+  }
+
   // Empty if the guest sent no content, because it has that of the disk.
   std::optional<std::string> sent_text(const std::string& path, std::size_t limit) const {
     const auto sent = received_.present.find(path);
@@ -151,9 +171,10 @@ class Refresher {
     });
   }
 
-  static Expectation expect(const std::optional<Node>& node) {
+  Expectation expect(const std::optional<Node>& node) const {
     if (!node) return {Expectation::Is::nothing};
-    return {node->is_directory() ? Expectation::Is::folder : Expectation::Is::leaf, node->size, node->mtime};
+    const auto leaf = in_.job.in_use ? Expectation::Is::closed_leaf : Expectation::Is::leaf;
+    return {node->is_directory() ? Expectation::Is::folder : leaf, node->size, node->mtime};
   }
 
   static bool needs_removal(const Change& change) {
@@ -214,9 +235,12 @@ class Refresher {
 
 Result<JobReport> make_refresh(const JobInputs& inputs) {
   const Job& job = inputs.job;
-  const Received received =
-      receive_changes(inputs.stream, after(Duration(job.stream_milliseconds)), inputs.packed, inputs.staging);
+  const Received received = receive_changes(inputs.stream, after(Duration(job.stream_milliseconds)),
+                                            inputs.packed, inputs.staging, job.progress.nodes);
   TRY(received.status);
+  load_touched_files(inputs.packed, received, job.progress);
+  for (const auto& path : job.only.value_or(std::set<std::string>{""}))
+    inputs.packed.other_files.add_to(inputs.packed.manifest, path, true);
   return Refresher(inputs, received, TRY(decode_manifest(job.fresh_manifest))).run();
 }
 

@@ -27,8 +27,13 @@ class WriteBack {
         owner_(owner),
         stream_(std::move(files.stream)),
         review_(std::move(review)),
-        packed_{job_.mount, Filter(job_.mount, job_.exclude, job_.include), std::move(files.source),
-                std::move(files.disk)},
+        packed_{job_.mount,
+                Filter(job_.mount, job_.exclude, job_.include),
+                std::move(files.source),
+                std::move(files.disk),
+                {},
+                false,
+                std::move(files.other_files)},
         journal_(review_ ? review_.get() : packed_.root.get(),
                  review_ ? job_.folders.review : job_.mount.root(), job_.journal),
         staging_(resumes() ? journal_.find_staging().value_or(std::move(place)) : std::move(place),
@@ -66,10 +71,11 @@ class WriteBack {
 
   Result<> make_plan() {
     packed_.manifest = TRY(decode_manifest(std::exchange(job_.manifest, {})));
-    const Baseline baseline(packed_.manifest, job_.progress);
     Received received = receive_changes(stream_.get(), after(Duration(job_.stream_milliseconds)), packed_,
                                         staging_, job_.progress.nodes);
     stream_.reset();
+    load_touched_files(packed_, received, job_.progress);
+    const Baseline baseline(packed_.manifest, job_.progress);
     Receipt receipt{staging_.allowance()};
     if (job_.has_siblings) receipt.withheld = foresee_withheld(job_, packed_, baseline, staging_, received);
     const Answer doubt = owner_.has_received(receipt).value_or(

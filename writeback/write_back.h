@@ -2,6 +2,7 @@
 // This is what mayfly-writeback runs once it is confined.
 #pragma once
 
+#include "workspace/file_index.h"
 #include "writeback/staging.h"
 
 namespace mayfly::writeback {
@@ -17,6 +18,7 @@ struct JobFiles {
   Fd stream;
   Fd source;  // the mount's root()
   Fd disk;
+  FileIndex other_files;
 };
 
 // Fails only if it could not report.

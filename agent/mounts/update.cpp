@@ -11,6 +11,7 @@
 #include "lib/base/random.h"
 #include "lib/base/units.h"
 #include "lib/base/wire.h"
+#include "lib/base/writers.h"
 
 namespace mayfly::agent {
 namespace {
@@ -102,7 +103,13 @@ class Updater {
     if (is == Is::compatible) return S_ISDIR(now.st_mode) == (step.action == Action::folder);
     // The host knows nothing of a folder that is there only to hold a mount point.
     if (S_ISDIR(now.st_mode)) return is == Is::folder || (is == Is::nothing && step.action == Action::folder);
-    return is == Is::leaf && static_cast<std::uint64_t>(now.st_size) == size &&
+    // What such a process wrote from now on would go to a file that has no name any more.
+    if (is == Is::closed_leaf && S_ISREG(now.st_mode) &&
+        is_open_for_writing(open_at(folder->get(), file_name(step.path), O_RDONLY | O_NOFOLLOW | O_NONBLOCK)
+                                .value_or(Fd())
+                                .get()))
+      return false;
+    return (is == Is::leaf || is == Is::closed_leaf) && static_cast<std::uint64_t>(now.st_size) == size &&
            now.st_mtime == mtime.tv_sec && now.st_mtim.tv_nsec == mtime.tv_nsec;
   }
 

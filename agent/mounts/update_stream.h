@@ -27,8 +27,9 @@ struct Expectation {
     anything = 0,
     nothing = 1,
     folder = 2,
-    leaf = 3,        // no folder, and with this size and time
-    compatible = 4,  // nothing, or else a folder exactly if the step makes one; that folder keeps its mode
+    leaf = 3,         // no folder, and with this size and time
+    compatible = 4,   // nothing, or else a folder exactly if the step makes one; that folder keeps its mode
+    closed_leaf = 5,  // as `leaf`, and no process has it open for writing. Only for live mounts
   };
   Is is = Is::anything;
   std::uint64_t size = 0;

@@ -5,6 +5,7 @@
 #include "cli/commands/exec.h"
 #include "cli/commands/report.h"
 #include "cli/remote/body.h"
+#include "cli/remote/live_mounts.h"
 #include "cli/remote/relay.h"
 #include "lib/base/base64.h"
 #include "lib/base/error_kind.h"
@@ -103,15 +104,17 @@ Result<int> eval_command(const Words& words) {
   Json body = join_fields(
       own, api::Cell{.code = decode_text_file(*code), .context = context, .stream = !common.json});
   const auto target = api::run_code(operands[0]);
-  if (common.json) {
-    const Json answer = TRY(common.pool.call(target, encode_body(std::move(body))));
-    TRY(common.show(answer));
-    return TRY(api::read<api::Ending>(answer)).exit_code;
-  }
-  ImageSaver images(folder);
-  Json last;
-  return relay_command(common.pool, target, std::move(body),
-                       {.on_result = std::bind_front(show_result, std::ref(images))}, last);
+  return with_live_mounts(common.pool, operands[0], [&]() -> Result<int> {
+    if (common.json) {
+      const Json answer = TRY(common.pool.call(target, encode_body(std::move(body))));
+      TRY(common.show(answer));
+      return TRY(api::read<api::Ending>(answer)).exit_code;
+    }
+    ImageSaver images(folder);
+    Json last;
+    return relay_command(common.pool, target, std::move(body),
+                         {.on_result = std::bind_front(show_result, std::ref(images))}, last);
+  });
 }
 
 }  // namespace mayfly::cli

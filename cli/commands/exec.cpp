@@ -10,6 +10,7 @@
 #include "cli/log/reader.h"
 #include "cli/remote/body.h"
 #include "cli/remote/deadline_warning.h"
+#include "cli/remote/live_mounts.h"
 #include "cli/remote/new_mounts.h"
 #include "cli/remote/new_sandbox.h"
 #include "cli/remote/port_forwards.h"
@@ -52,15 +53,19 @@ void print_pool_timings(const std::vector<api::Phase>& phases, Clock::duration t
 }
 
 // A command that could not be run at all gives its status at once.
-Result<int> run_detached(const PoolClient& pool, const api::Target& target, Json body) {
-  const auto command = TRY(api::read<api::CommandInfo>(pool.call(target, encode_body(std::move(body)))));
+Result<int> run_detached(const PoolClient& pool, const std::string& sandbox, Json body) {
+  const auto mounts = TRY(LiveMounts::open(pool, sandbox));
+  if (mounts) TRY(mounts->catch_up(Occasion::before_command));
+  const auto command =
+      TRY(api::read<api::CommandInfo>(pool.call(api::exec_command(sandbox), encode_body(std::move(body)))));
   for (const auto& note : command.notes.value_or(Words())) tell_user(note);
   if (!command.pid) {
     tell_user(command.error.value_or(""));
     return command.exit_code.value_or(failure_status);
   }
-  warn_of_deadline(pool, target.id);
+  warn_of_deadline(pool, sandbox);
   TRY(write_all(STDOUT_FILENO, command.command_id + "\n"));
+  if (mounts) TRY(mounts->leave_following(pool, sandbox, command.command_id));
   return 0;
 }
 
@@ -100,10 +105,11 @@ Result<int> run_in_pool(const PoolClient& pool, const RunPlan& plan) {
       options.result.empty() ? Fd() : TRY(open_file(options.result, O_WRONLY | O_CREAT | O_TRUNC, 0666));
   PortForwards ports = TRY(PortForwards::take_from(body, pool, plan.spec));
   // A sandbox that starts from a set-up is refreshed before its command runs, which takes a request of its
-  // own.
+  // own. So is a live copy whose mounts were sent.
+  const bool is_live_copy = pool.is_remote() && plan.spec.workspace.live && !plan.spec.from.empty();
   NewSandbox ready;
   std::unique_ptr<NewMounts> mounts;
-  if (plan.spec.setup.command.empty()) {
+  if (plan.spec.setup.command.empty() && !is_live_copy) {
     mounts = TRY(NewMounts::prepare(pool, plan.spec, body));
   } else {
     ready = TRY(request_sandbox(pool, {plan.spec, std::exchange(body, Json::object()), true}));
@@ -113,15 +119,21 @@ Result<int> run_in_pool(const PoolClient& pool, const RunPlan& plan) {
   std::string id = ready.id;
   const api::Target target = mounts ? api::run_once() : api::run_last(id);
   RelayOptions relay{options.interactive, options.terminal, true};
-  relay.on_start = [&](const std::string& sandbox) {
+  auto live = mounts ? nullptr : TRY(LiveMounts::open(pool, id));
+  if (live) TRY(live->catch_up(Occasion::before_command));
+  relay.on_start = [&](const std::string& sandbox) -> Result<> {
     ports.serve(sandbox);
     id = sandbox;
-    return mounts ? mounts->adopt(sandbox) : Result<>();
+    if (mounts) TRY(mounts->adopt(sandbox));
+    if (!live && plan.spec.workspace.live) live = TRY(LiveMounts::open(pool, sandbox));
+    if (live) live->follow();
+    return {};
   };
 
   Json last;
   auto status = relay_command(pool, target, join_fields(body, relay.command(plan.command)), relay, last);
   const Json* end = JsonObject(last).find("end");
+  live.reset();
   mounts.reset();
   if (!id.empty() &&
       (has_own_log || (end != nullptr && Delivery::in(*end).place == ChangesPlace::on_server))) {
@@ -145,7 +157,9 @@ Result<int> run_in_pool(const PoolClient& pool, const RunPlan& plan) {
 
 Result<int> exec_in_sandbox(const PoolClient& pool, const std::string& sandbox, Json body,
                             const RelayOptions& options, Json& last) {
-  return relay_command(pool, api::exec_command(sandbox), std::move(body), options, last);
+  return with_live_mounts(pool, sandbox, [&] {
+    return relay_command(pool, api::exec_command(sandbox), std::move(body), options, last);
+  });
 }
 
 Result<int> exec_command(const Words& words) {
@@ -178,7 +192,7 @@ Result<int> exec_command(const Words& words) {
   asked.stream = !detach;
   Json body = join_fields(asked, TRY(settings.body()), api::Detach{.detach = detach});
   pool = TRY(pool.for_sandbox(operands[0]));
-  if (detach) return run_detached(pool, api::exec_command(operands[0]), std::move(body));
+  if (detach) return run_detached(pool, operands[0], std::move(body));
   Json last;
   return exec_in_sandbox(pool, operands[0], std::move(body), options, last);
 }

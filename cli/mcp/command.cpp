@@ -11,6 +11,7 @@
 #include "cli/mcp/server.h"
 #include "cli/streams.h"
 #include "lib/program/program.h"
+#include "workspace/git/names.h"
 
 namespace mayfly::cli {
 namespace {
@@ -47,6 +48,18 @@ class PrivatePool {
   Fd handle_;
   Fd lifeline_;
 };
+
+// A mount that the agent works in is live, unless a setting says otherwise what becomes of its changes.
+Result<std::vector<Assignment>> with_live_by_default(std::vector<Assignment> given) {
+  const auto decides = [](const Assignment& one) {
+    return workspace::among(one.setting->key, "live sync_every discard changes_to from");
+  };
+  const Spec spec = TRY(make_spec(given));
+  if (std::ranges::any_of(spec.workspace.mounts, &MountSpec::writable) &&
+      std::ranges::none_of(given, decides))
+    given.push_back({&setting_for("live"), "true", "--live"});
+  return given;
+}
 
 // MCP clients kill a server that is slow to end. So the work goes on in a child, which takes its parent's
 // death as SIGTERM. This returns nothing in the child, and the child's status in the parent, which passes
@@ -89,7 +102,8 @@ Result<int> mcp_command(const Words& words) {
   pool.declare(arguments);
   arguments.flag("--emulate", options.emulate, "Run on an emulated KVM host: slow, and no hardware boundary");
   TRY(arguments.parse(words, 0));
-  RunPlan plan = TRY(RunPlan::make({"mcp"}, options, TRY(options.settings.assignments()), {}));
+  RunPlan plan = TRY(
+      RunPlan::make({"mcp"}, options, TRY(with_live_by_default(TRY(options.settings.assignments()))), {}));
   plan.is_server = true;
   const bool has_pool = TRY(pool.is_chosen(options.emulate));
   // A local pool writes back by itself if this process is killed. In the other cases this process has to.

@@ -161,7 +161,8 @@ Result<> list_folder(ToolCall& call) {
 
 Result<> show_diff(ToolCall& call) {
   const DiffRequest request{.paths = call.arguments.texts("paths"),
-                            .lists_only = call.arguments.boolean("summary").value_or(false)};
+                            .lists_only = call.arguments.boolean("summary").value_or(false),
+                            .since_start = call.bench.spec().workspace.live};
   Excerpt patch;
   std::string list;
   const auto keep_note = [&](const std::string& note) { patch.add("# " + printable(note) + "\n"); };

@@ -72,7 +72,7 @@ constexpr std::string_view catalogue = R"json([
    "path": {"type": "string", "description": "The sandbox's working folder unless given"},
    "depth": {"type": "integer", "minimum": 1, "maximum": 128, "description": "How many levels; 1 unless given"}}}},
 {"name": "show_diff",
- "description": "Show, as a patch, the changes to writable mounts that the user will get back.",
+ "description": "Show, as a patch, the changes to writable mounts that the user will get back. For live mounts: all that has changed since the sandbox started, whoever changed it.",
  "annotations": {"readOnlyHint": true},
  "inputSchema": {"type": "object", "additionalProperties": false, "properties": {
    "paths": {"type": "array", "items": {"type": "string"}, "description": "Only these files and folders: absolute, or as the patch names them"},
@@ -147,6 +147,8 @@ Json call_tool(Workbench& bench, const std::string& name, const Json& arguments,
     call.say(done.error().message + (done.error().hint.empty() ? "" : "\n" + done.error().hint));
     call.result["isError"] = true;
   }
+  // If this fails, so does the next call, which says why.
+  (void)bench.catch_up(call.notes);
   for (const auto& note : call.notes) call.say("mayfly: " + note);
   // Some clients show a model only the structured content, where there is any.
   if (call.result.contains("structuredContent")) call.result["structuredContent"]["notes"] = call.notes;

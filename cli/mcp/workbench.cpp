@@ -23,7 +23,10 @@ Result<std::string> Workbench::sandbox(Words& notes, const WaitLimit& limit) {
   if (hold_) {
     const auto known = api::read<api::SandboxInfo>(pool_.call(api::inspect_sandbox(id_), "", limit));
     if (!known && reached_wait_limit(known.error())) return Failure(known.error());
-    if (known && known->state != "ending") return id_;
+    if (known && known->state != "ending") {
+      TRY(catch_up(notes));
+      return id_;
+    }
     has_ended_ = true;
   }
   TRY(close(notes));
@@ -53,6 +56,12 @@ Result<> Workbench::create(Words& notes, const WaitLimit& limit) {
   hold_ = std::move(started.hold);
   std::ranges::move(created.notes.value_or(Words()), std::back_inserter(notes));
   read_offsets.clear();
+  if (plan_.spec.workspace.live) {
+    live_ = std::make_unique<LiveMounts>(TRY(SandboxClient::open(pool_, id_)),
+                                         [this](const std::string& line) { live_notes_.add(line); });
+    TRY(catch_up(notes));
+    if (pool_.is_remote()) live_->follow();
+  }
   if (has_timeout_) return {};
   // Only now is it known how long the pool lets a sandbox live. The margin is for the time that has passed.
   constexpr Duration margin = std::chrono::seconds(30);
@@ -63,6 +72,14 @@ Result<> Workbench::create(Words& notes, const WaitLimit& limit) {
     TRY(pool_.call(api::update_sandbox(id_), dump_json(api::Update{.timeout = api::amount_of(wanted)}),
                    limit));
   return {};
+}
+
+Result<> Workbench::catch_up(Words& notes) {
+  if (!live_) return {};
+  const auto came_back = live_->catch_up(Occasion::before_command);
+  std::ranges::move(live_notes_.take(), std::back_inserter(notes));
+  if (came_back == false) notes.emplace_back("some changes to writable mounts have not reached the user");
+  return came_back.map([](bool) {});
 }
 
 Result<std::string> Workbench::shell(const WaitLimit& limit) {
@@ -85,9 +102,13 @@ void Workbench::close_idle() {
 Result<bool> Workbench::close(Words& notes) {
   std::ranges::move(std::exchange(untold_, {}), std::back_inserter(notes));
   if (!hold_) return std::exchange(came_back_, true);
+  auto live = std::move(live_);
+  if (live) live->stop_following();
   auto end = remove_sandbox(pool_, id_);
-  if (!end && end.error().kind != ErrorKind::not_found && pool_.call(api::inspect_sandbox(id_)))
+  if (!end && end.error().kind != ErrorKind::not_found && pool_.call(api::inspect_sandbox(id_))) {
+    live_ = std::move(live);
     return Failure(end.error());
+  }
   // If the sandbox had already ended, its final report is the answer to the /hold request.
   if (!end) end = hold_->read_json({after(std::chrono::seconds(5)), -1});
   hold_.reset();
@@ -115,6 +136,8 @@ std::string Workbench::describe_mounts() const {
   if (is_copy) text += " The sandbox is a copy of a checkpoint, and has its mounts.";
   if (!is_copy && std::ranges::none_of(workspace.mounts, &MountSpec::writable)) return text;
   if (workspace.discard) return text + " Changes to mounts are dropped when the sandbox ends.";
+  if (workspace.live && workspace.changes_to.empty())
+    return text + " The mounts are live: the user has your changes after each call, and you see theirs.";
   if (workspace.changes_to.empty() && (!is_copy || spec().sync_every)) return text;
   return text +
          " Changes to writable mounts do not reach the user's own files by themselves: they are kept for the "

@@ -1,8 +1,10 @@
 // The one sandbox of an MCP connection, made when it is first needed and again after it has ended.
 #pragma once
 
+#include "cli/remote/live_mounts.h"
 #include "cli/remote/sandbox_client.h"
 #include "cli/run_options.h"
+#include "sandbox/session/session.h"
 
 namespace mayfly::cli {
 
@@ -31,6 +33,9 @@ class Workbench {
   // The same for one that has not been used for idle_time(). The next call is told.
   void close_idle();
 
+  // Brings live mounts up to date on both sides. Fails if that cannot be done.
+  Result<> catch_up(Words& notes);
+
   // What the agent should know of the mounts, as sentences.
   std::string describe_mounts() const;
 
@@ -55,6 +60,8 @@ class Workbench {
   std::string id_;
   std::optional<api::Request> hold_;  // the pool ends the sandbox when this closes, even after SIGKILL
   int made_ = 0;
+  Notes live_notes_;
+  std::unique_ptr<LiveMounts> live_;
 };
 
 }  // namespace mayfly::cli

@@ -76,6 +76,12 @@ Result<ChangeStreams> GatewayTransport::take_changes(const StreamRequest& reques
   return ChangeStreams{header_->history, open_stream, check_disks};
 }
 
+Result<agent::Activity> GatewayTransport::count_activity() {
+  const auto answer =
+      TRY(api::read<api::CaughtUp>(in_.pool.call(api::catch_up_sandbox(in_.sandbox), "", in_.limit)));
+  return agent::Activity{answer.activity.value_or(0), answer.git_activity.value_or(0)};
+}
+
 Result<UpdateReceipt> GatewayTransport::send_update(std::size_t disk, const std::string& id,
                                                     const Spool& update) {
   const auto target = api::update_sent_disk(in_.sandbox, std::to_string(disk)).with("id", id);

@@ -23,6 +23,7 @@ class GatewayTransport final : public workspace::Transport {
       : in_(std::move(setup)), header_(std::move(stored)), asks_guest_(!header_), stops_tasks_(stops_tasks) {}
 
   Result<workspace::ChangeStreams> take_changes(const workspace::StreamRequest& request) override;
+  Result<agent::Activity> count_activity() override;
   Result<Words> take_names(const workspace::StreamRequest& request) override;
   Result<workspace::UpdateReceipt> send_update(std::size_t disk, const std::string& id,
                                                const Spool& update) override;

@@ -122,7 +122,8 @@ Result<std::unique_ptr<NewMounts>> NewMounts::prepare(const PoolClient& pool, co
   const bool has_origin = origin || !spec.from.empty();
   self->settings_ = {.is_copy = has_origin && !checkpoint::starts_from_setup(spec),
                      .discard = asked.discard,
-                     .log = spec.log.empty() ? "" : TRY(absolute_path(spec.log))};
+                     .log = spec.log.empty() ? "" : TRY(absolute_path(spec.log)),
+                     .live = asked.live};
   const Home home = TRY(Home::open());
   if (has_origin) {
     TRY(self->find_origin(home, asked, origin.value_or(api::inspect_checkpoint(spec.from))));

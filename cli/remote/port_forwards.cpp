@@ -68,12 +68,17 @@ void PortForwards::serve(const std::string& sandbox) {
         .detach();
 }
 
-Result<> PortForwards::leave_serving(const std::string& sandbox) {
-  if (ports_.empty()) return {};
+Result<bool> continue_in_background(std::string_view purpose) {
   const Fd nothing = TRY(open_file("/dev/null", O_RDWR));
-  if (TRY(check(::fork(), "cannot start a process for the ports")) != 0) return {};
+  if (TRY(check(::fork(), "cannot start a process for {}", purpose)) != 0) return false;
   ::setsid();
   for (const int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) ::dup2(nothing.get(), stream);
+  return true;
+}
+
+Result<> PortForwards::leave_serving(const std::string& sandbox) {
+  if (ports_.empty()) return {};
+  if (!TRY(continue_in_background("the ports"))) return {};
   serve(sandbox);
   if (auto log = pool_.open(api::get_log(sandbox).with("follow", true)))
     (void)log->receive([](std::string_view) { return Result<>(); });

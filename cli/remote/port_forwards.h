@@ -28,4 +28,7 @@ class PortForwards {
   std::vector<Fd> listeners_;
 };
 
+// Forks, and returns true in the child, which has neither a terminal nor the caller's streams.
+Result<bool> continue_in_background(std::string_view purpose);
+
 }  // namespace mayfly::cli

@@ -40,10 +40,16 @@ Result<Json> SandboxClient::refresh(const RefreshRequest& request) {
   return call(api::refresh_sandbox(sandbox_), dump_json(api::Refresh{request.resets_git}));
 }
 
+Result<RoundReport> SandboxClient::catch_up(Occasion /*occasion*/, bool /*is_heard*/) {
+  auto answer = TRY(api::read<api::CaughtUp>(call(api::catch_up_sandbox(sandbox_))));
+  return RoundReport{!answer.came_back, std::move(answer.notes)};
+}
+
 Result<> SandboxClient::diff(const DiffRequest& request, const api::Request::TakeNote& take_note,
                              const TakeBytes& take) {
   auto target = api::get_diff(sandbox_).with("escape", request.escapes);
   if (request.lists_only) target = target.with("stat", true);
+  if (request.since_start) target = target.with("since_start", true);
   for (const auto& path : request.paths) target = target.with("path", path);
   return TRY(pool_.open(target)).receive_after_notes(take_note, take, limit_);
 }

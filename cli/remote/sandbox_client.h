@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "cli/remote/client.h"
+#include "workspace/live/rounds.h"
 #include "workspace/outcome.h"
 #include "workspace/requests.h"
 
@@ -22,6 +23,9 @@ class SandboxClient {
 
   virtual Result<Json> sync(bool merges = false);
   virtual Result<Json> refresh(const RefreshRequest& request);
+  // One round of live mounts; a local pool takes each for one before a command. Without `is_heard` nobody
+  // reads the notes, so they come again.
+  virtual Result<RoundReport> catch_up(Occasion occasion, bool is_heard);
   virtual Result<> diff(const DiffRequest& request, const api::Request::TakeNote& take_note,
                         const TakeBytes& take);
   // These two fail, and leave the sandbox alive, if its changes cannot be made safe.

@@ -75,6 +75,8 @@ Result<SentFolder> SentFolder::open(const Home& home, const std::string& key) {
   return self;
 }
 
+bool SentFolder::has_any(const Home& home) { return !names_in(all_folders(home)).empty(); }
+
 std::map<std::string, std::string> SentFolder::sandboxes(const Home& home) {
   std::map<std::string, std::string> keys;
   for (const auto& key : names_in(all_folders(home))) {
@@ -119,6 +121,7 @@ Result<std::unique_ptr<Workspace>> SentFolder::open_workspace(
                             .include = base_.include,
                             .protect = settings.protect,
                             .discard = settings.discard,
+                            .live = settings.live,
                             .skip_ignored = base_.skip_ignored,
                             .changes_to = settings.changes_to,
                             .max_bytes = base_.max_bytes},

@@ -27,6 +27,7 @@ class SentFolder {
                                    const std::vector<MountDisk>& disks);
   // Fails as `not_found` if this state folder has none with the key.
   static Result<SentFolder> open(const Home& home, const std::string& key);
+  static bool has_any(const Home& home);
   // By sandbox: the key of each that has settings here.
   static std::map<std::string, std::string> sandboxes(const Home& home);
   // Removes those that have not changed for `max_age`, if this pool is their server and has no use for them.

@@ -58,7 +58,7 @@ class SentSandbox final : public SandboxClient {
       : SandboxClient(pool, id, limit), home_(std::move(home)), folder_(std::move(folder)), state_(state) {}
 
   // Fails with ErrorKind::not_found if there is nothing of the sandbox to fetch or to forget.
-  Result<> open(bool has_parent) {
+  Result<> open(bool has_parent, std::optional<bool> is_live) {
     turn_ = TRY(folder_.take_turn(sandbox_));
     const auto header = TRY(fetch_header(pool_, sandbox_, limit_));
     std::vector<workspace::Generation> lineage{{sandbox_}};
@@ -72,7 +72,10 @@ class SentSandbox final : public SandboxClient {
                                                                 : folder_.base().first);
     settings_.discard |= header && header->discards;
     if (known && !exists(settings_.log)) settings_.log.clear();
-    if (!known || settings_.log.empty()) TRY(folder_.store(sandbox_, settings_));
+    // A resume may have changed this, and once the sandbox has ended the server no longer tells.
+    const bool was_live = std::exchange(settings_.live, is_live.value_or(settings_.live));
+    if (!known || settings_.log.empty() || was_live != settings_.live)
+      TRY(folder_.store(sandbox_, settings_));
     log_ = TRY(BoundaryLog::open(settings_.log, sandbox_));
     workspace_ = TRY(folder_.open_workspace(settings_, std::move(lineage)));
     return {};
@@ -95,6 +98,19 @@ class SentSandbox final : public SandboxClient {
   Result<Json> refresh(const RefreshRequest& request) override {
     GatewayTransport transport(setup(), std::nullopt);
     return Result<Json>(tl::in_place, TRY(workspace_->refresh(request, transport, *log_)).describe());
+  }
+
+  // Between rounds, other commands take their turn.
+  Result<RoundReport> catch_up(Occasion occasion, bool is_heard) override {
+    const Fd turn = turn_ ? std::move(turn_) : TRY(folder_.take_turn(sandbox_));
+    const auto known = TRY(folder_.settings(sandbox_));
+    if (!known) return fail(ErrorKind::not_found, "the sandbox {} has ended", sandbox_);
+    settings_ = *known;
+    GatewayTransport transport(setup(), std::nullopt);
+    auto report = workspace_->catch_up(transport, *log_, occasion, settings_.rounds);
+    if (!is_heard) settings_.rounds.said = known->rounds.said;
+    if (settings_.rounds != known->rounds) TRY(folder_.store(sandbox_, settings_));
+    return report;
   }
 
   Result<> diff(const DiffRequest& request, const api::Request::TakeNote& take_note,
@@ -288,7 +304,8 @@ Result<std::unique_ptr<SandboxClient>> open_sent_sandbox(const PoolClient& pool,
                       : field_text(known, "state") == "paused" ? State::paused
                                                                : State::live;
   auto self = std::make_unique<SentSandbox>(pool, id, limit, std::move(home), TRY(std::move(folder)), state);
-  auto opened = self->open(!field_text(known, "parent").empty());
+  auto opened = self->open(!field_text(known, "parent").empty(),
+                           state == State::live ? std::optional(known.contains("live")) : std::nullopt);
   if (is_missing(opened)) return nullptr;
   TRY(std::move(opened));
   return self;

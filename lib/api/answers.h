@@ -42,6 +42,7 @@ struct SandboxInfo {
   std::int64_t remaining_ms = 0;
   Nullable<std::int64_t> max_lifetime_ms;
   std::string log;
+  std::optional<bool> live;  // only if it is
   std::optional<Lines> notes;
   std::optional<std::string> expires;  // this and the rest are for a paused sandbox
   std::optional<std::int64_t> expires_in_ms;
@@ -51,7 +52,7 @@ struct SandboxInfo {
   std::optional<std::string> error;
 };
 MAYFLY_FIELDS(SandboxInfo, id, name, tenant, labels, state, image, started_from, parent, state_age_ms, limits,
-              started_ms, age_ms, remaining_ms, max_lifetime_ms, log, notes, expires, expires_in_ms,
+              started_ms, age_ms, remaining_ms, max_lifetime_ms, log, live, notes, expires, expires_in_ms,
               own_bytes, secrets, missing_secrets, error)
 
 // Each of `wanted` is KEY or KEY=VALUE.
@@ -187,6 +188,15 @@ struct MissingChunks {
   Lines missing;
 };
 MAYFLY_FIELDS(MissingChunks, missing)
+
+struct CaughtUp {
+  bool came_back = true;
+  std::vector<std::string> notes;
+  // For sent mounts: counters that grow when the guest changes a mount, and a git folder in one.
+  std::optional<std::uint64_t> activity;
+  std::optional<std::uint64_t> git_activity;
+};
+MAYFLY_FIELDS(CaughtUp, came_back, notes, activity, git_activity)
 
 struct DiskUpdated {
   std::string in_the_way;

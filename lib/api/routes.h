@@ -46,6 +46,7 @@ namespace mayfly::api {
   ROUTE(get_diff,            "GET",    "/v1/sandboxes/{id}/diff", query, tenants, with_sandbox) \
   ROUTE(refresh_sandbox,     "POST",   "/v1/sandboxes/{id}/refresh", no_query, tenants, with_sandbox) \
   ROUTE(sync_sandbox,        "POST",   "/v1/sandboxes/{id}/sync", no_query, always, with_sandbox) \
+  ROUTE(catch_up_sandbox,    "POST",   "/v1/sandboxes/{id}/catch-up", no_query, always, with_sandbox) \
   ROUTE(hold_sandbox,        "POST",   "/v1/sandboxes/{id}/hold", no_query, tenants, with_sandbox) \
   ROUTE(get_log,             "GET",    "/v1/sandboxes/{id}/log", query, always, with_sandbox) \
   ROUTE(create_checkpoint,   "POST",   "/v1/sandboxes/{id}/checkpoints", no_query, tenants, with_sandbox) \

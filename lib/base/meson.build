@@ -27,6 +27,7 @@ base = declare_dependency(
     'sparse.cpp',
     'terminal.cpp',
     'text.cpp',
+    'tree_watch.cpp',
     'units.cpp',
     'unix_socket.cpp',
     'user_namespaces.cpp',

@@ -183,7 +183,7 @@ constexpr Setting all_settings[] = {
   {.key = "live", .flag = "--live", .example = "true",
    .help = "Carry edits both ways: before, during and after each command",
    .field = field<&WorkspaceSpec::live>(),
-   .host_file = HostFile::none, .for_tenants = ForTenants::by_client, .in_copy = InCopy::own, .in_build = InBuild::left_out},
+   .host_file = HostFile::none, .for_tenants = ForTenants::allowed, .in_copy = InCopy::own, .in_build = InBuild::left_out},
   {.key = "discard", .flag = "--discard", .example = "true",
    .help = "Drop the changes to :rw mounts",
    .field = field<&WorkspaceSpec::discard>(),

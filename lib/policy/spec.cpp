@@ -121,6 +121,8 @@ Result<> check_consistent(const Spec& spec) {
     return with_field(fail("--discard and --changes-to exclude each other"), "discard");
   if (spec.workspace.discard && spec.sync_every)
     return with_field(fail("--discard leaves --sync-every nothing to write back"), "sync_every");
+  if (spec.workspace.live && spec.sync_every)
+    return with_field(fail("--live writes changes back at once, so it excludes --sync-every"), "sync_every");
   if (spec.cold && !spec.prewarm.empty())
     return with_field(fail("--prewarm warms a template, which --cold does not use"), "prewarm");
   return check_secrets_apart(spec);

@@ -78,9 +78,10 @@ Result<FileRequest> parse_file_query(std::string_view query) {
 Result<DiffRequest> parse_diff_query(std::string_view query) {
   DiffRequest request{.paths = TRY(values_of(query, "path"))};
   for (const auto& path : request.paths) TRY(check_guest_path("path", path));
-  const Values values = TRY(parse_query(query, {"path", "escape", "stat"}, {"path"}));
+  const Values values = TRY(parse_query(query, {"path", "escape", "stat", "since_start"}, {"path"}));
   request.escapes = TRY(read_switch(values, "escape", false));
   request.lists_only = TRY(read_switch(values, "stat", false));
+  request.since_start = TRY(read_switch(values, "since_start", false));
   return request;
 }
 

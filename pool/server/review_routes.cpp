@@ -60,6 +60,20 @@ Result<> refresh_sandbox(const Call& call) {
   return call.answer(200, report.describe());
 }
 
+Result<> catch_up_sandbox(const Call& call) {
+  const auto catch_up = [&](Session& session, Sandbox& sandbox) -> Result<api::CaughtUp> {
+    if (!sandbox.spec().workspace.live)
+      return fail(ErrorKind::conflict, "the sandbox {} was not made with --live", sandbox.id());
+    if (sandbox.mounts().is_sent()) {
+      const agent::Activity activity = TRY(sandbox.mounts().count_activity());
+      return api::CaughtUp{.activity = activity.anywhere, .git_activity = activity.in_git};
+    }
+    const bool came_back = TRY(sandbox.catch_up(Occasion::before_command));
+    return api::CaughtUp{came_back, session.notes().take()};
+  };
+  return call.answer(200, TRY(with_sandbox(call, catch_up)));
+}
+
 Result<> get_archive(const Call& call) {
   ArchiveQuery asked = TRY(parse_archive_query(call.client.query(), false));
   const Spool tar = TRY(with_sandbox(call, [&](Session& session, Sandbox& sandbox) {

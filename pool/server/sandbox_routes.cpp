@@ -83,7 +83,8 @@ api::SandboxInfo describe_sandbox(const Call& call, Session& session) {
           .age_ms = since(info.started).count(),
           .remaining_ms = time_left_ms(session.deadline()),
           .max_lifetime_ms = longest == Duration::max() ? Nullable<std::int64_t>() : longest.count(),
-          .log = call.tenant ? "" : info.log};
+          .log = call.tenant ? "" : info.log,
+          .live = info.is_live ? std::optional(true) : std::nullopt};
 }
 
 api::SandboxInfo describe_paused(const Call& call, const checkpoint::Listing& paused) {

@@ -42,6 +42,8 @@ Result<> check_unchanged(const Record& record, const Assignment& given) {
 bool is_replaced(const Setting& setting, const std::string& value, const std::vector<Assignment>& given) {
   const std::string_view key = setting.key;
   if (key == "discard") return has(given, "changes_to") || has(given, "sync_every");
+  if (key == "live" && has(given, "sync_every")) return true;
+  if (key == "sync_every" && has(given, "live")) return true;
   if (key == "changes_to" || key == "sync_every") return has(given, "discard");
   if (setting.in_copy == InCopy::own || !setting.is_list()) return has(given, key);
   return std::ranges::any_of(given, [&](const Assignment& one) {

@@ -29,6 +29,7 @@ class Mounts final : private workspace::Transport {
   Mounts(const Spec& spec, const Home& home, std::string id);
 
   const std::vector<MountDisk>& disks() const { return is_sent() ? sent_ : workspace_->disks(); }
+  bool is_sent() const { return !sent_.empty(); }
   // It has no mounts if they were sent.
   const Workspace& workspace() const { return *workspace_; }
   // Whether the guest may come to have changes that somebody wants.
@@ -40,7 +41,7 @@ class Mounts final : private workspace::Transport {
     std::function<Deadline()> stream_deadline;
     std::function<Result<>()> check_disks;
   };
-  // Call it once the VM is claimed. `is_kept` is for a sandbox that outlives one command.
+  // Call it once the VM is claimed. `is_kept` is for a sandbox that outlives one command, or is live.
   Result<> open(Guest guest, BoundaryLog& log, bool is_kept);
 
   // While it is held, no other thread moves a file or takes changes. Fails once the sandbox is paused.
@@ -71,6 +72,11 @@ class Mounts final : private workspace::Transport {
   // In place of secure().
   WritebackReport abandon();
 
+  // One round of live mounts. It does nothing if they were sent, since their client runs the rounds.
+  Result<RoundReport> catch_up(Occasion occasion);
+  // For that client.
+  Result<agent::Activity> count_activity() override;
+
   // For a checkpoint. Hold the lock.
   Result<std::string> save();
   void mark_paused() { is_paused_ = true; }
@@ -90,7 +96,6 @@ class Mounts final : private workspace::Transport {
  private:
   using ReadUpdate = std::function<Result<>(const TakeBytes&)>;
 
-  bool is_sent() const { return !sent_.empty(); }
   Result<> check_they_are_here() const;
   Result<workspace::ChangeStreams> take_changes(const workspace::StreamRequest& request) override;
   Result<std::vector<std::string>> take_names(const workspace::StreamRequest& request) override;
@@ -119,8 +124,9 @@ class Mounts final : private workspace::Transport {
   bool is_kept_ = false;
   std::shared_ptr<void> reserve_;
 
-  std::recursive_mutex mutex_;         // for the next three
+  std::recursive_mutex mutex_;         // for the next four
   std::vector<std::string> left_out_;  // by sent disk: the last list that its client gave
+  RoundMemory rounds_;
   workspace::GuestHistory history_;
   Delivery settled_;  // of the last changes that were taken with the tasks stopped
   std::atomic<bool> is_settled_ = false;

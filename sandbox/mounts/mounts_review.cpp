@@ -35,6 +35,22 @@ Result<RefreshReport> Mounts::refresh(const RefreshRequest& request) {
   return workspace_->refresh(request, *this, *log_);
 }
 
+Result<agent::Activity> Mounts::count_activity() {
+  if (is_paused_) return refuse_as_paused(id_);
+  const Deadline deadline = guest_.stream_deadline();
+  const Fd channel = TRY(guest_.open_request(Kind::count_activity, {}, deadline));
+  const agent::Frame answer = TRY(agent::FrameReader().read(channel.get(), deadline));
+  if (answer.kind != Kind::entry) return agent::unexpected(answer);
+  return agent::decode<agent::Activity>(answer.payload);
+}
+
+Result<RoundReport> Mounts::catch_up(Occasion occasion) {
+  if (is_sent() || disks().empty()) return RoundReport();
+  const Lock held = TRY(lock());
+  TRY(log_->status());
+  return workspace_->catch_up(*this, *log_, occasion, rounds_);
+}
+
 // Returns a path at which the guest did not have what the update expects, or else nothing.
 Result<std::string> Mounts::update_folder(const agent::UpdateTarget& target, const ReadUpdate& read) const {
   const Deadline deadline = guest_.stream_deadline();

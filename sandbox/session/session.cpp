@@ -70,6 +70,7 @@ Result<Session::Started> Session::start(const Host& host, SandboxPlan plan, Star
   info.image_config = std::move(image_config);
   info.entrypoint = sandbox->spec().entrypoint;
   info.runs_one_command = runs_one_command;
+  info.is_live = sandbox->spec().workspace.live;
   info.may_have_work = sandbox->mounts().may_have_work();
   auto session = std::make_shared<Session>(std::move(sandbox), std::move(info), notes, std::move(events),
                                            options.background);

@@ -44,6 +44,7 @@ struct SessionInfo {
   Deadline first_deadline;
   bool runs_one_command = false;
   bool may_have_work = false;
+  bool is_live = false;
   checkpoint::CopyOrigin copy_origin;
 };
 

@@ -83,6 +83,13 @@ Result<> Guest::answer(int socket, const Frame& request) {
                             TRY(open_layer("lower", asked.mount)).get(), -1, socket, asked.known,
                             TRY(LeftOut::decode(asked.left_out)), asked.names_only);
     }
+    case Kind::count_activity: {
+      std::vector<Fd> folders;
+      std::vector<int> layers;
+      while (auto folder = open_layer("merged", layers.size()))
+        layers.push_back(folders.emplace_back(*std::move(folder)).get());
+      return send_frame(socket, Kind::entry, encode(TRY(activity_.count(layers))));
+    }
     case Kind::update: {
       auto target = TRY(decode<UpdateTarget>(request.payload));
       target.folder = on_host(target.folder);

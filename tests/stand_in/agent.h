@@ -5,6 +5,7 @@
 #include <mutex>
 #include <set>
 
+#include "agent/mounts/activity_watch.h"
 #include "agent/protocol.h"
 
 namespace mayfly::stand_in {
@@ -32,6 +33,7 @@ class Guest {
   std::mutex mutex_;
   std::condition_variable changed_;
   std::vector<agent::Mount> mounts_;
+  agent::ActivityWatch activity_;
   std::set<int> sockets_;
   bool is_paused_ = false;
   bool is_alive_ = true;

@@ -121,6 +121,14 @@ class Site:
     def pool_state(self):
         return state_of(f"/proc/{self.pool_pid}")
 
+    @contextlib.contextmanager
+    def pool_stopped(self):
+        os.kill(self.pool_pid, signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            os.kill(self.pool_pid, signal.SIGCONT)
+
     def kill_pool(self):
         with contextlib.suppress(ProcessLookupError):
             os.kill(self.pool_pid, signal.SIGKILL)

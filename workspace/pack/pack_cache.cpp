@@ -204,6 +204,34 @@ Result<std::vector<PackedMount>> pack_mounts(const std::vector<Mount>& mounts, c
   return all;
 }
 
+Result<std::optional<PackedMount>> pack_part(const PackedMount& whole, const WorkspaceSpec& spec,
+                                             const Home& home, const std::set<std::string>& paths, int disk) {
+  Mount mount = whole.mount;
+  PackedMount part{mount,
+                   Filter(mount, spec.exclude, spec.include),
+                   TRY(open_root(mount)),
+                   TRY(duplicate(disk)),
+                   {},
+                   whole.has_git};
+  const Scan scan = TRY(scan_mount(mount, part.root.get(), part.filter, ScanFor::one_use,
+                                   TRY(rules_for_packing(mount, part.root.get(), spec, home)).get(), &paths));
+  // A symlink may lead to what git runs, which must then be protected.
+  const auto governs_others = [](const ScanEntry& entry) {
+    return S_ISLNK(entry.mode) || name_of(entry.path) == ".gitignore" || name_of(entry.path) == "HEAD";
+  };
+  if (scan.has_git || std::ranges::any_of(scan.entries, governs_others)) return std::nullopt;
+
+  mount.nested.clear();
+  const std::vector<Mount> no_mounts;
+  auto packing = pack_mount(mount, part.root.get(), scan, GitContext{no_mounts}, disk);
+  if (!packing && packing.error().errnum == EAGAIN) return std::nullopt;
+  part.manifest = TRY(std::move(packing)).manifest;
+  for (const auto& entry : whole.manifest.withheld) {
+    if (!is_covered(paths, entry.first)) part.manifest.withheld.insert(entry);
+  }
+  return part;
+}
+
 Result<std::vector<std::string>> variables_for_packing(const std::vector<Mount>& mounts,
                                                        const WorkspaceSpec& spec, const Home& home) {
   std::vector<std::string> variables;

@@ -68,8 +68,9 @@ GitRole role_of(const Folder& folder, std::string_view name, mode_t mode) {
 
 class Scanner {
  public:
-  Scanner(const Mount& mount, const Filter& filter, ScanFor purpose, IgnoreRules* ignoring)
-      : mount_(mount), filter_(filter), ignoring_(ignoring), scan_{purpose} {}
+  Scanner(const Mount& mount, const Filter& filter, ScanFor purpose, IgnoreRules* ignoring,
+          const std::set<std::string>* only)
+      : mount_(mount), filter_(filter), ignoring_(ignoring), only_(only), scan_{purpose} {}
 
   Result<Scan> run(int root) {
     Folder top{.fd = root,
@@ -101,6 +102,7 @@ class Scanner {
   Result<> visit(const Folder& folder, const std::string& name) {
     if (name.starts_with(journal_prefix)) return {};
     const std::string path = join_path(folder.path, name);
+    if (only_ != nullptr && !is_covered_or_above(*only_, path)) return {};
     TRY(check_limits(folder, path));
     Status status{};
     if (::fstatat(folder.fd, name.c_str(), &status, AT_SYMLINK_NOFOLLOW) != 0) {
@@ -213,6 +215,7 @@ class Scanner {
   const Mount& mount_;
   const Filter& filter_;
   IgnoreRules* ignoring_;
+  const std::set<std::string>* only_;
   dev_t device_ = 0;
   bool root_is_in_memory_ = false;
   std::string chunk_;
@@ -223,8 +226,8 @@ class Scanner {
 }  // namespace
 
 Result<Scan> scan_mount(const Mount& mount, int root, const Filter& filter, ScanFor purpose,
-                        IgnoreRules* ignoring) {
-  return Scanner(mount, filter, purpose, ignoring).run(root);
+                        IgnoreRules* ignoring, const std::set<std::string>* only) {
+  return Scanner(mount, filter, purpose, ignoring, only).run(root);
 }
 
 Stamp stamp_of(const Status& status, GitRole role) {

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <deque>
+#include <set>
 #include <string>
 
 #include "workspace/manifest.h"
@@ -57,9 +58,11 @@ struct Scan {
 
 class IgnoreRules;
 
-// Given rules, it withholds what they ignore, and does not walk it.
+// Given rules, it withholds what they ignore, and does not walk it. With `only`, it has just what is at or
+// under those paths, and the folders above them.
 Result<Scan> scan_mount(const Mount& mount, int root, const Filter& filter,
-                        ScanFor purpose = ScanFor::one_use, IgnoreRules* ignoring = nullptr);
+                        ScanFor purpose = ScanFor::one_use, IgnoreRules* ignoring = nullptr,
+                        const std::set<std::string>* only = nullptr);
 
 // Of an entry as it is now, but for its content.
 Stamp stamp_of(const struct stat& status, GitRole role);

@@ -116,6 +116,7 @@ TEST_CASE("openapi.json has the fields of each answer's struct, and no others") 
   check_object<FileList>(answer_of(list_folder));
   check_object<ChangesList>(answer_of(list_changes));
   check_object<MissingChunks>(answer_of(find_missing_pieces));
+  check_object<CaughtUp>(answer_of(catch_up_sandbox));
   check_object<DiskUpdated>(answer_of(update_sent_disk));
   check_object<WatchEvent>(answer_of(watch_folder));
   check_object<Copies>(named("Copies"));

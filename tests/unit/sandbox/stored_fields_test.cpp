@@ -34,8 +34,8 @@ TEST_CASE("no stored structure has lost or renamed a field") {
       workspace::IntentFacts, workspace::Manifest, workspace::Mount, workspace::MountPoint,
       workspace::MountRecord, workspace::Node, workspace::Progress, workspace::Provenance,
       workspace::RefreshedGuards, workspace::SavedMount, workspace::SavedSentDisk, workspace::SavedWorkspace,
-      workspace::SentBase, workspace::SentSettings, workspace::UploadedFile, workspace::Withheld,
-      writeback::GuardFindings, writeback::Plan>();
+      RoundMemory, agent::Activity, workspace::SentBase, workspace::SentSettings, workspace::UploadedFile,
+      workspace::Withheld, writeback::GuardFindings, writeback::Plan>();
 }
 
 }  // namespace

@@ -82,6 +82,9 @@ class Fixture::StandIn final : public workspace::Transport {
     return workspace::ChangeStreams{f_.history_, open, f_.check_disks, deadline};
   }
 
+  // It watches nothing, so its guest may always have changed.
+  Result<agent::Activity> count_activity() override { return agent::Activity{f_.history_.serial + 1}; }
+
   Result<Lines> take_names(const workspace::StreamRequest& request) override {
     Lines names;
     for (std::size_t disk = 0; !stream && disk < request.left_out.size(); ++disk)

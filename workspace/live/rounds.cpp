@@ -1,0 +1,235 @@
+#include "workspace/live/rounds.h"
+
+#include <condition_variable>
+#include <mutex>
+
+#include "lib/base/sha256.h"
+#include "workspace/content.h"
+#include "workspace/review/archive.h"
+#include "workspace/state.h"
+
+namespace mayfly {
+
+using namespace std::chrono_literals;
+using namespace workspace;
+
+namespace {
+
+constexpr Duration round_interval = 400ms;
+constexpr Duration retry_interval = 2s;
+constexpr std::size_t max_said = 256;
+
+// These decide what becomes of other files, so a change to one calls for a look at the whole mount.
+bool governs_others(const SplitManifest& split, std::string_view path) {
+  return split.is_in_git(path) || name_of(path) == ".gitignore";
+}
+
+std::string digest_of(const Manifest& manifest) {
+  wire::Encoder<> encoder;
+  encoder(manifest.nodes, manifest.withheld);
+  return sha256(encoder.bytes);
+}
+
+std::string digest_with(const std::string& manifests, const Progress& progress) {
+  return sha256(manifests + wire::encode(progress.nodes));
+}
+
+}  // namespace
+
+class Workspace::Round {
+ public:
+  Round(Workspace& workspace, Transport& transport, BoundaryLog& log, Occasion occasion, RoundMemory& memory)
+      : workspace_(workspace),
+        state_(*workspace.state_),
+        live_(state_.live),
+        transport_(transport),
+        log_(log),
+        occasion_(occasion),
+        memory_(memory) {}
+
+  Result<RoundReport> run() {
+    const agent::Activity activity = TRY(transport_.count_activity());
+    is_git_at_work_ = std::exchange(live_.activity, activity).in_git != activity.in_git;
+    TRY(collect_suspects());
+    if (occasion_ == Occasion::timer && Clock::now() < live_.retry_at) return std::move(report_);
+
+    // An edit on the host may have resolved a conflict.
+    if (memory_.delivered != activity || (memory_.has_conflicts && has_host_changed_)) write_back(activity);
+    if (occasion_ == Occasion::after_command) return std::move(report_);
+    const auto refreshed = refresh();
+    if (!refreshed && occasion_ == Occasion::before_command) {
+      return with_hint(in_context("the sandbox cannot be brought up to date", refreshed.error()),
+                       fmt::format("mend that, or end it with `mayfly rm {}`, which keeps its changes",
+                                   state_.sandbox_id));
+    }
+    if (!refreshed) {
+      live_.retry_at = after(retry_interval);
+      say(refreshed.error().message);
+    }
+    return std::move(report_);
+  }
+
+ private:
+  bool defers_git() const { return occasion_ == Occasion::timer && is_git_at_work_; }
+
+  void say(const std::string& line) {
+    if (memory_.said.size() == max_said) memory_.said.clear();
+    if (memory_.said.insert(line).second) report_.notes.push_back(line);
+  }
+
+  Result<> collect_suspects() {
+    for (std::size_t disk = 0; disk < state_.mounts.size(); ++disk) {
+      LiveMount& mount = live_.mounts.try_emplace(disk, state_.mounts[disk]).first->second;
+      const SplitManifest& split = *TRY(state_.split(disk));
+      SourceWatch::Suspects found = mount.watch.take();
+      if (!mount.watch.warning().empty()) say(mount.watch.warning());
+      has_host_changed_ |= !found.paths.empty();
+      for (const auto& [path, is_replaced] : found.paths) is_git_at_work_ |= split.is_in_git(path);
+      mount.suspects.add(std::move(found));
+    }
+    return {};
+  }
+
+  void write_back(const agent::Activity& activity) {
+    const auto asked = workspace_.write_back(transport_, log_, {.defers_git = defers_git()});
+    const WritebackReport report =
+        asked ? *asked : WritebackReport::of_failure("cannot write the changes back", asked.error());
+    report_.is_lost = report.outcome == Writeback::lost;
+    const bool is_unfinished = report_.is_lost || report.has_deferred;
+    memory_.delivered = is_unfinished ? std::nullopt : std::optional(activity);
+    if (is_unfinished && !defers_git()) live_.retry_at = after(retry_interval);
+
+    // Once the conflicts are resolved, the next one is news even at the same path.
+    const bool has_conflicts = report.outcome == Writeback::conflict;
+    if (memory_.has_conflicts && !has_conflicts && !is_unfinished) memory_.said.clear();
+    memory_.has_conflicts = has_conflicts || (memory_.has_conflicts && is_unfinished);
+    // A command that fails for this must be told why.
+    for (const auto& note : report.notes) {
+      if (report_.is_lost && occasion_ == Occasion::after_command) memory_.said.erase(note);
+      say(note);
+    }
+    // The task may have given up its side of a conflict.
+    for (auto& [disk, mount] : live_.mounts) {
+      for (const auto& path : mount.in_conflict) mount.suspects.paths.try_emplace(path);
+    }
+  }
+
+  // Most events come from a write-back, or from a save that changed nothing.
+  void clear_innocent(std::size_t disk, const SplitManifest& split, const Progress& progress) {
+    const int root = state_.mounts[disk].root.get();
+    std::erase_if(live_.mounts.at(disk).suspects.paths, [&](const auto& suspect) {
+      const auto& [path, is_replaced] = suspect;
+      const auto changed = progress.nodes.find(path);
+      const std::optional<Node> agreed = changed == progress.nodes.end() ? split.find(path) : changed->second;
+      const auto status = status_beneath(root, path);
+      if (!status) return !agreed && !state_.mounts[disk].manifest.withheld.contains(path);
+      if (!agreed || !source_has(root, path, *status, *agreed)) return false;
+      // A folder that has taken another's place may lack files that no event has named.
+      return !agreed->is_directory() || split.is_in_git(path) ||
+             (!is_replaced && safe_mode(Kind::directory, status->st_mode) == agreed->mode);
+    });
+  }
+
+  Result<> refresh() {
+    // A watch follows a source that is moved away, and says nothing of that.
+    if (std::ranges::all_of(live_.mounts, [](const auto& one) { return one.second.suspects.empty(); }) &&
+        std::ranges::all_of(state_.mounts, is_where_it_was))
+      return {};
+    std::vector<std::string> notes;
+    TRY(state_.settle_for_refresh(notes));
+    const std::vector<MountRecord> records = TRY(state_.load_records({state_.lineage}));
+    std::map<std::size_t, HostVersion> parts;
+    std::vector<Spool> disks;
+    bool needs_whole = false;
+    for (auto& [disk, mount] : live_.mounts) {
+      const SplitManifest& split = *TRY(state_.split(disk));
+      if (!mount.suspects.is_everything) clear_innocent(disk, split, records[disk].in_source);
+      if (mount.suspects.empty()) continue;
+      std::set<std::string> paths;
+      needs_whole |= mount.suspects.is_everything || state_.mounts[disk].mount.single_file;
+      for (const auto& [path, is_replaced] : mount.suspects.paths) {
+        if (defers_git() && split.is_in_git(path)) continue;
+        needs_whole |= governs_others(split, path);
+        paths.insert(path);
+      }
+      if (needs_whole || paths.empty()) continue;
+      auto part = TRY(pack_part(state_.mounts[disk], state_.spec, state_.home, paths,
+                                disks.emplace_back(TRY(make_spool(state_.home))).file.get()));
+      needs_whole = !part;
+      if (part) parts.emplace(disk, HostVersion{*std::move(part), std::move(paths)});
+    }
+    TRY(needs_whole ? refresh_whole(records) : bring_in(std::move(parts)).map([](bool) {}));
+    for (const auto& note : notes) say(note);
+    return {};
+  }
+
+  // A source that cannot be watched comes here in each round, so one that is as it was costs only its scan.
+  Result<> refresh_whole(const std::vector<MountRecord>& before) {
+    std::vector<PackedMount> fresh = TRY(pack_mounts(state_.planned_mounts(), state_.spec, state_.home));
+    std::map<std::size_t, HostVersion> changed;
+    std::map<std::size_t, std::string> hosts;
+    memory_.agreed.resize(fresh.size());
+    for (std::size_t disk = 0; disk < fresh.size(); ++disk) {
+      const std::string& host = hosts[disk] = digest_of(fresh[disk].manifest);
+      std::string& agreed = memory_.agreed[disk];
+      if (agreed.empty() && !before[disk].guards)
+        agreed = digest_with(digest_of(state_.mounts[disk].manifest), {});
+      if (agreed == digest_with(host, before[disk].in_source)) {
+        live_.mounts.at(disk).suspects = {};
+      } else {
+        changed.emplace(disk, HostVersion{std::move(fresh[disk])});
+      }
+    }
+    if (changed.empty() || !TRY(bring_in(std::move(changed)))) return {};
+    const std::vector<MountRecord> records = TRY(state_.load_records({state_.lineage}));
+    for (const auto& [disk, host] : hosts) memory_.agreed[disk] = digest_with(host, records[disk].in_source);
+    return {};
+  }
+
+  // Returns whether the guest now has all of it.
+  Result<bool> bring_in(std::map<std::size_t, HostVersion> versions) {
+    if (versions.empty()) return true;
+    std::map<std::size_t, std::optional<std::set<std::string>>> scopes;
+    for (const auto& [disk, version] : versions) scopes[disk] = version.only;
+    const RefreshReport report = TRY(state_.bring_in(
+        std::move(versions), {.tells_of_conflicts = !memory_.has_conflicts}, transport_, log_));
+    for (const auto& note : report.notes) say(note);
+    for (const auto& [disk, only] : scopes) {
+      LiveMount& mount = live_.mounts.at(disk);
+      mount.watch.follow_manifest();
+      if (report.has_deferred) continue;
+      if (!only) mount.suspects = {};
+      for (const auto& path : only.value_or(std::set<std::string>())) mount.suspects.paths.erase(path);
+    }
+    if (report.has_deferred) live_.retry_at = after(retry_interval);
+    return !report.has_deferred && !report.has_conflicts;
+  }
+
+  Workspace& workspace_;
+  State& state_;
+  LiveState& live_;
+  Transport& transport_;
+  BoundaryLog& log_;
+  const Occasion occasion_;
+  RoundMemory& memory_;
+  bool is_git_at_work_ = false;  // on either side, since the last round
+  bool has_host_changed_ = false;
+  RoundReport report_;
+};
+
+Result<RoundReport> Workspace::catch_up(Transport& transport, BoundaryLog& log, Occasion occasion,
+                                        RoundMemory& memory) {
+  return Round(*this, transport, log, occasion, memory).run();
+}
+
+void run_rounds(const std::stop_token& stop, const std::function<void()>& round) {
+  std::mutex mutex;
+  std::condition_variable_any timer;
+  for (std::unique_lock lock(mutex); !stop.stop_requested();) {
+    const auto began = Clock::now();
+    round();
+    timer.wait_for(lock, stop, std::clamp<Duration>(since(began), round_interval, 10s), [] { return false; });
+  }
+}
+
+}  // namespace mayfly
