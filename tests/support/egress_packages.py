@@ -4,6 +4,7 @@ import base64
 import hashlib
 import io
 import json
+import shutil
 import subprocess
 import tarfile
 import zipfile
@@ -72,4 +73,17 @@ def publish_npm(world, folder, name, project):
     manifest = {"name": "project", "dependencies": {name: "1.0.0"}}
     lock = {"lockfileVersion": 3, "packages": {"": manifest, f"node_modules/{name}": locked}}
     (project / "package.json").write_text(json.dumps(manifest))
+    (project / "package-lock.json").write_text(json.dumps(lock))
+
+
+def publish_express(world, project):
+    """Also makes a project that needs it."""
+    built = subprocess.check_output([CHECKOUT / "tests/fixtures/express/build-slow"], text=True).strip()
+    shutil.copytree(f"{built}/registry", world.www / "express")
+    shutil.copytree(f"{built}/project", project)
+    lock = json.loads((project / "package-lock.json").read_text())
+    for path, package in lock["packages"].items():
+        if path:
+            name = path.rpartition("/")[2]
+            package["resolved"] = f"https://registry.npmjs.org/express/{name}-{package['version']}.tgz"
     (project / "package-lock.json").write_text(json.dumps(lock))

@@ -3,16 +3,19 @@
 import contextlib
 import json
 import os
+import re
 import signal
 import subprocess
 from pathlib import Path
 
+import pytest
 from support import BIN, CHECKOUT, TIMEOUT, examples
 from support.cli import mayfly
 from support.egress import TOKEN, find, world
-from support.egress_packages import publish_wheel
+from support.egress_packages import publish_express, publish_wheel
 from support.egress_runs import online
 from support.images import file, oci_image, tar
+from support.own_pool import own_pools
 from support.working_set import shell
 
 
@@ -74,6 +77,23 @@ def test_the_guide_network_and_secrets(online, world):
     assert json.loads((online.cwd / "policy.json").read_text())["allow_hosts"] == ["@pypi:read"]
     assert "mayfly: denied pypi.org" in said and "the task sees " in said and TOKEN not in said
     assert find(online.records(), "request", method="POST", decision="deny")
+
+
+@pytest.mark.slow
+def test_the_guide_a_days_work(online, world):
+    """npm's registry is the test's own, and has Express's real packages."""
+    publish_express(world, online.cwd / "project")
+    shell(
+        online,
+        """git config --global user.name 'Cal Ler'; git config --global user.email c@example.com
+        cd project; echo node_modules >.gitignore; git init -q; git add .; git commit -qm Start""",
+    )
+    online.env["SSL_CERT_FILE"] = str(world.ca_file)
+    with own_pools(online):
+        said = follow_guide(online, "a-days-work")
+    assert len(re.findall(r"added \d+ packages", said)) == 1 and "also changed" not in said
+    assert shell(online, "cd project; git status --short --ignored; git fsck --no-dangling") == ""
+    assert list(online.home.glob("kept/*")) == []
 
 
 def test_the_guide_prepare_once(mayfly):
