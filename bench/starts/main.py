@@ -14,10 +14,13 @@ from large_tree import large_tree
 from measures import counts, crowd, footprint, rates, session, starts, throughput
 from report import Results, chart, markdown
 from rig import Rig
+from shell import shell, shell_jobs
 
 MEASURES = [
     starts,
     session,
+    shell,
+    shell_jobs,
     counts,
     edits,
     syncs,

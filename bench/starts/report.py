@@ -23,6 +23,8 @@ class Target:
 TEMPLATE = "mayfly template true"
 BUBBLEWRAP = "bubblewrap true"
 EDITED = "mayfly after an edit"
+NO_MOUNT = "exec with no mount"
+LARGE_EDIT = "an edit each way, 100,000 files"
 
 TARGETS = [
     Target(
@@ -68,6 +70,30 @@ TARGETS = [
     Target("`npm ci`, likewise", "jobs", "mayfly npm", "ms", 1, "qemu npm"),
     Target("Python tests, likewise", "jobs", "mayfly python", "ms", 1, "qemu python"),
     Target("`git status`, likewise", "jobs", "mayfly git", "ms", 1, "qemu git"),
+    Target(
+        "`mayfly-sh -c true`, to `exec` with no mount", "shell", "true, 100,000 files", "ms", 1.5, NO_MOUNT
+    ),
+    Target("the same with one edit each way", "shell", LARGE_EDIT, "ms", 3, NO_MOUNT),
+    Target("that, to the same in 1,000 files", "shell", LARGE_EDIT, "ms", 1, "an edit each way, 1,000 files"),
+    Target(
+        "a first command after the sandbox's end, to a template's start",
+        "shell",
+        "first command, 100,000 files",
+        "ms",
+        3,
+        "start from a template",
+    ),
+    *(
+        Target(
+            f"{job} in `mayfly shell`, to QEMU with 9p",
+            "shell_jobs",
+            f"mayfly {job}",
+            "ms",
+            0.5,
+            f"qemu {job}",
+        )
+        for job in ["npm ci", "git status", "test run"]
+    ),
     Target("200 idle sandboxes, each", "crowd", "each of 200, private", "MiB", 8),
     Target("`run -- true` from a template, to QEMU's boot", "starts", TEMPLATE, "ms", 0.25, "qemu boot"),
     Target("the same through a warm pool", "starts", "mayfly pool true", "ms", 0.1, "qemu boot"),

@@ -49,8 +49,8 @@ class Rig:
 
     def __post_init__(self) -> None:
         # Copies, so that no one pays for an emulated host's slow shared folders.
-        source, self.prefix = self.prefix, self.folder / "prefix"
-        shutil.copytree(source, self.prefix, ignore=shutil.ignore_patterns("emulator"))
+        self.installed, self.prefix = self.prefix, self.folder / "prefix"
+        shutil.copytree(self.installed, self.prefix, ignore=shutil.ignore_patterns("emulator"))
         self.kernel = self.prefix / "lib/mayfly/vmlinux"
         self.disk = self.prefix / "lib/mayfly/default-image/disk.erofs"
         self.initrd = self.folder / "initrd"
