@@ -5,6 +5,8 @@
 #include <sys/stat.h>
 #include <sys/syscall.h>
 
+#include <csignal>
+
 #include "lib/base/files.h"
 #include "lib/base/process.h"
 #include "lib/confine/privileges.h"
@@ -63,7 +65,8 @@ Result<> restrict_system_calls() {
   for (const int command : {F_DUPFD, F_DUPFD_CLOEXEC, F_GETFD, F_SETFD, F_GETFL, F_SETFL})
     filter.allow(SYS_fcntl, {is(1, command)});
   // A read lease tells whether a file is open for writing.
-  filter.allow(SYS_fcntl, {is(1, F_SETLEASE), is(2, F_RDLCK)});
+  filter.allow(SYS_fcntl, {is(1, F_SETSIG), is(2, SIGURG)});
+  for (const int lease : {F_RDLCK, F_UNLCK}) filter.allow(SYS_fcntl, {is(1, F_SETLEASE), is(2, lease)});
   // Landlock does not govern modes, so no file anywhere may be made setuid.
   filter.allow(SYS_chmod, {masked(1, S_ISUID, 0)});
   filter.allow(SYS_fchmod, {masked(1, S_ISUID, 0)});

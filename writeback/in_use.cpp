@@ -1,5 +1,6 @@
 #include "writeback/in_use.h"
 
+#include "lib/base/writers.h"
 #include "writeback/git/guard.h"
 
 namespace mayfly::writeback {
@@ -18,12 +19,10 @@ bool host_has_lock(int root, std::string_view git_dir) {
          has_lock_beneath(root, join_path(git_dir, "refs"));
 }
 
-// The kernel refuses a read lease on such a file: see fcntl(2). It tells nothing of another user's file, and
-// NFS refuses leases for reasons of its own. The lease ends when the file is closed.
+// NFS refuses leases for reasons of its own.
 bool is_open_for_writing(int root, std::string_view path) {
   const auto file = open_beneath(root, path, O_RDONLY | O_NONBLOCK);
-  return file && ::fcntl(file->get(), F_SETLEASE, F_RDLCK) != 0 && errno == EAGAIN &&
-         !is_on_network_filesystem(file->get());
+  return file && mayfly::is_open_for_writing(file->get()) && !is_on_network_filesystem(file->get());
 }
 
 }  // namespace

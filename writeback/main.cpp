@@ -89,8 +89,6 @@ int run(std::span<char*> arguments) {
   // A closed pipe or a file size limit is then an error like any other.
   std::signal(SIGPIPE, SIG_IGN);
   std::signal(SIGXFSZ, SIG_IGN);
-  // It comes if a program opens a file in the moment for which we hold a lease on it.
-  std::signal(SIGIO, SIG_IGN);
   std::set_new_handler([] {
     (void)write_all(STDERR_FILENO, "mayfly-writeback reached its memory limit");
     ::_exit(1);

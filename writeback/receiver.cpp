@@ -126,6 +126,10 @@ class Receiver {
         received_.refused.emplace(path, text.substr(0, 200));
         continue;
       }
+      if (header.kind == ChangeKind::moved_out) {
+        received_.moved_out.insert(path);
+        continue;
+      }
       TRY(check_path(path));
       if (header.kind == ChangeKind::removed) {
         received_.removed.insert(path);

@@ -58,9 +58,10 @@ struct Arrival {
 struct Received {
   std::map<std::string, Arrival, std::less<>> present;
   std::set<std::string, std::less<>> removed;
-  std::map<std::string, bool, std::less<>>
-      left_out;                  // entries that were not asked for → whether it is a folder
-  std::set<std::string> linked;  // content that has several names
+  // Entries that were not asked for → whether it is a folder.
+  std::map<std::string, bool, std::less<>> left_out;
+  std::set<std::string> moved_out;                          // what is now at an excluded path, by its old one
+  std::set<std::string> linked;                             // content that has several names
   std::map<std::string, std::string, std::less<>> refused;  // entries that cannot come back → why
   std::map<std::string, std::string> moved;  // a file that has no content yet → its path on the mount's disk
   Result<> status;                           // after a failure, the rest is what had arrived whole

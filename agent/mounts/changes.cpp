@@ -124,6 +124,8 @@ class Scanner {
   Result<> scan(const Layers& root) {
     TRY(visit_folder(root, ""));
     if (root.upper >= 0 && !linked_inodes_.empty()) TRY(visit_other_names(root.merged, root.lower, ""));
+    if (root.upper >= 0 && has_removals_ && !left_out_.exclude.empty())
+      TRY(find_moved_out(root.upper, "", ""));
     for (const auto& [path, status] : known_links_) {
       const auto first = first_names_.find({status.st_dev, status.st_ino});
       TRY(first == first_names_.end() ? out_.record(ChangeKind::unchanged, path, status)
@@ -159,6 +161,7 @@ class Scanner {
       return now && !before ? out_.record(ChangeKind::left_out, path) : Result<>();
     const bool stays_a_folder = before && now && S_ISDIR(before->st_mode) && S_ISDIR(now->st_mode);
     if (before && !stays_a_folder && !names_only_) TRY(note_links(layers.lower, name, *before));
+    has_removals_ |= before && !now;
     if (!now) return before ? out_.record(ChangeKind::removed, path) : Result<>();
     if (!S_ISDIR(now->st_mode)) {
       auto origin = S_ISREG(now->st_mode) ? file_origin(layers.upper, layers.origin, name) : std::nullopt;
@@ -207,6 +210,25 @@ class Scanner {
     return out_.content(file->get(), opened.st_size);
   }
 
+  // The host must not remove what the task has only moved to an excluded path, since that never comes back.
+  Result<> find_moved_out(int upper, const Origin& above, const std::string& prefix) {
+    if (static_cast<std::size_t>(std::ranges::count(prefix, '/')) >= max_change_depth) return {};
+    const auto names = TRY(list_directory(".", upper));
+    for (const auto& name : names) {
+      const std::string path = prefix + name;
+      const Fd folder = TRY(enter(upper, name));
+      const bool is_excluded = excluded_.covers(path, folder.get() >= 0);
+      if (!is_excluded && left_out_.covers(path, folder.get() >= 0)) continue;
+      const Origin origin =
+          folder ? folder_origin(folder.get(), above, name) : file_origin(upper, above, name);
+      const std::string from = origin ? origin->substr(0, origin->size() - (folder ? 1 : 0)) : path;
+      if (is_excluded && from != path && from.size() <= max_change_path_bytes)
+        TRY(out_.record(ChangeKind::moved_out, from));
+      if (folder) TRY(find_moved_out(folder.get(), origin, path + "/"));
+    }
+    return {};
+  }
+
   // A write through one name of a lower file shows through all its names, but only that one enters the
   // upper layer, and the task may have removed or moved it since.
   Result<> note_links(int lower, const std::string& name, const Status& status) {
@@ -253,7 +275,9 @@ class Scanner {
   int lower_root_;
   KnownFiles known_;
   LeftOut left_out_;
+  LeftOut excluded_{left_out_.exclude, left_out_.include, left_out_.is_git_folder};
   bool names_only_;
+  bool has_removals_ = false;
   // These wait for the end, when it is clear whether the file has also come under a new name.
   std::vector<std::pair<std::string, Status>> known_links_;
   std::map<std::pair<dev_t, ino_t>, std::string> first_names_;

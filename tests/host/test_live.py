@@ -1,4 +1,7 @@
-"""Live mounts, with stand-ins for the VMs. A stand-in's commands run on the host, so they can edit the source too."""
+"""Live mounts, with stand-ins for the VMs.
+
+A stand-in's commands run on the host, so they can edit the source too.
+"""
 
 import json
 import os

@@ -225,7 +225,8 @@ def test_changes_that_wait_are_never_evicted_and_new_work_is_refused():
 
 
 def test_an_mcp_server_has_its_mounts_wherever_the_pool_is(site):
-    with Server(site.cli, *MOUNT) as server:
+    (site.cli.cwd / "policy.json").write_text('{"live": false}')
+    with Server(site.cli, *MOUNT, "--policy=policy.json") as server:
         server.call("write_file", path="f", content="task")
         assert "+task" in texts(server.call("show_diff"))[0]
         (site.source / "g").write_text("host")

@@ -51,6 +51,7 @@ ROWS = {
         "1s",
         holds(lambda seen: "/w/a" in seen.paths("file_out"), "echo >/w/a; sleep 6; rm /w/a"),
     ),
+    "live": (None, holds(lambda seen: "/w/a" in seen.paths("file_out"), "echo >/w/a; sleep 6; rm /w/a")),
     "workdir": ("/made", prints("pwd", "/made")),
     "env": ("GIVEN=1", prints("echo $GIVEN", "1")),
     "user": ("nobody", prints("id -un", "nobody")),
@@ -95,13 +96,24 @@ SETUP = ["setup", "setup_inputs", "setup_allow_hosts"]
 ROUNDS = [
     ["mounts", "discard", "allow_hosts", "upstream_proxy", "user", "log"],
     ["mounts", "changes_to", "prewarm", "secrets_plain"],
+    ["mounts", "live"],
     ["image", "cold"],
     ["from"],
     ["mounts", *SETUP],
 ]
 ROUNDS.append([key for key in ROWS if key in ("mounts", "allow_hosts") or key not in sum(ROUNDS, [])])
 # A copy is given these itself. It has the others from its parent.
-OWN = ["name", "log", "ports", "changes_to", "sync_every", "secrets", "secrets_plain", "upstream_proxy"]
+OWN = [
+    "name",
+    "log",
+    "ports",
+    "changes_to",
+    "sync_every",
+    "live",
+    "secrets",
+    "secrets_plain",
+    "upstream_proxy",
+]
 
 
 def flags(keys):
@@ -124,7 +136,7 @@ def create(site, keys, script):
 
 def copy(site, keys, script):
     own = [key for key in keys if key in OWN]
-    parent = site.cli("create", *flags(key for key in keys if key not in OWN[:5])).stdout.strip()
+    parent = site.cli("create", *flags(key for key in keys if key not in OWN[:6])).stdout.strip()
     saved = site.cli("checkpoint", "--allow-plain-secrets", parent).stdout.strip()
     site.cli("rm", parent)
     site.cli.sh(script, "--from", saved, *flags(own))
@@ -163,7 +175,7 @@ def build_from_a_dockerfile(site, keys, script):
 
 
 BY_THE_DOCKERFILE = {"image", "from", "workdir", "user", "entrypoint", "ports", "cold", "prewarm", "name"}
-BY_THE_DOCKERFILE |= {*SETUP, "idle_timeout"}
+BY_THE_DOCKERFILE |= {*SETUP, "idle_timeout", "live"}
 NOT_REMOTE = {"ca_files", "prewarm", "sync_every"}
 # Each way, whether it leads through a gateway, and the settings that it refuses.
 WAYS = [

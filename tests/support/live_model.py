@@ -73,7 +73,7 @@ class LiveRun:
         return self.cli("exec", self.id, "--", *command, **options)
 
     def with_fault(self, *command):
-        """Now and then mayfly-writeback is killed, or finds the disk full. The next command must make up for it."""
+        """Now and then the writer is killed, or finds the disk full. The next round must make up for it."""
         if self.random.random() > 0.25:
             self.exec(*command)
             return
@@ -103,7 +103,8 @@ class LiveRun:
         both = 'exec 3<>"$1" 4<>"${3:-$1}"; printf %s "$2" >&3; printf %s "$4" >&4'
         if now.agreed is None and len(writes) == 4:
             # A new file would cross while it is still empty, so each side has its own before that can happen.
-            both = f'printf %s "$2" >{self.site.folder}/new; printf %s "$4" >../new; mv ../new "$3"; mv {self.site.folder}/new "$1"'
+            new = self.site.folder / "new"
+            both = f'printf %s "$2" >{new}; printf %s "$4" >../new; mv ../new "$3"; mv {new} "$1"'
         self.with_fault("sh", "-ec", both, "sh", *writes)
         now.settle()
 

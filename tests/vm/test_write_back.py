@@ -245,3 +245,14 @@ def test_the_reader_of_a_built_image_is_confined(mayfly):
     assert {"seccomp", "memory_limit", "landlock"} <= set(mayfly.records("file_out")[0]["confinement"])
     assert "CapPrm:\t0000000000000000" in status
     assert f"Max data size {4 << 30} {4 << 30}" in " ".join(limits.split())
+
+
+def test_what_the_task_moves_to_an_excluded_path_stays_where_it_was(mayfly):
+    shell(
+        mayfly,
+        "mkdir -p w/docs/deep; cd w; for f in notes gone report docs/deep/page; do echo text >$f; done",
+    )
+    script = "cd /w; mkdir -p out/in; mv notes out/in; mv docs out; mv report report.log; rm gone"
+    done = mayfly.sh(script, "-v", "w:/w:rw", "--exclude=out", "--exclude=*.log")
+    assert shell(mayfly, "cd w; find . -type f | sort") == "./docs/deep/page\n./notes\n./report\n"
+    assert "/w/notes" in done.stderr
