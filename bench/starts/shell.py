@@ -1,4 +1,4 @@
-"""`mayfly shell` in a large repository, beside a sandbox with no mount, and beside QEMU with a shared folder."""
+"""`mayfly shell` in a large repository, beside a sandbox with no mount and QEMU with a shared folder."""
 
 import contextlib
 import json
