@@ -161,7 +161,6 @@ Result<RefreshReport> Workspace::State::bring_in(std::map<std::size_t, HostVersi
       record.take_in(changes);
     }
     TRY(store_record(disk, record));
-    // In a round, the write-back has told of a conflict already.
     const auto round = live.mounts.find(disk);
     const bool is_news = round == live.mounts.end() || note_conflicts(round->second, version, changes);
     if (is_news) log_not_brought(log, mount, changes);

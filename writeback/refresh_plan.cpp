@@ -229,8 +229,11 @@ class Planner {
       const auto& [path, change] = entry;
       const bool is_busy = plan.busy.contains(change.git_dir.value_or(path));
       plan.has_deferred |= is_busy;
-      return is_busy || (change.git_dir && change.held == Reason::conflict && !is_unknown(path));
+      return is_busy;
     });
+    // Nothing is said of these, but the owner must know to try them again.
+    for (auto& [path, change] : changes_)
+      change.incidental |= change.git_dir && change.held == Reason::conflict && !is_unknown(path);
   }
 
   // A new file of the host's may lie in a folder that the task has removed.

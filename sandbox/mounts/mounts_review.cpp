@@ -36,8 +36,8 @@ Result<RefreshReport> Mounts::refresh(const RefreshRequest& request) {
 }
 
 Result<agent::Activity> Mounts::count_activity() {
-  if (is_paused_) return refuse_as_paused(id_);
-  const Deadline deadline = guest_.stream_deadline();
+  const Lock held = TRY(lock());
+  const Deadline deadline = after(std::chrono::minutes(2));
   const Fd channel = TRY(guest_.open_request(Kind::count_activity, {}, deadline));
   const agent::Frame answer = TRY(agent::FrameReader().read(channel.get(), deadline));
   if (answer.kind != Kind::entry) return agent::unexpected(answer);

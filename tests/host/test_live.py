@@ -166,6 +166,30 @@ def test_git_crosses_only_at_rest(live):
     assert "third" in shell(live.cli, "git -C p log") and live.cli.said == ""
 
 
+def test_a_branch_that_has_diverged_is_one_again_once_the_user_has_merged_it(live):
+    shell(live.cli, f"cd p; git init -q -b main; git add .; {GIT} commit -qm first")
+    live.start()
+    # The lock keeps each side's commit from crossing until the other has made its own.
+    on_host = f"{GIT} -C {live.source} commit -q --allow-empty -m host"
+    said = live.sh(
+        f"touch .git/config.lock; {on_host}; {GIT} commit -q --allow-empty -m guest; rm .git/config.lock"
+    ).stderr
+    saved = f"refs/mayfly/{live.id}/main"
+    assert saved in said and live.sh("git log -1 --format=%s").stdout == "guest\n"
+    merged = shell(live.cli, f"cd p; {GIT} merge -q --no-edit {saved}; git rev-parse HEAD")
+    assert live.sh("git rev-parse HEAD; git status --short").stdout == merged
+    live.cli("rm", live.id)
+    assert live.cli.said.count("both sides have moved") == 1
+
+
+def test_a_conflict_that_the_user_resolves_is_over(live):
+    live.start()
+    live.sh(f"exec 3<>b 4<>{live.source}/b; echo guest >&3; echo host >&4")
+    (live.source / "b").write_text("b\n")
+    live.sh("true")
+    assert (live.source / "b").read_text() == "guest\n"
+
+
 def test_a_run_is_live_too_even_in_a_read_only_mount(live):
     (live.cli.cwd / "data").mkdir()
     script = "echo 1 >asked; until [ -e ../merged1/answer ]; do sleep .05; done"

@@ -53,10 +53,16 @@ class Workspace::Round {
     TRY(collect_suspects());
     if (occasion_ == Occasion::timer && Clock::now() < live_.retry_at) return std::move(report_);
 
-    // An edit on the host may have resolved a conflict.
-    if (memory_.delivered != activity || (memory_.has_conflicts && has_host_changed_)) write_back(activity);
+    const bool has_guest_changed = memory_.delivered != activity;
+    if (has_guest_changed) write_back(activity);
     if (occasion_ == Occasion::after_command) return std::move(report_);
-    const auto refreshed = refresh();
+    auto refreshed = refresh();
+    // Only a write-back merges, and the host's change may have made that possible, or have ended a conflict.
+    if (refreshed && !has_guest_changed && has_looked_ &&
+        (memory_.has_conflicts || has_paths_in_conflict())) {
+      write_back(activity);
+      refreshed = refresh();
+    }
     if (!refreshed && occasion_ == Occasion::before_command) {
       return with_hint(in_context("the sandbox cannot be brought up to date", refreshed.error()),
                        fmt::format("mend that, or end it with `mayfly rm {}`, which keeps its changes",
@@ -72,6 +78,10 @@ class Workspace::Round {
  private:
   bool defers_git() const { return occasion_ == Occasion::timer && is_git_at_work_; }
 
+  bool has_paths_in_conflict() const {
+    return std::ranges::any_of(live_.mounts, [](const auto& one) { return !one.second.in_conflict.empty(); });
+  }
+
   void say(const std::string& line) {
     if (memory_.said.size() == max_said) memory_.said.clear();
     if (memory_.said.insert(line).second) report_.notes.push_back(line);
@@ -83,7 +93,6 @@ class Workspace::Round {
       const SplitManifest& split = *TRY(state_.split(disk));
       SourceWatch::Suspects found = mount.watch.take();
       if (!mount.watch.warning().empty()) say(mount.watch.warning());
-      has_host_changed_ |= !found.paths.empty();
       for (const auto& [path, is_replaced] : found.paths) is_git_at_work_ |= split.is_in_git(path);
       mount.suspects.add(std::move(found));
     }
@@ -143,6 +152,7 @@ class Workspace::Round {
     bool needs_whole = false;
     for (auto& [disk, mount] : live_.mounts) {
       const SplitManifest& split = *TRY(state_.split(disk));
+      has_looked_ |= !mount.suspects.empty();
       if (!mount.suspects.is_everything) clear_innocent(disk, split, records[disk].in_source);
       if (mount.suspects.empty()) continue;
       std::set<std::string> paths;
@@ -191,8 +201,9 @@ class Workspace::Round {
     if (versions.empty()) return true;
     std::map<std::size_t, std::optional<std::set<std::string>>> scopes;
     for (const auto& [disk, version] : versions) scopes[disk] = version.only;
-    const RefreshReport report = TRY(state_.bring_in(
-        std::move(versions), {.tells_of_conflicts = !memory_.has_conflicts}, transport_, log_));
+    // A write-back to the source merges what it can, and tells of the rest.
+    const RefreshRequest request{.tells_of_conflicts = state_.spec.discard || !state_.review.empty()};
+    const RefreshReport report = TRY(state_.bring_in(std::move(versions), request, transport_, log_));
     for (const auto& note : report.notes) say(note);
     for (const auto& [disk, only] : scopes) {
       LiveMount& mount = live_.mounts.at(disk);
@@ -202,7 +213,7 @@ class Workspace::Round {
       for (const auto& path : only.value_or(std::set<std::string>())) mount.suspects.paths.erase(path);
     }
     if (report.has_deferred) live_.retry_at = after(retry_interval);
-    return !report.has_deferred && !report.has_conflicts;
+    return !report.has_deferred && !has_paths_in_conflict();
   }
 
   Workspace& workspace_;
@@ -213,7 +224,7 @@ class Workspace::Round {
   const Occasion occasion_;
   RoundMemory& memory_;
   bool is_git_at_work_ = false;  // on either side, since the last round
-  bool has_host_changed_ = false;
+  bool has_looked_ = false;      // at a change of the host's
   RoundReport report_;
 };
 
