@@ -170,7 +170,12 @@ Result<> Sandbox::claim(const Host& host) {
   if (origin) {
     TRY(machine_->resume());
     TRY(network_.renew(claim.network, origin->contents));
-    channel = TRY(reach_agent(*machine_));
+    auto reached = reach_agent(*machine_);
+    if (!reached) {
+      const Failure silent = in_context("the saved guest does not answer", reached.error());
+      return origin->record.kind == checkpoint::Kind::checkpoint ? with_field(silent, "from") : silent;
+    }
+    channel = *std::move(reached);
   }
   TRY(clock_sync_.start(*machine_));
   claim.clock_ns = unix_time_ns();

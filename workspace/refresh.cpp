@@ -119,7 +119,13 @@ Result<RefreshReport> Workspace::State::bring_in(std::map<std::size_t, HostVersi
   for (const auto& [disk, version] : versions) {
     if (!version.only) asked.known[disk].clear();
   }
-  ChangeStreams streams = TRY(take_changes(transport, asked));
+  // Only a round refreshes a part, and its write-back has just learnt what the guest should leave out.
+  asked.left_out = left_out_lists();
+  const bool knows_left_out = !ignoring.empty() && std::ranges::all_of(versions, [](const auto& one) {
+    return one.second.only.has_value();
+  });
+  ChangeStreams streams =
+      TRY(knows_left_out ? transport.take_changes(asked) : take_changes(transport, asked));
   std::vector<MountRecord> current = TRY(load_records(streams.history));
   for (auto& [disk, version] : versions) {
     if (!is_same_source(mounts[disk], version.packed)) return moved_away(mounts[disk].mount);

@@ -11,6 +11,7 @@
 #include "lib/base/error_kind.h"
 #include "lib/base/files.h"
 #include "lib/base/text.h"
+#include "sandbox/machine/host.h"
 
 namespace mayfly::cli {
 namespace {
@@ -102,6 +103,21 @@ Result<SandboxRecord> start_sandbox(PoolClient pool, const ProjectPlan& plan, co
   return record;
 }
 
+// Whoever had to emulate the project's last sandbox need not say so again. mayfly-sh has no way to.
+Result<ProjectPlan> with_emulation_kept(const PoolClient& pool, const ProjectPlan& plan,
+                                        const SandboxRecord& last) {
+  if (!pool.address().empty() || std::ranges::count(last.terms.flags, "--emulate") == 0 || check_kvm())
+    return plan;
+  RunOptions options = plan.options;
+  options.emulate = true;
+  return ProjectPlan::make(options);
+}
+
+bool may_be_for_lack_of_room(const Error& error) {
+  return error.field == "ports" || error.field == "name" || error.kind == ErrorKind::full ||
+         error.kind == ErrorKind::unavailable;
+}
+
 // Returns a sandbox that is running and has the plan's settings: the recorded one, or else a new one.
 Result<SandboxRecord> make_ready(const PoolClient& pool, const ProjectPlan& plan, const std::string& path,
                                  const std::optional<SandboxRecord>& record) {
@@ -114,9 +130,17 @@ Result<SandboxRecord> make_ready(const PoolClient& pool, const ProjectPlan& plan
     for (const auto& note : notes_in(resumed)) tell_user(note);
     return *record;
   }
-  if (!is_over(state)) TRY(check_replaceable(pool, plan, *record, state == "paused"));
+  const ProjectPlan next = TRY(with_emulation_kept(pool, plan, *record));
+  if (!is_over(state)) {
+    TRY(check_replaceable(pool, plan, *record, state == "paused"));
+    // A mistake in the new settings must not cost the user the old sandbox, so that goes first only if it is
+    // in the way. Both are live, so the new one gets the old one's last changes either way.
+    auto started = start_sandbox(pool, next, path);
+    if (started) TRY(retire(pool, plan.project.home, record->id));
+    if (started || !may_be_for_lack_of_room(started.error())) return started;
+  }
   TRY(retire(pool, plan.project.home, record->id));
-  return start_sandbox(pool, plan, path);
+  return start_sandbox(pool, next, path);
 }
 
 // Gives up the turn once the command has started.
@@ -130,9 +154,11 @@ Result<int> run_in(const PoolClient& pool, const ProjectPlan& plan, const Projec
   RelayOptions relay = command.relay;
   relay.on_start = [&](const std::string& /*sandbox*/) {
     turn.reset();
-    if (command.tells_of_options && plan.terms.options.empty() && !record.terms.flags.empty())
+    Words flags = record.terms.flags;
+    std::erase(flags, "--emulate");
+    if (command.tells_of_options && plan.terms.options.empty() && !flags.empty())
       tell_user(fmt::format("this sandbox still has the {} that it was started with; `mayfly rm .` ends it",
-                            join(record.terms.flags, " and ")));
+                            join(flags, " and ")));
     return Result<>();
   };
   Json last;

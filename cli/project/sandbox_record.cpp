@@ -10,7 +10,9 @@ namespace mayfly::cli {
 
 std::string SandboxRecord::path_for(const Project& project, const std::string& pool) {
   const bool is_socket = !pool.empty() && pool.find("://") == std::string::npos;
-  const std::string place = is_socket ? workspace::resolve_on_host(project.current_folder, pool) : pool;
+  std::string place = is_socket ? workspace::resolve_on_host(project.current_folder, pool) : pool;
+  // Each key at a gateway may be another tenant's.
+  if (!pool.empty() && !is_socket) place += "\n" + environment_variable("MAYFLY_KEY").value_or("");
   // Machines may share a state folder, as when it is in a home folder on the network.
   const std::string machine = read_file("/etc/machine-id").value_or("");
   return fmt::format("{}/sandbox-{:.16}.json", project.state_folder(), sha256(machine + "\n" + place));

@@ -163,7 +163,8 @@ def test_git_crosses_only_at_rest(live):
     assert (live.source / "c").exists() and "third" not in shell(live.cli, "git -C p log")
     (live.source / ".git/index.lock").unlink()
     live.sh("true")
-    assert "third" in shell(live.cli, "git -C p log") and live.cli.said == ""
+    assert "third" in shell(live.cli, "git -C p log") and live.cli.said.count("\n") == 1
+    assert ".git/index.lock" in live.cli.said
 
 
 def test_a_branch_that_has_diverged_is_one_again_once_the_user_has_merged_it(live):
@@ -216,3 +217,18 @@ def test_over_mcp_the_user_has_the_agents_work_after_each_call(live):
         assert "user" in texts(server.call("read_file", path="/w/b"))[0]
         patch = texts(server.call("show_diff"))[0]
         assert "+agent" in patch and "-b\n+user" in patch
+
+
+def test_a_file_that_the_task_keeps_saving_is_left_to_it_until_it_pauses(live):
+    live.start()
+    # Each save writes what the task read before the host's edit could have come.
+    script = f"""for n in 1 2 3 4; do
+            sed "1s/.*/guest $n/" src/a >../draft; sleep .6; mv ../draft src/a; touch src/a
+            if [ $n = 1 ]; then
+                until grep -q guest {live.source}/src/a; do sleep .02; done
+                sed -i 's/line 19/host/' {live.source}/src/a
+            fi
+        done"""
+    assert live.sh(script).stderr == ""
+    merged = LINES.replace("line 0", "guest 4").replace("line 19", "host")
+    assert live.sh("cat src/a").stdout == (live.source / "src/a").read_text() == merged

@@ -8,6 +8,7 @@ import shutil
 import pytest
 from support import TIMEOUT, examples
 from support.cli import mayfly
+from support.gateway import key_of
 from support.site import Site, soon
 from support.terminal import Terminal
 
@@ -326,3 +327,18 @@ def test_the_first_format_of_the_records_still_opens(local):
     assert shell(local, "echo $A").stdout == "recorded\n"
     record.write_text(json.dumps({"version": 2, "id": box}))
     assert "later Mayfly" in shell(local, "true", status=125).stderr
+
+
+def test_a_mistake_in_new_options_leaves_the_old_sandbox(site):
+    first = shell(site, "echo $HOSTNAME").stdout
+    assert "nope" in shell(site, "true", "--image=nope", status=125).stderr
+    assert shell(site, "echo $HOSTNAME").stdout == first
+
+
+def test_each_tenant_keeps_its_own_sandbox_of_one_project():
+    with make_site(True) as site:
+        as_bob = {"MAYFLY_KEY": key_of("bob")}
+        anns, bobs = shell(site, "echo $HOSTNAME").stdout, shell(site, "echo $HOSTNAME", env=as_bob).stdout
+        assert anns != bobs and shell(site, "echo $HOSTNAME").stdout == anns
+        site.cli("rm", ".", env=as_bob)
+        assert only_sandbox(site)["id"] == anns.strip()

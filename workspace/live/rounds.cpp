@@ -17,11 +17,18 @@ namespace {
 
 constexpr Duration round_interval = 400ms;
 constexpr Duration retry_interval = 2s;
+constexpr Duration settling_time = 1500ms;
 constexpr std::size_t max_said = 256;
 
 // These decide what becomes of other files, so a change to one calls for a look at the whole mount.
 bool governs_others(const SplitManifest& split, std::string_view path) {
   return split.is_in_git(path) || name_of(path) == ".gitignore";
+}
+
+std::optional<Node> find_agreed(const SplitManifest& split, const Progress& progress,
+                                const std::string& path) {
+  const auto changed = progress.nodes.find(path);
+  return changed == progress.nodes.end() ? split.find(path) : changed->second;
 }
 
 std::string digest_of(const Manifest& manifest) {
@@ -87,6 +94,14 @@ class Workspace::Round {
     if (memory_.said.insert(line).second) report_.notes.push_back(line);
   }
 
+  // On the timer that is the usual thing, but a command is promised all that was finished.
+  void tell_of_waiting() {
+    if (occasion_ == Occasion::timer) return;
+    say("some changes cross later, since a program has their file open for writing, or git has a lock such "
+        "as "
+        ".git/index.lock on one side");
+  }
+
   Result<> collect_suspects() {
     for (std::size_t disk = 0; disk < state_.mounts.size(); ++disk) {
       LiveMount& mount = live_.mounts.try_emplace(disk, state_.mounts[disk]).first->second;
@@ -117,10 +132,22 @@ class Workspace::Round {
       if (report_.is_lost && occasion_ == Occasion::after_command) memory_.said.erase(note);
       say(note);
     }
+    if (report.has_deferred) tell_of_waiting();
     // The task may have given up its side of a conflict.
     for (auto& [disk, mount] : live_.mounts) {
       for (const auto& path : mount.in_conflict) mount.suspects.paths.try_emplace(path);
     }
+  }
+
+  // A task that has just saved a file may have read it again, to change it further. Its next save would then
+  // undo what a refresh had brought meanwhile.
+  bool is_in_the_tasks_hands(const Progress& progress, const std::string& path) const {
+    const auto agreed = progress.nodes.find(path);
+    if (occasion_ != Occasion::timer || agreed == progress.nodes.end() || !agreed->second) return false;
+    const auto brought = progress.brought.find(path);
+    const Duration age = age_of(unix_ns_of(agreed->second->mtime));
+    return std::chrono::abs(age) < settling_time && agreed->second->kind == Kind::file &&
+           (brought == progress.brought.end() || !brought->second || !brought->second->same(*agreed->second));
   }
 
   // Most events come from a write-back, or from a save that changed nothing.
@@ -128,8 +155,7 @@ class Workspace::Round {
     const int root = state_.mounts[disk].root.get();
     std::erase_if(live_.mounts.at(disk).suspects.paths, [&](const auto& suspect) {
       const auto& [path, is_replaced] = suspect;
-      const auto changed = progress.nodes.find(path);
-      const std::optional<Node> agreed = changed == progress.nodes.end() ? split.find(path) : changed->second;
+      const std::optional<Node> agreed = find_agreed(split, progress, path);
       const auto status = status_beneath(root, path);
       if (!status) return !agreed && !state_.mounts[disk].manifest.withheld.contains(path);
       if (!agreed || !source_has(root, path, *status, *agreed)) return false;
@@ -158,12 +184,21 @@ class Workspace::Round {
       std::set<std::string> paths;
       needs_whole |= mount.suspects.is_everything || state_.mounts[disk].mount.single_file;
       for (const auto& [path, is_replaced] : mount.suspects.paths) {
-        if (defers_git() && split.is_in_git(path)) continue;
+        if (split.is_in_git(path) ? defers_git() : is_in_the_tasks_hands(records[disk].in_source, path))
+          continue;
         needs_whole |= governs_others(split, path);
         paths.insert(path);
       }
       if (needs_whole || paths.empty()) continue;
-      auto part = TRY(pack_part(state_.mounts[disk], state_.spec, state_.home, paths,
+      // Git need not be asked about files that have crossed before, since its rules have not changed.
+      WorkspaceSpec spec = state_.spec;
+      spec.skip_ignored &= std::ranges::any_of(paths, [&](const std::string& path) {
+        const auto agreed = find_agreed(split, records[disk].in_source, path);
+        const auto now = status_beneath(state_.mounts[disk].root.get(), path);
+        return !agreed || agreed->kind != Kind::file || (now && !S_ISREG(now->st_mode)) ||
+               state_.mounts[disk].manifest.withheld.contains(path);
+      });
+      auto part = TRY(pack_part(state_.mounts[disk], spec, state_.home, paths,
                                 disks.emplace_back(TRY(make_spool(state_.home))).file.get()));
       needs_whole = !part;
       if (part) parts.emplace(disk, HostVersion{*std::move(part), std::move(paths)});
@@ -203,7 +238,10 @@ class Workspace::Round {
     for (const auto& [disk, version] : versions) scopes[disk] = version.only;
     // A write-back to the source merges what it can, and tells of the rest.
     const RefreshRequest request{.tells_of_conflicts = state_.spec.discard || !state_.review.empty()};
+    const bool had_conflicts = has_paths_in_conflict();
     const RefreshReport report = TRY(state_.bring_in(std::move(versions), request, transport_, log_));
+    if (had_conflicts && !has_paths_in_conflict() && !report.has_deferred) memory_.said.clear();
+    if (report.has_deferred) tell_of_waiting();
     for (const auto& note : report.notes) say(note);
     for (const auto& [disk, only] : scopes) {
       LiveMount& mount = live_.mounts.at(disk);
