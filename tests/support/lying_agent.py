@@ -6,7 +6,7 @@ import socket
 import struct
 import threading
 
-CLAIM, EXEC, STOP_TASKS, CHANGES = 1, 2, 4, 5
+CLAIM, EXEC, STOP_TASKS, CHANGES = 1, 2, 4, 45
 OUTPUT, LIMIT, EXIT, DONE, FAILURE, LOOKUP = 14, 17, 18, 19, 20, 24
 FILE, SYMLINK, END = 2, 3, 7
 SUCCESS = struct.pack("<3Q", 0, 0, 0)

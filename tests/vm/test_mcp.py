@@ -9,10 +9,13 @@ from support.cli import mayfly, processes_naming
 from support.mcp import Server, texts
 from support.pool import Pool
 
+# Not live, so that the changes come back only at the end.
+MOUNT = ("-v", ".:/w:rw", "--sync-every=1h")
+
 
 @pytest.mark.parametrize("number", [None, signal.SIGTERM, signal.SIGKILL], ids=["closes", "term", "kill"])
 def test_changes_come_back_and_nothing_stays_however_the_client_leaves(mayfly, number):
-    with Server(mayfly, "-v", ".:/w:rw") as server:
+    with Server(mayfly, *MOUNT) as server:
         assert not server.call("run_command", command="echo work >/w/made; sleep 1000 &")["isError"]
         assert os.listdir(mayfly.cwd) == []
         if number:
@@ -67,7 +70,7 @@ def test_use_keeps_a_sandbox_alive_until_its_lifetime_is_over(mayfly):
 
 
 def test_a_conflict_at_the_end_is_the_servers_failure(mayfly):
-    with Server(mayfly, "-v", ".:/w:rw") as server:
+    with Server(mayfly, *MOUNT) as server:
         server.call("write_file", path="/w/file", content="the agent's")
         (mayfly.cwd / "file").write_text("mine")
         stderr = server.process.communicate(timeout=TIMEOUT)[1]

@@ -223,7 +223,8 @@ def test_a_kill_at_any_moment_damages_nothing_and_leaves_nothing(mayfly):
             pool.process.wait()
         stderr = task.communicate(timeout=TIMEOUT)[1]
         hits.append(task.returncode != 0 and mayfly.count_logs() > logs)
-        assert task.returncode == 0 or (task.returncode == 125 and stderr.startswith(b"mayfly: the pool"))
+        # A note about the last round's interrupted write-back may come first.
+        assert task.returncode == 0 or (task.returncode == 125 and b"mayfly: the pool" in stderr)
         assert {file.read_text() for file in files} <= ({"old\n", "new\n"} if task.returncode else {"new\n"})
         wait_until(lambda: pool.jailers() == [], "the jailers to end")
     with Pool(mayfly):
