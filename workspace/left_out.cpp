@@ -59,6 +59,7 @@ std::string encode_left_out(const PackedMount& packed, const LeftBehind& paths) 
 Result<IgnoreContext> find_context(const PackedMount& packed, const std::vector<PackedMount>& all,
                                    const Home& home) {
   std::vector<std::string> checkouts;
+  checkouts.reserve(packed.manifest.checkouts.size());
   for (const auto& [top, git_dir] : packed.manifest.checkouts) checkouts.push_back(top);
   auto context =
       TRY(TRY(IgnoreRules::on_host(packed.mount, packed.root.get(), home))->context_for(checkouts));

@@ -106,10 +106,10 @@ class Workspace::Round {
     for (std::size_t disk = 0; disk < state_.mounts.size(); ++disk) {
       LiveMount& mount = live_.mounts.try_emplace(disk, state_.mounts[disk]).first->second;
       const SplitManifest& split = *TRY(state_.split(disk));
-      SourceWatch::Suspects found = mount.watch.take();
+      const SourceWatch::Suspects found = mount.watch.take();
       if (!mount.watch.warning().empty()) say(mount.watch.warning());
       for (const auto& [path, is_replaced] : found.paths) is_git_at_work_ |= split.is_in_git(path);
-      mount.suspects.add(std::move(found));
+      mount.suspects.add(found);
     }
     return {};
   }

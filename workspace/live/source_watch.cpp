@@ -15,7 +15,7 @@ bool is_withheld_whole(const Manifest& manifest, std::string_view path) {
 
 }  // namespace
 
-void SourceWatch::Suspects::add(Suspects other) {
+void SourceWatch::Suspects::add(const Suspects& other) {
   is_everything |= other.is_everything;
   for (const auto& [path, is_replaced] : other.paths) paths[path] |= is_replaced;
 }

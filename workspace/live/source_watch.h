@@ -10,7 +10,7 @@ class SourceWatch {
  public:
   struct Suspects {
     bool empty() const { return !is_everything && paths.empty(); }
-    void add(Suspects other);
+    void add(const Suspects& other);
 
     bool is_everything = false;
     // Each says whether the entry was created, moved or removed, as opposed to changed in place.
