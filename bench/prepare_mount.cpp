@@ -11,6 +11,8 @@ namespace {
 using namespace workspace;
 
 class IdleGuest final : public Transport {
+  Result<agent::Activity> count_activity() override { return agent::Activity(); }
+
   Result<ChangeStreams> take_changes(const StreamRequest&) override {
     const auto no_changes = [](std::size_t) -> Result<Fd> {
       auto [ours, guests] = TRY(make_socket_pair());
