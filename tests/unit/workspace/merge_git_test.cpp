@@ -271,8 +271,8 @@ TEST_CASE("whatever both sides do in turns, every commit reaches the host, and t
       if (random() % 2 == 0) CHECK_FALSE(must(f.refresh()).has_conflicts);
     }
     while (f.write_back().has_deferred) continue;
-    f.host("if git show-ref -q " + saved + "; then git add -A; git merge -q --autostash -m merge " + saved +
-           "; fi");
+    f.host(fmt::format("if git show-ref -q {0}; then git add -A; git merge -q --autostash -m merge {0}; fi",
+                       saved));
     converge(f, state);
     CHECK(f.host("git rev-list " + boost::replace_all_copy(commits, "\n", " ") + "--not main") == "");
   }
