@@ -107,7 +107,9 @@ class Setup {
     order.spec.labels[checkpoint::setup_label] = saved;
     order.body["labels"].push_back(fmt::format("{}={}", checkpoint::setup_label, saved));
     NewSandbox sandbox = TRY(request_sandbox(pool_, std::move(order)));
-    if (order_.spec.workspace.mounts.empty()) return sandbox;
+    // Live mounts catch up by themselves, and a set-up whose changes were written back leaves no conflict.
+    const WorkspaceSpec& workspace = order_.spec.workspace;
+    if (workspace.mounts.empty() || (workspace.live && !own_order_.spec.workspace.discard)) return sandbox;
     const auto refreshed = refresh(sandbox.id, is_new);
     if (refreshed) return sandbox;
     // No task has run in it, so it has no work to lose.

@@ -200,6 +200,13 @@ def test_a_run_is_live_too_even_in_a_read_only_mount(live):
         assert run.wait() == 0
 
 
+def test_a_sandbox_from_a_set_up_has_the_hosts_files_as_they_are_now(live):
+    flags = "--live", *MOUNT, "--setup=echo made >made"
+    live.cli("run", *flags, "--", "true")
+    shell(live.cli, "cd p; echo later >b; rm made")
+    assert live.cli("run", *flags, "--", "sh", "-c", "cat b; ls").stdout == "later\nb\nsrc\n"
+
+
 def test_a_copy_is_live_only_if_it_is_asked_to_be(live):
     live.start()
     plain, asked = (live.cli("fork", live.id, *flags).stdout.strip() for flags in ([], ["--live"]))
