@@ -18,6 +18,8 @@ from rig import HOST_ADDRESS, MEMORY_MIB, Command, Rig
 
 SIZES = [1000, 100_000]
 JOB_MEMORY_MIB = 1024
+# A job is stopped then, so a figure of this size is only a lower bound.
+LONGEST_JOB_SECONDS = 180
 # In the order of a day's work, since each needs what the one before has done.
 JOBS = {
     "npm ci": "npm ci --no-audit --no-fund --no-update-notifier",
@@ -25,7 +27,8 @@ JOBS = {
     "test run": "npm test",
 }
 TIMED_JOBS = "export HOME=/tmp LANG=C.UTF-8 PATH=/usr/bin:/bin\n" + "".join(
-    f"""began=$(date +%s%N); {command} >/tmp/said 2>&1 || exec cat /tmp/said
+    f"""began=$(date +%s%N)
+timeout {LONGEST_JOB_SECONDS} {command} >/tmp/said 2>&1 || [ $? = 124 ] || exec cat /tmp/said
 echo "{name} took $((($(date +%s%N) - began) / 1000000)) ms"
 """
     for name, command in JOBS.items()
