@@ -276,7 +276,7 @@ Result<std::shared_ptr<Session>> Pool::find(const std::string& id, const std::st
     return with_hint(
         fail(ErrorKind::not_found, "the sandbox {} has ended (reason: {}, {})", id, name_of(ended.reason),
              waits ? fmt::format("write-back: {}", name_of(delivery.outcome))
-                   : "with none of its changes waiting on the server"),
+                   : "and none of its changes is left to fetch"),
         waits ? how_to_fetch(ended.id) : "");
   }
   return with_hint(fail(ErrorKind::not_found, "the sandbox {} has ended (reason: {}, write-back: {})", id,
