@@ -104,13 +104,10 @@ Result<SandboxRecord> start_sandbox(PoolClient pool, const ProjectPlan& plan, co
 }
 
 // Whoever had to emulate the project's last sandbox need not say so again. mayfly-sh has no way to.
-Result<ProjectPlan> with_emulation_kept(const PoolClient& pool, const ProjectPlan& plan,
-                                        const SandboxRecord& last) {
-  if (!pool.address().empty() || std::ranges::count(last.terms.flags, "--emulate") == 0 || check_kvm())
-    return plan;
-  RunOptions options = plan.options;
-  options.emulate = true;
-  return ProjectPlan::make(options);
+RunOptions with_emulation_kept(const PoolClient& pool, RunOptions options, const SandboxRecord& last) {
+  if (pool.address().empty() && std::ranges::count(last.terms.flags, "--emulate") != 0 && !check_kvm())
+    options.emulate = true;
+  return options;
 }
 
 bool may_be_for_lack_of_room(const Error& error) {
@@ -130,7 +127,8 @@ Result<SandboxRecord> make_ready(const PoolClient& pool, const ProjectPlan& plan
     for (const auto& note : notes_in(resumed)) tell_user(note);
     return *record;
   }
-  const ProjectPlan next = TRY(with_emulation_kept(pool, plan, *record));
+  const RunOptions options = with_emulation_kept(pool, plan.options, *record);
+  const ProjectPlan next = options.emulate == plan.options.emulate ? plan : TRY(ProjectPlan::make(options));
   if (!is_over(state)) {
     TRY(check_replaceable(pool, plan, *record, state == "paused"));
     // A mistake in the new settings must not cost the user the old sandbox, so that goes first only if it is
