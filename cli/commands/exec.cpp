@@ -35,7 +35,7 @@ bool is_stream(const std::string& path) {
 Result<Json> collect_changes(const PoolClient& pool, const std::string& id, const Json* end) {
   const auto sandbox = TRY(SandboxClient::open(pool, id));
   Json answer = TRY(end != nullptr ? sandbox->collect(*end) : sandbox->remove(false));
-  for (const auto& note : notes_in(answer)) tell_user(note);
+  tell_notes(answer);
   answer.erase("notes");
   return Result<Json>(tl::in_place, std::move(answer));
 }
@@ -113,7 +113,7 @@ Result<int> run_in_pool(const PoolClient& pool, const RunPlan& plan) {
     mounts = TRY(NewMounts::prepare(pool, plan.spec, body));
   } else {
     ready = TRY(request_sandbox(pool, {plan.spec, std::exchange(body, Json::object()), true}));
-    for (const auto& note : notes_in(ready.answer)) tell_user(note);
+    tell_notes(ready.answer);
   }
   const bool has_own_log = mounts ? mounts->keeps_log() : ready.has_log_here;
   std::string id = ready.id;

@@ -38,7 +38,7 @@ struct ReportOptions {
   }
 
   Result<> show(const Json& answer, const std::string& plain = "") const {
-    for (const auto& note : notes_in(answer)) tell_user(note);
+    tell_notes(answer);
     return write_all(STDOUT_FILENO, json ? dump_json(answer) + "\n" : plain);
   }
 

@@ -55,7 +55,7 @@ Result<> retire(const PoolClient& pool, const Home& home, const std::string& id)
   if (!removed && removed.error().kind != ErrorKind::not_found) return Failure(removed.error());
   const Json end = removed ? *removed : logged_end(home, id);
   if (end.is_null()) return {};
-  for (const auto& note : notes_in(end)) tell_user(note);
+  tell_notes(end);
   const Delivery delivery = Delivery::in(end);
   if (delivery.outcome == Writeback::complete || delivery.place == ChangesPlace::discarded) return {};
   tell_user(fmt::format(
@@ -93,7 +93,7 @@ Result<SandboxRecord> start_sandbox(PoolClient pool, const ProjectPlan& plan, co
   TRY(pool.start_own_if_unnamed(plan.options.emulate));
   SandboxRecord record{.terms = plan.terms};
   TRY(create_for_project(pool, plan, [&](const std::string& id, const Json& answer) {
-    for (const auto& note : notes_in(answer)) tell_user(note);
+    tell_notes(answer);
     record.id = id;
     const bool has_bash =
         pool.call(api::stat_path(id).with("follow", true).with("path", "/bin/bash")).has_value();
@@ -124,7 +124,7 @@ Result<SandboxRecord> make_ready(const PoolClient& pool, const ProjectPlan& plan
     if (state != "paused") return *record;
     Json secrets = TRY(settings_body(TRY(plan.only_secrets())));
     const Json resumed = TRY(pool.call(api::resume_sandbox(record->id), encode_body(std::move(secrets))));
-    for (const auto& note : notes_in(resumed)) tell_user(note);
+    tell_notes(resumed);
     return *record;
   }
   const RunOptions options = with_emulation_kept(pool, plan.options, *record);

@@ -10,6 +10,7 @@
 #include "lib/base/failpoint.h"
 #include "lib/base/process.h"
 #include "lib/base/sha256.h"
+#include "lib/base/terminal.h"
 #include "lib/base/text.h"
 #include "lib/base/unix_socket.h"
 #include "sandbox/checkpoint/description.h"
@@ -136,5 +137,9 @@ Result<> copy_log(const PoolClient& pool, std::string_view id, int file) {
 }
 
 Words notes_in(const Json& answer) { return JsonObject(answer).texts("notes"); }
+
+void tell_notes(const Json& answer) {
+  for (const auto& note : notes_in(answer)) tell_user(note);
+}
 
 }  // namespace mayfly::cli

@@ -63,5 +63,6 @@ inline constexpr std::size_t max_event_size = std::size_t{128} << 20;
 
 // The lines in an answer that are meant for the user.
 Words notes_in(const Json& answer);
+void tell_notes(const Json& answer);
 
 }  // namespace mayfly::cli

@@ -36,7 +36,7 @@ class Relay {
     const auto received = request.receive(
         [&](std::string_view bytes) { return lines.feed(bytes, take_line); }, {no_deadline, given_up_.get()});
     if (!request.refusal().empty()) last = parse_json(request.refusal()).value_or(Json());
-    for (const auto& note : notes_in(last)) tell_user(note);
+    tell_notes(last);
     if (options_.attached && (signal_ != 0 || lost_status_) && writer_.status())
       return lost_status_.value_or(128 + signal_);
     TRY(received);

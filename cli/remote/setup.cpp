@@ -24,10 +24,6 @@ using namespace std::chrono_literals;
 
 constexpr Duration checkpoint_ttl = 7 * 24h;
 
-void tell_notes(const Json& answer) {
-  for (const auto& note : notes_in(answer)) tell_user(note);
-}
-
 // The set-up gets nothing that belongs to one sandbox alone, and no value that could not be saved.
 SandboxOrder order_for_setup(const SetupSpec& setup, SandboxOrder order) {
   Json& body = order.body;
