@@ -264,8 +264,9 @@ Result<> Guest::serve_claimed(int socket, const Frame& request) {
     case Kind::get_tree: return send_tree(socket, request.payload);
     case Kind::update: {
       const auto target = TRY(decode<UpdateTarget>(request.payload));
-      return receive_update(socket, target, target.mount ? TRY(overlay_of(*target.mount))->merged.get() : -1,
-                            user_);
+      if (!target.mount) return receive_update(socket, target, -1, nullptr, user_);
+      const Overlay& overlay = *TRY(overlay_of(*target.mount));
+      return receive_update(socket, target, overlay.merged.get(), overlay.moves.get(), user_);
     }
     case Kind::root:
       return stream_root(root_.image.merged.get(), root_.image.upper.get(), socket, certificates_);
@@ -290,7 +291,7 @@ Result<> Guest::serve_claimed(int socket, const Frame& request) {
       const LeftOut left_out = TRY(LeftOut::decode(asked.left_out));
       TRY(activity_.leave_out(asked.mount, overlay.upper.get(), left_out));
       return stream_changes(overlay.merged.get(), overlay.lower.get(), overlay.upper.get(), socket,
-                            asked.known, left_out, asked.names_only);
+                            asked.known, left_out, asked.names_only, overlay.moves.get());
     }
     default: return fail("the host sent a request out of turn");
   }

@@ -1,6 +1,6 @@
 agent_changes = declare_dependency(
   link_with: static_library('agent_changes', 'mounts/activity_watch.cpp', 'mounts/changes.cpp', 'mounts/known_files.cpp', 'mounts/left_out.cpp',
-    'mounts/origins.cpp', 'mounts/update.cpp',
+    'mounts/moves.cpp', 'mounts/origins.cpp', 'mounts/update.cpp',
     dependencies: sha256),
   dependencies: sha256)
 

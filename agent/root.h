@@ -1,8 +1,10 @@
 // The filesystem that tasks see: the image under an overlay, with the working set mounted in it.
 #pragma once
 
+#include <memory>
 #include <vector>
 
+#include "agent/mounts/moves.h"
 #include "agent/protocol.h"
 #include "lib/base/users.h"
 
@@ -16,6 +18,7 @@ struct Overlay {
   Fd merged;  // its root
   Fd lower;
   Fd upper;
+  std::unique_ptr<MoveTracker> moves = std::make_unique<MoveTracker>();
 };
 
 struct Root {

@@ -108,7 +108,8 @@ Result<> send_tree(int socket, const std::string& path) {
   return {};
 }
 
-Result<> receive_update(int socket, const UpdateTarget& target, int mount, const User& user) {
+Result<> receive_update(int socket, const UpdateTarget& target, int mount, MoveTracker* moves,
+                        const User& user) {
   Fd folder;
   if (!target.mount) {
     const bool is_new = !exists(target.folder);
@@ -117,7 +118,7 @@ Result<> receive_update(int socket, const UpdateTarget& target, int mount, const
     if (is_new) TRY(check(::fchmod(folder.get(), target.mode), "cannot set the mode of {}", target.folder));
   }
   const std::string in_the_way =
-      TRY(apply_update(folder ? folder.get() : mount, socket, user, target.in_place));
+      TRY(apply_update(folder ? folder.get() : mount, socket, user, target.in_place, moves));
   return send_frame(socket, in_the_way.empty() ? Kind::done : Kind::entry, in_the_way);
 }
 

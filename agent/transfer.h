@@ -1,6 +1,7 @@
 // Files and folders in and out of a running sandbox.
 #pragma once
 
+#include "agent/mounts/moves.h"
 #include "agent/mounts/update_stream.h"
 #include "agent/protocol.h"
 #include "lib/base/users.h"
@@ -18,7 +19,8 @@ Result<> receive_file(int socket, const PutFile& request, const User& user);
 // All that is in a folder. A file is sent as the only entry of the folder that has it.
 Result<> send_tree(int socket, const std::string& path);
 
-// `mount` is the root of the target's mount, if it names one.
-Result<> receive_update(int socket, const UpdateTarget& target, int mount, const User& user);
+// `mount` and `moves` are the root and the tracker of the target's mount, if it names one.
+Result<> receive_update(int socket, const UpdateTarget& target, int mount, MoveTracker* moves,
+                        const User& user);
 
 }  // namespace mayfly::agent

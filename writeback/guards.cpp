@@ -128,13 +128,11 @@ class Guard {
   void hold_halves_of_renames() {
     WithheldArrivals withheld = withheld_arrivals();
     withheld.add(in_.elsewhere);
-    if (withheld.by_name.empty() && in_.received.moved_out.empty()) return;
+    if (withheld.by_name.empty()) return;
     for (auto& [path, change] : changes_) {
       if (change.after || !change.goes_ahead() || change.before->is_directory() || change.git_dir) continue;
       const auto named = withheld.by_name.find(name_of(path));
-      if (is_covered(in_.received.moved_out, path)) {
-        change.held = Reason::excluded;
-      } else if (named != withheld.by_name.end() && (is_link(change.before) || paths_.judge(path))) {
+      if (named != withheld.by_name.end() && (is_link(change.before) || paths_.judge(path))) {
         change.held = named->second;
       } else if (const auto alike = withheld.by_hash.find(change.before->sha256);
                  alike != withheld.by_hash.end()) {

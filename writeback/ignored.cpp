@@ -1,6 +1,7 @@
 #include "writeback/ignored.h"
 
 #include "agent/mounts/change_stream.h"
+#include "workspace/file_log.h"
 #include "workspace/git/ignore_rules.h"
 #include "writeback/receiver.h"
 
@@ -67,7 +68,7 @@ bool has_any_beneath(const Map& paths, const std::string& folder) {
   return next != paths.end() && next->first.starts_with(folder + "/");
 }
 
-Result<> drop_ignored_changes(IgnoredFinder finder, Plan& plan) {
+Result<> drop_ignored_changes(IgnoredFinder& finder, Plan& plan) {
   Changes& changes = plan.changes;
   for (auto it = changes.begin(); it != changes.end();) {
     const auto& [path, change] = *it;
@@ -91,10 +92,20 @@ Result<> drop_ignored_changes(IgnoredFinder finder, Plan& plan) {
   return {};
 }
 
+// Where the entry that was at this path is now, if it or a folder above it was moved.
+std::vector<std::string> find_new_paths(const Received& received, std::string_view path) {
+  std::vector<std::string> paths;
+  for (auto above = path; paths.empty() && !above.empty(); above = folder_of(above)) {
+    for (auto [move, end] = received.moved_out.equal_range(above); move != end; ++move)
+      paths.push_back(move->second.empty() ? "" : join_path(move->second, *path_under(path, above)));
+  }
+  return paths;
+}
+
 }  // namespace
 
-Result<> leave_behind(const Job& job, const PackedMount& packed, const Baseline& baseline,
-                      const Staging& staging, const Received& received, Plan& plan) {
+Result<MovedOut> leave_behind(const Job& job, const PackedMount& packed, const Baseline& baseline,
+                              const Staging& staging, const Received& received, Plan& plan) {
   const agent::LeftOut excluded = packed.filter.for_guest();
   for (const auto& [path, is_folder] : received.left_out) {
     const bool is_excluded = excluded.covers(path, is_folder);
@@ -105,7 +116,42 @@ Result<> leave_behind(const Job& job, const PackedMount& packed, const Baseline&
       plan.refused.emplace(path, "the guest did not send it");
     }
   }
-  return job.ignoring ? drop_ignored_changes({job, packed, baseline, staging, received}, plan) : Result<>();
+  std::optional<IgnoredFinder> finder;
+  if (job.ignoring) TRY(drop_ignored_changes(finder.emplace(job, packed, baseline, staging, received), plan));
+
+  MovedOut moved;
+  for (const auto& [path, change] : plan.changes) {
+    if (!change.before || (change.after && !change.changes_kind())) continue;
+    const bool is_folder = change.before->is_directory();
+    for (const std::string& now : find_new_paths(received, path)) {
+      if (now.empty() || excluded.covers(now, is_folder)) {
+        moved.emplace(path, Reason::excluded);
+      } else if (finder && TRY(finder->judge(now, is_folder))) {
+        moved.emplace(path, Reason::ignored);
+      }
+    }
+  }
+  return moved;
+}
+
+void hold_moved_out(const Mount& mount, const MovedOut& moved, Plan& plan) {
+  std::vector<std::string> named;
+  for (const auto& [path, reason] : moved) {
+    // The folders above it stay too, or a refresh would take them for new ones of the host's.
+    for (std::string_view above = path; !above.empty(); above = folder_of(above)) {
+      const auto found = plan.changes.find(above);
+      if (found == plan.changes.end() || !found->second.goes_ahead()) break;
+      Change& change = found->second;
+      if (change.after && !change.changes_kind()) break;
+      change.held = change.after ? Reason::conflict : reason;
+      if (reason == Reason::ignored && above == path && !moved.contains(std::string(folder_of(path))))
+        named.push_back(mount.guest_path(path));
+    }
+  }
+  if (!named.empty()) {
+    plan.findings.notes.push_back(
+        "moved to ignored paths, which end with the sandbox, so the host keeps its own: " + name_some(named));
+  }
 }
 
 // The stream may be cut short. What has arrived is still worth judging.

@@ -155,8 +155,8 @@ Plan judge_changes(const Job& job, const PackedMount& packed, const Baseline& ba
   Plan plan{
       .changes = job.from_folder ? FolderReader(job, packed, received).run() : compare(baseline, received),
       .refused = received.refused};
-  if (const auto sorted = leave_behind(job, packed, baseline, staging, received, plan); !sorted)
-    plan.failure = sorted.error().message;
+  const auto moved_out = leave_behind(job, packed, baseline, staging, received, plan);
+  if (!moved_out) plan.failure = moved_out.error().message;
   if (job.only) leave_only(*job.only, plan);
   const Merging* merging = job.merging ? &*job.merging : nullptr;
   // After a failure all is kept, since there may be no next write-back.
@@ -164,6 +164,7 @@ Plan judge_changes(const Job& job, const PackedMount& packed, const Baseline& ba
     plan.findings.has_deferred = defer_busy_repositories(*merging, packed, baseline, received, plan.changes);
   guard_changes({packed, baseline, received, job.protected_paths, elsewhere, merging}, staging, plan.changes,
                 plan.findings);
+  if (moved_out) hold_moved_out(packed.mount, *moved_out, plan);
   return plan;
 }
 

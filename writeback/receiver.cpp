@@ -127,7 +127,9 @@ class Receiver {
         continue;
       }
       if (header.kind == ChangeKind::moved_out) {
-        received_.moved_out.insert(path);
+        if (!text.empty() && !is_relative_path(text))
+          return malformed("a move to a path that is not plain and relative", path);
+        received_.moved_out.emplace(path, text);
         continue;
       }
       TRY(check_path(path));

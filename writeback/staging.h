@@ -60,7 +60,8 @@ struct Received {
   std::set<std::string, std::less<>> removed;
   // Entries that were not asked for → whether it is a folder.
   std::map<std::string, bool, std::less<>> left_out;
-  std::set<std::string> moved_out;                          // what is now at an excluded path, by its old one
+  // An entry's old path → where it is now. Empty stands for some excluded path.
+  std::multimap<std::string, std::string, std::less<>> moved_out;
   std::set<std::string> linked;                             // content that has several names
   std::map<std::string, std::string, std::less<>> refused;  // entries that cannot come back → why
   std::map<std::string, std::string> moved;  // a file that has no content yet → its path on the mount's disk

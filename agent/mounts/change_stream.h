@@ -42,7 +42,9 @@ enum class ChangeKind : std::uint16_t {
       10,  // an entry that cannot be sent, with all beneath it; the path may be cut, and the text says why
   unchanged = 11,  // a file that the request listed as known; no chunks follow
   left_out = 12,   // an entry that was not asked for, with all beneath it; the text is "/" for a folder
-  moved_out = 13,  // a path of the disk whose entry is now at an excluded path. It may come beside a removal
+  // The entry that was here is now at the path in the text, or with no text at an excluded one. This may come
+  // beside another record for the same path.
+  moved_out = 13,
 };
 
 struct ChangeHeader {

@@ -114,18 +114,21 @@ Result<std::vector<std::string>> names_to_visit(const Layers& layers) {
 class Scanner {
  public:
   Scanner(ChangeWriter& out, int lower_root, std::string_view known = {}, LeftOut left_out = {},
-          bool names_only = false)
+          bool names_only = false, MoveTracker* moves = nullptr)
       : out_(out),
         lower_root_(lower_root),
         known_(known),
         left_out_(std::move(left_out)),
-        names_only_(names_only) {}
+        names_only_(names_only),
+        moves_(names_only ? nullptr : moves) {}
 
   Result<> scan(const Layers& root) {
     TRY(visit_folder(root, ""));
     if (root.upper >= 0 && !linked_inodes_.empty()) TRY(visit_other_names(root.merged, root.lower, ""));
-    if (root.upper >= 0 && has_removals_ && !left_out_.exclude.empty())
-      TRY(find_moved_out(root.upper, "", ""));
+    if (moves_ != nullptr) {
+      const auto moves = TRY(moves_->find_moves(root.merged, root.upper, seen_));
+      for (const auto& [from, to] : moves) TRY(out_.record(ChangeKind::moved_out, from, {}, to));
+    }
     for (const auto& [path, status] : known_links_) {
       const auto first = first_names_.find({status.st_dev, status.st_ino});
       TRY(first == first_names_.end() ? out_.record(ChangeKind::unchanged, path, status)
@@ -160,9 +163,9 @@ class Scanner {
     if (names_only_ && !(now && (S_ISDIR(now->st_mode) || name == ignore_file_name)))
       return now && !before ? out_.record(ChangeKind::left_out, path) : Result<>();
     const bool stays_a_folder = before && now && S_ISDIR(before->st_mode) && S_ISDIR(now->st_mode);
-    if (before && !stays_a_folder && !names_only_) TRY(note_links(layers.lower, name, *before));
-    has_removals_ |= before && !now;
+    if (before && !stays_a_folder && !names_only_) TRY(note_replaced(layers.lower, name, path, *before));
     if (!now) return before ? out_.record(ChangeKind::removed, path) : Result<>();
+    if (moves_ != nullptr) moves_->note(layers.merged, name, path, &seen_);
     if (!S_ISDIR(now->st_mode)) {
       auto origin = S_ISREG(now->st_mode) ? file_origin(layers.upper, layers.origin, name) : std::nullopt;
       if (!origin && layers.upper >= 0 && before &&
@@ -210,34 +213,17 @@ class Scanner {
     return out_.content(file->get(), opened.st_size);
   }
 
-  // The host must not remove what the task has only moved to an excluded path, since that never comes back.
-  Result<> find_moved_out(int upper, const Origin& above, const std::string& prefix) {
-    if (static_cast<std::size_t>(std::ranges::count(prefix, '/')) >= max_change_depth) return {};
-    const auto names = TRY(list_directory(".", upper));
-    for (const auto& name : names) {
-      const std::string path = prefix + name;
-      const Fd folder = TRY(enter(upper, name));
-      const bool is_excluded = excluded_.covers(path, folder.get() >= 0);
-      if (!is_excluded && left_out_.covers(path, folder.get() >= 0)) continue;
-      const Origin origin =
-          folder ? folder_origin(folder.get(), above, name) : file_origin(upper, above, name);
-      const std::string from = origin ? origin->substr(0, origin->size() - (folder ? 1 : 0)) : path;
-      if (is_excluded && from != path && from.size() <= max_change_path_bytes)
-        TRY(out_.record(ChangeKind::moved_out, from));
-      if (folder) TRY(find_moved_out(folder.get(), origin, path + "/"));
-    }
-    return {};
-  }
-
   // A write through one name of a lower file shows through all its names, but only that one enters the
   // upper layer, and the task may have removed or moved it since.
-  Result<> note_links(int lower, const std::string& name, const Status& status) {
+  Result<> note_replaced(int lower, const std::string& name, const std::string& path, const Status& status) {
     if (S_ISREG(status.st_mode) && status.st_nlink > 1) linked_inodes_.insert(status.st_ino);
+    if (moves_ != nullptr) moves_->note_gone(status, path);
     if (!S_ISDIR(status.st_mode)) return {};
     const Fd folder = TRY(open_at(lower, name, folder_flags));
     const auto names = TRY(list_directory(".", folder.get()));
     for (const auto& inner : names) {
-      if (const auto found = TRY(look(folder.get(), inner))) TRY(note_links(folder.get(), inner, *found));
+      if (const auto found = TRY(look(folder.get(), inner)))
+        TRY(note_replaced(folder.get(), inner, fmt::format("{}/{}", path, inner), *found));
     }
     return {};
   }
@@ -275,9 +261,9 @@ class Scanner {
   int lower_root_;
   KnownFiles known_;
   LeftOut left_out_;
-  LeftOut excluded_{left_out_.exclude, left_out_.include, left_out_.is_git_folder};
   bool names_only_;
-  bool has_removals_ = false;
+  MoveTracker* moves_;
+  MoveTracker::Places seen_;
   // These wait for the end, when it is clear whether the file has also come under a new name.
   std::vector<std::pair<std::string, Status>> known_links_;
   std::map<std::pair<dev_t, ino_t>, std::string> first_names_;
@@ -297,11 +283,11 @@ Result<> end_stream(ChangeWriter& out, Result<> scanned) {
 }  // namespace
 
 Result<> stream_changes(int merged_dir, int lower_dir, int upper_dir, int socket, std::string_view known,
-                        const LeftOut& left_out, bool names_only) {
+                        const LeftOut& left_out, bool names_only, MoveTracker* moves) {
   ChangeWriter out(socket);
   const bool is_overlay = upper_dir >= 0;
   const auto origin = is_overlay ? Origin("") : std::nullopt;
-  return end_stream(out, Scanner(out, lower_dir, known, left_out, names_only)
+  return end_stream(out, Scanner(out, lower_dir, known, left_out, names_only, moves)
                              .scan({merged_dir, lower_dir, upper_dir, is_overlay, origin}));
 }
 

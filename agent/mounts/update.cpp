@@ -20,8 +20,8 @@ using Action = UpdateStep::Action;
 
 class Updater {
  public:
-  Updater(int root, int socket, const User& user, bool in_place)
-      : root_(root), socket_(socket), user_(user), in_place_(in_place) {}
+  Updater(int root, int socket, const User& user, bool in_place, MoveTracker* moves)
+      : root_(root), socket_(socket), user_(user), in_place_(in_place), moves_(moves) {}
   Updater(const Updater&) = delete;
   Updater& operator=(const Updater&) = delete;
   ~Updater() { (void)remove_tree(drafts_name_, root_); }
@@ -38,6 +38,7 @@ class Updater {
       // Tasks go on meanwhile.
       if (!is_as_expected(step)) return step.path;
       if (auto made = make(step, std::to_string(number)); !made) return in_context(step.path, made.error());
+      if (moves_ != nullptr) moves_->note(root_, step.path, step.path);
     }
     return "";
   }
@@ -158,6 +159,7 @@ class Updater {
   int socket_;
   const User& user_;
   bool in_place_;
+  MoveTracker* moves_;
   // Write-back lets no path of such a name through.
   std::string drafts_name_ = ".mayfly-writeback-in-" + random_hex(6);
   Fd drafts_;
@@ -167,8 +169,9 @@ class Updater {
 
 }  // namespace
 
-Result<std::string> apply_update(int folder, int socket, const User& user, bool in_place) {
-  return Updater(folder, socket, user, in_place).run();
+Result<std::string> apply_update(int folder, int socket, const User& user, bool in_place,
+                                 MoveTracker* moves) {
+  return Updater(folder, socket, user, in_place, moves).run();
 }
 
 }  // namespace mayfly::agent

@@ -77,6 +77,52 @@ def test_a_single_command_sends_nothing_ignored(site):
     assert bytes_that_left(site) < LARGE
 
 
+MOVED = "moved to ignored paths, which end with the sandbox, so the host keeps its own: "
+
+
+def test_what_the_task_moves_to_an_ignored_path_stays_on_the_host(site):
+    shell(
+        site.cli, "cd p; mkdir -p d/e up; for f in d/e/a up/a edited late gone copied; do echo $f >$f; done"
+    )
+    before = work_tree(site)
+    script = """mkdir -p deps/in; mv f d deps/in; mv up/a deps; rmdir up; echo more >>edited; mv edited deps
+        mv late late.out; echo more >>late.out; cp -p copied deps; rm gone copied"""
+    said = site.cli.sh(script, *MOUNT, "--skip-ignored").stderr
+    assert MOVED + "/w/d, /w/edited, /w/f, /w/late and 1 more" in said
+    assert work_tree(site) == {path: before[path] for path in before.keys() - {"gone", "copied"}}
+
+
+def test_a_live_mount_keeps_what_was_moved_to_an_ignored_path_and_sends_none_of_it_back(site):
+    box = site.create("--skip-ignored", "--live")
+
+    def run(script):
+        return site.cli("exec", box, "--", "sh", "-ec", script)
+
+    run("mkdir deps d; echo task | tee made d/a gone; git init -q own; echo task >own/a")
+    (site.source / "brought").write_text("host")
+    said = run("mv brought made own d/a deps; rmdir d; rm gone; echo new >deps/new").stderr
+    assert said.count(MOVED + "/w/brought, /w/d/a, /w/made, /w/own\n") == 1
+    stays = {"brought": "host", "f": "first", "hosts.out": "host", "made": "task", "d/a": "task"}
+
+    # A new rule makes Mayfly look at the whole source.
+    shell(site.cli, "echo other >>p/.gitignore")
+    done = run("ls; rm deps/made; echo 1 >one")
+    assert (done.stdout, done.stderr) == ("deps\nf\n", "")
+    shell(site.cli, "git -C p/own rev-parse --resolve-git-dir .git; rm -r p/own")
+    assert work_tree(site) == {**stays, "one": "1"}
+
+    run("mv deps/brought back; echo again >made")
+    run("rm made")
+    assert work_tree(site).keys() == {"back", "f", "hosts.out", "d/a", "one"}
+
+
+def test_a_symlink_in_the_place_of_what_was_moved_to_an_ignored_path_is_a_conflict(site):
+    box = site.create("--skip-ignored")
+    site.sh(box, "mkdir deps; mv f deps; ln -s deps/f f")
+    assert MOVED + "/w/f" in site.cli("sync", box, status=125).stderr
+    assert work_tree(site)["f"] == "first"
+
+
 def test_an_emulated_host_has_the_rules_from_outside_the_mount(mayfly):
     mayfly.env["GIT_CONFIG_GLOBAL"] = str(mayfly.cwd / "gitconfig")
     (mayfly.cwd / "gitconfig").write_text(f"[core]\nexcludesFile = {mayfly.cwd}/ignore\n")

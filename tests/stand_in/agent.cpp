@@ -3,6 +3,8 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include <filesystem>
+
 #include "agent/file_requests.h"
 #include "agent/mounts/changes.h"
 #include "agent/transfer.h"
@@ -44,6 +46,18 @@ std::string Guest::on_host(const std::string& guest_path) {
   return folder_ + "/root" + guest_path;
 }
 
+// With no overlay, the inodes of the disk say nothing of the copy's. So a new tracker is shown every entry.
+MoveTracker& Guest::moves_in(std::size_t mount) {
+  const std::lock_guard lock(mutex_);
+  const auto [tracker, is_new] = moves_.try_emplace(mount);
+  const std::string root = fmt::format("{}/merged{}/", folder_, mount);
+  std::error_code failure;
+  for (std::filesystem::recursive_directory_iterator next(root, failure), end; is_new && next != end;
+       next.increment(failure))
+    tracker->second.note(AT_FDCWD, next->path(), next->path().string().substr(root.size()));
+  return tracker->second;
+}
+
 // The command runs on the host, in the folder that stands for its working folder. It gets no input.
 Result<> Guest::run_command(int socket, const Exec& exec) {
   const std::string folder = on_host(exec.directory);
@@ -69,6 +83,7 @@ Result<> Guest::answer(int socket, const Frame& request) {
     case Kind::claim:
     case Kind::renew: {
       auto mounts = TRY(decode<Claim>(request.payload)).mounts;
+      for (std::size_t mount = 0; mount < mounts.size(); ++mount) moves_in(mount);
       std::unique_lock lock(mutex_);
       mounts_ = std::move(mounts);
       lock.unlock();
@@ -81,7 +96,7 @@ Result<> Guest::answer(int socket, const Frame& request) {
       const auto asked = TRY(decode<SomeChangesRequest>(request.payload));
       return stream_changes(TRY(open_layer("merged", asked.mount)).get(),
                             TRY(open_layer("lower", asked.mount)).get(), -1, socket, asked.known,
-                            TRY(LeftOut::decode(asked.left_out)), asked.names_only);
+                            TRY(LeftOut::decode(asked.left_out)), asked.names_only, &moves_in(asked.mount));
     }
     case Kind::count_activity: {
       std::vector<Fd> folders;
@@ -94,7 +109,7 @@ Result<> Guest::answer(int socket, const Frame& request) {
       auto target = TRY(decode<UpdateTarget>(request.payload));
       target.folder = on_host(target.folder);
       const Fd mount = target.mount ? TRY(open_layer("merged", *target.mount)) : Fd();
-      return receive_update(socket, target, mount.get(), user);
+      return receive_update(socket, target, mount.get(), target.mount ? &moves_in(*target.mount) : nullptr, user);
     }
     case Kind::get_file: return send_file(socket, on_host(request.payload));
     case Kind::put_file: {

@@ -6,6 +6,7 @@
 #include <set>
 
 #include "agent/mounts/activity_watch.h"
+#include "agent/mounts/moves.h"
 #include "agent/protocol.h"
 
 namespace mayfly::stand_in {
@@ -27,6 +28,7 @@ class Guest {
  private:
   Result<> answer(int socket, const agent::Frame& request);
   Result<> run_command(int socket, const agent::Exec& exec);
+  agent::MoveTracker& moves_in(std::size_t mount);
   std::string on_host(const std::string& guest_path);
 
   const std::string folder_;
@@ -34,6 +36,7 @@ class Guest {
   std::condition_variable changed_;
   std::vector<agent::Mount> mounts_;
   agent::ActivityWatch activity_;
+  std::map<std::size_t, agent::MoveTracker> moves_;
   std::set<int> sockets_;
   bool is_paused_ = false;
   bool is_alive_ = true;

@@ -252,7 +252,8 @@ def test_what_the_task_moves_to_an_excluded_path_stays_where_it_was(mayfly):
         mayfly,
         "mkdir -p w/docs/deep; cd w; for f in notes gone report docs/deep/page; do echo text >$f; done",
     )
-    script = "cd /w; mkdir -p out/in; mv notes out/in; mv docs out; mv report report.log; rm gone"
+    script = """cd /w; mkdir -p out/in; echo more >>notes; mv notes out/in; mv docs out; mv report report.log
+        rm gone; sync; echo 2 >/proc/sys/vm/drop_caches"""
     done = mayfly.sh(script, "-v", "w:/w:rw", "--exclude=out", "--exclude=*.log")
     assert shell(mayfly, "cd w; find . -type f | sort") == "./docs/deep/page\n./notes\n./report\n"
     assert "/w/notes" in done.stderr

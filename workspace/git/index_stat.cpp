@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include "agent/mounts/moves.h"
 #include "lib/base/text.h"
 #include "lib/git/hash.h"
 #include "workspace/paths.h"
@@ -12,10 +13,9 @@ namespace {
 // Two writes that lie closer than this may get the same time.
 constexpr std::uint64_t clock_tick_ns = 20'000'000;
 
-// The guest sees a mount that has git files through an overlay, which marks the disk's inode numbers where it
-// can: see guest-kernel-config/overlay-inode-numbers.patch.
+// The guest sees a mount that has git files through an overlay.
 std::uint32_t in_overlay(std::uint64_t inode) {
-  return static_cast<std::uint32_t>(inode < 1U << 30 ? inode | 1U << 31 : inode);
+  return static_cast<std::uint32_t>(agent::inode_in_overlay(inode));
 }
 
 }  // namespace

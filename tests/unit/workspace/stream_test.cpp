@@ -60,6 +60,7 @@ TEST_CASE("a malformed stream changes nothing, not even what came before the fau
       {file(std::string(256, 'n')), "not plain and relative"},
       {record(ChangeKind::removed, ""), "not plain and relative"},
       {record(ChangeKind::removed, "."), "not plain and relative"},
+      {record(ChangeKind::moved_out, "f", "../outside/f"), "not plain and relative"},
       {too_deep, "not plain and relative"},
       {file("link/f"), "not in a folder"},
       {record(ChangeKind::removed, "link/f"), "not in a folder"},
