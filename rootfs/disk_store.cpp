@@ -5,12 +5,12 @@
 #include <algorithm>
 
 #include "lib/base/files.h"
-#include "lib/base/random.h"
 #include "lib/base/sha256.h"
 #include "lib/base/sparse.h"
 #include "lib/base/text.h"
 #include "lib/base/units.h"
 #include "lib/base/wire.h"
+#include "lib/store/lease.h"
 #include "lib/store/store.h"
 
 namespace mayfly::rootfs {
@@ -42,7 +42,7 @@ Result<std::string> hash_file(int file) {
 }
 
 Result<Draft> DiskStore::make_draft() const {
-  std::string path = root_ + "/drafts/" + random_hex(8);
+  std::string path = root_ + "/drafts/" + new_held_name();
   Fd lock = TRY(make_locked_directory(path));
   return Draft(std::move(path), std::move(lock));
 }
@@ -158,7 +158,7 @@ std::uint64_t DiskStore::sweep_drafts() const {
   for (const auto& draft : names_in(root_ + "/drafts")) {
     const std::string path = root_ + "/drafts/" + draft;
     const std::uint64_t size = space_used(path);
-    if (remove_if_unlocked(path)) freed += size;
+    if (remove_if_abandoned(path)) freed += size;
   }
   return freed;
 }

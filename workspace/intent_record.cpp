@@ -11,6 +11,7 @@
 #include "lib/base/process.h"
 #include "lib/base/random.h"
 #include "lib/store/formats.h"
+#include "lib/store/lease.h"
 #include "lib/store/store.h"
 #include "workspace/paths.h"
 
@@ -20,9 +21,6 @@ namespace {
 using namespace std::chrono_literals;
 using Stage = IntentRecord::Stage;
 
-constexpr const char* lease_variable = "MAYFLY_LEASE";
-constexpr std::string_view lease_prefix = "lease-";
-
 constexpr auto turn_timeout = 10min;
 constexpr auto packing_timeout = 1min;
 
@@ -30,16 +28,12 @@ constexpr auto packing_timeout = 1min;
 // abandoned once it has not changed for this long.
 constexpr time_t surely_dead_seconds = 3600;
 
-std::string intents_folder(const Home& home) { return home.data + "/staging"; }
+// They lie beside the leases, so the sweep of abandoned ones also removes the leases that have ended.
+std::string intents_folder(const Home& home) { return leases_folder(home); }
 
 std::string stage_file(const std::string& intent, Stage stage) {
   static constexpr std::array names{"receiving", "applying", "logged", "ended"};
   return fmt::format("{}/{}", intent, names.at(static_cast<std::size_t>(stage)));
-}
-
-bool is_locked(const std::string& path) {
-  const auto folder = open_file(path, O_RDONLY | O_DIRECTORY);
-  return folder ? ::flock(folder->get(), LOCK_SH | LOCK_NB) != 0 : folder.error().errnum != ENOENT;
 }
 
 bool may_be_alive(const std::string& path) {
@@ -48,7 +42,7 @@ bool may_be_alive(const std::string& path) {
   const std::string host = name.substr(std::min(name.rfind('@'), name.size() - 1) + 1);
   if (host == this_host()) return false;
   if (environment_variable(lease_variable)) return true;
-  if (host.starts_with(lease_prefix)) return is_locked(parent_path(path) + "/" + host);
+  if (is_lease_name(host)) return is_locked(parent_path(path) + "/" + host);
   const auto folder = open_file(path, O_RDONLY | O_DIRECTORY);
   const auto status = folder.and_then([](const Fd& opened) { return status_beneath(opened.get(), ""); });
   return status && is_on_network_filesystem(folder->get()) &&
@@ -173,12 +167,6 @@ Unfinished find_unfinished(const Home& home, const std::string& sandbox) {
     }
   }
   return found;
-}
-
-Result<Lease> Lease::take(const Home& home) {
-  const std::string name = std::string(lease_prefix) + random_hex(4);
-  Fd lock = TRY(make_locked_directory(join_path(intents_folder(home), name)));
-  return Lease{fmt::format("{}={}", lease_variable, name), std::move(lock)};
 }
 
 }  // namespace mayfly::workspace

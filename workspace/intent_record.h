@@ -77,13 +77,4 @@ void wait_for_write_backs(const Home& home, const std::vector<std::string>& path
 enum class Unfinished { none, abandoned, under_way };
 Unfinished find_unfinished(const Home& home, const std::string& sandbox);
 
-// An emulated host's locks do not reach the real one. So the process that starts it holds a lease, and the
-// intent records that are made inside count as alive for as long as that lasts.
-struct Lease {
-  static Result<Lease> take(const Home& home);
-
-  std::string variable;  // NAME=VALUE, for the emulated host
-  Fd lock;
-};
-
 }  // namespace mayfly::workspace

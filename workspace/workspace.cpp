@@ -6,6 +6,7 @@
 #include "lib/base/files.h"
 #include "lib/base/process.h"
 #include "lib/confine/landlock.h"
+#include "lib/store/lease.h"
 #include "workspace/acl_keeper.h"
 #include "workspace/state.h"
 

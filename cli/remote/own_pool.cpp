@@ -13,6 +13,7 @@
 #include "lib/base/sha256.h"
 #include "lib/base/text.h"
 #include "lib/program/program.h"
+#include "lib/store/lease.h"
 #include "lib/store/store.h"
 #include "sandbox/checkpoint/store.h"
 #include "sandbox/mounts/blob_store.h"
@@ -35,7 +36,7 @@ void add_variables(Words& env, std::initializer_list<const char*> names) {
 Result<Words> deciding_variables(const Home& home) {
   Words env{"MAYFLY_HOME=" + home.data, "MAYFLY_CACHE_DIR=" + home.cache, "MAYFLY_RUN_DIR=" + home.run};
   add_variables(env, {"HOME", "EMAIL", "XDG_CONFIG_HOME", "GIT_CONFIG_NOSYSTEM", "GIT_ATTR_NOSYSTEM",
-                      "SSL_CERT_DIR", "RES_OPTIONS", "LOCALDOMAIN", "MAYFLY_EMULATED", "MAYFLY_LEASE"});
+                      "SSL_CERT_DIR", "RES_OPTIONS", "LOCALDOMAIN", "MAYFLY_EMULATED", lease_variable});
   for (const char* name : {"SSL_CERT_FILE", "GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM"}) {
     if (const auto path = environment_variable(name))
       env.push_back(fmt::format("{}={}", name, TRY(absolute_path(*path))));

@@ -11,6 +11,7 @@
 #include "lib/base/signals.h"
 #include "lib/policy/spec.h"
 #include "lib/rules/outer_host.h"
+#include "lib/store/lease.h"
 
 namespace mayfly::serve {
 namespace {
@@ -66,7 +67,9 @@ Result<int> serve_emulated(const ServeOptions& options, const ServeConfig& confi
   if (!address.address.is_v4()) return fail("--listen: the emulated host has no IPv6");
   // This finds a free port, or says that the port is taken. QEMU then listens there itself.
   TRY(address.listen());
-  const emulator::Job job = TRY(make_job(options, config, address));
+  emulator::Job job = TRY(make_job(options, config, address));
+  const Lease lease = TRY(Lease::take(TRY(Home::open())));
+  set_variable(job.env, lease.variable);
 
   const Fd output = TRY(duplicate(STDOUT_FILENO));
   Pipe variables = TRY(make_pipe());

@@ -10,6 +10,7 @@
 #include "lib/base/files.h"
 #include "lib/base/random.h"
 #include "lib/store/formats.h"
+#include "lib/store/lease.h"
 #include "lib/store/store.h"
 
 namespace mayfly::checkpoint {
@@ -61,7 +62,7 @@ Result<> load(Checkpoint& checkpoint) {
 
 void remove_unheld(const std::string& root) {
   for (const auto& entry : names_in(root)) {
-    if (entry.starts_with(held_prefix)) remove_if_unlocked(fmt::format("{}/{}", root, entry));
+    if (entry.starts_with(held_prefix)) remove_if_abandoned(fmt::format("{}/{}", root, entry));
   }
 }
 
@@ -81,7 +82,7 @@ Listing parse_entry(const std::string& entry) {
 }
 
 std::string held_entry(const std::string& tenant) {
-  return fmt::format("{}{}{}{}", held_prefix, random_hex(8), tenant.empty() ? "" : "@", tenant);
+  return fmt::format("{}{}{}{}", held_prefix, new_held_name(), tenant.empty() ? "" : "@", tenant);
 }
 
 std::string entry_for(const Record& record) {

@@ -12,10 +12,10 @@
 #include "lib/base/error_kind.h"
 #include "lib/base/failpoint.h"
 #include "lib/base/files.h"
-#include "lib/base/random.h"
 #include "lib/base/text.h"
 #include "lib/base/units.h"
 #include "lib/store/formats.h"
+#include "lib/store/lease.h"
 #include "lib/store/store.h"
 #include "sandbox/machine/leftovers.h"
 
@@ -109,7 +109,7 @@ Result<WaitingChanges::Draft::Stream> WaitingChanges::Draft::add(std::size_t mou
 
 Result<WaitingChanges::Draft> WaitingChanges::make_draft() const {
   Draft draft;
-  draft.path_ = fmt::format("{}/{}{}", folder_, draft_prefix, random_hex(8));
+  draft.path_ = fmt::format("{}/{}{}", folder_, draft_prefix, new_held_name());
   draft.lock_ =
       std::shared_ptr<void>(new Fd(TRY(make_locked_directory(draft.path_))), [path = draft.path_](Fd* lock) {
         (void)remove_tree(path);
@@ -203,7 +203,7 @@ Result<Fd> WaitingChanges::open(const std::string& sandbox, std::size_t mount,
 void WaitingChanges::drop(const std::string& sandbox) const {
   for (const auto& [key, entry] : entries()) {
     // It goes in one step, so that a crash leaves no part of it that could pass for the whole.
-    const std::string hidden = fmt::format("{}/{}{}", folder_, draft_prefix, random_hex(8));
+    const std::string hidden = fmt::format("{}/{}{}", folder_, draft_prefix, new_held_name());
     if (key.first == sandbox)
       (void)remove_tree(::rename(entry.c_str(), hidden.c_str()) == 0 ? hidden : entry);
   }
@@ -219,7 +219,7 @@ Result<> WaitingChanges::check_room() const {
 
 void WaitingChanges::sweep_drafts() const {
   for (const auto& name : names_in(folder_)) {
-    if (name.starts_with(draft_prefix)) remove_if_unlocked(folder_ + "/" + name);
+    if (name.starts_with(draft_prefix)) remove_if_abandoned(folder_ + "/" + name);
   }
 }
 

@@ -5,9 +5,10 @@ import os
 import signal
 
 import pytest
-from support import wait_until
+from support import TIMEOUT, wait_until
 from support.cli import mayfly, processes_naming
 from support.own_pool import folders, keepers, own_pools
+from support.site import children_of, soon
 
 
 def create_with_work(mayfly):
@@ -32,6 +33,25 @@ def test_the_changes_of_a_sandbox_that_ends_by_itself_come_back_and_the_pool_end
         wait_until(lambda: not folders(mayfly), "the pool to end")
     assert (mayfly.cwd / "p/file").read_text() == "made\n"
     assert_one_whole_log(mayfly, box)
+
+
+@pytest.mark.slow
+def test_changes_that_the_emulated_pool_is_storing_survive_a_sweep_on_the_real_host(mayfly):
+    with own_pools(mayfly):
+        box = create_with_work(mayfly)
+        mayfly("exec", box, "sh", "-c", "head -c 20M /dev/urandom >/w/large")
+        (serve,) = processes_naming(f"--config={folders(mayfly)[0]}/serve.json")
+        (qemu,) = children_of(serve)
+        with mayfly.start("rm", box, text=True) as removal:
+            (stream,) = soon(lambda: list(mayfly.home.glob("depots/*/*/.draft-*/0")), "the draft")
+            os.kill(qemu, signal.SIGSTOP)
+            try:
+                mayfly("gc")
+                assert stream.exists()
+            finally:
+                os.kill(qemu, signal.SIGCONT)
+            assert removal.wait(TIMEOUT) == 0
+    assert (mayfly.cwd / "p/large").stat().st_size == 20 << 20
 
 
 @pytest.mark.slow

@@ -3,12 +3,38 @@
 #include "lib/base/sha256.h"
 #include "lib/store/blob_folder.h"
 #include "lib/store/formats.h"
+#include "lib/store/lease.h"
 #include "tests/unit/checks.h"
 
 namespace mayfly {
 namespace {
 
 constexpr stored::Format format{"mayfly test", 3};
+
+TEST_CASE("no host removes a folder whose lock it could not see") {
+  const TempFolder folder;
+  ::setenv("MAYFLY_HOME", folder.path().c_str(), 1);
+  std::optional lease = must(Lease::take(must(Home::open())));
+  const auto make = [&] {
+    std::string path = folder / new_held_name();
+    must(make_directories(path));
+    return path;
+  };
+  const std::string real = make();
+  ::setenv(lease_variable, lease->variable.substr(lease->variable.find('=') + 1).c_str(), 1);
+  const std::string emulated = make();
+  CHECK(remove_if_abandoned(make()));
+  CHECK(!remove_if_abandoned(real));
+  ::setenv(lease_variable, "lease-00000000", 1);
+  CHECK(!remove_if_abandoned(emulated));
+
+  ::unsetenv(lease_variable);
+  CHECK(!remove_if_abandoned(emulated));
+  lease.reset();
+  CHECK(remove_if_abandoned(emulated));
+  CHECK(remove_if_abandoned(real));
+  ::unsetenv("MAYFLY_HOME");
+}
 
 struct Leaf {
   std::string name;
