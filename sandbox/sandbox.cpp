@@ -167,14 +167,14 @@ Result<> Sandbox::claim(const Host& host) {
     claim.mounts.push_back({disk.guest_path, disk.writable, disk.single_file, takes_updates});
   }
   claim.network = TRY(network_.attach());
+  const auto blame_origin = [&](const Error& error) {
+    return checkpoint::unusable(*origin, in_context("the saved guest does not answer", error).value());
+  };
   if (origin) {
     TRY(machine_->resume());
-    TRY(network_.renew(claim.network, origin->contents));
-    auto reached = reach_agent(*machine_);
-    if (!reached) {
-      const Failure silent = in_context("the saved guest does not answer", reached.error());
-      return origin->record.kind == checkpoint::Kind::checkpoint ? with_field(silent, "from") : silent;
-    }
+    auto reached =
+        network_.renew(claim.network, origin->contents).and_then([&] { return reach_agent(*machine_); });
+    if (!reached) return blame_origin(reached.error());
     channel = *std::move(reached);
   }
   TRY(clock_sync_.start(*machine_));
@@ -186,7 +186,8 @@ Result<> Sandbox::claim(const Host& host) {
     // fault.
     if (spec_.user.empty()) claimed.error().kind = ErrorKind::internal;
     if (claimed.error().kind == ErrorKind::no_such_user) claimed.error().field = "user";
-    return machine_->explain(claimed.error());
+    const Failure failure = machine_->explain(claimed.error());
+    return origin ? blame_origin(failure.value()) : failure;
   }
   // The task's limits are set only after the claim, so that a small share of a CPU does not slow the start.
   const std::uint64_t disk_in_memory = scratch_is_in_memory(host.home) ? limits.disk : 0;

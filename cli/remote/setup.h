@@ -7,7 +7,8 @@
 
 namespace mayfly::cli {
 
-// For request_sandbox(). The sandbox has been refreshed, so it has the host's files as they are now.
+// For request_sandbox(). Its first command finds the host's files as they are then: a live sandbox catches up
+// by itself, and any other has been refreshed.
 Result<NewSandbox> start_after_setup(const PoolClient& pool, SandboxOrder order);
 
 }  // namespace mayfly::cli

@@ -6,17 +6,17 @@
 #include "sandbox/machine/vm_start.h"
 
 namespace mayfly::checkpoint {
-namespace {
 
 Failure unusable(const Checkpoint& checkpoint, const Error& cause) {
   const Record& record = checkpoint.record;
   const std::string& id = record.kind == Kind::paused ? record.sandbox : record.id;
-  const Failure failure =
+  Failure failure =
       in_context("cannot use " + title_of(record.kind, record.name.empty() ? id : record.name), cause);
-  return record.kind == Kind::checkpoint && !is_shortage(cause) ? with_field(failure, "from") : failure;
+  if (record.kind != Kind::checkpoint || is_shortage(cause)) return failure;
+  // The API gives a field only with a fault of the request's.
+  failure.value().kind = ErrorKind::invalid;
+  return with_field(failure, "from");
 }
-
-}  // namespace
 
 Result<rootfs::Image> open_image(const Checkpoint& checkpoint) {
   const SavedImage& saved = checkpoint.contents.image;

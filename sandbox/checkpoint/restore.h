@@ -6,6 +6,9 @@
 
 namespace mayfly::checkpoint {
 
+// Its field is `from` if the caller should choose another checkpoint, or make this one again.
+Failure unusable(const Checkpoint& checkpoint, const Error& cause);
+
 Result<rootfs::Image> open_image(const Checkpoint& checkpoint);
 
 // The copy's own id, or for a paused sandbox the one that it had.

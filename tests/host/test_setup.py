@@ -161,6 +161,17 @@ def test_a_checkpoint_that_is_gone_or_damaged_is_made_again(site):
     assert (runs(site), len(checkpoints(site))) == (4 + site.is_remote, 1)
 
 
+@pytest.mark.parametrize("fault", ["deaf", "mute"])
+def test_a_checkpoint_whose_guest_does_not_answer_is_made_again(site, fault):
+    setup = f"{INSTALL}; mkdir {site.folder}/once && touch ../{fault}; true"
+    assert "the saved guest does not answer" in run(site, "true", setup=setup, status=125).stderr
+    [broken] = checkpoints(site)
+    again = run(site, "cat ../installed", setup=setup)
+    assert again.stdout == "one\n" and "the set-up must run again" in again.stderr
+    [sound] = checkpoints(site)
+    assert sound["id"] != broken["id"] and runs(site) == 2
+
+
 def test_a_failing_set_up_leaves_only_its_changes(site):
     done = run(site, "echo ran", setup="echo why >debug.log; exit 7", status=125)
     assert done.stdout == "" and "the set-up failed: its status is 7" in done.stderr

@@ -82,6 +82,7 @@ Result<> Guest::answer(int socket, const Frame& request) {
   switch (request.kind) {
     case Kind::claim:
     case Kind::renew: {
+      if (exists(folder_ + "/mute")) return fail("the stand-in is mute");
       auto mounts = TRY(decode<Claim>(request.payload)).mounts;
       for (std::size_t mount = 0; mount < mounts.size(); ++mount) moves_in(mount);
       std::unique_lock lock(mutex_);
@@ -109,7 +110,8 @@ Result<> Guest::answer(int socket, const Frame& request) {
       auto target = TRY(decode<UpdateTarget>(request.payload));
       target.folder = on_host(target.folder);
       const Fd mount = target.mount ? TRY(open_layer("merged", *target.mount)) : Fd();
-      return receive_update(socket, target, mount.get(), target.mount ? &moves_in(*target.mount) : nullptr, user);
+      return receive_update(socket, target, mount.get(), target.mount ? &moves_in(*target.mount) : nullptr,
+                            user);
     }
     case Kind::get_file: return send_file(socket, on_host(request.payload));
     case Kind::put_file: {

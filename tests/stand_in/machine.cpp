@@ -2,7 +2,8 @@
 // that start a VMM, call it, and save its memory. All else is the real pool.
 //
 // Guests and their snapshots lie in the folder `guests` beside the state folder. While that has a file named
-// `disk-failed`, every machine reports that its scratch disk has failed.
+// `disk-failed`, every machine reports that its scratch disk has failed. A guest whose own folder has a file
+// named `deaf` takes no connection once it is restored, and with one named `mute` it fails the first request.
 #include "sandbox/machine/machine.h"
 
 #include <thread>
@@ -112,7 +113,10 @@ Result<> Machine::resume() {
 }
 
 Result<> Machine::load(const CheckpointFiles& files) {
-  return copy_folder(TRY(read_to_end(files.state, PATH_MAX)), guest_of(this)->folder());
+  const auto guest = guest_of(this);
+  TRY(copy_folder(TRY(read_to_end(files.state, PATH_MAX)), guest->folder()));
+  if (exists(guest->folder() + "/deaf")) kill();
+  return {};
 }
 
 Result<> Machine::limit_disk_rate(std::optional<std::uint64_t> /*read*/,
