@@ -1,6 +1,8 @@
 // The read-only job that judges a stream as a write-back would, and shows what would then change in the
 // source.
 
+#include <nlohmann/json.hpp>
+
 #include "lib/base/error_kind.h"
 #include "lib/base/json.h"
 #include "workspace/content.h"
@@ -52,7 +54,9 @@ class Differ {
     std::ranges::move(plan_.findings.notes, std::back_inserter(report_.notes));
     for (const auto& [path, why] : plan_.refused) lost_.push_back(mount_.guest_path(path));
     note("left out, since they cannot come back: ", lost_);
-    note("left out, since they also changed on the host: ", paths_in_conflict(mount_, plan_.changes));
+    note(
+        in_.job.lists_only ? "also changed on the host: " : "left out, since they also changed on the host: ",
+        paths_in_conflict(mount_, plan_.changes));
     note("git's own files also change, which a patch cannot hold: ", in_git_);
     note("empty folders or modes also change, which a patch cannot hold: ", beyond_);
     note("shown as binary, since they are not safe to print (--escape shows their text): ", encoded_);
@@ -74,11 +78,18 @@ class Differ {
 
   Result<> write_list() const {
     std::string lines;
-    for (const auto& [path, change] : report_.changes) {
-      const char* what = !brings_leaf(change) ? "deleted" : host_has_leaf(change) ? "modified" : "added";
-      lines += fmt::format("{{\"path\":{},\"change\":\"{}\",\"size\":{}}}\n",
-                           quote_json(join_path(in_.job.patch_prefix, path)), what,
-                           brings_leaf(change) ? change.after->size : 0);
+    for (const auto& [path, change] : plan_.changes) {
+      const bool is_in_conflict = change.held == Reason::conflict && !change.git_dir &&
+                                  (brings_leaf(change) || (change.before && !change.before->is_directory()));
+      if (!is_in_conflict && !report_.changes.contains(path)) continue;
+      const char* what = is_in_conflict          ? "conflict"
+                         : !brings_leaf(change)  ? "deleted"
+                         : host_has_leaf(change) ? "modified"
+                                                 : "added";
+      const Json line{{"path", join_path(in_.job.patch_prefix, path)},
+                      {"change", what},
+                      {"size", brings_leaf(change) ? change.after->size : 0}};
+      lines += dump_json(line) + "\n";
     }
     return write_all(in_.output, lines);
   }
@@ -125,7 +136,7 @@ class Differ {
         fail(ErrorKind::too_large, "the old and new files come to over {}", format_size(max_patch_bytes)));
   }
 
-  Result<std::optional<FileVersion>> hosts_version(const std::string& path, const Change& change) const {
+  Result<std::optional<FileVersion>> hosts_version(const std::string& path, const Change& change) {
     if (!host_has_leaf(change)) return std::nullopt;
     const mode_t mode = change.on_host->st_mode;
     if (in_.job.since_start) return first_version(path, *change.before, mode);
@@ -134,11 +145,9 @@ class Differ {
         mode, TRY(S_ISLNK(mode) ? link_beneath(root, path) : read_beneath(root, path, max_patch_file_bytes))};
   }
 
-  Result<std::optional<FileVersion>> first_version(const std::string& path, const Node& node,
-                                                   mode_t mode) const {
+  Result<std::optional<FileVersion>> first_version(const std::string& path, const Node& node, mode_t mode) {
     if (node.kind == Kind::symlink) return FileVersion{mode, node.target};
-    rootfs::ErofsReader disk(in_.packed.disk.get());
-    auto content = read_from_disk(disk, mount_.single_file ? single_file_name : path, max_patch_file_bytes);
+    auto content = read_from_disk(disk_, mount_.single_file ? single_file_name : path, max_patch_file_bytes);
     if (!content) return fail("the mount's disk lacks {}", path);
     return FileVersion{mode, *std::move(content)};
   }
@@ -157,6 +166,7 @@ class Differ {
   const JobInputs& in_;
   const Mount& mount_;
   Plan plan_;
+  rootfs::ErofsReader disk_{in_.packed.disk.get()};
   JobReport report_;
   std::vector<std::string> lost_;
   std::vector<std::string> in_git_;

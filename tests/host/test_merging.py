@@ -90,6 +90,15 @@ def test_a_diff_can_list_only_the_files(site):
     assert site.cli("diff", "--stat", "./review").stdout == listed.replace("added    d/large\n", "")
 
 
+def test_the_list_of_files_has_those_that_both_sides_changed(site):
+    on_host(site, "echo first >removed")
+    box = site.create()
+    site.sh(box, "echo task | tee f both new; rm removed")
+    on_host(site, "echo host | tee f both removed")
+    listed = "conflict both\nconflict f\nadded    new\nconflict removed\n"
+    assert site.cli("diff", "--stat", box).stdout == listed
+
+
 def test_an_agent_can_ask_for_some_paths_or_a_summary(site):
     with Server(site.cli, *MOUNT) as server:
         for name in "fg":
