@@ -149,6 +149,7 @@ Json call_tool(Workbench& bench, const std::string& name, const Json& arguments,
   }
   // If this fails, so does the next call, which says why.
   (void)bench.catch_up(call.notes);
+  bench.warn_of_deadline(call.notes);
   for (const auto& note : call.notes) call.say("mayfly: " + note);
   // Some clients show a model only the structured content, where there is any.
   if (call.result.contains("structuredContent")) call.result["structuredContent"]["notes"] = call.notes;

@@ -4,6 +4,7 @@
 
 #include "cli/log/reader.h"
 #include "cli/remote/body.h"
+#include "cli/remote/deadline_warning.h"
 #include "cli/remote/new_sandbox.h"
 #include "cli/streams.h"
 #include "lib/api/answers.h"
@@ -80,6 +81,15 @@ Result<> Workbench::catch_up(Words& notes) {
   std::ranges::move(live_notes_.take(), std::back_inserter(notes));
   if (came_back == false) notes.emplace_back("some changes to writable mounts have not reached the user");
   return came_back.map([](bool) {});
+}
+
+void Workbench::warn_of_deadline(Words& notes) const {
+  const auto left = hold_ ? near_deadline(pool_, id_) : std::nullopt;
+  if (!left) return;
+  notes.push_back(fmt::format(
+      "the sandbox ends in {}, with its processes and the files outside writable mounts; before a long "
+      "command, call reset_sandbox",
+      format_duration(*left)));
 }
 
 Result<std::string> Workbench::shell(const WaitLimit& limit) {

@@ -36,6 +36,9 @@ class Workbench {
   // Brings live mounts up to date on both sides. Fails if that cannot be done.
   Result<> catch_up(Words& notes);
 
+  // Adds a note if the sandbox is about to end.
+  void warn_of_deadline(Words& notes) const;
+
   // What the agent should know of the mounts, as sentences.
   std::string describe_mounts() const;
 

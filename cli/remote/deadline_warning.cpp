@@ -22,6 +22,7 @@ constexpr Duration look_interval = 30s;
 struct Look {
   std::string warning;  // empty if none is due
   Duration until_next = look_interval;
+  std::optional<Duration> left;  // only with a warning
 };
 
 std::string how_to_extend(const api::SandboxInfo& sandbox) {
@@ -43,13 +44,17 @@ std::optional<Look> look_at(const PoolClient& pool, const std::string& id) {
   if (life < shortest_life) return Look();
   const Duration notice = std::min(longest_notice, Duration(life) / 10);
   if (left > notice) return Look{.until_next = std::min(look_interval, left - notice)};
-  return Look{
-      fmt::format("warning: the sandbox ends in {}, and its commands with it; {}",
-                  format_duration(std::chrono::ceil<std::chrono::seconds>(left)), how_to_extend(*sandbox)),
-      std::clamp<Duration>(left, 1s, look_interval)};
+  const Duration rounded = std::chrono::ceil<std::chrono::seconds>(left);
+  return Look{fmt::format("warning: the sandbox ends in {}, and its commands with it; {}",
+                          format_duration(rounded), how_to_extend(*sandbox)),
+              std::clamp<Duration>(left, 1s, look_interval), rounded};
 }
 
 }  // namespace
+
+std::optional<Duration> near_deadline(const PoolClient& pool, const std::string& sandbox) {
+  return look_at(pool, sandbox).value_or(Look()).left;
+}
 
 void warn_of_deadline(const PoolClient& pool, const std::string& sandbox) {
   if (const auto look = look_at(pool, sandbox); look && !look->warning.empty()) tell_user(look->warning);

@@ -7,6 +7,9 @@
 
 namespace mayfly::cli {
 
+// The time that the sandbox has left, if that is little enough to warn of.
+std::optional<Duration> near_deadline(const PoolClient& pool, const std::string& sandbox);
+
 // Warns now, if it is time to.
 void warn_of_deadline(const PoolClient& pool, const std::string& sandbox);
 

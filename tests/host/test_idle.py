@@ -10,6 +10,7 @@ import time
 import pytest
 from support import TIMEOUT
 from support.cli import mayfly
+from support.mcp import Server, texts
 from support.site import MOUNT, Site, soon
 from support.terminal import Terminal
 
@@ -79,6 +80,8 @@ def pool_with_deadline(mayfly, life, left, lasts=0.0, ceiling=None):
         def do_POST(self):
             self.rfile.read(int(self.headers.get("Content-Length", 0)))
             self.wfile.write(CHUNKED)
+            if self.path == "/v1/sandboxes":
+                self.answer({"id": "box"})
             if self.path.endswith("/exec"):
                 start = {"event": "start", "sandbox": "box", "command_id": "c", "timeout_ms": left_ms()}
                 self.answer(start, {"event": "stdout", "text": "$ "})
@@ -110,6 +113,15 @@ def test_a_command_that_starts_near_the_deadline_is_warned_at_once(mayfly, life,
     with pool_with_deadline(mayfly, life, left, ceiling=ceiling):
         stderr = mayfly("exec", "box", "true").stderr
     assert said in stderr if said else stderr == ""
+
+
+@pytest.mark.parametrize("left, is_warned", [(240, True), (320, False)])
+def test_an_agent_is_warned_with_the_result_of_its_call(mayfly, left, is_warned):
+    with pool_with_deadline(mayfly, 43200, left), Server(mayfly, "--timeout=12h") as server:
+        said = texts(server.call("run_command", command="true"))
+        server.process.kill()
+    assert said[0].startswith("exit code 0") and len(said) == 1 + is_warned
+    assert not is_warned or said[1].startswith("mayfly: the sandbox ends in ")
 
 
 def test_a_running_command_is_warned_once_on_a_line_of_its_own(mayfly):
