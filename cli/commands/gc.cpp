@@ -8,6 +8,7 @@
 
 #include "cli/commands/commands.h"
 #include "cli/log/reader.h"
+#include "cli/project/sandbox_record.h"
 #include "cli/remote/sent_folder.h"
 #include "cli/streams.h"
 #include "lib/log/log_manifests.h"
@@ -31,6 +32,7 @@ std::set<std::string> trim_waiting_changes(const Home& home, Duration max_age) {
   std::set<std::string> ids;
   for (const auto& tenant : BlobStore::tenants(home)) {
     const WaitingChanges waiting = BlobStore(home, tenant).changes();
+    waiting.sweep_drafts();
     for (const ChangesHeader& header : waiting.list()) {
       const bool is_old = !is_alive(home, header.sandbox) && age_of(header.taken_ns) >= max_age;
       if (is_old && !header.has_streams) {
@@ -123,6 +125,8 @@ Result<int> gc_command(const Words& words) {
   std::set<std::string> unfinished = trim_waiting_changes(home, *max_age);
   for (const auto& [id, key] : SentFolder::sandboxes(home)) unfinished.insert(id);
   for (const auto& paused : checkpoints.list(checkpoint::Kind::paused)) unfinished.insert(paused.id);
+  forget_gone_projects(home, *max_age,
+                       [&](const std::string& id) { return unfinished.contains(id) || is_alive(home, id); });
   const std::size_t logs = clear_up_logs(home, *max_age, unfinished, freed);
   const Json report{{"freed_bytes", freed},
                     {"logs_removed", logs},

@@ -106,7 +106,7 @@ Result<ProjectFile> ProjectFile::read_trusted(const Project& project) {
 }
 
 Result<> ProjectFile::trust(const Project& project) const {
-  TRY(make_directories(project.state_folder()));
+  TRY(project.make_state_folder());
   return replace_file(trust_path(project), std::string(trust_format) + fingerprint);
 }
 

@@ -34,6 +34,8 @@ bool is_work_tree(const std::string& folder, uid_t owner_of_current_folder) {
 
 }  // namespace
 
+std::string projects_folder(const Home& home) { return home.data + "/projects"; }
+
 Result<Project> Project::find() {
   const std::string here = TRY(real_path("."));
   Home home = TRY(Home::open());
@@ -61,6 +63,13 @@ Result<> Project::check_mountable() const {
 
 std::string Project::file() const { return join_path(root, project_file_name); }
 
-std::string Project::state_folder() const { return home.data + "/projects/" + sha256(root); }
+std::string Project::state_folder() const { return join_path(projects_folder(home), sha256(root)); }
+
+Result<> Project::make_state_folder() const {
+  const std::string note = join_path(state_folder(), project_root_file);
+  if (exists(note)) return {};
+  TRY(make_directories(state_folder()));
+  return replace_file(note, root);
+}
 
 }  // namespace mayfly::cli

@@ -11,6 +11,11 @@ namespace mayfly::cli {
 
 inline constexpr const char* project_file_name = "mayfly.json";
 
+// In a project's state folder: its path.
+inline constexpr const char* project_root_file = "root";
+
+std::string projects_folder(const Home& home);
+
 struct Project {
   // The nearest folder with a mayfly.json, or else the top of the git work tree, or else the current folder.
   // This reads no file and starts no program.
@@ -22,6 +27,8 @@ struct Project {
   std::string file() const;
   // Where Mayfly keeps what it knows of this project. No task can reach it. It may not exist yet.
   std::string state_folder() const;
+  // Also notes there whose it is, so that `mayfly gc` can tell when the project is gone.
+  Result<> make_state_folder() const;
 
   Home home;
   std::string root;  // these two have no symlinks

@@ -20,7 +20,7 @@ namespace {
 // sandbox is made, and none is replaced under a command that is about to start. Unlike flock(), this kind of
 // lock does not pass to the process that is forked to forward ports.
 Result<Fd> take_turn(const Project& project) {
-  TRY(make_directories(project.state_folder()));
+  TRY(project.make_state_folder());
   Fd file = TRY(open_file(project.state_folder() + "/lock", O_RDWR | O_CREAT));
   TRY(check(TEMP_FAILURE_RETRY(::lockf(file.get(), F_LOCK, 0)), "cannot lock {}", project.state_folder()));
   return file;

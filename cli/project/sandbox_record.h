@@ -21,6 +21,11 @@ struct SandboxRecord {
 };
 MAYFLY_FIELDS(SandboxRecord, version, id, shell, terms)
 
+// Removes the state of each project that no longer exists, and has had no new sandbox for `max_age`. It stays
+// if it names a sandbox that `is_needed`, since the project's next command fetches that one's changes.
+void forget_gone_projects(const Home& home, Duration max_age,
+                          const std::function<bool(const std::string& sandbox)>& is_needed);
+
 // What `.` stands for, where a sandbox's id goes.
 Result<std::string> project_sandbox_id(const std::string& pool);
 

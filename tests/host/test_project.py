@@ -329,6 +329,24 @@ def test_the_first_format_of_the_records_still_opens(local):
     assert "later Mayfly" in shell(local, "true", status=125).stderr
 
 
+def test_gc_forgets_a_project_that_is_gone_unless_its_sandbox_may_have_work(site):
+    def is_known_after(*flags):
+        site.cli("gc", *flags)
+        return bool(list(site.cli.home.glob("projects/*")))
+
+    away = site.source.with_name("away")
+    shell(site, "true")
+    site.cli.cwd = site.folder
+    site.source.rename(away)
+    assert is_known_after("--older-than=1ms")
+    away.rename(site.source)
+    site.cli("rm", only_sandbox(site)["id"])
+    assert is_known_after("--older-than=1ms")
+    site.source.rename(away)
+    assert is_known_after()
+    assert not is_known_after("--older-than=1ms")
+
+
 def test_a_mistake_in_new_options_leaves_the_old_sandbox(site):
     first = shell(site, "echo $HOSTNAME").stdout
     assert "nope" in shell(site, "true", "--image=nope", status=125).stderr
