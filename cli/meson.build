@@ -48,6 +48,7 @@ cli = declare_dependency(
     'remote/port_forwards.cpp',
     'remote/relay.cpp',
     'remote/sandbox_client.cpp',
+    'remote/secret_renewal.cpp',
     'remote/sent_folder.cpp',
     'remote/sent_sandbox.cpp',
     'remote/setup.cpp',

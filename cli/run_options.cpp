@@ -112,7 +112,13 @@ void SettingOptions::declare(Arguments& arguments, const Words& left_out) {
 Result<std::vector<Assignment>> SettingOptions::assignments(const std::string& context,
                                                             std::vector<Assignment> first) const {
   std::vector<Assignment> all = std::move(first);
-  if (!policy_.empty()) std::ranges::move(TRY(read_policy_file(policy_)), std::back_inserter(all));
+  for (Assignment& one : policy_.empty() ? std::vector<Assignment>() : TRY(read_policy_file(policy_))) {
+    // Such a file may have come with a repository, and nobody has been asked to trust it.
+    if (one.setting == &setting_for("secret_from"))
+      return with_hint(fail("{}: a --policy file cannot run a command on this machine", one.origin),
+                       "give --secret-from as an option, or put it in a mayfly.json that you trust");
+    all.push_back(std::move(one));
+  }
   std::vector<Assignment> given;
   for (const auto& path : env_files_) {
     const auto variables = TRY(read_env_file(path));

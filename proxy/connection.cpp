@@ -4,6 +4,7 @@
 
 #include "lib/base/text.h"
 #include "lib/base/units.h"
+#include "lib/rules/presets.h"
 #include "lib/rules/url_rule.h"
 #include "proxy/relay.h"
 #include "proxy/request_check.h"
@@ -88,6 +89,7 @@ class Connection {
         guest_(std::move(socket)) {}
 
   Task<Result<>> run();
+  Task<Result<>> explain();
   Task<> close();
 
  private:
@@ -238,9 +240,9 @@ Task<Result<>> Connection::serve_http(bool verified) {
     services_.journal.secret_use(secret.name, destination_.host, decision);
     return {};
   };
-  options.on_edit = [this](const Secret& secret, SecretEdit edit) -> Result<> {
+  options.on_event = [this](const Secret& secret, SecretEvent event) -> Result<> {
     TRY(services_.journal.has_room());
-    services_.journal.secret_edit(secret.name, destination_.host, edit);
+    services_.journal.secret_event(secret.name, destination_.host, event);
     return {};
   };
   options.cookies = refuses_credentials() ? &services_.cookies : nullptr;
@@ -288,7 +290,7 @@ Task<> Connection::refuse(const std::string& reply) {
   if (!ended_cleanly_) co_return;
   guest_.close_write();
   std::string dropped(Stream::max_record, '\0');
-  while (has_url_rules() && Clock::now() < deadline) {
+  while ((has_url_rules() || !server_.is_open()) && Clock::now() < deadline) {
     const Progress progress = guest_.read(dropped);
     if (progress.bytes == 0 && progress.wait == 0) break;
     if (progress.bytes > 0) {
@@ -338,6 +340,28 @@ Task<Result<>> Connection::run() {
   co_return co_await relay(nullptr);
 }
 
+// Many clients show only a reply's status line, so the text is there too.
+Task<Result<>> Connection::explain() {
+  const Protocol protocol = co_await await_protocol();
+  if (protocol != Protocol::tls && protocol != Protocol::http) co_return Result<>();
+  if (protocol == Protocol::tls) {
+    const Deadline deadline = after(handshake_timeout);
+    CO_TRY(guest_.start_tls(services_.tls.accept(guest_.fd(), destination_.host, opening_)));
+    CO_TRY(co_await finish_handshake(guest_, deadline));
+    // Some clients drop a reply that comes before their request has left.
+    for (Progress read = read_opening(); read.bytes == 0; read = read_opening()) {
+      if (read.wait == 0 || !co_await ready(guest_.fd(), read.wait, deadline)) co_return Result<>();
+    }
+  }
+  const Error& denial = record_.outcome.error();
+  const std::string preset = preset_of(destination_.host);
+  const std::string flag = preset.empty() ? denial.hint : fmt::format("--allow-host {}:read", preset);
+  const std::string text = fmt::format("mayfly: denied {}: {}. {}", destination_.host, denial.message,
+                                       replace_all(services_.settings.denial_text, "{}", flag));
+  co_await refuse(forbidden_reply(text, text + "\n"));
+  co_return Result<>();
+}
+
 // A connection that failed is reset. That discards queued bytes, such as the reply that explains the failure,
 // so they first get some time to leave.
 Task<> Connection::close() {
@@ -353,6 +377,12 @@ Task<> Connection::close() {
 Task<> serve_connection(Services services, Fd socket, Record& record) {
   Connection connection(services, std::move(socket), record);
   record.outcome = co_await connection.run();
+  co_await connection.close();
+}
+
+Task<> explain_denial(Services services, Fd socket, Record record) {
+  Connection connection(services, std::move(socket), record);
+  (void)co_await connection.explain();
   co_await connection.close();
 }
 

@@ -21,4 +21,7 @@ struct Services {
 // Keeps the record up to date as it goes. The caller writes it.
 Task<> serve_connection(Services services, Fd socket, Record& record);
 
+// Answers a web request to a host that is not allowed with --denial-text. It connects to nothing.
+Task<> explain_denial(Services services, Fd socket, Record record);
+
 }  // namespace mayfly::proxy

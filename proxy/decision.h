@@ -25,11 +25,12 @@ struct Record {
   Result<> outcome;
   std::uint64_t bytes_out = 0;
   std::uint64_t bytes_in = 0;
-  std::uint64_t id = 0;  // of a connection that the journal has announced
+  std::uint64_t id = 0;       // of a connection that the journal has announced
+  bool is_explained = false;  // a denied lookup that got an address, where the denial is explained
 };
 
-// What the proxy did to a message at a secret's host.
-enum class SecretEdit { scrubbed, cookie_removed };
+// What happened to a message at a secret's host.
+enum class SecretEvent { scrubbed, cookie_removed, refused };
 
 inline constexpr std::size_t max_logged_path = 2048;
 

@@ -58,14 +58,16 @@ Result<> decide(ldns_pkt* reply, const ldns_rr* question, Policy& policy, Record
   ldns_pkt_set_rcode(reply, LDNS_RCODE_NXDOMAIN);
   const bool for_service = ldns_rr_get_type(question) == LDNS_RR_TYPE_SRV;
   const std::string& name = record.destination.host;
-  record.rule = TRY(policy.check_name(for_service ? host_of_service(name) : name));
+  const auto rule = policy.check_name(for_service ? host_of_service(name) : name);
+  record.is_explained = !rule && policy.explains(rule.error());
+  if (!record.is_explained) record.rule = TRY(rule);
   if (ldns_rr_get_type(question) == LDNS_RR_TYPE_A && ldns_rr_get_class(question) == LDNS_RR_CLASS_IN) {
     const Address address = TRY(policy.synthetic_address(record.destination.host));
     add_address(reply, question, address);
     record.address = address.text();
   }
   ldns_pkt_set_rcode(reply, LDNS_RCODE_NOERROR);
-  return {};
+  return rule.map([](const std::string&) {});
 }
 
 }  // namespace

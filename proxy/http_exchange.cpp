@@ -17,6 +17,7 @@ constexpr int switching_protocols = 101;
 constexpr int no_content = 204;
 constexpr int partial_content = 206;
 constexpr int not_modified = 304;
+constexpr int unauthorized = 401;
 
 void append_body(std::string& out, const HttpHead& head, std::string_view bytes) {
   if (bytes.empty()) return;
@@ -154,12 +155,15 @@ Result<> HttpExchange::check_no_own_credential(const HttpHead& head) const {
 
 Result<> HttpExchange::apply_secrets(HttpHead& head) {
   body_watches_.clear();
+  sent_.clear();
   for (const Secret& secret : options_.secrets) {
-    if (secret.applies_to(options_.destination)) {
+    const bool is_in_fields = mentions(head, secret);
+    // An agent that has printed its placeholder sends it in every later body, beside a field that is served.
+    if (secret.applies_to(options_.destination) && !is_in_fields) {
       if (head.target.find(secret.placeholder) != std::string::npos) note_stray_placeholder(secret, "URL");
       body_watches_.emplace_back(secret);
     }
-    if (!mentions(head, secret)) continue;
+    if (!is_in_fields) continue;
     if (!secret.applies_to(options_.destination)) {
       TRY(options_.on_secret(secret, deny("it is not meant for this host")));
     } else if (!options_.verified) {
@@ -168,6 +172,7 @@ Result<> HttpExchange::apply_secrets(HttpHead& head) {
       return deny("the request is too large: " + done.error().message);
     } else {
       TRY(options_.on_secret(secret, {}));
+      sent_.insert(&secret);
     }
   }
   return {};
@@ -195,7 +200,7 @@ Result<std::string> HttpExchange::check_request_head(HttpHead& head) {
   TRY(check_no_own_credential(head));
   if (options_.cookies != nullptr &&
       options_.cookies->remove_unknown(head, options_.destination.host, host_secrets_))
-    TRY(options_.on_edit(*host_secrets_[0], SecretEdit::cookie_removed));
+    TRY(options_.on_event(*host_secrets_[0], SecretEvent::cookie_removed));
   // Last, so that a secret goes only with an allowed request.
   TRY(apply_secrets(head));
   return rule;
@@ -266,6 +271,9 @@ Result<> HttpExchange::pass_response_head(HttpHead& head) {
     upgraded_ = true;
   } else if (head.status >= 200 && !unanswered_.empty()) {
     if (options_.on_reply) options_.on_reply(head.status);
+    if (head.status == unauthorized) {
+      for (const Secret* secret : sent_) TRY(options_.on_event(*secret, SecretEvent::refused));
+    }
     if (unanswered_.front()) responses_.skip_body();
     unanswered_.pop_front();
     if (unanswered_.empty()) upgrade_asked_ = upgrade_sent_ = false;
@@ -286,7 +294,7 @@ Result<> HttpExchange::report_echoes() {
     if (could_be_ordinary_text(secret->value))
       return fail("the reply holds the value of {}, which is too simple to tell from ordinary text",
                   secret->name);
-    if (reported_.insert(secret).second) TRY(options_.on_edit(*secret, SecretEdit::scrubbed));
+    if (reported_.insert(secret).second) TRY(options_.on_event(*secret, SecretEvent::scrubbed));
   }
   return {};
 }
@@ -335,8 +343,12 @@ std::string HttpExchange::refusal(const Error& denial) const {
   const std::string body =
       fmt::format("mayfly: denied {}: {}{}{}\n", options_.destination.text(), denial.message,
                   denial.hint.empty() ? "" : "; allow it with ", denial.hint);
+  return forbidden_reply("Forbidden", body);
+}
+
+std::string forbidden_reply(std::string reason, const std::string& body) {
   const HttpHead head{.status = 403,
-                      .reason = "Forbidden",
+                      .reason = std::move(reason),
                       .fields = {{"Content-Type", "text/plain; charset=utf-8"},
                                  {"X-Content-Type-Options", "nosniff"},
                                  {"Content-Length", std::to_string(body.size())},

@@ -26,8 +26,9 @@ class HttpExchange {
     const UpstreamProxy* forward_proxy = nullptr;
     // Told of each request that holds a placeholder. The request goes no further if this fails.
     std::function<Result<>(const Secret&, const Result<>& decision)> on_secret;
-    // Told when a message is changed to protect a secret. The message goes no further if this fails.
-    std::function<Result<>(const Secret&, SecretEdit)> on_edit;
+    // Told when a message is changed to protect a secret, or a server refuses one. The message goes no
+    // further if this fails.
+    std::function<Result<>(const Secret&, SecretEvent)> on_event;
     // Set if the task may use no credential of its own at the destination.
     CookieJar* cookies = nullptr;
 
@@ -70,6 +71,7 @@ class HttpExchange {
   const std::vector<const Secret*> host_secrets_;
   Scrubber scrubber_;
   WebSocketFilter websocket_{scrubber_};
+  std::set<const Secret*> sent_;      // those that the latest request had
   std::set<const Secret*> reported_;  // those whose echo in the present reply has been reported
   HttpReader requests_{HttpReader::Kind::requests};
   HttpReader responses_{HttpReader::Kind::responses};
@@ -81,6 +83,9 @@ class HttpExchange {
   bool upgraded_ = false;
   bool in_response_ = false;
 };
+
+// A whole 403 reply.
+std::string forbidden_reply(std::string reason, const std::string& body);
 
 // The Proxy-Authorization field for an upstream proxy, or nothing if it has no credentials.
 std::vector<HttpField> proxy_authorization(const UpstreamProxy& proxy);

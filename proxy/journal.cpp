@@ -68,7 +68,9 @@ bool Journal::write(const char* event, Json fields, const Result<>& outcome, boo
 // A lookup sends nothing out, so a full journal may let it pass unrecorded.
 void Journal::lookup(const Record& record) {
   if (record.outcome && !has_room()) return;
-  write("dns", describe(record, {{"type", record.protocol}}), record.outcome);
+  Json fields{{"type", record.protocol}};
+  if (record.is_explained) fields["explained"] = true;
+  write("dns", describe(record, std::move(fields)), record.outcome);
 }
 
 void Journal::announce(Record& record) {
@@ -96,9 +98,11 @@ void Journal::secret_use(const std::string& name, const std::string& host, const
   write("secret_use", {{"name", name}, {"host", host}}, decision);
 }
 
-void Journal::secret_edit(const std::string& name, const std::string& host, SecretEdit edit) {
+void Journal::secret_event(const std::string& name, const std::string& host, SecretEvent event) {
   ++allowed_;
-  const char* decision = edit == SecretEdit::scrubbed ? "scrubbed" : "cookie_removed";
+  const char* decision = event == SecretEvent::scrubbed  ? "scrubbed"
+                         : event == SecretEvent::refused ? "refused"
+                                                         : "cookie_removed";
   tell_owner("secret_use", {{"name", name}, {"host", host}, {"decision", decision}});
 }
 

@@ -33,7 +33,7 @@ class Journal {
   void request(const Authority& destination, const RequestRecord& record);
 
   void secret_use(const std::string& name, const std::string& host, const Result<>& decision);
-  void secret_edit(const std::string& name, const std::string& host, SecretEdit edit);
+  void secret_event(const std::string& name, const std::string& host, SecretEvent event);
 
   // Says that new rules hold. The certificate is that of an authority which was made for them, if one was.
   void updated(const std::string& ca_certificate) const;

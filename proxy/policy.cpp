@@ -14,6 +14,7 @@ Policy::Policy(const Settings& settings)
 }
 
 void Policy::take_rules() {
+  if (!settings_.denial_text.empty()) ports_.insert({80, 443});
   for (const Rule& rule : settings_.rules) {
     if (rule.port == 0) ports_.insert({80, 443});
     if (rule.port != 0) ports_.insert(rule.port);
@@ -54,6 +55,10 @@ Result<std::string> Policy::check_destination(const Authority& destination) cons
     host_allowed = true;
   }
   if (destination.port == 0) return deny("not a port");
+  if (!host_allowed && !address) {
+    return deny("not an allowed host",
+                "--allow-host " + (is_web_port(destination.port) ? destination.host : destination.text()));
+  }
   return deny(host_allowed ? "not an allowed port" : "not an allowed address",
               "--allow-host " + destination.text());
 }

@@ -26,6 +26,9 @@ class Policy {
   Result<std::string> check_name(const std::string& name) const;
   Result<std::string> check_destination(const Authority& destination) const;
 
+  // Whether the guest is told of this denial of a name in a web page, as --denial-text asks.
+  bool explains(const Error& denial) const { return !settings_.denial_text.empty() && !denial.hint.empty(); }
+
   // Whether the proxy may dial what an allowed host resolved to. `own`: the address is this machine's.
   Result<> check_address(const Address& address, std::uint16_t port, bool own,
                          std::string_view host = "") const;

@@ -43,22 +43,36 @@ bool could_be_ordinary_text(std::string_view value) {
 }
 
 Scrubber::Scrubber(std::span<const Secret* const> secrets) {
-  for (const Secret* secret : secrets) {
-    const std::string& value = secret->value;
-    const std::string json = quote_json(value);
-    std::set<std::string> forms{value, json.substr(1, json.size() - 2), percent_encoded(value)};
-    for (const std::size_t offset : {0, 1, 2}) {
-      // Any text in base64 would hold a shorter one.
-      if (const std::string core = base64_core(value, offset); core.size() >= 4) forms.insert(core);
-    }
-    for (const std::string& form : forms) patterns_.push_back({form, secret});
-    if (!std::ranges::all_of(value, is_token_character)) are_all_tokens_ = false;
+  for (const Secret* secret : secrets) values_.emplace_back(secret, "");
+  make_patterns();
+}
+
+void Scrubber::add_patterns(const std::string& value, const Secret* secret) {
+  const std::string json = quote_json(value);
+  std::set<std::string> forms{value, json.substr(1, json.size() - 2), percent_encoded(value)};
+  for (const std::size_t offset : {0, 1, 2}) {
+    // Any text in base64 would hold a shorter one.
+    if (const std::string core = base64_core(value, offset); core.size() >= 4) forms.insert(core);
+  }
+  for (const std::string& form : forms) patterns_.push_back({form, secret});
+  if (!std::ranges::all_of(value, is_token_character)) are_all_tokens_ = false;
+}
+
+void Scrubber::make_patterns() {
+  patterns_.clear();
+  for (auto& [secret, value] : values_) {
+    value = secret->value;
+    add_patterns(value, secret);
+    for (const std::string& earlier : secret->earlier_values) add_patterns(earlier, secret);
   }
   // Masking a value that is part of another first would hide the rest of that one from the search.
   std::ranges::sort(patterns_, std::greater(), [](const Pattern& pattern) { return pattern.text.size(); });
 }
 
 void Scrubber::scrub(std::string& text) {
+  // A secret may be renewed while a connection is open.
+  if (std::ranges::any_of(values_, [](const auto& one) { return one.first->value != one.second; }))
+    make_patterns();
   for (const auto& [pattern, secret] : patterns_) {
     char* at = text.data();
     char* const end = at + text.size();

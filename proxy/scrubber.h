@@ -39,9 +39,12 @@ class Scrubber {
     const Secret* secret;
   };
 
+  void make_patterns();
+  void add_patterns(const std::string& value, const Secret* secret);
   bool may_be_in_a_value(char c) const;
 
-  std::vector<Pattern> patterns_;  // the longest first
+  std::vector<std::pair<const Secret*, std::string>> values_;  // as they were when the patterns were made
+  std::vector<Pattern> patterns_;                              // the longest first
   bool are_all_tokens_ = true;
   std::string held_;
   std::string flushed_;  // the last bytes that were given up, in which a value may begin

@@ -26,6 +26,9 @@ constexpr Duration query_timeout = 5s;
 // a burst of connections from exhausting the proxy's memory.
 constexpr std::size_t max_handshakes = 64;
 
+// More denied connections than this at once are just reset.
+constexpr std::size_t max_explanations = 32;
+
 // A task's last bytes may still be on their way when it ends.
 constexpr Duration stopping_grace = 100ms;
 
@@ -61,7 +64,9 @@ class Server {
   Task<> attend(int socket, Handler handler);
   Task<> answer_stream(Fd socket);
   Task<> carry(Fd socket, std::list<OpenConnection>::iterator open);
+  Task<> explain(Fd socket, Record record);
   Task<> apply_owners_update();
+  Services services() { return {parts_.settings, dialer_, parts_.tls, journal_, handshakes_, cookies_}; }
   Result<> change_rules(std::string_view line);
   Standing standing_of(const Record& record) const;
   Result<std::string> admit(const Authority& destination) const;
@@ -79,6 +84,7 @@ class Server {
   // live as long as any of the connections does.
   std::shared_ptr<std::vector<Rule>> replaced_rules_ = std::make_shared<std::vector<Rule>>();
   std::size_t name_streams_ = 0;
+  std::size_t explanations_ = 0;
   Fd spare_ = make_event().value_or(Fd());  // given up to refuse a connection that would otherwise hang
   const Address gateway_ = *Address::parse(gateway_address);
 };
@@ -187,15 +193,25 @@ bool Server::accept_connection(int socket) {
   } else {
     record.outcome = Failure(rule.error());
     journal_.connection(record);
-    Stream(std::move(accepted)).reset_on_close();
+    if (parts_.policy.explains(rule.error()) && is_web_port(port) && record.address.empty() &&
+        explanations_ < max_explanations) {
+      ++explanations_;
+      spawn(explain(std::move(accepted), std::move(record)));
+    } else {
+      Stream(std::move(accepted)).reset_on_close();
+    }
   }
   return true;
 }
 
+Task<> Server::explain(Fd socket, Record record) {
+  co_await explain_denial(services(), std::move(socket), std::move(record));
+  --explanations_;
+}
+
 Task<> Server::carry(Fd socket, std::list<OpenConnection>::iterator open) {
   const auto rules = replaced_rules_;
-  const Services services{parts_.settings, dialer_, parts_.tls, journal_, handshakes_, cookies_};
-  if (!open->was_cut) co_await serve_connection(services, std::move(socket), open->record);
+  if (!open->was_cut) co_await serve_connection(services(), std::move(socket), open->record);
   if (open->was_cut) open->record.outcome = fail("it was cut when the rules changed");
   journal_.connection(open->record);
   open_.erase(open);
@@ -228,6 +244,10 @@ Result<> Server::change_rules(std::string_view line) {
   replaced_rules_ = std::make_shared<std::vector<Rule>>();
   parts_.settings.denials = std::move(changed.denials);
   parts_.policy.take_rules();
+  for (Secret& secret : parts_.settings.secrets) {
+    const auto renewed = std::ranges::find(changed.secrets, secret.name, &Secret::name);
+    if (renewed != changed.secrets.end()) secret.renew(std::move(renewed->value));
+  }
 
   auto old = before.begin();
   for (OpenConnection& open : open_) {

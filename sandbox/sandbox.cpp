@@ -58,6 +58,7 @@ Json describe(const PolicyChange& change, const std::vector<std::string>& lifted
                                    {"lifted", &lifted}}) {
     if (!texts->empty()) fields[key] = *texts;
   }
+  for (const auto& [name, value] : change.rules.secret_values) fields["secrets"].push_back(name);
   return fields;
 }
 
@@ -88,10 +89,7 @@ Result<std::vector<std::string>> check_enforceable(const Host& host, const Spec&
 Result<std::unique_ptr<Sandbox>> Sandbox::create(const Host& host, const rootfs::Image& image, Parts parts) {
   if (parts.egress) TRY(parts.egress->await_ready());
   // From here on only the proxy has these.
-  for (SecretSpec& secret : parts.spec.egress.secrets) {
-    ::explicit_bzero(secret.value.data(), secret.value.capacity());
-    secret.value.clear();
-  }
+  for (SecretSpec& secret : parts.spec.egress.secrets) forget_value(secret);
   parts.spec.egress.proxy_state = {};
 
   const bool is_callers_log = !parts.spec.log.empty();

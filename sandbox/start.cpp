@@ -53,8 +53,14 @@ Result<Sandbox::Parts> gather_saved_parts(const Host& host, SandboxPlan& plan, c
                         options.notify,  std::move(egress), plan.origin};
 }
 
-// The CLI runs a set-up and takes these settings out, so nothing would obey one that arrives here.
-Result<> refuse_setup(const Spec& spec) {
+// The CLI obeys these settings and takes them out, so nothing would obey one that arrives here.
+Result<> refuse_clients_settings(const Spec& spec) {
+  if (!spec.secret_from.empty()) {
+    return with_field(fail(ErrorKind::invalid,
+                           "--secret-from is only for a sandbox that the CLI starts in a pool, with `mayfly "
+                           "run`, `create`, `mcp`, `shell` or `agent`"),
+                      "secret_from");
+  }
   for (const char* key : {"setup", "setup_inputs", "setup_allow_hosts"}) {
     const Setting& setting = setting_for(key);
     if (setting.field.save(spec).empty()) continue;
@@ -81,7 +87,7 @@ Result<> check_up_to_date(const checkpoint::Checkpoint& setup, const Home& home,
 Result<SandboxPlan> SandboxPlan::make(Spec spec, const std::optional<std::vector<std::string>>& command,
                                       const Home& home, const Install& install,
                                       std::shared_ptr<const checkpoint::Checkpoint> origin) {
-  TRY(refuse_setup(spec));
+  TRY(refuse_clients_settings(spec));
   if (!origin && !spec.from.empty())
     origin = TRY(blame("from", checkpoint::Store(home).open(checkpoint::Kind::checkpoint, spec.from)));
   if (checkpoint::starts_from_setup(spec)) TRY(check_up_to_date(*origin, home, install));

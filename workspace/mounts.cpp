@@ -44,6 +44,8 @@ Result<> check_place(const std::string& host, const Home& home) {
     return with_hint(
         fail("it {} your home folder, with your keys and logins", folder == host ? "is" : "holds"), hint);
   }
+  // One folder further up would have every project's conversations.
+  if (is_within(parent_path(parent_path(host)), home.agents())) return {};
   for (const auto& state : {home.data, home.cache, home.run}) {
     if (is_within(host, state)) return fail("it is Mayfly's own state, with other sandboxes' files and logs");
   }
@@ -82,7 +84,7 @@ Result<> check_name(Mount& mount, const WorkspaceSpec& spec) {
   const std::string name = file_name(mount.host);
   const Filter filter(Mount{.host = "/", .guest = "/"}, {}, spec.include);
   const Verdict verdict = filter.judge_path(mount.host.substr(1), !mount.single_file);
-  mount.included = filter.includes(name);
+  mount.included = filter.includes(name) || std::ranges::count(spec.include, mount.guest) > 0;
   if (mount.included) return {};
   const std::string hint = fmt::format("pass --include {} if the task should have it", shell_quote(name));
   if (verdict.reason != Reason::none) return with_hint(fail("it is known to hold credentials"), hint);

@@ -22,6 +22,9 @@ Result<int> trust_command(const Words& words);
 // These need a pool.
 Result<int> shell_command(const Words& words);
 Result<int> sh_program(const Words& words);  // all of mayfly-sh
+Result<int> agent_command(const Words& words);
+Result<int> agent_shell_command(const Words& words);
+Result<int> agent_tool_command(const Words& words);
 Result<int> create_command(const Words& words);
 Result<int> exec_command(const Words& words);
 Result<int> eval_command(const Words& words);

@@ -1,5 +1,7 @@
 // `mayfly cp`: a file or a folder into or out of a pool's sandbox.
 
+#include "cli/commands/copy.h"
+
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -161,6 +163,11 @@ Result<> copy_out(const PoolClient& pool, const GuestFile& source, unsigned mode
 }
 
 }  // namespace
+
+Result<> copy_content_in(const PoolClient& pool, const std::string& folder, const std::string& sandbox,
+                         const std::string& target) {
+  return copy_folder_in(pool, folder + "/.", S_IRWXU, {sandbox, target}, {});
+}
 
 Result<int> cp_command(const Words& words) {
   Arguments arguments(

@@ -105,11 +105,11 @@ Result<int> run_in_pool(const PoolClient& pool, const RunPlan& plan) {
       options.result.empty() ? Fd() : TRY(open_file(options.result, O_WRONLY | O_CREAT | O_TRUNC, 0666));
   PortForwards ports = TRY(PortForwards::take_from(body, pool, plan.spec));
   // A sandbox that starts from a set-up is refreshed before its command runs, which takes a request of its
-  // own. So is a live copy whose mounts were sent.
+  // own. So is a live copy whose mounts were sent. Secrets are renewed only in such a sandbox.
   const bool is_live_copy = pool.is_remote() && plan.spec.workspace.live && !plan.spec.from.empty();
   NewSandbox ready;
   std::unique_ptr<NewMounts> mounts;
-  if (plan.spec.setup.command.empty() && !is_live_copy) {
+  if (plan.spec.setup.command.empty() && plan.spec.secret_from.empty() && !is_live_copy) {
     mounts = TRY(NewMounts::prepare(pool, plan.spec, body));
   } else {
     ready = TRY(request_sandbox(pool, {plan.spec, std::exchange(body, Json::object()), true}));
@@ -157,7 +157,7 @@ Result<int> run_in_pool(const PoolClient& pool, const RunPlan& plan) {
 
 Result<int> exec_in_sandbox(const PoolClient& pool, const std::string& sandbox, Json body,
                             const RelayOptions& options, Json& last) {
-  return with_live_mounts(pool, sandbox, [&] {
+  return with_live_mounts(pool, sandbox, options.take_note, [&] {
     return relay_command(pool, api::exec_command(sandbox), std::move(body), options, last);
   });
 }

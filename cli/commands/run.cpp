@@ -103,8 +103,8 @@ Result<int> run_command(const Words& words) {
   RunPlan plan =
       TRY(RunPlan::make({"run"}, options, TRY(options.settings.assignments()), std::move(command)));
   if (TRY(pool.is_chosen(options.emulate))) return run_in_pool(pool, plan);
-  // Only a pool can save a sandbox.
-  if (!plan.spec.setup.command.empty()) {
+  // Only a pool can save a sandbox, or renew its secrets.
+  if (!plan.spec.setup.command.empty() || !plan.spec.secret_from.empty()) {
     TRY(pool.start_own_if_unnamed(options.emulate));
     return run_in_pool(pool, plan);
   }

@@ -85,7 +85,7 @@ Result<int> create_command(const Words& words) {
 Result<int> update_command(const Words& words) {
   Arguments arguments(
       "mayfly update [OPTIONS] ID",
-      "Change a running sandbox's deadline or hosts. New rules hold at once, for open connections too.",
+      "Change a running sandbox's deadline, hosts or secrets. All holds at once, for open connections too.",
       "  mayfly update \"$id\" --timeout 1h --allow-host @npm:read\n"
       "  mayfly update \"$id\" --deny-host '*'\n");
   std::string timeout;
@@ -96,9 +96,19 @@ Result<int> update_command(const Words& words) {
                     "Allow only such requests at the URL's host");
   arguments.options("--deny-host", "HOST[:PORT]", update.deny_hosts,
                     "Shut a host, wildcard or @preset; * shuts all");
+  Words secrets;
+  arguments.options("--secret", "NAME", secrets, "Give this secret your variable's present value");
   ReportOptions common(arguments);
   const std::string id = TRY(parse_sandbox(arguments, words));
   if (!timeout.empty()) update.timeout = {timeout};
+  if (!secrets.empty()) update.secret_values.emplace();
+  for (const auto& name : secrets) {
+    if (name.find_first_of("=@") != std::string::npos)
+      return fail("--secret: give only the name; the value comes from your environment, and the hosts stay");
+    const auto value = environment_variable(name);
+    if (!value) return with_hint(fail("the secret {} has no value", name), "export it before running mayfly");
+    (*update.secret_values)[name] = *value;
+  }
   TRY(common.show(TRY(common.pool.call(api::update_sandbox(id), encode_body(update)))));
   return 0;
 }

@@ -4,6 +4,8 @@
 
 #include "cli/commands/commands.h"
 #include "cli/project/sandbox.h"
+#include "lib/base/files.h"
+#include "lib/base/text.h"
 #include "lib/base/version.h"
 
 namespace mayfly::cli {
@@ -17,22 +19,23 @@ constexpr const char* sh_help =
     "  mayfly-sh -c 'npm test'\n"
     "  make SHELL=mayfly-sh\n";
 
-// Nothing can come from /dev/null, and a job in the background would be stopped for reading its terminal.
-bool can_read_input() {
-  const pid_t foreground = ::tcgetpgrp(STDIN_FILENO);
-  if (foreground > 0) return foreground == ::getpgrp();
-  struct stat null {};
-  const auto input = status_of(STDIN_FILENO);
-  return !(input && ::stat("/dev/null", &null) == 0 && S_ISCHR(input->st_mode) &&
-           input->st_rdev == null.st_rdev);
+void declare_options(Arguments& arguments, RunOptions& options, PoolClient& pool) {
+  options.settings.declare(arguments, {"from", "entrypoint"});
+  arguments.flag("--emulate", options.emulate, "Run on an emulated KVM host: slow, and no hardware boundary");
+  pool.declare(arguments);
 }
 
-// A terminal merges stdout with stderr and rewrites line ends, so there is none if a stream is redirected.
-RelayOptions own_streams() {
-  const bool reads = can_read_input();
-  return {.interactive = reads,
-          .terminal = reads && ::isatty(STDIN_FILENO) != 0 && ::isatty(STDOUT_FILENO) != 0 &&
-                      ::isatty(STDERR_FILENO) != 0};
+// An agent may hide variables from its shell or add its own, and its folder may lie in another project.
+Result<> take_surroundings_of(const std::string& pid) {
+  const std::string variables = TRY(read_file(fmt::format("/proc/{}/environ", pid), 16 * MiB));
+  TRY(check(::chdir(fmt::format("/proc/{}/cwd", pid).c_str()), "cannot go to the folder of process {}", pid));
+  ::clearenv();
+  for (const auto entry : split(variables, '\0')) {
+    const std::string name = variable_name(entry);
+    if (name.size() < entry.size())
+      ::setenv(name.c_str(), std::string(entry.substr(name.size() + 1)).c_str(), 1);
+  }
+  return {};
 }
 
 }  // namespace
@@ -51,11 +54,10 @@ Result<int> shell_command(const Words& words) {
   RunOptions options;
   PoolClient pool;
   arguments.options("-c,--command", "TEXT", texts, "Run this shell text");
-  options.settings.declare(arguments, {"from", "entrypoint"});
-  arguments.flag("--emulate", options.emulate, "Run on an emulated KVM host: slow, and no hardware boundary");
-  pool.declare(arguments);
-  ProjectCommand command{
-      .words = TRY(arguments.parse_command(words)), .relay = own_streams(), .tells_of_options = true};
+  declare_options(arguments, options, pool);
+  ProjectCommand command{.words = TRY(arguments.parse_command(words)),
+                         .relay = RelayOptions::for_own_streams(),
+                         .tells_of_options = true};
   if (texts.size() + (command.words.empty() ? 0 : 1) > 1)
     return with_hint(fail("give one -c TEXT, or a command, or neither"), "put quotes around the text");
   command.is_for_shell = command.words.empty();
@@ -71,7 +73,24 @@ Result<int> sh_program(const Words& words) {
   }
   const RunOptions none;
   return run_in_project(PoolClient(), TRY(ProjectPlan::make(none)),
-                        {.words = words, .is_for_shell = true, .relay = own_streams()});
+                        {.words = words, .is_for_shell = true, .relay = RelayOptions::for_own_streams()});
+}
+
+// mayfly-sh for `mayfly agent --outside`, whose process id and options come first.
+Result<int> agent_shell_command(const Words& words) {
+  if (words.empty()) return fail("this command is only for `mayfly agent --outside`");
+  const std::string folder = TRY(real_path("."));
+  if (const auto taken = take_surroundings_of(words[0]); !taken)
+    return in_context("`mayfly agent` has ended", taken.error());
+  Arguments arguments("mayfly agent-shell PID [OPTIONS] -- ARGUMENTS...", "");
+  RunOptions options;
+  PoolClient pool;
+  declare_options(arguments, options, pool);
+  const Words for_shell = TRY(arguments.parse_command({words.begin() + 1, words.end()}));
+  ProjectPlan plan = TRY(ProjectPlan::make(options));
+  plan.for_command.workdir = folder;
+  return run_in_project(pool, plan,
+                        {.words = for_shell, .is_for_shell = true, .relay = RelayOptions::for_own_streams()});
 }
 
 }  // namespace mayfly::cli

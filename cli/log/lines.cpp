@@ -79,7 +79,7 @@ std::string describe_error(const Json& record) {
 std::string describe_policy(const Json& record) {
   Words parts;
   if (record.contains("timeout_ms")) parts.push_back("ends in " + duration_of(record, "timeout_ms"));
-  for (const char* key : {"allow_hosts", "allow_urls", "deny_hosts", "lifted"}) {
+  for (const char* key : {"allow_hosts", "allow_urls", "deny_hosts", "lifted", "secrets"}) {
     if (record.contains(key)) parts.push_back(fmt::format("{}: {}", key, words_of(member(record, key))));
   }
   return parts.empty() ? "the change failed" + describe_error(record) : join(parts, "; ");

@@ -8,7 +8,7 @@
 
 #include "cli/commands/commands.h"
 #include "cli/commands/run.h"
-#include "cli/mcp/server.h"
+#include "cli/mcp/tools.h"
 #include "cli/streams.h"
 #include "lib/program/program.h"
 #include "workspace/git/names.h"
@@ -120,7 +120,8 @@ Result<int> mcp_command(const Words& words) {
     pool = TRY(own.start(plan.spec));
   }
   Workbench bench(pool, plan, plan.spec.idle_timeout);
-  TRY(serve_mcp(bench, signals));
+  SandboxTools tools(bench);
+  TRY(serve_mcp(tools, signals));
   Words notes;
   const auto complete = bench.close(notes);
   for (const auto& note : notes) tell_user(note);

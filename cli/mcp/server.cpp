@@ -7,11 +7,11 @@
 #include <unistd.h>
 
 #include <array>
+#include <condition_variable>
 #include <deque>
 #include <nlohmann/json.hpp>
 
 #include "cli/log/reader.h"
-#include "cli/mcp/tools.h"
 #include "cli/streams.h"
 #include "lib/base/lines.h"
 #include "lib/base/text.h"
@@ -80,8 +80,8 @@ Json as_cacheable(Json result) {
 
 class Server {
  public:
-  Server(Workbench& bench, const Signals& signals, Fd cancel, Fd finished)
-      : bench_(bench), signals_(signals), cancel_(std::move(cancel)), finished_(std::move(finished)) {}
+  Server(McpTools& tools, const Signals& signals, Fd cancel, Fd finished)
+      : tools_(tools), signals_(signals), cancel_(std::move(cancel)), finished_(std::move(finished)) {}
 
   void run() {
     const std::jthread worker([this] { work(); });
@@ -141,16 +141,17 @@ class Server {
     if (method == "server/discover") {
       return reply(id, as_cacheable({{"supportedVersions", supported_versions()},
                                      {"capabilities", {{"tools", Json::object()}}},
-                                     {"instructions", describe_policy(bench_)}}));
+                                     {"instructions", tools_.describe()}}));
     }
     if (method == "ping") return reply(id, Json::object());
     if (method == "tools/list") {
-      const Json tools{{"tools", list_tools()}};
+      const Json tools{{"tools", tools_.list()}};
       return reply(id, is_stateless ? as_cacheable(tools) : tools);
     }
     if (method != "tools/call") return refuse(id, Fault::method, "there is no method " + method);
     const std::string tool = field_text(params, "name");
-    if (!is_tool(tool)) return refuse(id, Fault::params, fmt::format("there is no tool '{}'", tool));
+    if (std::ranges::none_of(tools_.list(), [&](const Json& one) { return one["name"] == tool; }))
+      return refuse(id, Fault::params, fmt::format("there is no tool '{}'", tool));
     if (!enqueue({id, tool, object_in(params, "arguments"), is_stateless}))
       refuse(id, Fault::busy, fmt::format("{} calls are waiting already", max_waiting_calls));
   }
@@ -160,7 +161,7 @@ class Server {
     return {{"protocolVersion", is_known ? asked : protocol_versions[0]},
             {"capabilities", {{"tools", Json::object()}}},
             {"serverInfo", server_info()},
-            {"instructions", describe_policy(bench_)}};
+            {"instructions", tools_.describe()}};
   }
 
   bool enqueue(QueuedCall call) {
@@ -189,10 +190,10 @@ class Server {
   std::optional<QueuedCall> next_call() {
     std::unique_lock lock(mutex_);
     const auto has_work = [&] { return closed_ || !queue_.empty(); };
-    if (const auto idle_time = bench_.idle_time();
+    if (const auto idle_time = tools_.idle_time();
         idle_time && !changed_.wait_for(lock, *idle_time, has_work)) {
       lock.unlock();
-      bench_.close_idle();
+      tools_.close_idle();
       lock.lock();
     }
     changed_.wait(lock, has_work);
@@ -206,7 +207,7 @@ class Server {
 
   void work() {
     while (const auto call = next_call()) {
-      const Json result = call_tool(bench_, call->tool, call->arguments, {no_deadline, cancel_.get()});
+      const Json result = tools_.call(call->tool, call->arguments, {no_deadline, cancel_.get()});
       // A cancelled request gets no answer.
       if (!wait_for(cancel_.get(), POLLIN, Clock::now()))
         reply(call->id, call->is_stateless ? as_complete(result) : result);
@@ -227,7 +228,7 @@ class Server {
     (void)output_.write(Stream::output, line, {no_deadline, signals_.fd()});
   }
 
-  Workbench& bench_;
+  McpTools& tools_;
   const Signals& signals_;
   const Fd cancel_;
   const Fd finished_;
@@ -242,10 +243,10 @@ class Server {
 
 }  // namespace
 
-Result<> serve_mcp(Workbench& bench, const Signals& signals) {
+Result<> serve_mcp(McpTools& tools, const Signals& signals) {
   Fd cancel = TRY(make_event());
   Fd finished = TRY(make_event());
-  Server(bench, signals, std::move(cancel), std::move(finished)).run();
+  Server(tools, signals, std::move(cancel), std::move(finished)).run();
   return {};
 }
 

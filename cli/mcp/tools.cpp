@@ -116,19 +116,19 @@ Tool find_tool(std::string_view wanted) {
 
 }  // namespace
 
-std::string describe_policy(const Workbench& bench) {
-  const Spec& spec = bench.spec();
+std::string SandboxTools::describe() const {
+  const Spec& spec = bench_.spec();
   std::vector<std::string> hosts = spec.egress.allow_hosts;
   hosts.insert(hosts.end(), spec.egress.allow_urls.begin(), spec.egress.allow_urls.end());
   std::string text = fmt::format(
       "These tools work in one Linux microVM of the image '{}'. It lives for at most {}{}, and is then "
       "replaced. {}",
-      spec.image, format_duration(bench.lifetime()),
-      bench.idle_time()
-          ? fmt::format(", or until it has not been used for {}", format_duration(*bench.idle_time()))
+      spec.image, format_duration(bench_.lifetime()),
+      bench_.idle_time()
+          ? fmt::format(", or until it has not been used for {}", format_duration(*bench_.idle_time()))
           : "",
       hosts.empty() ? "It has no network." : fmt::format("It can reach only {}.", join(hosts, ", ")));
-  text += bench.describe_mounts();
+  text += bench_.describe_mounts();
   for (const PortSpec& port : spec.ports)
     text += fmt::format(" The user can reach its port {}.", port.guest_port);
   for (const SecretSpec& secret : spec.egress.secrets)
@@ -137,19 +137,17 @@ std::string describe_policy(const Workbench& bench) {
   return text + " Only the user can change any of this.";
 }
 
-Json list_tools() { return *parse_json(catalogue); }
+Json SandboxTools::list() const { return *parse_json(catalogue); }
 
-bool is_tool(const std::string& name) { return find_tool(name) != nullptr; }
-
-Json call_tool(Workbench& bench, const std::string& name, const Json& arguments, const WaitLimit& limit) {
-  ToolCall call{bench, JsonObject(arguments), limit};
+Json SandboxTools::call(const std::string& name, const Json& arguments, const WaitLimit& limit) {
+  ToolCall call{bench_, JsonObject(arguments), limit};
   if (const auto done = find_tool(name)(call); !done) {
     call.say(done.error().message + (done.error().hint.empty() ? "" : "\n" + done.error().hint));
     call.result["isError"] = true;
   }
   // If this fails, so does the next call, which says why.
-  (void)bench.catch_up(call.notes);
-  bench.warn_of_deadline(call.notes);
+  (void)bench_.catch_up(call.notes);
+  bench_.warn_of_deadline(call.notes);
   for (const auto& note : call.notes) call.say("mayfly: " + note);
   // Some clients show a model only the structured content, where there is any.
   if (call.result.contains("structuredContent")) call.result["structuredContent"]["notes"] = call.notes;

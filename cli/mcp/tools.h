@@ -3,18 +3,24 @@
 
 #include <nlohmann/json.hpp>
 
+#include "cli/mcp/server.h"
 #include "cli/mcp/workbench.h"
 
 namespace mayfly::cli {
 
-// What an agent should know of the sandbox that it works in.
-std::string describe_policy(const Workbench& bench);
+class SandboxTools final : public McpTools {
+ public:
+  explicit SandboxTools(Workbench& bench) : bench_(bench) {}
 
-Json list_tools();
-bool is_tool(const std::string& name);
+  std::string describe() const override;
+  Json list() const override;
+  Json call(const std::string& name, const Json& arguments, const WaitLimit& limit) override;
+  std::optional<Duration> idle_time() const override { return bench_.idle_time(); }
+  void close_idle() override { bench_.close_idle(); }
 
-// A CallToolResult. A failure is one too, so that the agent can read it.
-Json call_tool(Workbench& bench, const std::string& name, const Json& arguments, const WaitLimit& limit);
+ private:
+  Workbench& bench_;
+};
 
 // One call of a tool: its arguments, and the result so far.
 struct ToolCall {

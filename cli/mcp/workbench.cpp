@@ -55,6 +55,7 @@ Result<> Workbench::create(Words& notes, const WaitLimit& limit) {
   ++made_;
   id_ = created.id;
   hold_ = std::move(started.hold);
+  renewal_ = std::move(started.renewal);
   std::ranges::move(created.notes.value_or(Words()), std::back_inserter(notes));
   read_offsets.clear();
   if (plan_.spec.workspace.live) {

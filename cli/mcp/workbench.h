@@ -62,6 +62,7 @@ class Workbench {
 
   std::string id_;
   std::optional<api::Request> hold_;  // the pool ends the sandbox when this closes, even after SIGKILL
+  std::jthread renewal_;
   int made_ = 0;
   Notes live_notes_;
   std::unique_ptr<LiveMounts> live_;

@@ -6,6 +6,7 @@
 #include "cli/project/policy_file.h"
 #include "lib/base/error_kind.h"
 #include "lib/base/sha256.h"
+#include "lib/base/terminal.h"
 #include "lib/base/text.h"
 #include "lib/policy/files.h"
 
@@ -63,13 +64,19 @@ bool ProjectTerms::are_met_by(const ProjectTerms& running) const {
          std::ranges::all_of(secrets, has_it);
 }
 
-Result<ProjectPlan> ProjectPlan::make(const RunOptions& options) {
+Result<ProjectPlan> ProjectPlan::make(const RunOptions& options, const AddSettings& add_settings) {
   ProjectPlan plan{.project = TRY(Project::find()), .options = options};
   const Project& project = plan.project;
   TRY(project.check_mountable());
   const ProjectFile file = TRY(ProjectFile::read_trusted(project));
   const Assignments without_options = TRY(combine(project, file, SettingOptions()));
   plan.assignments = TRY(combine(project, file, options.settings));
+  if (add_settings) {
+    const Assignments added = TRY(add_settings(plan.assignments));
+    const auto is_default = [](const Assignment& one) { return one.origin == default_origin; };
+    plan.assignments.insert(std::ranges::find_if_not(plan.assignments, is_default), added.begin(),
+                            added.end());
+  }
   TRY(check_fit_for_project(plan.assignments));
 
   const Spec spec = TRY(RunPlan::make({}, options, plan.assignments, {})).spec;
@@ -115,10 +122,24 @@ Result<RunPlan> ProjectPlan::for_pool(const PoolClient& pool) const {
   return RunPlan::make({}, options, std::move(all), {});
 }
 
+Result<> ProjectPlan::start_in(const PoolClient& pool,
+                               const std::function<Result<>(const RunPlan&)>& start) const {
+  RunPlan run = TRY(for_pool(pool));
+  auto started = start(run);
+  if (started || started.error().field != "image" || started.error().kind != ErrorKind::past_ceiling ||
+      is_chosen("image"))
+    return started;
+  tell_user("this pool does not allow the image dev, so the sandbox has the default image");
+  run.assignments.push_back({&setting_for("image"), Spec().image, "--image"});
+  run.spec.image = Spec().image;
+  return start(run);
+}
+
 Result<RunPlan> ProjectPlan::only_secrets() const {
   Assignments secrets = assignments;
   std::erase_if(secrets, [](const Assignment& one) {
-    return !sets(one, "secrets") && !sets(one, "secrets_plain") && !sets(one, "upstream_proxy");
+    return !sets(one, "secrets") && !sets(one, "secrets_plain") && !sets(one, "secret_from") &&
+           !sets(one, "upstream_proxy");
   });
   return RunPlan::make({}, options, std::move(secrets), {}, true);
 }

@@ -23,11 +23,17 @@ using mayfly::from_json;
 using mayfly::to_json;
 
 struct ProjectPlan {
+  // Is given the settings so far, and returns more, over which the mayfly.json and the options win.
+  using AddSettings = std::function<Result<std::vector<Assignment>>(const std::vector<Assignment>&)>;
+
   // Fails unless the project's mayfly.json is trusted. `options` must outlive the plan.
-  static Result<ProjectPlan> make(const RunOptions& options);
+  static Result<ProjectPlan> make(const RunOptions& options, const AddSettings& add_settings = {});
 
   // For a new sandbox, with the limits that this pool suggests wherever none was chosen.
   Result<RunPlan> for_pool(const PoolClient& pool) const;
+  // Calls `start` with that. If the pool does not allow the image dev, it calls it again with the default
+  // one.
+  Result<> start_in(const PoolClient& pool, const std::function<Result<>(const RunPlan&)>& start) const;
   // For a resume, which needs the secrets' values again.
   Result<RunPlan> only_secrets() const;
   // Whether the user gave this setting, in the file or as an option.

@@ -92,14 +92,16 @@ Result<> check_replaceable(const PoolClient& pool, const ProjectPlan& plan, cons
 Result<SandboxRecord> start_sandbox(PoolClient pool, const ProjectPlan& plan, const std::string& path) {
   TRY(pool.start_own_if_unnamed(plan.options.emulate));
   SandboxRecord record{.terms = plan.terms};
-  TRY(create_for_project(pool, plan, [&](const std::string& id, const Json& answer) {
+  const auto announce = [&](const std::string& id, const Json& answer) {
     tell_notes(answer);
     record.id = id;
     const bool has_bash =
         pool.call(api::stat_path(id).with("follow", true).with("path", "/bin/bash")).has_value();
     record.shell = has_bash ? "/bin/bash" : "/bin/sh";
     return replace_file(path, dump_json(record) + "\n");
-  }));
+  };
+  TRY(plan.start_in(
+      pool, [&](const RunPlan& run) { return create_sandbox(pool, run, announce).map([](auto&&) {}); }));
   return record;
 }
 
@@ -165,19 +167,6 @@ Result<int> run_in(const PoolClient& pool, const ProjectPlan& plan, const Projec
 }
 
 }  // namespace
-
-Result<std::string> create_for_project(const PoolClient& pool, const ProjectPlan& plan,
-                                       const AnnounceSandbox& announce) {
-  RunPlan run = TRY(plan.for_pool(pool));
-  auto created = create_sandbox(pool, run, announce);
-  if (created || created.error().field != "image" || created.error().kind != ErrorKind::past_ceiling ||
-      plan.is_chosen("image"))
-    return created;
-  tell_user("this pool does not allow the image dev, so the sandbox has the default image");
-  run.assignments.push_back({&setting_for("image"), Spec().image, "--image"});
-  run.spec.image = Spec().image;
-  return create_sandbox(pool, run, announce);
-}
 
 Result<int> run_in_project(const PoolClient& pool, const ProjectPlan& plan, const ProjectCommand& command) {
   TRY(pool.is_chosen(plan.options.emulate));

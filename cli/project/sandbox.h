@@ -15,11 +15,6 @@ struct ProjectCommand {
   bool tells_of_options = false;
 };
 
-// Starts a new sandbox with the project's settings, and returns its id. `announce` is as for
-// create_sandbox().
-Result<std::string> create_for_project(const PoolClient& pool, const ProjectPlan& plan,
-                                       const AnnounceSandbox& announce);
-
 // Runs the command, once at most, and returns its status. The sandbox is started, resumed or replaced first
 // if need be.
 Result<int> run_in_project(const PoolClient& pool, const ProjectPlan& plan, const ProjectCommand& command);

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
+#include "cli/remote/secret_renewal.h"
 #include "lib/api/answers.h"
 #include "lib/base/base64.h"
 #include "lib/base/files.h"
@@ -63,11 +64,17 @@ Result<Json> settings_body(const RunPlan& plan) {
   if (const Words marks = TRY(marks_of_paths(plan.spec)); !marks.empty()) body["path_marks"] = marks;
   body["env"] = variables_for_pool(plan.spec);
   for (const auto& [name, value] : secret_values(plan.spec)) body["secret_values"][name] = value;
+  for (const auto& [name, value] : TRY(fetch_secrets(plan.spec.secret_from)))
+    body["secret_values"][name] = value;
+  body.erase("secret_from");
   return Result<Json>(tl::in_place, std::move(body));
 }
 
 Result<RunPlan> plan_changes(const RunOptions& options) {
-  return RunPlan::make({}, options, TRY(options.settings.assignments()), {}, true);
+  RunPlan plan = TRY(RunPlan::make({}, options, TRY(options.settings.assignments()), {}, true));
+  if (plan.spec.secret_from.empty()) return plan;
+  return with_hint(fail("--secret-from is not for `fork` or `resume`"),
+                   "`mayfly update --secret` renews a value");
 }
 
 std::string encode_body(Json body) {

@@ -8,7 +8,8 @@
 namespace mayfly::cli {
 
 // Only what was asked for, so that the pool's defaults hold. Host paths become absolute, and the values
-// of variables and secrets come from this process: only those that the plan names.
+// of variables and secrets come from this process: only those that the plan names. This runs the text
+// of each --secret-from.
 Result<Json> settings_body(const RunPlan& plan);
 
 // The plan of a fork or a resume, whose options give only the settings that change.

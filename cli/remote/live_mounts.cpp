@@ -58,8 +58,8 @@ Result<> LiveMounts::leave_following(const PoolClient& pool, const std::string& 
 }
 
 Result<int> with_live_mounts(const PoolClient& pool, const std::string& sandbox,
-                             const std::function<Result<int>()>& run) {
-  const auto mounts = TRY(LiveMounts::open(pool, sandbox));
+                             const LiveMounts::TakeNote& take_note, const std::function<Result<int>()>& run) {
+  const auto mounts = TRY(LiveMounts::open(pool, sandbox, take_note));
   if (!mounts) return run();
   TRY(mounts->catch_up(Occasion::before_command));
   mounts->follow();

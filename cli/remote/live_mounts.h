@@ -38,6 +38,6 @@ class LiveMounts {
 
 // Calls `run`, which runs a command in this kept sandbox, with the rounds before, during and after it.
 Result<int> with_live_mounts(const PoolClient& pool, const std::string& sandbox,
-                             const std::function<Result<int>()>& run);
+                             const LiveMounts::TakeNote& take_note, const std::function<Result<int>()>& run);
 
 }  // namespace mayfly::cli

@@ -3,6 +3,7 @@
 
 #include <functional>
 #include <nlohmann/json.hpp>
+#include <thread>
 
 #include "cli/remote/client.h"
 #include "cli/run_options.h"
@@ -21,6 +22,7 @@ struct NewSandbox {
   Json answer;
   bool has_log_here = false;  // its mounts were sent to a gateway
   std::optional<api::Request> hold;
+  std::jthread renewal;  // of the secrets of one that is held
 };
 
 // Sends the mounts and runs the set-up, where those are needed. A failure leaves no sandbox.

@@ -22,6 +22,16 @@ api::Window own_window() {
   return {{window.rows}, {window.columns}};
 }
 
+// Nothing can come from /dev/null, and a job in the background would be stopped for reading its terminal.
+bool can_read_input() {
+  const pid_t foreground = ::tcgetpgrp(STDIN_FILENO);
+  if (foreground > 0) return foreground == ::getpgrp();
+  struct stat null {};
+  const auto input = status_of(STDIN_FILENO);
+  return !(input && ::stat("/dev/null", &null) == 0 && S_ISCHR(input->st_mode) &&
+           input->st_rdev == null.st_rdev);
+}
+
 class Relay {
  public:
   Relay(const PoolClient& pool, const RelayOptions& options, Fd cancelled, Fd given_up)
@@ -36,7 +46,7 @@ class Relay {
     const auto received = request.receive(
         [&](std::string_view bytes) { return lines.feed(bytes, take_line); }, {no_deadline, given_up_.get()});
     if (!request.refusal().empty()) last = parse_json(request.refusal()).value_or(Json());
-    tell_notes(last);
+    std::ranges::for_each(notes_in(last), options_.take_note);
     if (options_.attached && (signal_ != 0 || lost_status_) && writer_.status())
       return lost_status_.value_or(128 + signal_);
     TRY(received);
@@ -53,7 +63,7 @@ class Relay {
   Result<> take_event(const Json& event) {
     const std::string kind = api::kind_of(event);
     if (kind == "start") return start(TRY(api::read<api::StartEvent>(event)));
-    if (kind == "note") tell_user(TRY(api::read<api::NoteEvent>(event)).text);
+    if (kind == "note") options_.take_note(TRY(api::read<api::NoteEvent>(event)).text);
     if (kind == "dropped")
       tell_user(fmt::format("{} bytes of output were dropped here",
                             TRY(api::read<api::DroppedEvent>(event)).bytes));
@@ -173,6 +183,14 @@ class Relay {
 };
 
 }  // namespace
+
+// A terminal merges stdout with stderr and rewrites line ends, so there is none if a stream is redirected.
+RelayOptions RelayOptions::for_own_streams() {
+  const bool reads = can_read_input();
+  return {.interactive = reads,
+          .terminal = reads && ::isatty(STDIN_FILENO) != 0 && ::isatty(STDOUT_FILENO) != 0 &&
+                      ::isatty(STDERR_FILENO) != 0};
+}
 
 api::Command RelayOptions::command(const Words& argv) const {
   return {.command = argv,

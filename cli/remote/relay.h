@@ -8,6 +8,9 @@
 namespace mayfly::cli {
 
 struct RelayOptions {
+  // With this process's input, and with a terminal if it has one.
+  static RelayOptions for_own_streams();
+
   // As a request has it, with its output streamed.
   api::Command command(const Words& argv) const;
 
@@ -20,6 +23,8 @@ struct RelayOptions {
   // For a cell's results and its exception.
   std::function<Result<>(const Json& event, OutputWriter& writer)> on_result;
   std::function<Result<>(const std::string& sandbox)> on_start;
+  // Is given Mayfly's lines for the user, from other threads too.
+  std::function<void(const std::string& line)> take_note = tell_user;
 };
 
 // Sends `body` to a route that runs a command, and returns the command's status. `last` gets the pool's

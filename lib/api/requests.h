@@ -86,8 +86,9 @@ struct Update {
   std::vector<std::string> allow_hosts;
   std::vector<std::string> allow_urls;
   std::vector<std::string> deny_hosts;
+  std::optional<std::map<std::string, std::string>> secret_values;
 };
-MAYFLY_FIELDS(Update, timeout, allow_hosts, allow_urls, deny_hosts)
+MAYFLY_FIELDS(Update, timeout, allow_hosts, allow_urls, deny_hosts, secret_values)
 
 struct Signal {
   Within<1, 64> signal{SIGTERM};

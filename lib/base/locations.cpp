@@ -32,6 +32,8 @@ std::string Install::how_to_repair() const {
                      shell_quote(prefix));
 }
 
+Result<std::string> configuration_folder() { return xdg_folder("XDG_CONFIG_HOME", ".config"); }
+
 Result<Home> Home::open() {
   const auto chosen = environment_variable("MAYFLY_HOME");
   Home home;

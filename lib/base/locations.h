@@ -20,9 +20,15 @@ struct Install {
   std::string prefix;
 };
 
+// The user's own settings for Mayfly. It may not exist.
+Result<std::string> configuration_folder();
+
 // State: everything under $MAYFLY_HOME, or else in the XDG folders. Each folder has mode 0700.
 struct Home {
   static Result<Home> open();
+
+  // Agents' programs and conversations. The folders in it are the only state that may be mounted.
+  std::string agents() const { return data + "/agents"; }
 
   std::string data;   // images, logs, and changes kept after a conflict
   std::string cache;  // templates and packed mounts, safe to delete; $MAYFLY_CACHE_DIR moves it alone

@@ -26,6 +26,9 @@ std::vector<std::string_view> split_lines(std::string_view text);
 
 std::string join(std::span<const std::string> parts, std::string_view separator);
 
+// `from` is not empty.
+std::string replace_all(std::string text, std::string_view from, std::string_view to);
+
 // One word for a POSIX shell, quoted only if it must be.
 std::string shell_quote(std::string_view word);
 

@@ -31,12 +31,12 @@ std::vector<std::string> read_variables(JsonObject& policy, const Json& variable
   return entries;
 }
 
-std::vector<std::string> read_labels(JsonObject& policy, const Json& labels) {
+std::vector<std::string> read_pairs(JsonObject& policy, const std::string& setting, const Json& pairs) {
   std::vector<std::string> entries;
-  for (const auto& [key, value] : labels.get_ref<const Json::object_t&>()) {
+  for (const auto& [key, value] : pairs.get_ref<const Json::object_t&>()) {
     const auto text = scalar_text(value);
     if (!text || key.find_first_of(std::string_view("=\0", 2)) != std::string::npos)
-      policy.refuse("labels", "expected strings with no NUL, under keys with no =");
+      policy.refuse(setting, "expected strings with no NUL, under keys with no =");
     entries.push_back(fmt::format("{}={}", key, text.value_or("")));
   }
   return entries;
@@ -48,7 +48,7 @@ std::vector<std::string> read_values(JsonObject& policy, const Setting& setting)
   if (value == nullptr) return {};
   if (setting.is_flag()) return {policy.boolean(key).value_or(false) ? "true" : "false"};
   if (key == "env" && value->is_object()) return read_variables(policy, *value);
-  if (key == "labels" && value->is_object()) return read_labels(policy, *value);
+  if (setting.field.type == ValueType::map && value->is_object()) return read_pairs(policy, key, *value);
   if (setting.is_list() && value->is_array()) return policy.texts(key);
   if (const auto text = scalar_text(*value); text && !value->is_boolean()) return {*text};
   policy.refuse(key, fmt::format("expected {} of the form {}",

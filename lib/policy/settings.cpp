@@ -86,6 +86,11 @@ Result<> add_plain_secret(Spec& spec, Value name) {
   return add_variable(spec.plain_secrets, name);
 }
 
+Result<> add_secret_source(Spec& spec, Value entry) {
+  if (variable_name(entry).size() + 1 >= entry.size()) return fail("expected NAME=TEXT");
+  return add_variable(spec.secret_from, entry);
+}
+
 // An id is 12 hex digits, and a name must never be taken for one.
 Result<> store_name(Spec& spec, Value name) {
   TRY(check_name(name));
@@ -224,6 +229,10 @@ constexpr Setting all_settings[] = {
    .help = "Shut this host, whatever rule allows it",
    .field = field<&EgressSpec::deny_hosts>(),
    .host_file = HostFile::none, .for_tenants = ForTenants::allowed, .in_copy = InCopy::inherited, .in_build = InBuild::anywhere},
+  {.key = "denial_text", .flag = "--denial-text", .value_name = "TEXT", .example = "Ask for {}",
+   .help = "Answer web requests to other hosts with a 403 and this text; {} is the flag that would allow one",
+   .field = field<&EgressSpec::denial_text>(),
+   .host_file = HostFile::none, .for_tenants = ForTenants::allowed, .in_copy = InCopy::own, .in_build = InBuild::left_out},
   {.key = "ports", .flag = "--publish", .letter = 'p', .value_name = "[ADDRESS:]HOST_PORT:GUEST_PORT", .example = "8080:80",
    .help = "Publish a TCP port (default address: 127.0.0.1)",
    .field = field<&Spec::ports>(add_port),
@@ -248,6 +257,10 @@ constexpr Setting all_settings[] = {
    .help = "Use your variable NAME at HOST; the guest sees a placeholder",
    .field = field<&EgressSpec::secrets>(add_secret),
    .host_file = HostFile::none, .for_tenants = ForTenants::allowed, .in_copy = InCopy::inherited, .in_build = InBuild::local},
+  {.key = "secret_from", .flag = "--secret-from", .value_name = "NAME=TEXT", .example = "GITHUB_TOKEN=gh auth token",
+   .help = "Take a --secret's value from this shell text, and again when it is old or refused",
+   .field = field<&Spec::secret_from, ValueType::map>(add_secret_source),
+   .host_file = HostFile::none, .for_tenants = ForTenants::refused, .in_copy = InCopy::own, .in_build = InBuild::left_out},
   {.key = "allow_credentials", .flag = "--allow-credentials", .value_name = "HOST[:PORT]", .example = "ghcr.io",
    .help = "Let the task use credentials of its own at this host, which has a secret",
    .field = field<&EgressSpec::allow_credentials>(),

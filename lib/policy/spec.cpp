@@ -156,7 +156,14 @@ void take_variables(Spec& spec) {
 
 Result<> take_from_environment(Spec& spec) {
   take_variables(spec);
-  return fill_values(spec, [](Value name, Value /*flag*/) -> Result<std::string> {
+  for (const auto& source : spec.secret_from) {
+    const std::string name = variable_name(source);
+    if (std::ranges::count(spec.egress.secrets, name, &SecretSpec::name) == 0)
+      return with_hint(fail("--secret-from {}: there is no such secret", name),
+                       fmt::format("add --secret {}@HOST", name));
+  }
+  return fill_values(spec, [&](Value name, Value /*flag*/) -> Result<std::string> {
+    if (std::ranges::count(spec.secret_from, name, variable_name) > 0) return "not yet known";
     if (auto value = environment_variable(name)) return *value;
     return with_hint(fail("the secret {} has no value", name),
                      fmt::format("export {} before running mayfly", name));

@@ -67,6 +67,7 @@ struct Spec {
   std::string user;
   std::vector<std::string> env;            // NAME=VALUE, or just NAME until take_from_environment()
   std::vector<std::string> plain_secrets;  // likewise
+  std::vector<std::string> secret_from;    // NAME=TEXT. Only a client runs the text
   WorkspaceSpec workspace;
   EgressSpec egress;
   Limits limits;
@@ -101,6 +102,7 @@ Result<SecretSpec> parse_secret(std::string_view text);
 Result<> check_consistent(const Spec& spec);
 
 // Fills in the values of secrets, and of variables that were only named, from this process's environment.
+// A secret that is in `secret_from` gets a stand-in.
 Result<> take_from_environment(Spec& spec);
 
 // The same for the variables alone.

@@ -33,6 +33,7 @@ std::string format_spec(const EgressSpec& spec) {
                     {"allow_urls", spec.allow_urls},
                     {"deny_hosts", spec.deny_hosts},
                     {"allow_credentials", spec.allow_credentials},
+                    {"denial_text", spec.denial_text},
                     {"allow_private", spec.allow_private},
                     {"ca_files_hex", ca_files},
                     {"upstream_proxy", spec.upstream_proxy},
@@ -61,6 +62,7 @@ Result<EgressSpec> parse_spec(std::string_view line) {
       .allow_urls = fields.texts("allow_urls"),
       .deny_hosts = fields.texts("deny_hosts"),
       .allow_credentials = fields.texts("allow_credentials"),
+      .denial_text = fields.text("denial_text").value_or(""),
       .outer_host = {fields.texts("outer_addresses"), fields.text("outer_loopback").value_or("")}};
   for (const auto& path : fields.texts("ca_files_hex")) spec.ca_files.push_back(from_hex(path).value_or(""));
   spec.proxy_state = {read_texts(fields, "placeholders"), read_texts(fields, "addresses"),

@@ -118,6 +118,14 @@ Result<EgressSpec> RuleChange::applied_to(EgressSpec spec) const {
   }
   TRY(Settings::parse(
       {.allow_hosts = spec.allow_hosts, .allow_urls = spec.allow_urls, .deny_hosts = spec.deny_hosts}));
+  for (const auto& [name, value] : secret_values) {
+    const auto secret = std::ranges::find(spec.secrets, name, &SecretSpec::name);
+    if (secret == spec.secrets.end())
+      return with_field(fail(ErrorKind::invalid, "the sandbox has no --secret {:.100}", name),
+                        "secret_values");
+    secret->value = value;
+    TRY(Settings::parse({.secrets = {*secret}}));
+  }
   return spec;
 }
 

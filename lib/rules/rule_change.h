@@ -1,4 +1,4 @@
-// Opening and shutting hosts in the rules of a sandbox that is running.
+// Opening and shutting hosts, and renewing secrets, in the rules of a sandbox that is running.
 #pragma once
 
 #include "lib/base/result.h"
@@ -7,7 +7,9 @@
 namespace mayfly::rules {
 
 struct RuleChange {
-  bool empty() const { return allow_hosts.empty() && allow_urls.empty() && deny_hosts.empty(); }
+  bool empty() const {
+    return allow_hosts.empty() && allow_urls.empty() && deny_hosts.empty() && secret_values.empty();
+  }
 
   // Of a host that it both allows and denies, the narrower rule wins, and the denial if they are equal. So
   // one change can deny `*` and open a few hosts, which replaces all earlier rules and denials.
@@ -20,6 +22,7 @@ struct RuleChange {
   std::vector<std::string> allow_hosts;
   std::vector<std::string> allow_urls;
   std::vector<std::string> deny_hosts;
+  std::map<std::string, std::string> secret_values;  // by name, for secrets that the sandbox has
 };
 
 // Takes out each denial that one of the new rules lies within, and the rules that it was overriding. Fails as

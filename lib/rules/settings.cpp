@@ -17,6 +17,8 @@ constexpr std::size_t max_rules = 4096;
 constexpr std::size_t max_ports = 256;
 constexpr std::size_t max_secrets = 64;
 constexpr std::size_t max_secret_size = 16 * KiB;
+constexpr std::size_t max_earlier_values = 16;
+constexpr std::size_t max_denial_text = 500;
 
 template <typename T>
 Result<T> for_flag(std::string_view flag, std::string_view value, Result<T> result) {
@@ -161,6 +163,13 @@ Result<std::vector<Rule>> parse_credential_hosts(const std::vector<std::string>&
   return hosts;
 }
 
+// The text goes into a reply's status line.
+Result<std::string> parse_denial_text(const std::string& text) {
+  if (text.size() > max_denial_text || std::ranges::any_of(text, [](char c) { return c < ' ' || c > '~'; }))
+    return fail("--denial-text: expected one line of ASCII, of at most {} characters", max_denial_text);
+  return text;
+}
+
 bool is_among(const Authority& destination, const std::vector<Rule>& hosts) {
   return std::ranges::any_of(hosts, [&](const Rule& host) { return host.names(destination); });
 }
@@ -168,6 +177,12 @@ bool is_among(const Authority& destination, const std::vector<Rule>& hosts) {
 }  // namespace
 
 bool Secret::applies_to(const Authority& destination) const { return is_among(destination, hosts); }
+
+void Secret::renew(std::string new_value) {
+  if (new_value == value) return;
+  if (earlier_values.size() == max_earlier_values) earlier_values.erase(earlier_values.begin());
+  earlier_values.push_back(std::exchange(value, std::move(new_value)));
+}
 
 std::vector<const Secret*> secrets_at(std::span<const Secret> secrets, const Authority& destination) {
   std::vector<const Secret*> found;
@@ -210,7 +225,7 @@ Result<> check_secrets_reachable(std::span<const SecretSpec> secrets, const std:
 Range link_range() { return {Address::from_v4(Address::parse(gateway_address)->v4() - 1), 96 + link_prefix}; }
 
 bool Settings::ends_tls() const {
-  return !secrets.empty() ||
+  return !secrets.empty() || !denial_text.empty() ||
          std::ranges::any_of(rules, [](const Rule& rule) { return rule.requests.has_value(); });
 }
 
@@ -232,6 +247,7 @@ Result<Settings> Settings::parse(const EgressSpec& spec) {
       TRY(blame("synthetic_range", for_flag("--synthetic-range", range, parse_synthetic_range(range))));
   settings.secrets = TRY(blame("secrets", parse_secrets(spec.secrets)));
   settings.credential_hosts = TRY(blame("allow_credentials", parse_credential_hosts(spec.allow_credentials)));
+  settings.denial_text = TRY(blame("denial_text", parse_denial_text(spec.denial_text)));
   settings.outer_addresses = TRY(parse_ranges("the outer host's addresses", spec.outer_host.addresses));
   if (!spec.outer_host.loopback.empty())
     settings.outer_loopback = TRY(Range::parse(spec.outer_host.loopback)).first;

@@ -15,10 +15,13 @@ struct Secret {
   // A host without a port stands for every port that is allowed on it.
   bool applies_to(const Authority& destination) const;
 
+  void renew(std::string new_value);
+
   std::string name;
   std::vector<Rule> hosts;
   std::string value;
-  std::string placeholder;  // what the guest gets instead; the proxy picks it at random
+  std::string placeholder;                  // what the guest gets instead; the proxy picks it at random
+  std::vector<std::string> earlier_values;  // the last few, which a server may still honour and send back
 };
 
 // The secrets that a server may have learnt. A site serves the same accounts on both of the web's ports.
@@ -46,6 +49,7 @@ struct Settings {
   Range synthetic_range;
   std::vector<Secret> secrets;
   std::vector<Rule> credential_hosts;
+  std::string denial_text;
   std::vector<Range> outer_addresses;
   std::optional<Address> outer_loopback;
 };

@@ -1,6 +1,7 @@
 // What a caller asks of the proxy, as typed, and the link that every guest gets.
 #pragma once
 
+#include <cstring>
 #include <map>
 #include <string>
 #include <vector>
@@ -12,6 +13,12 @@ struct SecretSpec {
   std::vector<std::string> hosts;
   std::string value;
 };
+
+// For a sandbox's owner, once the proxy has the value.
+inline void forget_value(SecretSpec& secret) {
+  ::explicit_bzero(secret.value.data(), secret.value.capacity());
+  secret.value.clear();
+}
 
 // The real machine, when sandboxes run inside an emulated host on it. Guests are kept from its addresses as
 // they are from this machine's own. Empty otherwise.
@@ -29,7 +36,7 @@ struct ProxyState {
 };
 
 struct EgressSpec {
-  bool has_network() const { return !allow_hosts.empty() || !allow_urls.empty(); }
+  bool has_network() const { return !allow_hosts.empty() || !allow_urls.empty() || !denial_text.empty(); }
 
   std::vector<std::string> allow_hosts;
   std::vector<std::string> allow_private;
@@ -40,7 +47,8 @@ struct EgressSpec {
   std::vector<std::string> allow_urls;
   std::vector<std::string> deny_hosts;  // these win over every rule that allows
   std::vector<std::string> allow_credentials;
-  OuterHost outer_host;  // a fact about the host, which no caller sets
+  std::string denial_text;  // if set, a web request to a host that is not allowed gets this in a 403
+  OuterHost outer_host;     // a fact about the host, which no caller sets
   ProxyState proxy_state;
 };
 

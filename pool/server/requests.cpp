@@ -290,11 +290,14 @@ Result<PolicyChange> parse_update_request(std::string_view body) {
   return read_body(body, [](JsonObject& object) -> Result<PolicyChange> {
     const bool has_timeout = object.find("timeout") != nullptr;
     const auto assignments = read_settings(object, {"timeout", "allow_hosts", "allow_urls", "deny_hosts"});
+    Values secrets;
+    if (object.find("secret_values") != nullptr) take_field(object, "secret_values", secrets);
     TRY(object.finish());
-    if (assignments.empty()) return fail("give a timeout, or hosts to allow or deny");
+    if (assignments.empty() && secrets.empty())
+      return fail("give a timeout, hosts to allow or deny, or a secret's value");
     const Spec spec = TRY(apply_assignments(assignments));
     return PolicyChange{has_timeout ? std::optional(spec.limits.timeout) : std::nullopt,
-                        {spec.egress.allow_hosts, spec.egress.allow_urls, spec.egress.deny_hosts}};
+                        {spec.egress.allow_hosts, spec.egress.allow_urls, spec.egress.deny_hosts, secrets}};
   });
 }
 

@@ -132,11 +132,14 @@ Result<> Egress::extend_network(const std::string& rules, const Install& install
 }
 
 Result<> Egress::change_rules(const EgressSpec& spec, const Install& install) {
-  const std::string rules = rules::format_spec({.allow_hosts = spec.allow_hosts,
-                                                .synthetic_range = spec.synthetic_range,
-                                                .allow_urls = spec.allow_urls,
-                                                .deny_hosts = spec.deny_hosts});
-  TRY(extend_network(rules, install));
+  EgressSpec changed{.allow_hosts = spec.allow_hosts,
+                     .synthetic_range = spec.synthetic_range,
+                     .allow_urls = spec.allow_urls,
+                     .deny_hosts = spec.deny_hosts};
+  TRY(extend_network(rules::format_spec(changed), install));
+  std::ranges::copy_if(spec.secrets, std::back_inserter(changed.secrets),
+                       [](const SecretSpec& secret) { return !secret.value.empty(); });
+  const std::string rules = rules::format_spec(changed);
   const Deadline deadline = after(stop_timeout);
   const bool sent = send_all(socket_.get(), rules, {}, deadline).has_value();
   std::unique_lock lock(mutex_);

@@ -70,7 +70,7 @@ class Egress {
 
   // Returns once the rules of `spec` hold, for open connections too. If it made the proxy need a CA, that is
   // added to guest(). One thread at a time may call it, after log_to(). If the proxy does not answer, it is
-  // stopped.
+  // stopped. A secret that has a value in `spec` is renewed.
   Result<> change_rules(const EgressSpec& spec, const Install& install);
 
   struct Exported {

@@ -82,6 +82,7 @@ Result<> SandboxNetwork::change_rules(const EgressSpec& rules) {
     const std::lock_guard lock(mutex_);
     if (is_new) egress_ = std::move(launched);
     rules_ = rules;
+    for (SecretSpec& secret : rules_.secrets) forget_value(secret);
   }
   if (!egress_ || (!is_new && egress_->guest().ca_certificate == trusted_roots_)) return {};
   const Fd channel = TRY(machine_.connect_to_agent(after(answer_timeout)));

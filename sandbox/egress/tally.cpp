@@ -37,6 +37,8 @@ std::string name_of_type(std::uint16_t type) {
 
 void EgressTally::add(std::string_view event, const Json& record) {
   JsonObject fields(record);
+  // The connection that follows has a denial of its own.
+  if (fields.boolean("explained") == true) return;
   const std::string host = fields.text("host").value_or("");
   const std::string reason = fields.text("reason").value_or("");
   std::string what;

@@ -73,7 +73,7 @@ void run(Input input) {
                          .verified = (flags & verified) != 0,
                          .forward_proxy = (flags & forward_proxy) != 0 ? &upstream : nullptr,
                          .on_secret = [](const Secret&, const Result<>&) { return Result<>(); },
-                         .on_edit = [](const Secret&, SecretEdit) { return Result<>(); },
+                         .on_event = [](const Secret&, SecretEvent) { return Result<>(); },
                          .cookies = (flags & own_credentials) != 0 ? nullptr : &cookies});
   std::string from_guest;
   std::string to_server;

@@ -310,3 +310,25 @@ def test_root_files_are_read_as_people_save_them(world):
         assert start(content)["ca_certificate"] == pem
     assert "roots': it holds no certificate" in start(key.encode())["error"]
     assert "certificate 2 is damaged" in start((pem + pem[:200]).encode())["error"]
+
+
+def test_a_denial_text_answers_web_requests_and_nothing_leaves(world, sandbox):
+    guest = sandbox("api.test:7001", deny_hosts=["a.wild.test"], denial_text="Ask for {}, please")
+    text = "mayfly: denied other.test: not an allowed host. Ask for --allow-host other.test, please"
+    for url in "http://other.test/", "https://other.test/":
+        assert guest.curl("-i", "-d", "x" * 100_000, url).stdout.splitlines()[0] == f"HTTP/1.1 403 {text}"
+        assert guest.curl(url).stdout == text + "\n"
+    assert "--allow-host @pypi:read," in guest.curl("https://pypi.org/").stdout
+    for url in "http://other.test:7001/", "http://203.0.113.20/", "http://a.wild.test/":
+        assert guest.curl(url).returncode != 0
+    guest.proxy.finish()
+    assert world.seen("tcp") == [] and world.seen("dns") == []
+    assert {record.get("decision", "deny") for record in guest.proxy.records} == {"deny"}
+    assert guest.proxy.find(
+        "connect", host="other.test", port=7001, allow_with="--allow-host other.test:7001"
+    )
+
+
+def test_a_denial_text_cannot_add_a_field(world):
+    with contextlib.ExitStack() as stack:
+        assert "one line" in Proxy(world, stack, [], denial_text="a\r\nSet-Cookie: b").ready["error"]

@@ -6,9 +6,11 @@ import hashlib
 import json
 import random
 import subprocess
+import sys
 import urllib.parse
 
 import pytest
+from support import wait_until
 from support.egress import TOKEN, basic, sandbox, world
 from support.egress_packages import make_wheel
 
@@ -358,3 +360,35 @@ def test_a_registry_needs_allow_credentials_if_it_trades_the_secret_itself(
     guest.proxy.finish()
     denials = guest.proxy.find("connect", allow_with="--allow-credentials api.test")
     assert ("latest" in listed.stdout, bool(denials)) == (works, not works)
+
+
+def test_a_renewed_value_is_sent_and_scrubbed_on_an_open_connection_and_so_is_the_old(world, sandbox):
+    guest = sandbox("api.test", secrets=[("TOKEN", ["api.test"], TOKEN)], ca_files=[world.ca_file])
+    renewed = {"name": "TOKEN", "hosts": ["api.test"], "value_hex": b"renewed-value-0002".hex()}
+    script = """import http.client
+server = http.client.HTTPSConnection("api.test")
+def ask(value):
+    server.request("GET", "/packed", headers={"Authorization": value})
+    print(server.getresponse().read().decode(), flush=True)
+ask(os.environ["TOKEN"])
+input()
+ask(os.environ["TOKEN"])
+server.request("GET", "/stored")
+print(server.getresponse().read().decode())"""
+    world.write("stored", TOKEN)
+    variables = [f"{name}={value}" for name, value in guest.env.items()]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    client = guest.start("env", *variables, sys.executable, "-Sc", "import os\n" + script, **pipes)
+    assert client.stdout.readline() == "*" * len(TOKEN) + "\n"
+    update = {"version": 1, "allow_hosts": ["api.test"], "secrets": [renewed]}
+    guest.proxy.socket.sendall(json.dumps(update).encode() + b"\n")
+    wait_until(lambda: guest.proxy.find("updated"), "the new value")
+    assert client.communicate("\n")[0].split() == ["*" * len("renewed-value-0002"), "*" * len(TOKEN)]
+    assert authorizations(world) == [TOKEN, "renewed-value-0002", None] and len(world.seen("tcp")) == 1
+
+
+def test_a_placeholder_in_a_body_is_no_alarm_beside_one_in_a_field(guest):
+    placeholder = guest.env["TOKEN"]
+    guest.curl("-H", f"Authorization: {placeholder}", "-d", placeholder, "https://api.test/")
+    guest.proxy.finish()
+    assert [record["decision"] for record in guest.proxy.find("secret_use")] == ["allow"]

@@ -59,6 +59,11 @@ ROWS = {
     "allow_hosts": ("*.test", prints("curl -s http://other.test/", "ok")),
     "allow_urls": ("GET https://files.test/only", prints(status_of("https://files.test/"), "403")),
     "deny_hosts": ("a.wild.test", prints(status_of("http://a.wild.test/"), "000")),
+    "denial_text": ("Ask", prints("curl -s http://elsewhere.example/ | grep -o Ask", "Ask")),
+    "secret_from": (
+        "TOKEN=echo from-a-source-1",
+        prints('curl -sH "Authorization: $TOKEN" https://api.test/packed | wc -c', "15"),
+    ),
     "allow_private": ("10.9.0.0/24", prints("curl -s http://private.test/", "ok")),
     "ca_files": ("root.pem", prints('grep -cxFf /w/root-line "$SSL_CERT_FILE"', "1")),
     "upstream_proxy": ("http://me:pass-word@proxy.test:3128", prints("curl -sk https://inside.test/", "ok")),
@@ -102,6 +107,9 @@ ROUNDS = [
     ["mounts", *SETUP],
 ]
 ROUNDS.append([key for key in ROWS if key in ("mounts", "allow_hosts") or key not in sum(ROUNDS, [])])
+# Its secret has another value than the one that the row of `secrets` looks for.
+ROUNDS[-1].remove("secret_from")
+ROUNDS.append(["allow_hosts", "secret_from"])
 # A copy is given these itself. It has the others from its parent.
 OWN = [
     "name",
@@ -110,6 +118,8 @@ OWN = [
     "changes_to",
     "sync_every",
     "live",
+    "denial_text",
+    "secret_from",
     "secrets",
     "secrets_plain",
     "upstream_proxy",
@@ -117,7 +127,8 @@ OWN = [
 
 
 def flags(keys):
-    return [FLAGS[key] + (f"={ROWS[key][0]}" if ROWS[key][0] else "") for key in keys]
+    words = [FLAGS[key] + (f"={ROWS[key][0]}" if ROWS[key][0] else "") for key in keys]
+    return words + ["--secret=TOKEN@api.test"] * any(word.startswith("--secret-from") for word in words)
 
 
 def run(site, keys, script):
@@ -136,7 +147,7 @@ def create(site, keys, script):
 
 def copy(site, keys, script):
     own = [key for key in keys if key in OWN]
-    parent = site.cli("create", *flags(key for key in keys if key not in OWN[:6])).stdout.strip()
+    parent = site.cli("create", *flags(key for key in keys if key not in OWN[:8])).stdout.strip()
     saved = site.cli("checkpoint", "--allow-plain-secrets", parent).stdout.strip()
     site.cli("rm", parent)
     site.cli.sh(script, "--from", saved, *flags(own))
@@ -175,13 +186,13 @@ def build_from_a_dockerfile(site, keys, script):
 
 
 BY_THE_DOCKERFILE = {"image", "from", "workdir", "user", "entrypoint", "ports", "cold", "prewarm", "name"}
-BY_THE_DOCKERFILE |= {*SETUP, "idle_timeout", "live"}
+BY_THE_DOCKERFILE |= {*SETUP, "idle_timeout", "live", "denial_text", "secret_from"}
 NOT_REMOTE = {"ca_files", "prewarm", "sync_every"}
 # Each way, whether it leads through a gateway, and the settings that it refuses.
 WAYS = [
     (run_alone, False, set()),
     *((way, False, set()) for way in (run, create, copy, resume, mcp)),
-    (build_from_a_command, False, {*SETUP, "from", "name"}),
+    (build_from_a_command, False, {*SETUP, "from", "name", "secret_from"}),
     (build_from_a_dockerfile, False, BY_THE_DOCKERFILE),
     *((way, True, NOT_REMOTE) for way in (run, create, copy, resume)),
     (mcp, True, NOT_REMOTE | {"ports"}),
@@ -262,7 +273,7 @@ def test_the_others_are_refused(world, way, is_remote, refused):
         for key in refused:
             site.cli.said = ""
             with pytest.raises((AssertionError, BrokenPipeError, subprocess.SubprocessError)):
-                way(site, ["mounts", key], "echo it-$((1))-ran")
+                way(site, ["mounts", "allow_hosts", key], "echo it-$((1))-ran")
             assert "it-1-ran" not in site.cli.said
             assert key in site.cli.said or FLAGS[key] in site.cli.said, site.cli.said
 

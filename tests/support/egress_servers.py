@@ -75,6 +75,8 @@ class Api(http.server.BaseHTTPRequestHandler):
             self.reply(401, **{"WWW-Authenticate": 'Bearer realm="https://api.test/token"'})
         elif self.path.startswith("/v2/"):
             self.reply(200, json.dumps({"tags": ["latest"]}).encode())
+        elif self.path == "/stored":
+            self.reply(200, (folder / "stored").read_bytes())
         elif self.path == "/cookie":
             self.reply(200, b"ok\n", **{"Set-Cookie": "route=a1; Secure"})
         elif self.path == "/stream":
