@@ -4,6 +4,7 @@
 
 #include <array>
 
+#include "cli/agent/outside.h"
 #include "cli/commands/commands.h"
 #include "cli/remote/own_pool.h"
 #include "lib/base/files.h"
@@ -24,6 +25,7 @@ struct Subcommand {
 constexpr std::array subcommands{
     Subcommand{"run", run_command, "Run one command in a new microVM"},
     Subcommand{"shell", shell_command, "Work in the project's sandbox, which starts if there is none"},
+    Subcommand{"agent", agent_command, "Run a coding agent in a new sandbox of the project"},
     Subcommand{"init", init_command, "Write the project's mayfly.json from its lockfiles"},
     Subcommand{"trust", trust_command, "Show what the project's mayfly.json grants, and agree to it"},
     Subcommand{"create", create_command, "Start a sandbox in a pool, to keep for several commands"},
@@ -78,6 +80,8 @@ Result<int> dispatch(const Words& words) {
     return 0;
   }
   if (name == keeper_command_name) return keeper_command({words.begin() + 1, words.end()});
+  if (name == agent_shell_name) return agent_shell_command({words.begin() + 1, words.end()});
+  if (name == agent_tool_name) return agent_tool_command({words.begin() + 1, words.end()});
   Words names;
   for (const Subcommand& command : subcommands) {
     if (name == command.name) return command.run({words.begin() + 1, words.end()});

@@ -1,7 +1,17 @@
 cli_dependencies = [api, emulator, program, serve]
 cli = declare_dependency(
   link_with: static_library('cli',
+    'agent/guest_home.cpp',
+    'agent/inside.cpp',
+    'agent/outside.cpp',
+    'agent/probe.cpp',
+    'agent/profile.cpp',
+    'agent/program.cpp',
+    'agent/settings_filter.cpp',
+    'agent/shell_tool.cpp',
+    'agent/summary.cpp',
     'changed_files.cpp',
+    'commands/agent.cpp',
     'commands/checkpoints.cpp',
     'commands/copy.cpp',
     'commands/doctor.cpp',
@@ -60,3 +70,4 @@ cli = declare_dependency(
 
 runtime += executable('mayfly', 'main.cpp', dependencies: cli, link_args: static_link_args, install: true)
 install_symlink('mayfly-sh', pointing_to: 'mayfly', install_dir: get_option('bindir'), install_tag: 'service')
+install_subdir('agent/profiles', install_dir: private_dir / 'agents', strip_directory: true, install_tag: 'service')

@@ -45,8 +45,12 @@ fd00:9::20 privatesix.test
 REGISTRIES = "pypi.org files.pythonhosted.org registry.npmjs.org deb.debian.org github.com api.github.com"
 REGISTRIES += " github-cloud.githubusercontent.com"
 HOSTS += f"203.0.113.10 {REGISTRIES}\n"
+# model_api.py stands in for these, in the tests that start it.
+MODEL_ADDRESS = "203.0.113.30"
+MODELS = "api.anthropic.com api.openai.com generativelanguage.googleapis.com"
+HOSTS += f"{MODEL_ADDRESS} {MODELS}\n"
 CERTIFIED = [f"{name}.test" for name in "files git api other a.wild private six inside".split()]
-CERTIFIED += ["wiki.corp.example", *REGISTRIES.split()]
+CERTIFIED += ["wiki.corp.example", *REGISTRIES.split(), *MODELS.split()]
 
 NGINX = """\
 daemon off; master_process off; user root; pid nginx.pid; error_log error.log;
@@ -189,6 +193,11 @@ class World:
         sockets = Path(f"/proc/{self.internet.pid}/net/tcp")
         listeners = ["0A7100CB:01BB", "0A7100CB:0C38", "0100007F:2328"]
         wait_until(lambda: all(each in sockets.read_text() for each in listeners), "the servers")
+
+    def start_models(self):
+        self.internet.must("ip", "addr", "add", f"{MODEL_ADDRESS}/24", "dev", "wire")
+        program = [sys.executable, HERE / "model_api.py", self.folder, MODEL_ADDRESS]
+        start_and_await(self.internet.stack, [*self.internet.enter, *program])
 
     def seen(self, kind):
         """What has reached the recording servers since forget()."""

@@ -39,6 +39,7 @@ def stand_in_prefix():
     shutil.copytree(BIN, prefix / "bin")
     shutil.copy(BUILD / "tests/stand_in/mayfly-pool", prefix / "bin")
     shutil.copy(PRIVATE / "mayfly-image", prefix / "lib/mayfly")
+    shutil.copytree(PRIVATE / "agents", prefix / "lib/mayfly/agents")
     with tarfile.open(prefix / "root.tar", "w") as root:
         root.addfile(tarfile.TarInfo("empty"))
     make = [

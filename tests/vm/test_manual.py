@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 from support import BIN, CHECKOUT, TIMEOUT, examples
+from support.agents import CLAUDE, CODEX, GEMINI, models, plan_turn, put_in_world
 from support.cli import mayfly
 from support.egress import TOKEN, find, world
 from support.egress_packages import publish_express, publish_wheel
@@ -94,6 +95,18 @@ def test_the_guide_a_days_work(online, world):
     assert len(re.findall(r"added \d+ packages", said)) == 1 and "also changed" not in said
     assert shell(online, "cd project; git status --short --ignored; git fsck --no-dangling") == ""
     assert list(online.home.glob("kept/*")) == []
+
+
+@pytest.mark.slow
+def test_the_guide_run_an_agent(mayfly, models):
+    for agent in CODEX, GEMINI, CLAUDE:
+        agent.install(mayfly, models)
+    put_in_world(mayfly, models, mayfly.cwd)
+    shell(mayfly, "git init -q")
+    plan_turn(models, "echo worked >>notes")
+    with own_pools(mayfly):
+        assert "denied" not in follow_guide(mayfly, "run-an-agent")
+    assert (mayfly.cwd / "notes").read_text() == "worked\n" * 3
 
 
 def test_the_guide_prepare_once(mayfly):

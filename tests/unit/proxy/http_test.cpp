@@ -22,7 +22,7 @@ HttpExchange make_exchange() {
                        .secrets = {&secret, 1},
                        .verified = true,
                        .on_secret = [](const Secret&, const Result<>& decision) { return decision; },
-                       .on_edit = [](const Secret&, SecretEdit) { return Result<>(); }});
+                       .on_event = [](const Secret&, SecretEvent) { return Result<>(); }});
 }
 
 // Heads, bodies and trailers, whatever the chunks' sizes were.

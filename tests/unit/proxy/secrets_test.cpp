@@ -8,7 +8,7 @@
 namespace mayfly::proxy {
 namespace {
 
-using Edits = std::vector<SecretEdit>;
+using Edits = std::vector<SecretEvent>;
 
 constexpr const char* stranger = "sk-0123456789abcdefghijklmn";
 
@@ -19,8 +19,8 @@ struct Talk {
                   .secrets = {&secret, 1},
                   .verified = true,
                   .on_secret = [](const Secret&, const Result<>&) { return Result<>(); },
-                  .on_edit =
-                      [this](const Secret&, SecretEdit edit) {
+                  .on_event =
+                      [this](const Secret&, SecretEvent event) {
                         edits.push_back(edit);
                         return Result<>();
                       },
@@ -99,7 +99,7 @@ TEST_CASE("each reply in which a value is overwritten is reported once") {
     must(talk.get());
     CHECK(must(talk.reply("", body)).find("s3cr") == std::string::npos);
   }
-  CHECK(talk.edits == Edits(2, SecretEdit::scrubbed));
+  CHECK(talk.edits == Edits(2, SecretEvent::scrubbed));
 }
 
 TEST_CASE("a reply that holds a value which could be ordinary text fails, and is not changed") {
@@ -137,7 +137,7 @@ TEST_CASE("a value is overwritten wherever a WebSocket's message is cut into fra
     const std::string stars(12, '*');
     REQUIRE(messages_in(got) ==
             std::vector<std::string>{"9:ping", fmt::format("1:{}{}.", lead, stars), "2:", "8:" + stars});
-    REQUIRE(talk.edits == Edits{SecretEdit::scrubbed});
+    REQUIRE(talk.edits == Edits{SecretEvent::scrubbed});
   }
 }
 
@@ -201,7 +201,7 @@ TEST_CASE("only cookies that the host has set, on any connection, are sent to it
   CHECK(must(second.get("Cookie: session=eve; route=a1\r\n")).find("Cookie: route=a1\r") !=
         std::string::npos);
   CHECK(must(second.get("Cookie: route=eve\r\n")).find("Cookie") == std::string::npos);
-  CHECK(second.edits == Edits(2, SecretEdit::cookie_removed));
+  CHECK(second.edits == Edits(2, SecretEvent::cookie_removed));
 }
 
 }  // namespace
