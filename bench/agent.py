@@ -1,9 +1,10 @@
 #!/usr/bin/python3
-"""Times Claude Code on the host, under `mayfly agent` and with --outside, against a model that answers at once.
+"""Times Claude Code on the host, inside a sandbox and with --outside, against a model that answers at once.
 
-    bench/agent.py [ROUNDS]        needs KVM, or `mayfly emulate --share CHECKOUT --share ~/.cache/mayfly`
+    bench/agent.py [ROUNDS]
 
-The start lasts until the model's first request. A tool call lasts from one request to the next, and runs `true`.
+It needs KVM, so without that run it inside `mayfly emulate`, with the checkout and ~/.cache/mayfly shared.
+The start lasts until the model's first request. A tool call runs `true`, and lasts until the next request.
 """
 
 import contextlib

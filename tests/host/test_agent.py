@@ -117,9 +117,10 @@ def test_outside_refuses_an_agent_that_ignores_its_route(site, models, agent):
 def test_outside_refuses_what_it_cannot_vouch_for(site):
     script = write(Path(site.cli.env["HOME"]) / "bin/claude", "#!/bin/sh\necho no such flag\n")
     script.chmod(0o755)
-    refused = lambda *words, **options: (
-        site.cli("agent", "claude", "--outside", *words, status=125, **options).stderr
-    )  # noqa: E731
+
+    def refused(*words, **options):
+        return site.cli("agent", "claude", "--outside", *words, status=125, **options).stderr
+
     assert "not on your PATH" in refused()
     assert "refuses the agent's --settings" in refused("--", "--settings={}")
     assert "need a live mount" in refused("--discard")

@@ -120,7 +120,7 @@ def test_the_users_session_in_a_terminal(mayfly, models):
             tmux("resize-window", "-x", "77", "-y", "33")
             tmux.expect("\n" + "─" * 77 + "\n")
 
-            fetch = "until curl -fs https://other.test/ >fetched; do touch denied; sleep 2; done"
+            fetch = "until curl -fs http://other.test/ >fetched; do touch denied; sleep 2; done"
             last_words = plan_turn(models, fetch)
             tmux.enter("fetch-it")
             wait_until((mayfly.cwd / "denied").exists, "the denial")

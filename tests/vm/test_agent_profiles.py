@@ -75,7 +75,8 @@ def test_the_users_set_up_enters_with_no_token_and_only_conversations_come_back(
     )
     before = settings.read_text()
 
-    script = """cd ~/.helper; cat config.json; grep -Rhs . skills >&2; echo $MODE >sessions/one; echo x >config.json
+    script = """cd ~/.helper; cat config.json; grep -Rhs . skills >&2
+        echo $MODE >sessions/one; echo x >config.json
         cd - >/dev/null; echo planted | tee skill/text >file; touch /opt/mayfly/agent/helper/new; exit 7"""
     done = ask(cli, script, "-eMODE=option", status=7)
     assert json.loads(done.stdout) == {

@@ -21,7 +21,7 @@ struct Talk {
                   .on_secret = [](const Secret&, const Result<>&) { return Result<>(); },
                   .on_event =
                       [this](const Secret&, SecretEvent event) {
-                        edits.push_back(edit);
+                        edits.push_back(event);
                         return Result<>();
                       },
                   .cookies = shared != nullptr ? shared : &cookies}) {}
