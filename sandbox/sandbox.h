@@ -25,6 +25,10 @@ namespace mayfly {
 
 // What `mayfly update` changes.
 struct PolicyChange {
+  bool only_renews_secrets() const {
+    return !timeout && rules.allow_hosts.empty() && rules.allow_urls.empty() && rules.deny_hosts.empty();
+  }
+
   std::optional<Duration> timeout;  // from now
   rules::RuleChange rules;
 };

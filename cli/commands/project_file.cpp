@@ -93,7 +93,10 @@ std::string describe_grants(const Project& project, const ProjectFile& file) {
     }
     const std::string path = host_path_in(one);
     const bool is_outside = !path.empty() && !is_within(path, project.root);
-    text += fmt::format("    {}{}\n", is_outside ? "OUTSIDE THE PROJECT: " : "", printable(one.value));
+    const char* mark = one.setting == &setting_for("secret_from") ? "RUNS ON THIS MACHINE: "
+                       : is_outside                               ? "OUTSIDE THE PROJECT: "
+                                                                  : "";
+    text += fmt::format("    {}{}\n", mark, printable(one.value));
   }
   return text + fmt::format("\n{} sets {}.\n", printable(project.file()), join(keys, ", "));
 }

@@ -74,7 +74,6 @@ class Renewal {
     const auto sent = fetch_secrets(sources_).and_then([&](auto values) {
       return pool_.call(api::update_sandbox(sandbox_), encode_body(api::Update{.secret_values = values}));
     });
-    if (sent) tell_notes(*sent);
     if (!sent && !has_failed_)
       tell_user("the sandbox keeps its secrets' old values: " + sent.error().message);
     has_failed_ = !sent;

@@ -148,6 +148,8 @@ Result<> update_sandbox(const Call& call) {
   const PolicyChange change = TRY(parse_update_request(TRY(call.client.read_body())));
   const auto session = TRY(call.pool.find(call.id));
   TRY(call.pool.update(*session, change));
+  // Nobody reads the answer to a renewal in the background, so the notes wait for the next request.
+  if (change.only_renews_secrets()) return call.answer(200, describe_sandbox(call, *session));
   return answer_with_notes(call, 200, *session);
 }
 

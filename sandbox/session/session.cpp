@@ -133,7 +133,8 @@ Duration Session::lifetime() const {
 }
 
 Result<> Session::update(const PolicyChange& change) {
-  const auto sandbox = TRY(use());
+  // A client renews secrets in the background, which must not keep the sandbox from being idle.
+  const auto sandbox = TRY(use(change.only_renews_secrets() ? Purpose::query : Purpose::task));
   const std::lock_guard lock(update_mutex_);
   auto updated = sandbox->update(change);
   move_deadline(sandbox->deadline());

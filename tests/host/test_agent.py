@@ -57,9 +57,13 @@ def test_with_no_key_two_lines_say_how_to_get_one(mayfly):
 
 
 def test_a_project_that_is_not_trusted_starts_no_agent(mayfly):
-    write(mayfly.cwd / "mayfly.json", {"secrets": ["K@a.test"], "secret_from": {"K": "touch ran"}})
+    write(
+        mayfly.cwd / "mayfly.json",
+        {"allow_hosts": ["a.test"], "secrets": ["K@a.test"], "secret_from": {"K": "touch ran"}},
+    )
     for flags in [], ["--outside"]:
         assert "not trusted" in mayfly("agent", "claude", *flags, status=125).stderr
+    assert "RUNS ON THIS MACHINE: K=touch ran" in mayfly("trust", status=125).stdout
     assert "cannot run a command" in mayfly("run", "--policy=mayfly.json", "true", status=125).stderr
     assert list(mayfly.cwd.parent.rglob("ran")) == []
 

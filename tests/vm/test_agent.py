@@ -1,5 +1,6 @@
 """`mayfly agent` with real agents in real guests. tests/host/test_agent.py has what needs no guest."""
 
+import functools
 import json
 import subprocess
 import time
@@ -170,3 +171,15 @@ def test_a_secret_is_renewed_by_update_and_when_its_host_refuses_it(online, worl
     records = online.records()
     assert find(records, "secret_use", decision="refused") and find(records, "policy", secrets=["KEY"])
     assert "-value-" not in json.dumps(records) and TOKEN not in json.dumps(records)
+
+
+def test_renewing_a_secret_is_no_use_of_a_sandbox_and_takes_none_of_its_notes(online):
+    with Pool(online) as pool:
+        box = pool.create(
+            allow_hosts=["a.test"], secrets=["K@a.test"], secret_values={"K": "first"}, idle_timeout="4s"
+        )
+        box.sh("(sleep 1; getent hosts b.test) >/dev/null 2>&1 &")
+        renew = functools.partial(online, "update", box.id, "--secret=K", env={"K": "next"}, status=None)
+        wait_until(lambda: renew().returncode != 0, "the sandbox to end")
+    assert online.records("end")[0]["reason"] == "idle" and find(online.records(), "dns", host="b.test")
+    assert "b.test" not in online.said

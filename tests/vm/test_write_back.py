@@ -211,6 +211,7 @@ def test_the_pool_is_not_dumpable_and_keeps_no_secret(pool):
     secrets = [f"{name}@unused.test" for name in values]
     policy = {"allow_hosts": ["unused.test"], "secrets": secrets, "secret_values": values}
     box = pool.create(**policy)
+    box("PATCH", body={"secret_values": values})
     running = pool.open(
         "POST", "/v1/run", policy | {"command": ["sh", "-c", "echo up; sleep 1000"], "stream": True}
     )
