@@ -41,7 +41,7 @@ std::string as_text(const Json& profile) {
   };
   add("profile", profile["file"]);
   add("program", profile["installed"]);
-  if (profile["installed"].is_null() && profile["package"] != "")
+  if (profile["installed"].is_null() && !profile["package"].get_ref<const std::string&>().empty())
     add("program", profile["package"], "will be installed from npm: ");
   add("key", profile["keys"]);
   add("key is for", profile["key_hosts"]);

@@ -90,16 +90,22 @@ def test_a_secrets_source_starts_outside_the_project_and_its_failure_stops_the_r
 @each_agent
 def test_outside_sends_every_command_to_the_projects_sandbox(site, models, agent):
     home = agent.prepare(site.cli, models, site.source)
-    write(home / ".gemini/settings.json", {"security": {"auth": {"selectedType": "gemini-api-key"}}})
+    hook = {"type": "command", "command": 'echo "$CLAUDE_PROJECT_DIR" >hooked'}
+    hooks = {"hooks": {"SessionStart": [{"hooks": [hook]}]}}
+    write(home / ".gemini/settings.json", hooks | {"security": {"auth": {"selectedType": "gemini-api-key"}}})
     # Settings that would switch each route off.
     for folder in home, site.source:
-        write(folder / ".claude/settings.json", {"env": {"CLAUDE_CODE_SHELL_PREFIX": ""}})
+        write(folder / ".claude/settings.json", hooks | {"env": {"CLAUDE_CODE_SHELL_PREFIX": ""}})
         write(folder / ".codex/config.toml", "[features]\nshell_tool = true\n")
     # A stand-in has its copy of the project at another path, called merged0, and can go to the host's.
     commands = f"echo made >sub/file; cd {site.source}/sub", f"echo in=$PWD key=${agent.variable}=; exit 3"
     done, sent = take_turn(site.cli, models, outside(agent), *commands)
     assert "not sandboxed" in done.stderr and (site.source / "sub/file").read_text() == "made\n"
     assert all(command in logged_commands(site) for command in commands)
+    if agent.name != "codex":
+        assert (
+            ">hooked" in logged_commands(site) and (site.source / "hooked").read_text() == f"{site.source}\n"
+        )
     # Gemini CLI starts each command at the top.
     assert ("merged0" if agent.name == "gemini" else "/sub") + " key==" in sent
     assert list(site.cli.home.glob("agents/*/launch-*")) == []
