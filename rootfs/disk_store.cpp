@@ -10,6 +10,7 @@
 #include "lib/base/text.h"
 #include "lib/base/units.h"
 #include "lib/base/wire.h"
+#include "lib/store/blob_folder.h"
 #include "lib/store/lease.h"
 #include "lib/store/store.h"
 
@@ -29,16 +30,6 @@ std::uint64_t remove_and_measure(const std::string& path) {
 
 Draft::~Draft() {
   if (lock_) (void)remove_tree(path_);
-}
-
-Result<std::string> hash_file(int file) {
-  Sha256 hash;
-  TRY(read_ranges(file, Ranges{{0, TRY(size_of(file))}},
-                  [&](std::uint64_t, std::string_view bytes) -> Result<> {
-                    hash.update(bytes);
-                    return {};
-                  }));
-  return hash.finish();
 }
 
 Result<Draft> DiskStore::make_draft() const {
@@ -101,7 +92,7 @@ Result<> DiskStore::publish(const Draft& draft, const std::string& file, const s
   const std::string& name = record.map.files.back();
   const std::string path = root_ + "/pieces/" + name;
   const auto there = open_file(path, O_RDONLY);
-  if (!there || hash_file(there->get()) != name) {
+  if (!there || hash_content(there->get()) != name) {
     TRY(check(::renameat(draft.folder(), file.c_str(), AT_FDCWD, path.c_str()), "cannot create {}", path));
     TRY(flush_path(root_ + "/pieces"));
   }
@@ -136,7 +127,7 @@ Result<Disk> DiskStore::adopt(const Draft& draft, const Disk& disk) const {
 void DiskStore::drop_damaged_layer_files(const Disk& disk) const {
   for (std::size_t at = 0; at < disk.files.size(); ++at) {
     const std::string& name = disk.map.files[at];
-    if (is_id(name) && hash_file(disk.files[at].get()).value_or(name) != name)
+    if (is_id(name) && hash_content(disk.files[at].get()).value_or(name) != name)
       ::unlink(fmt::format("{}/pieces/{}", root_, name).c_str());
   }
 }

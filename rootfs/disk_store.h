@@ -82,8 +82,6 @@ class DiskStore {
   std::string root_;
 };
 
-Result<std::string> hash_file(int file);
-
 std::uint64_t remove_and_measure(const std::string& path);
 
 }  // namespace mayfly::rootfs

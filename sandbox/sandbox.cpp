@@ -10,6 +10,7 @@
 #include "lib/base/error_kind.h"
 #include "lib/base/files.h"
 #include "lib/base/random.h"
+#include "lib/base/rest.h"
 #include "lib/base/text.h"
 #include "sandbox/checkpoint/restore.h"
 #include "sandbox/checkpoint/saved_settings.h"
@@ -393,11 +394,8 @@ Deadline Sandbox::stream_deadline() const {
 
 // What stands in the way of one write-back is likely to do so again, so only new lines are passed on.
 void Sandbox::sync_on_a_timer(const std::stop_token& stop) {
-  std::mutex mutex;
-  std::condition_variable_any timer;
   std::vector<std::string> said;
-  for (std::unique_lock lock(mutex);
-       !timer.wait_for(lock, stop, *spec_.sync_every, [&] { return stop.stop_requested(); });) {
+  while (rest(stop, *spec_.sync_every)) {
     const auto synced = mounts_->sync();
     if (!synced) continue;  // it is paused
     const WritebackReport& report = synced->report;

@@ -13,6 +13,7 @@
 #include "lib/base/text.h"
 #include "lib/base/units.h"
 #include "lib/git/index.h"
+#include "lib/store/blob_folder.h"
 #include "workspace/paths.h"
 
 namespace mayfly::workspace {
@@ -54,15 +55,8 @@ Result<> copy_attributes(int from, int to) {
   return {};
 }
 
-Result<std::string> hash_file(int file) {
-  Sha256 hash;
-  std::array<char, 64 * KiB> chunk;
-  while (const std::size_t count = TRY(read_some(file, chunk))) hash.update({chunk.data(), count});
-  return hash.finish();
-}
-
 Result<std::string> hash_file(int root, std::string_view path) {
-  return hash_file(TRY(open_beneath(root, path, O_RDONLY | O_NONBLOCK)).get());
+  return hash_content(TRY(open_beneath(root, path, O_RDONLY | O_NONBLOCK)).get());
 }
 
 bool source_has(int root, std::string_view path, const Status& status, const Node& node) {

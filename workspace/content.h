@@ -20,9 +20,7 @@ inline constexpr const char* acl_attribute = "system.posix_acl_access";
 // afterwards.
 Result<> copy_attributes(int from, int to);
 
-// The SHA-256 of what is left to read.
-Result<std::string> hash_file(int file);
-// Follows no symlink.
+// Its SHA-256. Follows no symlink.
 Result<std::string> hash_file(int root, std::string_view path);
 
 // Whether the entry at this path, which has this status, is that node but for its time.

@@ -28,14 +28,6 @@ std::string make_table(std::vector<const Entry*> files) {
   return std::move(table.bytes);
 }
 
-Result<Fd> make_sealed_file(std::string_view content) {
-  Fd file = TRY(own(::memfd_create("files", MFD_CLOEXEC | MFD_ALLOW_SEALING), "cannot list a mount's files"));
-  TRY(write_all(file.get(), content));
-  TRY(check(::fcntl(file.get(), F_ADD_SEALS, F_SEAL_WRITE | F_SEAL_SHRINK | F_SEAL_GROW),
-            "cannot seal the list of a mount's files"));
-  return file;
-}
-
 }  // namespace
 
 Result<FileIndex> FileIndex::open(int table) {
@@ -108,7 +100,9 @@ Result<SplitManifest> SplitManifest::of(const Manifest& manifest) {
       files.push_back(&entry);
     }
   }
-  self.table = TRY(make_sealed_file(make_table(std::move(files))));
+  self.table = TRY(make_memory_file("files", make_table(std::move(files))));
+  TRY(check(::fcntl(self.table.get(), F_ADD_SEALS, F_SEAL_WRITE | F_SEAL_SHRINK | F_SEAL_GROW),
+            "cannot seal the list of a mount's files"));
   self.files = TRY(FileIndex::open(self.table.get()));
   return self;
 }

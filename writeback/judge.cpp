@@ -121,19 +121,14 @@ class FolderReader {
   Changes changes_;
 };
 
-bool is_chosen(const std::set<std::string>& only, const std::string& path) {
-  return std::ranges::any_of(only, [&](const auto& chosen) { return path_under(path, chosen).has_value(); });
-}
-
 // A folder that must be made to hold a chosen path comes along.
 void leave_only(const std::set<std::string>& only, Plan& plan) {
   std::erase_if(plan.changes, [&](const auto& entry) {
     const Change& change = entry.second;
     const bool makes_folder = brings_folder(change) && (!change.before || change.changes_kind());
-    const auto holds = [&](const auto& chosen) { return path_under(chosen, entry.first).has_value(); };
-    return !is_chosen(only, entry.first) && !(makes_folder && std::ranges::any_of(only, holds));
+    return !(makes_folder ? is_covered_or_above : is_covered)(only, entry.first);
   });
-  std::erase_if(plan.refused, [&](const auto& entry) { return !is_chosen(only, entry.first); });
+  std::erase_if(plan.refused, [&](const auto& entry) { return !is_covered(only, entry.first); });
 }
 
 // Marks a git folder as lost if one of its entries did not arrive, since the rest alone could be unsound.

@@ -2,9 +2,8 @@
 
 #include <unistd.h>
 
-#include <condition_variable>
-
 #include "lib/api/answers.h"
+#include "lib/base/rest.h"
 #include "lib/base/terminal.h"
 #include "lib/base/units.h"
 
@@ -63,13 +62,10 @@ void warn_of_deadline(const PoolClient& pool, const std::string& sandbox) {
 DeadlineWatch::DeadlineWatch(const PoolClient& pool, const std::string& sandbox, Duration time_left,
                              bool in_terminal)
     : thread_([=](const std::stop_token& stop) {
-        std::mutex mutex;
-        std::unique_lock lock(mutex);
-        std::condition_variable_any timer;
         bool has_warned = false;
         // A look that is due at once is taken even if the command has ended by then.
         Duration pause = std::clamp<Duration>(time_left - longest_notice, 0s, look_interval);
-        while (pause == 0s || !timer.wait_for(lock, stop, pause, [&] { return stop.stop_requested(); })) {
+        while (pause == 0s || rest(stop, pause)) {
           const auto look = look_at(pool, sandbox);
           pause = look.value_or(Look()).until_next;
           if (!look || std::exchange(has_warned, !look->warning.empty()) || !has_warned) continue;

@@ -31,7 +31,7 @@ Result<Fd> open_file(const std::string& path, int flags, mode_t mode) {
 Result<Fd> duplicate(int fd) { return own(::fcntl(fd, F_DUPFD_CLOEXEC, 3), "cannot copy a descriptor"); }
 
 Result<Fd> make_memory_file(const char* name, std::string_view content) {
-  Fd file = TRY(own(::memfd_create(name, MFD_CLOEXEC), "cannot create a memory file"));
+  Fd file = TRY(own(::memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING), "cannot create a memory file"));
   TRY(write_all_at(file.get(), content, 0));
   return file;
 }

@@ -3,12 +3,27 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <array>
+
 #include "lib/base/sha256.h"
+#include "lib/base/units.h"
 
 namespace mayfly {
 
 bool is_sha256(std::string_view text) {
   return text.size() == 64 && text.find_first_not_of("0123456789abcdef") == std::string_view::npos;
+}
+
+Result<std::string> hash_content(int file) {
+  Sha256 hash;
+  std::array<char, 64 * KiB> chunk;
+  for (off_t at = 0;;) {
+    const ssize_t count =
+        TRY(check(TEMP_FAILURE_RETRY(::pread(file, chunk.data(), chunk.size(), at)), "cannot read"));
+    if (count == 0) return hash.finish();
+    hash.update({chunk.data(), static_cast<std::size_t>(count)});
+    at += count;
+  }
 }
 
 bool BlobFolder::use(const std::string& name) const {

@@ -8,6 +8,9 @@ namespace mayfly {
 
 bool is_sha256(std::string_view text);
 
+// The SHA-256 of a whole file, wherever its position is.
+Result<std::string> hash_content(int file);
+
 class BlobFolder {
  public:
   // A blob that is not flushed may be damaged by a crash, which read() notices.

@@ -9,6 +9,7 @@
 #include "lib/base/random.h"
 #include "lib/base/sparse.h"
 #include "lib/base/text.h"
+#include "lib/store/blob_folder.h"
 #include "rootfs/import/layer.h"
 
 namespace mayfly::rootfs {
@@ -103,7 +104,7 @@ class Layout {
     const std::string unnamed = folder_ + "/blob";
     const Fd file = TRY(open_file(unnamed, O_RDWR | O_CREAT | O_EXCL));
     TRY(fill(file.get()));
-    const std::string digest = TRY(hash_file(file.get()));
+    const std::string digest = TRY(hash_content(file.get()));
     const std::string& path = *files_.insert("blobs/sha256/" + digest).first;
     TRY(check(::rename(unnamed.c_str(), (folder_ + "/" + path).c_str()), "cannot create {}", path));
     const Json descriptor{

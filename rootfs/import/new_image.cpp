@@ -8,6 +8,7 @@
 #include "lib/base/sparse.h"
 #include "lib/base/wire.h"
 #include "lib/confine/child.h"
+#include "lib/store/blob_folder.h"
 #include "rootfs/erofs_format.h"
 #include "snapshot/ranges.h"
 
@@ -104,7 +105,7 @@ Result<NewLayer> add_layer(const DiskStore& store, const Draft& draft, const Dis
 
   // Start writing the layer file out now, so that this overlaps with the hashing.
   ::sync_file_range(layer_file.get(), 0, 0, SYNC_FILE_RANGE_WRITE);
-  map.files.back() = TRY(hash_file(layer_file.get()));
+  map.files.back() = TRY(hash_content(layer_file.get()));
   TRY(check(::fchmod(layer_file.get(), layer_file_mode), "cannot set the disk's mode"));
   TRY(check(::fdatasync(layer_file.get()), "cannot flush the disk"));
   return NewLayer{TRY(store.add(draft, file, record)), std::move(written.note)};

@@ -1,8 +1,6 @@
 #include "workspace/live/rounds.h"
 
-#include <condition_variable>
-#include <mutex>
-
+#include "lib/base/rest.h"
 #include "lib/base/sha256.h"
 #include "workspace/content.h"
 #include "workspace/review/archive.h"
@@ -97,9 +95,8 @@ class Workspace::Round {
   // On the timer that is the usual thing, but a command is promised all that was finished.
   void tell_of_waiting() {
     if (occasion_ == Occasion::timer) return;
-    say("some changes cross later, since a program has their file open for writing, or git has a lock such "
-        "as "
-        ".git/index.lock on one side");
+    say("some changes cross later, since a program has their file open for writing, or git has a lock "
+        "such as .git/index.lock on one side");
   }
 
   Result<> collect_suspects() {
@@ -272,12 +269,10 @@ Result<RoundReport> Workspace::catch_up(Transport& transport, BoundaryLog& log, 
 }
 
 void run_rounds(const std::stop_token& stop, const std::function<void()>& round) {
-  std::mutex mutex;
-  std::condition_variable_any timer;
-  for (std::unique_lock lock(mutex); !stop.stop_requested();) {
+  for (Duration pause{}; rest(stop, pause);) {
     const auto began = Clock::now();
     round();
-    timer.wait_for(lock, stop, std::clamp<Duration>(since(began), round_interval, 10s), [] { return false; });
+    pause = std::clamp<Duration>(since(began), round_interval, 10s);
   }
 }
 

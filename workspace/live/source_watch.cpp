@@ -48,9 +48,8 @@ void SourceWatch::give_up(const Error& error) {
   if (error.errnum != ENOSPC && error.errnum != EMFILE) return;
   is_hopeless_ = true;
   warning_ = fmt::format(
-      "there are too few inotify {0} for {1}, so it is scanned for changes instead, which is slower; raise "
-      "the "
-      "sysctl fs.inotify.max_user_{0}",
+      "there are too few inotify {0} for {1}, so it is scanned for changes instead, which is slower; "
+      "raise the sysctl fs.inotify.max_user_{0}",
       error.errnum == ENOSPC ? "watches" : "instances", packed_.mount.host);
 }
 

@@ -4,11 +4,11 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <csignal>
 #include <unordered_map>
 #include <unordered_set>
 
 #include "lib/base/sha256.h"
+#include "lib/base/writers.h"
 #include "lib/git/index.h"
 #include "rootfs/erofs_writer.h"
 #include "workspace/git/config.h"
@@ -35,18 +35,11 @@ Result<> read_part(int file, std::span<char> buffer, std::string_view path) {
 }
 
 // A write through a mapping moves a file's times only if its page was clean, and the kernel may leave a page
-// dirty for a while. So a file that was changed lately, and is still open for writing, is flushed. A read
-// lease is refused exactly if a file is open so.
+// dirty for a while. So a file that was changed lately, and is still open for writing, is flushed.
 void notice_later_writes(int file, const Status& status) {
   constexpr time_t longest_dirty_seconds = 120;
   if (::time(nullptr) - status.st_ctime > longest_dirty_seconds || status.st_size == 0) return;
-  // A writer that comes during the lease raises a signal, and this one does no harm.
-  ::fcntl(file, F_SETSIG, SIGURG);
-  if (::fcntl(file, F_SETLEASE, F_RDLCK) == 0) {
-    ::fcntl(file, F_SETLEASE, F_UNLCK);
-  } else if (errno == EAGAIN || errno == EACCES) {
-    ::fdatasync(file);
-  }
+  if (is_open_for_writing(file, true)) ::fdatasync(file);
 }
 
 rootfs::Attributes attributes_of(mode_t mode, timespec mtime) {

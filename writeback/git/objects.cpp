@@ -7,6 +7,7 @@
 
 #include "lib/base/files.h"
 #include "lib/git/hash.h"
+#include "lib/store/blob_folder.h"
 #include "workspace/content.h"
 
 namespace mayfly::writeback {
@@ -139,7 +140,7 @@ class ObjectGuard {
     TRY(remove_tree(scratch_.path() + "/new.idx"));
     if (!TRY(scratch_.git({"index-pack", "new.pack"})).ok) return {};
     const Fd hosts_index = TRY(open_file(scratch_.path() + "/new.idx", O_RDONLY));
-    if (TRY(hash_file(hosts_index.get())) != index->second->change.after->sha256) return {};
+    if (TRY(hash_content(hosts_index.get())) != index->second->change.after->sha256) return {};
     one.change.held = Reason::none;
     TRY(scratch_.link(inside(one.path), one.change.content));
     return scratch_.link(inside(index->first), index->second->change.content);
