@@ -52,9 +52,12 @@ std::string_view FileIndex::path_at(std::size_t index) const {
   return table_.substr(0, number_at(2 * index + 2)).substr(number_at(2 * index + 1));
 }
 
+std::string_view FileIndex::encoded_node_at(std::size_t index) const {
+  return table_.substr(0, number_at(2 * index + 3)).substr(number_at(2 * index + 2));
+}
+
 Node FileIndex::node_at(std::size_t index) const {
-  return wire::decode<Node>(table_.substr(0, number_at(2 * index + 3)).substr(number_at(2 * index + 2)))
-      .value_or(Node());
+  return wire::decode<Node>(encoded_node_at(index)).value_or(Node());
 }
 
 std::size_t FileIndex::lower_bound(std::string_view path) const {
@@ -82,6 +85,26 @@ void FileIndex::add_to(Manifest& manifest, std::string_view path, bool and_benea
   for (std::size_t index = lower_bound(prefix); index < count() && path_at(index).starts_with(prefix);
        ++index)
     manifest.nodes.emplace_back(path_at(index), node_at(index));
+}
+
+Manifest FileIndex::subtract_from(const Manifest& later, std::set<std::string>& outdated) const {
+  Manifest rest{{}, later.withheld, later.checkouts, later.protected_paths};
+  std::vector<bool> is_current(count());
+  std::size_t next = 0;
+  for (const auto& [path, node] : later.nodes) {
+    // Both are in nearly the same order.
+    const std::size_t index = next < count() && path_at(next) == path ? next : lower_bound(path);
+    if (index < count() && path_at(index) == path && encoded_node_at(index) == wire::encode(node)) {
+      is_current[index] = true;
+      next = index + 1;
+    } else {
+      rest.nodes.emplace_back(path, node);
+    }
+  }
+  for (std::size_t index = 0; index < count(); ++index) {
+    if (!is_current[index]) outdated.emplace(path_at(index));
+  }
+  return rest;
 }
 
 Result<SplitManifest> SplitManifest::of(const Manifest& manifest) {

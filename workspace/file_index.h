@@ -22,11 +22,15 @@ class FileIndex {
   std::optional<Node> find(std::string_view path) const;
   // Adds to the manifest the file at this path, or with `and_beneath` also those under it.
   void add_to(Manifest& manifest, std::string_view path, bool and_beneath) const;
+  // Returns a later manifest without the files that it has just as they are here. Those of this index that it
+  // lacks, or has in another version, are put in `outdated`.
+  Manifest subtract_from(const Manifest& later, std::set<std::string>& outdated) const;
 
  private:
   std::uint64_t number_at(std::size_t index) const;
   std::size_t count() const { return table_.empty() ? 0 : number_at(0); }
   std::string_view path_at(std::size_t index) const;
+  std::string_view encoded_node_at(std::size_t index) const;
   Node node_at(std::size_t index) const;
   std::size_t lower_bound(std::string_view path) const;
 

@@ -97,13 +97,17 @@ struct Job {
   bool lists_only = false;   // a diff names the files, and makes no patch
   bool since_start = false;  // a diff is from the disk, and not from the source
   std::string fresh_manifest;
+  // With this, `fresh_manifest` lacks the files of `file_index` that the host still has as they are. These
+  // are the others.
+  std::optional<std::set<std::string>> outdated;
   bool resets_git = false;
   // For live mounts: the files that a refresh must leave alone, since the guest has them open for writing.
   std::optional<std::set<std::string>> in_use;
   void fields(auto& visit) {
     visit(task, mount, folders, journal, exclude, include, ignoring, manifest, progress, uploads,
           protected_paths, allowance, stream_milliseconds, from_folder, only, provisional, has_siblings,
-          keeps, merging, lists_only, since_start, patch_prefix, escapes, fresh_manifest, in_use, resets_git);
+          keeps, merging, lists_only, since_start, patch_prefix, escapes, fresh_manifest, outdated, in_use,
+          resets_git);
   }
 };
 

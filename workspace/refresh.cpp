@@ -142,7 +142,10 @@ Result<RefreshReport> Workspace::State::bring_in(std::map<std::size_t, HostVersi
     const HostVersion& version = versions.at(disk);
     MountRecord& record = current[disk];
     Job job = TRY(job_for(Job::Task::refresh, disk, record, Destination::source, streams));
-    job.fresh_manifest = encode_manifest(version.packed.manifest);
+    const Manifest& fresh = version.packed.manifest;
+    job.fresh_manifest =
+        version.only ? encode_manifest(fresh)
+                     : encode_manifest(TRY(split(disk))->files.subtract_from(fresh, job.outdated.emplace()));
     job.only = version.only;
     job.resets_git = request.resets_git;
     if (spec.live) job.in_use = in_use;

@@ -238,10 +238,19 @@ Result<JobReport> make_refresh(const JobInputs& inputs) {
   const Received received = receive_changes(inputs.stream, after(Duration(job.stream_milliseconds)),
                                             inputs.packed, inputs.staging, job.progress.nodes);
   TRY(received.status);
+  // A file that neither side has touched plays no part, so it is in none of the trees.
+  Manifest& on_disk = inputs.packed.manifest;
+  const std::size_t skeleton_size = on_disk.nodes.size();
   load_touched_files(inputs.packed, received, job.progress);
-  for (const auto& path : job.only.value_or(std::set<std::string>{""}))
-    inputs.packed.other_files.add_to(inputs.packed.manifest, path, true);
-  return Refresher(inputs, received, TRY(decode_manifest(job.fresh_manifest))).run();
+  Manifest fresh = TRY(decode_manifest(job.fresh_manifest));
+  if (job.outdated) {
+    std::ranges::copy_if(std::span(on_disk.nodes).subspan(skeleton_size), std::back_inserter(fresh.nodes),
+                         [&](const auto& file) { return !job.outdated->contains(file.first); });
+    for (const auto& path : *job.outdated) inputs.packed.other_files.add_to(on_disk, path, false);
+  }
+  for (const auto& path : job.only.value_or(std::set<std::string>()))
+    inputs.packed.other_files.add_to(on_disk, path, true);
+  return Refresher(inputs, received, fresh).run();
 }
 
 }  // namespace mayfly::writeback

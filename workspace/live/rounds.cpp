@@ -29,10 +29,16 @@ std::optional<Node> find_agreed(const SplitManifest& split, const Progress& prog
   return changed == progress.nodes.end() ? split.find(path) : changed->second;
 }
 
+// A quick hash will do: a guest that forced a collision would only miss a refresh.
 std::string digest_of(const Manifest& manifest) {
+  std::uint64_t digest = stable_hash(wire::encode(manifest.withheld));
   wire::Encoder<> encoder;
-  encoder(manifest.nodes, manifest.withheld);
-  return sha256(encoder.bytes);
+  for (const auto& [path, node] : manifest.nodes) {
+    encoder.bytes.clear();
+    encoder(digest, path, node);
+    digest = stable_hash(encoder.bytes);
+  }
+  return std::to_string(digest);
 }
 
 std::string digest_with(const std::string& manifests, const Progress& progress) {
