@@ -25,9 +25,12 @@ struct PackageManager {
 };
 
 // For each registry, the first row whose file exists is taken. pip cannot uninstall the image's own
-// packages, so it is told to leave them be.
+// packages, so it is told to leave them be. The project is a filesystem of its own, at whose top pnpm would
+// put its store, and write-back would bring all of that to the host.
 constexpr std::array package_managers{
-    PackageManager{"pnpm-lock.yaml", "@npm", "npm install -g pnpm@10 && pnpm install --frozen-lockfile",
+    PackageManager{"pnpm-lock.yaml", "@npm",
+                   "npm install -g pnpm@10 && pnpm config set store-dir ~/.pnpm-store && "
+                   "pnpm install --frozen-lockfile",
                    "package.json pnpm-workspace.yaml"},
     PackageManager{".yarnrc.yml", "@npm", "npm install -g @yarnpkg/cli-dist && yarn install --immutable",
                    "package.json yarn.lock"},
