@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+from pathlib import Path
 
 import pytest
 from support import TIMEOUT, wait_until
@@ -66,3 +67,20 @@ def test_the_changes_wait_if_the_keeper_is_killed(mayfly):
         mayfly("sync", box)
     assert (mayfly.cwd / "p/file").read_text() == "made\n"
     assert_one_whole_log(mayfly, box)
+
+
+@pytest.mark.slow
+def test_a_project_stays_emulated_for_as_long_as_kvm_is_unusable(mayfly):
+    has_virtualisation = {"vmx", "svm"} & set(Path("/proc/cpuinfo").read_text().split())
+    has_kvm = bool(has_virtualisation) and os.access("/dev/kvm", os.R_OK | os.W_OK)
+    (mayfly.cwd / "mayfly.json").write_text(json.dumps({"image": "default", "memory": "128M", "disk": "64M"}))
+    mayfly("trust", "--yes")
+    with own_pools(mayfly):
+        mayfly.env["MAYFLY_POOL_LINGER"] = "30s"
+        mayfly("shell", "--emulate", "-c", "true")
+        # The second has it from a sandbox that was not given the flag either.
+        for _ in range(2):
+            mayfly("rm", ".")
+            mayfly("shell", "-c", "echo ran >>count")
+        assert all(folder.name.endswith("-emulated") for folder in folders(mayfly)) != has_kvm
+    assert (mayfly.cwd / "count").read_text() == "ran\nran\n"
