@@ -258,7 +258,7 @@ constexpr Setting all_settings[] = {
    .field = field<&EgressSpec::secrets>(add_secret),
    .host_file = HostFile::none, .for_tenants = ForTenants::allowed, .in_copy = InCopy::inherited, .in_build = InBuild::local},
   {.key = "secret_from", .flag = "--secret-from", .value_name = "NAME=TEXT", .example = "GITHUB_TOKEN=gh auth token",
-   .help = "Take a --secret's value from this shell text, and again when it is old or refused",
+   .help = "Take a secret's value from this shell text, and again when it is old or refused",
    .field = field<&Spec::secret_from, ValueType::map>(add_secret_source),
    .host_file = HostFile::none, .for_tenants = ForTenants::refused, .in_copy = InCopy::own, .in_build = InBuild::left_out},
   {.key = "allow_credentials", .flag = "--allow-credentials", .value_name = "HOST[:PORT]", .example = "ghcr.io",

@@ -35,7 +35,7 @@ def test_a_man_page_has_every_word_of_the_help(share):
         program, *words = [name] if (BIN / name).exists() else name.split("-")
         shown = output_of("groff", "-k", "-man", "-ww", "-Tutf8", "-P-cbou", "-rLL=999n", page).split()
         said = re.sub(
-            r"(?m)^[A-Z][a-z]+:|(?<=ls), list|\bTEXT|REQUIRED", "", output_of(BIN / program, *words, "--help")
+            r"(?m)^[A-Z][a-z]+:|(?<=ls), list| TEXT|REQUIRED", "", output_of(BIN / program, *words, "--help")
         ).split()
         assert set(said) <= set(shown), name
 
