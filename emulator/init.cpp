@@ -30,14 +30,15 @@ Result<> mount_on(const std::string& target, const std::string& source, const ch
   return {};
 }
 
-// With cache=loose, 9p keeps what it has read and never checks it again. With cache=mmap it looks every name
-// up anew, and so sees changes made on the real host.
+// With cache=loose, 9p keeps what it has read and never checks it again. With cache=readahead it looks every
+// name up anew, and so sees changes made on the real host. No mode that caches writes is safe: in Linux 6.12,
+// a stat() of a file that is being written then sets its size back, and what was cached past that is lost.
 Result<> mount_9p(std::size_t index, Mount::Kind kind, const std::string& target) {
   const bool never_changes = kind == Mount::Kind::system || kind == Mount::Kind::installed;
   TRY(make_directories(target, 0755));
-  return mount_on(
-      target, share_tag(index), "9p", kind == Mount::Kind::writable ? 0 : MS_RDONLY,
-      fmt::format("trans=virtio,version=9p2000.L,msize=512000,cache={}", never_changes ? "loose" : "mmap"));
+  return mount_on(target, share_tag(index), "9p", kind == Mount::Kind::writable ? 0 : MS_RDONLY,
+                  fmt::format("trans=virtio,version=9p2000.L,msize=512000,cache={}",
+                              never_changes ? "loose" : "readahead"));
 }
 
 Result<> mount_overlay(std::size_t index, const Mount& mount) {

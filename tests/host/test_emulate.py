@@ -238,7 +238,7 @@ for path in (".", "mapped"):
     os.close(held)
     assert os.system(f"flock -n {path} true") == 0
 with open("mapped", "r+b") as file:
-    mmap.mmap(file.fileno(), 0)[:6] = b"inside"
+    assert mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)[:6] == b"before"
 """
 
 
@@ -249,7 +249,25 @@ def test_the_kernel_has_what_sandboxes_need(start, folder):
         python3 -S check.py; /sbin/modprobe dummy; unshare -Urn true
         cat /sys/module/kvm_amd/parameters/npt /sys/fs/cgroup/cgroup.controllers"""
     assert {"Y", "cpu", "memory", "pids"} <= set(output(start(script)).split())
-    assert (folder / "here/mapped").read_text() == "inside, and after"
+
+
+WRITE_WHILE_LOOKED_AT = """
+import os, time
+file = os.open("log", os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+if not (looker := os.fork()):
+    while True:
+        os.stat("log")
+for number in range(300):
+    os.write(file, b"%d\\n" % number)
+    time.sleep(0.001)
+os.kill(looker, 9)
+"""
+
+
+def test_a_file_in_a_share_loses_no_write_while_another_process_looks_at_it(start, folder):
+    (folder / "here/write.py").write_text(WRITE_WHILE_LOOKED_AT)
+    output(start("python3 -S write.py"))
+    assert (folder / "here/log").read_text().split() == [str(number) for number in range(300)]
 
 
 def test_resumed_machines_have_the_time_and_their_own_randomness(start):
