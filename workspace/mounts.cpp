@@ -15,8 +15,6 @@
 namespace mayfly::workspace {
 namespace {
 
-constexpr std::string_view linked_git_folder = "/.mayfly-git";
-
 bool is_kernel_path(std::string_view path) {
   return is_within(path, "/proc") || is_within(path, "/sys") ||
          (is_within(path, "/dev") && !is_within(path, "/dev/shm"));

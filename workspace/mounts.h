@@ -13,6 +13,9 @@ namespace mayfly::workspace {
 // The name of a single file on its disk.
 inline constexpr std::string_view single_file_name = "file";
 
+// Where a guest has the repositories of linked worktrees and submodules.
+inline constexpr std::string_view linked_git_folder = "/.mayfly-git";
+
 // Write-back's own folder in a mount, while it lasts.
 inline constexpr std::string_view journal_prefix = ".mayfly-writeback-";
 

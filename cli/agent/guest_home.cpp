@@ -67,7 +67,9 @@ Result<Guest> ask_guest(const PoolClient& pool, const std::string& sandbox, cons
   tell_notes(answer);
   const std::string output = field_text(answer, "stdout");
   const auto lines = split(output, '\n');
-  if (lines.size() != 3) return fail("the sandbox's user has no home folder, or its image has no /bin/sh");
+  if (lines.size() != 3)
+    return with_hint(fail("the sandbox's user has no home folder, or its image has no /bin/sh"),
+                     "-e HOME=/tmp gives it a home");
   return Guest{std::string(lines[0]), std::string(lines[1])};
 }
 

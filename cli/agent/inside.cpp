@@ -81,6 +81,9 @@ class Session {
     const Spec spec = TRY(apply_assignments(all));
     key_ = TRY(choose_key(profile_, spec));
     Assignments added = profile_.policy;
+    if (!TRY(apply_assignments(added)).egress.has_network()) {
+      for (const auto& host : profile_.key_hosts) added.push_back(setting("allow_hosts", host));
+    }
     if (!key_.empty() && std::ranges::count(spec.egress.secrets, key_, &SecretSpec::name) == 0)
       added.push_back(setting("secrets", fmt::format("{}@{}", key_, join(profile_.key_hosts, ","))));
     return added;
@@ -162,6 +165,7 @@ class Session {
   Result<int> converse(const Words& argv, const api::ExecSettings& settings) {
     RelayOptions relay = RelayOptions::for_own_streams();
     holds_notes_ = relay.terminal;
+    relay.is_last = true;
     relay.take_note = std::bind_front(&Session::take_note, this);
     Json last;
     return exec_in_sandbox(pool_, sandbox_.id, join_fields(relay.command(argv), settings), relay, last);

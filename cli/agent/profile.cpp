@@ -22,9 +22,11 @@ Result<Words> profile_folders() {
 }
 
 void check_path(JsonObject& object, const std::string& key, const std::string& path) {
-  const auto is_odd = [](std::string_view name) { return name.empty() || name == "." || name == ".."; };
+  const auto is_odd = [](std::string_view name) {
+    return name.empty() || name == "." || name == ".." || name == "~";
+  };
   if (std::ranges::any_of(split(path, '/'), is_odd))
-    object.refuse(key, fmt::format("'{}' is not a plain relative path", path));
+    object.refuse(key, fmt::format("'{}' is not a plain relative path, such as .agent/skills", path));
 }
 
 std::string read_path(JsonObject& object, const std::string& key) {

@@ -74,9 +74,21 @@ bool is_random(std::string_view word) {
   return false;
 }
 
-// `expects_token` says that the next word is one. It lasts from one string to the next, for a list of
-// arguments.
-std::string masked(std::string_view text, bool& expects_token) {
+// What a word says of the next. That lasts from one string to the next, for a list of arguments.
+enum class Next { anything, token, login };
+
+Next next_after(std::string_view word, bool is_assigned) {
+  if (word == "-u" || word == "--user") return Next::login;
+  return is_scheme(word) || (names_a_token(word) && (is_assigned || word[0] == '-')) ? Next::token
+                                                                                     : Next::anything;
+}
+
+// USER:PASSWORD, and not UID:GID.
+bool is_login(std::string_view value) {
+  return value.find(':') != npos && value.find_first_not_of("0123456789:") != npos;
+}
+
+std::string masked(std::string_view text, Next& next) {
   std::string result;
   for (std::size_t at = 0; at < text.size();) {
     std::size_t end = std::min(text.find_first_of(word_ends, at), text.size());
@@ -85,8 +97,10 @@ std::string masked(std::string_view text, bool& expects_token) {
       continue;
     }
     const std::string_view word = text.substr(at, end - at);
-    const bool is_value = std::exchange(expects_token, false) && !is_scheme(word);
     const std::string_view rest = text.substr(at, text.find_first_of(value_ends, at) - at);
+    const bool is_value =
+        (next == Next::token && !is_scheme(word)) || (next == Next::login && is_login(rest));
+    next = Next::anything;
     const std::size_t user_end = result.ends_with("://") ? rest.substr(0, rest.find('/')).rfind('@') : npos;
     if (is_value && word[0] != '$' && word[0] != '*' && word[0] != '-') {
       end = at + rest.size();
@@ -96,23 +110,23 @@ std::string masked(std::string_view text, bool& expects_token) {
       result += withheld_mark;
     } else {
       result += is_random(word) ? withheld_mark : word;
-      const std::size_t next = text.find_first_not_of("\"'\\", end);
-      const bool is_assigned = next != npos && (text[next] == '=' || text[next] == ':');
-      expects_token = is_scheme(word) || (names_a_token(word) && (is_assigned || word[0] == '-'));
+      const std::size_t after = text.find_first_not_of("\"'\\", end);
+      next = next_after(word, after != npos && (text[after] == '=' || text[after] == ':'));
     }
     at = end;
   }
   return result;
 }
 
-void mask(Json& value, bool& expects_token) {
-  if (value.is_string()) value = masked(value.get_ref<const std::string&>(), expects_token);
+void mask(Json& value, Next& next) {
+  if (value.is_string()) value = masked(value.get_ref<const std::string&>(), next);
   if (!value.is_structured()) return;
   for (const auto& member : value.items()) {
-    if (value.is_object()) expects_token = member.value().is_string() && names_a_token(member.key());
-    mask(member.value(), expects_token);
+    if (value.is_object())
+      next = member.value().is_string() ? next_after(member.key(), true) : Next::anything;
+    mask(member.value(), next);
   }
-  expects_token = false;
+  next = Next::anything;
 }
 
 }  // namespace
@@ -155,8 +169,8 @@ Json select_keys(const Json& settings, const Words& keys) {
 
 bool mask_tokens(Json& settings) {
   const Json before = settings;
-  bool expects_token = false;
-  mask(settings, expects_token);
+  Next next = Next::anything;
+  mask(settings, next);
   return settings != before;
 }
 

@@ -7,6 +7,7 @@
 #include "lib/base/files.h"
 #include "lib/base/text.h"
 #include "workspace/git/names.h"
+#include "workspace/mounts.h"
 #include "workspace/paths.h"
 
 namespace mayfly::cli {
@@ -25,7 +26,7 @@ std::string list_of(const auto& names) {
 
 // A live mount logs each step, so a file that came and went is there too.
 void SessionSummary::add_change(const std::string& path, const std::string& change) {
-  if (("/" + path).find("/.git/") != std::string::npos) {
+  if (("/" + path).find("/.git/") != std::string::npos || is_within(path, workspace::linked_git_folder)) {
     has_git_changed_ = true;
     return;
   }
@@ -39,9 +40,15 @@ void SessionSummary::add(const Json& record) {
   const std::string path(workspace::path_under(whole, project_).value_or(whole));
   if (event == "file_out" && !is_within(whole, conversations_place))
     add_change(path, field_text(record, "change"));
-  if (event == "file_withheld" && field_text(record, "direction") == "out" &&
-      !workspace::among(field_text(record, "reason"), "ignored excluded git_housekeeping"))
-    withheld_.insert(path);
+  if (event == "file_out") unapplied_.erase(path);
+  if (event == "file_withheld" && field_text(record, "direction") == "out") {
+    const std::string reason = field_text(record, "reason");
+    if (workspace::among(reason, "conflict lost")) {
+      unapplied_.insert(path);
+    } else if (!workspace::among(reason, "ignored excluded git_housekeeping")) {
+      withheld_.insert(path);
+    }
+  }
   if (!is_traffic(event) || event == "secret_use") return;
   const std::string host = field_text(record, "host");
   if (field_text(record, "decision") == "deny") {
@@ -57,6 +64,7 @@ Words SessionSummary::lines() const {
               "contacted: " + (contacted_.empty() ? "no host" : list_of(contacted_))};
   if (!denied_.empty()) lines.push_back("denied: " + list_of(denied_));
   if (!withheld_.empty()) lines.push_back("withheld: " + list_of(withheld_));
+  if (!unapplied_.empty()) lines.push_back("could not be written back: " + list_of(unapplied_));
   return lines;
 }
 

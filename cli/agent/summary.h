@@ -25,6 +25,7 @@ class SessionSummary {
   std::set<std::string> contacted_;
   std::set<std::string> denied_;
   std::set<std::string> withheld_;
+  std::set<std::string> unapplied_;  // for a conflict, or for lack of room
 };
 
 }  // namespace mayfly::cli

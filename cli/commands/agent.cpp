@@ -10,6 +10,8 @@
 namespace mayfly::cli {
 namespace {
 
+constexpr const char* dashes_hint = "the agent's own arguments go after --";
+
 Json describe(const Profile& profile, const Home& home) {
   auto program = AgentProgram::find_installed(profile);
   if (!program) program = AgentProgram::find_from_npm(profile, home);
@@ -92,7 +94,9 @@ Result<int> agent_command(const Words& words) {
                  "Run on an emulated KVM host: slow, and no hardware boundary");
   order.pool.declare(arguments);
   const auto dashes = std::ranges::find(words, "--");
-  const Words names = TRY(arguments.parse({words.begin(), dashes}, SIZE_MAX));
+  const auto operands = arguments.parse({words.begin(), dashes}, SIZE_MAX);
+  if (!operands) return with_hint(Failure(operands.error()), dashes_hint);
+  const Words& names = *operands;
   if (lists && names.empty()) return list_profiles(as_json);
   if (lists || as_json) return fail("--list takes no name, and --json is only for --list");
   if (names.size() != 1)
@@ -102,7 +106,10 @@ Result<int> agent_command(const Words& words) {
     return fail("--outside runs your own copy of the agent, so it excludes --from-npm");
   order.profile = TRY(Profile::find(names[0]));
   if (dashes != words.end()) order.arguments.assign(dashes + 1, words.end());
-  return outside ? run_outside(order) : run_inside(order);
+  auto status = outside ? run_outside(order) : run_inside(order);
+  // For most agents -p is the prompt.
+  if (!status && status.error().field == "ports" && dashes == words.end()) status.error().hint = dashes_hint;
+  return status;
 }
 
 }  // namespace mayfly::cli

@@ -104,7 +104,7 @@ Result<int> eval_command(const Words& words) {
   Json body = join_fields(
       own, api::Cell{.code = decode_text_file(*code), .context = context, .stream = !common.json});
   const auto target = api::run_code(operands[0]);
-  return with_live_mounts(common.pool, operands[0], tell_user, [&]() -> Result<int> {
+  return with_live_mounts(common.pool, operands[0], {}, [&]() -> Result<int> {
     if (common.json) {
       const Json answer = TRY(common.pool.call(target, encode_body(std::move(body))));
       TRY(common.show(answer));

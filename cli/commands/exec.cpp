@@ -157,7 +157,7 @@ Result<int> run_in_pool(const PoolClient& pool, const RunPlan& plan) {
 
 Result<int> exec_in_sandbox(const PoolClient& pool, const std::string& sandbox, Json body,
                             const RelayOptions& options, Json& last) {
-  return with_live_mounts(pool, sandbox, options.take_note, [&] {
+  return with_live_mounts(pool, sandbox, options, [&] {
     return relay_command(pool, api::exec_command(sandbox), std::move(body), options, last);
   });
 }

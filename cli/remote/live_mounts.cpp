@@ -57,14 +57,15 @@ Result<> LiveMounts::leave_following(const PoolClient& pool, const std::string& 
   ::_exit(0);
 }
 
-Result<int> with_live_mounts(const PoolClient& pool, const std::string& sandbox,
-                             const LiveMounts::TakeNote& take_note, const std::function<Result<int>()>& run) {
-  const auto mounts = TRY(LiveMounts::open(pool, sandbox, take_note));
+Result<int> with_live_mounts(const PoolClient& pool, const std::string& sandbox, const RelayOptions& options,
+                             const std::function<Result<int>()>& run) {
+  const auto mounts = TRY(LiveMounts::open(pool, sandbox, options.take_note));
   if (!mounts) return run();
   TRY(mounts->catch_up(Occasion::before_command));
   mounts->follow();
   auto status = run();
   mounts->stop_following();
+  if (options.is_last) return status;
   const auto came_back = mounts->catch_up(Occasion::after_command);
   if (!status || came_back == true) return status;
   if (!came_back) {

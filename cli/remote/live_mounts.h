@@ -5,6 +5,7 @@
 #include <mutex>
 #include <thread>
 
+#include "cli/remote/relay.h"
 #include "cli/remote/sandbox_client.h"
 #include "lib/base/terminal.h"
 
@@ -37,7 +38,7 @@ class LiveMounts {
 };
 
 // Calls `run`, which runs a command in this kept sandbox, with the rounds before, during and after it.
-Result<int> with_live_mounts(const PoolClient& pool, const std::string& sandbox,
-                             const LiveMounts::TakeNote& take_note, const std::function<Result<int>()>& run);
+Result<int> with_live_mounts(const PoolClient& pool, const std::string& sandbox, const RelayOptions& options,
+                             const std::function<Result<int>()>& run);
 
 }  // namespace mayfly::cli

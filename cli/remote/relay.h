@@ -17,6 +17,7 @@ struct RelayOptions {
   bool interactive = false;
   bool terminal = false;
   bool owns_sandbox = false;  // so that enough signals abandon it
+  bool is_last = false;       // the caller ends the sandbox next, which brings the last changes back
   // The command is not this process's, so a signal or a closed pipe only ends the reading.
   bool attached = false;
   std::optional<Duration> timeout;  // the command's own

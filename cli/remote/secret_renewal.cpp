@@ -37,6 +37,9 @@ Result<std::string> output_of(const std::string& text) {
   const std::string value(trim(TRY(read_to_end(output.read_end.get(), max_output, deadline))));
   if (const int status = TRY(shell.wait(deadline)); status != 0) return fail("its status is {}", status);
   if (value.empty()) return fail("it printed nothing");
+  if (value.find('\n') != std::string::npos)
+    return with_hint(fail("it printed more than one line"),
+                     "end it with `| head -1` if the first is the value");
   return value;
 }
 

@@ -53,7 +53,8 @@ def test_with_no_key_two_lines_say_how_to_get_one(mayfly):
         said = mayfly("agent", "claude", flag, CLAUDE.variable, env={CLAUDE.variable: "k"}, status=125).stderr
         assert "would enter the sandbox" in said
     assert "claude, codex, gemini" in mayfly("agent", "cluade", status=125).stderr
-    assert "after --" in mayfly("agent", "claude", "a prompt", status=125).stderr
+    for words in ["a prompt"], ["--continue"], ["-p", "a prompt"]:
+        assert "after --" in mayfly("agent", "claude", *words, status=125).stderr
 
 
 def test_a_project_that_is_not_trusted_starts_no_agent(mayfly):
@@ -82,7 +83,7 @@ def test_a_request_cannot_make_the_pool_run_a_secrets_source(is_remote):
 def test_a_secrets_source_starts_outside_the_project_and_its_failure_stops_the_run(site):
     flags = ["--allow-host=a.test", "--secret=K@a.test"]
     write(site.source / "token", "a-task-wrote-this-1")
-    for text, why in ("cat token", "its status is 1"), ("true", "it printed nothing"):
+    for text, why in ("cat token", "its status is 1"), ("true", "it printed nothing"), ("seq 2", "head -1"):
         assert why in site.cli("run", *flags, f"--secret-from=K={text}", "true", status=125).stderr
     assert "no such secret" in site.cli("run", "--secret-from=K=true", "true", status=125).stderr
 

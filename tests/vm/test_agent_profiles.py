@@ -24,7 +24,7 @@ PROFILE = {
     "arguments": ["-c"],
     "keys": ["HELPER_KEY"],
     "key_hosts": ["api.test"],
-    "policy": {"allow_hosts": ["api.test"], "env": {"MODE": "profile"}},
+    "policy": {"env": {"MODE": "profile"}},
     "copy": [".helper/skills"],
     "settings": [{"path": ".helper/config.json", "keys": ["hook"], "set": {"in": "{project}"}}],
     "conversations": ".helper/sessions",
@@ -90,6 +90,11 @@ def test_the_users_set_up_enters_with_no_token_and_only_conversations_come_back(
 
     said = ask(cli, "true", "-v", f"{home}/.helper:/root/.helper:rw", "--include=.helper", status=125).stderr
     assert "the agent's settings go to /root/.helper" in said and settings.read_text() == before
+
+    said = ask(
+        cli, "touch late; sleep 1000", "--timeout=20s" if site.is_remote else "--timeout=8s", status=124
+    ).stderr
+    assert "changed: late" in said and "may not" not in said
 
     script = "cat ~/.helper/sessions/one; echo $MODE >~/.helper/sessions/two; exec sleep 1000"
     with cli.start("agent", "helper", "--", script) as killed:

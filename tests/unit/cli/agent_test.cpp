@@ -27,6 +27,7 @@ TEST_CASE("tokens in the strings of a settings file are overwritten") {
            {R"(curl -H "Authorization: Bearer abc" x)", R"(curl -H "Authorization: Bearer WITHHELD" x)"},
            {R"(curl -d '{"token": "abc"}')", R"(curl -d '{"token": "WITHHELD"}')"},
            {"tool --password hunter2 --verbose", "tool --password WITHHELD --verbose"},
+           {"curl -u me:hunter2 x", "curl -u WITHHELD x"},
            {"postgres://me:p@ss@db/app", "postgres://WITHHELD@db/app"},
            {"https://a.test/mcp?apiKey=abc&x=1", "https://a.test/mcp?apiKey=WITHHELD&x=1"},
            {"https://a.test/s/3f2b8c1e-9a4d-4e7f-b6a2-5c8d9e0f1a2b/sse", "https://a.test/s/WITHHELD/sse"},
@@ -43,7 +44,7 @@ TEST_CASE("ordinary settings hold no token") {
   Json settings = json(R"json(["Bash(gh auth:*)", "Read(./secrets/**)", "claude-sonnet-4-5-20250929",
       "@modelcontextprotocol/server-sequential-thinking", "mcp__github__create_pull_request_review",
       "Bearer ${TOKEN}", "API_KEY=$KEY run", "ssh://git@a.test/r", "https://a.test/@me/x", "The key to it",
-      "--no-auth", "--port", "~/.claude/hooks/formatTypeScriptFilesOnSave.sh"])json");
+      "python3 -u a.py", "-u 1000:1000", "--no-auth", "--port", "~/.claude/hooks/formatTypeScriptFilesOnSave.sh"])json");
   CHECK(!mask_tokens(settings));
 }
 
@@ -66,6 +67,7 @@ TEST_CASE("a profile of version 1 is read, and a mistake in one is named") {
   for (const auto& [fields, named] : std::initializer_list<std::pair<const char*, const char*>>{
            {R"(, "copi": [])", "copy"},
            {R"(, "conversations": "/etc")", "conversations"},
+           {R"(, "copy": ["~/.a"])", "~/.a"},
            {R"(, "keys": ["K"])", "key_hosts"},
            {R"(, "policy": {"allow_host": []})", "allow_hosts"},
            {R"(, "settings": [{"path": "a.yaml"}])", ".toml"},
@@ -90,8 +92,12 @@ TEST_CASE("a session's summary has what lasted, and is short") {
   summary.add(
       {{"event", "file_withheld"}, {"path", "/p/node_modules"}, {"direction", "out"}, {"reason", "ignored"}});
   CHECK(summary.lines() == Words{"changed: no file", "contacted: no host"});
+  change("/.mayfly-git/0/objects/0c/1d", "added");
+  for (const char* path : {"/p/a", "/p/big"})
+    summary.add({{"event", "file_withheld"}, {"path", path}, {"direction", "out"}, {"reason", "lost"}});
   for (char name = 'a'; name < 'k'; ++name) change(std::string("/p/") + name, "deleted");
-  CHECK(summary.lines()[0] == "changed: a, b, c, d, e, f, g, h and 2 more");
+  CHECK(summary.lines()[0] == "changed: a, b, c, d, e, f, g, h and 2 more; git's state");
+  CHECK(summary.lines()[2] == "could not be written back: big");
 }
 
 }  // namespace
