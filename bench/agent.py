@@ -43,11 +43,12 @@ def time_turn(cli: Mayfly, world: World, words: list[str]) -> tuple[float, float
 def main(rounds: int) -> None:
     with tempfile.TemporaryDirectory() as name, contextlib.ExitStack() as stack:
         folder = Path(name)
+        folder.chmod(0o755)  # the proxy reads its roots as nobody
         (folder / "world").mkdir()
         world = World(stack, folder / "world")
         world.start_models()
         cli = Mayfly(folder)
-        write(cli.cwd / "mayfly.json", {"image": "default", "cpus": 1, "memory": "1G", "disk": "2G"})
+        write(cli.cwd / "mayfly.json", {"image": "default", "cpus": 1, "memory": "1G", "disk": "1G"})
         CLAUDE.prepare(cli, world, cli.cwd)
         cli("trust", "--yes")
         stack.enter_context(Pool(cli))
