@@ -6,7 +6,7 @@
 #include <nlohmann/json.hpp>
 #include <thread>
 
-#include "cli/mcp/server.h"
+#include "cli/mcp/tools.h"
 #include "lib/base/text.h"
 #include "lib/base/unix_socket.h"
 #include "tests/fuzz/target.h"
@@ -47,7 +47,8 @@ void run(Input input) {
   const Fd stop = make_event().value();
   const std::jthread pool(play_pool, listener.get(), stop.get(), input);
   cli::Workbench bench(client, plan);
-  const std::string output = output_of([&] { EXPECT(cli::serve_mcp(bench, signals)); }, messages);
+  cli::SandboxTools tools(bench);
+  const std::string output = output_of([&] { EXPECT(cli::serve_mcp(tools, signals)); }, messages);
   signal_event(stop.get());
 
   for (const auto line : split_lines(output)) {
