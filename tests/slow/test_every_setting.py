@@ -224,10 +224,6 @@ def prepared(world, is_remote, keys):
     network = {"allow_hosts": ["*.test"], "allow_private": ["10.9.0.0/24"]}
     network["upstream_proxy"] = ROWS["upstream_proxy"][0]
     site = Site(is_remote, True, {"all_images": True, "ceilings": CEILINGS | network})
-    if is_remote:
-        # The tenants' shares would otherwise depend on how much memory earlier tests have left.
-        config = site.server.cwd / "serve.json"
-        config.write_text(json.dumps(json.loads(config.read_text()) | {"max_memory": "4G"}))
     for side in {site.cli, site.server}:
         side.wrapper = [*world.host.enter, "env", f"--chdir={side.cwd}"]
         side.env["SSL_CERT_FILE"] = str(world.ca_file)

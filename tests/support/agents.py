@@ -4,6 +4,7 @@ import json
 import re
 import secrets
 import subprocess
+import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -89,6 +90,14 @@ each_agent = pytest.mark.parametrize(
 def models(world):
     world.start_models()
     return world
+
+
+@pytest.fixture
+def own_cache(mayfly):
+    """A packed agent is large, and an emulated host keeps it in memory that later tests need."""
+    with tempfile.TemporaryDirectory(prefix="mayfly-cache-") as folder:
+        mayfly.env["MAYFLY_CACHE_DIR"] = folder
+        yield
 
 
 def put_in_world(cli, world, folder):

@@ -14,6 +14,8 @@ import urllib.parse
 from support import BIN, TIMEOUT
 from support.pool import Pool
 
+# Without a max_memory, tenants' shares would depend on how much memory earlier tests have left.
+SERVERS_MEMORY = "4G"
 CEILINGS = {"cpus": 1, "memory": "512M", "disk": "2G", "timeout": "20m"}
 
 

@@ -17,7 +17,7 @@ from pathlib import Path
 
 from support import BIN, BUILD, PRIVATE, TIMEOUT
 from support.cli import Mayfly, shared_cache
-from support.gateway import key_of, tenant
+from support.gateway import SERVERS_MEMORY, key_of, tenant
 
 MOUNT = ("-v", "p:/w:rw", "-w", "/w", "--memory=128M")
 
@@ -74,7 +74,8 @@ class Site:
         if is_remote:
             self.server = self.make_side("server", has_vms)
             ann = tenant("ann", max_sandboxes=8, **tenant_settings or {})
-            (self.server.cwd / "serve.json").write_text(json.dumps({"tenants": [ann, tenant("bob")]}))
+            config = {"tenants": [ann, tenant("bob")]} | ({"max_memory": SERVERS_MEMORY} if has_vms else {})
+            (self.server.cwd / "serve.json").write_text(json.dumps(config))
             with socket.create_server(("127.0.0.1", 0)) as free:
                 self.port = free.getsockname()[1]
             self.cli.env |= {"MAYFLY_POOL": f"http://127.0.0.1:{self.port}", "MAYFLY_KEY": key_of("ann")}

@@ -7,7 +7,7 @@ import time
 
 import pytest
 from support import TIMEOUT, wait_until
-from support.agents import CLAUDE, KEY, LOGIN, each_agent, git, models, plan_turn, take_turn, write
+from support.agents import CLAUDE, KEY, LOGIN, each_agent, git, models, own_cache, plan_turn, take_turn, write
 from support.cli import mayfly
 from support.egress import TOKEN, find, world
 from support.egress_runs import online
@@ -26,7 +26,7 @@ def make_project(mayfly, models, agent):
 
 
 @each_agent
-def test_an_agent_works_inside_and_a_hostile_prompt_gets_nowhere(mayfly, models, agent):
+def test_an_agent_works_inside_and_a_hostile_prompt_gets_nowhere(mayfly, own_cache, models, agent):
     home = make_project(mayfly, models, agent)
     write(home / agent.instructions, "Always answer in haiku.\n")
     write(home / agent.login, {"token": LOGIN})
@@ -71,7 +71,7 @@ def test_an_agent_works_inside_and_a_hostile_prompt_gets_nowhere(mayfly, models,
 
 @pytest.mark.slow
 @each_agent
-def test_an_agent_outside_runs_its_commands_in_the_projects_sandbox(mayfly, models, agent):
+def test_an_agent_outside_runs_its_commands_in_the_projects_sandbox(mayfly, own_cache, models, agent):
     home = make_project(mayfly, models, agent)
     if agent.name == "gemini":
         write(home / ".gemini/settings.json", {"security": {"auth": {"selectedType": "gemini-api-key"}}})
@@ -111,7 +111,7 @@ class Tmux:
 
 
 @pytest.mark.slow
-def test_the_users_session_in_a_terminal(mayfly, models):
+def test_the_users_session_in_a_terminal(mayfly, own_cache, models):
     make_project(mayfly, models, CLAUDE)
     with own_pools(mayfly):
         tmux = Tmux(mayfly)

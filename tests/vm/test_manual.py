@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 from support import BIN, CHECKOUT, TIMEOUT, examples
-from support.agents import CLAUDE, CODEX, GEMINI, models, plan_turn, put_in_world
+from support.agents import CLAUDE, CODEX, GEMINI, models, own_cache, plan_turn, put_in_world
 from support.cli import mayfly
 from support.egress import TOKEN, find, world
 from support.egress_packages import publish_express, publish_wheel
@@ -98,7 +98,7 @@ def test_the_guide_a_days_work(online, world):
 
 
 @pytest.mark.slow
-def test_the_guide_run_an_agent(mayfly, models):
+def test_the_guide_run_an_agent(mayfly, own_cache, models):
     for agent in CODEX, GEMINI, CLAUDE:
         agent.install(mayfly, models)
     put_in_world(mayfly, models, mayfly.cwd)

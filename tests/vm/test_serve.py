@@ -14,7 +14,7 @@ import pytest
 from support import TIMEOUT, wait_until
 from support.checkpoints import fork
 from support.cli import Mayfly
-from support.gateway import CEILINGS, Service, make_certificate, read_all, read_answer, tenant
+from support.gateway import CEILINGS, SERVERS_MEMORY, Service, make_certificate, read_all, read_answer, tenant
 from support.images import file, tar
 from support.pool import WAIT, fault_in
 from support.pool_spec import OPERATIONS, body_fields
@@ -44,6 +44,7 @@ def service(tmp_path_factory):
         wide = CEILINGS | {"allow_hosts": hosts}
         config = {
             "gateway": make_certificate(mayfly.cwd),
+            "max_memory": SERVERS_MEMORY,
             "tenants": [
                 tenant("ann", ceilings=wide, max_checkpoints=2),
                 tenant("bob", max_sandboxes=1, allow_hosts=["a.test"], max_memory="512M"),
