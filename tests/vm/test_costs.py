@@ -57,11 +57,12 @@ def test_freed_memory_and_disk_go_back_and_the_rest_stays_whole(mayfly):
         assert box.created["started_from"] == "pool"
         assert 900 < int(box.sh("df -m --output=size / | tail -1")["stdout"]) <= 1024
         vmm = Path(f"/proc/{box.vmm_pid()}")
+        # The last command's socket may close meanwhile, and is then no file.
+        (disk,) = [fd for fd in (vmm / "fd").iterdir() if fd.is_file() and fd.stat().st_size == 1 << 30]
 
         def held():
             memory = int((vmm / "status").read_text().split("RssAnon:")[1].split()[0]) << 10
-            (disk,) = [fd.stat() for fd in (vmm / "fd").iterdir() if fd.stat().st_size == 1 << 30]
-            return memory, disk.st_blocks * 512
+            return memory, disk.stat().st_blocks * 512
 
         checksum = box.sh("""dd if=/dev/zero of=/big bs=16M count=4 conv=fsync
             seq 99999 | tee /kept /dev/shm/kept | cksum; sync""")["stdout"]
