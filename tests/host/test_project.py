@@ -344,7 +344,8 @@ def test_gc_forgets_a_project_that_is_gone_unless_its_sandbox_may_have_work(site
     assert is_known_after("--older-than=1ms")
     site.source.rename(away)
     assert is_known_after()
-    assert not is_known_after("--older-than=1ms")
+    # `rm` is answered before the pool lets go of the sandbox's id.
+    soon(lambda: not is_known_after("--older-than=1ms"), "gc to forget the project")
 
 
 def test_a_mistake_in_new_options_leaves_the_old_sandbox(site):
