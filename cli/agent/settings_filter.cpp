@@ -90,14 +90,15 @@ bool is_login(std::string_view value) {
 
 std::string masked(std::string_view text, Next& next) {
   std::string result;
-  for (std::size_t at = 0; at < text.size();) {
+  for (std::size_t at = 0, value_end = 0; at < text.size();) {
     std::size_t end = std::min(text.find_first_of(word_ends, at), text.size());
     if (end == at) {
       result += text[at++];
       continue;
     }
     const std::string_view word = text.substr(at, end - at);
-    const std::string_view rest = text.substr(at, text.find_first_of(value_ends, at) - at);
+    if (value_end <= at) value_end = text.find_first_of(value_ends, at);
+    const std::string_view rest = text.substr(at, value_end - at);
     const bool is_value =
         (next == Next::token && !is_scheme(word)) || (next == Next::login && is_login(rest));
     next = Next::anything;

@@ -108,7 +108,8 @@ Result<int> agent_command(const Words& words) {
   if (dashes != words.end()) order.arguments.assign(dashes + 1, words.end());
   auto status = outside ? run_outside(order) : run_inside(order);
   // For most agents -p is the prompt.
-  if (!status && status.error().field == "ports" && dashes == words.end()) status.error().hint = dashes_hint;
+  if (!status && status.error().field == "ports" && status.error().errnum == 0 && dashes == words.end())
+    status.error().hint = dashes_hint;
   return status;
 }
 

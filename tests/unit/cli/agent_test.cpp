@@ -40,6 +40,13 @@ TEST_CASE("tokens in the strings of a settings file are overwritten") {
           R"({"args": ["--api-key", "WITHHELD", "next", "--token"], "b": "c", "d": {"X-Auth": "WITHHELD"}})"));
 }
 
+TEST_CASE("a long string with no spaces is read once") {
+  std::string path;
+  while (path.size() < 1'000'000) path += "a/";
+  CHECK(masked(path + "token=abc") ==
+        masked(path).get<std::string>() + masked("token=abc").get<std::string>());
+}
+
 TEST_CASE("ordinary settings hold no token") {
   Json settings = json(R"json(["Bash(gh auth:*)", "Read(./secrets/**)", "claude-sonnet-4-5-20250929",
       "@modelcontextprotocol/server-sequential-thinking", "mcp__github__create_pull_request_review",
