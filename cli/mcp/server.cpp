@@ -31,6 +31,7 @@ constexpr auto parting_grace = 5s;
 // From this revision on, each request names its own, and there is no `initialize`.
 constexpr const char* stateless_version = "2026-07-28";
 constexpr const char* version_key = "io.modelcontextprotocol/protocolVersion";
+constexpr const char* capabilities_key = "io.modelcontextprotocol/clientCapabilities";
 
 // Those that `initialize` agrees on, newest first.
 constexpr std::array protocol_versions{"2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05"};
@@ -40,7 +41,7 @@ enum class Fault {
   request = -32600,
   method = -32601,
   params = -32602,
-  busy = -32000,
+  busy = -32603,
   version = -32022
 };
 
@@ -130,7 +131,8 @@ class Server {
 
   void take_request(const Json& id, const std::string& method, const Json& params) {
     if (method == "initialize") return reply(id, introduce(field_text(params, "protocolVersion")));
-    const std::string version = field_text(object_in(params, "_meta"), version_key);
+    const Json meta = object_in(params, "_meta");
+    const std::string version = field_text(meta, version_key);
     const bool is_stateless = version == stateless_version;
     if (!version.empty() && !is_stateless && std::ranges::count(protocol_versions, version) == 0) {
       return send(id, "error",
@@ -138,6 +140,8 @@ class Server {
                    {"message", "this revision of the protocol is not supported"},
                    {"data", {{"supported", supported_versions()}, {"requested", version}}}});
     }
+    if (is_stateless && !meta.value(capabilities_key, Json()).is_object())
+      return refuse(id, Fault::params, fmt::format("_meta lacks the object {}", capabilities_key));
     if (method == "server/discover") {
       return reply(id, as_cacheable({{"supportedVersions", supported_versions()},
                                      {"capabilities", {{"tools", Json::object()}}},
@@ -223,7 +227,10 @@ class Server {
 
   // A signal interrupts the write, so a client that has stopped reading cannot keep the server from exiting.
   void send(const Json& id, const char* kind, const Json& value) {
-    const std::string line = dump_json({{"jsonrpc", "2.0"}, {"id", id}, {kind, value}}) + "\n";
+    Json message{{"jsonrpc", "2.0"}, {kind, value}};
+    // Unlike plain JSON-RPC, MCP has no null id.
+    if (!id.is_null()) message["id"] = id;
+    const std::string line = dump_json(message) + "\n";
     const std::lock_guard lock(output_mutex_);
     (void)output_.write(Stream::output, line, {no_deadline, signals_.fd()});
   }

@@ -132,6 +132,9 @@ def test_a_known_revision_is_agreed_and_another_gets_the_newest(server):
     server.request("tools/list", _meta={"io.modelcontextprotocol/protocolVersion": "2099-01-01"})
     refusal = server.read()["error"]
     assert refusal["code"] == -32022 and refusal["data"]["supported"][0] == "2026-07-28"
+    server.request("tools/list", _meta={"io.modelcontextprotocol/protocolVersion": "2026-07-28"})
+    refusal = server.read()["error"]
+    assert refusal["code"] == -32602 and "clientCapabilities" in refusal["message"]
 
 
 def test_bad_messages_get_errors_and_the_server_goes_on(server):
@@ -146,7 +149,8 @@ def test_bad_messages_get_errors_and_the_server_goes_on(server):
         ('{"id": 1, "method": "tools/call", "params": 7}', -32602),
     ]:
         server.write(line + "\n")
-        assert server.read()["error"]["code"] == code
+        refusal = server.read()
+        assert refusal["error"]["code"] == code and refusal.get("id", 1) == 1
     for tool, arguments, key in [
         ("run_command", {}, "command"),
         ("run_command", {"command": "true", "timeout": "soon"}, "timeout"),
