@@ -57,6 +57,15 @@ constexpr std::array subcommands{
     Subcommand{"emulate", emulate_command, "Run a command on an emulated KVM host, for development"},
 };
 
+// What Docker has at the top, and Mayfly under `image`.
+constexpr std::array<std::pair<const char*, const char*>, 7> image_commands{{{"build", "build"},
+                                                                             {"pull", "pull"},
+                                                                             {"push", "push"},
+                                                                             {"load", "import"},
+                                                                             {"save", "export"},
+                                                                             {"images", "ls"},
+                                                                             {"rmi", "rm"}}};
+
 std::string help() {
   std::string text =
       "Usage: mayfly COMMAND [OPTIONS]\n\nRun untrusted code in a microVM that lives for one task.\n\n";
@@ -86,6 +95,9 @@ Result<int> dispatch(const Words& words) {
   for (const Subcommand& command : subcommands) {
     if (name == command.name) return command.run({words.begin() + 1, words.end()});
     names.emplace_back(command.name);
+  }
+  for (const auto& [dockers, ours] : image_commands) {
+    if (name == dockers) return fail("unknown command '{}'; Mayfly's is `mayfly image {}`", name, ours);
   }
   return fail("unknown command '{}'; the nearest known one is '{}'", name, nearest(name, names));
 }

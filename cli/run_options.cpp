@@ -109,22 +109,38 @@ void SettingOptions::declare(Arguments& arguments, const Words& left_out) {
   arguments.option("--policy", "FILE", policy_, "Read these settings from JSON; flags win");
 }
 
-Result<std::vector<Assignment>> SettingOptions::assignments(const std::string& context,
-                                                            std::vector<Assignment> first) const {
-  std::vector<Assignment> all = std::move(first);
-  for (Assignment& one : policy_.empty() ? std::vector<Assignment>() : TRY(read_policy_file(policy_))) {
+void SettingOptions::declare_for_copy(Arguments& arguments) {
+  declare(arguments, {"from"});
+  for (const Setting& setting : mayfly::settings()) {
+    if (setting.in_copy == InCopy::fixed || setting.in_copy == InCopy::unused ||
+        std::string_view(setting.key).starts_with("setup") || &setting == &setting_for("secret_from"))
+      arguments.leave_out_of_help(setting.flag);
+  }
+}
+
+Result<SettingOptions::FromFiles> SettingOptions::read_files() const {
+  FromFiles read;
+  if (!policy_.empty()) read.policy = TRY(read_policy_file(policy_));
+  for (const Assignment& one : read.policy) {
     // Such a file may have come with a repository, and nobody has been asked to trust it.
     if (one.setting == &setting_for("secret_from"))
       return with_hint(fail("{}: a --policy file cannot run a command on this machine", one.origin),
                        "give --secret-from as an option, or put it in a mayfly.json that you trust");
-    all.push_back(std::move(one));
   }
-  std::vector<Assignment> given;
   for (const auto& path : env_files_) {
     const auto variables = TRY(read_env_file(path));
     for (const auto& warning : dotenv_warnings(variables)) tell_user(warning);
-    given.insert(given.end(), variables.begin(), variables.end());
+    read.variables.insert(read.variables.end(), variables.begin(), variables.end());
   }
+  return read;
+}
+
+Result<std::vector<Assignment>> SettingOptions::assignments(const std::string& context,
+                                                            std::vector<Assignment> first) const {
+  if (!from_files_) from_files_ = TRY(read_files());
+  std::vector<Assignment> all = std::move(first);
+  all.insert(all.end(), from_files_->policy.begin(), from_files_->policy.end());
+  std::vector<Assignment> given = from_files_->variables;
   for (const auto& [setting, values] : values_) {
     for (const auto& value : values) given.push_back({setting, value, setting->flag});
   }

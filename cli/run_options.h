@@ -14,6 +14,8 @@ class SettingOptions {
  public:
   // `left_out` are the keys of settings that have no flag in this command.
   void declare(Arguments& arguments, const Words& left_out = {});
+  // For a fork or a resume. The help lists only what those can change, but the rest may still be repeated.
+  void declare_for_copy(Arguments& arguments);
 
   // After parsing: the policy's, then the env files', then the flags', so that the last wins. A build gives
   // its context, for which --exclude holds as it does for a mount. `first` go before them all.
@@ -21,6 +23,12 @@ class SettingOptions {
                                               std::vector<Assignment> first = {}) const;
 
  private:
+  struct FromFiles {
+    std::vector<Assignment> policy, variables;
+  };
+  Result<FromFiles> read_files() const;
+
+  mutable std::optional<FromFiles> from_files_;  // a pipe can be read only once
   std::map<const Setting*, Words> values_;
   std::map<const Setting*, bool> flags_;
   std::string policy_;

@@ -11,10 +11,13 @@
 
 namespace mayfly::cli {
 
-Result<> print_line(const std::string& line) {
-  if (std::puts(line.c_str()) == EOF) return fail_errno("cannot write to stdout");
+Result<> print_text(std::string_view text) {
+  if (std::fwrite(text.data(), 1, text.size(), stdout) < text.size())
+    return fail_errno("cannot write to stdout");
   return {};
 }
+
+Result<> print_line(const std::string& line) { return print_text(line + "\n"); }
 
 Result<> flush_lines() {
   if (std::fflush(stdout) == EOF) return fail_errno("cannot write to stdout");
@@ -94,5 +97,16 @@ SignalListener::SignalListener(const Signals& signals, std::function<void(int)> 
       }) {}
 
 SignalListener::~SignalListener() { signal_event(stop_.get()); }
+
+Result<ResultFile> ResultFile::open(const std::string& path) {
+  if (path.empty()) return ResultFile();
+  Fd file = TRY(open_file(path, O_WRONLY | O_CREAT | O_TRUNC, 0666));
+  return ResultFile{path, std::move(file)};
+}
+
+Result<> ResultFile::write(std::string_view record) const {
+  const auto written = file ? write_all(file.get(), record) : Result<>();
+  return written ? written : in_context(path, written.error());
+}
 
 }  // namespace mayfly::cli

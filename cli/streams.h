@@ -16,7 +16,8 @@ namespace mayfly::cli {
 // After this many stop signals, such as Ctrl-C, the sandbox is killed without waiting for its changes.
 inline constexpr int signals_to_abandon = 3;
 
-// Buffered output on stdout. Both fail if it is lost, as on a full disk.
+// Buffered output on stdout. These fail if it is lost, as on a full disk.
+Result<> print_text(std::string_view text);
 Result<> print_line(const std::string& line);
 Result<> flush_lines();
 
@@ -58,6 +59,16 @@ class SignalListener {
  private:
   Fd stop_;
   std::jthread thread_;
+};
+
+// The file that --result names, if any. It is emptied before the command runs, so an old result is never
+// taken for its own.
+struct ResultFile {
+  static Result<ResultFile> open(const std::string& path);
+  Result<> write(std::string_view record) const;
+
+  std::string path;
+  Fd file;
 };
 
 }  // namespace mayfly::cli

@@ -159,12 +159,20 @@ bool Block::transfer(Direction direction, std::uint64_t sector, Buffers& data) {
   if (!holds(sector, data.size() / sector_size)) return false;
 
   const std::uint64_t offset = sector * sector_size, size = data.size();
+  if (direction == Direction::to_guest) mark_as_read(offset, size);
   if (direction == Direction::to_guest || size == 0) return move_bytes(direction, offset, data);
   if (!copy_up_page_around(offset) || !copy_up_page_around(offset + size)) return false;
   if (!move_bytes(direction, offset, data)) return false;
   changes_.add(offset, size);
   if (!disk_.layers.extents.empty()) covered_.add(offset, size);
   return true;
+}
+
+void Block::mark_as_read(std::uint64_t offset, std::uint64_t size) const {
+  const std::span<char> marks = disk_.read_marks.bytes();
+  if (marks.empty() || size == 0) return;
+  for (std::uint64_t page = offset / page_size; page <= (offset + size - 1) / page_size; ++page)
+    marks[page / 8] = static_cast<char>(marks[page / 8] | 1 << page % 8);
 }
 
 // Where the first of these bytes are, and how many of them are together there.

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "devices/virtio_device.h"
-#include "snapshot/ranges.h"
+#include "snapshot/memory_file.h"
 
 namespace mayfly::devices {
 
@@ -13,6 +13,9 @@ struct Disk {
   Fd file;
   std::uint64_t size = 0;
   snapshot::Layers layers;
+  // If there is one, it has a bit for each page, which is set before the guest gets any of that page. The
+  // VM's owner shares this memory, so the marks outlast a guest that ends the VM.
+  snapshot::Mapping read_marks;
 };
 
 class Block final : public VirtioDevice {
@@ -65,6 +68,7 @@ class Block final : public VirtioDevice {
   };
 
   Place place_to_read(std::uint64_t offset, std::uint64_t size) const;
+  void mark_as_read(std::uint64_t offset, std::uint64_t size) const;
   bool copy_up_page_around(std::uint64_t offset);
   bool move_bytes(Direction direction, std::uint64_t offset, Buffers& data);
   bool may_execute(const Chain& chain);

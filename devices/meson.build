@@ -13,5 +13,5 @@ devices = declare_dependency(
     'vsock.cpp',
     'vsock_connection.cpp',
     'written_pages.cpp',
-    dependencies: base),
-  dependencies: base)
+    dependencies: snapshot),
+  dependencies: snapshot)

@@ -128,6 +128,7 @@ paths:
               drive_id: data
               path_on_host: data.img
               layers: {extents_path: data.extents, file_paths: [base.img]}
+              read_marks_path: data.marks
               rate_limiter: *limiter
       responses: *done
 
@@ -420,6 +421,7 @@ components:
         drive_id: {type: string}
         path_on_host: {type: string}
         layers: {$ref: "#/components/schemas/Layers"}
+        read_marks_path: {type: string, description: A file in which the VMM sets a bit for each page that the guest reads}
         rate_limiter: {$ref: "#/components/schemas/RateLimiter"}
 
     DriveLimits:

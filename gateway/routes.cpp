@@ -46,9 +46,21 @@ Result<> pass_answer_on(ServerConnection& client, api::Request answer) {
   return client.end_stream();
 }
 
+// A part must not pass for the whole, so every replica has to answer.
+Result<> pass_answers_on(ServerConnection& client, const TenantClient& pool, const api::Target& target) {
+  for (const unsigned replica : pool.peers()->members()) {
+    api::Request answer = TRY(pool.at(replica).open(target));
+    TRY(answer.read_head());
+    if (!client.has_answered()) TRY(client.start_stream(200, end_to_end_fields(answer.head()), std::nullopt));
+    TRY(answer.receive([&](std::string_view chunk) { return client.send(chunk); }));
+  }
+  return client.end_stream();
+}
+
 Result<> serve_from_cluster(ServerConnection& client, const TenantClient& pool) {
   const auto target = api::Target::parse(client.head().method, client.head().target);
   if (!target) return pass_to_pool(client, TRY(pool.connect()));
+  if (target->route->placement == api::Placement::each_in_turn) return pass_answers_on(client, pool, *target);
   if (!depends_on_body(*target))
     return pass_to_pool(client, TRY(pool.at(TRY(find_replica(pool, *target))).connect()));
   const std::string body = TRY(client.read_body(max_pool_body));

@@ -10,11 +10,13 @@ using checkpoint::Kind;
 using Origin = std::shared_ptr<const checkpoint::Checkpoint>;
 
 Result<std::shared_ptr<Session>> start_from(Pool& pool, const Origin& origin, const checkpoint::Keys& keys,
-                                            const GivenPolicy& given, const HasLeft& client_has_left) {
+                                            const GivenPolicy& given, const HasLeft& client_has_left,
+                                            bool is_last = true) {
   Pool::Request request{
       .spec = TRY(make_copy_spec(pool.config().ceilings.lowered_defaults(), origin->record, keys, given)),
       .client_has_left = client_has_left,
-      .origin = origin};
+      .origin = origin,
+      .warns_of_room = is_last};
   const Session::Started started = TRY(pool.start(request));
   if (started.claimed) return started.session;
   started.session->wait_for_end();
@@ -36,7 +38,9 @@ Result<std::vector<std::shared_ptr<Session>>> fork_session(Pool& pool, Session& 
       parent, {.kind = Kind::fork, .allows_plain_secrets = request.allows_plain_secrets}));
   std::vector<std::shared_ptr<Session>> copies;
   while (copies.size() < request.count) {
-    auto copy = start_from(pool, saved.checkpoint, saved.keys, request.given, client_has_left);
+    const std::size_t number = copies.size() + 1;
+    auto copy = start_from(pool, saved.checkpoint, saved.keys, request.policy_of_copy(number),
+                           client_has_left, number == request.count);
     if (copy) {
       copies.push_back(std::move(*copy));
       continue;

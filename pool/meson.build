@@ -21,6 +21,7 @@ pool = declare_dependency(
     'server/file_routes.cpp',
     'server/fs_routes.cpp',
     'server/limit_routes.cpp',
+    'server/log_routes.cpp',
     'server/port_routes.cpp',
     'server/process_routes.cpp',
     'server/queries.cpp',

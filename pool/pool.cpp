@@ -119,7 +119,8 @@ Result<Session::Started> Pool::start(Request& request) {
                                 {.timings = request.timings,
                                  .warm = &warm_,
                                  .observer = std::bind_front(&Pool::count_event, this),
-                                 .background = [this, tenant] { return ledger_.take_background(tenant); }});
+                                 .background = [this, tenant] { return ledger_.take_background(tenant); },
+                                 .warns_of_room = request.warns_of_room});
   wipe_stack();
   if (!started) return api::lead_with_field(started.error());
   if (!started->claimed) started->claimed = api::lead_with_field(started->claimed.error());
@@ -167,7 +168,8 @@ void Pool::count_event(LogEvent event, const Json& fields) {
 void Pool::adopt(const std::shared_ptr<Session>& session, Admission::Slot slot, std::shared_ptr<void> room) {
   auto pause = warm_.pause_refill(task_pause);
   const SessionInfo& info = session->info();
-  LiveMark{info.id, info.name, info.tenant, info.log, info.started_ns, info.may_have_work}.set(host_.home);
+  LiveMark{info.id, info.name, info.tenant, info.log, info.started_ns, info.may_have_work, info.labels}.set(
+      host_.home);
   session->on_lack_of_room = [id = info.id] {
     tell_operator(
         fmt::format("{} must end, but there is no room for its changes, so its VM stays: free some space, or "

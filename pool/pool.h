@@ -27,6 +27,7 @@ class Pool {
     std::function<bool()> client_has_left;
     Timings timings;
     std::shared_ptr<const checkpoint::Checkpoint> origin;  // for a fork or a resume
+    bool warns_of_room = true;
   };
 
   Pool(Host host, Config config);

@@ -142,7 +142,9 @@ class ErofsWriter::Layout {
   Result<> add(std::string_view path, Record record, const Source& source, std::string_view target = {}) {
     TRY(look_up(path));
     const Node* node = TRY(tree_.add(path, record.inode.mode & S_IFMT, target));
+    if (keeps_files_apart && S_ISREG(record.inode.mode)) record.room = 0;
     TRY(place(*node, record));
+    newest_first_block = placement(*node).first_block;
     TRY(write_header(*node, record));
     if (record.is_inline()) {
       std::array<char, max_inline_record> data;
@@ -167,6 +169,9 @@ class ErofsWriter::Layout {
     TRY(erase_unlinked());
     return end_;
   }
+
+  bool keeps_files_apart = false;
+  std::uint32_t newest_first_block = 0;
 
  private:
   // Adds one of the base's entries to the tree. A folder is left unread.
@@ -420,6 +425,10 @@ Result<> ErofsWriter::add_special(std::string_view path, const Attributes& attri
 Result<> ErofsWriter::build_on(const Disk& base) { return layout_->build_on(base); }
 
 Result<> ErofsWriter::amend() { return layout_->amend(); }
+
+void ErofsWriter::keep_files_apart() { layout_->keeps_files_apart = true; }
+
+std::uint32_t ErofsWriter::newest_first_block() const { return layout_->newest_first_block; }
 
 Result<> ErofsWriter::look_up(std::string_view path) { return layout_->look_up(path); }
 

@@ -46,6 +46,12 @@ class ErofsWriter {
   // place. Only the folders that are touched are read, so tree() knows no others.
   Result<> amend();
 
+  // Before any file is added: no file's data shares a block with anything else. A small file then takes a
+  // whole block, where it would have lain beside its inode.
+  void keep_files_apart();
+  // With that, where the data of the file that was added last begins.
+  std::uint32_t newest_first_block() const;
+
   // These two are for a disk that is amended. look_up() loads the folders on the way to the path into tree().
   // remove() does that too, and then removes the entry.
   Result<> look_up(std::string_view path);

@@ -80,6 +80,8 @@ WritebackReport Sandbox::secure_at_any_cost(const Ending& ending) {
 FinalReport Sandbox::finish(const Result<Outcome>& outcome, const Ending& ending) {
   EndFacts facts{.outcome = outcome.value_or(Outcome{Reason::error, failure_status})};
   if (!outcome) facts.error = outcome.error().message;
+  facts.name = spec_.name;
+  facts.labels = spec_.labels;
   const Limits& limits = spec_.limits;
   // In a kept sandbox, each command that was running reports its own timeout.
   if (facts.outcome.reason == Reason::timeout && is_kept_) {
@@ -116,6 +118,8 @@ FinalReport Sandbox::finish(const Result<Outcome>& outcome, const Ending& ending
   facts.disk_bytes = disks_.used_bytes();
   if (!ending.leaves_vm) machine_->kill();
   disks_.release();
+  // Nothing that the guest reads from now on can leave it.
+  mounts_->reads().record();
 
   if (facts.delivery.outcome >= Writeback::conflict) facts.outcome.exit_code = failure_status;
   facts.output_bytes = limit_hits_.admitted_output();

@@ -77,6 +77,8 @@ class Execution {
   // All the input that was sent. Only for after wait().
   const ByteTally& input() const { return input_; }
 
+  std::string record;  // its `exec` record, which the thread that waits for it sets
+
  private:
   struct Progress;
 

@@ -38,6 +38,8 @@ sandbox = declare_dependency(
     'mounts/mounts.cpp',
     'mounts/mounts_review.cpp',
     'mounts/path_marks.cpp',
+    'mounts/read_log.cpp',
+    'mounts/update_files.cpp',
     'mounts/waiting_changes.cpp',
     'ports.cpp',
     'records.cpp',

@@ -93,7 +93,8 @@ void record_start(BoundaryLog& log, const StartFacts& facts) {
               {"secrets_plain", plain},
               {"env", names_of(spec.env)},
               {"confinement", confinement(facts)},
-              {"started_from", facts.started_from}};
+              {"started_from", facts.started_from},
+              {"logs_reads", true}};
   add_short_command(fields, facts.command);
   if (!spec.egress.deny_hosts.empty()) fields["deny_hosts"] = spec.egress.deny_hosts;
   if (!spec.egress.allow_credentials.empty()) fields["allow_credentials"] = spec.egress.allow_credentials;
@@ -123,7 +124,7 @@ Result<> record_exec_start(BoundaryLog& log, const ExecStartFacts& facts) {
 
 Json describe_bytes(const ByteTally& tally) { return {{"size", tally.size}, {"sha256", tally.digest()}}; }
 
-void record_exec(BoundaryLog& log, const ExecFacts& facts) {
+std::string record_exec(BoundaryLog& log, const ExecFacts& facts) {
   Json fields{{"command_id", facts.id},
               {"exit_code", facts.exit_code},
               {"duration_ms", facts.duration.count()},
@@ -132,7 +133,7 @@ void record_exec(BoundaryLog& log, const ExecFacts& facts) {
               {"stderr", describe_bytes(facts.errors)}};
   add_short_command(fields, facts.command);
   if (facts.results.size > 0) fields["results"] = describe_bytes(facts.results);
-  log.record(LogEvent::exec, fields);
+  return log.record(LogEvent::exec, fields);
 }
 
 void record_limit(BoundaryLog& log, std::string_view limit, std::string_view reported_by) {
@@ -142,6 +143,8 @@ void record_limit(BoundaryLog& log, std::string_view limit, std::string_view rep
 std::string record_end(BoundaryLog& log, const EndFacts& facts) {
   Json fields{{"reason", name_of(facts.outcome.reason)},
               {"exit_code", facts.outcome.exit_code},
+              {"name", facts.name.empty() ? Json() : Json(facts.name)},
+              {"labels", facts.labels},
               {"lifetime_ms", facts.lifetime.count()},
               {"usage",
                {{"cpu_ms", or_null(facts.host.cpu_ms)},

@@ -57,6 +57,8 @@ struct EndFacts {
   std::uint64_t disk_bytes = 0;
   std::uint64_t output_bytes = 0;
   Delivery delivery;
+  std::string name;
+  std::map<std::string, std::string> labels;
 };
 
 void record_start(BoundaryLog& log, const StartFacts& facts);
@@ -64,7 +66,8 @@ void record_start(BoundaryLog& log, const StartFacts& facts);
 // Fails if the record cannot be written now. The command must then not run.
 Result<> record_exec_start(BoundaryLog& log, const ExecStartFacts& facts);
 
-void record_exec(BoundaryLog& log, const ExecFacts& facts);
+// Returns the line.
+std::string record_exec(BoundaryLog& log, const ExecFacts& facts);
 Json describe_bytes(const ByteTally& tally);
 void record_limit(BoundaryLog& log, std::string_view limit, std::string_view reported_by);
 

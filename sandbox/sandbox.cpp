@@ -139,11 +139,11 @@ Result<> Sandbox::begin_log(const Host& host, const rootfs::Image& image,
   record_start(*log_, {spec_, host, image, command, started_from_, network_.egress(),
                        mounts_->workspace().confinement(), copy_origin_});
   network_.log_to(*log_);
-  mounts_->log_inputs(*log_, spec_.log.empty() && parent_path(log_->path()) == logs_folder(host.home));
+  mounts_->begin_log(*log_, spec_.log.empty() && parent_path(log_->path()) == logs_folder(host.home));
   return log_->status();
 }
 
-Result<> Sandbox::claim(const Host& host) {
+Result<> Sandbox::claim(const Host& host, bool warns_of_room) {
   Fd channel = std::move(claim_channel_);
   const Limits& limits = spec_.limits;
   const auto origin = saver_.base();
@@ -158,11 +158,13 @@ Result<> Sandbox::claim(const Host& host) {
                      .user = defaults_.user,
                      .max_pids = limits.pids};
   // The warning has the server's totals, which are no tenant's business.
-  if (const auto warning = TRY(disks_.promise_room()); warning && spec_.tenant.empty()) notify_(*warning);
+  if (const auto warning = TRY(disks_.promise_room()); warning && warns_of_room && spec_.tenant.empty())
+    notify_(*warning);
   TRY(disks_.attach_scratch(
       origin ? TRY(checkpoint::attach_scratch_disk(*origin, *machine_, host.home, limits.disk)) : Fd()));
   for (const MountDisk& disk : mounts_->disks()) {
-    TRY(machine_->fill_drive(fmt::format("mount{}", claim.mounts.size()), disk.file.get()));
+    const std::size_t slot = claim.mounts.size();
+    TRY(machine_->fill_mount_drive(slot, disk.file.get(), mounts_->reads().marks(slot)));
     claim.mounts.push_back({disk.guest_path, disk.writable, disk.single_file, takes_updates});
   }
   claim.network = TRY(network_.attach());
@@ -196,7 +198,9 @@ Result<> Sandbox::claim(const Host& host) {
 
   TRY(mounts_->open({std::bind_front(&Sandbox::open_request, this), [this] { return stream_deadline(); },
                      [this] { return check_disks(); }},
-                    *log_, takes_updates));
+                    takes_updates));
+  // No task has run yet. For one that is not root, the agent has rewritten git's indexes.
+  if (!origin) mounts_->reads().record(false);
   claimed_ = true;
   claimed_at_ = Clock::now();
   deadline_ = claimed_at_ + limits.timeout;
@@ -308,7 +312,8 @@ Result<Outcome> Sandbox::wait(Execution& execution, const OutputSink& sink) {
   if (outcome) facts.exit_code = outcome->exit_code;
   facts.duration = since(execution.started());
   facts.input = execution.input();
-  record_exec(*log_, facts);
+  mounts_->reads().record();
+  execution.record = record_exec(*log_, facts);
   // A sandbox that is ending, or that has only this command, writes back at its end.
   const bool goes_on = is_kept_ && outcome && !mounts_->is_paused() && Clock::now() < deadline();
   if (goes_on && spec_.workspace.live) {

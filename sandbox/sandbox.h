@@ -67,7 +67,7 @@ class Sandbox {
           std::unique_ptr<Ports> ports);
 
   // Gives the VM its disks, network and identity, and starts the clock.
-  Result<> claim(const Host& host);
+  Result<> claim(const Host& host, bool warns_of_room);
 
   const std::string& id() const { return id_; }
   const Spec& spec() const { return spec_; }  // as it was at the start

@@ -108,7 +108,7 @@ Result<StartedSandbox> start_sandbox(const Host& host, SandboxPlan plan, const S
   StartedSandbox started{TRY(Sandbox::create(host, plan.image, std::move(parts)))};
   started.sandbox->log().observe(options.observer);
   started.sandbox->ports().count_against(options.background);
-  started.claimed = started.sandbox->claim(host);
+  started.claimed = started.sandbox->claim(host, options.warns_of_room);
   options.timings.mark("claim");
   return started;
 }

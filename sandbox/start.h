@@ -45,7 +45,8 @@ struct StartOptions {
   // The caller's last step before the log begins. If it fails, the start fails and leaves no log.
   std::function<Result<>()> before_logging;
   BoundaryLog::Observer observer;
-  Quota::Take background;  // what detached commands and inbound connections count against too
+  Quota::Take background;     // what detached commands and inbound connections count against too
+  bool warns_of_room = true;  // if the host's disk could not hold all that its sandboxes may write
 };
 
 // Its log has begun, so the caller must call finish() on the sandbox even if the claim failed.

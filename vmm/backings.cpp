@@ -264,4 +264,11 @@ Result<std::vector<Range>> read_ranges(Opener& opener, const std::string& path, 
   return read_entries<Range>(opener, "ranges_path", path, size / page_size, size);
 }
 
+Result<snapshot::Mapping> map_read_marks(Opener& opener, const std::string& path, std::uint64_t drive_size) {
+  const devices::Disk marks = TRY(opener.disk("read_marks_path", path, true));
+  const std::uint64_t needed = drive_size / page_size / 8 + 1;
+  if (marks.size < needed) return fail("read_marks_path: this drive needs a file of {} bytes", needed);
+  return about("read_marks_path", snapshot::Mapping::shared(marks.file.get(), needed));
+}
+
 }  // namespace mayfly::vmm

@@ -69,4 +69,6 @@ Result<> read_at(int file, std::uint64_t offset, std::span<char> into);
 Result<snapshot::Layers> open_layers(Opener& opener, const LayerPaths& paths, std::uint64_t size);
 Result<std::vector<Range>> read_ranges(Opener& opener, const std::string& path, std::uint64_t size);
 
+Result<snapshot::Mapping> map_read_marks(Opener& opener, const std::string& path, std::uint64_t drive_size);
+
 }  // namespace mayfly::vmm

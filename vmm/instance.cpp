@@ -221,7 +221,8 @@ Result<> Instance::patch_drive(Request& request) {
   const auto id = request.body.text("drive_id");
   const auto path = request.body.text("path_on_host");
   const auto layer_paths = TRY(parse_layer_paths(request.body, "layers"));
-  if (layer_paths) request.body.require({"path_on_host"});
+  const auto marks_path = request.body.text("read_marks_path");
+  if (layer_paths || marks_path) request.body.require({"path_on_host"});
   const devices::RateLimit changes = TRY(parse_rate_limiter(request.body, "rate_limiter"));
   TRY(request.body.finish());
   TRY(check_same_id("drive_id", *id, request.id));
@@ -230,7 +231,9 @@ Result<> Instance::patch_drive(Request& request) {
   if (path) {
     drive.path = *path;
     drive.layers = layer_paths;
-    TRY(vm_->board().replace_disk(position, TRY(request.opener.drive(drive))));
+    devices::Disk disk = TRY(request.opener.drive(drive));
+    if (marks_path) disk.read_marks = TRY(map_read_marks(request.opener, *marks_path, disk.size));
+    TRY(vm_->board().replace_disk(position, std::move(disk)));
   }
   if (!changes.is_empty()) vm_->board().limit_drive(position, changes);
   drive.rate_limit.change(changes);

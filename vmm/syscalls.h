@@ -128,8 +128,8 @@ inline constexpr Syscall running_syscalls[] = {
      api_thread | io_thread | disk_thread},
     {SYS_restart_syscall, "restart_syscall", "the kernel resumes a wait after SIGSTOP or a freeze"},
     {SYS_brk, "brk", "the allocator"},
-    {SYS_mmap, "mmap", "the allocator", any_thread, never_executable},
-    {SYS_munmap, "munmap", "the allocator"},
+    {SYS_mmap, "mmap", "the allocator; a drive's read marks", any_thread, never_executable},
+    {SYS_munmap, "munmap", "the same"},
     {SYS_exit_group, "exit_group", "end the process"},
 };
 static_assert(std::size(running_syscalls) <= 35);

@@ -34,6 +34,11 @@ class Records {
     return *this;
   }
 
+  Records& flag(std::string_view key, bool value) {
+    lines_.append(",\"").append(key).append(value ? "\":true" : "\":false");
+    return *this;
+  }
+
   Records& kind(Kind kind) {
     static constexpr std::array<std::string_view, 4> names = {"directory", "", "symlink", "special"};
     return text("type", names.at(static_cast<std::size_t>(kind)));
@@ -146,6 +151,16 @@ void log_packed(BoundaryLog& log, const Mount& mount, const Manifest& manifest, 
   if (home == nullptr) return;
   entered.write_by_reference(*home);
   withheld.write_by_reference(*home);
+}
+
+void log_reads(BoundaryLog& log, const std::vector<std::string>& paths, ReadFacts facts, const Home* home) {
+  Records read(log, LogEvent::file_read, home == nullptr ? 64 * KiB : SIZE_MAX);
+  for (const auto& path : paths) {
+    read.start(path);
+    if (!facts.is_certain) read.flag("certain", false);
+    if (facts.is_inherited) read.flag("inherited", true);
+  }
+  if (home != nullptr) read.write_by_reference(*home);
 }
 
 std::vector<std::string> summarize_packed(const Mount& mount, const Manifest& manifest) {

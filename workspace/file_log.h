@@ -10,6 +10,14 @@ namespace mayfly::workspace {
 void log_packed(BoundaryLog& log, const Mount& mount, const Manifest& manifest, const Home* home = nullptr);
 std::vector<std::string> summarize_packed(const Mount& mount, const Manifest& manifest);
 
+struct ReadFacts {
+  bool is_certain = true;
+  bool is_inherited = false;  // from the sandbox of which this is a copy
+};
+// A path that ends with a slash stands for all that is in that folder. `home` is as for log_packed().
+void log_reads(BoundaryLog& log, const std::vector<std::string>& paths, ReadFacts facts,
+               const Home* home = nullptr);
+
 // Guest paths as part of a sentence: the first few, and the count of the rest.
 std::string name_some(const std::vector<std::string>& paths);
 

@@ -29,6 +29,7 @@ workspace = declare_dependency(
     'outcome.cpp',
     'pack/cached_disk.cpp',
     'pack/credentials.cpp',
+    'pack/file_table.cpp',
     'pack/filter.cpp',
     'pack/pack.cpp',
     'pack/pack_cache.cpp',

@@ -27,6 +27,14 @@ struct SavedSentDisk {
   MAYFLY_STORED("sent disk", guest_path, writable, single_file, sha256, left_out)
 };
 
+// What the log has said that the guest read: see sandbox/mounts/read_log.h.
+struct SavedReads {
+  std::vector<std::string> files;  // by disk: a letter for each entry in its table of files
+  std::set<std::string> unseen;    // guest paths that it may have read
+
+  MAYFLY_STORED("reads", files, unseen)
+};
+
 struct SavedWorkspace {
   std::vector<SavedMount> mounts;
   ProtectedPaths protected_paths;
@@ -34,8 +42,9 @@ struct SavedWorkspace {
   bool is_kept_from_source = false;  // it, or an ancestor, has a review folder
   std::vector<SavedSentDisk> sent;   // in place of mounts
   GuestHistory history;
+  std::optional<SavedReads> reads;  // 0.2.0 recorded none
 
-  MAYFLY_STORED("workspace", mounts, protected_paths, review, is_kept_from_source, sent, history)
+  MAYFLY_STORED("workspace", mounts, protected_paths, review, is_kept_from_source, sent, history, reads)
 };
 
 // The rest of what a remote client keeps: see cli/remote/sent_folder.h.

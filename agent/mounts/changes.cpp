@@ -169,7 +169,7 @@ class Scanner {
     if (!S_ISDIR(now->st_mode)) {
       auto origin = S_ISREG(now->st_mode) ? file_origin(layers.upper, layers.origin, name) : std::nullopt;
       if (!origin && layers.upper >= 0 && before &&
-          is_plain_copy(layers.merged, *now, layers.lower, *before, name))
+          is_plain_copy(layers.upper, *now, layers.lower, *before, name))
         origin = path;
       return send_leaf(layers.merged, name, path, *now, origin);
     }
@@ -198,7 +198,9 @@ class Scanner {
     if (!file && file.error().errnum == ENOENT) return {};
     if (!file) return out_.record(ChangeKind::unsent, path, {}, errno_text(file.error().errnum));
     const auto opened = TRY(status_of(file->get(), path));
-    if (known_.has(path, opened, file->get())) {
+    // The host would log any read of its disk as the task's, so such a file is not hashed.
+    const bool is_on_disk = origin && has_lower_content(file->get(), lower_root_, *origin);
+    if (!is_on_disk && known_.has(path, opened, file->get())) {
       if (opened.st_nlink == 1) return out_.record(ChangeKind::unchanged, path, opened);
       known_links_.emplace_back(path, opened);
       return {};
@@ -207,8 +209,7 @@ class Scanner {
       const auto [first, is_first] = first_names_.try_emplace({opened.st_dev, opened.st_ino}, path);
       if (!is_first) return out_.record(ChangeKind::hard_link, path, opened, first->second);
     }
-    if (origin && has_lower_content(file->get(), lower_root_, *origin))
-      return out_.record(ChangeKind::moved, path, opened, *origin);
+    if (is_on_disk) return out_.record(ChangeKind::moved, path, opened, *origin);
     TRY(out_.record(ChangeKind::file, path, opened));
     return out_.content(file->get(), opened.st_size);
   }

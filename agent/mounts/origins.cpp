@@ -1,5 +1,8 @@
 #include "agent/mounts/origins.h"
 
+#include <linux/fiemap.h>
+#include <linux/fs.h>
+#include <sys/ioctl.h>
 #include <sys/stat.h>
 #include <sys/xattr.h>
 #include <unistd.h>
@@ -41,6 +44,13 @@ bool same_bytes(int one, int other, off_t size) {
   return true;
 }
 
+// An overlay passes FIEMAP on to the layer that has the file's data. The scratch disk's ext4 can map a file's
+// extended attributes, and EROFS refuses that flag.
+bool has_data_in_erofs(int file) {
+  fiemap request{.fm_length = FIEMAP_MAX_OFFSET, .fm_flags = FIEMAP_FLAG_XATTR};
+  return ::ioctl(file, FS_IOC_FIEMAP, &request) < 0 && errno == EBADR;
+}
+
 }  // namespace
 
 Origin folder_origin(int upper, const Origin& above, const std::string& name) {
@@ -62,14 +72,15 @@ Origin file_origin(int upper_folder, const Origin& above, const std::string& nam
   return follow_redirect(upper->get(), above, name);
 }
 
-bool is_plain_copy(int merged, const struct stat& now, int lower, const struct stat& before,
+bool is_plain_copy(int upper, const struct stat& now, int lower, const struct stat& before,
                    const std::string& name) {
   if (!S_ISREG(now.st_mode) || !S_ISREG(before.st_mode) || now.st_size != before.st_size ||
       now.st_mtim.tv_sec != before.st_mtim.tv_sec || now.st_mtim.tv_nsec != before.st_mtim.tv_nsec)
     return false;
-  const auto copy = open_at(merged, name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK);
+  const auto copy = open_at(upper, name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK);
+  if (!copy || lacks_mark(copy->get(), "trusted.overlay.origin")) return false;
   const auto original = open_at(lower, name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK);
-  return copy && original && same_bytes(copy->get(), original->get(), now.st_size);
+  return original && same_bytes(copy->get(), original->get(), now.st_size);
 }
 
 bool has_lower_content(int file, int lower_root, const std::string& origin) {
@@ -80,9 +91,8 @@ bool has_lower_content(int file, int lower_root, const std::string& origin) {
   if (!lower || ::fstat(file, &now) != 0 || ::fstat(lower->get(), &before) != 0) return false;
   // An empty file may be a mount point, which the host does not count among the disk's files.
   if (!S_ISREG(before.st_mode) || before.st_size != now.st_size || now.st_size == 0) return false;
-  // With hard links, a write through another name leaves no overlay mark on this one, so the bytes are
-  // compared.
-  return before.st_nlink == 1 || same_bytes(file, lower->get(), now.st_size);
+  // With hard links, a write through another name leaves no overlay mark on this one.
+  return before.st_nlink == 1 || has_data_in_erofs(file) || same_bytes(file, lower->get(), now.st_size);
 }
 
 }  // namespace mayfly::agent

@@ -1,5 +1,8 @@
 // Where in an overlay's lower layer an entry has its content, as the marks in the upper layer tell it
 // (Documentation/filesystems/overlayfs.rst). A renamed file is thus sent by its old name alone.
+//
+// The host logs every read of the lower layer's data as the task's. So nothing here reads a file there that
+// the task has not made the kernel read already.
 #pragma once
 
 #include <sys/stat.h>
@@ -22,7 +25,7 @@ bool merges_in_place(int upper);
 Origin file_origin(int upper_folder, const Origin& above, const std::string& name);
 
 // Whether a file that was opened for writing, and so copied up, has the time and the bytes that it had.
-bool is_plain_copy(int merged, const struct stat& now, int lower, const struct stat& before,
+bool is_plain_copy(int upper, const struct stat& now, int lower, const struct stat& before,
                    const std::string& name);
 
 // Whether an open file of the overlay still has the content of its origin.

@@ -9,7 +9,6 @@
 #include "lib/base/bytes.h"
 #include "lib/base/files.h"
 #include "lib/base/random.h"
-#include "lib/base/units.h"
 #include "lib/base/wire.h"
 #include "lib/base/writers.h"
 
@@ -164,7 +163,7 @@ class Updater {
   std::string drafts_name_ = ".mayfly-writeback-in-" + random_hex(6);
   Fd drafts_;
   std::vector<UpdateStep> steps_;
-  std::string chunk_ = std::string(64 * KiB, '\0');
+  std::string chunk_ = std::string(max_update_step_bytes, '\0');
 };
 
 }  // namespace

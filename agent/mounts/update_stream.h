@@ -12,6 +12,8 @@
 
 namespace mayfly::agent {
 
+inline constexpr std::size_t max_update_step_bytes = 65536;
+
 // Where an update goes.
 struct UpdateTarget {
   std::optional<std::uint64_t> mount;  // its index

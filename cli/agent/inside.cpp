@@ -197,10 +197,11 @@ class Session {
 
   void summarise(const Project& project) const {
     const std::string& id = sandbox_.id;
-    LogSource log = LogSource::find_here(project.home, id).value_or(LogSource{.id = id, .pool = &pool_});
+    LogSource log = LogSource::find_by_id(project.home, id);
+    log.pool = &pool_;
     if (!spec_.log.empty()) log = {id, spec_.log};
     SessionSummary summary(project.root);
-    const auto read = log.read(false, [&](const Json& record) {
+    const auto read = log.read(FileRecords::without_inputs, [&](const Json& record) {
       if (field_text(record, "sandbox") == id) summary.add(record);
       return Result<>();
     });

@@ -124,10 +124,11 @@ Result<int> fork_command(const Words& words) {
       "given here. Their changes to :rw mounts reach the source only by `mayfly sync`; others are kept.",
       "  for copy in $(mayfly fork -n 3 --timeout 5m \"$id\"); do mayfly exec \"$copy\" -- ./try; done\n");
   std::string count = "1";
-  arguments.option("-n,--count", "N", count, "How many (default: 1)");
+  arguments.option("-n,--count", "N", count,
+                   "How many (default: 1); with --name, they are NAME-1, NAME-2 and so on");
   SaveOptions save(arguments, false);
   RunOptions options;
-  options.settings.declare(arguments, {"from"});
+  options.settings.declare_for_copy(arguments);
   ReportOptions common(arguments);
   const std::string id = TRY(parse_sandbox(arguments, words));
   const auto number = parse_number<std::uint64_t>(count);
@@ -173,7 +174,7 @@ Result<int> resume_command(const Words& words) {
       "for those given here. If the pool no longer has its secrets, give --secret again.",
       "  mayfly resume --timeout 1h \"$id\"\n");
   RunOptions options;
-  options.settings.declare(arguments, {"from"});
+  options.settings.declare_for_copy(arguments);
   ReportOptions common(arguments);
   const std::string id = TRY(parse_sandbox(arguments, words));
   Json body = TRY(settings_body(TRY(plan_changes(options))));

@@ -101,8 +101,7 @@ Result<int> run_in_pool(const PoolClient& pool, const RunPlan& plan) {
   const bool is_log_here = is_stream(plan.spec.log) || (pool.is_remote() && !plan.spec.log.empty());
   const Fd log = is_log_here ? TRY(open_file(plan.spec.log, O_WRONLY | O_APPEND | O_CREAT)) : Fd();
   if (log) body.erase("log");
-  const Fd result =
-      options.result.empty() ? Fd() : TRY(open_file(options.result, O_WRONLY | O_CREAT | O_TRUNC, 0666));
+  const ResultFile result = TRY(ResultFile::open(options.result));
   PortForwards ports = TRY(PortForwards::take_from(body, pool, plan.spec));
   // A sandbox that starts from a set-up is refreshed before its command runs, which takes a request of its
   // own. So is a live copy whose mounts were sent. Secrets are renewed only in such a sandbox.
@@ -146,8 +145,7 @@ Result<int> run_in_pool(const PoolClient& pool, const RunPlan& plan) {
   if (options.timings)
     print_pool_timings(TRY(api::read<api::Ending>(last)).timings.value_or(std::vector<api::Phase>()),
                        Clock::now() - started);
-  if (const auto written = result ? write_all(result.get(), dump_json(*end) + "\n") : Result<>(); !written)
-    return in_context(options.result, written.error());
+  TRY(result.write(dump_json(*end) + "\n"));
   if (const auto copied =
           log && !has_own_log ? copy_log(pool, field_text(*end, "sandbox"), log.get()) : Result<>();
       !copied)
@@ -173,11 +171,13 @@ Result<int> exec_command(const Words& words) {
   RelayOptions options;
   ExecOptions settings;
   bool detach = false;
+  std::string result_path;
   PoolClient pool;
   arguments.flag("-i,--interactive", options.interactive, "Pass standard input on (default: closed)");
   arguments.flag("-t,--tty", options.terminal, "Give the command a terminal");
   arguments.flag("-d,--detach", detach, "Print the command's id and leave it running, for `mayfly attach`");
   settings.declare(arguments, "command");
+  arguments.option("--result", "FILE", result_path, "Write the log's exec record here");
   pool.declare(arguments);
 
   // Options may stand on either side of the id, so the words are read again without it.
@@ -188,13 +188,19 @@ Result<int> exec_command(const Words& words) {
   const Words command = TRY(arguments.parse_command(rest));
   if (command.empty()) return with_hint(fail("name a sandbox and a command"), "mayfly exec ID -- COMMAND...");
 
+  if (detach && !result_path.empty())
+    return fail("--detach does not wait for a result, so it excludes --result");
+
   api::Command asked = options.command(command);
   asked.stream = !detach;
   Json body = join_fields(asked, TRY(settings.body()), api::Detach{.detach = detach});
   pool = TRY(pool.for_sandbox(operands[0]));
   if (detach) return run_detached(pool, operands[0], std::move(body));
+  const ResultFile result = TRY(ResultFile::open(result_path));
   Json last;
-  return exec_in_sandbox(pool, operands[0], std::move(body), options, last);
+  auto status = exec_in_sandbox(pool, operands[0], std::move(body), options, last);
+  if (const Json* record = JsonObject(last).find("exec")) TRY(result.write(dump_json(*record) + "\n"));
+  return status;
 }
 
 }  // namespace mayfly::cli

@@ -19,7 +19,7 @@ namespace {
 // Empty unless the log says that it put changes in this folder.
 RecalledRun recall_from(const std::string& log, const std::string& folder) {
   RecalledRun run{.log = log};
-  const auto read = read_log(log, false, [&](const Json& record) -> Result<> {
+  const auto read = read_log(log, FileRecords::all, [&](const Json& record) -> Result<> {
     const std::string event = field_text(record, "event"), kept_in = field_text(record, "kept_in");
     if (kept_in == folder) run.sandbox = field_text(record, "sandbox");
     if (event == "file_in" || (event == "file_out" && kept_in.empty()))

@@ -33,11 +33,6 @@ void pass_signal_on(int signal, Execution& execution, Machine& machine, int& sto
   if (++stop_signals == signals_to_abandon) machine.kill();
 }
 
-Result<> write_result(const Fd& file, const std::string& path, const FinalReport& report) {
-  const auto written = file ? write_all(file.get(), report.record) : Result<>();
-  return written ? written : in_context(path, written.error());
-}
-
 }  // namespace
 
 Result<int> run_here(RunPlan plan, const AfterTask& after_task) {
@@ -50,10 +45,10 @@ Result<int> run_here(RunPlan plan, const AfterTask& after_task) {
   if (!host.cgroup_parent && ::geteuid() != 0) TRY(restart_with_cgroup(plan.as_words()));
   timings.mark("check host");
 
-  Fd result;
+  ResultFile result;
   std::optional<Signals> signals;
   const auto before_logging = [&]() -> Result<> {
-    if (!options.result.empty()) result = TRY(open_file(options.result, O_WRONLY | O_CREAT | O_TRUNC, 0666));
+    result = TRY(ResultFile::open(options.result));
     // Until here a signal just ends this process, and with it the VM. From here the log must get its end.
     signals.emplace(TRY(Signals::hold({SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGWINCH})));
     return {};
@@ -81,7 +76,7 @@ Result<int> run_here(RunPlan plan, const AfterTask& after_task) {
   timings.mark("finish");
 
   if (options.timings) print_timings(timings);
-  TRY(write_result(result, options.result, report));
+  TRY(result.write(report.record));
   TRY(outcome);
   return report.outcome.exit_code;
 }

@@ -15,16 +15,23 @@ std::string duration_of(const Json& record, const char* key) {
   return format_duration(Duration(std::min<std::uint64_t>(field_count(record, key), INT64_MAX / 2)));
 }
 
-Words describe_start(const Json& record) {
+std::string command_of(const Json& record, bool is_whole) {
+  constexpr std::size_t most = 160;
+  const std::string words = words_of(member(record, "command"));
+  return is_whole || words.size() <= most ? words : fmt::format("{:.{}}…", words, most);
+}
+
+Words describe_start(const Json& record, bool is_whole) {
   const Json& limits = member(record, "limits");
   const Json& command = member(record, "command");
-  Words lines{command.empty() ? "(kept for several commands)" : words_of(command),
+  Words lines{command.empty() ? "(kept for several commands)" : command_of(record, is_whole),
               fmt::format("sandbox {}, image {}, from {}", field_text(record, "sandbox"),
                           field_text(record, "image"), field_text(record, "started_from")),
               fmt::format("limits: {} CPUs, {} memory, {} disk, {} processes, {}", field_text(limits, "cpus"),
                           size_of(limits, "memory"), size_of(limits, "disk"), field_text(limits, "pids"),
                           duration_of(limits, "timeout_ms"))};
   if (record.contains("name")) lines.push_back("name: " + field_text(record, "name"));
+  if (record.contains("parent")) lines.push_back("a copy of " + field_text(record, "parent"));
   if (record.contains("labels")) lines.push_back("labels: " + field_text(record, "labels"));
   for (const Json& mount : member(record, "mounts")) {
     lines.push_back(fmt::format("mount: {} at {} ({})", field_text(mount, "host"), field_text(mount, "guest"),
@@ -65,9 +72,8 @@ std::string describe_streams(const Json& record) {
   return text;
 }
 
-std::string describe_exec(const Json& record) {
-  std::string line =
-      fmt::format("{} → {}", words_of(member(record, "command")), field_text(record, "exit_code"));
+std::string describe_exec(const Json& record, bool is_whole) {
+  std::string line = fmt::format("{} → {}", command_of(record, is_whole), field_text(record, "exit_code"));
   if (record.contains("duration_ms")) line += " after " + duration_of(record, "duration_ms");
   return line + describe_streams(record);
 }
@@ -103,6 +109,10 @@ std::string words_of(const Json& list) {
 std::string describe_traffic(const Json& record, std::uint64_t count) {
   const auto text = [&](const char* key) { return field_text(record, key); };
   const std::string event = text("event");
+  if (is_transfer(event))
+    return fmt::format(
+        "{}  {}{}", text("path"), size_of(record, "size"),
+        count > 1 ? fmt::format(", {} times", count) : fmt::format("  sha256 {:.12}", text("sha256")));
   if (event == "inbound") {
     return fmt::format("port {} from {}, {} in, {} out{}{}", text("port"), text("peer"),
                        size_of(record, "bytes_in"), size_of(record, "bytes_out"),
@@ -128,20 +138,35 @@ std::string describe_traffic(const Json& record, std::uint64_t count) {
   return line;
 }
 
-Words describe(const Json& record) {
+std::string kind_of_read(const Json& record) {
+  const bool is_inherited = member(record, "inherited") == true;
+  if (member(record, "certain") == false)
+    return is_inherited ? "that its parent may have read" : "that it may have read";
+  return is_inherited ? "that its parent read" : "";
+}
+
+Words describe(const Json& record, bool is_whole) {
   const std::string event = field_text(record, "event");
   const auto text = [&](const char* key) { return field_text(record, key); };
-  if (event == "start") return describe_start(record);
+  if (event == "start") return describe_start(record, is_whole);
   if (event == "end") return {describe_end(record)};
-  if (event == "file_in" || event == "file_out") return {describe_file(record)};
+  if (event == "file_in" || event == "file_out" || event == "file_shown") return {describe_file(record)};
+  if (event == "file_read") {
+    const std::string kind = kind_of_read(record), path = text("path");
+    return {kind.empty() ? path : path + (path.ends_with('/') ? "…  files " : "  a file ") + kind};
+  }
+  if (event == "disk_in") return {fmt::format("{}  sha256 {:.12}", text("path"), text("sha256"))};
+  if (event == "writeback_resumed") return {fmt::format("{}: {}", text("path"), text("writeback"))};
+  if (event == "checkpoint")
+    return {fmt::format("{} {}, {}, stood still for {}", text("kind"), text("checkpoint_id"),
+                        size_of(record, "own_bytes"), duration_of(record, "stood_still_ms"))};
   if (event == "file_withheld")
     return {fmt::format("{} on the way {}: {}", text("path"), text("direction"), text("reason"))};
   if (event == "file_committed")
     return {fmt::format("{} in {}: {}", text("path"), text("commit"), text("reason"))};
   if (event == "exec_start")
-    return {
-        fmt::format("{}, as {} in {}", words_of(member(record, "command")), text("user"), text("workdir"))};
-  if (event == "exec") return {describe_exec(record)};
+    return {fmt::format("{}, as {} in {}", command_of(record, is_whole), text("user"), text("workdir"))};
+  if (event == "exec") return {describe_exec(record, is_whole)};
   if (event == "attach")
     return {fmt::format("{} from {}{}", text("command_id"), text("from"), describe_streams(record))};
   if (event == "policy") return {describe_policy(record)};

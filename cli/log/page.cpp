@@ -1,165 +1,88 @@
 #include "cli/log/page.h"
 
 #include <algorithm>
-#include <deque>
-#include <map>
-#include <span>
 
-#include "cli/log/reader.h"
 #include "cli/streams.h"
 #include "lib/base/text.h"
-#include "lib/base/units.h"
 
 namespace mayfly::cli {
 namespace {
 
-constexpr std::size_t lines_per_section = 10;
+constexpr std::size_t page_lines = 50;
 
-bool is_file(std::string_view event) {
-  return event == "file_in" || event == "file_out" || event == "file_withheld";
-}
-
-Result<> print(const std::string& time, const std::string& event, const Words& lines) {
+void append(Words& page, const std::string& time, const std::string& event, const Words& lines) {
   std::string margin = fmt::format("{:24}  {:13}", time, event);
   for (const auto& line : lines)
-    TRY(print_line(printable(fmt::format("{:39}  {}", std::exchange(margin, ""), line))));
-  return {};
+    page.push_back(printable(fmt::format("{:39}  {}", std::exchange(margin, ""), line)));
 }
 
-// Sorted by folder, so a folder's own files come first, and then each subfolder's together.
-using Files = std::span<const LoggedFile>;
-
-// With its last slash.
-std::string_view folder_of(const LoggedFile& file) {
-  return std::string_view(file.path).substr(0, file.path.rfind('/') + 1);
+void append(Words& page, const Json& record, bool is_whole = false) {
+  append(page, field_text(record, "time"), field_text(record, "event"), describe(record, is_whole));
 }
 
-std::string_view common_folder(Files files) {
-  const std::string_view first = folder_of(files.front());
-  const std::string_view shared(first.begin(), std::ranges::mismatch(first, folder_of(files.back())).in1);
-  return shared.substr(0, shared.rfind('/') + 1);
-}
-
-// One level down: a folder's own files as one part and each subfolder as another, or else each file.
-std::vector<Files> parts_of(Files files) {
-  const std::size_t depth = common_folder(files).size();
-  const bool is_flat = folder_of(files.back()).size() == depth;
-  const auto branch = [&](const LoggedFile& file) {
-    return folder_of(file).substr(0, std::max(folder_of(file).find('/', depth) + 1, depth));
-  };
-  std::vector<Files> parts;
-  while (!files.empty()) {
-    std::size_t count = 1;
-    while (!is_flat && count < files.size() && branch(files[count]) == branch(files[0])) ++count;
-    parts.push_back(files.first(count));
-    files = files.subspan(count);
-  }
-  return parts;
-}
-
-std::string line_for(Files files) {
-  if (files.size() == 1) return files[0].line;
-  std::map<std::string_view, std::size_t> kinds;
-  std::uint64_t size = 0;
-  for (const LoggedFile& file : files) {
-    ++kinds[file.kind];
-    size += file.size;
-  }
-  std::vector<std::string> counts;
-  counts.reserve(kinds.size() + 1);
-  for (const auto& [kind, count] : kinds)
-    counts.push_back(fmt::format("{} {}", count, kind.empty() ? "files" : kind));
-  if (size > 0) counts.push_back(format_size(size));
-  return fmt::format("{}…  {}", common_folder(files), join(counts, ", "));
-}
-
-// At most `room` lines, which account for every file. Folders nearer the top are unfolded first.
-std::vector<std::string> fold_files(std::vector<LoggedFile> files, std::size_t room) {
-  if (files.empty()) return {};
-  std::ranges::stable_sort(files, {}, folder_of);
-  std::deque<Files> open{files};
-  std::vector<Files> settled;
-  for (; !open.empty(); open.pop_front()) {
-    const std::vector<Files> parts = parts_of(open.front());
-    if (parts.size() > 1 && settled.size() + open.size() - 1 + parts.size() <= room) {
-      open.insert(open.end(), parts.begin(), parts.end());
-    } else {
-      settled.push_back(open.front());
-    }
-  }
-  std::ranges::sort(settled, {}, &Files::data);
-  std::vector<std::string> lines(settled.size());
-  std::ranges::transform(settled, lines.begin(), line_for);
-  return lines;
+void add_to(std::vector<std::pair<std::string, Section>>& sections, const Json& record) {
+  const std::string key = Section::key_of(record);
+  const auto found =
+      std::ranges::find_if(sections, [&](const auto& section) { return section.first == key; });
+  (found != sections.end() ? *found : sections.emplace_back(key, Section(record))).second.add(record);
 }
 
 }  // namespace
 
-// Denials have sections of their own, so that what was allowed cannot crowd them out.
-Page::Section& Page::section_for(const Json& record) {
-  const std::string event = field_text(record, "event");
-  const std::string key = event + (field_text(record, "decision") == "deny" ? " denied" : "");
-  const auto found =
-      std::ranges::find_if(sections_, [&](const auto& section) { return section.first == key; });
-  if (found != sections_.end()) return found->second;
-  return sections_.emplace_back(key, Section{field_text(record, "time"), event}).second;
+void Page::close_sections() {
+  for (const auto& [key, section] : std::exchange(open_, {})) {
+    const Words lines = section.lines(Section::most_lines);
+    has_folded_ = has_folded_ || lines.size() != section.records();
+    append(lines_, section.time, section.event, lines);
+  }
 }
 
-void Page::add_traffic(Section& section, const Json& record) {
-  Words facts;
-  for (const char* key : {"host", "port", "method", "name", "rule", "reason", "error", "allow_with"})
-    facts.push_back(field_text(record, key));
-  const auto [entry, is_new] = section.traffic_index.emplace(join(facts, "\n"), section.traffic.size());
-  if (is_new) {
-    section.traffic.emplace_back(record, 1);
+void Page::add_in_order(const Json& record) {
+  if (folding_ != Folding::none && Section::sums_up(record)) return add_to(open_, record);
+  close_sections();
+  append(lines_, record, folding_ == Folding::none);
+}
+
+void Page::add_to_whole(const Json& record) {
+  const std::string event = field_text(record, "event");
+  if (event == "start" && first_start_.empty()) return append(first_start_, record);
+  if (event == "exec_start") {
+    running_[field_text(record, "command_id")] = record;
     return;
   }
-  auto& [sum, count] = section.traffic[entry->second];
-  ++count;
-  for (const char* key : {"bytes_out", "bytes_in"})
-    sum[key] = field_count(sum, key) + field_count(record, key);
-  if (member(sum, "path") != member(record, "path")) sum["path"] = "/…";
-  if (member(sum, "peer") != member(record, "peer")) sum["peer"] = "several";
-  if (member(sum, "status") != member(record, "status")) sum["status"] = nullptr;
+  if (event == "exec") running_.erase(field_text(record, "command_id"));
+  // An end that is followed by a start was a pause, which has a record of its own.
+  if (event == "start" || event == "end") last_end_.clear();
+  if (event == "end") return append(last_end_, record);
+  add_to(whole_, record);
+}
+
+Words Page::fit_whole() {
+  has_folded_ = true;
+  for (const auto& [id, record] : running_) add_to(whole_, record);
+  for (std::size_t room = Section::most_lines;; room = room * 2 / 3) {
+    Words page = first_start_;
+    for (const auto& [key, section] : whole_) append(page, section.time, section.event, section.lines(room));
+    page.insert(page.end(), last_end_.begin(), last_end_.end());
+    if (page.size() <= page_lines || room == 1) return page;
+  }
 }
 
 Result<> Page::add(const Json& record) {
-  const std::string event = field_text(record, "event");
-  if (!folds_ || (!is_file(event) && !is_connection(event))) {
-    TRY(flush());
-    return print(field_text(record, "time"), event, describe(record));
+  if (folding_ == Folding::to_fit) {
+    add_to_whole(record);
+    if (lines_.size() <= page_lines) add_in_order(record);
+    return {};
   }
-  Section& section = section_for(record);
-  ++section.records;
-  if (is_connection(event)) {
-    add_traffic(section, record);
-  } else {
-    section.files.push_back({field_text(record, "path"), field_text(record, "change"),
-                             field_count(record, "size"), describe(record)[0]});
-  }
+  add_in_order(record);
+  for (const auto& line : std::exchange(lines_, {})) TRY(print_line(line));
   return {};
 }
 
-Words Page::lines_of(Section section) {
-  Words lines = fold_files(std::move(section.files), lines_per_section);
-  for (const auto& [sum, count] : section.traffic) {
-    if (lines.size() == lines_per_section) {
-      lines.push_back(fmt::format("and {} more", section.records));
-      break;
-    }
-    lines.push_back(describe_traffic(sum, count));
-    section.records -= count;
-  }
-  return lines;
-}
-
 Result<> Page::flush() {
-  for (auto& [key, section] : std::exchange(sections_, {})) {
-    const Section head{.time = section.time, .event = section.event, .records = section.records};
-    const Words lines = lines_of(std::move(section));
-    has_folded_ = has_folded_ || lines.size() != head.records;
-    TRY(print(head.time, head.event, lines));
-  }
+  close_sections();
+  if (folding_ == Folding::to_fit && lines_.size() > page_lines) lines_ = fit_whole();
+  for (const auto& line : std::exchange(lines_, {})) TRY(print_line(line));
   return {};
 }
 

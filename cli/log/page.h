@@ -1,51 +1,43 @@
-// Prints a boundary log for people. Between one command's start or end and the next, it can fold files by
-// folder and traffic by host, so that an ordinary run fits on a page.
+// Prints a boundary log for people.
 #pragma once
 
-#include <map>
-#include <nlohmann/json.hpp>
-
-#include "cli/log/lines.h"
+#include "cli/log/section.h"
 
 namespace mayfly::cli {
 
-struct LoggedFile {
-  std::string path;
-  std::string kind;  // what a folder's line counts it under, such as "added"; may be empty
-  std::uint64_t size = 0;
-  std::string line;  // shown if the file is not folded
-};
-
 class Page {
  public:
-  explicit Page(bool folds) : folds_(folds) {}
+  enum class Folding {
+    none,
+    between_commands,  // files and traffic, from one command's start or end to the next
+    to_fit,  // likewise if that fits on a page, and otherwise each kind of record over the whole run
+  };
+  explicit Page(Folding folding) : folding_(folding) {}
 
   Result<> add(const Json& record);
 
-  // Prints the records that were kept back for folding.
+  // Prints the records that were kept back for folding. With `to_fit`, call it only after the last.
   Result<> flush();
 
   // Whether some line has stood for more than one record.
   bool has_folded() const { return has_folded_; }
 
  private:
-  // The records of one event, or for traffic of one event and decision.
-  struct Section {
-    std::string time;
-    std::string event;
-    std::vector<LoggedFile> files;
-    std::vector<std::pair<Json, std::uint64_t>> traffic;  // sums, with the number of their records
-    std::map<std::string, std::size_t> traffic_index;
-    std::uint64_t records = 0;
-  };
+  using Sections = std::vector<std::pair<std::string, Section>>;  // by key, in the order in which they began
 
-  Section& section_for(const Json& record);
-  static void add_traffic(Section& section, const Json& record);
-  static Words lines_of(Section section);
+  void add_in_order(const Json& record);
+  void add_to_whole(const Json& record);
+  void close_sections();
+  Words fit_whole();
 
-  bool folds_;
+  Folding folding_;
   bool has_folded_ = false;
-  std::vector<std::pair<std::string, Section>> sections_;
+  Words lines_;  // in order, and not yet printed
+  Sections open_;
+
+  Words first_start_, last_end_;
+  Sections whole_;
+  std::map<std::string, Json> running_;  // the `exec_start` of each command that has not ended
 };
 
 }  // namespace mayfly::cli

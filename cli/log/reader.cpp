@@ -15,12 +15,22 @@ constexpr std::size_t max_line_size = 32 * MiB;
 
 }  // namespace
 
-RecordReader::RecordReader(std::string name, bool skip_files, TakeRecord take)
-    : name_(std::move(name)), skip_files_(skip_files), take_(std::move(take)), lines_(max_line_size) {}
+RecordReader::RecordReader(std::string name, FileRecords files, TakeRecord take)
+    : name_(std::move(name)), files_(files), take_(std::move(take)), lines_(max_line_size) {}
+
+bool RecordReader::is_wanted(std::string_view line) const {
+  using enum LogEvent;
+  const auto holds = [&](LogEvent event) { return holds_event(line, event); };
+  if (files_ == FileRecords::all) return true;
+  return !holds(file_in) &&
+         (files_ == FileRecords::without_inputs ||
+          std::ranges::none_of(std::array{file_read, file_out, file_withheld, file_shown}, holds));
+}
 
 Result<> RecordReader::take_line(std::string_view line) {
   ++number_;
-  if (skip_files_ || line.find(R"("event":"manifest")") == std::string::npos) return take_record(line);
+  if (!is_wanted(line)) return {};
+  if (line.find(R"("event":"manifest")") == std::string::npos) return take_record(line);
   return TRY(LogManifests::for_log(name_)).expand(line, [this](std::string_view records) -> Result<> {
     for (const auto record : split_lines(records)) TRY(take_record(record));
     return {};
@@ -28,17 +38,17 @@ Result<> RecordReader::take_line(std::string_view line) {
 }
 
 Result<> RecordReader::take_record(std::string_view line) {
-  if (trim(line).empty() || (skip_files_ && line.find(R"("event":"file_)") != std::string::npos)) return {};
+  if (trim(line).empty()) return {};
   const auto record = parse_json(line);
-  if (!record || field_text(*record, "event").empty()) {
+  const std::string event = record ? field_text(*record, "event") : "";
+  if (event.empty()) {
     if (damaged_++ == 0) first_damaged_ = number_;
     return {};
   }
-  const std::uint64_t version = field_text(*record, "event") == "start" ? field_count(*record, "version") : 0;
+  const std::uint64_t version = event == "start" ? field_count(*record, "version") : 0;
   if (version > log_format_version)
     return fail("{}: its format, {}, is newer than this Mayfly reads", name_, version);
-  if (field_text(*record, "event") == "manifest" && skip_files_) return {};
-  if (field_text(*record, "event") == "manifest" && !std::exchange(lacks_records_, true))
+  if (event == "manifest" && !std::exchange(lacks_records_, true))
     tell_user(fmt::format("warning: {}: some records of files are missing: {}", name_,
                           field_text(*record, "error")));
   return take_(*record);
@@ -52,7 +62,7 @@ Result<> RecordReader::feed(std::string_view bytes) {
 }
 
 Result<> RecordReader::feed_rest_of(int file) {
-  std::string chunk(64 * KiB, '\0');
+  std::array<char, 64 * KiB> chunk;
   for (;;) {
     const auto count = read_some(file, chunk);
     if (!count) return in_context(name_, count.error());
@@ -70,9 +80,9 @@ Result<> RecordReader::finish() {
   return {};
 }
 
-Result<> read_log(const std::string& path, bool skip_files, const TakeRecord& take) {
+Result<> read_log(const std::string& path, FileRecords files, const TakeRecord& take) {
   const Fd file = TRY(open_file(path, O_RDONLY));
-  RecordReader reader(path, skip_files, take);
+  RecordReader reader(path, files, take);
   TRY(reader.feed_rest_of(file.get()));
   return reader.finish();
 }
@@ -91,7 +101,7 @@ std::uint64_t field_count(const Json& record, const char* key) {
 std::string destination_of(const Json& record) {
   const std::string host = field_text(record, "host");
   const std::uint64_t port = field_count(record, "port");
-  if (port == 0) return host;
+  if (port == 0 || field_text(record, "event") == "dns") return host;
   return host.find(':') == std::string::npos ? fmt::format("{}:{}", host, port)
                                              : fmt::format("[{}]:{}", host, port);
 }

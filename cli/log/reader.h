@@ -14,24 +14,27 @@ namespace mayfly::cli {
 
 using TakeRecord = std::function<Result<>(const Json& record)>;
 
+// Which records of single files a reader wants. The others are not parsed, which is much quicker.
+enum class FileRecords { all, without_inputs, none };
+
 // Calls `take` for each record of a log that comes in chunks, holding one at a time. A line that is no record
 // is passed over, and finish() reports it on stderr.
 class RecordReader {
  public:
-  // With `skip_files`, the records of single files are not parsed, which is much quicker. Otherwise `name` is
-  // taken as the log's path, to find the manifests that hold such records.
-  RecordReader(std::string name, bool skip_files, TakeRecord take);
+  // `name` is taken as the log's path, to find the manifests that hold records of files.
+  RecordReader(std::string name, FileRecords files, TakeRecord take);
 
   Result<> feed(std::string_view bytes);
   Result<> feed_rest_of(int file);
   Result<> finish();
 
  private:
+  bool is_wanted(std::string_view line) const;
   Result<> take_line(std::string_view line);
   Result<> take_record(std::string_view line);
 
   std::string name_;
-  bool skip_files_;
+  FileRecords files_;
   TakeRecord take_;
   LineSplitter lines_;
   std::size_t number_ = 0;
@@ -40,7 +43,7 @@ class RecordReader {
   bool lacks_records_ = false;
 };
 
-Result<> read_log(const std::string& path, bool skip_files, const TakeRecord& take);
+Result<> read_log(const std::string& path, FileRecords files, const TakeRecord& take);
 
 // Whether records of this event have a host and a decision.
 inline bool is_traffic(std::string_view event) {
@@ -53,7 +56,7 @@ std::string field_text(const Json& record, const char* key);
 // A field as a count; 0 if it is missing or is not a count.
 std::uint64_t field_count(const Json& record, const char* key);
 
-// HOST or HOST:PORT, of a `dns`, `connect` or `request` record.
+// HOST or HOST:PORT, of a `dns`, `connect` or `request` record. A lookup has no port.
 std::string destination_of(const Json& record);
 
 }  // namespace mayfly::cli

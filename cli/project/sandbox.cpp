@@ -41,7 +41,7 @@ Json logged_end(const Home& home, const std::string& id) {
   Json end;
   const LogSource log{id, find_default_log(home, id)};
   if (log.path.empty()) return end;
-  (void)log.read(true, [&](const Json& record) {
+  (void)log.read(FileRecords::none, [&](const Json& record) {
     if (field_text(record, "event") == "end") end = record;
     return Result<>();
   });

@@ -219,8 +219,9 @@ struct Ending {
   std::optional<std::string> hint;
   Json end;  // the last record of the log, if the sandbox ended with the command
   std::optional<std::vector<Phase>> timings;
+  Json exec;  // otherwise the command's record, with the sandbox's name and labels
 };
-MAYFLY_FIELDS(Ending, sandbox, exit_code, reason, error, hint, end, timings)
+MAYFLY_FIELDS(Ending, sandbox, exit_code, reason, error, hint, end, timings, exec)
 
 // The rest of an answer that does not stream.
 struct Output {

@@ -49,6 +49,7 @@ namespace mayfly::api {
   ROUTE(catch_up_sandbox,    "POST",   "/v1/sandboxes/{id}/catch-up", no_query, always, with_sandbox) \
   ROUTE(hold_sandbox,        "POST",   "/v1/sandboxes/{id}/hold", no_query, tenants, with_sandbox) \
   ROUTE(get_log,             "GET",    "/v1/sandboxes/{id}/log", query, always, with_sandbox) \
+  ROUTE(get_logs,            "GET",    "/v1/logs", query, tenants, each_in_turn) \
   ROUTE(create_checkpoint,   "POST",   "/v1/sandboxes/{id}/checkpoints", no_query, tenants, with_sandbox) \
   ROUTE(fork_sandbox,        "POST",   "/v1/sandboxes/{id}/fork", no_query, tenants, with_sandbox) \
   ROUTE(pause_sandbox,       "POST",   "/v1/sandboxes/{id}/pause", no_query, tenants, with_sandbox) \
@@ -90,6 +91,7 @@ enum class Placement {
   here,           // the one that got the request
   any_replica,    // the first that has room
   every_replica,  // all together
+  each_in_turn,   // one after another, in one stream
   with_sandbox,   // the one that has what the path names
   with_command,
   with_checkpoint,

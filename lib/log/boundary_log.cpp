@@ -20,6 +20,17 @@ std::string first_fields(std::string_view time, std::string_view sandbox, std::s
       -1, ' ', false, InOrder::error_handler_t::replace);
 }
 
+// The first `event` of a line is the record's own, and a label that has that key comes later.
+bool holds_event(std::string_view line, LogEvent event) {
+  const auto value_of = [&](std::string_view key) {
+    const std::size_t at = line.find(key);
+    const std::string_view rest = at == std::string_view::npos ? "" : line.substr(at + key.size());
+    return rest.substr(0, rest.find('"'));
+  };
+  const std::string_view own = value_of(R"("event":")");
+  return (own == name_of(LogEvent::manifest) ? value_of(R"("of":")") : own) == name_of(event);
+}
+
 // The objects are joined as text, since a mount may have a million records.
 std::string complete_records(std::string_view start, std::string_view lines) {
   start.remove_suffix(1);

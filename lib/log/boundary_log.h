@@ -17,6 +17,9 @@ inline constexpr int log_format_version = 1;
 // The fields with which every record starts, in this order, as a JSON object.
 std::string first_fields(std::string_view time, std::string_view sandbox, std::string_view event);
 
+// Whether the line is a record of this event, or a `manifest` that stands for such records. It is not parsed.
+bool holds_event(std::string_view line, LogEvent event);
+
 // Each line of `lines` is a JSON object. Returns them with the fields of `start` in front of their own.
 std::string complete_records(std::string_view start, std::string_view lines);
 

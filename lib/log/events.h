@@ -16,7 +16,8 @@ namespace mayfly {
   EVENT(update_in) EVENT(writeback_resumed) EVENT(file_committed) EVENT(dns) \
   EVENT(connect) EVENT(request) EVENT(secret_use) EVENT(exec_start) \
   EVENT(exec) EVENT(attach) EVENT(inbound) EVENT(fs) \
-  EVENT(policy) EVENT(checkpoint) EVENT(limit) EVENT(end)
+  EVENT(policy) EVENT(checkpoint) EVENT(limit) EVENT(end) \
+  EVENT(file_read)
 // clang-format on
 
 #define MAYFLY_ENUMERATOR(name) name,

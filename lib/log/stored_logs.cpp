@@ -3,7 +3,6 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <set>
 
 #include "lib/base/files.h"
 #include "lib/base/units.h"
@@ -29,11 +28,15 @@ std::string find_default_log(const Home& home, const std::string& id) {
   return found;
 }
 
+std::string log_stamp(std::int64_t unix_ms) {
+  std::string stamp = format_time(unix_ms);
+  std::erase_if(stamp, [](char c) { return c == '-' || c == ':'; });
+  return stamp;
+}
+
 Result<std::string> default_log_path(const Home& home, const std::string& id) {
   TRY(make_directories(logs_folder(home)));
-  std::string stamp = format_time(unix_time_ms());
-  std::erase_if(stamp, [](char c) { return c == '-' || c == ':'; });
-  return fmt::format("{}/{}-{}.jsonl", logs_folder(home), stamp, id);
+  return fmt::format("{}/{}-{}.jsonl", logs_folder(home), log_stamp(unix_time_ms()), id);
 }
 
 std::vector<std::string> stored_logs(const Home& home) {
@@ -58,14 +61,19 @@ Result<> mark_log(const Home& home, const std::string& tenant, const std::string
   return {};
 }
 
+std::set<std::string> marked_logs(const Home& home) {
+  std::set<std::string> marked;
+  for (const auto& tenant : names_in(marks_folder(home))) {
+    for (auto& name : names_in(fmt::format("{}/{}", marks_folder(home), tenant)))
+      marked.insert(std::move(name));
+  }
+  return marked;
+}
+
 std::vector<StoredLog> logs_of(const Home& home, const std::string& tenant) {
   std::vector<StoredLog> logs;
   if (tenant.empty()) {
-    std::set<std::string> marked;
-    for (const auto& other : names_in(marks_folder(home))) {
-      for (auto& name : names_in(fmt::format("{}/{}", marks_folder(home), other)))
-        marked.insert(std::move(name));
-    }
+    const std::set<std::string> marked = marked_logs(home);
     for (const auto& path : stored_logs(home)) {
       if (!marked.contains(file_name(path))) logs.push_back({path, space_used(path)});
     }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -16,6 +17,7 @@ inline constexpr std::uint64_t max_log_bytes = GiB;
 // Where a log goes unless the caller names a file. The names sort by time.
 std::string logs_folder(const Home& home);
 Result<std::string> default_log_path(const Home& home, const std::string& id);
+std::string log_stamp(std::int64_t unix_ms);  // with which such a name begins
 // The latest log there of this sandbox, or nothing.
 std::string find_default_log(const Home& home, const std::string& id);
 
@@ -26,6 +28,8 @@ std::string id_of_log(const std::string& path);
 // A tenant's logs are marked, so that they can be counted without being read. An empty `tenant` stands for
 // the logs that have no mark.
 Result<> mark_log(const Home& home, const std::string& tenant, const std::string& path);
+// The names of all tenants' logs.
+std::set<std::string> marked_logs(const Home& home);
 struct StoredLog {
   std::string path;
   std::uint64_t size = 0;

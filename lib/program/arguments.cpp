@@ -15,7 +15,7 @@ struct Arguments::Parser {
   CLI::App app;
   std::string introduction;
   std::string examples;
-  std::string listing;
+  std::vector<std::pair<std::string, std::string>> listing;  // an option's long name, and its line
   Words long_names{"--help"};
 
   void describe(const std::string& names, const std::string& value_name, const std::string& help) {
@@ -23,7 +23,13 @@ struct Arguments::Parser {
     long_names.push_back(has_letter ? names.substr(3) : names);
     const std::string left = fmt::format("  {}{} {}", has_letter ? names.substr(0, 3) + " " : "    ",
                                          long_names.back(), value_name);
-    listing += fmt::format("{:33} {}\n", left, help);
+    listing.emplace_back(long_names.back(), fmt::format("{:33} {}\n", left, help));
+  }
+
+  std::string help() const {
+    std::string text = introduction;
+    for (const auto& [name, line] : listing) text += line;
+    return text + examples;
   }
 };
 
@@ -73,13 +79,17 @@ void Arguments::options(const std::string& names, const std::string& value_name,
   parser_->describe(names, value_name, help);
 }
 
+void Arguments::leave_out_of_help(const std::string& long_name) {
+  std::erase_if(parser_->listing, [&](const auto& entry) { return entry.first == long_name; });
+}
+
 Result<Words> Arguments::parse_options(const Words& words) {
   Words reversed(words.size());
   std::ranges::transform(words, reversed.rbegin(), marked);
   try {
     parser_->app.parse(std::move(reversed));
   } catch (const CLI::CallForHelp&) {
-    (void)write_all(STDOUT_FILENO, parser_->introduction + parser_->listing + parser_->examples);
+    (void)write_all(STDOUT_FILENO, parser_->help());
     std::exit(0);
   } catch (const CLI::ArgumentMismatch& error) {
     const std::string_view what = error.what();

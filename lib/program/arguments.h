@@ -25,6 +25,8 @@ class Arguments {
   void options(const std::string& names, const std::string& value_name, Words& target,
                const std::string& help);
 
+  void leave_out_of_help(const std::string& long_name);
+
   // Returns the operands, which may stand among the options. Prints the help and exits if asked for it.
   Result<Words> parse(const Words& words, std::size_t max_operands);
 

@@ -108,7 +108,12 @@ void Answer::send_notes() {
 }
 
 void Answer::finish(api::Ending ending) {
-  ending.sandbox = session_.info().id;
+  const SessionInfo& info = session_.info();
+  ending.sandbox = info.id;
+  if (auto record = parse_json(exec_record); record && ending.end.is_null()) {
+    ending.exec = *std::move(record);
+    ending.exec.update({{"name", info.name.empty() ? Json() : Json(info.name)}, {"labels", info.labels}});
+  }
   if (request_.stream) {
     send_notes();
     add_event(call_.client, join_fields(api::LastEvent(), ending));

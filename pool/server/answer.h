@@ -32,6 +32,8 @@ class Answer {
 
   void finish(api::Ending ending);
 
+  std::string exec_record;  // for finish(), if the command ran
+
  private:
   Result<> take_cell_output(agent::CellOutput& output);
   bool may_buffer(std::size_t held, std::size_t more);

@@ -22,6 +22,7 @@ Result<Outcome> execute(const Call& call, Session& session, Sandbox& sandbox, co
   answer.start(execution->id(), std::min(execution->deadline(), session.deadline()));
   const std::jthread feeder = feed_in_background(execution, request.input);
   auto outcome = session.follow(sandbox, *command, std::bind_front(&Answer::take, &answer));
+  answer.exec_record = std::move(execution->record);
   answer.note(session.notes().take());
   if (outcome && !outcome->complaint.empty()) answer.note({outcome->complaint});
   return outcome;

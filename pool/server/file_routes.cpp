@@ -1,20 +1,11 @@
-// Files in and out of a sandbox, and its log. All are streamed, so their size costs no memory.
-
-#include <poll.h>
+// Files in and out of a sandbox. They are streamed, so their size costs no memory.
 
 #include "lib/api/refusal.h"
-#include "lib/base/lines.h"
-#include "lib/log/log_manifests.h"
 #include "pool/server/requests.h"
 #include "pool/server/routes.h"
 #include "sandbox/session/guest_files.h"
 
 namespace mayfly::pool {
-namespace {
-
-constexpr Duration follow_interval = std::chrono::milliseconds(100);
-
-}  // namespace
 
 Result<> transfer(const Call& call, const std::function<Result<>(Session&, Sandbox&)>& move) {
   const auto session = TRY(call.pool.find(call.id));
@@ -70,39 +61,6 @@ Result<> put_file(const Call& call) {
                             [&] { return call.client.read_chunk(no_deadline); });
   }));
   return call.answer_empty();
-}
-
-Result<> get_log(const Call& call) {
-  const bool follow = TRY(parse_switch_query(call.client.query(), "follow"));
-  const auto session = follow ? call.pool.find(call.id).value_or(nullptr) : nullptr;
-  const Pool::KnownLog log = TRY(call.pool.log_of(call.id, call.client.tenant()));
-  const auto file = open_file(log.path, O_RDONLY);
-  if (!file) return fail(ErrorKind::not_found, "{}", file.error().message);
-  // Several sandboxes may append to one file.
-  const std::string mark = fmt::format(R"("sandbox":"{}")", log.sandbox);
-  LineSplitter lines(32 * MiB);
-  std::string chunk(64 * KiB, '\0');
-  const LogManifests manifests = TRY(LogManifests::for_log(log.path));
-  std::string own;
-  const auto send = [&] {
-    call.client.add(std::exchange(own, {}));
-    return call.client.flush({after(std::chrono::minutes(1)), -1});
-  };
-  const auto take = [&](std::string_view records) {
-    return own.append(records).size() < chunk.size() ? Result<>() : send();
-  };
-  call.client.start_stream("application/x-ndjson");
-  for (bool may_grow = session != nullptr;;) {
-    const std::size_t count = TRY(read_some(file->get(), chunk));
-    if (count == 0 && (!may_grow || call.client.has_hung_up())) break;
-    if (count == 0) may_grow = !wait_for(session->end_event(), POLLIN, after(follow_interval));
-    TRY(lines.feed({chunk.data(), count}, [&](std::string_view line) {
-      return line.find(mark) == std::string_view::npos ? Result<>() : manifests.expand(line, take);
-    }));
-    TRY(send());
-  }
-  call.client.end_stream(Clock::now());
-  return {};
 }
 
 }  // namespace mayfly::pool

@@ -152,4 +152,14 @@ Result<std::vector<std::string>> parse_label_query(std::string_view query) {
   return values_of(query, "label");
 }
 
+Result<LogsQuery> parse_logs_query(std::string_view query) {
+  Values values = TRY(parse_query(query, {"label", "since", "sandbox", "inputs"}, {"label"}));
+  LogsQuery asked{.has_inputs = TRY(read_switch(values, "inputs", true))};
+  asked.selection.labels = TRY(values_of(query, "label"));
+  asked.selection.sandbox = values["sandbox"];
+  if (values.contains("since"))
+    asked.selection.set_since(TRY(api::blame_by_name("since", parse_duration(values["since"]))));
+  return asked;
+}
+
 }  // namespace mayfly::pool

@@ -326,13 +326,20 @@ Result<ForkRequest> parse_fork_request(std::string_view body, const Tenant* tena
   return read_body(body, [&](JsonObject& object) -> Result<ForkRequest> {
     const auto asked = read_part<api::Fork>(object);
     ForkRequest request{asked.count.value, asked.allow_plain_secrets};
-    if (request.count > 1 && object.find("name") != nullptr)
-      object.refuse("name", "only one copy can have it");
     request.given = TRY(read_changes(object, tenant));
     // A value that is malformed is refused before the parent is saved.
-    TRY(apply_assignments(request.given.settings));
+    TRY(apply_assignments(request.policy_of_copy(request.count).settings));
     return request;
   });
+}
+
+GivenPolicy ForkRequest::policy_of_copy(std::size_t number) const {
+  GivenPolicy own = given;
+  for (Assignment& one : own.settings) {
+    if (count > 1 && one.setting == &setting_for("name") && !one.value.empty())
+      one.value += fmt::format("-{}", number);
+  }
+  return own;
 }
 
 Result<GivenPolicy> parse_resume_request(std::string_view body, const Tenant* tenant) {

@@ -4,6 +4,7 @@
 #include "lib/api/requests.h"
 #include "lib/base/json.h"
 #include "lib/http/url.h"
+#include "lib/log/selection.h"
 #include "lib/policy/settings.h"
 #include "sandbox/sandbox.h"
 
@@ -30,6 +31,9 @@ struct GivenPolicy {
 };
 
 struct ForkRequest {
+  // Several copies cannot share a name, so each has its number behind it, from 1 on.
+  GivenPolicy policy_of_copy(std::size_t number) const;
+
   std::size_t count = 1;
   bool allows_plain_secrets = false;
   GivenPolicy given;
@@ -108,6 +112,12 @@ Result<std::uint16_t> parse_port_query(std::string_view query);
 
 // Any number of label=KEY or label=KEY=VALUE.
 Result<std::vector<std::string>> parse_label_query(std::string_view query);
+
+struct LogsQuery {
+  RunSelection selection;
+  bool has_inputs = true;
+};
+Result<LogsQuery> parse_logs_query(std::string_view query);
 
 Result<> check_guest_path(std::string_view field, const std::string& path);
 

@@ -49,8 +49,11 @@ Result<> destroy_paused(const Call& call, bool abandons) {
   const auto log = BoundaryLog::open(paused.record ? paused.record->log : "/dev/null", paused.id);
   const auto nowhere = TRY(BoundaryLog::open("/dev/null", paused.id));
   const int status = delivery.outcome >= Writeback::conflict ? failure_status : 0;
-  Json body = TRY(parse_json(
-      record_end(log ? **log : *nowhere, {.outcome = {.exit_code = status}, .delivery = delivery})));
+  const api::SandboxInfo info = checkpoint::describe_paused(paused);
+  Json body = TRY(parse_json(record_end(log ? **log : *nowhere, {.outcome = {.exit_code = status},
+                                                                 .delivery = delivery,
+                                                                 .name = info.name.value_or(""),
+                                                                 .labels = info.labels})));
   body["notes"] = Json::array();
   if (delivery.place == ChangesPlace::kept) body["notes"].push_back(how_to_apply(delivery.folder));
   return call.answer(200, body);

@@ -68,8 +68,8 @@ Result<checkpoint::Keys> Saver::capture(Checkpoint& draft, const checkpoint::Lis
     for (const auto& note : report.notes) in_.notify(note);
     draft.record.delivery = report;
   }
-  draft.contents.workspace = TRY(in_.mounts.save());
   TRY(in_.machine.pause());
+  draft.contents.workspace = TRY(in_.mounts.save());
   TRY(layers_.capture({in_.machine, in_.spec.limits.memory, in_.disks.scratch(), in_.spec.limits.disk},
                       draft));
   TRY(in_.disks.check());

@@ -109,6 +109,7 @@ class Machine {
   // For a VM that has started. It must be paused before it is saved.
   Result<> fill_drive(const std::string& id, int file);
   Result<> fill_drive(const std::string& id, int file, const LayerFiles& layers);
+  Result<> fill_mount_drive(std::size_t slot, int file, int read_marks);
   Result<> attach_tap(int tap);
   Result<> pause();
   Result<> resume();

@@ -145,6 +145,12 @@ Result<> Machine::fill_drive(const std::string& id, int file, const LayerFiles& 
   return call("PATCH", "/drives/" + id, body, fds);
 }
 
+Result<> Machine::fill_mount_drive(std::size_t slot, int file, int read_marks) {
+  const std::string id = fmt::format("mount{}", slot);
+  return call("PATCH", "/drives/" + id,
+              {{"drive_id", id}, {"path_on_host", "fd:0"}, {"read_marks_path", "fd:1"}}, {file, read_marks});
+}
+
 Result<> Machine::attach_tap(int tap) {
   return call("PATCH", "/network-interfaces/eth0", {{"iface_id", "eth0"}, {"host_dev_name", "fd:0"}}, {tap});
 }

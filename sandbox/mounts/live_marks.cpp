@@ -6,6 +6,7 @@
 #include "lib/base/files.h"
 #include "lib/store/formats.h"
 #include "sandbox/records.h"
+#include "workspace/file_log.h"
 
 namespace mayfly {
 namespace {
@@ -19,10 +20,14 @@ Result<> end_log(const Home& home, const LiveMark& mark) {
   const auto log = TRY(BoundaryLog::open(mark.log, mark.id));
   // The time of its last record stands in for the time of its death.
   const Duration lifetime(std::max<std::int64_t>(status.st_mtime * 1000 - mark.started_ns / 1'000'000, 0));
+  // The marks of what the guest had read went with the pool.
+  workspace::log_reads(*log, {"/"}, {.is_certain = false});
   record_end(*log, {.outcome = {Reason::error, failure_status},
                     .error = "its pool was killed",
                     .lifetime = lifetime,
-                    .delivery = mark.delivery(home)});
+                    .delivery = mark.delivery(home),
+                    .name = mark.name,
+                    .labels = mark.labels});
   return log->status();
 }
 

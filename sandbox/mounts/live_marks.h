@@ -14,6 +14,7 @@ struct LiveMark {
   std::string log;
   std::int64_t started_ns = 0;
   bool may_have_work = false;
+  std::map<std::string, std::string> labels;
 
   // A sandbox without its mark is only reported less well, so a failure is passed over.
   void set(const Home& home) const;
@@ -23,7 +24,7 @@ struct LiveMark {
   // A line for stderr about its death.
   std::string describe() const;
 
-  MAYFLY_STORED("live mark", id, name, tenant, log, started_ns, may_have_work)
+  MAYFLY_STORED("live mark", id, name, tenant, log, started_ns, may_have_work, labels)
 };
 
 // Ends the logs of the sandboxes that died with their pools, and returns their marks.

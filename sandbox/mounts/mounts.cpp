@@ -27,12 +27,13 @@ Result<std::unique_ptr<Mounts>> Mounts::prepare(const Spec& spec, const Home& ho
   auto self = std::make_unique<Mounts>(spec, home, id);
   if (spec.sent_disks.empty()) {
     self->workspace_ = TRY(blame("mounts", Workspace::prepare(spec.workspace, home, id)));
-    return self;
+  } else {
+    self->workspace_ = TRY(Workspace::reopen(spec.workspace, home, id, {}, {}));
+    self->sent_ = TRY(BlobStore(home, spec.tenant, spec.blob_quota).assemble(spec.sent_disks));
+    for (const SentDisk& disk : spec.sent_disks) self->left_out_.push_back(disk.left_out);
+    if (self->may_have_work()) TRY(self->waiting_.check_room());
   }
-  self->workspace_ = TRY(Workspace::reopen(spec.workspace, home, id, {}, {}));
-  self->sent_ = TRY(BlobStore(home, spec.tenant, spec.blob_quota).assemble(spec.sent_disks));
-  for (const SentDisk& disk : spec.sent_disks) self->left_out_.push_back(disk.left_out);
-  if (self->may_have_work()) TRY(self->waiting_.check_room());
+  self->reads_ = TRY(ReadLog::create(self->disks()));
   return self;
 }
 
@@ -63,21 +64,27 @@ Result<std::unique_ptr<Mounts>> Mounts::reopen(const Spec& spec, const Home& hom
   const bool lacks_own = lineage.empty() || !is_resumed;
   if (lineage.empty() && from.is_copy && self->is_sent()) lineage.push_back({std::string(id.size(), '0')});
   if (lacks_own) lineage.push_back({id});
+  self->restore_reads_ = [mounts = self.get(), reads = std::move(saved.reads), is_resumed] {
+    mounts->reads_->restore(reads, !is_resumed);
+  };
   self->workspace_ =
       TRY(blame("mounts", Workspace::reopen(spec.workspace, home, id, std::move(saved), std::move(from))));
   if (self->is_sent() && self->may_have_work() && !is_resumed) TRY(self->waiting_.check_room());
+  self->reads_ = TRY(ReadLog::create(self->disks()));
   return self;
 }
 
-void Mounts::log_inputs(BoundaryLog& log, bool by_reference) const {
+void Mounts::begin_log(BoundaryLog& log, bool by_reference) {
+  log_ = &log;
   for (const MountDisk& disk : sent_)
     log.record(LogEvent::disk_in, {{"path", disk.guest_path}, {"sha256", disk.sha256}});
   workspace_->log_inputs(log, by_reference);
+  reads_->open(log, by_reference ? &home_ : nullptr);
+  if (restore_reads_) std::exchange(restore_reads_, {})();
 }
 
-Result<> Mounts::open(Guest guest, BoundaryLog& log, bool is_kept) {
+Result<> Mounts::open(Guest guest, bool is_kept) {
   guest_ = std::move(guest);
-  log_ = &log;
   is_kept_ = is_kept;
   if (may_have_work()) reserve_ = TRY(reserve_room(home_, disk_size_));
   return is_sent() ? expect_more_changes() : Result<>();
@@ -277,6 +284,7 @@ Result<std::string> Mounts::save() {
     saved.sent.push_back(
         {disk.guest_path, disk.writable, disk.single_file, disk.sha256, left_out_[saved.sent.size()]});
   saved.history = history_;
+  saved.reads = reads_->save();
   if (is_sent()) ++history_.lineage.back().saves;
   return stored::encode(stored::saved_workspace, saved);
 }

@@ -13,6 +13,7 @@
 #include "lib/policy/spec.h"
 #include "sandbox/checkpoint/store.h"
 #include "sandbox/mounts/blob_store.h"
+#include "sandbox/mounts/read_log.h"
 #include "workspace/workspace.h"
 
 namespace mayfly {
@@ -34,7 +35,9 @@ class Mounts final : private workspace::Transport {
   const Workspace& workspace() const { return *workspace_; }
   // Whether the guest may come to have changes that somebody wants.
   bool may_have_work() const { return !discards_ && std::ranges::any_of(disks(), &MountDisk::writable); }
-  void log_inputs(BoundaryLog& log, bool by_reference) const;
+  // Logs what has entered, and for a copy what its parent had read. From then on, reads() may be used.
+  void begin_log(BoundaryLog& log, bool by_reference);
+  ReadLog& reads() { return *reads_; }
 
   struct Guest {
     std::function<Result<Fd>(agent::Kind kind, std::string_view payload, Deadline deadline)> open_request;
@@ -42,7 +45,7 @@ class Mounts final : private workspace::Transport {
     std::function<Result<>()> check_disks;
   };
   // Call it once the VM is claimed. `is_kept` is for a sandbox that outlives one command, or is live.
-  Result<> open(Guest guest, BoundaryLog& log, bool is_kept);
+  Result<> open(Guest guest, bool is_kept);
 
   // While it is held, no other thread moves a file or takes changes. Fails once the sandbox is paused.
   using Lock = std::unique_lock<std::recursive_mutex>;
@@ -77,7 +80,7 @@ class Mounts final : private workspace::Transport {
   // For that client.
   Result<agent::Activity> count_activity() override;
 
-  // For a checkpoint. Hold the lock.
+  // For a checkpoint. Hold the lock, and pause the VM first.
   Result<std::string> save();
   void mark_paused() { is_paused_ = true; }
   bool is_paused() const { return is_paused_; }
@@ -118,6 +121,8 @@ class Mounts final : private workspace::Transport {
   const WaitingChanges waiting_;
   std::unique_ptr<Workspace> workspace_;
   std::vector<MountDisk> sent_;
+  std::unique_ptr<ReadLog> reads_;
+  std::function<void()> restore_reads_;  // of a guest that was saved, until the log begins
   Guest guest_;
   std::uint64_t agent_protocol_ = agent::protocol_version;
   BoundaryLog* log_ = nullptr;

@@ -8,6 +8,8 @@
 #include "lib/base/files.h"
 #include "lib/base/unix_socket.h"
 #include "sandbox/mounts/mounts.h"
+#include "sandbox/mounts/update_files.h"
+#include "workspace/paths.h"
 
 namespace mayfly {
 
@@ -56,8 +58,15 @@ Result<std::string> Mounts::update_folder(const agent::UpdateTarget& target, con
   const Deadline deadline = guest_.stream_deadline();
   const Fd channel = TRY(guest_.open_request(Kind::update, agent::encode(target), deadline));
   Result<> sent;
-  const auto all_read =
-      read([&](std::string_view bytes) { return sent = send_all(channel.get(), bytes, {}, deadline); });
+  UpdateFiles files;
+  const std::string& folder = target.mount ? disks()[*target.mount].guest_path : target.folder;
+  const auto all_read = read([&](std::string_view bytes) -> Result<> {
+    std::vector<std::string> paths = TRY(files.feed(bytes));
+    for (std::string& path : paths)
+      path = target.in_place ? folder : workspace::resolve_text("/", folder + "/" + path);
+    reads_->record_unseen(std::move(paths));
+    return sent = send_all(channel.get(), bytes, {}, deadline);
+  });
   // If sending failed, the agent has hung up, and its answer is still read because it says why.
   ::shutdown(channel.get(), SHUT_WR);
   const auto answer = agent::FrameReader().read(channel.get(), deadline);

@@ -2,6 +2,8 @@
 
 #include <nlohmann/json.hpp>
 
+#include "workspace/paths.h"
+
 namespace mayfly {
 namespace {
 
@@ -126,6 +128,7 @@ Result<> write_guest_file(Sandbox& sandbox, const agent::PutFile& file, const Ne
   }();
   if (!copied && tally.size == 0) return copied;
   sandbox.log().record(LogEvent::file_in, describe_file(file.path, tally));
+  if (tally.size > 0) sandbox.mounts().reads().record_unseen({workspace::resolve_text("/", file.path)});
   if (copied) sandbox.mounts().note_upload(file.path, tally.digest());
   return copied;
 }

@@ -50,6 +50,8 @@ std::vector<std::string> seeds() {
       "\n"
       R"({"event":"file_withheld","path":"/w/.env","direction":"in","reason":"credential"})"
       "\n"
+      R"({"event":"file_read","path":"/w/","certain":false,"inherited":true})"
+      "\n"
       R"({"event":"limit","limit":"memory","reported_by":"guest"})"
       "\n{\"event\":\"cut",
       R"({"event":"dns","host":"a.test","decision":"deny"})"

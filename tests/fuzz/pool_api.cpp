@@ -75,6 +75,7 @@ void run(Input input) {
     is_accepted(parse_switch_query(text, "discard"));
     is_accepted(parse_attach_query(text));
     is_accepted(parse_label_query(text));
+    is_accepted(parse_logs_query(text));
     is_accepted(parse_fs_query(agent::FileAction::list, text));
     const auto file = parse_file_query(text);
     if (!is_accepted(file)) return;

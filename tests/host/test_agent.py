@@ -100,7 +100,10 @@ def test_outside_sends_every_command_to_the_projects_sandbox(site, models, agent
         write(folder / ".codex/config.toml", "[features]\nshell_tool = true\n")
     # A stand-in has its copy of the project at another path, called merged0, and can go to the host's.
     commands = f"echo made >sub/file; cd {site.source}/sub", f"echo in=$PWD key=${agent.variable}=; exit 3"
-    done, sent = take_turn(site.cli, models, outside(agent), *commands)
+    # A pipe can be read only once.
+    words = [agent.name, "--env-file=/dev/stdin", *outside(agent)[1:]]
+    done, sent = take_turn(site.cli, models, words, *commands, input="PIPED=yes\n")
+    assert '"PIPED"' in logged_commands(site)
     assert "not sandboxed" in done.stderr and (site.source / "sub/file").read_text() == "made\n"
     assert all(command in logged_commands(site) for command in commands)
     if agent.name != "codex":

@@ -90,7 +90,7 @@ def test_stats_sums_up_runs(mayfly):
         write_log(
             mayfly, number, start, *extra, {"event": "end", "reason": "exit", "lifetime_ms": number * 1000}
         )
-    assert json.loads(mayfly("stats", "--json", "--total", "80").stdout) == {
+    expected = {
         "runs": 20,
         "total": 80,
         "share": 0.25,
@@ -104,8 +104,10 @@ def test_stats_sums_up_runs(mayfly):
         "secrets": {"TOKEN": 3},
         "denied": {"evil\x1b.test:443": 2},
     }
+    report = json.loads(mayfly("stats", "--json", "--total", "80").stdout)
+    assert {key: report[key] for key in expected} == expected
     text = mayfly("stats", "--total", "80").stdout
-    assert "20 of 80 executions (25.0%)" in text and "evil\\x1b.test:443 (2)" in text
+    assert "20 of 80 executions (25.0%)" in text and "evil\\x1b.test: 010abcdefabc, 020abcdefabc" in text
     assert "less than the 20 runs" in mayfly("stats", "--total", "5", status=125).stderr
 
 

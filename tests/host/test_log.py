@@ -85,7 +85,8 @@ def test_suggest_gives_the_runs_rules_and_those_it_lacked(mayfly):
 
 def test_the_list_says_what_a_kept_sandbox_ran(mayfly):
     commands = [
-        {"event": event, "command": ["make", "all"]} for event in ["exec_start", "exec", "exec_start"]
+        {"event": event, "command": ["make", "all"], "exit_code": 0}
+        for event in ["exec_start", "exec", "exec_start"]
     ]
     write_log(mayfly, 1, START | {"command": []}, *commands)
     assert (

@@ -318,13 +318,12 @@ def test_the_example_brings_back_only_the_patch_that_passes(mayfly):
         said = mayfly("project", *sorted(mayfly.cwd.glob("patches/*")), timeout=5 * TIMEOUT).stdout
         assert pool("GET", "/v1/sandboxes")["sandboxes"] == []
         assert ["was abandoned" in line for line in pool.stop().splitlines()] == [True] * 6
-    assert [line.split()[0] for line in said.splitlines()] == [
-        "failed",
-        "failed",
-        "failed",
-        "passed",
-        "failed",
-    ]
+    rows = json.loads(said)
+    assert [(row["name"][-1], row["failed_commands"]) for row in rows] == list(
+        zip("12345", [1, 1, 1, 0, 1], strict=True)
+    )
+    report = json.loads(shell(mayfly, f"mayfly stats --label batch={rows[0]['parent']} --json"))
+    assert len(report["files_written"]["/work/median.py"]) == 5
     assert shell(mayfly, "git -C project status --short") == " M median.py\n"
     assert shell(mayfly, "cd project; git apply -R ../patches/4-*; git status --short") == ""
 

@@ -87,15 +87,16 @@ Result<Fd> Machine::connect_to_agent(Deadline /*deadline*/) {
   return std::move(ours);
 }
 
-Result<> Machine::fill_drive(const std::string& id, int file) {
-  if (!id.starts_with("mount")) return {};
-  const std::string folder = guest_of(this)->folder(), lower = folder + "/lower" + id.back();
+Result<> Machine::fill_drive(const std::string& /*id*/, int /*file*/) { return {}; }
+
+Result<> Machine::fill_mount_drive(std::size_t slot, int file, int /*read_marks*/) {
+  const std::string folder = guest_of(this)->folder(), lower = fmt::format("{}/lower{}", folder, slot);
   if (exists(lower)) return {};
   Process extraction = TRY(Process::spawn(
       {.argv = {*find_program("fsck.erofs"), "--extract=" + lower, "--preserve-perms", "/proc/self/fd/3"},
        .fds = {-1, -1, 2, file}}));
   if (TRY(extraction.wait()) != 0) return fail("cannot unpack a mount");
-  return copy_folder(lower, folder + "/merged" + id.back());
+  return copy_folder(lower, fmt::format("{}/merged{}", folder, slot));
 }
 
 Result<> Machine::fill_drive(const std::string& /*id*/, int /*file*/, const LayerFiles& /*layers*/) {

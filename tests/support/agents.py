@@ -123,10 +123,10 @@ def plan_turn(world, *commands):
     return f"finished {name}"
 
 
-def take_turn(cli, world, words, *commands):
+def take_turn(cli, world, words, *commands, **options):
     """Returns Mayfly's result, and the longest request, which has the commands' output."""
     last_words = plan_turn(world, *commands)
-    done = cli("agent", *words, timeout=4 * TIMEOUT)
+    done = cli("agent", *words, timeout=4 * TIMEOUT, **options)
     assert last_words in done.stdout, done.stderr
     print(
         done.stderr,

@@ -113,7 +113,7 @@ def write_log(mayfly, number, *records):
     id = f"{number:03}abcdefabc"
     path = mayfly.home / f"logs/20260101T000000.{number:03}Z-{id}.jsonl"
     common = {"time": "2026-01-01T00:00:00.000Z", "sandbox": id}
-    path.write_text("".join(json.dumps(common | record) + "\n" for record in records))
+    path.write_text("".join(json.dumps(common | record, separators=(",", ":")) + "\n" for record in records))
     return path
 
 

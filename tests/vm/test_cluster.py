@@ -143,7 +143,10 @@ def test_any_replica_serves_any_request(cluster):
             "name",
         )
     assert len(cluster[0]("GET", "/v1/sandboxes?label=a")["sandboxes"]) == 1
-    cluster[0]("GET", "/v1/sandboxes?wrong=a", status=400)
+    logs = read_answer(cluster[2].send("GET", "/v1/logs")).body.decode()
+    assert box.id in logs and named.id in logs
+    for path in "/v1/sandboxes", "/v1/logs":
+        cluster[0]("GET", path + "?wrong=a", status=400)
     cluster[0]("GET", "/v1/sandboxes/ff0000000000", status=404)
 
     bob = cluster.replicas[0].client("bob")

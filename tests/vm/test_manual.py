@@ -114,6 +114,11 @@ def test_the_guide_prepare_once(mayfly):
     assert list(mayfly.home.glob("kept/*")) == [] and mayfly.leftovers() == []
 
 
+def test_the_guide_audit_a_batch(mayfly):
+    with own_pools(mayfly):
+        follow_guide(mayfly, "audit-a-batch")
+
+
 def test_the_guide_serve_a_team(mayfly):
     assert "ceiling" in follow_guide(mayfly, "serve-a-team")
 

@@ -134,6 +134,9 @@ def test_no_route_shows_a_tenant_what_is_anothers(service, box):
     def keeps_within_ceilings(method, path):
         assert bob.run("true", **bob(method, path))["exit_code"] == 0
 
+    def hides_logs(method, path):
+        assert [ended in ask(who, method, path)[1] for who in (ann, bob)] == [True, False]
+
     def is_not_served(method, path):
         assert ask(bob, method, path)[0] == 404
 
@@ -155,6 +158,7 @@ def test_no_route_shows_a_tenant_what_is_anothers(service, box):
         ("DELETE", "/v1/changes/{id}"): has_its_own_changes,
         ("GET", "/v1/changes/{id}"): has_its_own_changes,
         ("GET", "/v1/changes"): has_its_own_changes,
+        ("GET", "/v1/logs"): hides_logs,
         ("GET", "/v1/suggested-limits"): keeps_within_ceilings,
         ("GET", "/metrics"): is_not_served,
         ("GET", "/v1/ready"): lambda method, path: bob(method, path, status=403),

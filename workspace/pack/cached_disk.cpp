@@ -22,7 +22,8 @@ constexpr std::uint64_t free_growth = MiB;
 struct Stamps {
   std::uint64_t first_size = 0;
   std::vector<Stamp> of_nodes;
-  void fields(auto& visit) { visit(first_size, of_nodes); }
+  std::vector<std::uint32_t> first_blocks;
+  void fields(auto& visit) { visit(first_size, of_nodes, first_blocks); }
 };
 
 // Whether no VM has the file, and no checkpoint. The kernel grants this lease only if no process has it open
@@ -64,7 +65,8 @@ Result<DiskDraft> DiskDraft::inherit(int entry, const std::string& folder) {
   if (TRY(size_of(old.get())) > most_growth * stamps.first_size + free_growth)
     return fail("the disk has grown too much");
   Manifest manifest = TRY(read_cached_manifest(entry));
-  if (manifest.nodes.size() != stamps.of_nodes.size()) return fail("the stamps are damaged");
+  if (manifest.nodes.size() != stamps.of_nodes.size() || manifest.nodes.size() != stamps.first_blocks.size())
+    return fail("the stamps are damaged");
 
   // Whoever is about to open the disk holds the entry's lock.
   const std::string path = join_path(folder, cached_disk_name);
@@ -76,13 +78,14 @@ Result<DiskDraft> DiskDraft::inherit(int entry, const std::string& folder) {
     TRY(copy_file(old.get(), TRY(create(folder)).disk));
   }
   Fd disk = TRY(open_file(path, O_RDWR));
-  return DiskDraft{folder, std::move(disk), Packing{std::move(manifest), std::move(stamps.of_nodes)},
+  return DiskDraft{folder, std::move(disk),
+                   Packing{std::move(manifest), std::move(stamps.of_nodes), std::move(stamps.first_blocks)},
                    stamps.first_size};
 }
 
 Result<> DiskDraft::describe(const Packing& packing) const {
   const std::uint64_t size = first_size > 0 ? first_size : TRY(size_of(disk.get()));
-  TRY(write_file(folder + "/stamps", wire::encode(Stamps{size, packing.stamps})));
+  TRY(write_file(folder + "/stamps", wire::encode(Stamps{size, packing.stamps, packing.first_blocks})));
   return write_file(folder + "/manifest", encode_manifest(packing.manifest));
 }
 

@@ -10,14 +10,18 @@
 #include "lib/base/sha256.h"
 #include "lib/base/writers.h"
 #include "lib/git/index.h"
+#include "rootfs/erofs_format.h"
 #include "rootfs/erofs_writer.h"
 #include "workspace/git/config.h"
 #include "workspace/git/names.h"
 #include "workspace/pack/credentials.h"
+#include "workspace/pack/file_table.h"
 #include "workspace/paths.h"
 
 namespace mayfly::workspace {
 namespace {
+
+using rootfs::erofs::block_size;
 
 constexpr std::size_t max_settings_bytes = MiB;
 constexpr std::size_t max_index_list_bytes = 4000;
@@ -98,13 +102,16 @@ class Packer {
       : mount_(mount),
         root_(root),
         scan_(scan),
+        disk_(disk),
         writer_(disk),
         context_(git),
         git_(mount, git, manifest_,
              is_for_guest() ? GitView::OwnFiles([this] { return own_files(); }) : nullptr) {}
 
   Result<Packing> run(std::optional<Packing> earlier) {
+    if (is_for_guest()) writer_.keep_files_apart();
     if (earlier) {
+      TRY(remove_file_table(disk_));
       TRY(writer_.amend());
       earlier_ = *std::move(earlier);
     }
@@ -128,7 +135,9 @@ class Packer {
     }
     TRY(writer_.finish());
     stamps_.resize(manifest_.nodes.size());
-    return Packing{std::move(manifest_), std::move(stamps_)};
+    first_blocks_.resize(manifest_.nodes.size());
+    if (is_for_guest()) TRY(append_file_table(disk_, list_blocks()));
+    return Packing{std::move(manifest_), std::move(stamps_), std::move(first_blocks_)};
   }
 
  private:
@@ -136,6 +145,24 @@ class Packer {
 
   PackedFiles own_files() {
     return {root_, scan_, [this](std::string_view path) { return writer_.inode_number(path).value_or(0); }};
+  }
+
+  // Of the newest node.
+  void note_first_block(std::uint32_t block) {
+    first_blocks_.resize(manifest_.nodes.size());
+    first_blocks_.back() = block;
+  }
+
+  std::vector<FileBlocks> list_blocks() const {
+    std::vector<FileBlocks> files;
+    for (std::size_t at = 0; at < manifest_.nodes.size(); ++at) {
+      const auto& [path, node] = manifest_.nodes[at];
+      const std::uint64_t count = (node.size + block_size - 1) / block_size;
+      if (node.kind == Kind::file && count > 0)
+        files.push_back({mount_.single_file ? single_file_name : std::string_view(path), first_blocks_[at],
+                         static_cast<std::uint32_t>(count)});
+    }
+    return files;
   }
 
   // Lists as many as fit in the attribute.
@@ -157,6 +184,7 @@ class Packer {
       TRY(add(entry));
     } else {
       manifest_.nodes.push_back(std::move(earlier_.manifest.nodes[earlier_node]));
+      note_first_block(earlier_.first_blocks[earlier_node]);
     }
     if (manifest_.nodes.size() > stamps_.size() && entry.settled_at <= began_) stamps_.push_back(entry.stamp);
     return {};
@@ -202,6 +230,7 @@ class Packer {
       if (!is_first) {
         auto [first_path, node] = manifest_.nodes[first->second];
         manifest_.nodes.emplace_back(entry.path, std::move(node));
+        note_first_block(first_blocks_[first->second]);
         return writer_.add_hard_link(entry.path, first_path);
       }
     }
@@ -222,6 +251,7 @@ class Packer {
     TRY(writer_.add_file(mount_.single_file ? single_file_name : entry.path,
                          attributes_of(status.st_mode, status.st_mtim), status.st_size, source));
     add_node(entry.path, status, status.st_size, hash.finish());
+    note_first_block(writer_.newest_first_block());
     return {};
   }
 
@@ -253,8 +283,10 @@ class Packer {
 
   Result<> add_text(const std::string& path, const Status& status, std::string_view content, Node node = {}) {
     add_node(path, status, content.size(), sha256(content), std::move(node));
-    return writer_.add_file(mount_.single_file ? single_file_name : path,
-                            attributes_of(status.st_mode, status.st_mtim), content);
+    TRY(writer_.add_file(mount_.single_file ? single_file_name : path,
+                         attributes_of(status.st_mode, status.st_mtim), content));
+    note_first_block(writer_.newest_first_block());
+    return {};
   }
 
   void add_node(const std::string& path, const Status& status, std::uint64_t size, std::string hash,
@@ -287,11 +319,13 @@ class Packer {
   const Mount& mount_;
   int root_;
   const Scan& scan_;
+  int disk_;
   rootfs::ErofsWriter writer_;
   const std::chrono::system_clock::time_point began_ = std::chrono::system_clock::now();
   Packing earlier_;
   Manifest manifest_;
   std::vector<Stamp> stamps_;
+  std::vector<std::uint32_t> first_blocks_;
   const GitContext& context_;
   GitView git_;
   std::map<std::pair<dev_t, ino_t>, std::size_t> linked_;  // → the first name's place in the nodes

@@ -9,6 +9,8 @@ namespace mayfly::workspace {
 struct Packing {
   Manifest manifest;
   std::vector<Stamp> stamps;  // one for each of its nodes
+  std::vector<std::uint32_t>
+      first_blocks;  // likewise, if the disk is for a guest: where a file's data begins
 };
 
 // Fails with EAGAIN if a file shrank or changed its type meanwhile; the caller should then scan again.

@@ -19,7 +19,7 @@ namespace mayfly::workspace {
 namespace {
 
 // Raise it with any change to what a disk or a manifest holds for the same files.
-constexpr int pack_format = 7;
+constexpr int pack_format = 8;
 
 constexpr int max_attempts = 4;
 constexpr auto longest_wait = std::chrono::milliseconds(25);

@@ -62,6 +62,19 @@ TEST_CASE("block: a request may be split anywhere, directly or indirectly") {
   CHECK(guest.driver.transport().counters().sent_bytes == 8 * 512);
 }
 
+TEST_CASE("block: each page of which the guest gets any part is marked, and no other") {
+  Guest guest;
+  const Fd marks = must(make_memory_file("marks", std::string(3, '\0')));
+  Disk disk = disk_of(std::string(16 * page_size, 'x'));
+  disk.read_marks = must(snapshot::Mapping::shared(marks.get(), 3));
+  guest.driver.transport().reconfigure([&] { guest.block->replace_disk(std::move(disk)); });
+  CHECK(guest.status({{block_header(in, 8 + 7)}, room(513)}) == ok);
+  CHECK(guest.status({{block_header(in, 7 * 8 + 7)}, room(1025)}) == ok);
+  CHECK(guest.status({{block_header(out, 3 * 8)}, {sector('y')}, room(1)}) == ok);
+  CHECK(guest.status({{block_header(in, 15 * 8 + 7)}, room(1025)}) == io_error);
+  CHECK(must(read_to_end(marks.get(), 9)) == std::string("\x82\x01\x00", 3));
+}
+
 TEST_CASE("block: a bad request fails alone, and changes nothing") {
   Guest guest;
   const Piece data{sector('x')};

@@ -33,9 +33,9 @@ TEST_CASE("no stored structure has lost or renamed a field") {
       workspace::Change, workspace::Generation, workspace::GuardedInCommit, workspace::GuestHistory,
       workspace::IntentFacts, workspace::Manifest, workspace::Mount, workspace::MountPoint,
       workspace::MountRecord, workspace::Node, workspace::Progress, workspace::Provenance,
-      workspace::RefreshedGuards, workspace::SavedMount, workspace::SavedSentDisk, workspace::SavedWorkspace,
-      RoundMemory, agent::Activity, workspace::SentBase, workspace::SentSettings, workspace::UploadedFile,
-      workspace::Withheld, writeback::GuardFindings, writeback::Plan>();
+      workspace::RefreshedGuards, workspace::SavedMount, workspace::SavedReads, workspace::SavedSentDisk,
+      workspace::SavedWorkspace, RoundMemory, agent::Activity, workspace::SentBase, workspace::SentSettings,
+      workspace::UploadedFile, workspace::Withheld, writeback::GuardFindings, writeback::Plan>();
 }
 
 }  // namespace

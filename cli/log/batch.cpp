@@ -1,0 +1,201 @@
+#include "cli/log/batch.h"
+
+#include <unordered_map>
+
+#include "cli/log/lines.h"
+#include "lib/base/files.h"
+#include "lib/base/glob.h"
+#include "lib/base/text.h"
+#include "workspace/paths.h"
+
+namespace mayfly::cli {
+namespace {
+
+// A relative one matches at any depth.
+Words pattern_for(std::string_view path) {
+  Words pattern = path.starts_with('/') ? Words() : Words{"**"};
+  for (const auto name : split(path, '/')) {
+    if (!name.empty() && name != ".") pattern.emplace_back(name);
+  }
+  return pattern;
+}
+
+// Whether the pattern names this path or a folder above it, or for a whole folder may name something in it.
+bool fits(const Words& pattern, std::string_view path) {
+  GlobWalk walk(pattern, glob_fits_or_equals);
+  for (const auto name : split(path, '/')) {
+    if (!name.empty() && !walk.is_match()) walk.step(name);
+  }
+  return walk.is_match() || (path.ends_with('/') && walk.may_go_on());
+}
+
+bool has_any(const LoggedRun& run, std::initializer_list<Fact> facts) {
+  return std::ranges::any_of(facts, [&](Fact fact) { return !run.matches[fact].empty(); });
+}
+
+}  // namespace
+
+void Batch::declare(Arguments& arguments) {
+  arguments.options("--label", "KEY[=VALUE]", selection_.labels, "Only the runs with this label");
+  arguments.option("--since", "DURATION", since_, "Only those that started no longer ago than this");
+  arguments.options("--path", "GLOB", paths_,
+                    "Only those that wrote, read or may have read this file or folder");
+  arguments.options("--host", "GLOB", hosts_, "Only those that contacted this host, or were denied it");
+  arguments.option("--pool", "SOCKET|URL", pool_option_, "Ask this pool or gateway");
+}
+
+Result<> Batch::check_options() {
+  if (!since_.empty()) {
+    const auto age = parse_duration(since_);
+    if (!age) return in_context("--since", age.error());
+    selection_.set_since(*age);
+  }
+  for (const auto& [flag, values] :
+       {std::pair("--label", &selection_.labels), {"--path", &paths_}, {"--host", &hosts_}}) {
+    if (std::ranges::count(*values, "") > 0) return fail("{} needs a value", flag);
+  }
+  for (std::string& host : hosts_) {
+    if (std::ranges::count(host, ':') == 1 || host.find('/') != std::string::npos)
+      return fail("--host takes a name or an address, with no port or path, but got '{}'", host);
+    host = to_lower(host.ends_with('.') ? host.substr(0, host.size() - 1) : host);
+  }
+  for (const auto& path : paths_)
+    host_paths_.push_back(workspace::resolve_on_host(TRY(real_path(".")), path));
+  return {};
+}
+
+// People also name a file as their shell completes it, so a path that leads into a mount counts as the
+// guest's.
+void Batch::find_paths(LoggedRun& run) const {
+  std::vector<Words> patterns;
+  for (const auto& path : paths_) patterns.push_back(pattern_for(path));
+  for (const auto& path : host_paths_) {
+    for (const auto& [guest, host] : run.mounts) {
+      if (const auto inside = host.empty() ? std::nullopt : workspace::path_under(path, host))
+        patterns.push_back(pattern_for(fmt::format("{}/{}", guest, *inside)));
+    }
+  }
+  for (const Fact fact : {Fact::read, Fact::maybe_read, Fact::written}) {
+    std::ranges::copy_if(
+        run.facts[fact], std::back_inserter(run.matches[fact]), [&](const std::string& path) {
+          return std::ranges::any_of(patterns, [&](const Words& pattern) { return fits(pattern, path); });
+        });
+  }
+}
+
+// A run whose `start` was not selected never gets here.
+Result<> Batch::offer(LoggedRun& run) const {
+  if (!run.has_started && (!selection_.labels.empty() || selection_.since())) return {};
+  run.finish();
+  if (!paths_.empty()) find_paths(run);
+  for (const Fact fact : {Fact::contacted, Fact::denied}) {
+    std::ranges::copy_if(
+        run.facts[fact], std::back_inserter(run.matches[fact]), [&](const std::string& host) {
+          return std::ranges::any_of(
+              hosts_, [&](const std::string& glob) { return glob_fits_or_equals(glob, host); });
+        });
+  }
+  const bool is_chosen = (paths_.empty() || has_any(run, {Fact::read, Fact::maybe_read, Fact::written})) &&
+                         (hosts_.empty() || has_any(run, {Fact::contacted, Fact::denied}));
+  return is_chosen ? take_(run) : Result<>();
+}
+
+// Several sandboxes may have appended to it.
+Result<> Batch::read_file(const std::string& path) const {
+  std::map<std::string, LoggedRun> runs;
+  std::set<std::string> passed_over;
+  TRY(read_log(path, files_, [&](const Json& record) {
+    const std::string id = field_text(record, "sandbox");
+    LoggedRun& run = runs[id];
+    if (!run.has_started && member(record, "event") == "start" && !selection_.takes(record))
+      passed_over.insert(id);
+    run.add(record);
+    return Result<>();
+  }));
+  for (auto& [id, run] : runs) {
+    run.id = id;
+    run.log = path;
+    if (!passed_over.contains(id)) TRY(offer(run));
+  }
+  return {};
+}
+
+Result<> Batch::read_run(const LogSource& source) const {
+  if (!source.path.empty() && !selection_.may_take(source.path)) return {};
+  LoggedRun run{.id = source.id, .log = source.path};
+  bool is_passed_over = false;
+  const auto read = source.read(files_, [&](const Json& record) -> Result<> {
+    is_passed_over = !run.has_started && member(record, "event") == "start" && !selection_.takes(record);
+    if (is_passed_over) return fail("it is not selected");
+    run.add(record);
+    return {};
+  });
+  // A pool or `mayfly gc` may have removed the log meanwhile.
+  if (is_passed_over || (!read && read.error().errnum == ENOENT)) return {};
+  TRY(read);
+  return offer(run);
+}
+
+// A run's part on this machine is read with the pool's, and taken out of `here`.
+Result<> Batch::read_pool(const PoolClient& pool, std::vector<LogSource>& here) const {
+  std::unordered_map<std::string, LogSource*> own_parts;
+  for (LogSource& source : here) own_parts.emplace(source.id, &source);
+
+  std::optional<LoggedRun> run;
+  bool is_whole_here = false;
+  std::set<std::string> seen;
+  const auto begin = [&](const std::string& id) -> Result<> {
+    if (run) TRY(offer(*run));
+    run = LoggedRun{.id = id};
+    seen.insert(id);
+    if (const auto own = own_parts.find(id); own != own_parts.end()) {
+      run->log = own->second->path;
+      TRY(read_log(run->log, files_, [&](const Json& record) {
+        run->add(record);
+        return Result<>();
+      }));
+    }
+    is_whole_here = run->has_started;
+    return {};
+  };
+  RecordReader reader("the pool's logs", files_, [&](const Json& record) -> Result<> {
+    if (const std::string id = field_text(record, "sandbox"); !run || id != run->id) TRY(begin(id));
+    if (!is_whole_here) run->add(record);
+    return {};
+  });
+  api::Target target = api::get_logs().with("inputs", false);
+  for (const auto& label : selection_.labels) target = target.with("label", label);
+  if (!since_.empty()) target = target.with("since", since_);
+  TRY(TRY(pool.open(target)).receive(std::bind_front(&RecordReader::feed, &reader)));
+  TRY(reader.finish());
+  if (run) TRY(offer(*run));
+
+  // The pool also has the log of a live sandbox that was given a file of its own.
+  const auto live = pool.is_remote() ? std::vector<LogSource>() : TRY(LogSource::live_in_pool(pool));
+  for (const LogSource& source : live) {
+    if (seen.insert(source.id).second) TRY(read_run(source));
+  }
+  std::erase_if(here, [&](const LogSource& source) { return seen.contains(source.id); });
+  return {};
+}
+
+Result<> Batch::read(const Words& files, bool needs_files, const Take& take) {
+  TRY(check_options());
+  files_ = needs_files || !paths_.empty() ? FileRecords::without_inputs : FileRecords::none;
+  take_ = take;
+  if (!files.empty() && !pool_option_.empty())
+    return fail("--pool has logs of its own, so it excludes files");
+  for (const auto& path : files) TRY(read_file(path));
+  if (!files.empty()) return {};
+
+  std::vector<LogSource> here = LogSource::all_here(TRY(Home::open()));
+  if (!pool_option_.empty()) return read_pool(PoolClient(pool_option_), here);
+  if (const PoolClient pool; pool.is_remote()) {
+    if (const auto asked = read_pool(pool, here); !asked)
+      return with_hint(Failure(asked.error()), "with MAYFLY_POOL='' only the logs on this machine are read");
+  }
+  for (const LogSource& source : here) TRY(read_run(source));
+  return {};
+}
+
+}  // namespace mayfly::cli
