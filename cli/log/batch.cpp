@@ -1,5 +1,7 @@
 #include "cli/log/batch.h"
 
+#include <deque>
+#include <future>
 #include <unordered_map>
 
 #include "cli/log/lines.h"
@@ -83,9 +85,9 @@ void Batch::find_paths(LoggedRun& run) const {
   }
 }
 
-// A run whose `start` was not selected never gets here.
-Result<> Batch::offer(LoggedRun& run) const {
-  if (!run.has_started && (!selection_.labels.empty() || selection_.since())) return {};
+// For a run that has had its last record, and whose `start` was selected if it has one. Notes what matched.
+bool Batch::is_chosen(LoggedRun& run) const {
+  if (!run.has_started && (!selection_.labels.empty() || selection_.since())) return false;
   run.finish();
   if (!paths_.empty()) find_paths(run);
   for (const Fact fact : {Fact::contacted, Fact::denied}) {
@@ -95,9 +97,8 @@ Result<> Batch::offer(LoggedRun& run) const {
               hosts_, [&](const std::string& glob) { return glob_fits_or_equals(glob, host); });
         });
   }
-  const bool is_chosen = (paths_.empty() || has_any(run, {Fact::read, Fact::maybe_read, Fact::written})) &&
-                         (hosts_.empty() || has_any(run, {Fact::contacted, Fact::denied}));
-  return is_chosen ? take_(run) : Result<>();
+  return (paths_.empty() || has_any(run, {Fact::read, Fact::maybe_read, Fact::written})) &&
+         (hosts_.empty() || has_any(run, {Fact::contacted, Fact::denied}));
 }
 
 // Several sandboxes may have appended to it.
@@ -120,20 +121,41 @@ Result<> Batch::read_file(const std::string& path) const {
   return {};
 }
 
-Result<> Batch::read_run(const LogSource& source) const {
-  if (!source.path.empty() && !selection_.may_take(source.path)) return {};
-  LoggedRun run{.id = source.id, .log = source.path};
-  bool is_passed_over = false;
-  const auto read = source.read(files_, [&](const Json& record) -> Result<> {
-    is_passed_over = !run.has_started && member(record, "event") == "start" && !selection_.takes(record);
-    if (is_passed_over) return fail("it is not selected");
-    run.add(record);
-    return {};
-  });
-  // A pool or `mayfly gc` may have removed the log meanwhile.
-  if (is_passed_over || (!read && read.error().errnum == ENOENT)) return {};
-  TRY(read);
-  return offer(run);
+Result<std::vector<LoggedRun>> Batch::read_chosen(std::span<const LogSource> sources) const {
+  std::vector<LoggedRun> runs;
+  for (const LogSource& source : sources) {
+    if (!source.path.empty() && !selection_.may_take(source.path)) continue;
+    LoggedRun run{.id = source.id, .log = source.path};
+    bool is_passed_over = false;
+    const auto read = source.read(files_, [&](const Json& record) -> Result<> {
+      is_passed_over = !run.has_started && member(record, "event") == "start" && !selection_.takes(record);
+      if (is_passed_over) return fail("it is not selected");
+      run.add(record);
+      return {};
+    });
+    // A pool or `mayfly gc` may have removed the log meanwhile.
+    if (is_passed_over || (!read && read.error().errnum == ENOENT)) continue;
+    TRY(read);
+    if (is_chosen(run)) runs.push_back(std::move(run));
+  }
+  return runs;
+}
+
+// Parsing takes nearly all of the time, so a few threads read ahead.
+Result<> Batch::read_runs(std::span<const LogSource> sources) const {
+  constexpr std::size_t runs_per_thread = 32;
+  const std::size_t threads = std::min(std::thread::hardware_concurrency(), 8U) + 1;
+  std::deque<std::future<Result<std::vector<LoggedRun>>>> ahead;
+  for (; !sources.empty() || !ahead.empty(); ahead.pop_front()) {
+    while (!sources.empty() && ahead.size() < threads) {
+      const auto some = sources.first(std::min(runs_per_thread, sources.size()));
+      sources = sources.subspan(some.size());
+      ahead.push_back(std::async([this, some] { return read_chosen(some); }));
+    }
+    const std::vector<LoggedRun> runs = TRY(ahead.front().get());
+    for (const LoggedRun& run : runs) TRY(take_(run));
+  }
+  return {};
 }
 
 // A run's part on this machine is read with the pool's, and taken out of `here`.
@@ -143,11 +165,12 @@ Result<> Batch::read_pool(const PoolClient& pool, std::vector<LogSource>& here) 
 
   std::optional<LoggedRun> run;
   bool is_whole_here = false;
+  bool is_new = true;  // a pool that shares its state folder with a client may send that one's log too
   std::set<std::string> seen;
   const auto begin = [&](const std::string& id) -> Result<> {
-    if (run) TRY(offer(*run));
+    if (run && is_new) TRY(offer(*run));
     run = LoggedRun{.id = id};
-    seen.insert(id);
+    is_new = seen.insert(id).second;
     if (const auto own = own_parts.find(id); own != own_parts.end()) {
       run->log = own->second->path;
       TRY(read_log(run->log, files_, [&](const Json& record) {
@@ -168,12 +191,12 @@ Result<> Batch::read_pool(const PoolClient& pool, std::vector<LogSource>& here) 
   if (!since_.empty()) target = target.with("since", since_);
   TRY(TRY(pool.open(target)).receive(std::bind_front(&RecordReader::feed, &reader)));
   TRY(reader.finish());
-  if (run) TRY(offer(*run));
+  if (run && is_new) TRY(offer(*run));
 
   // The pool also has the log of a live sandbox that was given a file of its own.
   const auto live = pool.is_remote() ? std::vector<LogSource>() : TRY(LogSource::live_in_pool(pool));
   for (const LogSource& source : live) {
-    if (seen.insert(source.id).second) TRY(read_run(source));
+    if (seen.insert(source.id).second) TRY(read_runs({&source, 1}));
   }
   std::erase_if(here, [&](const LogSource& source) { return seen.contains(source.id); });
   return {};
@@ -194,8 +217,7 @@ Result<> Batch::read(const Words& files, bool needs_files, const Take& take) {
     if (const auto asked = read_pool(pool, here); !asked)
       return with_hint(Failure(asked.error()), "with MAYFLY_POOL='' only the logs on this machine are read");
   }
-  for (const LogSource& source : here) TRY(read_run(source));
-  return {};
+  return read_runs(here);
 }
 
 }  // namespace mayfly::cli

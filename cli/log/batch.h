@@ -25,9 +25,11 @@ class Batch {
   bool looks_for_facts() const { return !paths_.empty() || !hosts_.empty(); }
   Result<> check_options();
   Result<> read_file(const std::string& path) const;
-  Result<> read_run(const LogSource& source) const;
+  Result<std::vector<LoggedRun>> read_chosen(std::span<const LogSource> sources) const;
+  Result<> read_runs(std::span<const LogSource> sources) const;
   Result<> read_pool(const PoolClient& pool, std::vector<LogSource>& here) const;
-  Result<> offer(LoggedRun& run) const;
+  bool is_chosen(LoggedRun& run) const;
+  Result<> offer(LoggedRun& run) const { return is_chosen(run) ? take_(run) : Result<>(); }
   void find_paths(LoggedRun& run) const;
 
   RunSelection selection_;

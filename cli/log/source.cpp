@@ -127,13 +127,15 @@ Result<LogSource> LogSource::find_here(const Home& home, const std::string& want
   if (exists(wanted) && !std::filesystem::is_directory(wanted, ignored)) return LogSource{.path = wanted};
   const std::vector<LogSource> all = all_here(home);
   auto by_id = choose(all, wanted);
-  if (by_id && !by_id->path.empty()) return by_id;
+  const bool is_an_id = by_id && !by_id->path.empty();
+  // A short name, such as "db", may happen to be the start of another run's id.
+  if (is_an_id && (wanted.empty() || wanted.size() >= 6)) return by_id;
   if (wanted.empty()) return fail(ErrorKind::not_found, "no run has been logged yet");
   const auto named = std::find_if(all.rbegin(), all.rend(), [&](const LogSource& one) {
     return field_text(start_of(one), "name") == wanted;
   });
   if (named != all.rend()) return *named;
-  if (!by_id) return by_id;
+  if (is_an_id || !by_id) return by_id;
   return with_hint(fail(ErrorKind::not_found, "'{}' is neither a file nor a sandbox's id or name", wanted),
                    "try `mayfly log --list`");
 }

@@ -1,4 +1,4 @@
-"""Choosing runs and summing them up: on logs that the tests write, and with a pool whose VMs are stand-ins."""
+"""Choosing runs and summing them up: on logs that the tests write, and with a pool that has no VMs."""
 
 import datetime
 import json
@@ -156,6 +156,14 @@ def test_a_run_whose_reads_are_not_all_known_may_have_read_any_of_its_files(mayf
     assert names(mayfly, "--path=/w/key") == ["old", "unfinished", "damaged"]
     assert names(mayfly, "--path=/elsewhere") == ["damaged"]
     assert "no smaller working set" in mayfly("log", "--suggest", "old").stderr
+
+
+def test_a_name_stands_for_its_latest_run_even_if_an_id_starts_so(mayfly):
+    for number, name in (1, "job"), (2, "job"), (3, "001"):
+        write_log(mayfly, number, start(name))
+    (mayfly.cwd / "job").mkdir()
+    shown = [json.loads(mayfly("log", "--json", wanted).stdout)["sandbox"][:3] for wanted in ("job", "001", "001a")]
+    assert shown == ["002", "003", "001"]
 
 
 def test_a_file_may_hold_several_runs(mayfly):

@@ -7,7 +7,7 @@ from support.cli import mayfly
 from support.site import Site
 from support.working_set import shell
 
-NAMES = "small left right mapped raw moved/a moved/b chmodded linked gone replaced appended refreshed later".split()
+NAMES = "small left right mapped raw moved/a moved/b chmodded linked gone replaced appended refreshed later"
 READ_RAW = """
 import mmap, os
 disk = os.open("/dev/vdc", os.O_RDONLY | os.O_DIRECT)
@@ -29,7 +29,7 @@ def reads_of(cli, box):
 
 def fill(source):
     (source / "moved").mkdir()
-    for name in NAMES:
+    for name in NAMES.split():
         (source / name).write_text(f"text of {name}\n")
     (source / "other name").hardlink_to(source / "linked")
 
@@ -43,8 +43,9 @@ def test_every_read_is_logged_and_nothing_else(is_remote):
         box = site.create()
         site.sh(
             box,
-            """ls -lR >/dev/null; stat left; true <right; mv moved renamed; chmod 600 chmodded; mv linked relinked
-            rm gone; echo new >replaced""",
+            """ls -lR >/dev/null; stat left; true <right; mv moved renamed; chmod 600 chmodded
+            mv linked relinked; rm gone; echo new >replaced
+            tr a-z A-Z </etc/passwd | head -c $(stat -c %s right) >new; touch -r right new; mv new right""",
         )
         for _ in range(2):
             site.cli("sync", box)
