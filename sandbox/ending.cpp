@@ -3,6 +3,8 @@
 #include <poll.h>
 #include <sys/stat.h>
 
+#include <nlohmann/json.hpp>
+
 #include "lib/base/failpoint.h"
 #include "lib/base/text.h"
 #include "sandbox/sandbox.h"
@@ -129,6 +131,9 @@ FinalReport Sandbox::finish(const Result<Outcome>& outcome, const Ending& ending
   if (const auto logged = log_->status(); !logged) {
     notify_(logged.error().message);
     report.outcome.exit_code = failure_status;
+    Json record = parse_json(report.record).value_or(Json::object());
+    record.update({{"exit_code", failure_status}, {"log_error", logged.error().message}});
+    report.record = dump_json(record) + "\n";
   }
   return report;
 }

@@ -32,6 +32,7 @@ Result<int> for_each_sandbox(Arguments& arguments, const Words& words,
         SandboxClient::open(common.pool, id).and_then([&](const auto& sandbox) { return act(*sandbox); });
     if (!answer) report("mayfly", answer.error());
     if (answer) TRY(common.show(*answer));
+    if (answer && answer->contains("log_error")) status = failure_status;
     if (!answer || !has_done(Delivery::in(*answer))) status = failure_status;
   }
   return status;

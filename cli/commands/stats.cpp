@@ -31,10 +31,12 @@ struct Totals {
     runs_with_internet += run.has_internet ? 1 : 0;
     commands += std::max(run.commands_started, run.commands_ended);
     failed_commands += run.commands_failed;
-    lifetimes.insert(lifetimes.end(), run.lifetimes.begin(), run.lifetimes.end());
+    if (!run.reason.empty()) {
+      lifetimes.push_back(run.lifetime);
+      ++reasons[run.reason];
+    }
     state_ages.insert(state_ages.end(), run.state_ages.begin(), run.state_ages.end());
     for (const auto& name : run.secrets) ++secrets[name];
-    add_counts(reasons, run.reasons);
     add_counts(limit_hits, run.limit_hits);
     add_counts(denied, run.denials);
     for (const FactText& kind : fact_texts) {

@@ -5,9 +5,11 @@
 #include <unordered_map>
 
 #include "cli/log/lines.h"
+#include "cli/streams.h"
 #include "lib/base/files.h"
 #include "lib/base/glob.h"
 #include "lib/base/text.h"
+#include "sandbox/machine/leftovers.h"
 #include "workspace/paths.h"
 
 namespace mayfly::cli {
@@ -70,7 +72,7 @@ Result<> Batch::check_options() {
 // guest's.
 void Batch::find_paths(LoggedRun& run) const {
   std::vector<Words> patterns;
-  for (const auto& path : paths_) patterns.push_back(pattern_for(path));
+  for (const auto& path : paths_) patterns.push_back(pattern_for(is_utf8(path) ? path : printable(path)));
   for (const auto& path : host_paths_) {
     for (const auto& [guest, host] : run.mounts) {
       if (const auto inside = host.empty() ? std::nullopt : workspace::path_under(path, host))
@@ -87,8 +89,9 @@ void Batch::find_paths(LoggedRun& run) const {
 
 // For a run that has had its last record, and whose `start` was selected if it has one. Notes what matched.
 bool Batch::is_chosen(LoggedRun& run) const {
+  if (!run.has_started && !run.mounts.empty() && !has_pool_chosen_) ++in_part_;
   if (!run.has_started && (!selection_.labels.empty() || selection_.since())) return false;
-  run.finish();
+  run.finish([this](const std::string& id) { return live_in_pool_.contains(id) || is_alive(home_, id); });
   if (!paths_.empty()) find_paths(run);
   for (const Fact fact : {Fact::contacted, Fact::denied}) {
     std::ranges::copy_if(
@@ -159,7 +162,10 @@ Result<> Batch::read_runs(std::span<const LogSource> sources) const {
 }
 
 // A run's part on this machine is read with the pool's, and taken out of `here`.
-Result<> Batch::read_pool(const PoolClient& pool, std::vector<LogSource>& here) const {
+Result<> Batch::read_pool(const PoolClient& pool, std::vector<LogSource>& here) {
+  const std::vector<LogSource> live = TRY(LogSource::live_in_pool(pool));
+  for (const LogSource& source : live) live_in_pool_.insert(source.id);
+  has_pool_chosen_ = !selection_.labels.empty() || selection_.since();
   std::unordered_map<std::string, LogSource*> own_parts;
   for (LogSource& source : here) own_parts.emplace(source.id, &source);
 
@@ -194,9 +200,8 @@ Result<> Batch::read_pool(const PoolClient& pool, std::vector<LogSource>& here) 
   if (run && is_new) TRY(offer(*run));
 
   // The pool also has the log of a live sandbox that was given a file of its own.
-  const auto live = pool.is_remote() ? std::vector<LogSource>() : TRY(LogSource::live_in_pool(pool));
   for (const LogSource& source : live) {
-    if (seen.insert(source.id).second) TRY(read_runs({&source, 1}));
+    if (!pool.is_remote() && seen.insert(source.id).second) TRY(read_runs({&source, 1}));
   }
   std::erase_if(here, [&](const LogSource& source) { return seen.contains(source.id); });
   return {};
@@ -206,12 +211,27 @@ Result<> Batch::read(const Words& files, bool needs_files, const Take& take) {
   TRY(check_options());
   files_ = needs_files || !paths_.empty() ? FileRecords::without_inputs : FileRecords::none;
   take_ = take;
+  home_ = TRY(Home::open());
+  TRY(read_all(files));
+  if (in_part_ > 0) {
+    tell_user(
+        fmt::format("warning: most of the log of {} run(s) is on a server, and is not counted; name its "
+                    "gateway with --pool",
+                    in_part_.load()));
+  }
+  return {};
+}
+
+Result<> Batch::read_all(const Words& files) {
   if (!files.empty() && !pool_option_.empty())
     return fail("--pool has logs of its own, so it excludes files");
-  for (const auto& path : files) TRY(read_file(path));
+  std::set<std::string> seen;
+  for (const auto& path : files) {
+    if (seen.insert(real_path(path).value_or(path)).second) TRY(read_file(path));
+  }
   if (!files.empty()) return {};
 
-  std::vector<LogSource> here = LogSource::all_here(TRY(Home::open()));
+  std::vector<LogSource> here = LogSource::all_here(home_);
   if (!pool_option_.empty()) return read_pool(PoolClient(pool_option_), here);
   if (const PoolClient pool; pool.is_remote()) {
     if (const auto asked = read_pool(pool, here); !asked)

@@ -2,6 +2,8 @@
 // them from the state folder, from a pool, or from files.
 #pragma once
 
+#include <atomic>
+
 #include "cli/log/run.h"
 #include "cli/log/source.h"
 #include "lib/log/selection.h"
@@ -27,7 +29,8 @@ class Batch {
   Result<> read_file(const std::string& path) const;
   Result<std::vector<LoggedRun>> read_chosen(std::span<const LogSource> sources) const;
   Result<> read_runs(std::span<const LogSource> sources) const;
-  Result<> read_pool(const PoolClient& pool, std::vector<LogSource>& here) const;
+  Result<> read_pool(const PoolClient& pool, std::vector<LogSource>& here);
+  Result<> read_all(const Words& files);
   bool is_chosen(LoggedRun& run) const;
   Result<> offer(LoggedRun& run) const { return is_chosen(run) ? take_(run) : Result<>(); }
   void find_paths(LoggedRun& run) const;
@@ -38,6 +41,10 @@ class Batch {
   Words host_paths_;  // what each of `paths_` names on this machine
   FileRecords files_ = FileRecords::none;
   Take take_;
+  Home home_;
+  bool has_pool_chosen_ = false;  // a pool has chosen among its runs, and left the others out
+  std::set<std::string> live_in_pool_;
+  mutable std::atomic<std::size_t> in_part_ = 0;  // the runs of which only a client's part was found
 };
 
 }  // namespace mayfly::cli

@@ -47,7 +47,7 @@ Words describe_start(const Json& record, bool is_whole) {
 
 std::string describe_file(const Json& record) {
   const std::string change = field_text(record, "change");
-  std::string text = (change.empty() ? "" : change + " ") + field_text(record, "path");
+  std::string text = (change.empty() ? "" : change + " ") + path_of(record);
   const std::string hash = field_text(record, "sha256");
   if (!hash.empty()) text += fmt::format("  {}  sha256 {:.12}", size_of(record, "size"), hash);
   return text;
@@ -152,9 +152,10 @@ Words describe(const Json& record, bool is_whole) {
   if (event == "end") return {describe_end(record)};
   if (event == "file_in" || event == "file_out" || event == "file_shown") return {describe_file(record)};
   if (event == "file_read") {
-    const std::string kind = kind_of_read(record), path = text("path");
+    const std::string kind = kind_of_read(record), path = path_of(record);
     return {kind.empty() ? path : path + (path.ends_with('/') ? "…  files " : "  a file ") + kind};
   }
+  if (event == "mount_sent") return {fmt::format("{} at {}", text("host"), text("path"))};
   if (event == "disk_in") return {fmt::format("{}  sha256 {:.12}", text("path"), text("sha256"))};
   if (event == "writeback_resumed") return {fmt::format("{}: {}", text("path"), text("writeback"))};
   if (event == "checkpoint")

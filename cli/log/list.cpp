@@ -33,6 +33,7 @@ std::string as_json(const LoggedRun& run) {
 }
 
 std::string describe_commands(const LoggedRun& run) {
+  if (!run.has_started && !run.mounts.empty()) return "(the rest of its log is on a server)";
   if (!run.command.empty()) return words_of(run.command);
   const std::uint64_t count = count_commands(run);
   if (count == 0) return "(kept; no commands)";

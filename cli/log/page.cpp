@@ -40,18 +40,22 @@ void Page::close_sections() {
 void Page::add_in_order(const Json& record) {
   if (folding_ != Folding::none && Section::sums_up(record)) return add_to(open_, record);
   close_sections();
+  const auto earlier = std::ssize(lines_);
   append(lines_, record, folding_ == Folding::none);
+  // A client's records of its files come before the server's.
+  if (member(record, "event") == "start" && !std::exchange(has_started_, true))
+    std::rotate(lines_.begin(), lines_.begin() + earlier, lines_.end());
 }
 
 void Page::add_to_whole(const Json& record) {
   const std::string event = field_text(record, "event");
   if (event == "start" && first_start_.empty()) return append(first_start_, record);
+  if (event == "start" && member(record, "command").empty()) return last_end_.clear();  // a resume
   if (event == "exec_start") {
     running_[field_text(record, "command_id")] = record;
     return;
   }
   if (event == "exec") running_.erase(field_text(record, "command_id"));
-  // An end that is followed by a start was a pause, which has a record of its own.
   if (event == "start" || event == "end") last_end_.clear();
   if (event == "end") return append(last_end_, record);
   add_to(whole_, record);

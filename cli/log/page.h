@@ -32,6 +32,7 @@ class Page {
 
   Folding folding_;
   bool has_folded_ = false;
+  bool has_started_ = false;
   Words lines_;  // in order, and not yet printed
   Sections open_;
 

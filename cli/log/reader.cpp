@@ -98,6 +98,11 @@ std::uint64_t field_count(const Json& record, const char* key) {
   return field != record.end() && field->is_number_unsigned() ? field->get<std::uint64_t>() : 0;
 }
 
+std::string path_of(const Json& record) {
+  const auto bytes = record.contains("path_hex") ? from_hex(field_text(record, "path_hex")) : std::nullopt;
+  return bytes ? printable(*bytes) : field_text(record, "path");
+}
+
 std::string destination_of(const Json& record) {
   const std::string host = field_text(record, "host");
   const std::uint64_t port = field_count(record, "port");

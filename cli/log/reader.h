@@ -56,6 +56,9 @@ std::string field_text(const Json& record, const char* key);
 // A field as a count; 0 if it is missing or is not a count.
 std::uint64_t field_count(const Json& record, const char* key);
 
+// The `path` of a file's record. Bytes that are not UTF-8 become \xNN, so that two such names stay apart.
+std::string path_of(const Json& record);
+
 // HOST or HOST:PORT, of a `dns`, `connect` or `request` record. A lookup has no port.
 std::string destination_of(const Json& record);
 

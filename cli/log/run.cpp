@@ -14,6 +14,7 @@ void add_start(LoggedRun& run, const Json& record) {
   // A sandbox that is resumed is no new run, but its state has an age like a copy's.
   if (record.contains("state_age_ms")) run.state_ages.push_back(milliseconds(record, "state_age_ms"));
   run.reason.clear();
+  run.changes.clear();
   if (std::exchange(run.has_started, true)) return;
   run.time = field_text(record, "time");
   run.name = field_text(record, "name");
@@ -47,15 +48,16 @@ void add_traffic(LoggedRun& run, const std::string& event, const Json& record) {
 void LoggedRun::add(const Json& record) {
   const std::string event = field_text(record, "event");
   if (event == "file_read") {
-    facts[member(record, "certain") == false ? Fact::maybe_read : Fact::read].insert(
-        field_text(record, "path"));
+    facts[member(record, "certain") == false ? Fact::maybe_read : Fact::read].insert(path_of(record));
   } else if (event == "file_out" || event == "file_shown" ||
              (event == "file_withheld" && field_text(record, "direction") == "out")) {
-    facts[Fact::written].insert(field_text(record, "path"));
+    facts[Fact::written].insert(path_of(record));
   } else if (is_traffic(event)) {
     add_traffic(*this, event, record);
   } else if (event == "start") {
     add_start(*this, record);
+  } else if (event == "mount_sent") {
+    mounts[field_text(record, "path")] = field_text(record, "host");
   } else if (event == "disk_in") {
     mounts.try_emplace(field_text(record, "path"));
   } else if (event == "exec_start" || event == "exec") {
@@ -69,25 +71,23 @@ void LoggedRun::add(const Json& record) {
     ++limit_hits[field_text(record, "limit")];
     facts[Fact::limit].insert(field_text(record, "limit"));
   } else if (event == "end") {
-    ++reasons[reason = field_text(record, "reason")];
+    reason = field_text(record, "reason");
     end_exit_code = member(record, "exit_code");
-    lifetimes.push_back(milliseconds(record, "lifetime_ms"));
-    const std::string changes =
-        field_text(record, "writeback") == "lost" && field_text(record, "changes") != "discarded"
-            ? "lost"
-            : field_text(record, "changes");
-    if (!changes.empty() && changes != "none") facts[Fact::changes].insert(changes);
+    lifetime = std::min<std::uint64_t>(lifetime + milliseconds(record, "lifetime_ms"), INT64_MAX / 2);
+    changes = field_text(record, "changes");
+    if (field_text(record, "writeback") == "lost" && changes != "discarded") changes = "lost";
   } else if (event == "manifest" && field_text(record, "of") == "file_read") {
     // Only a segment that cannot be read is left as such a record.
     facts[Fact::maybe_read].insert("/");
   }
 }
 
-// Reads are logged when a command ends, so those of one that has not are still unknown.
-void LoggedRun::finish() {
+// Reads are logged when a command ends and when the sandbox does, so a log that lacks either may lack some.
+void LoggedRun::finish(const std::function<bool(const std::string& id)>& is_alive) {
+  if (!changes.empty() && changes != "none") facts[Fact::changes].insert(changes);
   const bool is_unfinished = reason.empty() && commands_started > commands_ended;
   if (is_unfinished) facts[Fact::exit_code].insert("unfinished");
-  if (is_unfinished || !logs_reads) {
+  if (is_unfinished || !logs_reads || (reason.empty() && !is_alive(id))) {
     for (const auto& [guest, host] : mounts)
       facts[Fact::maybe_read].insert(guest.ends_with('/') ? guest : guest + "/");
   }

@@ -41,8 +41,8 @@ using Counts = std::map<std::string, std::uint64_t>;
 
 struct LoggedRun {
   void add(const Json& record);
-  // After its last record.
-  void finish();
+  // After its last record. `is_alive` is asked only if its log has no end.
+  void finish(const std::function<bool(const std::string& id)>& is_alive);
 
   // That of its end. A kept sandbox that ended well has its last command's.
   Json exit_code() const;
@@ -62,11 +62,10 @@ struct LoggedRun {
   // A log from before `exec_start` existed has only `exec` records.
   std::uint64_t commands_started = 0, commands_ended = 0, commands_failed = 0;
   Json last_exit_code, end_exit_code;
-  std::string reason;  // of its last end
-
-  // A run that is paused and resumed has several of these.
-  std::vector<std::uint64_t> lifetimes, state_ages;
-  Counts reasons, limit_hits, denials;
+  std::string reason, changes;            // of its last end, unless it has been resumed since
+  std::uint64_t lifetime = 0;             // without its pauses
+  std::vector<std::uint64_t> state_ages;  // at its start as a copy, and at each resume
+  Counts limit_hits, denials;
 
   ByFact<std::set<std::string>> facts;  // a path that ends with a slash stands for all that is in that folder
   ByFact<std::vector<std::string>> matches;  // those for which --path or --host chose it

@@ -117,7 +117,7 @@ void Section::add(const Json& record) {
   if (is_connection(event)) return add_traffic(record);
   std::string line = describe(record)[0];
   if (is_file(event)) {
-    const std::string path = field_text(record, "path"), read = kind_of_read(record);
+    const std::string path = path_of(record), read = kind_of_read(record);
     files_[path] = {path, read.empty() ? field_text(record, "change") : "files " + read,
                     field_count(record, "size"), std::move(line)};
     return;
@@ -136,7 +136,7 @@ Words Section::lines(std::size_t room) const {
   }
   const std::size_t shown = std::min(room, latest_.size());
   if (left > shown)
-    lines.push_back(latest_.empty() ? fmt::format("and {} more", left)
+    lines.push_back(latest_.empty() ? fmt::format("and {} more records", left)
                                     : fmt::format("{} earlier, and:", left - shown));
   lines.insert(lines.end(), latest_.end() - static_cast<std::ptrdiff_t>(shown), latest_.end());
   return lines;

@@ -18,6 +18,7 @@ class UnreadFiles {
  private:
   LoggedRun run_;
   std::map<std::string, std::uint64_t> sizes_;  // of the files that entered
+  std::map<std::string, std::string> links_;    // where each symlink that entered leads
 };
 
 }  // namespace mayfly::cli

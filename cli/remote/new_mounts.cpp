@@ -180,6 +180,8 @@ Result<> NewMounts::adopt(const std::string& sandbox) {
   SentSettings settings = settings_;
   TRY(folder_->store(sandbox, settings));
   const auto log = TRY(BoundaryLog::open(settings.log, sandbox));
+  for (const workspace::SavedMount& sent : folder_->base().workspace.mounts)
+    log->record(LogEvent::mount_sent, {{"path", sent.mount.guest}, {"host", sent.mount.host}});
   TRY(folder_->open_workspace(settings, {{sandbox}}))->log_inputs(*log, settings_.log.empty());
   return log->status();
 }

@@ -17,7 +17,7 @@ namespace mayfly {
   EVENT(connect) EVENT(request) EVENT(secret_use) EVENT(exec_start) \
   EVENT(exec) EVENT(attach) EVENT(inbound) EVENT(fs) \
   EVENT(policy) EVENT(checkpoint) EVENT(limit) EVENT(end) \
-  EVENT(file_read)
+  EVENT(file_read) EVENT(mount_sent)
 // clang-format on
 
 #define MAYFLY_ENUMERATOR(name) name,

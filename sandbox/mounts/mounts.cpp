@@ -285,6 +285,8 @@ Result<std::string> Mounts::save() {
         {disk.guest_path, disk.writable, disk.single_file, disk.sha256, left_out_[saved.sent.size()]});
   saved.history = history_;
   saved.reads = reads_->save();
+  // A sandbox that is resumed does not log these again.
+  TRY(log_->status());
   if (is_sent()) ++history_.lineage.back().saves;
   return stored::encode(stored::saved_workspace, saved);
 }

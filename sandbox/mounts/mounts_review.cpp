@@ -118,6 +118,7 @@ Result<Spool> Mounts::get_archive(ArchiveRequest request) {
   if (answer.kind != Kind::done) return agent::unexpected(answer);
   if (!answer.payload.empty()) request.path = parent_path(request.path);
   Spool tar = TRY(workspace_->make_archive(request, stream.get(), deadline, *log_));
+  reads_->record();
   TRY(guest_.check_disks());
   return tar;
 }

@@ -101,6 +101,7 @@ Result<> read_guest_file(Sandbox& sandbox, const std::string& path, const TakeBy
   if (!copied && tally.size == 0) return copied;
   Json fields = describe_file(path, tally);
   fields["change"] = "added";
+  sandbox.mounts().reads().record();
   sandbox.log().record(LogEvent::file_out, fields);
   return copied;
 }

@@ -2,6 +2,7 @@
 
 import datetime
 import json
+import resource
 
 import pytest
 from support.cli import mayfly, write_log
@@ -150,19 +151,32 @@ def test_a_mistake_is_named(mayfly, words, said):
 def test_a_run_whose_reads_are_not_all_known_may_have_read_any_of_its_files(mayfly):
     write_log(mayfly, 1, start("old", logs_reads=None), *command(0), END)
     write_log(mayfly, 2, start("unfinished"), command(0)[0])
-    write_log(mayfly, 3, start("idle"), *command(0))
+    write_log(mayfly, 3, start("dead"), *command(0))
     lost = {"event": "manifest", "version": 1, "of": "file_read", "pieces": ["0" * 64]}
     write_log(mayfly, 4, start("damaged"), *command(0, lost), END)
-    assert names(mayfly, "--path=/w/key") == ["old", "unfinished", "damaged"]
+    assert names(mayfly, "--path=/w/key") == ["old", "unfinished", "dead", "damaged"]
     assert names(mayfly, "--path=/elsewhere") == ["damaged"]
-    assert "no smaller working set" in mayfly("log", "--suggest", "old").stderr
+    for name in "old", "dead":
+        assert "no smaller working set" in mayfly("log", "--suggest", name).stderr
+
+
+def test_a_run_counts_once_however_often_it_was_paused_or_its_file_is_named(mayfly):
+    pause = END | {"reason": "paused", "changes": "on_server", "lifetime_ms": 5}
+    odd = [read("/w/\ufffd", path_hex=f"2f772f{byte}") for byte in ("fe", "ff")]
+    path = write_log(mayfly, 1, start("a"), *odd, pause, start("a"), END | {"lifetime_ms": 7})
+    found = report(mayfly, path, path)
+    assert (found["runs"], found["reasons"], found["lifetime_ms"]["median"]) == (1, {"exit": 1}, 12)
+    assert found["changes"] == {"applied": ["a"]} and list(found["files_read"]) == ["/w/\\xfe", "/w/\\xff"]
+    assert listed(mayfly, "--path", b"\xff")[0]["matches"] == {"files_read": ["/w/\\xff"]}
 
 
 def test_a_name_stands_for_its_latest_run_even_if_an_id_starts_so(mayfly):
     for number, name in (1, "job"), (2, "job"), (3, "001"):
         write_log(mayfly, number, start(name))
     (mayfly.cwd / "job").mkdir()
-    shown = [json.loads(mayfly("log", "--json", wanted).stdout)["sandbox"][:3] for wanted in ("job", "001", "001a")]
+    shown = [
+        json.loads(mayfly("log", "--json", wanted).stdout)["sandbox"][:3] for wanted in ("job", "001", "001a")
+    ]
     assert shown == ["002", "003", "001"]
 
 
@@ -212,12 +226,14 @@ def test_suggest_names_what_was_never_read(mayfly):
         "/data/a": 1,
         "/data/b": 1,
         "/w/src/used": 1,
-        "/w/src/my file": 10,
+        "/w/src/[my] file": 10,
         "/w/docs/a/b": 100,
         "/w/docs/c": 100,
     }
     sizes |= {"/w/.git/HEAD": 1, "/w/.git/objects/a": 900, "/w/edited": 900, "/w/given": 900, "/w/empty": 0}
     entered = [{"event": "file_in", "path": path, "size": size} for path, size in sizes.items()]
+    entered += [{"event": "file_in", "path": "/w/lib/link", "type": "symlink", "target": "../src/used"}]
+    entered += [{"event": "file_in", "path": path, "size": 5} for path in ("/w/lib/other", "/w/\x1b")]
     used = [
         read("/w/src/used"),
         read("/w/.git/HEAD"),
@@ -228,7 +244,10 @@ def test_suggest_names_what_was_never_read(mayfly):
     done = mayfly("log", "--suggest")
     assert json.loads(done.stdout) == {"version": 1}
     assert "the mount at /data (2 files, 2 B) was never read" in done.stderr
-    assert "(3 files, 210 B): --exclude /w/docs --exclude '/w/src/my file'\n" in done.stderr
+    assert (
+        "(4 files, 215 B): --exclude /w/docs --exclude '/w/src/\\[my] file' --exclude /w/lib/other\n"
+        in done.stderr
+    )
 
 
 @pytest.mark.parametrize("is_remote", [False, True], ids=["local", "remote"])
@@ -264,6 +283,11 @@ def test_a_batch_of_copies_is_one_run_each_before_and_after_its_end(is_remote):
                 assert [events.count(event) for event in ("start", "exec", "file_shown")] == [1, 1, 1]
 
         check({"/w/one": ["try-1"]})
+        assert names(cli, "--path=p/one") == ["try-1"]
+        assert "start" in cli("log", "try-1").stdout.splitlines()[0]
+        if is_remote:
+            done = cli("log", "--list", "--path=p/other", env={"MAYFLY_POOL": ""})
+            assert done.stdout.count("maybe read /w/") == 3 and "3 run(s) is on a server" in done.stderr
         ends = map(json.loads, cli("rm", "--json", "try-1", "try-2").stdout.splitlines())
         assert [(end["name"], end["labels"]["batch"]) for end in ends] == [("try-1", "1"), ("try-2", "1")]
         check({"/w/one": ["try-1"], "/w/two": ["try-2"]})
@@ -315,6 +339,17 @@ def test_a_sandbox_that_died_with_its_pool_may_have_read_anything():
         site.start()
         assert report(site.cli)["files_maybe_read"] == {"/": ["box"]}
         assert site.cli.records("end")[0]["labels"] == {"a": "b"}
+
+
+def test_a_log_that_cannot_be_finished_fails_the_removal(tmp_path):
+    with Site(is_remote=False, has_vms=False) as site:
+        box = site.create(f"--log={tmp_path}/log", "--discard")
+        size = (tmp_path / "log").stat().st_size
+        resource.prlimit(site.pool_pid, resource.RLIMIT_FSIZE, (size, size))
+        end = json.loads(site.cli("rm", "--json", box, status=125).stdout)
+        assert end["exit_code"] == 125 and "boundary log" in end["log_error"]
+        site.kill_pool()
+        assert report(site.cli, tmp_path / "log")["files_maybe_read"] == {"/w/": [box]}
 
 
 def test_a_fork_warns_once_of_the_disk_and_lists_only_what_it_can_change():

@@ -64,7 +64,8 @@ def test_every_read_is_logged_and_nothing_else(is_remote):
         script = mapped + READ_RAW.format(offset=offset)
         assert site.cli("exec", box, "python3", "-Sc", script).stdout == "text of raw\n"
         site.sh(box, "cat small renamed/a; echo more >>appended")
-        certain = ["appended", "mapped", "moved/a", "raw", "small"]
+        site.cli("cp", f"{box}:/w/chmodded", "out")
+        certain = ["appended", "chmodded", "mapped", "moved/a", "raw", "small"]
         assert reads_of(site.cli, box) == certain
 
         (site.source / "refreshed").write_text("the host's\n")
