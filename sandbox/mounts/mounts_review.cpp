@@ -63,7 +63,7 @@ Result<std::string> Mounts::update_folder(const agent::UpdateTarget& target, con
   const auto all_read = read([&](std::string_view bytes) -> Result<> {
     std::vector<std::string> paths = TRY(files.feed(bytes));
     for (std::string& path : paths)
-      path = target.in_place ? folder : workspace::resolve_text("/", folder + "/" + path);
+      path = target.in_place ? folder : workspace::resolve_text("/", fmt::format("{}/{}", folder, path));
     reads_->record_unseen(std::move(paths));
     return sent = send_all(channel.get(), bytes, {}, deadline);
   });

@@ -74,7 +74,7 @@ void ReadLog::record_chosen(Drive& drive, workspace::ReadFacts facts, const Choo
     bytes = 0;
   };
   const auto listed = workspace::for_each_file(disk.file.get(), [&](const FileBlocks& file) {
-    if (entry == drive.states.size()) drive.states += unread;
+    if (entry == drive.states.size()) drive.states.push_back(unread);
     if (!choose(drive.states[entry++], file)) return;
     bytes +=
         sizeof(std::string) + paths.emplace_back(prefix).append(disk.single_file ? "" : file.path).size();
@@ -109,7 +109,7 @@ void ReadLog::record(bool is_certain) {
 void ReadLog::add_unseen(std::vector<std::string> guest_paths, bool is_inherited) {
   if (unseen_.contains("/")) return;
   std::erase_if(guest_paths, [&](const std::string& path) { return !unseen_.insert(path).second; });
-  for (const auto& path : guest_paths) unseen_bytes_ += sizeof path + path.size();
+  for (const auto& path : guest_paths) unseen_bytes_ += sizeof(std::string) + path.size();
   if (unseen_bytes_ > max_path_bytes) unseen_ = {guest_paths.emplace_back("/")};
   workspace::log_reads(*log_, guest_paths, {false, is_inherited}, home_);
 }
