@@ -54,7 +54,8 @@ void run(Input input) {
   for (const auto line : split_lines(output)) {
     // An id may be echoed from a message that was itself nested as deeply as parse_json() allows.
     const Json response = Json::parse(line, nullptr, false);
-    EXPECT(response.is_object() && response.at("jsonrpc") == "2.0" && response.contains("id"));
+    EXPECT(response.is_object() && response.at("jsonrpc") == "2.0");
+    EXPECT(response.contains("id") ? !response.at("id").is_null() : response.contains("error"));
     EXPECT(response.contains("result") != response.contains("error"));
   }
 }

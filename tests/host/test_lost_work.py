@@ -121,7 +121,7 @@ def test_the_changes_of_an_expired_sandbox_wait_under_its_name_through_restarts_
     assert answer(remote, "sync", "box")[0] == ("complete", "applied", None)
     assert remote.files()["f"] == "task" and list(remote.cli.home.glob("sent/*")) == []
     records = log_of(remote.cli, box)
-    assert records[0]["event"] == "file_in"
+    assert [record["event"] for record in records[:2]] == ["mount_sent", "file_in"]
     assert (records[-1]["reason"], records[-1]["writeback"]) == ("timeout", "complete")
 
 
