@@ -203,8 +203,8 @@ Result<Machine> Machine::start(const Setup& setup) {
   TRY(check_setup(setup));
   std::vector<std::string> argv = hardware(setup);
   add_backends(argv, setup);
-  argv.insert(argv.begin(),
-              {setup.install.file(own_program), "tie", std::to_string(::getpid()), TRY(find_qemu())});
+  const std::string qemu = TRY(find_qemu());
+  argv.insert(argv.begin(), {setup.install.file(own_program), "tie", std::to_string(::getpid()), qemu});
 
   Machine machine;
   machine.log_ = TRY(make_memory_file("console"));

@@ -65,8 +65,10 @@ Result<> serve_from_cluster(ServerConnection& client, const TenantClient& pool) 
     return pass_to_pool(client, TRY(pool.at(TRY(find_replica(pool, *target))).connect()));
   const std::string body = TRY(client.read_body(max_pool_body));
   const api::Placement placement = target->route->placement;
-  if (placement == api::Placement::every_replica)
-    return client.answer({200, dump_json(TRY(gather(pool, *target, body))) + "\n"});
+  if (placement == api::Placement::every_replica) {
+    const Json gathered = TRY(gather(pool, *target, body));
+    return client.answer({200, dump_json(gathered) + "\n"});
+  }
   if (placement == api::Placement::any_replica) TRY(check_name_is_free(pool, api::inspect_sandbox, body));
   return pass_answer_on(client, TRY(pool.open(*target, body)));
 }

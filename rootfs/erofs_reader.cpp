@@ -57,13 +57,14 @@ Result<ErofsReader::File> ErofsReader::open(std::uint64_t nid) const {
   std::string xattrs(erofs::xattr_bytes(inode.xattr_count), '\0');
   TRY(read_at(offset + sizeof inode, xattrs));
   const bool is_inline = inode.format == erofs::inline_format;
+  auto decoded = TRY(erofs::decode_xattrs(xattrs));
   return File{.nid = nid,
               .type = static_cast<mode_t>(inode.mode & S_IFMT),
               .attributes = {.mode = inode.mode,
                              .uid = inode.uid,
                              .gid = inode.gid,
                              .mtime = {inode.mtime, inode.mtime_nsec},
-                             .xattrs = TRY(erofs::decode_xattrs(xattrs))},
+                             .xattrs = std::move(decoded)},
               .links = inode.links,
               .device = inode.block_or_device,
               .size = inode.size,

@@ -57,7 +57,8 @@ struct Placement {
 
 Result<Record> make_record(const Attributes& attributes, std::uint32_t type) {
   const bool valid_nsec = attributes.mtime.tv_nsec >= 0 && attributes.mtime.tv_nsec < 1'000'000'000;
-  Record record{.xattrs = TRY(erofs::encode_xattrs(attributes.xattrs))};
+  auto xattrs = TRY(erofs::encode_xattrs(attributes.xattrs));
+  Record record{.xattrs = std::move(xattrs)};
   record.inode.xattr_count = erofs::xattr_count(record.xattrs.size());
   record.inode.mode = static_cast<std::uint16_t>(type | (attributes.mode & 07777));
   record.inode.uid = attributes.uid;

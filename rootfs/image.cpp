@@ -65,7 +65,10 @@ Failure unknown_image(const std::string& ref, const std::vector<std::string>& kn
 
 Result<Image> open_image(const Home& home, const Install& install, const std::string& ref) {
   const ImageStore store(home);
-  if (ref.starts_with('@')) return Image{ref, ref.substr(1), TRY(store.disks().open(ref.substr(1)))};
+  if (ref.starts_with('@')) {
+    Disk disk = TRY(store.disks().open(ref.substr(1)));
+    return Image{ref, ref.substr(1), std::move(disk)};
+  }
   const std::string name = TRY(canonical_name(ref));
   const auto id = store.id_of(name);
   if (id) return open_stored(store, name, *id);

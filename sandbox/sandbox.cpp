@@ -99,7 +99,8 @@ Result<std::unique_ptr<Sandbox>> Sandbox::create(const Host& host, const rootfs:
   };
   auto ports = std::make_unique<Ports>();
   for (const PortSpec& port : parts.spec.ports) TRY(ports->publish(port));
-  rootfs::Image own_image{image.name, image.id, TRY(image.disk.duplicate()), image.config};
+  rootfs::Disk own_disk = TRY(image.disk.duplicate());
+  rootfs::Image own_image{image.name, image.id, std::move(own_disk), image.config};
   auto log = TRY(blame_log(open_log(host.home, parts)));
   const std::vector<std::string> command = parts.command;
   auto sandbox = std::make_unique<Sandbox>(host, std::move(own_image), std::move(parts), std::move(log),

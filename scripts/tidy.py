@@ -19,6 +19,7 @@ PASSED = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "may
 TIDY = [
     "clang-tidy-22",
     "--quiet",
+    "--experimental-custom-checks",
     "--extra-arg=-Wno-unknown-warning-option",
     "--extra-arg=-Wno-deprecated-declarations",  # g++ 12's own std::stable_sort draws one.
 ]

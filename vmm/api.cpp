@@ -71,7 +71,10 @@ Result<> change(Instance& instance, HttpRequest& request) {
 }
 
 Result<HttpResponse> answer(Instance& instance, HttpRequest& request) {
-  if (request.method == "GET") return HttpResponse{200, TRY(get(instance, request))};
+  if (request.method == "GET") {
+    std::string body = TRY(get(instance, request));
+    return HttpResponse{200, std::move(body)};
+  }
   TRY(change(instance, request));
   return HttpResponse{204};
 }

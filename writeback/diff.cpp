@@ -141,8 +141,9 @@ class Differ {
     const mode_t mode = change.on_host->st_mode;
     if (in_.job.since_start) return first_version(path, *change.before, mode);
     const int root = in_.packed.root.get();
-    return FileVersion{
-        mode, TRY(S_ISLNK(mode) ? link_beneath(root, path) : read_beneath(root, path, max_patch_file_bytes))};
+    std::string content =
+        TRY(S_ISLNK(mode) ? link_beneath(root, path) : read_beneath(root, path, max_patch_file_bytes));
+    return FileVersion{mode, std::move(content)};
   }
 
   Result<std::optional<FileVersion>> first_version(const std::string& path, const Node& node, mode_t mode) {
@@ -155,8 +156,8 @@ class Differ {
   Result<std::optional<FileVersion>> guests_version(const Change& change) const {
     if (!brings_leaf(change)) return std::nullopt;
     if (change.after->kind == Kind::symlink) return FileVersion{S_IFLNK, change.after->target};
-    return FileVersion{S_IFREG | change.after->mode,
-                       TRY(read_beneath(in_.staging.folder(), change.content, max_patch_file_bytes))};
+    std::string content = TRY(read_beneath(in_.staging.folder(), change.content, max_patch_file_bytes));
+    return FileVersion{S_IFREG | change.after->mode, std::move(content)};
   }
 
   void note(const char* lead, const std::vector<std::string>& paths) {

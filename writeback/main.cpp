@@ -44,7 +44,8 @@ std::uint64_t memory_for(const Job& job, const FileIndex& other_files) {
 
 Result<JobReport> run_read_only_job(const Job& job, JobFiles files) {
   const std::string& folder = job.folders.staging;
-  Staging staging({folder, TRY(open_file(folder, O_RDONLY | O_DIRECTORY))}, job.allowance);
+  Fd opened = TRY(open_file(folder, O_RDONLY | O_DIRECTORY));
+  Staging staging({folder, std::move(opened)}, job.allowance);
   PackedMount packed{job.mount, Filter(job.mount, job.exclude, job.include), std::move(files.source),
                      std::move(files.disk)};
   packed.other_files = std::move(files.other_files);
@@ -59,8 +60,9 @@ Result<JobReport> run_read_only_job(const Job& job, JobFiles files) {
 
 Result<> serve() {
   Job job = TRY(receive_message<Job>(owner_socket));
+  FileIndex index = TRY(FileIndex::open(file_index_fd));
   JobFiles files{Fd(stream_fd), has_type(source_fd, S_IFDIR) ? Fd(source_fd) : Fd(), Fd(disk_fd),
-                 TRY(FileIndex::open(file_index_fd))};
+                 std::move(index)};
   const std::uint64_t memory = memory_for(job, files.other_files);
   const Folders& folders = job.folders;
   if (job.is_read_only()) {

@@ -306,7 +306,8 @@ Result<> copy_from_disk(rootfs::ErofsReader& disk, std::string_view origin, Stag
                         const std::string& content) {
   const std::optional found = TRY(disk.look_up(origin));
   if (!found) return fail("the mount's disk lacks {}", origin);
-  Staging::NewFile file{content, TRY(open_at(staging.folder(), content, O_WRONLY))};
+  Fd opened = TRY(open_at(staging.folder(), content, O_WRONLY));
+  Staging::NewFile file{content, std::move(opened)};
   const rootfs::Stream data = disk.read(*found);
   std::string chunk(std::min(found->size, rootfs::stream_chunk), '\0');
   std::uint64_t size = 0;

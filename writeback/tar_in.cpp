@@ -151,7 +151,8 @@ Result<JobReport> unpack_tar(const JobInputs& inputs) {
   if (!special && special.error().kind != ErrorKind::too_large) special = blame("", std::move(special));
   if (!special) return Failure(special.error());
   if (inputs.job.task == Job::Task::untar) return JobReport();
-  return JobReport{.manifest = TRY(write_update(inputs, root.get(), *special))};
+  auto manifest = TRY(write_update(inputs, root.get(), *special));
+  return JobReport{.manifest = std::move(manifest)};
 }
 
 }  // namespace mayfly::writeback

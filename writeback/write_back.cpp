@@ -299,7 +299,8 @@ class WriteBack {
 Result<> run_write_back(Job job, JobFiles files, const Owner& owner) {
   const Folders& folders = job.folders;
   Fd review = folders.review.empty() ? Fd() : TRY(open_file(folders.review, O_RDONLY | O_DIRECTORY));
-  Staging::Place place{folders.staging, TRY(open_file(folders.staging, O_RDONLY | O_DIRECTORY))};
+  Fd staging = TRY(open_file(folders.staging, O_RDONLY | O_DIRECTORY));
+  Staging::Place place{folders.staging, std::move(staging)};
   return WriteBack(std::move(job), std::move(files), std::move(review), std::move(place), owner).run();
 }
 

@@ -40,7 +40,9 @@ class Interpreter {
     env_ = exec.env;
     user_ = user;
     exec.argv.insert(exec.argv.end(), {"-c", kernel_source});
-    const Stdio stdio{std::move(theirs), TRY(duplicate(cell[1].get())), TRY(duplicate(cell[2].get()))};
+    Fd out = TRY(duplicate(cell[1].get()));
+    Fd err = TRY(duplicate(cell[2].get()));
+    const Stdio stdio{std::move(theirs), std::move(out), std::move(err)};
     std::promise<Result<>> started;
     std::future<Result<>> outcome = started.get_future();
     reaper_ = std::thread([&, started = std::move(started)]() mutable {

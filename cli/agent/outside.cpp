@@ -64,8 +64,9 @@ Result<Words> prepare_launch(const LaunchFolder& folder, const std::string& prog
                              const std::string& shell_text, Substitutions values) {
   values.insert(
       {{"launch", folder.path()}, {"path", environment_variable("PATH").value_or("/usr/bin:/bin")}});
-  const std::string tool = as_shell_text(
-      {"exec", TRY(real_path("/proc/self/exe")), agent_tool_name, folder.path() + "/mayfly-sh"});
+  const std::string mayfly_path = TRY(real_path("/proc/self/exe"));
+  const std::string tool =
+      as_shell_text({"exec", mayfly_path, agent_tool_name, folder.path() + "/mayfly-sh"});
   TRY(folder.write("mayfly-sh", fmt::format("#!/bin/sh\n{}\n", shell_text), S_IRWXU));
   TRY(folder.write("mayfly-mcp", fmt::format("#!/bin/sh\n{}\n", tool), S_IRWXU));
   for (const auto& [name, content] : launch.files.items())

@@ -81,9 +81,10 @@ Result<int> run_emulated(const RunPlan& original) {
   const WorkspaceNeeds needs = TRY(workspace_needs(spec.workspace, home));
   for (const auto& note : needs.notes) tell_user(note);
 
+  const std::string directory = TRY(real_path("."));
   emulator::Job job{
       .env = whole_environment(),
-      .directory = TRY(real_path(".")),
+      .directory = directory,
       .shares = {{home.data, true}, {home.cache, true}},
       .network = has_network,
       .stdin_open = original.options.interactive || original.is_server,
@@ -106,8 +107,9 @@ Result<int> run_emulated(const RunPlan& original) {
   TRY(forward_ports(plan, job));
   options.result = TRY(share_output_file(options.result, job));
   for (const auto& [setting, path] : files_named_by(plan.spec)) {
-    if (setting.host_file == HostFile::written_file)
-      plan.assignments.push_back({&setting, TRY(share_output_file(path, job))});
+    if (setting.host_file != HostFile::written_file) continue;
+    const std::string shared = TRY(share_output_file(path, job));
+    plan.assignments.push_back({&setting, shared});
   }
   job.command = plan.as_words();
   job.command.insert(job.command.begin(), install.program("mayfly"));
@@ -123,7 +125,8 @@ Result<int> emulate_command(const Words& words) {
       "hardware gives.",
       "  mayfly emulate -- mayfly doctor\n"
       "  mayfly emulate --share ~/data -- ./several-runs.sh\n");
-  emulator::Job job{.env = whole_environment(), .directory = TRY(real_path("."))};
+  const std::string directory = TRY(real_path("."));
+  emulator::Job job{.env = whole_environment(), .directory = directory};
   Words shares;
   Words ports;
   std::string memory = "4G";

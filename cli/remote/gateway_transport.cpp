@@ -87,7 +87,8 @@ Result<UpdateReceipt> GatewayTransport::send_update(std::size_t disk, const std:
   const auto target = api::update_sent_disk(in_.sandbox, std::to_string(disk)).with("id", id);
   const auto answer =
       TRY(api::read<api::DiskUpdated>(in_.pool.upload(target, std::bind_front(&Spool::read, &update))));
-  return UpdateReceipt{answer.in_the_way, TRY(decode_history(answer.history, in_.sandbox))};
+  auto history = TRY(decode_history(answer.history, in_.sandbox));
+  return UpdateReceipt{answer.in_the_way, std::move(history)};
 }
 
 }  // namespace mayfly::cli

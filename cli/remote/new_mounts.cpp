@@ -68,10 +68,11 @@ Result<Json> send_disks(const PoolClient& pool, const Workspace& workspace) {
   const Words left_out = workspace.first_left_out();
   Json described = Json::array();
   std::map<std::string, Chunk> chunks;
-  for (const MountDisk& disk : workspace.disks())
-    described.push_back(api::SentDisk{disk.guest_path, disk.writable, disk.single_file,
-                                      TRY(cut_into_chunks(disk.file.get(), chunks)),
+  for (const MountDisk& disk : workspace.disks()) {
+    auto listed = TRY(cut_into_chunks(disk.file.get(), chunks));
+    described.push_back(api::SentDisk{disk.guest_path, disk.writable, disk.single_file, std::move(listed),
                                       to_base64(left_out[described.size()])});
+  }
   Words hashes;
   for (const auto& [hash, chunk] : chunks) hashes.push_back(hash);
   const Words missing = TRY(api::read<api::MissingChunks>(
@@ -120,9 +121,10 @@ Result<std::unique_ptr<NewMounts>> NewMounts::prepare(const PoolClient& pool, co
   body.erase("path_marks");
   const WorkspaceSpec& asked = spec.workspace;
   const bool has_origin = origin || !spec.from.empty();
+  const std::string log = spec.log.empty() ? "" : TRY(absolute_path(spec.log));
   self->settings_ = {.is_copy = has_origin && !checkpoint::starts_from_setup(spec),
                      .discard = asked.discard,
-                     .log = spec.log.empty() ? "" : TRY(absolute_path(spec.log)),
+                     .log = log,
                      .live = asked.live};
   const Home home = TRY(Home::open());
   if (has_origin) {

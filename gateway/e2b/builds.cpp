@@ -44,9 +44,10 @@ class Job {
   }
 
   Result<std::string> build_image() {
+    const std::string base = TRY(find_base());
     const api::Build request{.name = order_.name,
                              .dockerfile = recipe_.dockerfile,
-                             .images = {{Recipe::base_name, TRY(find_base())}},
+                             .images = {{Recipe::base_name, base}},
                              .contexts = recipe_.contexts,
                              .no_cache = recipe_.no_cache};
     api::Request events = TRY(pool_.open(api::build_image(), dump_json(join_fields(order_.limits, request))));

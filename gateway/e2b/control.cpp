@@ -284,7 +284,8 @@ Result<> dispatch(const Call& call) {
   if (tenant == nullptr)
     return answer_error(client, {"X-API-KEY has no key that the gateway knows; set E2B_API_KEY"}, 401);
   const bool is_v2 = client.path().starts_with("/v2/") || client.path().starts_with("/v3/");
-  Control control{{client, TRY(call.act_for(*tenant))}, call.settings, *tenant, call, is_v2};
+  auto pool = TRY(call.act_for(*tenant));
+  Control control{{client, std::move(pool)}, call.settings, *tenant, call, is_v2};
   for (const Route& route : routes) {
     const auto values = match_path(route.path, client.path().substr(is_v2 ? 3 : 0));
     if (!values || route.method != client.head().method) continue;

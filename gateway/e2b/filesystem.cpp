@@ -41,7 +41,8 @@ Result<std::string> read_path(const Rpc& rpc, JsonObject& request, const char* k
 }
 
 Result<Json> answer_entry(const Json& entry) {
-  return as_result({{"entry", describe(TRY(api::read<api::FileInfo>(entry)))}});
+  const auto info = TRY(api::read<api::FileInfo>(entry));
+  return as_result({{"entry", describe(info)}});
 }
 
 Result<Json> stat_path(Rpc& rpc, JsonObject& request) {
@@ -113,8 +114,9 @@ Result<Json> watch_dir(Rpc& rpc, JsonObject& request) {
 }
 
 Result<Json> create_watcher(Rpc& rpc, JsonObject& request) {
-  return as_result({{"watcherId", rpc.watchers.add(rpc.guest.pool.tenant(), rpc.guest.id,
-                                                   TRY(open_watch(rpc, request)))}});
+  auto watch = TRY(open_watch(rpc, request));
+  return as_result(
+      {{"watcherId", rpc.watchers.add(rpc.guest.pool.tenant(), rpc.guest.id, std::move(watch))}});
 }
 
 Result<std::string> read_watcher(JsonObject& request) {
@@ -124,7 +126,8 @@ Result<std::string> read_watcher(JsonObject& request) {
 }
 
 Result<Json> get_watcher_events(Rpc& rpc, JsonObject& request) {
-  return as_result({{"events", TRY(rpc.watchers.take_changes(rpc.guest.id, TRY(read_watcher(request))))}});
+  const auto changes = TRY(rpc.watchers.take_changes(rpc.guest.id, TRY(read_watcher(request))));
+  return as_result({{"events", changes}});
 }
 
 Result<Json> remove_watcher(Rpc& rpc, JsonObject& request) {

@@ -113,7 +113,8 @@ Result<> start_build(Control& control) {
   const Guest& guest = control.guest;
   const auto parts = TRY(parts_of(control.item));
   if (control.call.is_for_another(parts[replica_part])) return control.call.pass_to(parts[replica_part]);
-  BuildOrder order{control.item, guest.id, Json::object(), TRY(Recipe::parse(TRY(read_json(guest.client))))};
+  Recipe recipe = TRY(Recipe::parse(TRY(read_json(guest.client))));
+  BuildOrder order{control.item, guest.id, Json::object(), std::move(recipe)};
   for (const auto& [part, key, unit] :
        {std::tuple(cpus_part, "cpus", ""), {memory_part, "memory", "M"}, {disk_part, "disk", "M"}}) {
     if (parts[part] > 0) order.limits[key] = fmt::format("{}{}", parts[part], unit);

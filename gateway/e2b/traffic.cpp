@@ -135,7 +135,8 @@ Result<> admit_and_serve(const Call& call) {
          "X-Access-Token, and ports E2B-Traffic-Access-Token"},
         401);
   }
-  Guest guest{client, TRY(call.act_for(*tenant)), address.id};
+  auto pool = TRY(call.act_for(*tenant));
+  Guest guest{client, std::move(pool), address.id};
   // The sandbox's own replica has its polled watches and its ports' tunnels.
   if (const auto replica = replica_in(address.id); replica && call.is_for_another(*replica))
     return call.pass_to(*replica);

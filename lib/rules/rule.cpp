@@ -157,8 +157,9 @@ Result<std::vector<Rule>> parse_allow_host(std::string_view text) {
 
 Result<std::vector<Rule>> parse_deny_host(std::string_view text) {
   if (text != "*") return parse_allow_host(text);
+  const Range all_ipv4 = TRY(Range::parse("0.0.0.0/0"));
   return std::vector{Rule{.text = "*", .subdomains = true}, Rule{.text = "*", .range = Range{{}, 0}},
-                     Rule{.text = "*", .range = TRY(Range::parse("0.0.0.0/0"))}};
+                     Rule{.text = "*", .range = all_ipv4}};
 }
 
 }  // namespace mayfly::rules

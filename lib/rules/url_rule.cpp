@@ -129,8 +129,8 @@ Result<Rule> parse_allow_url(std::string_view text) {
   const std::string scheme = to_lower(text.substr(start, separator - start));
   if (separator == npos || (scheme != "http" && scheme != "https"))
     return fail("expected [METHOD,... ]URL, where the URL starts with https:// or http://");
-  RequestPattern pattern{.over_tls = scheme == "https",
-                         .methods = TRY(parse_methods(trim(text.substr(0, start))))};
+  auto methods = TRY(parse_methods(trim(text.substr(0, start))));
+  RequestPattern pattern{.over_tls = scheme == "https", .methods = std::move(methods)};
 
   std::string_view url = text.substr(separator + 3);
   const std::size_t slash = std::min(url.find('/'), url.size());

@@ -25,8 +25,8 @@ Result<> put_pieces(const Call& call) {
 }
 
 Result<> get_piece(const Call& call) {
-  return send_spool(call.client, "application/octet-stream", "",
-                    {.file = TRY(call.blobs().open_chunk(call.item))});
+  Fd file = TRY(call.blobs().open_chunk(call.item));
+  return send_spool(call.client, "application/octet-stream", "", {.file = std::move(file)});
 }
 
 Result<> list_changes(const Call& call) {
@@ -45,8 +45,8 @@ Result<> inspect_changes(const Call& call) {
 
 Result<> get_changes(const Call& call) {
   const auto serial = TRY(parse_serial_query(call.client.query()));
-  return send_spool(call.client, "application/octet-stream", "",
-                    {.file = TRY(call.blobs().changes().open(call.id, mount_of(call), serial))});
+  Fd file = TRY(call.blobs().changes().open(call.id, mount_of(call), serial));
+  return send_spool(call.client, "application/octet-stream", "", {.file = std::move(file)});
 }
 
 Result<> drop_changes(const Call& call) {

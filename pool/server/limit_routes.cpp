@@ -36,7 +36,8 @@ Result<Limits> limits_for_a_days_work(const Home& home) {
 }  // namespace
 
 Result<> suggest_limits(const Call& call) {
-  Spec spec{.limits = lower_of(TRY(limits_for_a_days_work(call.pool.home())), call.ceilings().limits)};
+  const Limits wanted = TRY(limits_for_a_days_work(call.pool.home()));
+  Spec spec{.limits = lower_of(wanted, call.ceilings().limits)};
   const std::uint64_t room =
       std::min(call.pool.config().capacity.memory, call.tenant ? call.tenant->max_memory : UINT64_MAX);
   spec.limits.memory = std::min(spec.limits.memory, room / MiB * MiB);

@@ -18,7 +18,8 @@ struct FoundCommand {
 
 Result<FoundCommand> find_in_sandbox(const Call& call) {
   const auto session = TRY(call.pool.find(call.id));
-  return FoundCommand{session, TRY(session->commands().find(call.item))};
+  const auto command = TRY(session->commands().find(call.item));
+  return FoundCommand{session, command};
 }
 
 struct RunningCommand : FoundCommand {

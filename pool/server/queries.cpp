@@ -154,7 +154,8 @@ Result<std::vector<std::string>> parse_label_query(std::string_view query) {
 
 Result<LogsQuery> parse_logs_query(std::string_view query) {
   Values values = TRY(parse_query(query, {"label", "since", "sandbox", "inputs"}, {"label"}));
-  LogsQuery asked{.has_inputs = TRY(read_switch(values, "inputs", true))};
+  const bool has_inputs = TRY(read_switch(values, "inputs", true));
+  LogsQuery asked{.has_inputs = has_inputs};
   asked.selection.labels = TRY(values_of(query, "label"));
   asked.selection.sandbox = values["sandbox"];
   if (values.contains("since"))

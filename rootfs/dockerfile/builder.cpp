@@ -37,7 +37,8 @@ struct State {
   }
 
   Result<State> duplicate() const {
-    return State{config, TRY(disk.duplicate()), variables, env_places, layers};
+    Disk copy = TRY(disk.duplicate());
+    return State{config, std::move(copy), variables, env_places, layers};
   }
 
   void set_variable(const std::string& name, const std::string& value) {

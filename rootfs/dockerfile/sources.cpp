@@ -22,8 +22,8 @@ class DiskSource final : public Source {
   Result<std::optional<SourceFile>> find(const std::string& path) override {
     const auto file = TRY(look_up(path));
     if (!file) return std::nullopt;
-    return SourceFile{{path, file->type, file->type == S_IFLNK ? TRY(reader_.read_all(*file)) : "",
-                       file->attributes, file->size, file->device},
+    const std::string target = file->type == S_IFLNK ? TRY(reader_.read_all(*file)) : "";
+    return SourceFile{{path, file->type, target, file->attributes, file->size, file->device},
                       file->links > 1 && file->type != S_IFDIR ? std::to_string(file->nid) : ""};
   }
 

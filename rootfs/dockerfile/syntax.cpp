@@ -63,8 +63,8 @@ Result<std::vector<HereDocument>> find_documents(const Words& words) {
     if (!is_mark || word.find('<', start + 2) != std::string::npos) continue;
     std::string name = word.substr(start + (word.compare(start, 3, "<<-") == 0 ? 3 : 2));
     if (name.empty() && at + 1 < words.size()) name = words[at + 1];
-    documents.push_back(
-        {word, TRY(Expander().word(name)), "", name.find_first_of("\"'\\") == std::string::npos});
+    const std::string unquoted = TRY(Expander().word(name));
+    documents.push_back({word, unquoted, "", name.find_first_of("\"'\\") == std::string::npos});
     if (documents.back().name.empty()) return fail("a here-document has no name");
   }
   return documents;

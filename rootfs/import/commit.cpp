@@ -45,11 +45,12 @@ Result<Change> read_change(const Stream& stream) {
   change.name = TRY(read_text(stream, record.name_size, max_name_bytes));
   change.text = TRY(read_text(stream, record.text_size, max_path_bytes));
   const std::string xattrs = TRY(read_text(stream, record.xattrs_size, max_xattr_bytes));
+  auto decoded = TRY(erofs::decode_xattrs(xattrs));
   change.attributes = {.mode = record.mode,
                        .uid = record.uid,
                        .gid = record.gid,
                        .mtime = {record.mtime, record.mtime_nsec},
-                       .xattrs = TRY(erofs::decode_xattrs(xattrs))};
+                       .xattrs = std::move(decoded)};
   const bool has_data =
       (record.kind == RootKind::file || record.kind == RootKind::alias) && S_ISREG(record.mode);
   // Nothing would consume such data, and it would be read as the next record.
@@ -69,7 +70,8 @@ class Merge {
     if (root.record.kind != RootKind::folder) return fail("the guest's stream does not start at the root");
     writer_.tree().count_anew();
     TRY(writer_.add_directory("", root.attributes));
-    folders_.push_back({"", TRY(base_.root())});
+    auto base_root = TRY(base_.root());
+    folders_.push_back({"", std::move(base_root)});
     for (std::size_t count = 0; !folders_.empty(); ++count) {
       // Stops an endless stream. A folder takes two records, its own and its end.
       if (count > 2 * max_entries) return fail("there are more than {} files", max_entries);

@@ -107,8 +107,8 @@ class Layout {
     const std::string digest = TRY(hash_content(file.get()));
     const std::string& path = *files_.insert("blobs/sha256/" + digest).first;
     TRY(check(::rename(unnamed.c_str(), (folder_ + "/" + path).c_str()), "cannot create {}", path));
-    const Json descriptor{
-        {"mediaType", media_type(kind)}, {"digest", "sha256:" + digest}, {"size", TRY(size_of(file.get()))}};
+    const std::uint64_t size = TRY(size_of(file.get()));
+    const Json descriptor{{"mediaType", media_type(kind)}, {"digest", "sha256:" + digest}, {"size", size}};
     return Result<Json>(tl::in_place, descriptor);
   }
 

@@ -158,7 +158,8 @@ class Reader {
     if (!is_ours(platform_of(object))) return std::nullopt;
     TRY(object.status());
     TRY(add_diff_ids(member(object, "rootfs"), layers));
-    return Manifest{.config = TRY(parse_run_config(member(object, "config"))), .layers = std::move(layers)};
+    auto config = TRY(parse_run_config(member(object, "config")));
+    return Manifest{.config = std::move(config), .layers = std::move(layers)};
   }
 
   Result<Found> read_oci_manifest(const Json& json) {

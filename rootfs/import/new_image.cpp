@@ -34,7 +34,8 @@ Result<Written> write_layer_file(int layer_file, const Disk& base, const Filler&
   const auto work = [&]() -> Result<> {
     ErofsWriter writer(layer_file);
     if (!base.id.empty()) TRY(writer.build_on(base));
-    Written written{.note = TRY(fill(writer))};
+    auto note = TRY(fill(writer));
+    Written written{.note = std::move(note)};
     written.size = TRY(writer.finish());
     written.extents = writer.extents();
     return write_all_at(report.get(), wire::encode(written), 0);

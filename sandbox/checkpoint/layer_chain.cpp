@@ -93,7 +93,8 @@ Result<Layers> LayerChain::template_layers(Checkpoint& draft, const Store& store
   const std::string name = TRY(name_for("template", origin_.file.get()));
   TRY(store.import_file(draft, name, origin_.file.get()));
   const Fd file = TRY(open_at(draft.folder(), name, O_RDONLY));
-  return Layers{{name}, in_place(join_ranges(TRY(data_ranges(file.get())), 64 * KiB), 0)};
+  const auto ranges = TRY(data_ranges(file.get()));
+  return Layers{{name}, in_place(join_ranges(ranges, 64 * KiB), 0)};
 }
 
 Result<Layers> LayerChain::write_layer(Checkpoint& draft, const Store& store, const std::string& medium,

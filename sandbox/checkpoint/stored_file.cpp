@@ -34,8 +34,8 @@ Result<std::uint32_t> checksum_of(int file) {
 Result<StoredFile> seal_file(int folder, const std::string& name) {
   const Fd file = TRY(open_at(folder, name, O_RDONLY));
   const struct stat status = TRY(status_of(file.get()));
-  return StoredFile{name, static_cast<std::uint64_t>(status.st_size), unix_ns_of(status.st_mtim),
-                    TRY(checksum_of(file.get()))};
+  const auto checksum = TRY(checksum_of(file.get()));
+  return StoredFile{name, static_cast<std::uint64_t>(status.st_size), unix_ns_of(status.st_mtim), checksum};
 }
 
 bool looks_untouched(int folder, const StoredFile& file) {

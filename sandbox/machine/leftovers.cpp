@@ -40,7 +40,8 @@ Result<LiveId> LiveId::create(const Home& home) {
 }
 
 Result<LiveId> LiveId::take(const Home& home, std::string id) {
-  LiveId live{std::move(id), TRY(open_lock_file(home))};
+  Fd lock = TRY(open_lock_file(home));
+  LiveId live{std::move(id), std::move(lock)};
   const struct flock range = lock_for(live.id);
   if (::fcntl(live.lock.get(), F_OFD_SETLK, &range) == 0) return live;
   if (errno == EAGAIN) return fail(ErrorKind::conflict, "the sandbox {} is running", live.id);

@@ -59,7 +59,8 @@ Result<HiddenSocket> HiddenSocket::create(const Home& home, const LiveId& owner)
   Fd listener = TRY(listen_unix(path));
   auto handle = open_file(path, O_PATH);
   ::unlink(path.c_str());
-  return HiddenSocket{std::move(listener), TRY(std::move(handle))};
+  if (!handle) return Failure(handle.error());
+  return HiddenSocket{std::move(listener), *std::move(handle)};
 }
 
 Result<Fd> HiddenSocket::connect() const {

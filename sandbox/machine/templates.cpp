@@ -163,7 +163,8 @@ Result<ReadyMachine> boot_machine(const StartRequest& request, LiveId id) {
 Result<ReadyMachine> restore_machine(const StartRequest& request, LiveId id) {
   const Store store = template_store(request.host.home);
   const std::string key = template_key(request);
-  LiveId same_id{id.id, TRY(duplicate(id.lock.get()))};
+  Fd same_lock = TRY(duplicate(id.lock.get()));
+  LiveId same_id{id.id, std::move(same_lock)};
   auto ready = launch_and_restore(request, TRY(find_template(request, store, key)).get(), std::move(id));
   if (ready || is_hosts_fault(ready.error())) return ready;
 

@@ -73,6 +73,7 @@ api::ChangesInfo ChangesHeader::describe() const {
 Result<ChangesHeader> ChangesHeader::parse(const Json& described) {
   const auto info = TRY(api::read<api::ChangesInfo>(described));
   const auto age_ms = std::clamp<std::int64_t>(info.age_ms, 0, INT64_MAX / 2'000'000);
+  auto history = TRY(decode_history(info.history.value_or(""), info.sandbox));
   return ChangesHeader{.sandbox = info.sandbox,
                        .name = info.name.value_or(""),
                        .client_key = info.key.value_or(""),
@@ -80,7 +81,7 @@ Result<ChangesHeader> ChangesHeader::parse(const Json& described) {
                        .has_streams = info.taken,
                        .taken_ns = unix_time_ns() - age_ms * 1'000'000,
                        .doubt = info.doubt.value_or(""),
-                       .history = TRY(decode_history(info.history.value_or(""), info.sandbox)),
+                       .history = std::move(history),
                        .is_last = info.last};
 }
 
@@ -110,11 +111,11 @@ Result<WaitingChanges::Draft::Stream> WaitingChanges::Draft::add(std::size_t mou
 Result<WaitingChanges::Draft> WaitingChanges::make_draft() const {
   Draft draft;
   draft.path_ = fmt::format("{}/{}{}", folder_, draft_prefix, new_held_name());
-  draft.lock_ =
-      std::shared_ptr<void>(new Fd(TRY(make_locked_directory(draft.path_))), [path = draft.path_](Fd* lock) {
-        (void)remove_tree(path);
-        delete lock;
-      });
+  Fd folder = TRY(make_locked_directory(draft.path_));
+  draft.lock_ = std::shared_ptr<void>(new Fd(std::move(folder)), [path = draft.path_](Fd* lock) {
+    (void)remove_tree(path);
+    delete lock;
+  });
   return draft;
 }
 

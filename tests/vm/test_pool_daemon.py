@@ -265,7 +265,7 @@ def test_running_out_of_descriptors_at_any_step_is_an_error_and_leaks_none(mayfl
             set_limit(usual)
             assert Answer(waiting, ("GET", "/v1/sandboxes")).read() == {"sandboxes": []}
 
-        for spare in range(1, 48, 2):
+        for spare in range(1, 48):
             assert len(wait_until(at_rest, "the pool to rest")) == held
             set_limit(held + spare)
             answer = pool.open("POST", "/v1/run", sh("touch made", **writable(mayfly.cwd)))

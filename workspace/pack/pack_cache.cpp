@@ -183,8 +183,10 @@ Result<std::vector<PackedMount>> pack_mounts(const std::vector<Mount>& mounts, c
                                              const Home& home) {
   std::vector<PackedMount> all;
   all.reserve(mounts.size());
-  for (const Mount& mount : mounts)
-    all.push_back({mount, Filter(mount, spec.exclude, spec.include), TRY(open_root(mount))});
+  for (const Mount& mount : mounts) {
+    Fd root = TRY(open_root(mount));
+    all.push_back({mount, Filter(mount, spec.exclude, spec.include), std::move(root)});
+  }
   // An index must know what its work tree lacks, so a checkout goes before the mount with its repository.
   std::vector<PackedMount*> order;
   for (PackedMount& packed : all) {
@@ -207,12 +209,11 @@ Result<std::vector<PackedMount>> pack_mounts(const std::vector<Mount>& mounts, c
 Result<std::optional<PackedMount>> pack_part(const PackedMount& whole, const WorkspaceSpec& spec,
                                              const Home& home, const std::set<std::string>& paths, int disk) {
   Mount mount = whole.mount;
-  PackedMount part{mount,
-                   Filter(mount, spec.exclude, spec.include),
-                   TRY(open_root(mount)),
-                   TRY(duplicate(disk)),
-                   {},
-                   whole.has_git};
+  Fd root = TRY(open_root(mount));
+  Fd own_disk = TRY(duplicate(disk));
+  PackedMount part{
+      mount,        Filter(mount, spec.exclude, spec.include), std::move(root), std::move(own_disk), {},
+      whole.has_git};
   const Scan scan = TRY(scan_mount(mount, part.root.get(), part.filter, ScanFor::one_use,
                                    TRY(rules_for_packing(mount, part.root.get(), spec, home)).get(), &paths));
   // A symlink may lead to what git runs, which must then be protected.
