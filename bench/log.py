@@ -1,8 +1,8 @@
 #!/usr/bin/python3
 """Times `mayfly stats` over many runs, and a job that reads many files.
 
-    bench/log.py stats [RUNS]    needs no KVM; beside jq, if that is installed
-    bench/log.py reads [PREFIX]  needs KVM; beside the Mayfly that is installed at PREFIX, such as 0.2.0
+    bench/log.py stats [RUNS]       needs no KVM; beside jq, if that is installed
+    bench/log.py reads [PREFIX...]  needs KVM; beside the builds that are installed there
 
 Without KVM, run the second inside `mayfly emulate`, with the checkout and PREFIX shared.
 """
