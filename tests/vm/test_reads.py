@@ -3,11 +3,13 @@
 import json
 
 import pytest
+from support import wait_until
 from support.cli import mayfly
 from support.site import Site
 from support.working_set import shell
 
 NAMES = "small left right mapped raw moved/a moved/b chmodded linked gone replaced appended refreshed later"
+CRASH = "python3 -Sc 'import ctypes; ctypes.CDLL(None).reboot(0x1234567)'"
 READ_RAW = """
 import mmap, os
 disk = os.open("/dev/vdc", os.O_RDONLY | os.O_DIRECT)
@@ -64,6 +66,7 @@ def test_every_read_is_logged_and_nothing_else(is_remote):
         script = mapped + READ_RAW.format(offset=offset)
         assert site.cli("exec", box, "python3", "-Sc", script).stdout == "text of raw\n"
         site.sh(box, "cat small renamed/a; echo more >>appended")
+        assert reads_of(site.cli, box) == ["appended", "mapped", "moved/a", "raw", "small"]
         site.cli("cp", f"{box}:/w/chmodded", "out")
         certain = ["appended", "chmodded", "mapped", "moved/a", "raw", "small"]
         assert reads_of(site.cli, box) == certain
@@ -84,9 +87,18 @@ def test_every_read_is_logged_and_nothing_else(is_remote):
 
 def test_a_guest_cannot_take_its_reads_with_it(mayfly):
     shell(mayfly, "mkdir p; echo secret >p/key; echo other >p/other; echo one >single")
-    crash = "cat /w/key /one; python3 -Sc 'import ctypes; ctypes.CDLL(None).reboot(0x1234567)'"
-    mayfly.sh(crash, "-v", "p:/w", "-v", "single:/one", status=125)
+    mayfly.sh(f"cat /w/key /one; {CRASH}", "-v", "p:/w", "-v", "single:/one", status=125)
     assert reads_of(mayfly, "") == ["/one", "key"]
+
+
+def test_a_read_after_the_last_command_is_logged_at_the_end():
+    with Site(False, has_vms=True) as site:
+        fill(site.source)
+        box = site.create()
+        site.sh(box, f"(until [ -s /tmp/go ]; do sleep 0.1; done; cat later; {CRASH}) >/dev/null 2>&1 &")
+        site.cli("cp", "p/left", f"{box}:/tmp/go", status=None)
+        wait_until(lambda: site.cli("log", "--json", "--event=end", box).stdout, "the sandbox's end")
+        assert reads_of(site.cli, box) == ["/tmp/go?", "later"]
 
 
 def test_an_index_that_mayfly_rewrote_is_no_certain_read(mayfly):
