@@ -1,7 +1,7 @@
 """The real CLI, gateway and pool, with stand-ins for the VMs, against a model of two folders.
 
 MAYFLY_TEST_SEEDS=FIRST-LAST chooses the seeds. Each runs once with a local pool and once through a gateway.
-Without it, only the first 200 go through a gateway, which takes over twice as long.
+Without it, only a third of them go through a gateway, which takes over twice as long.
 """
 
 import os
@@ -11,9 +11,9 @@ from support.live_model import run_live_seeds
 from support.model_run import run_seeds
 from support.site import Site
 
-FIRST, _, LAST = os.environ.get("MAYFLY_TEST_SEEDS", "1-1800").partition("-")
+FIRST, _, LAST = os.environ.get("MAYFLY_TEST_SEEDS", "1-1500").partition("-")
 SEEDS = range(int(FIRST), int(LAST or FIRST) + 1)
-REMOTE_SEEDS = SEEDS if "MAYFLY_TEST_SEEDS" in os.environ else SEEDS[:200]
+REMOTE_SEEDS = SEEDS if "MAYFLY_TEST_SEEDS" in os.environ else SEEDS[:500]
 # A sequence with --live takes much longer, so only one seed in so many has one.
 LIVE_SHARE = 40
 
